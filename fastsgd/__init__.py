@@ -1,0 +1,1 @@
+"""Train and evaluate linear classifiers on data far larger than memory."""

@@ -1,0 +1,138 @@
+"""Numba's flags in one place, and a disk cache of compiled kernels that is never stale.
+
+Numba's own cache watches only the file that defines a kernel, fails on a truncated entry or a read-only
+install, and keeps one index a function, which two processes can race to write. The cache here keys each
+entry on every source file that the kernel's module imports, and holds each entry in its own checked file.
+"""
+
+import contextlib
+import functools
+import hashlib
+import logging
+import os
+import pickle
+import re
+import sys
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba.core import caching, serialize
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# No fastmath: it would remove NaN checks, and let the order of a sum vary between signatures.
+FLAGS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+# Without Numba's runtime there are no atomic reference counts, which threads would fight over.
+BARE_FLAGS: dict[str, Any] = {**FLAGS, "_nrt": False}
+
+_ROOT = Path(__file__).parent.parent
+_IMPORT = re.compile(r"^\s*from (fastsgd[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    return _cached(numba.njit(**FLAGS)(function))
+
+
+def bare_kernel(function: F) -> F:
+    """A `kernel` that allocates and returns no arrays, and so pays for no reference counting."""
+    return _cached(numba.njit(**BARE_FLAGS)(function))
+
+
+def inline(function: F) -> F:
+    """Compile a helper that only kernels call. It may not allocate or return arrays."""
+    return numba.njit(**BARE_FLAGS, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)(
+        function
+    )
+
+
+def _cached(dispatcher: Any) -> Any:
+    if not numba.config.DISABLE_JIT:
+        # With no writable folder Numba raises RuntimeError; the kernel then compiles in each process.
+        with contextlib.suppress(RuntimeError, OSError):
+            dispatcher._cache = _Cache(dispatcher.py_func)
+    return dispatcher
+
+
+@functools.cache
+def _read_module(name: str) -> tuple[str, tuple[str, ...]]:
+    """A module's source, and the names in this package that it may import."""
+    base = _ROOT.joinpath(*name.split("."))
+    files = [path for path in (base.with_suffix(".py"), base / "__init__.py") if path.is_file()]
+    if not files or name == "fastsgd":
+        return "", ()
+    source = files[0].read_text(encoding="utf-8")
+    imported = []
+    for module, names in _IMPORT.findall(source):
+        imported += [module, *(f"{module}.{word}" for word in re.findall(r"\w+", names))]
+    return source, tuple(imported)
+
+
+@functools.cache
+def source_digest(module: str) -> str:
+    """A hash of a module and of all that it imports from this package, directly or not."""
+    seen, pending = set(), [module]
+    while pending:
+        if (name := pending.pop()) not in seen:
+            seen.add(name)
+            pending += _read_module(name)[1]
+    text = "".join(_read_module(name)[0] for name in sorted(seen))
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+@functools.cache
+def _announce() -> None:
+    logging.getLogger("fastsgd").warning("fastsgd: compiling kernels for this machine; later runs reuse them")
+
+
+class _Entries:
+    """One file for each compiled signature, with a checksum. A damaged file is a miss."""
+
+    def __init__(self, folder: str, function: Callable[..., Any]) -> None:
+        self._folder = Path(folder)
+        self._function = function
+        self._stem = f"{function.__module__}.{function.__qualname__}".replace("<", "").replace(">", "")
+
+    def _prefix(self) -> str:
+        return f"{self._stem}-{source_digest(self._function.__module__)}"
+
+    def _path(self, key: object) -> Path:
+        identity = f"{key}{numba.__version__}{sys.version}{numba.config.BOUNDSCHECK}"
+        return self._folder / f"{self._prefix()}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.nbc"
+
+    def load(self, key: object) -> Any:
+        with contextlib.suppress(OSError):
+            content = self._path(key).read_bytes()
+            if hashlib.sha256(content[32:]).digest() == content[:32]:
+                return pickle.loads(content[32:])
+        _announce()
+        return None
+
+    def save(self, key: object, compiled: object) -> None:
+        content = serialize.dumps(compiled)
+        partial = self._folder / f"{self._prefix()}-{uuid.uuid4().hex}.part"
+        try:
+            partial.write_bytes(hashlib.sha256(content).digest() + content)
+            os.replace(partial, self._path(key))
+        finally:
+            partial.unlink(missing_ok=True)
+        self.flush(keep=self._prefix())
+
+    def flush(self, keep: str | None = None) -> None:
+        for path in self._folder.glob(f"{self._stem}-*"):
+            if keep is None or not path.name.startswith(keep):
+                path.unlink(missing_ok=True)
+
+
+class _Cache(caching.FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _Entries(self.cache_path, function)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        # A full or read-only disk costs the next process a compilation, and this one nothing.
+        with contextlib.suppress(OSError):
+            super().save_overload(sig, data)

@@ -1,0 +1,100 @@
+"""One data file, as the readers see it: a name, a size, and reads that notice when it changes."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastsgd.errors import DataError, FastSGDError
+
+
+def read_exactly(descriptor: int, offset: int, into: memoryview) -> bool:
+    """Fill `into` from `offset`. False if the file ends first."""
+    while len(into):
+        count = os.preadv(descriptor, [into], offset)
+        if count == 0:
+            return False
+        offset, into = offset + count, into[count:]
+    return True
+
+
+def read_ranges(
+    descriptor: int, offsets: NDArray[np.int64], sizes: NDArray[np.int64], into: NDArray[Any]
+) -> bool:
+    """Fill the contiguous array `into` with these byte ranges, end to end. False if the file ends first."""
+    view, at = into.reshape(-1).view(np.uint8).data, 0
+    for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
+        if not read_exactly(descriptor, offset, view[at : at + size]):
+            return False
+        at += size
+    return True
+
+
+@dataclass(frozen=True)
+class File:
+    """A file as it was when found. It holds nothing open, and pickles."""
+
+    name: str  # as the user wrote it, for messages
+    path: str
+    size: int
+    modified: int  # nanoseconds
+
+    @classmethod
+    def local(cls, name: str) -> "File":
+        try:
+            status = os.stat(name)
+        except OSError as error:
+            raise DataError(f"{name}: {error.strerror}. Check the path.") from error
+        return cls(name, os.path.abspath(name), status.st_size, status.st_mtime_ns)
+
+    def open(self) -> pa.NativeFile:
+        """The file, for pyarrow. Use it within `reading`."""
+        return pa.OSFile(self.path)
+
+    def head(self, size: int) -> bytes:
+        """Up to `size` bytes from the start."""
+        with self.reading(), self.open() as stream:
+            return bytes(stream.read(min(size, self.size)))
+
+    def read_ranges(self, offsets: NDArray[np.int64], sizes: NDArray[np.int64], into: NDArray[Any]) -> None:
+        """Fill the contiguous array `into` with these byte ranges, end to end."""
+        with self.reading(), open(self.path, "rb", buffering=0) as file:
+            if len(offsets) > 1 and hasattr(os, "posix_fadvise"):
+                # Read-ahead would fetch the neighbours of every range, which other buffers need much later.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+            if not read_ranges(file.fileno(), offsets, sizes, into):
+                raise EOFError("it ends too early")
+
+    def check_unchanged(self) -> None:
+        """Raise if the file was removed, truncated or rewritten since it was found."""
+        try:
+            status = os.stat(self.path)
+            if (status.st_size, status.st_mtime_ns) == (self.size, self.modified):
+                return
+            change = "truncated" if status.st_size < self.size else "changed"
+        except OSError:
+            change = "removed"
+        raise DataError(f"{self.name} was {change} while in use. Run again once nothing is writing to it.")
+
+    @contextlib.contextmanager
+    def reading(self, kind: str = "") -> Iterator[None]:
+        """Around any read: names the file in errors, and refuses what was read from a changed file."""
+        self.check_unchanged()
+        try:
+            yield
+        except (OSError, EOFError, pa.ArrowException, FastSGDError) as error:
+            self.check_unchanged()
+            if isinstance(error, FastSGDError):
+                raise
+            if isinstance(error, PermissionError):
+                raise DataError(f"{self.name}: permission denied. Make the file readable.") from error
+            raise DataError(
+                f"{self.name} cannot be read{kind and ' as ' + kind}: {str(error).strip().rstrip('.')}. "
+                "It may be truncated or damaged; copy or write it again."
+            ) from error
+        self.check_unchanged()

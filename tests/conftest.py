@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public data sets; see docs/development.md."""
+    folder = os.environ.get("FASTSGD_TEST_DATA")
+    if not folder:
+        pytest.skip("FASTSGD_TEST_DATA is not set, so the public data sets are not available")
+    return Path(folder)
