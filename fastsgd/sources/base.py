@@ -102,7 +102,8 @@ class Part(ABC):
 
     name: str  # for messages
     once: bool = False  # whether reading spends it
-    addressable: bool = False  # whether `take` works
+    addressable: bool = False  # whether `take` works; the part is then one block, of known rows
+    in_memory: bool = False  # whether the caller holds its rows in RAM, so that views of them cost nothing
 
     @abstractmethod
     def layout(self) -> Layout:
@@ -119,6 +120,16 @@ class Part(ABC):
         Chunks already handed out stay valid, and several blocks may be read at once from several threads.
         """
 
-    def take(self, starts: NDArray[np.int64], lengths: NDArray[np.int64], request: Request) -> Chunk:
-        """The rows of these ranges, as one chunk."""
+    def take(
+        self,
+        starts: NDArray[np.int64],
+        lengths: NDArray[np.int64],
+        request: Request,
+        into: NDArray[Any] | None = None,
+    ) -> Chunk:
+        """The rows of these ranges, as one chunk. One range of an `in_memory` part is a view if it can be.
+
+        `into` is a C-ordered array of the result's shape and the layout's dtype. A part that can read
+        straight into it does, and returns it as the chunk's matrix.
+        """
         raise NotImplementedError
