@@ -1,0 +1,65 @@
+"""Telling what a file is from its first bytes."""
+
+import re
+
+from fastsgd.sources.text.encoding import head_as_utf8
+
+HEAD_BYTES = 65_536
+
+_SIGNATURES = {
+    "parquet": rb"PAR[1E]",
+    "arrow": rb"ARROW1|\xff\xff\xff\xff",
+    "npy": rb"\x93NUMPY",
+}
+_EXPORT = "Export the data as Parquet."
+# What fastsgd does not read: its signature, what it is, and what to do.
+_FOREIGN = (
+    (rb"PK\x03\x04.{26}\w+\.json", "a model file, or another zip archive", "Give a data file here."),
+    (rb"PK\x03\x04.{26}\w+\.npy", "a zip of NumPy arrays (.npz)", "Unzip it, and give a .npy file."),
+    (rb"PK\x03\x04.*(xl/|Content_Types|opendocument)|\xd0\xcf\x11\xe0", "a spreadsheet", _EXPORT),
+    (rb"PK(\x03\x04|\x05\x06)", "a zip archive", "Unzip it first."),
+    (rb"\x80[\x02-\x05]", "a Python pickle, which is not safe to load", _EXPORT),
+    (
+        rb"\x1f\x8b|BZh[1-9]1AY|\x28\xb5\x2f\xfd|\xfd7zXZ|\x04\x22\x4d\x18",
+        "compressed",
+        "Decompress it first.",
+    ),
+    (rb".{257}ustar", "a tar archive", "Unpack it first."),
+    (rb"\x89HDF", "an HDF5 file", _EXPORT),
+    (rb"SQLite format 3\x00|.{8}DUCK", "a database", _EXPORT),
+    (rb"ORC[\x00-\x1f]|Obj\x01|FEA1\x00", "an ORC, Avro or Feather 1 file", _EXPORT),
+)
+_FOREIGN_TEXT = (
+    (rb"version https://git-lfs", "a Git LFS pointer, not the data", "Fetch the data with git lfs pull."),
+    (rb"\s*<(!doctype|html|\?xml)", "an HTML or XML page", "If it was downloaded, check the address."),
+    (rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', "JSON", _EXPORT),
+)
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1d]")
+_LIBSVM_LINE = re.compile(rb"([+-]?[\d.]+([eE][+-]?\d+)?(,\d+)*|\d+:[^\s,;:]*)(\s+(-?\d+|qid):[^\s,;:]*)*")
+
+
+def is_text(head: bytes) -> bool:
+    text = head_as_utf8(head)[:4096]
+    return len(_CONTROL.findall(text)) <= len(text) // 200
+
+
+def binary_format(head: bytes) -> str | None:
+    """The format whose signature the file starts with. Text may start with the same letters."""
+    found = next((name for name, pattern in _SIGNATURES.items() if re.match(pattern, head)), None)
+    return None if head[:1].isalpha() and len(head) > 8 and is_text(head) else found
+
+
+def foreign(head: bytes) -> tuple[str, str] | None:
+    """What a file that fastsgd does not read is, and what to do about it."""
+    if is_text(head):
+        known = (row for row in _FOREIGN_TEXT if re.match(row[0], head_as_utf8(head), re.IGNORECASE))
+        return next((row[1:] for row in known), None)
+    return next((row[1:] for row in _FOREIGN if re.match(row[0], head, re.DOTALL)), None)
+
+
+def looks_like_libsvm(text: bytes) -> bool:
+    """Whether most of the first lines are a label and index:value pairs."""
+    lines = [line.partition(b"#")[0].strip() for line in text.splitlines()]
+    lines = [line if len(line) < 500 else line[:500].rsplit(None, 1)[0] for line in lines if line][:200]
+    fitting = [line for line in lines if _LIBSVM_LINE.fullmatch(line)]
+    return 2 * len(fitting) >= len(lines) and any(b":" in line for line in fitting)

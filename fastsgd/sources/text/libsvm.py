@@ -1,0 +1,186 @@
+"""libsvm (SVMlight) text: `label [qid:n] index:value ... [# comment]`, one row a line."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastsgd._jit import bare_kernel, inline
+from fastsgd.errors import quoted
+from fastsgd.sources.base import (
+    MAX_SPARSE_INDEX,
+    Block,
+    Chunk,
+    Deferred,
+    Layout,
+    Origin,
+    Part,
+    Request,
+    Sparse,
+)
+from fastsgd.sources.files import File
+from fastsgd.sources.text.lines import Piece, read_pieces
+from fastsgd.sources.text.scan import (
+    COLON,
+    CR,
+    HASH,
+    LF,
+    SPACE,
+    TAB,
+    ZERO,
+    Bytes,
+    byte_at,
+    digits_at,
+    number_at,
+    u64,
+    word_at,
+)
+
+_QID = int.from_bytes(b"qid:", "little")
+_NUMBER = re.compile(rb"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?(inf|infinity|nan)", re.IGNORECASE)
+
+
+class LibsvmPart(Part):
+    """A libsvm file. Indices are kept as written, so that one means the same in every file."""
+
+    def __init__(self, file: File) -> None:
+        self.name = file.name
+        self._file = file
+
+    def layout(self) -> Layout:
+        return Layout("sparse", labelled=True)
+
+    def read(self, block: Block, request: Request) -> Iterator[Deferred]:
+        # Short pairs such as `12:1` more than double in size when parsed.
+        for piece in read_pieces(self._file, request.chunk_bytes // 2):
+            yield functools.partial(_chunk, self.name, piece)
+
+
+def _chunk(name: str, piece: Piece) -> Chunk:
+    labels, lines = np.empty(piece.lines), np.empty(piece.lines, np.int32)
+    indptr = np.zeros(piece.lines + 1, np.int64)
+    indices, values = np.empty(piece.colons, np.uint32), np.empty(piece.colons)
+    rows, fault = _parse(piece.text, piece.size, labels, lines, indptr, indices, values)
+    origin = Origin(name, piece.first, "line", None if rows == piece.lines else lines[:rows])
+    if fault >= 0:
+        raise origin.error(int(np.isinf(labels[:rows]).argmax()), _explain(piece.text.tobytes(), fault))
+    labels, stored = labels[:rows], indptr[rows]
+    missing = np.isnan(labels)
+    return Chunk(
+        rows,
+        origin,
+        sparse=Sparse(indptr[: rows + 1], indices[:stored], values[:stored]),
+        labels=pa.array(labels, mask=missing) if missing.any() else labels,
+    )
+
+
+@inline
+def _ends_token(byte: int) -> bool:
+    return (byte == SPACE) | (byte == LF) | (byte == CR) | (byte == TAB) | (byte == HASH)
+
+
+@bare_kernel
+def _parse(
+    text: Bytes,
+    size: int,
+    labels: NDArray[np.float64],
+    lines: NDArray[np.int32],
+    indptr: NDArray[np.int64],
+    indices: NDArray[np.uint32],
+    values: NDArray[np.float64],
+) -> tuple[int, int]:
+    """Fill the arrays. Gives the rows, and where the first bad token starts, or -1.
+
+    A row with no label gets NaN. A bad line becomes an empty row whose label is infinite.
+    """
+    at = rows = line = stored = 0
+    fault = -1
+    while at < size:
+        label, previous, tokens, token, bad = np.nan, -1, 0, at, False
+        while True:
+            token = at
+            digits, count = digits_at(text, at)
+            index: Any = np.int64(digits)
+            at += count
+            byte = byte_at(text, at)
+            while count == 8 and u64(byte - ZERO) < u64(10):
+                index = min(index * 10 + byte - ZERO, MAX_SPARSE_INDEX + 1)
+                at += 1
+                byte = byte_at(text, at)
+            is_pair = (byte == COLON) & (count > 0)
+            if is_pair:
+                bad = (index <= previous) | (index > MAX_SPARSE_INDEX)
+                at += 1
+            elif count == 0 and _ends_token(byte):
+                if (byte != SPACE) & (byte != TAB):
+                    break
+                at += 1
+                continue
+            elif previous < 0 and word_at(text, token) & u64(2**32 - 1) == u64(_QID):
+                at = token + 4
+            else:
+                bad, at = tokens > 0, token
+            is_label = at == token
+            digit = u64(byte_at(text, at) - ZERO)
+            if digit < u64(10) and byte_at(text, at + 1) == SPACE:
+                value, at = float(np.int64(digit)), at + 2
+            else:
+                value, at = number_at(text, at)
+                byte = byte_at(text, at)
+                bad |= not (abs(value) < np.inf and _ends_token(byte))
+                if byte == SPACE:
+                    at += 1
+            tokens += 1
+            if bad:
+                break
+            if is_pair:
+                indices[u64(stored)], values[u64(stored)] = index, value
+                previous, stored = index, stored + 1
+            elif is_label:
+                label = value
+        if bad:
+            label, stored = np.inf, indptr[rows]
+            fault = token if fault < 0 else fault
+        if tokens:
+            labels[rows], lines[rows], indptr[rows + 1] = label, line, stored
+            rows += 1
+        while (byte_at(text, at) != LF) & (byte_at(text, at) != CR):
+            at += 1
+        at += 1 + ((byte_at(text, at) == CR) & (byte_at(text, at + 1) == LF))
+        line += 1
+    return rows, fault
+
+
+def _explain(text: bytes, at: int) -> str:
+    """What is wrong with the token that starts at `at`."""
+    before = text[max(text.rfind(b"\n", 0, at), text.rfind(b"\r", 0, at)) + 1 : at].split()
+    token = re.split(rb"[ \t\r\n#]", text[at : at + 1000])[0]
+    index, colon, value = token.partition(b":")
+    form = "Each line is a label, then index:value pairs."
+    if not colon and not before:
+        if re.fullmatch(rb"[+-]?\d+(,[+-]?\d+)+", token):
+            return (
+                f"{quoted(token)} is several labels, and multi-label data is not supported. Keep one a line."
+            )
+        return (
+            f"the label {quoted(token)} is not a{' finite' * bool(_NUMBER.fullmatch(token))} number. {form}"
+        )
+    if index == b"qid":
+        return f"{quoted(token)} must be a number, straight after the label. Move or remove it."
+    if not colon or not re.fullmatch(rb"-?\d+", index):
+        return f"{quoted(token)} is not an index:value pair. {form}"
+    if index.startswith(b"-") or int(index) > MAX_SPARSE_INDEX:
+        return f"the index in {quoted(token)} is out of range. Indices run from 0 to {MAX_SPARSE_INDEX:,}."
+    last = before[-1].partition(b":") if before else (b"", b"", b"")
+    if last[1] and last[0].isdigit() and int(index) <= (previous := int(last[0][-20:])):
+        problem = "appears twice" if int(index) == previous else f"follows index {previous}"
+        return f"index {int(index)} {problem}. A line's indices must be sorted and unique."
+    if not value:
+        return f"{quoted(token)} has no value. Give one, or leave the pair out for zero."
+    if _NUMBER.fullmatch(value):
+        return f"the value in {quoted(token)} is not finite. Replace it, or leave the pair out for zero."
+    return f"the value in {quoted(token)} is not a number. {form}"
