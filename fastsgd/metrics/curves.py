@@ -1,0 +1,69 @@
+"""The outcomes at every threshold that the bins can tell apart."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsgd.metrics.areas import Areas
+from fastsgd.metrics.bins import LOW, NEGATIVE, POSITIVE
+
+Curve = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+class Points(NamedTuple):
+    """Some bins, with the positive and the negative mass at or above the lowest score of each."""
+
+    table: np.ndarray
+    tp: np.ndarray
+    fp: np.ndarray
+
+
+def sweep(chunks: Iterable[np.ndarray]) -> Iterator[Points]:
+    """Lower the threshold through all bins."""
+    above = np.zeros(2)
+    for table in chunks:
+        masses = np.stack([table[:, POSITIVE], table[:, NEGATIVE]])
+        masses[:, 0] += above  # One running sum, so that it ends at exactly the totals of `Areas`.
+        masses.cumsum(axis=1, out=masses)
+        above = masses[:, -1].copy()
+        yield Points(table, masses[0], masses[1])
+
+
+def roc_curve(chunks: Iterable[np.ndarray], areas: Areas, max_points: int) -> Curve:
+    tp, fp, thresholds = _thinned(chunks, areas, max_points)
+    fp /= areas.negatives or np.nan
+    tp /= areas.positives or np.nan
+    return fp, tp, thresholds
+
+
+def pr_curve(chunks: Iterable[np.ndarray], areas: Areas, max_points: int) -> Curve:
+    tp, precision, thresholds = _thinned(chunks, areas, max_points)
+    precision += tp
+    np.divide(tp[1:], precision[1:], out=precision[1:])
+    precision[0] = 1.0
+    tp[1:] /= areas.positives or np.nan
+    return precision[::-1], tp[::-1], thresholds[:0:-1]
+
+
+def _thinned(chunks: Iterable[np.ndarray], areas: Areas, max_points: int) -> Curve:
+    """True positives, false positives and thresholds, starting from the point that flags nothing.
+
+    Too many points are thinned to even steps along the ROC curve, so rare positives keep their detail.
+    """
+    tp, fp, thresholds = np.zeros((3, min(areas.bins + 1, max_points)))
+    thresholds[0], count, seen, step = np.inf, 1, 0, 0.0
+    classes = (areas.positives > 0) + (areas.negatives > 0)
+    for points in sweep(chunks):
+        seen += len(points.tp)
+        keep: slice | np.ndarray = slice(None)
+        if areas.bins >= max_points:
+            way = (points.tp / (areas.positives or 1) + points.fp / (areas.negatives or 1)) / classes
+            steps = np.minimum(np.floor(way * (max_points - 1)), max_points - 2)
+            if seen == areas.bins:
+                steps[-1] = max_points - 1
+            keep, step = np.diff(steps, prepend=step) > 0, steps[-1]
+        kept = slice(count, count + len(points.tp[keep]))
+        tp[kept], fp[kept], thresholds[kept] = points.tp[keep], points.fp[keep], points.table[keep, LOW]
+        count = kept.stop
+    return tp[:count], fp[:count], thresholds[:count]

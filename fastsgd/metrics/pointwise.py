@@ -1,0 +1,100 @@
+"""Sums over rows that need no ranking: log loss, squared error and predicted probability.
+
+The C library's `exp` and `log` take one value at a time and would cost more than sorting the scores, so
+they are series here, good to about 1e-15, in loops that vectorise.
+"""
+
+import math
+
+import numpy as np
+
+from fastsgd._jit import bare_kernel, inline
+
+_WIDTH = 512  # Each position has its own sums, so the loops need no reordering of additions.
+_LN2 = math.log(2)
+_LN2_HIGH = math.floor(_LN2 * 2**32) / 2**32  # Its multiples are exact.
+_LN2_LOW = 1.9082149292705877e-10
+_ROUNDER = 1.5 * 2**52  # Adding it leaves a number's nearest integer in the low bits.
+_MANTISSA = (1 << 52) - 1
+_SQRT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
+
+
+@inline
+def _exp_of_minus(x: float) -> float:
+    """exp(-x) for x >= 0, as 2^k exp(r) with |r| <= ln(2) / 2."""
+    rounded = _ROUNDER - x * (1 / _LN2)
+    k = rounded - _ROUNDER
+    r = (-x - k * _LN2_HIGH) - k * _LN2_LOW
+    r2 = r * r
+    r4 = r2 * r2
+    low = (1 + r) + r2 * (1 / 2 + r * (1 / 6))
+    middle = (1 / 24 + r * (1 / 120)) + r2 * (1 / 720 + r * (1 / 5040))
+    high = (1 / 40320 + r * (1 / 362880)) + r2 * (1 / 3628800 + r * (1 / 39916800))
+    power = np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)
+    return (low + r4 * (middle + r4 * (high + r4 * (1 / 479001600)))) * float(power) if x < 700 else 0.0
+
+
+@inline
+def _log_of_ratio(s: float) -> float:
+    """log((1 + s) / (1 - s)) for |s| <= 0.172."""
+    t = s * s
+    t2 = t * t
+    t4 = t2 * t2
+    low = (2 + t * (2 / 3)) + t2 * (2 / 5 + t * (2 / 7))
+    high = (2 / 9 + t * (2 / 11)) + t2 * (2 / 13 + t * (2 / 15))
+    return s * (low + t4 * (high + t4 * (2 / 17)))
+
+
+@bare_kernel
+def _add_logits(scores: np.ndarray, weights: np.ndarray, positive: bool, sums: np.ndarray) -> None:
+    sign, weighted = (1.0 if positive else -1.0), len(weights) > 0
+    losses, squares, predictions, tails = sums[0], sums[1], sums[2], sums[3]
+    for start in range(0, len(scores), _WIDTH):
+        part, mass = scores[start : start + _WIDTH], weights[start : start + _WIDTH]
+        for i in range(len(part)):
+            tails[i] = _exp_of_minus(abs(float(part[i]) * sign))
+        for i in range(len(part)):
+            margin, tail = float(part[i]) * sign, tails[i]
+            weight = mass[i] if weighted else 1.0
+            halved = tail > 0.41421356
+            s = (tail - (1.0 if halved else 0.0)) / (tail + (3.0 if halved else 2.0))
+            loss = _log_of_ratio(s) + (_LN2 if halved else 0.0) + (-margin if margin < 0 else 0.0)
+            likelier = 1 / (1 + tail)
+            miss = likelier * (1.0 if margin < 0 else tail)
+            losses[i] += weight * loss
+            squares[i] += weight * miss * miss
+            predictions[i] += weight * likelier * (tail if part[i] < 0 else 1.0)
+
+
+@bare_kernel
+def _add_probabilities(
+    scores: np.ndarray, weights: np.ndarray, positive: bool, clip: float, sums: np.ndarray
+) -> None:
+    weighted = len(weights) > 0
+    losses, squares, predictions = sums[0], sums[1], sums[2]
+    for start in range(0, len(scores), _WIDTH):
+        part, mass = scores[start : start + _WIDTH], weights[start : start + _WIDTH]
+        for i in range(len(part)):
+            p = float(np.float64(part[i]))
+            weight = mass[i] if weighted else 1.0
+            hit, miss = (p, 1 - p) if positive else (1 - p, p)
+            hit = clip if hit < clip else hit
+            hit = 1 - clip if hit > 1 - clip else hit
+            # hit = 2^k m, with m between the square roots of 1/2 and 2.
+            bits = np.float64(hit).view(np.int64) - _SQRT_HALF
+            m = float(np.int64((bits & _MANTISSA) + _SQRT_HALF).view(np.float64))
+            losses[i] -= weight * (np.int32(bits >> 52) * _LN2 + _log_of_ratio((m - 1) / (m + 1)))
+            squares[i] += weight * miss * miss
+            predictions[i] += weight * p
+
+
+def pointwise_sums(
+    kind: str, scores: np.ndarray, weights: np.ndarray, positive: bool, clip: float
+) -> np.ndarray:
+    """The three weighted sums over rows of one class. Empty `weights` stand for ones."""
+    sums = np.zeros((4, _WIDTH))
+    if kind == "logit":
+        _add_logits(scores, weights, positive, sums)
+    elif kind == "probability":
+        _add_probabilities(scores, weights, positive, clip, sums)
+    return sums[:3].sum(axis=1)
