@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastsgd.errors import DataError, FastSGDError
+
+_BYTES_IN_FLIGHT = 16_000_000
 
 
 def read_exactly(descriptor: int, offset: int, into: memoryview) -> bool:
@@ -24,15 +27,38 @@ def read_exactly(descriptor: int, offset: int, into: memoryview) -> bool:
 
 
 def read_ranges(
-    descriptor: int, offsets: NDArray[np.int64], sizes: NDArray[np.int64], into: NDArray[Any]
+    descriptor: int,
+    offsets: NDArray[np.int64],
+    sizes: NDArray[np.int64],
+    into: NDArray[Any],
+    scattered: bool = False,
 ) -> bool:
-    """Fill the contiguous array `into` with these byte ranges, end to end. False if the file ends first."""
+    """Fill the contiguous array `into` with these byte ranges, end to end. False if the file ends first.
+
+    For `scattered` ranges the system is told which come next, so that several reads are in flight, and not
+    to read ahead: that would fetch the neighbours of every range, which are needed only much later.
+    """
     view, at = into.reshape(-1).view(np.uint8).data, 0
-    for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
+    ranges = [(offset, size) for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True) if size]
+    announced, ahead = len(ranges), 0
+    if scattered and len(ranges) > 1 and sys.platform == "linux":
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+        announced = 0
+    for offset, size in ranges:
+        while announced < len(ranges) and ahead < _BYTES_IN_FLIGHT:
+            _announce(descriptor, *ranges[announced])
+            announced, ahead = announced + 1, ahead + ranges[announced][1]
         if not read_exactly(descriptor, offset, view[at : at + size]):
             return False
-        at += size
+        at, ahead = at + size, ahead - size
     return True
+
+
+def _announce(descriptor: int, offset: int, size: int) -> None:
+    if sys.platform == "linux":
+        # Linux heeds only so much of one piece of advice.
+        for start in range(0, min(size, _BYTES_IN_FLIGHT), 2**20):
+            os.posix_fadvise(descriptor, offset + start, min(2**20, size - start), os.POSIX_FADV_WILLNEED)
 
 
 @dataclass(frozen=True)
@@ -43,6 +69,7 @@ class File:
     path: str
     size: int
     modified: int  # nanoseconds
+    inode: int
 
     @classmethod
     def local(cls, name: str) -> "File":
@@ -50,7 +77,7 @@ class File:
             status = os.stat(name)
         except OSError as error:
             raise DataError(f"{name}: {error.strerror}. Check the path.") from error
-        return cls(name, os.path.abspath(name), status.st_size, status.st_mtime_ns)
+        return cls(name, os.path.abspath(name), status.st_size, status.st_mtime_ns, status.st_ino)
 
     def open(self) -> pa.NativeFile:
         """The file, for pyarrow. Use it within `reading`."""
@@ -64,17 +91,14 @@ class File:
     def read_ranges(self, offsets: NDArray[np.int64], sizes: NDArray[np.int64], into: NDArray[Any]) -> None:
         """Fill the contiguous array `into` with these byte ranges, end to end."""
         with self.reading(), open(self.path, "rb", buffering=0) as file:
-            if len(offsets) > 1 and hasattr(os, "posix_fadvise"):
-                # Read-ahead would fetch the neighbours of every range, which other buffers need much later.
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
-            if not read_ranges(file.fileno(), offsets, sizes, into):
+            if not read_ranges(file.fileno(), offsets, sizes, into, scattered=True):
                 raise EOFError("it ends too early")
 
     def check_unchanged(self) -> None:
         """Raise if the file was removed, truncated or rewritten since it was found."""
         try:
             status = os.stat(self.path)
-            if (status.st_size, status.st_mtime_ns) == (self.size, self.modified):
+            if (status.st_size, status.st_mtime_ns, status.st_ino) == (self.size, self.modified, self.inode):
                 return
             change = "truncated" if status.st_size < self.size else "changed"
         except OSError:

@@ -1,0 +1,108 @@
+"""Arrow columns as readers hand them out: chosen by name, sized, checked and made from NumPy arrays.
+
+Nothing here calls `pa.array` on numbers or text, as that imports pandas and costs 50 MB.
+"""
+
+import collections
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastsgd.errors import DataError, quoted, suggestion
+from fastsgd.sources.base import Chunk, Deferred, Request
+
+
+def check_names(name: str, columns: Sequence[str]) -> None:
+    for column, count in collections.Counter(columns).items():
+        if count > 1:
+            raise DataError(f"{name} has {count} columns named {quoted(column)}. Give each its own name.")
+
+
+def requested(name: str, columns: Sequence[str], request: Request) -> list[str]:
+    """The names of the columns to read, in the order in which they are stored."""
+    if request.columns is None:
+        return list(columns)
+    known = set(columns)
+    for column in request.columns:
+        if column not in known:
+            raise DataError(f"{name} has no column {quoted(column)}. {suggestion(column, columns)}")
+    return [column for column in columns if column in request.columns]
+
+
+def batch_of(arrays: Sequence[pa.Array], names: Sequence[str], rows: int) -> pa.RecordBatch:
+    """A record batch that knows its rows even if it has no columns."""
+    if not arrays:
+        return pa.RecordBatch.from_arrays([pa.nulls(rows)], [""]).select([])
+    return pa.RecordBatch.from_arrays(list(arrays), list(names))
+
+
+def ready(chunk: Chunk) -> Deferred:
+    """A chunk on which no work is left."""
+    return lambda: chunk
+
+
+def value_bytes(kind: pa.DataType) -> float:
+    """What one value of this type takes in memory; a guess, where that varies."""
+    if pa.types.is_fixed_size_list(kind):
+        return kind.list_size * value_bytes(kind.value_type)
+    try:
+        return kind.bit_width / 8
+    except ValueError:
+        return 32
+
+
+def check_columns(name: str, batch: pa.RecordBatch) -> None:
+    """Refuse offsets and codes that point outside their buffers: kernels follow them unchecked."""
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        try:
+            column.validate(full=True)
+        except pa.ArrowException as error:
+            raise DataError(
+                f"{name}, column {quoted(field.name)} is damaged: {error}. Copy or write it again."
+            ) from error
+
+
+def column_of(values: NDArray[Any]) -> pa.Array:
+    """An Arrow column of an array's rows. Rows of several values become fixed-length lists."""
+    rows, kind = len(values), values.dtype.kind
+    if values.ndim > 1:
+        size = math.prod(values.shape[1:])
+        items = column_of(values.reshape(-1))
+        return pa.Array.from_buffers(pa.list_(items.type, size), rows, [None], children=[items])
+    if kind == "O":
+        return pa.array(values, from_pandas=True)
+    if kind == "b":
+        return pa.Array.from_buffers(pa.bool_(), rows, [None, _bits(values)])
+    if kind in "SU":
+        return _text_column(values)
+    dtype = values.dtype.newbyteorder("=")
+    if kind == "f" and dtype.itemsize > 8:
+        dtype = np.dtype(np.float64)
+    elif kind in "Mm" and np.datetime_data(dtype)[0] not in ("s", "ms", "us", "ns"):
+        dtype = np.dtype(f"{kind}8[s]")
+    values = np.require(values, dtype, ["C", "A"])
+    data = pa.py_buffer(values.view(np.uint8))
+    if kind not in "iufMm":  # Complex numbers and nested records: a type that no feature accepts.
+        opaque = pa.opaque(pa.binary(dtype.itemsize), str(dtype), "numpy")
+        return pa.Array.from_buffers(opaque, rows, [None, data])
+    valid = _bits(~np.isnat(values)) if kind in "Mm" else None
+    return pa.Array.from_buffers(pa.from_numpy_dtype(dtype), rows, [valid, data])
+
+
+def _bits(flags: NDArray[Any]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def _text_column(values: NDArray[Any]) -> pa.Array:
+    text = values.dtype.kind == "U"
+    encoded = np.ascontiguousarray(np.strings.encode(values, "utf-8", "replace") if text else values)
+    lengths = np.strings.str_len(encoded)
+    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+    used = np.arange(encoded.itemsize) < lengths[:, None]
+    data = encoded.view(np.uint8).reshape(used.shape)[used]
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_string() if text else pa.large_binary(), len(values), buffers)

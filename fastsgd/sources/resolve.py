@@ -1,0 +1,51 @@
+"""From whatever the user passes as a source to its parts."""
+
+import os
+from typing import Any
+
+from fastsgd.errors import DataError
+from fastsgd.sources.base import Part
+from fastsgd.sources.discover import find_files
+from fastsgd.sources.formats import check_format, open_file
+from fastsgd.sources.objects import dimensions, is_pair, open_object
+from fastsgd.sources.streams import is_stream, stream_part
+
+
+def open_source(source: Any, format: str | None = None) -> list[Part]:
+    """The parts of a source, in order. It reads headers, but no rows.
+
+    A list of strings is a list of paths; to pass labels that are strings, use `objects.open_object`.
+    """
+    check_format(format)
+    if isinstance(source, str | os.PathLike):
+        return [open_file(file, format) for file in find_files(source)]
+    if isinstance(source, list | tuple) and not is_pair(source):
+        if not source:
+            raise DataError("The list of sources is empty. Give at least one file, array or table.")
+        if _is_source(source[0]):
+            return [part for at, item in enumerate(source) for part in _open_item(item, at, format)]
+    if (part := open_object(source)) is not None:
+        return [part]
+    if is_stream(source):
+        return [stream_part(source)]
+    raise DataError(
+        f"A {type(source).__name__} is not a source of rows. Pass a path, an array, a sparse matrix, "
+        "a table or data frame, or an iterable of record batches or (X, y) pairs."
+    )
+
+
+def _is_source(item: object) -> bool:
+    """Whether a list's item is a source of its own, rather than a row or a value."""
+    if isinstance(item, str | os.PathLike) or dimensions(item) >= 2:
+        return True
+    if getattr(getattr(item, "dtype", None), "names", None):
+        return dimensions(item) == 1
+    return dimensions(item) == 0 and is_stream(item)
+
+
+def _open_item(item: Any, at: int, format: str | None) -> list[Part]:
+    name = f"item {at + 1:,} of the list"
+    if not _is_source(item):
+        raise DataError(f"{name} is a {type(item).__name__} with no rows and columns, unlike the first.")
+    part = open_object(item, name)
+    return open_source(item, format) if part is None else [part]
