@@ -63,7 +63,11 @@ class NumpyPart(AddressablePart):
 
 def _field(values: NDArray[Any]) -> pa.Array:
     if isinstance(values, np.ma.MaskedArray):
-        return pa.array(values) if values.ndim == 1 else column_of(values.astype(np.float64).filled(np.nan))
+        return (
+            pa.array(values)
+            if values.ndim == 1
+            else column_of(np.ma.filled(values.astype(np.float64), np.nan))
+        )
     return column_of(values)
 
 

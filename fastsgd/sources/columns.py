@@ -1,10 +1,12 @@
-"""Arrow columns as readers hand them out: chosen by name, sized, checked and made from NumPy arrays.
+"""Arrow columns as readers hand them out: chosen by name, sized, and made from NumPy arrays.
 
 Nothing here calls `pa.array` on numbers or text, as that imports pandas and costs 50 MB.
 """
 
 import collections
+import functools
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +22,18 @@ def check_names(name: str, columns: Sequence[str]) -> None:
     for column, count in collections.Counter(columns).items():
         if count > 1:
             raise DataError(f"{name} has {count} columns named {quoted(column)}. Give each its own name.")
+
+
+def stored_schema(name: str, schema: pa.Schema) -> pa.Schema:
+    """A file's columns, less the nameless index that pandas saves. Equal schemas share one object."""
+    check_names(name, schema.names)
+    fields = [field for field in schema if not re.fullmatch(r"__index_level_\d+__", field.name)]
+    return _shared(pa.schema(fields))
+
+
+@functools.lru_cache(maxsize=8)
+def _shared(schema: pa.Schema) -> pa.Schema:
+    return schema
 
 
 def requested(name: str, columns: Sequence[str], request: Request) -> list[str]:
@@ -53,17 +67,6 @@ def value_bytes(kind: pa.DataType) -> float:
         return kind.bit_width / 8
     except ValueError:
         return 32
-
-
-def check_columns(name: str, batch: pa.RecordBatch) -> None:
-    """Refuse offsets and codes that point outside their buffers: kernels follow them unchecked."""
-    for field, column in zip(batch.schema, batch.columns, strict=True):
-        try:
-            column.validate(full=True)
-        except pa.ArrowException as error:
-            raise DataError(
-                f"{name}, column {quoted(field.name)} is damaged: {error}. Copy or write it again."
-            ) from error
 
 
 def column_of(values: NDArray[Any]) -> pa.Array:

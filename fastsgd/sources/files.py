@@ -111,7 +111,7 @@ class File:
         self.check_unchanged()
         try:
             yield
-        except (OSError, EOFError, pa.ArrowException, FastSGDError) as error:
+        except (OSError, EOFError, UnicodeDecodeError, pa.ArrowException, FastSGDError) as error:
             self.check_unchanged()
             if isinstance(error, FastSGDError):
                 raise

@@ -7,7 +7,7 @@ from fastsgd.errors import DataError
 from fastsgd.sources.base import Part
 from fastsgd.sources.discover import find_files
 from fastsgd.sources.formats import check_format, open_file
-from fastsgd.sources.objects import dimensions, is_pair, open_object
+from fastsgd.sources.objects import dimensions, is_a, is_pair, open_object
 from fastsgd.sources.streams import is_stream, stream_part
 
 
@@ -24,6 +24,10 @@ def open_source(source: Any, format: str | None = None) -> list[Part]:
             raise DataError("The list of sources is empty. Give at least one file, array or table.")
         if _is_source(source[0]):
             return [part for at, item in enumerate(source) for part in _open_item(item, at, format)]
+    if is_a(source, "pyarrow.dataset", "Dataset"):
+        from fastsgd.sources.datasets import dataset_parts
+
+        return dataset_parts(source)
     if (part := open_object(source)) is not None:
         return [part]
     if is_stream(source):
@@ -40,7 +44,7 @@ def _is_source(item: object) -> bool:
         return True
     if getattr(getattr(item, "dtype", None), "names", None):
         return dimensions(item) == 1
-    return dimensions(item) == 0 and is_stream(item)
+    return dimensions(item) == 0 and (is_stream(item) or is_a(item, "pyarrow.dataset", "Dataset"))
 
 
 def _open_item(item: Any, at: int, format: str | None) -> list[Part]:

@@ -1,6 +1,6 @@
 """Tables in RAM: pyarrow's, and the frames of pandas and Polars. None is copied whole."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ from fastsgd.sources.addressable import AddressablePart, Ranges, gather
 from fastsgd.sources.base import Chunk, Layout, Request
 from fastsgd.sources.columns import batch_of, check_names, column_of, requested
 
-Column = pa.Array | pa.ChunkedArray | NDArray[Any]
+Column: TypeAlias = pa.Array | pa.ChunkedArray | NDArray[Any]
 
 
 class TablePart(AddressablePart):

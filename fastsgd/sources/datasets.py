@@ -1,0 +1,151 @@
+"""A `pyarrow.dataset.Dataset`, with its schema, its filter and its partition columns."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.fs
+import pyarrow.parquet as pq
+
+from fastsgd.errors import DataError, FastSGDError
+from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, Request
+from fastsgd.sources.columns import batch_of, check_names, ready, requested, value_bytes
+from fastsgd.sources.files import File
+from fastsgd.sources.ipc import IpcPart
+from fastsgd.sources.parquet import ParquetPart
+
+
+def dataset_parts(dataset: Any) -> list[Part]:
+    """pyarrow's scanner holds whole row groups, so plain files are decoded here and only filtered by it."""
+    check_names("the pyarrow Dataset", dataset.schema.names)
+    options = getattr(dataset, "_scan_options", None)  # A filtered Dataset shows its filter nowhere else.
+    if options is None or set(options) - {"filter"} or not _is_plain_files(dataset):
+        return [ScannedPart(dataset)]
+    condition = options.get("filter")
+    fragments = list(dataset._get_fragments(condition))
+    if not fragments or not all(map(_is_whole_file, fragments)):
+        return [ScannedPart(dataset)]
+    reader = ParquetPart if isinstance(dataset.format, ds.ParquetFileFormat) else IpcPart
+    return [
+        FragmentPart(
+            reader(File.local(fragment.path)), dataset.schema, fragment.partition_expression, condition
+        )
+        for fragment in fragments
+    ]
+
+
+def _is_plain_files(dataset: Any) -> bool:
+    if not isinstance(dataset, ds.FileSystemDataset) or type(dataset.filesystem) is not pa.fs.LocalFileSystem:
+        return False
+    if isinstance(dataset.format, ds.ParquetFileFormat):
+        return dataset.format.equals(ds.ParquetFileFormat())
+    return isinstance(dataset.format, ds.IpcFileFormat)
+
+
+def _is_whole_file(fragment: Any) -> bool:
+    if not isinstance(fragment, ds.ParquetFileFragment):
+        return True
+    with _scanning(fragment.path):  # A copy is asked, as the user's own would keep the footer for ever.
+        return copy.copy(fragment).num_row_groups == pq.read_metadata(fragment.path).num_row_groups
+
+
+@contextlib.contextmanager
+def _scanning(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FastSGDError:
+        raise
+    except (OSError, pa.ArrowException) as error:
+        raise DataError(f"{name} cannot be read: {error}. Check the Dataset's files and schema.") from error
+
+
+class FragmentPart(Part):
+    """One file of a Dataset."""
+
+    def __init__(
+        self, inner: ParquetPart | IpcPart, schema: pa.Schema, partition: Any, condition: Any
+    ) -> None:
+        self.name, self.file = inner.name, inner.file
+        self._inner, self._schema, self._condition = inner, schema, condition
+        self._keys = ds.get_partition_keys(partition)
+
+    def layout(self) -> Layout:
+        return Layout("table", self._schema)
+
+    def blocks(self) -> list[Block]:
+        blocks = self._inner.blocks()
+        return blocks if self._condition is None else [block._replace(rows=None) for block in blocks]
+
+    def read(self, block: Block, request: Request) -> Iterator[Deferred]:
+        names = requested(self.name, self._schema.names, request)
+        needed = names if self._condition is None else self._schema.names
+        stored = set(self._inner.layout().schema.names)  # type: ignore[union-attr]
+        inner = dataclasses.replace(request, columns={name: "any" for name in needed if name in stored})
+        with contextlib.closing(self._inner.read(block, inner)) as chunks:  # type: ignore[type-var]
+            for deferred in chunks:
+                yield functools.partial(self._finish, deferred, needed, names)
+
+    def _finish(self, deferred: Deferred, needed: list[str], names: list[str]) -> Chunk:
+        chunk = deferred()
+        with _scanning(self.name):
+            batch = batch_of([self._column(chunk, name) for name in needed], needed, chunk.rows)
+            if self._condition is None:
+                return Chunk(chunk.rows, chunk.origin, columns=batch)
+            tested = ds.dataset(batch).to_table(columns={"kept": self._condition}, use_threads=False)
+            kept = tested["kept"].combine_chunks().fill_null(False)
+            origin = dataclasses.replace(
+                chunk.origin, offsets=kept.to_numpy(zero_copy_only=False).nonzero()[0]
+            )
+            return Chunk(kept.true_count, origin, columns=batch.filter(kept).select(names))
+
+    def _column(self, chunk: Any, name: str) -> pa.Array:
+        kind = self._schema.field(name).type
+        if name not in self._keys and name in chunk.columns.schema.names:
+            column = chunk.columns[name]
+            return column if column.type == kind else column.cast(kind)
+        value = self._keys.get(name)
+        return pa.nulls(chunk.rows, kind) if value is None else pa.repeat(pa.scalar(value, kind), chunk.rows)
+
+
+class ScannedPart(Part):
+    """Any other Dataset, through pyarrow's scanner with as little reading ahead as it allows."""
+
+    name = "the pyarrow Dataset"
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+
+    def layout(self) -> Layout:
+        return Layout("table", self._dataset.schema)
+
+    def read(self, block: Block, request: Request) -> Iterator[Deferred]:
+        schema, rows = self._dataset.schema, 0
+        names = requested(self.name, schema.names, request)
+        row_bytes = sum(value_bytes(schema.field(name).type) for name in names)
+        options = None
+        if isinstance(getattr(self._dataset, "format", None), ds.ParquetFileFormat):
+            options = self._dataset.format.default_fragment_scan_options
+            if options.equals(ds.ParquetFragmentScanOptions()):
+                options = ds.ParquetFragmentScanOptions(
+                    use_buffered_stream=True,
+                    buffer_size=2**16,
+                    pre_buffer=False,
+                    page_checksum_verification=True,
+                )
+        with _scanning(self.name):
+            for batch in self._dataset.to_batches(
+                columns=names,
+                batch_size=max(1, int(request.chunk_bytes / max(row_bytes, 16))),
+                batch_readahead=0,
+                fragment_readahead=0,
+                fragment_scan_options=options,
+                use_threads=False,
+            ):
+                if len(batch):
+                    yield ready(Chunk(len(batch), Origin(self.name, rows), columns=batch))
+                    rows += len(batch)

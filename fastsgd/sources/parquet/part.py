@@ -1,0 +1,117 @@
+"""A Parquet file as a part: a block for each row group."""
+
+import collections
+import contextlib
+import itertools
+import threading
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fastsgd.errors import quoted
+from fastsgd.sources.allowance import allowance, check_fits
+from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, Request
+from fastsgd.sources.columns import batch_of, ready, requested, stored_schema
+from fastsgd.sources.files import File
+from fastsgd.sources.parquet.costs import Column, plan_reading
+from fastsgd.sources.parquet.decode import decode_in_bundles, decode_together, joined
+
+_BUFFER_BYTES = 65_536
+_KEPT_FOOTER_BYTES = 500_000  # as stored; parsed, a footer is about ten times that
+
+# Footers of the files read last. Parts keep none, so that thousands of shards cost little.
+_footers: collections.OrderedDict[File, Any] = collections.OrderedDict()
+_footers_lock = threading.Lock()
+
+
+def _open_reader(file: File, stream: pa.NativeFile, dictionaries: list[int] | None = None) -> Any:
+    reader = pq.ParquetReader()
+    reader.open(
+        stream,
+        metadata=_footers.get(file),
+        read_dictionary=dictionaries,
+        buffer_size=_BUFFER_BYTES,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        arrow_extensions_enabled=False,
+    )
+    with _footers_lock:
+        _footers[file] = reader.metadata
+        _footers.move_to_end(file)
+        while len(_footers) > 1 and (
+            len(_footers) > 32 or sum(kept.serialized_size for kept in _footers.values()) > _KEPT_FOOTER_BYTES
+        ):
+            _footers.popitem(last=False)
+    return reader
+
+
+class ParquetPart(Part):
+    def __init__(self, file: File) -> None:
+        self.name, self.file = file.name, file
+        with file.reading("Parquet"), file.open() as stream:
+            reader = _open_reader(file, stream)
+            self._schema = stored_schema(self.name, reader.schema_arrow)
+            self._rows = [reader.metadata.row_group(group).num_rows for group in range(reader.num_row_groups)]
+
+    def layout(self) -> Layout:
+        return Layout("table", self._schema)
+
+    def blocks(self) -> list[Block]:
+        firsts = itertools.accumulate(self._rows, initial=0)
+        return [Block(number, next(firsts), rows) for number, rows in enumerate(self._rows)]
+
+    def read(self, block: Block, request: Request) -> Iterator[Deferred]:
+        names = requested(self.name, self._schema.names, request)
+        rows, expected = 0, self._rows[block.number]
+        if expected == 0:
+            return
+        with (
+            self.file.reading("Parquet"),
+            self.file.open() as stream,
+            contextlib.closing(self._batches(stream, block.number, names, request)) as batches,
+        ):
+            for batch in batches:
+                self.file.check_unchanged()
+                yield ready(Chunk(len(batch), Origin(self.name, block.first + rows), columns=batch))
+                rows += len(batch)
+            if rows != expected:
+                raise EOFError(
+                    f"row group {block.number} has {rows:,} rows, not the {expected:,} it declares"
+                )
+
+    def _batches(
+        self, stream: pa.NativeFile, group: int, names: list[str], request: Request
+    ) -> Generator[pa.RecordBatch, None, None]:
+        if not names:
+            rows, step = self._rows[group], max(1, request.chunk_bytes // 16)
+            yield from (batch_of([], [], min(step, rows - start)) for start in range(0, rows, step))
+            return
+        reader = _open_reader(self.file, stream)
+        columns = {name: Column(name, []) for name in names}
+        for leaf, path in enumerate(reader.column_paths):
+            if path[0] in columns:
+                columns[path[0]].leaves.append(leaf)
+        footer = reader.metadata.row_group(group)
+        reading = plan_reading(stream, footer, list(columns.values()), request, _BUFFER_BYTES)
+        if dictionaries := [column.leaves[0] for column in reading.columns if column.as_dictionary]:
+            reader = _open_reader(self.file, stream, dictionaries)
+        if reading.reader_bytes <= allowance(request):
+            decoded = decode_together(reader, group, reading.columns, reading.batch_rows, request.threads)
+        else:
+            largest = max(reading.columns, key=lambda column: column.reader_bytes)
+            what = f"{self.name}: a page of column {quoted(largest.name)}"
+            check_fits(largest.reader_bytes, request, what, "write the file with smaller row groups or pages")
+            decoded = decode_in_bundles(reader, group, reading, request)
+        try:
+            for pieces in decoded:
+                batch = joined(pieces).select(names)
+                for start in range(0, len(batch), reading.batch_rows):
+                    yield (
+                        batch if len(batch) <= reading.batch_rows else batch.slice(start, reading.batch_rows)
+                    )
+        finally:
+            decoded.close()
+            if reading.reader_bytes > allowance(request) / 2:
+                pa.default_memory_pool().release_unused()
