@@ -11,7 +11,7 @@ from fastsgd.errors import DataError
 from fastsgd.sources import allowance
 from fastsgd.sources.base import Request
 from fastsgd.sources.files import File
-from fastsgd.sources.parquet import ParquetPart, decode
+from fastsgd.sources.parquet import ParquetPart, costs, decode
 from fastsgd.sources.resolve import open_source
 
 
@@ -42,6 +42,7 @@ def test_wide_row_groups_go_through_a_nameless_file_unchanged(tmp_path, monkeypa
     table |= {"k": rng.choice(["a", "b"], 5000), "v": [[n] * (n % 3) for n in range(5000)]}
     path, spills, make = written(tmp_path, table), [], decode.nameless_file
     monkeypatch.setattr(allowance, "_SLACK_BYTES", 0)
+    monkeypatch.setattr(costs, "_THREAD_BYTES", 1)
     monkeypatch.setattr(decode, "nameless_file", lambda folder: spills.append(make(folder)) or spills[-1])
     uses = dict.fromkeys(table, "string")
     got = batches(path, columns=uses, memory=1_500_000, chunk_bytes=100_000, threads=threads)

@@ -1,6 +1,6 @@
 """What decoding a row group will cost, and so how to read it: rows a batch, dictionaries, bundles."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ from fastsgd.sources.parquet.pages import Page, first_offset, longest_entry, rea
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 20}
 _MAX_BATCH_ROWS = 2**17
 _ALLOCATOR_OVERHEAD = 1.2
+_THREAD_BYTES = 12_000_000  # what pyarrow's allocator keeps for each thread that decodes
 _READER_BYTES = 16_000  # the fixed cost of an open column
 _USUAL_DICTIONARY_LIMIT = 2**20  # Past this, writers store the rest of a chunk's values plainly.
 _WORST_BATCH = 4  # how far past the aim a batch may go, if every row holds a dictionary's longest string
@@ -39,6 +40,12 @@ class Reading:
     @property
     def reader_bytes(self) -> float:
         return sum(column.reader_bytes for column in self.columns)
+
+
+def afford_threads(request: Request) -> Request:
+    """The request with the threads that a quarter of its memory pays for, and the memory that is left."""
+    others = min(request.threads - 1, request.memory // (4 * _THREAD_BYTES))
+    return replace(request, threads=1 + others, memory=request.memory - others * _THREAD_BYTES)
 
 
 def plan_reading(

@@ -15,7 +15,7 @@ from fastsgd.sources.allowance import allowance, check_fits
 from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, Request
 from fastsgd.sources.columns import batch_of, ready, requested, stored_schema
 from fastsgd.sources.files import File
-from fastsgd.sources.parquet.costs import Column, plan_reading
+from fastsgd.sources.parquet.costs import Column, afford_threads, plan_reading
 from fastsgd.sources.parquet.decode import decode_in_bundles, decode_together, joined
 
 _BUFFER_BYTES = 65_536
@@ -70,7 +70,9 @@ class ParquetPart(Part):
         with (
             self.file.reading("Parquet"),
             self.file.open() as stream,
-            contextlib.closing(self._batches(stream, block.number, names, request)) as batches,
+            contextlib.closing(
+                self._batches(stream, block.number, names, afford_threads(request))
+            ) as batches,
         ):
             for batch in batches:
                 self.file.check_unchanged()
