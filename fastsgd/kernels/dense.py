@@ -1,0 +1,120 @@
+"""The dense part of a tile: scale it, find its margins, and add up its gradient."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd._jit import inline
+from fastsgd._simd import WIDTH, Vec, maximum, where
+from fastsgd.kernels.memory import (
+    any_lane,
+    first_lanes,
+    load,
+    load_scaled,
+    prefetch,
+    splat,
+    store,
+    total,
+    totals,
+)
+from fastsgd.kernels.workspace import AHEAD, GRADIENT, MARGIN, SLOPE, TILE, DenseInput, Scratch
+
+_u = np.uint64  # An unsigned index spares Numba's test for a negative one.
+
+
+@inline
+def dense_margins(
+    dense: DenseInput, order: NDArray[np.uint32], first: int, count: int, scratch: Scratch, peak: Vec
+) -> tuple[Vec, int]:
+    """Copy the rows to the tile, scaled, and set their margins.
+
+    Returns `peak` raised to the largest scaled magnitude, and how many values are missing.
+    """
+    matrix, scaling, tile, cells = dense.matrix, dense.scaling, scratch.tile, scratch.cells
+    width, pad, stride = matrix.shape[1], scaling.shape[1], tile.shape[1]
+    whole, lanes = width - width % WIDTH, first_lanes(width % WIDTH)
+    last, end = first + count - 1, len(order) - 1
+    # Two rows at a time share the loads of weights and scaling. An odd row out is simply worked twice.
+    for row in range(0, count, 2):
+        at = first + row
+        one, two = np.int64(order[_u(at)]) * width, np.int64(order[_u(min(at + 1, last))]) * width
+        next_one = np.int64(order[_u(min(at + AHEAD, end))]) * width
+        next_two = np.int64(order[_u(min(at + AHEAD + 1, end))]) * width
+        out = row * stride
+        sum_one = sum_two = splat(0)
+        column = 0
+        while column < whole:
+            prefetch(matrix, next_one + column)
+            prefetch(matrix, next_two + column)
+            x = load_scaled(matrix, one + column, scaling, column, pad, None)
+            y = load_scaled(matrix, two + column, scaling, column, pad, None)
+            weight = load(cells, column)
+            store(tile, out + column, x)
+            store(tile, out + stride + column, y)
+            sum_one, sum_two = sum_one + x * weight, sum_two + y * weight
+            peak = maximum(maximum(peak, abs(x)), abs(y))
+            column += WIDTH
+        prefetch(matrix, next_one + width - 1)
+        prefetch(matrix, next_two + width - 1)
+        if whole < width:
+            x = load_scaled(matrix, one + whole, scaling, whole, pad, lanes)
+            y = load_scaled(matrix, two + whole, scaling, whole, pad, lanes)
+            weight = load(cells, whole)
+            store(tile, out + whole, x)
+            store(tile, out + stride + whole, y)
+            sum_one, sum_two = sum_one + x * weight, sum_two + y * weight
+            peak = maximum(maximum(peak, abs(x)), abs(y))
+        store(scratch.sums, row * WIDTH, sum_one)
+        store(scratch.sums, row * WIDTH + WIDTH, sum_two)
+    # A missing value shows as a NaN margin, so complete rows pay nothing for the chance of one.
+    missing = 0
+    if _add_up(scratch, count):
+        missing = _fill_missing(dense, count, scratch)
+        _add_up(scratch, count)
+    return peak, missing
+
+
+@inline
+def _add_up(scratch: Scratch, count: int) -> bool:
+    any_nan = False
+    for row in range(0, TILE, WIDTH):
+        margins = where(first_lanes(count - row), totals(scratch.sums, row * WIDTH), 0)
+        store(scratch.rows, MARGIN + row, margins)
+        any_nan |= any_lane(margins != margins)
+    return any_nan
+
+
+@inline
+def _fill_missing(dense: DenseInput, count: int, scratch: Scratch) -> int:
+    tile, cells, pad = scratch.tile, scratch.cells, dense.scaling.shape[1]
+    missing = splat(0)
+    for row in range(count):
+        out, margin = row * 2 * pad, splat(0)
+        for column in range(0, pad, WIDTH):
+            x = load(tile, out + column)
+            indicator = where(x != x, 1, splat(0))
+            x = where(x != x, load(dense.fill, column), x)
+            store(tile, out + column, x)
+            store(tile, out + pad + column, indicator)
+            missing = missing + indicator
+            margin = margin + (x * load(cells, column) + indicator * load(cells, pad + column))
+        store(scratch.sums, row * WIDTH, margin)
+    return int(total(missing))
+
+
+@inline
+def dense_gradient(columns: int, count: int, scratch: Scratch) -> None:
+    """Add slope * value, over the tile's rows, to the gradient of its first `columns` columns."""
+    tile, cells, slopes = scratch.tile, scratch.cells, scratch.rows
+    stride, gradient = tile.shape[1], GRADIENT * cells.shape[1]
+    column = 0
+    while column < columns:
+        even, odd = load(cells, gradient + column), splat(0)
+        if count == TILE:  # A constant count unrolls, and keeps the slopes in registers.
+            for row in range(0, TILE, 2):
+                even = even + load(tile, row * stride + column) * slopes[SLOPE // TILE, _u(row)]
+                odd = odd + load(tile, (row + 1) * stride + column) * slopes[SLOPE // TILE, _u(row + 1)]
+        else:
+            for row in range(count):
+                even = even + load(tile, row * stride + column) * slopes[SLOPE // TILE, _u(row)]
+        store(cells, gradient + column, even + odd)
+        column += WIDTH

@@ -1,0 +1,195 @@
+"""The training loop: mini-batch updates over rows taken in a given order.
+
+It minimises  sum(s_i * loss(y_i * (w . x_i + b))) / sum(s_i) + l1 * |w|_1 + l2 / 2 * |w|^2,  where the
+caller has brought the row weights s to a mean of 1.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd._jit import bare_kernel, inline
+from fastsgd._simd import WIDTH, Vec, where
+from fastsgd.kernels import workspace as ws
+from fastsgd.kernels.dense import dense_gradient, dense_margins
+from fastsgd.kernels.dispatch import advance, idle, update, value_and_slope
+from fastsgd.kernels.memory import first_lanes, gather, load, prefetch, scatter, splat, store, total
+from fastsgd.kernels.sparse import enlist, fetch, put_back, sparse_gradient, sparse_margins
+from fastsgd.kernels.workspace import DenseInput, Recipe, Scratch, SparseInput, Targets
+from fastsgd.optimizers.base import Tick
+
+_u = np.uint64  # An unsigned index spares Numba's test for a negative one.
+_f: Any = np.float32
+
+
+@bare_kernel
+def learn(
+    rule: Any,
+    recipe: Recipe,
+    dense: DenseInput | None,
+    sparse: SparseInput | None,
+    targets: Targets,
+    order: NDArray[np.uint32],
+    steps: NDArray[np.float64],
+    table: NDArray[np.float32],
+    tally: NDArray[np.float64],
+    pending: NDArray[np.float64],
+    scratch: Scratch,
+) -> None:
+    """Make an update for each of `steps`, changing `table` and `tally`. Call `settle` before using the table.
+
+    If `pending` is not empty, the gradient is added to it instead, and the steps must be zero.
+    """
+    cells, head = scratch.cells, recipe.head
+    intercept = head - WIDTH
+    marks = table.view(np.int32)
+    # Indicators that have never been set stay at zero under every rule, so they are skipped until one is.
+    active = intercept // 2
+    for slot in range(head):
+        for field in range(3):
+            cells[field, slot] = table[slot, field]
+        cells[ws.GRADIENT, slot] = 0
+        if intercept // 2 <= slot < intercept and (table[slot, 0] != 0 or table[slot, 2] != 0):
+            active = intercept
+    peak = splat(0)
+
+    for batch in range(len(steps)):
+        start = batch * recipe.batch
+        stop = min(start + recipe.batch, len(order))
+        used = head
+        for first in range(start, stop, ws.TILE):
+            count = min(ws.TILE, stop - first)
+            missing = 0
+            if dense is not None:
+                peak, missing = dense_margins(dense, order, first, count, scratch, peak)
+                if missing:
+                    active = intercept
+                    tally[ws.MISSING] += missing
+            else:
+                for row in range(0, ws.TILE, WIDTH):
+                    store(scratch.rows, ws.MARGIN + row, splat(0))
+            if sparse is not None:
+                known, used = used, enlist(sparse, order, first, count, marks, head, used, scratch)
+                tick = _tick(0.0, 1, 0.0, recipe.l2, tally, rule.sparse_ratio)
+                fetch(rule, table, known, used, _f(tally[ws.ROUND_CLOCK]), tick, scratch)
+                sparse_margins(count, scratch)
+            _slopes(recipe, targets, order, first, count, tally, scratch)
+            if dense is not None:
+                dense_gradient(intercept if missing else intercept // 2, count, scratch)
+            if sparse is not None:
+                sparse_gradient(count, scratch)
+
+        if len(pending):
+            for cell in range(used):
+                pending[scratch.slots[cell]] += cells[ws.GRADIENT, cell]
+                cells[ws.GRADIENT, cell] = 0
+        step, rows = steps[_u(batch)], stop - start
+        gap = advance(rule, step, rows, recipe.l2)
+        tally[ws.CLOCK] += gap
+        tally[ws.L1_DUE] += gap * recipe.l1
+        tally[ws.L2_DUE] += gap * recipe.l2
+        if dense is not None:
+            _update_cells(rule, 0, active, _tick(step, rows, gap, recipe.l2, tally, 1.0), scratch)
+        free = Tick(_f(step), _f(rows), _f(gap), _f(tally[ws.CLOCK]), _f(0), _f(0), _f(0))
+        _update_cells(rule, intercept, head, free, scratch)
+        if sparse is not None:
+            tally[ws.ROUND_CLOCK] += gap * rule.sparse_ratio
+            tick = _tick(step, rows, gap, recipe.l2, tally, rule.sparse_ratio)
+            put_back(rule, table, head, used, _f(tally[ws.ROUND_CLOCK]), tick, scratch)
+
+    for slot in range(head):
+        for field in range(3):
+            table[slot, field] = cells[field, slot]
+    store(scratch.sums, 0, peak)
+    for lane in range(WIDTH):
+        tally[ws.PEAK] = max(tally[ws.PEAK], scratch.sums[0, lane])
+
+
+@bare_kernel
+def settle(
+    rule: Any, recipe: Recipe, table: NDArray[np.float32], tally: NDArray[np.float64], scratch: Scratch
+) -> None:
+    """Make every sparse slot pay what it owes, and restart the round's clock, which float32 keeps short."""
+    now, head = _f(tally[ws.ROUND_CLOCK]), recipe.head
+    tick = _tick(0.0, 1, 0.0, recipe.l2, tally, rule.sparse_ratio)
+    for first in range(head, len(table), WIDTH):
+        for lane in range(WIDTH):
+            scratch.slots[_u(head + lane)] = first + lane
+        weight, a, b, mark = gather(table, scratch.slots, head)
+        weight, a, b = idle(rule, weight, a, b, now - mark, tick)
+        scatter(table, scratch.slots, head, (weight, a, b, splat(0)))
+    tally[ws.ROUND_CLOCK] = 0
+
+
+@inline
+def _tick(step: float, rows: int, gap: float, l2: float, tally: NDArray[np.float64], ratio: float) -> Tick:
+    return Tick(
+        _f(step * ratio),
+        _f(rows),
+        _f(gap * ratio),
+        _f(tally[ws.CLOCK] * ratio),
+        _f(l2),
+        _f(tally[ws.L1_DUE] * ratio),
+        _f(tally[ws.L2_DUE] * ratio),
+    )
+
+
+@inline
+def _slopes(
+    recipe: Recipe,
+    targets: Targets,
+    order: NDArray[np.uint32],
+    first: int,
+    count: int,
+    tally: NDArray[np.float64],
+    scratch: Scratch,
+) -> None:
+    """Turn the tile's margins into weighted slopes, and tally each row's loss before it is learned."""
+    rows, intercept = scratch.rows, _u(recipe.head - WIDTH)
+    for row in range(count):
+        index = order[_u(first + row)]
+        prefetch(targets.codes, order[_u(min(first + row + ws.AHEAD, len(order) - 1))])
+        code = targets.codes[index]
+        weight = targets.factors[code]
+        rows[ws.SIGN // ws.TILE, _u(row)] = targets.signs[code]
+        rows[ws.ROW_WEIGHT // ws.TILE, _u(row)] = (
+            weight * targets.weights[index] if len(targets.weights) else weight
+        )
+    losses: Vec = splat(0)
+    mass = slopes = splat(0)
+    for row in range(0, count, WIDTH):
+        sign = load(rows, ws.SIGN + row)
+        weights = where(first_lanes(count - row), load(rows, ws.ROW_WEIGHT + row), 0)
+        margin = load(rows, ws.MARGIN + row) + scratch.cells[ws.WEIGHT, intercept]
+        value, slope = value_and_slope(recipe.loss, sign * margin)
+        slope = slope * sign * weights
+        store(rows, ws.SLOPE + row, slope)
+        losses, mass, slopes = losses + value * weights, mass + weights, slopes + slope
+    tally[ws.LOSS] += total(losses)
+    tally[ws.MASS] += total(mass)
+    if recipe.fit_intercept:
+        gradient = ws.GRADIENT * scratch.cells.shape[1] + recipe.head - WIDTH
+        store(
+            scratch.cells,
+            gradient,
+            load(scratch.cells, gradient) + where(first_lanes(1), splat(total(slopes)), 0),
+        )
+
+
+@inline
+def _update_cells(rule: Any, start: int, stop: int, tick: Tick, scratch: Scratch) -> None:
+    cells, stride = scratch.cells, scratch.cells.shape[1]
+    for cell in range(start, stop, WIDTH):
+        weight, a, b = update(
+            rule,
+            load(cells, ws.WEIGHT * stride + cell),
+            load(cells, ws.A * stride + cell),
+            load(cells, ws.B * stride + cell),
+            load(cells, ws.GRADIENT * stride + cell),
+            tick,
+        )
+        store(cells, ws.WEIGHT * stride + cell, weight)
+        store(cells, ws.A * stride + cell, a)
+        store(cells, ws.B * stride + cell, b)
+        store(cells, ws.GRADIENT * stride + cell, splat(0))
