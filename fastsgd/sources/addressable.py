@@ -7,16 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd.rows import row_numbers
 from fastsgd.sources.base import Block, Chunk, Deferred, Origin, Part, Request
 
 Ranges = NDArray[np.int64]
-
-
-def row_numbers(starts: Ranges, lengths: Ranges) -> Ranges:
-    """Every number in these ranges, end to end."""
-    numbers = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-    numbers += np.arange(len(numbers))
-    return numbers
 
 
 def slices(starts: Ranges, lengths: Ranges) -> list[slice]:

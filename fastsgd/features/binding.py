@@ -1,0 +1,178 @@
+"""Matching a model's features to the columns of one part."""
+
+import functools
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fastsgd.errors import DataError, listing, option, quoted, suggestion
+from fastsgd.features.kinds import fits_float32
+from fastsgd.features.names import Names, names_of
+from fastsgd.features.spec import Features, Roles
+from fastsgd.sources.base import Layout, Part
+
+Use = Literal["number", "string", "any"]
+_EXPECTED = {"columns": "columns", "indexed": "sparse rows with indices", "terms": "VW text"}
+
+
+@dataclass(frozen=True)
+class Binding:
+    """Which of a part's columns serves each purpose."""
+
+    features: Features
+    # For each column of the model, the part's; a list of numbers may be spread over several.
+    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    label: str | None = None
+    weight: str | None = None
+    narrow: bool = True  # whether float32 holds the numbers exactly
+
+    def uses(self) -> dict[str, Use]:
+        """The feature columns to read."""
+        hashed = {*self.features.categorical, *self.features.text}
+        return {
+            actual: "string" if name in hashed else "number"
+            for name, found in self.columns.items()
+            for actual in found
+        }
+
+    @functools.cached_property
+    def dense_names(self) -> list[str]:
+        """The part's name for each dense value."""
+        names: list[str] = []
+        for name, length in self.features.numeric:
+            found = self.columns.get(name, (name,))
+            names += (
+                found if length in (None, len(found)) else [f"{found[0]}[{at}]" for at in range(length or 0)]
+            )
+        return names
+
+    @functools.cached_property
+    def positions(self) -> list[int]:
+        """Where the dense values lie, in a matrix."""
+        return [int(name[1:]) for name in self.dense_names]
+
+    def takes_all(self, width: int) -> bool:
+        """Whether the dense values are a whole matrix of this width, as it is."""
+        return self.positions == list(range(width))
+
+    def target_uses(self) -> dict[str, Use]:
+        uses: dict[str | None, Use] = {self.weight: "number", self.label: "any"}
+        return {name: use for name, use in uses.items() if name is not None}
+
+
+def bind(features: Features, roles: Roles, part: Part, labelled: bool, optional: Collection[str]) -> Binding:
+    """`labelled` says whether labels are needed. The `optional` columns may be absent, and count as missing."""
+    layout = part.layout()
+    if layout.kind in ("sparse", "terms") or features.kind != "columns":
+        _check_sparse(features, part)
+        binding = Binding(features, narrow=False)
+    else:
+        binding = _bind_columns(features, roles, part, labelled, optional)
+    if labelled and binding.label is None and not (roles.labels_apart or layout.labelled):
+        how = f"Name their column with {option('label')}, or give them apart with {option('y')}."
+        if features.label is not None and layout.named:
+            how = f"It has no column {quoted(features.label)}. {suggestion(features.label, names_of(layout))} {how}"
+        raise DataError(f"{part.name} has no labels. {how}")
+    return binding
+
+
+def _check_sparse(features: Features, part: Part) -> None:
+    """Sparse and dense rows stand in for each other only where a declared width shows that they line up."""
+    layout = part.layout()
+    if (features.kind, layout.kind) == ("terms", "terms"):
+        return
+    if (features.kind, layout.kind, layout.width) == ("indexed", "sparse", None):
+        return
+    if features.kind == "terms" or features.hashed or layout.width is None:
+        raise DataError(
+            f"The model was trained on {_EXPECTED[features.kind]}, and {part.name} is another kind of data. "
+            "Give it data like its training data."
+        )
+    if layout.width != (width := features.slots or features.dense):
+        raise DataError(
+            f"{part.name} has {layout.width:,} columns, but the model has {width:,}. Give it the same columns; "
+            "note that index 1 of a libsvm file is column 1, not column 0."
+        )
+
+
+def _bind_columns(
+    features: Features, roles: Roles, part: Part, labelled: bool, optional: Collection[str]
+) -> Binding:
+    layout = part.layout()
+    names = Names(part.name, names_of(layout))
+    by_name = layout.named and (features.named or all(names.find(name) for name in features.used))
+
+    def own(role: str) -> str | None:
+        column = getattr(roles, role)
+        if column is None:
+            return None
+        trained = getattr(features, role)
+        if not by_name and trained and len(names.all) == len(features.columns) and column == trained:
+            return names.all[features.columns.index(trained)]
+        if not labelled and isinstance(column, str) and names.find(column) is None and by_name:
+            return None
+        return names.get(column, role)
+
+    label, weight = own("label"), own("weight")
+    columns: dict[str, tuple[str, ...]]
+    if by_name:
+        found = {name: names.find(name) for name in features.columns}
+        if absent := [name for name in features.used if not found[name] and name not in optional]:
+            others = f" Also missing: {listing(absent[1:])}." if absent[1:] else ""
+            spare = [name for name in names.all if name not in found.values()] or names.all
+            raise DataError(
+                f"{part.name} has no column {quoted(absent[0])}. {suggestion(absent[0], spare)}{others}"
+            )
+        columns = {name: (actual,) for name, actual in found.items() if actual is not None}
+    else:
+        ignored = [names.get(column, "ignore") for column in roles.ignore]
+        columns = _by_position(features, names, layout, label, weight, ignored)
+    # With no word on labels, the data is taken to have the roles that the training data had.
+    if label is None and not roles.labels_apart:
+        label = columns.get(features.label or "", (None,))[0]
+        weight = weight or columns.get(features.weight or "", (None,))[0]
+    used = {name: columns[name] for name in features.used if name in columns}
+    if label is not None and (label,) in used.values():
+        raise DataError(f"{part.name}, column {quoted(label)} is one of the model's features, not a label.")
+    numbers = [actual for name, _ in features.numeric for actual in used.get(name, ())]
+    targets = (label, weight) if labelled else (None, None)
+    return Binding(features, used, *targets, narrow=_is_narrow(layout, numbers))
+
+
+def _by_position(
+    features: Features,
+    names: Names,
+    layout: Layout,
+    label: str | None,
+    weight: str | None,
+    ignored: list[str],
+) -> dict[str, tuple[str, ...]]:
+    """The first of the forms the training data could take that has this part's width."""
+    lengths = dict(features.numeric) if layout.kind == "matrix" else {}
+    taken = {features.label if label else None, features.weight if weight else None}
+    used = set(features.used)
+    inputs = [name for name in features.columns if name not in (features.label, features.weight)]
+    forms = [
+        inputs,
+        [name for name in features.columns if name not in taken],
+        [name for name in features.columns if name not in (*taken, features.weight)],
+        list(features.used) if not features.hashed else [name for name in inputs if name in used],
+    ]
+    present = [name for name in names.all if name not in (label, weight)]
+    for available in (present, [name for name in present if name not in ignored]):
+        for form in forms:
+            if sum(lengths.get(name) or 1 for name in form) == len(available):
+                rest = iter(available)
+                return {name: tuple(next(rest) for _ in range(lengths.get(name) or 1)) for name in form}
+    raise DataError(
+        f"{names.owner} has {len(present):,} columns{' besides its label' if label else ''}, but the model expects "
+        f"{sum(lengths.get(name) or 1 for name in inputs):,}. Columns without names are matched by position."
+    )
+
+
+def _is_narrow(layout: Layout, columns: list[str]) -> bool:
+    if layout.dtype is not None:
+        return layout.dtype.kind in "biuf" and layout.dtype.itemsize <= (4 if layout.dtype.kind == "f" else 2)
+    assert layout.schema is not None
+    types = dict(zip(layout.schema.names, layout.schema.types, strict=True))
+    return all(fits_float32(types[name]) for name in columns)

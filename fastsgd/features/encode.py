@@ -1,0 +1,102 @@
+"""A chunk's features as `Rows`, checked."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+from fastsgd.errors import DataError, quoted
+from fastsgd.features.binding import Binding
+from fastsgd.features.faults import Faults
+from fastsgd.features.hashing import hash_columns
+from fastsgd.features.numbers import table_matrix, transpose
+from fastsgd.rows import Rows
+from fastsgd.sources.base import Chunk, Sparse
+from fastsgd.sources.columns import batch_of, column_of
+
+
+def column(chunk: Chunk, name: str) -> pa.Array | NDArray[Any]:
+    """One column of a table or of a matrix."""
+    if chunk.matrix is not None:
+        return chunk.matrix[:, int(name[1:])]
+    if chunk.columns is None or name not in chunk.columns.schema.names:
+        raise DataError(f"{chunk.origin.place(0)}: the column {quoted(name)} is missing from here on.")
+    return chunk.columns.column(name)
+
+
+def table_of(chunk: Chunk, names: list[str]) -> pa.RecordBatch:
+    """A table with at least these columns."""
+    if chunk.columns is not None:
+        return chunk.columns
+    return batch_of([column_of(column(chunk, name)) for name in names], names, chunk.rows)
+
+
+def encode(chunk: Chunk, binding: Binding, dtype: DTypeLike, values_dtype: DTypeLike, faults: Faults) -> Rows:
+    """Dense values get `dtype`, and sparse ones `values_dtype`. Bad rows are flagged, and still there."""
+    features = binding.features
+    with np.errstate(over="ignore"):  # What overflows is infinite, and is reported below.
+        if features.kind == "indexed":
+            indptr, indices, values = chunk.sparse or _sparse_of(np.asarray(chunk.matrix))
+            values = _checked_values(Sparse(indptr, indices, values), values_dtype, faults)
+            return Rows(np.empty((chunk.rows, 0), dtype), indptr, indices, values)
+        dense = _dense(chunk, binding, dtype, faults)
+    _check_dense(dense, binding, faults)
+    if not features.hashed:
+        return Rows(dense)
+    names = [name for name, use in binding.uses().items() if use == "string"]
+    return Rows(dense, *hash_columns(table_of(chunk, names), binding, faults.origin))
+
+
+def _dense(chunk: Chunk, binding: Binding, dtype: DTypeLike, faults: Faults) -> NDArray[Any]:
+    numeric = binding.features.numeric
+    if chunk.sparse is not None:
+        out: NDArray[Any] = np.zeros((chunk.rows, binding.features.dense), dtype)
+        indptr, indices, values = chunk.sparse
+        np.add.at(out, (np.repeat(np.arange(chunk.rows), np.diff(indptr)), indices), values)
+        return out
+    if chunk.matrix is None or chunk.matrix.dtype.kind not in "biuf":
+        names = [(binding.columns.get(name, (None,))[0], length) for name, length in numeric]
+        return table_matrix(table_of(chunk, [name for name, _ in names if name]), names, dtype, faults)
+    matrix = chunk.matrix
+    if not binding.takes_all(matrix.shape[1]):
+        matrix = matrix.take(binding.positions, axis=1)
+    if matrix.strides[0] < matrix.strides[1]:
+        out = np.empty(matrix.shape, dtype)
+        transpose(matrix.T, out)
+        return out
+    return np.ascontiguousarray(matrix, dtype)
+
+
+def _sparse_of(matrix: NDArray[Any]) -> Sparse:
+    rows, indices = np.nonzero(matrix)
+    indptr = np.searchsorted(rows, np.arange(len(matrix) + 1))
+    return Sparse(indptr, indices.astype(np.uint32), matrix[rows, indices].astype(np.float64))
+
+
+def _check_dense(dense: NDArray[Any], binding: Binding, faults: Faults) -> None:
+    infinite = np.isinf(dense)
+    if not infinite.any():
+        return
+
+    def describe(row: int) -> tuple[str, str]:
+        at = int(infinite[row].argmax())
+        return "the value is infinite, where a number or a missing value is expected", binding.dense_names[at]
+
+    faults.flag(infinite.any(axis=1), describe)
+
+
+def _checked_values(sparse: Sparse, dtype: DTypeLike, faults: Faults) -> NDArray[Any]:
+    """The values as `dtype`, or none at all if every one is 1."""
+    low, high = np.array([sparse.values.min(initial=1), sparse.values.max(initial=1)]).astype(dtype)
+    if low == high:
+        return np.empty(0, dtype)
+    values = sparse.values.astype(dtype, copy=False)
+    if not (np.isfinite(low) and np.isfinite(high)):
+        entries = np.flatnonzero(~np.isfinite(values))
+        bad = np.zeros(len(sparse.indptr) - 1, bool)
+        bad[np.searchsorted(sparse.indptr, entries, "right") - 1] = True
+        value, index = sparse.values[entries[0]], sparse.indices[entries[0]]
+        fault = "too large to train on" if np.isfinite(value) else "NaN" if np.isnan(value) else "infinite"
+        faults.flag(bad, lambda row: (f"the value at index {index} is {fault} ({value:g})", None))
+    return values

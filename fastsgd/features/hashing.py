@@ -1,0 +1,174 @@
+"""Categories, words and their crosses as hashed slots. docs/hashing.md specifies this, and it never changes."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastsgd._jit import bare_kernel, inline, kernel
+from fastsgd.errors import DataError, quoted
+from fastsgd.features.binding import Binding
+from fastsgd.features.kinds import kind_of
+from fastsgd.features.murmur import murmur, murmur_word
+from fastsgd.features.numbers import flags, raw_values, transpose
+from fastsgd.features.tokens import Tokens, categories, strings, words
+from fastsgd.rows import frozen, row_numbers
+from fastsgd.sources.base import Origin
+
+IDENTITY = {"function": "murmur3_x86_32", "seed": 0, "rules": 1}
+_u = np.uint64
+_TRUE, _FALSE = tuple(b"true"), tuple(b"false")
+
+
+class Hashes(NamedTuple):
+    values: NDArray[np.uint32]
+    indptr: NDArray[np.int64] | None  # None where every row has exactly one
+
+
+@inline
+def _is_space(byte: int) -> bool:
+    return byte == 32 or 9 <= byte <= 13
+
+
+@inline
+def canonical(data: NDArray[np.uint8], start: int, stop: int) -> tuple[int, int, int]:
+    """The range of a category that counts, and 32 if its letters are to be lower-cased, else 0.
+
+    Spaces around it go, as does a fraction of zeros after a plain integer, and any spelling of true or
+    false is one value: so a code hashes alike in a text file and in a typed column.
+    """
+    while start < stop and _is_space(data[_u(start)]):
+        start += 1
+    while start < stop and _is_space(data[_u(stop - 1)]):
+        stop -= 1
+    if stop - start < 3:
+        return start, stop, 0
+    if data[_u(stop - 1)] == 48:
+        dot = stop - 1
+        while dot > start and data[_u(dot)] == 48:
+            dot -= 1
+        first = start + (data[_u(start)] == 45)
+        integer = data[_u(dot)] == 46 and first < dot and (data[_u(first)] != 48 or first + 1 == dot)
+        if integer:
+            for at in range(first, dot):
+                integer &= 48 <= data[_u(at)] <= 57
+        return start, dot if integer else stop, 0
+    boolean = 4 <= stop - start <= 5
+    if boolean:
+        for at in range(stop - start):
+            boolean &= data[_u(start + at)] | 32 == (_TRUE[at] if stop - start == 4 else _FALSE[at])
+    return start, stop, 32 if boolean else 0
+
+
+@bare_kernel
+def _hash_ranges(
+    data: NDArray[np.uint8],
+    starts: NDArray[np.int64],
+    stops: NDArray[np.int64],
+    seed: int,
+    tidy: bool,
+    out: NDArray[np.uint32],
+) -> None:
+    for at in range(len(starts)):
+        start, stop, fold = canonical(data, starts[at], stops[at]) if tidy else (starts[at], stops[at], 0)
+        out[at] = murmur(data, start, stop, np.uint32(seed), fold)
+
+
+def hash_tokens(tokens: Tokens, seed: int, tidy: bool) -> Hashes:
+    out = np.empty(len(tokens.starts), np.uint32)
+    _hash_ranges(tokens.data, tokens.starts, tokens.stops, seed, tidy, out)
+    return Hashes(out, tokens.indptr)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def hash_bytes(data: bytes, seed: int = 0) -> int:
+    edges = frozen(np.array([0, len(data)], np.int64))
+    return int(
+        hash_tokens(Tokens(np.frombuffer(data, np.uint8), edges[:1], edges[1:]), seed, False).values[0]
+    )
+
+
+def salt(column: str) -> int:
+    return hash_bytes(column.encode())
+
+
+def column_of_field(table: pa.RecordBatch, binding: Binding, name: str) -> pa.Array:
+    found = binding.columns.get(name)
+    return table.column(found[0]) if found else pa.nulls(table.num_rows)
+
+
+def tokenise(column: pa.Array, name: str, binding: Binding, origin: Origin) -> Tokens:
+    if kind_of(column.type) == "unusable":
+        raise DataError(f"{origin.name}, column {quoted(name)} holds {column.type}, where text is expected.")
+    if name not in binding.features.text:
+        return categories(column)
+    try:
+        return words(column)
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"{origin.name}, column {quoted(name)} is not UTF-8 text. Decode it first."
+        ) from error
+
+
+def _hash_column(column: pa.Array, name: str, binding: Binding, origin: Origin) -> Hashes:
+    category = name not in binding.features.text
+    coded = isinstance(column, pa.DictionaryArray) and kind_of(column.type) in ("string", "number")
+    if not (category and coded and len(column.dictionary) <= len(column)):
+        return hash_tokens(tokenise(column, name, binding, origin), salt(name), category)
+    levels = hash_tokens(strings(column.dictionary), salt(name), True).values
+    codes = raw_values(column.indices, column.indices.type.to_pandas_dtype())
+    if column.indices.null_count:
+        levels = np.append(levels, np.uint32(hash_bytes(b"", salt(name))))
+        codes = np.where(flags(column.indices.is_valid()), codes, np.int64(len(levels) - 1))
+    return Hashes(levels.take(codes), None)
+
+
+@kernel
+def _combine(left: NDArray[np.uint32], right: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    out = np.empty(len(left), np.uint32)
+    for at in range(len(left)):
+        out[at] = murmur_word(right[at], left[at])
+    return out
+
+
+def cross(left: Hashes, right: Hashes, rows: int) -> tuple[Hashes, NDArray[np.int64], NDArray[np.int64]]:
+    """The hash of every pair of a row's tokens, and which two tokens each pair is."""
+    if left.indptr is None and right.indptr is None:
+        return Hashes(_combine(left.values, right.values), None), np.arange(rows), np.arange(rows)
+    a, b = (np.arange(rows + 1) if side.indptr is None else side.indptr for side in (left, right))
+    pairs = np.diff(a) * np.diff(b)
+    outer, inner = np.divmod(row_numbers(np.zeros(rows, np.int64), pairs), np.repeat(np.diff(b), pairs))
+    outer, inner = outer + np.repeat(a[:-1], pairs), inner + np.repeat(b[:-1], pairs)
+    return (
+        Hashes(_combine(left.values[outer], right.values[inner]), np.append(0, np.cumsum(pairs))),
+        outer,
+        inner,
+    )
+
+
+def hash_columns(
+    table: pa.RecordBatch, binding: Binding, origin: Origin
+) -> tuple[NDArray[np.int64], NDArray[np.uint32]]:
+    """The slots of each row, as `indptr` and `indices`. Every value is 1, and a repeated slot adds up."""
+    features, rows = binding.features, table.num_rows
+    named = {
+        name: _hash_column(column_of_field(table, binding, name), name, binding, origin)
+        for name in (*features.categorical, *features.text)
+    }
+    fields = [*named.values(), *(cross(named[a], named[b], rows)[0] for a, b in features.cross)]
+    if all(field.indptr is None for field in fields):
+        indptr, slots = np.arange(rows + 1) * len(fields), np.empty((rows, len(fields)), np.uint32)
+        transpose(np.stack([field.values for field in fields]), slots)
+    else:
+        counts = [
+            np.ones(rows, np.int64) if field.indptr is None else np.diff(field.indptr) for field in fields
+        ]
+        indptr = np.append(0, np.cumsum(np.sum(counts, axis=0)))
+        slots, cursor = np.empty(indptr[-1], np.uint32), indptr[:-1].copy()
+        for field, count in zip(fields, counts, strict=True):
+            slots[row_numbers(cursor, count)] = field.values
+            cursor += count
+    slots &= np.uint32(features.slots - 1)
+    return indptr, slots.reshape(-1)

@@ -1,0 +1,52 @@
+"""What each Arrow type can be used as."""
+
+from typing import Literal
+
+import pyarrow as pa
+from pyarrow import types
+
+Kind = Literal["number", "numbers", "string", "strings", "null", "unusable"]
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type of the values, under any encoding."""
+    if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
+        return plain_type(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType) and not isinstance(kind, pa.OpaqueType):
+        return plain_type(kind.storage_type)
+    return kind
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(
+        kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+    )
+
+
+def is_string(kind: pa.DataType) -> bool:
+    text = kind in (pa.string(), pa.large_string(), pa.string_view())
+    return (
+        text or kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or types.is_fixed_size_binary(kind)
+    )
+
+
+def kind_of(kind: pa.DataType) -> Kind:
+    kind = plain_type(kind)
+    if types.is_null(kind):
+        return "null"
+    if is_string(kind):
+        return "string"
+    if is_list(kind):
+        lists: dict[Kind, Kind] = {"number": "numbers", "string": "strings", "null": "strings"}
+        return lists.get(kind_of(kind.value_type), "unusable")
+    number = types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
+    dated = types.is_temporal(kind) and not types.is_interval(kind)
+    return "number" if number or dated or types.is_boolean(kind) else "unusable"
+
+
+def fits_float32(kind: pa.DataType) -> bool:
+    kind = plain_type(kind)
+    if is_list(kind):
+        return fits_float32(kind.value_type)
+    small = types.is_integer(kind) and kind.bit_width <= 16
+    return small or kind in (pa.float16(), pa.float32(), pa.bool_(), pa.null())

@@ -1,0 +1,144 @@
+"""Labels of any type as small codes, and the rules for which label is which class."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastsgd.errors import DataError, quoted
+from fastsgd.features.faults import Faults
+from fastsgd.features.kinds import kind_of
+from fastsgd.features.numbers import as_floats, decoded, raw_values
+from fastsgd.sources.columns import column_of
+
+Label = bool | int | float | str
+# Given a new label and those already seen, why it cannot be accepted, if it cannot.
+Objection = Callable[[Label, Sequence[Label]], str | None]
+
+MAX_LABELS = 10_000
+
+
+def _meaning(label: Label) -> Label:
+    """What a label stands for, whichever type a file or a shell gave it."""
+    if not isinstance(label, str):
+        return label
+    text = label.strip()
+    if text.casefold() in ("true", "false"):
+        return text.casefold() == "true"
+    for parse in (int, float):
+        with contextlib.suppress(ValueError):
+            if math.isfinite(number := parse(text)):
+                return number
+    return text
+
+
+def match(label: Label, labels: Sequence[Label]) -> int | None:
+    """Where `label` is among `labels`: the same value, or else the same meaning, as `"1"` has with `1.0`."""
+    if label in labels:
+        return labels.index(label)
+    meaning = _meaning(label)
+    return next((at for at, other in enumerate(labels) if _meaning(other) == meaning), None)
+
+
+def ordered(labels: Iterable[Label]) -> list[Label]:
+    return sorted(labels, key=lambda label: (isinstance(label, str), label))
+
+
+def _distinct(labels: pa.Array | NDArray[Any], where: str) -> tuple[list[Any], NDArray[Any]]:
+    """The different values, with None or NaN for a missing one, and which of them each row has."""
+    if isinstance(labels, np.ndarray) and labels.dtype.kind not in "biuf":
+        try:
+            labels = column_of(labels)
+        except pa.ArrowException as error:
+            raise DataError(
+                f"{where}: the labels are of mixed types ({error}). Give them one type."
+            ) from error
+    if isinstance(labels, pa.Array):
+        labels = decoded(labels)
+        number = pa.types.is_integer(labels.type) or pa.types.is_floating(labels.type)
+        if kind_of(labels.type) not in ("number", "string", "null") or pa.types.is_temporal(labels.type):
+            raise DataError(f"{where}: labels must be numbers, booleans or text, not {labels.type}.")
+        if not number or labels.null_count:
+            labels = labels.cast(pa.float64()) if pa.types.is_decimal(labels.type) else labels
+            coded = labels.dictionary_encode(null_encoding="encode")
+            return coded.dictionary.to_pylist(), raw_values(coded.indices, np.int32)
+        labels = raw_values(labels, labels.type.to_pandas_dtype())
+    if len(labels):
+        low, high = labels.min(), labels.max()
+        upper = labels != low
+        if np.count_nonzero(labels == high) in (np.count_nonzero(upper), len(labels)) and low <= high:
+            return ([low.item(), high.item()] if low < high else [low.item()]), upper.view(np.uint8)
+    values, which = np.unique(labels, return_inverse=True)
+    return values.tolist(), which
+
+
+class LabelBook:
+    """The labels seen so far. A label's code is its place in `labels`."""
+
+    def __init__(self, objection: Objection, labels: Sequence[Label] = ()) -> None:
+        self.labels = list(labels)
+        self._objection = objection
+        self._codes = {label: code for code, label in enumerate(labels)}
+
+    def encode(
+        self, labels: pa.Array | NDArray[Any], column: str | None, faults: Faults
+    ) -> NDArray[np.uint16]:
+        origin = faults.origin
+        values, which = _distinct(labels, origin.name)
+        values = [value.decode(errors="replace") if isinstance(value, bytes) else value for value in values]
+        absent = np.array([value in (None, "") or value != value for value in values], bool)
+        infinite = np.array([value in (math.inf, -math.inf) for value in values], bool)
+        for wrong, problem in ((absent, "the label is missing"), (infinite, "the label is infinite")):
+            if wrong.any():
+                faults.flag(wrong[which], lambda row, problem=problem: (problem, column))  # type: ignore[misc]
+        new = [at for at, value in enumerate(values) if value not in self._codes]
+        if new:
+            good = np.arange(len(which)) if faults.bad is None else np.flatnonzero(~faults.bad)
+            first = np.full(len(values), len(which))
+            first[which[good][::-1]] = good[::-1]
+            for at in sorted((at for at in new if first[at] < len(which)), key=first.__getitem__):
+                if (objection := self.admit(values[at])) is not None:
+                    raise origin.error(int(first[at]), objection, column)
+        codes = np.array([self._codes.get(value, 0) for value in values], np.uint16)
+        if which.dtype == np.uint8 and len(codes) == 2:  # Arithmetic is several times as fast as a lookup.
+            return which * (codes[1:] - codes[:1]) + codes[0]
+        return codes[which]
+
+    def admit(self, label: Label) -> str | None:
+        """Give a label a code, or say why not. One that a shard spells in another type joins its twin."""
+        if label in self._codes:
+            return None
+        twin = match(label, self.labels) if len(self.labels) < 100 else None
+        if twin is not None and isinstance(label, str) != isinstance(self.labels[twin], str):
+            self._codes[label] = twin
+            return None
+        if len(self.labels) >= MAX_LABELS:
+            return f"the label {quoted(label)} is one of over {MAX_LABELS:,}. Is this column really a class?"
+        if (objection := self._objection(label, self.labels)) is None:
+            self._codes[label] = len(self.labels)
+            self.labels.append(label)
+        return objection
+
+    def code(self, label: Label) -> int:
+        return self._codes[label]
+
+
+def encode_weights(
+    weights: pa.Array | NDArray[Any], column: str | None, faults: Faults
+) -> NDArray[np.float64]:
+    if isinstance(weights, np.ndarray) and weights.dtype.kind not in "biuf":
+        weights = column_of(weights)
+    if isinstance(weights, pa.Array):
+        weights = as_floats(weights, column or "weight", faults)
+    values = np.asarray(weights, np.float64)
+
+    def describe(row: int) -> tuple[str, str | None]:
+        fault = "missing" if np.isnan(values[row]) else "negative" if values[row] < 0 else "infinite"
+        return f"the weight is {fault} ({values[row]:g}); it must be a finite number, 0 or more", column
+
+    faults.flag(~((values >= 0) & (values < np.inf)), describe)
+    return values

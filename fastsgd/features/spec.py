@@ -1,0 +1,68 @@
+"""What the user says about the columns, and the features that a model ends up with."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Column = str | int
+
+
+@dataclass(frozen=True)
+class Roles:
+    """A `Dataset`'s options that name columns. A column goes by name, or by position."""
+
+    label: Column | None = None
+    weight: Column | None = None
+    features: tuple[Column, ...] | None = None
+    ignore: tuple[Column, ...] = ()
+    numeric: tuple[Column, ...] = ()
+    categorical: tuple[Column, ...] = ()
+    text: tuple[Column, ...] = ()
+    labels_apart: bool = False  # whether labels come from `y`
+
+
+@dataclass(frozen=True)
+class Features:
+    """How raw rows become a model's inputs.
+
+    `kind` is "columns" for tables and matrices, "indexed" for sparse rows that bring their own indices, and
+    "terms" for rows of named values, which are hashed.
+    """
+
+    kind: Literal["columns", "indexed", "terms"]
+    named: bool = False
+    columns: tuple[str, ...] = ()  # all of the training data's, in order, used or not
+    label: str | None = None
+    weight: str | None = None
+    numeric: tuple[tuple[str, int | None], ...] = ()  # a name, and a length if the column holds lists
+    categorical: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
+    cross: tuple[tuple[str, str], ...] = ()
+    optional: tuple[str, ...] = ()  # columns that some training shards lacked
+    slots: int = 0  # sparse weights: a power of two if hashed, else one for each index
+
+    @property
+    def hashed(self) -> bool:
+        return self.kind == "terms" or bool(self.categorical or self.text)
+
+    @property
+    def dense(self) -> int:
+        return sum(1 if length is None else length for _, length in self.numeric)
+
+    @property
+    def used(self) -> tuple[str, ...]:
+        return (*(name for name, _ in self.numeric), *self.categorical, *self.text)
+
+    @property
+    def dense_names(self) -> list[str]:
+        return [
+            name if length is None else f"{name}[{at}]"
+            for name, length in self.numeric
+            for at in range(1 if length is None else length)
+        ]
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Features":
+        def tuples(value: Any) -> Any:
+            return tuple(map(tuples, value)) if isinstance(value, list) else value
+
+        return cls(**{name: tuples(value) for name, value in fields.items()})

@@ -1,0 +1,71 @@
+"""The one form that all data takes once it is encoded."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """A read-only, C-ordered view. Numba would compile each kernel again for a writable one."""
+    view = np.require(array, requirements=["C", "A", "E"]).view()
+    view.flags.writeable = False
+    return view
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Unscaled rows: a dense part and a CSR part, with labels and weights. Any array may be empty."""
+
+    dense: NDArray[Any]  # float32 where that loses nothing, else float64; NaN is a missing value
+    indptr: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    indices: NDArray[np.uint32] = field(default_factory=lambda: np.empty(0, np.uint32))
+    values: NDArray[Any] = field(default_factory=lambda: np.empty(0, np.float32))  # empty if all are 1
+    codes: NDArray[np.uint16] = field(default_factory=lambda: np.empty(0, np.uint16))  # of labels
+    weights: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))  # empty if all are 1
+
+    def __post_init__(self) -> None:
+        for name, array in self.arrays().items():
+            object.__setattr__(self, name, frozen(array))
+
+    def __len__(self) -> int:
+        return len(self.dense)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Rows, tuple(self.arrays().values())
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays().values())
+
+    @functools.cached_property
+    def longest(self) -> int:
+        """The most non-zeros in a row."""
+        return int(np.diff(self.indptr).max(initial=0))
+
+    def take(self, picks: NDArray[np.integer[Any]]) -> "Rows":
+        """A copy of these rows."""
+
+        def some(array: NDArray[Any], which: NDArray[Any]) -> NDArray[Any]:
+            return array.take(which, axis=0) if len(array) else array
+
+        indptr, entries = self.indptr, np.empty(0, np.int64)
+        if len(indptr):
+            starts = indptr[picks]
+            lengths = indptr[1:][picks] - starts
+            indptr, entries = np.append(0, np.cumsum(lengths)), row_numbers(starts, lengths)
+        sparse = indptr, some(self.indices, entries), some(self.values, entries)
+        return Rows(some(self.dense, picks), *sparse, some(self.codes, picks), some(self.weights, picks))
+
+
+def row_numbers(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Every number in these ranges, end to end."""
+    numbers = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    numbers += np.arange(len(numbers))
+    return numbers
