@@ -1,0 +1,1 @@
+"""Shuffled buffers of encoded rows, within a memory budget."""

@@ -1,0 +1,49 @@
+"""How a memory budget is shared out."""
+
+from dataclasses import dataclass
+
+from fastsgd.resources import Resources
+from fastsgd.sources.base import Request
+
+_MAX_BUFFER = 256_000_000  # A larger buffer mixes no better, and delays merges and checkpoints.
+MIN_BUFFERS = 4_000_000
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A quarter goes to reading and decoding. Of the rest, rows get up to two thirds and models what is left."""
+
+    memory: int
+    threads: int
+    temp_dir: str | None
+    outputs: int = 1  # margins a row, when scoring
+
+    @classmethod
+    def of(cls, resources: Resources, outputs: int = 1) -> "Budget":
+        return cls(resources.memory, resources.threads, resources.temp_dir, outputs)
+
+    @property
+    def decoders(self) -> int:
+        return max(1, min(self.threads, self.memory // 16_000_000))
+
+    @property
+    def working(self) -> int:
+        """Bytes for rows and models together."""
+        return self.memory * 3 // 4
+
+    def held(self, state_bytes: int = 0) -> int:
+        """Bytes of rows that may be in memory beside models of this size."""
+        return min(self.memory // 2, self.working - state_bytes)
+
+    def buffer_bytes(self, state_bytes: int = 0) -> int:
+        """One buffer is learned from while the next is filled."""
+        return min(_MAX_BUFFER, self.held(state_bytes) // 2)
+
+    def request(self) -> Request:
+        chunk_bytes = min(4_000_000, max(500_000, self.memory // (24 * (self.decoders + 2))))
+        return Request(
+            chunk_bytes=chunk_bytes // -(-self.outputs // 8),
+            memory=self.memory // 4,
+            threads=self.decoders,
+            temp_dir=self.temp_dir,
+        )

@@ -1,0 +1,88 @@
+"""Encoded rows gathered in memory that is used again and again."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from fastsgd.rows import Rows
+
+
+class Appender:
+    """Joins `Rows` end to end. Subclasses say where each array goes."""
+
+    def __init__(self, width: int, dtype: DTypeLike) -> None:
+        self.width = width
+        self.dtypes = {
+            name: array.dtype for name, array in Rows(np.empty((0, width), dtype)).arrays().items()
+        }
+        self.clear()
+
+    def clear(self) -> None:
+        self.rows = 0
+        self.sizes = dict.fromkeys(self.dtypes, 0)  # elements in each array
+
+    @property
+    def nbytes(self) -> int:
+        return sum(size * self.dtypes[name].itemsize for name, size in self.sizes.items())
+
+    def _write(self, name: str, values: NDArray[Any]) -> None:
+        raise NotImplementedError
+
+    def _add(self, name: str, values: NDArray[Any]) -> None:
+        if values.size:
+            self._write(name, values.reshape(-1))
+            self.sizes[name] += values.size
+
+    def _add_ones_up_to(self, name: str, size: int) -> None:
+        while (short := size - self.sizes[name]) > 0:
+            self._add(name, np.ones(min(short, 1 << 18), self.dtypes[name]))
+
+    def append(self, rows: Rows, dense_is_in_place: bool = False) -> None:
+        nonzeros = self.sizes["indices"]
+        if len(rows.indptr):
+            self._add("indptr", rows.indptr[1:] + nonzeros if self.sizes["indptr"] else rows.indptr)
+        # Values and weights are left out while all are 1, and spelled out from the first that is not.
+        for name, before, added in (
+            ("values", nonzeros, len(rows.indices)),
+            ("weights", self.rows, len(rows)),
+        ):
+            if len(given := getattr(rows, name)) or self.sizes[name]:
+                self._add_ones_up_to(name, before if len(given) else before + added)
+                self._add(name, given)
+        if dense_is_in_place:
+            self.sizes["dense"] += rows.dense.size
+        else:
+            self._add("dense", rows.dense)
+        self._add("indices", rows.indices)
+        self._add("codes", rows.codes)
+        self.rows += len(rows)
+
+
+class Buffer(Appender):
+    """`capacity` is the most bytes it is expected to hold; pages cost nothing until they are written."""
+
+    def __init__(self, width: int, dtype: DTypeLike, capacity: int) -> None:
+        super().__init__(width, dtype)
+        self._capacity = capacity
+        self._arrays = {name: np.empty(0, kind) for name, kind in self.dtypes.items()}
+
+    def room(self, name: str, count: int) -> NDArray[Any]:
+        """Where the next `count` elements of an array go."""
+        array, size = self._arrays[name], self.sizes[name]
+        if size + count > len(array):
+            # Growing by copying would briefly hold the rows twice, so all but small arrays get full room.
+            wanted = 2 * (size + count)
+            if wanted * array.itemsize > 4_000_000:
+                wanted = max(size + count + size // 4, min(self._capacity, 1 << 32) // array.itemsize)
+            self._arrays[name] = np.empty(wanted, array.dtype)
+            self._arrays[name][:size] = array[:size]
+        return self._arrays[name][size : size + count]
+
+    def _write(self, name: str, values: NDArray[Any]) -> None:
+        self.room(name, len(values))[:] = values
+
+    def view(self) -> Rows:
+        """The rows so far, valid until the buffer is cleared."""
+        arrays = {name: array[: self.sizes[name]] for name, array in self._arrays.items()}
+        return Rows(arrays.pop("dense").reshape(self.rows, self.width), **arrays)

@@ -1,0 +1,72 @@
+"""Decoded rows on disk for the length of a run, in a form that can be read in small blocks."""
+
+import contextlib
+import os
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from fastsgd._scratch import nameless_file, temp_folder, writing_temporary
+from fastsgd.errors import StorageError
+from fastsgd.rows import Rows
+from fastsgd.sources.files import read_ranges
+from fastsgd.stream.buffer import Appender, Buffer
+from fastsgd.stream.joined import Numbers
+
+
+class Cache(Appender):
+    """Each array of `Rows` in a file of its own. The files have no names, so no other run can ever use them."""
+
+    def __init__(self, width: int, dtype: DTypeLike, temp_dir: str | None) -> None:
+        super().__init__(width, dtype)
+        self.temp_dir = temp_dir
+        self._files: dict[str, IO[bytes]] = {}
+
+    def _file(self, name: str) -> IO[bytes]:
+        if name not in self._files:
+            self._files[name] = nameless_file(self.temp_dir)
+        return self._files[name]
+
+    def _write(self, name: str, values: NDArray[Any]) -> None:
+        with writing_temporary(self.temp_dir):
+            file = self._file(name)
+            file.write(np.ascontiguousarray(values, self.dtypes[name]).data)
+            file.flush()
+
+    def close(self) -> None:
+        while self._files:
+            with contextlib.suppress(OSError):  # A write that failed fails again as the file is closed.
+                self._files.popitem()[1].close()
+
+    def _read(
+        self, name: str, starts: Numbers, lengths: Numbers, into: NDArray[Any] | None = None
+    ) -> NDArray[Any]:
+        if not self.sizes[name]:
+            return np.empty(0, self.dtypes[name])
+        out = np.empty(lengths.sum(), self.dtypes[name]) if into is None else into
+        try:
+            descriptor = self._file(name).fileno()
+            if hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+            if not read_ranges(descriptor, starts * out.itemsize, lengths * out.itemsize, out):
+                raise OSError("it was cut short")
+        except OSError as error:
+            raise StorageError(f"Cannot read the cache in {temp_folder(self.temp_dir)}: {error}.") from error
+        return out
+
+    def load(self, starts: Numbers, lengths: Numbers, buffer: Buffer) -> None:
+        """Add these ranges of rows to the buffer."""
+        count = int(lengths.sum())
+        dense = buffer.room("dense", count * self.width)
+        self._read("dense", starts * self.width, lengths * self.width, dense)
+        sparse: list[NDArray[Any]] = []
+        if self.sizes["indptr"]:
+            edges = self._read("indptr", starts, lengths + 1)
+            lasts = np.cumsum(lengths + 1) - 1
+            firsts, counts = edges[lasts - lengths], edges[lasts] - edges[lasts - lengths]
+            indptr = np.append(0, np.cumsum(np.delete(np.diff(edges), lasts[:-1])))
+            sparse = [indptr, self._read("indices", firsts, counts), self._read("values", firsts, counts)]
+        codes, weights = (self._read(name, starts, lengths) for name in ("codes", "weights"))
+        rows = Rows(dense.reshape(count, self.width), *sparse, codes=codes, weights=weights)  # type: ignore[misc]
+        buffer.append(rows, dense_is_in_place=True)

@@ -1,0 +1,303 @@
+"""The three ways in which buffers of rows reach the kernel."""
+
+import contextlib
+import itertools
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from fastsgd.errors import DataError
+from fastsgd.features.labels import LabelBook
+from fastsgd.rows import Rows, row_numbers
+from fastsgd.sources.addressable import batches_of_ranges
+from fastsgd.stream.budget import Budget
+from fastsgd.stream.buffer import Buffer
+from fastsgd.stream.joined import Numbers, split_ranges
+from fastsgd.stream.order import Ranges, Strata
+from fastsgd.stream.pipeline import ahead
+from fastsgd.stream.plan import Plan, Route
+from fastsgd.stream.reader import Reader
+
+_STEP_BYTES = 16_000_000  # read between two looks at whether the run was stopped
+
+
+@dataclass(frozen=True)
+class Load:
+    """One buffer: positions `start` to `stop` of an order over `rows`. Valid until the next is asked for."""
+
+    rows: Rows
+    strata: Strata | None  # None for the order in which the rows lie
+    start: int
+    stop: int
+    ranges: Ranges | None = None  # which of the dataset's rows these are, if not all
+
+    def order(self, start: int = 0, stop: int | None = None) -> NDArray[np.uint32]:
+        """The rows to visit, from position `start` to `stop` of this buffer."""
+        start, stop = self.start + start, self.stop if stop is None else self.start + stop
+        if self.strata is None or start >= stop:
+            return np.arange(start, stop, dtype=np.uint32)
+        return self.strata.shuffled(start, stop)
+
+    def numbers(self, order: NDArray[np.uint32]) -> Numbers:
+        """Each row's number in the dataset."""
+        if self.ranges is None:
+            return order.astype(np.int64)
+        starts, lengths = self.ranges
+        ends = np.cumsum(lengths)
+        return (starts + lengths - ends)[np.searchsorted(ends, order, "right")] + order
+
+
+class Feed(ABC):
+    route: Route
+    rows: int
+
+    @abstractmethod
+    def loads(self, plan: Plan, epoch: int, buffers: range) -> Generator[Load, None, None]:
+        """These buffers of an epoch."""
+
+    @abstractmethod
+    def sample(self, count: int) -> Load:
+        """About `count` rows, spread over all the data and the same every time."""
+
+    def close(self) -> None:  # noqa: B027
+        """Free the cache, if there is one."""
+
+    def everything(self, plan: Plan) -> Generator[Load, None, None]:
+        """All rows, in the order in which they are stored."""
+        return self.loads(replace(plan, shuffle=False), 0, range(plan.buffers))
+
+    def _sample_ranges(self, count: int) -> Ranges:
+        strata = Strata.of(self.rows, count, seed=0)
+        return strata.ranges(0, int(strata.offsets[1]))
+
+
+class MemoryFeed(Feed):
+    """Rows that are all in memory. Nothing is copied: a buffer is a stretch of the order."""
+
+    route = "memory"
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.held = len(rows), rows
+
+    def loads(self, plan: Plan, epoch: int, buffers: range) -> Generator[Load, None, None]:
+        strata = plan.strata(epoch) if plan.shuffle else None
+        for number in buffers:
+            yield Load(self.held, strata, plan.start(number), plan.start(number + 1))
+
+    def sample(self, count: int) -> Load:
+        ranges = self._sample_ranges(count)
+        rows = self.held if count >= self.rows else self.held.take(row_numbers(*ranges))
+        return Load(rows, None, 0, len(rows), ranges)
+
+
+class _BufferedFeed(Feed):
+    """Fills one buffer on another thread while the one before it is learned from."""
+
+    def __init__(self, rows: int, width: int, dtype: DTypeLike, budget: Budget) -> None:
+        self.rows, self._width, self._dtype, self._budget = rows, width, dtype, budget
+
+    def _buffer(self) -> Buffer:
+        return Buffer(self._width, self._dtype, self._budget.buffer_bytes())
+
+    @abstractmethod
+    def _fill(
+        self, plan: Plan, epoch: int, buffers: Sequence[tuple[int, Buffer]], stop: threading.Event
+    ) -> Generator[Ranges, None, None]:
+        """Fill each buffer in turn, and give the ranges of rows that it holds."""
+
+    def loads(self, plan: Plan, epoch: int, buffers: range) -> Generator[Load, None, None]:
+        numbered = list(zip(buffers, itertools.cycle([self._buffer(), self._buffer()])))
+        stop = threading.Event()
+        filled = self._fill(plan, epoch, numbered, stop)
+        with contextlib.closing(ahead(filled, stop) if self._overlaps() else filled) as all_ranges:
+            for ranges, (number, buffer) in zip(all_ranges, numbered, strict=True):
+                windows = plan.windows(epoch, number) if plan.shuffle else None
+                yield Load(buffer.view(), windows, 0, buffer.rows, ranges)
+
+    def _overlaps(self) -> bool:
+        return True
+
+
+class Store(Protocol):
+    """Rows that can be read in any ranges."""
+
+    rows: int
+
+    def load(self, starts: Numbers, lengths: Numbers, buffer: Buffer) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class PartStore:
+    """An addressable part of the source itself."""
+
+    def __init__(self, reader: Reader, number: int, book: LabelBook, budget: Budget) -> None:
+        self._reader, self._place, self._book = reader, reader.places[number], book
+        self._part, self._request = reader.parts[number], reader.request(number, budget)
+        self.rows = self._place.block.rows or 0
+        layout = self._part.layout()
+        whole = layout.kind == "matrix" and not reader.features.hashed and reader.features.kind == "columns"
+        self._as_stored = (
+            whole and layout.dtype == reader.dtype and reader.bindings[number].takes_all(layout.width or 0)
+        )
+
+    def load(self, starts: Numbers, lengths: Numbers, buffer: Buffer) -> None:
+        most = max(1, int(self._request.chunk_bytes / max(getattr(self._part, "row_bytes", 8), 8)))
+        for _, *ranges in batches_of_ranges(starts, lengths, int(lengths.sum()) if self._as_stored else most):
+            into = None
+            if self._as_stored:
+                into = buffer.room("dense", int(ranges[1].sum()) * buffer.width).reshape(-1, buffer.width)
+            chunk = self._part.take(ranges[0], ranges[1], self._request, into)
+            in_place = into is not None and chunk.matrix is into
+            # The kernel notices an infinity, so rows read in place need no pass of their own.
+            piece = self._reader.encode(self._place, chunk, features=not in_place)
+            self._reader.label(piece, self._book, ranges[0] + (self._place.first or 0), ranges[1])
+            buffer.append(replace(piece.rows, dense=into) if in_place else piece.rows, in_place)  # type: ignore[arg-type]
+
+    def close(self) -> None:
+        pass
+
+
+class BlockFeed(_BufferedFeed):
+    """Each buffer holds one block from every stretch of the data."""
+
+    def __init__(
+        self,
+        route: Route,
+        stores: Sequence[Store],
+        width: int,
+        dtype: DTypeLike,
+        row_bytes: float,
+        budget: Budget,
+    ) -> None:
+        super().__init__(sum(store.rows for store in stores), width, dtype, budget)
+        self.route, self._stores = route, stores
+        self._step = max(1, int(min(_STEP_BYTES, budget.memory / 16) / max(row_bytes, 64)))
+
+    def _read(self, ranges: Ranges, buffer: Buffer, stop: threading.Event) -> None:
+        buffer.clear()
+        for number, *own in split_ranges([store.rows for store in self._stores], *ranges):
+            for _, starts, lengths in batches_of_ranges(own[0], own[1], self._step):
+                if not stop.is_set():
+                    self._stores[number].load(starts, lengths, buffer)
+
+    def _fill(
+        self, plan: Plan, epoch: int, buffers: Sequence[tuple[int, Buffer]], stop: threading.Event
+    ) -> Generator[Ranges, None, None]:
+        strata = plan.strata(epoch)
+        for number, buffer in buffers:
+            start, end = plan.start(number), plan.start(number + 1)
+            ranges = (
+                strata.ranges(start, end) if plan.shuffle else (np.array([start]), np.array([end - start]))
+            )
+            self._read(ranges, buffer, stop)
+            yield ranges
+
+    def sample(self, count: int) -> Load:
+        ranges, buffer = self._sample_ranges(count), self._buffer()
+        self._read(ranges, buffer, threading.Event())
+        return Load(buffer.view(), None, 0, buffer.rows, ranges)
+
+    def close(self) -> None:
+        for store in self._stores:
+            store.close()
+
+
+class DirectFeed(_BufferedFeed):
+    """The source's own blocks, such as row groups, decoded one after another in a shuffled order."""
+
+    route = "direct"
+    HEADS = 8
+
+    def __init__(self, reader: Reader, book: LabelBook, block_rows: Sequence[int], budget: Budget) -> None:
+        super().__init__(sum(block_rows), reader.features.dense, reader.dtype, budget)
+        self._reader, self._book, self._sizes = reader, book, np.array(block_rows)
+        self._firsts = np.cumsum(self._sizes) - self._sizes
+        self._sampled: Load | None = None
+
+    def _overlaps(self) -> bool:
+        return self._budget.threads > 1 and all(hasattr(part, "file") for part in self._reader.parts)
+
+    def _pieces(self, blocks: Sequence[int]) -> Generator[tuple[int, Rows], None, None]:
+        """The rows of these blocks, each chunk with the number of its first row."""
+        places = {block: self._reader.places[block] for block in blocks if self._sizes[block]}
+        if not self._reader.skip_bad:
+            places = {
+                block: place._replace(first=int(self._firsts[block])) for block, place in places.items()
+            }
+        numbers = {id(place): block for block, place in places.items()}
+        left = {block: int(self._sizes[block]) for block in places}
+        with contextlib.closing(self._reader.scan(self._budget, self._book, list(places.values()))) as pieces:
+            for piece in pieces:
+                block, rows = numbers[id(piece.place)], piece.good()
+                if len(rows) > left[block]:
+                    break
+                yield int(self._firsts[block] + self._sizes[block]) - left[block], rows
+                left[block] -= len(rows)
+            else:
+                if not any(left.values()):
+                    return
+        raise DataError(
+            f"{self._reader.name} gave other rows than on its first read. It must give the same each time."
+        )
+
+    def _fill(
+        self, plan: Plan, epoch: int, buffers: Sequence[tuple[int, Buffer]], stop: threading.Event
+    ) -> Generator[Ranges, None, None]:
+        if not buffers:
+            return
+        order = plan.block_order(epoch, len(self._sizes))
+        ends = np.cumsum(self._sizes[order])
+        position = plan.start(buffers[0][0])
+        first = int(np.searchsorted(ends, position, "right"))
+        last = int(np.searchsorted(ends, plan.start(buffers[-1][0] + 1), "left"))
+        used = position - int(ends[first] - self._sizes[order[first]])  # A read cannot start inside a block.
+        number, rows = 0, Rows(np.empty((0, 0)))
+        with contextlib.closing(self._pieces(order[first : last + 1].tolist())) as pieces:
+            for index, buffer in buffers:
+                buffer.clear()
+                ranges = []
+                while (
+                    wanted := plan.start(index + 1) - plan.start(index) - buffer.rows
+                ) and not stop.is_set():
+                    if used >= len(rows):
+                        used -= len(rows)
+                        number, rows = next(pieces)
+                        continue
+                    count = min(wanted, len(rows) - used)
+                    buffer.append(rows if count == len(rows) else rows.take(np.arange(used, used + count)))
+                    ranges.append((number + used, count))
+                    used += count
+                if index + 1 == plan.buffers and not stop.is_set():
+                    next(pieces, None)  # This checks that no rows are left over.
+                starts, lengths = np.array(ranges, np.int64).reshape(-1, 2).T
+                yield starts, lengths
+
+    def sample(self, count: int) -> Load:
+        """The heads of blocks spread over the data; or, with too few blocks for that, rows from a whole pass."""
+        if self._sampled is not None:
+            return self._sampled
+        buffer, numbers = self._buffer(), []
+        filled = np.flatnonzero(self._sizes)
+        spread = np.unique(filled[np.linspace(0, len(filled) - 1, self.HEADS).round().astype(int)])
+        if len(spread) >= self.HEADS // 2:
+            for block in spread.tolist():
+                goal = buffer.rows + count // len(spread) + 1
+                with contextlib.closing(self._pieces([block])) as pieces:
+                    while buffer.rows < goal and (piece := next(pieces, None)):
+                        picks = np.arange(min(len(piece[1]), goal - buffer.rows))
+                        buffer.append(piece[1].take(picks))
+                        numbers.append(piece[0] + picks)
+        else:
+            wanted = row_numbers(*self._sample_ranges(count))
+            for first, rows in self._pieces(filled.tolist()):
+                numbers.append(wanted[slice(*np.searchsorted(wanted, [first, first + len(rows)]))])
+                buffer.append(rows.take(numbers[-1] - first))
+        ranges = np.concatenate(numbers), np.ones(buffer.rows, np.int64)
+        self._sampled = Load(buffer.view(), None, 0, buffer.rows, ranges)
+        return self._sampled

@@ -1,0 +1,53 @@
+"""Overlapping the stages of a read, in order and in bounded memory. An error reaches the consumer."""
+
+import collections
+import contextlib
+import threading
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_END: Any = object()
+
+
+def ahead(items: Generator[T, None, None], stop: threading.Event | None = None) -> Generator[T, None, None]:
+    """Make each item on another thread while the one before it is in use, and no sooner.
+
+    `stop` is set on the way out, for a producer whose items take long.
+    """
+    with contextlib.closing(items), ThreadPoolExecutor(1, "fastsgd-read") as pool:
+        try:
+            coming = pool.submit(next, items, _END)
+            while (item := coming.result()) is not _END:
+                coming = pool.submit(next, items, _END)
+                yield item
+        finally:
+            if stop is not None:
+                stop.set()
+
+
+def in_order(jobs: Generator[Callable[[], T], None, None], threads: int) -> Generator[T, None, None]:
+    """The results of jobs that run on several threads. Errors, too, come in the order of the jobs."""
+    with contextlib.closing(jobs):
+        if threads == 1:
+            yield from (job() for job in jobs)
+            return
+        running: collections.deque[Future[T]] = collections.deque()
+        pool = ThreadPoolExecutor(threads, "fastsgd-decode")
+        try:
+            while True:
+                try:
+                    job = next(jobs, None)
+                except Exception:
+                    yield from (future.result() for future in running)
+                    raise
+                if job is None:
+                    break
+                running.append(pool.submit(job))
+                while len(running) > threads + 1 or (running and running[0].done()):
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)

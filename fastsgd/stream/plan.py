@@ -1,0 +1,94 @@
+"""The plan of a run. It follows from the data, the settings and the resources, and never from a timing."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.stream.order import STRETCHES, Strata, derive
+
+# Where buffers come from: rows in memory; blocks of the source, or of the cache; or the source, as it comes.
+Route = Literal["memory", "blocks", "cache", "direct"]
+
+WINDOW_ROWS = 32_768
+ROW_OVERHEAD = 24  # bytes beside each buffered row: its place in the order, its step size, its number
+_MIN_BLOCK_BYTES = 16_000
+_MAX_KERNEL_BATCH = 65_536
+_BLOCKS, _WINDOWS = 1, 2
+
+
+@dataclass(frozen=True)
+class Plan:
+    route: Route
+    rows: int
+    batch: int
+    buffers: int  # an epoch
+    buffer_rows: int  # at most
+    stretches: int
+    lanes: int
+    shuffle: bool
+    seed: int
+
+    @classmethod
+    def make(
+        cls,
+        route: Route,
+        rows: int,
+        row_bytes: float,
+        buffer_bytes: int,
+        batch: int,
+        lanes: int,
+        shuffle: bool,
+        seed: int,
+    ) -> "Plan":
+        batch = min(batch, rows)
+        capacity = min(rows, max(1, int(buffer_bytes / (row_bytes + ROW_OVERHEAD))))
+        batches = -(-rows // batch)
+        if batch > min(capacity, _MAX_KERNEL_BATCH):
+            pieces = -(-batch // capacity)
+            size = -(-batch // pieces)
+            buffers = (batches - 1) * pieces + -(-(rows - (batches - 1) * batch) // size)
+        else:
+            buffers = -(-batches // (batches if capacity == rows else capacity // batch))
+            size = -(-batches // buffers) * batch
+        stretches = int(np.clip(size * row_bytes // _MIN_BLOCK_BYTES, STRETCHES // 4, STRETCHES))
+        return cls(route, rows, batch, buffers, min(size, rows), stretches, lanes, shuffle, seed)
+
+    @property
+    def batches(self) -> int:
+        """Updates an epoch."""
+        return -(-self.rows // self.batch)
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether a batch's gradient is summed in float64, over lanes and buffers, before each update."""
+        return self.batch > min(self.buffer_rows, _MAX_KERNEL_BATCH)
+
+    def start(self, buffer: int) -> int:
+        """Where a buffer begins in the epoch's order. Buffers are of equal size, and split no batch that fits."""
+        if buffer >= self.buffers:
+            return self.rows
+        if not self.accumulates:
+            return buffer * self.batches // self.buffers * self.batch
+        batch, piece = divmod(buffer, -(-self.batch // self.buffer_rows))
+        return batch * self.batch + piece * self.buffer_rows
+
+    def strata(self, epoch: int) -> Strata:
+        """The order of an epoch: of rows if they are in memory, else of blocks."""
+        seed = derive(self.seed, _BLOCKS, epoch)
+        if self.route == "memory":
+            return Strata.of(self.rows, WINDOW_ROWS, seed)
+        return Strata.of(self.rows, -(-self.rows // self.buffers), seed, self.stretches)
+
+    def windows(self, epoch: int, buffer: int) -> Strata:
+        """The order within a buffer."""
+        rows = self.start(buffer + 1) - self.start(buffer)
+        return Strata.of(rows, WINDOW_ROWS, derive(self.seed, _WINDOWS, epoch, buffer))
+
+    def block_order(self, epoch: int, count: int) -> NDArray[np.uint32]:
+        """The order in which a source's own blocks are streamed."""
+        if not self.shuffle:
+            return np.arange(count, dtype=np.uint32)
+        together = max(2, -(-count // self.buffers))
+        return Strata.of(count, together, derive(self.seed, _BLOCKS, epoch), together).shuffled(0, count)
