@@ -1,1 +1,64 @@
-"""Train and evaluate linear classifiers on data far larger than memory."""
+"""Train and evaluate linear classifiers on data far larger than memory.
+
+The names in `__all__` are the public interface. Every submodule is private, and may change in any release.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+from fastsgd._version import __version__
+from fastsgd.errors import (
+    DataError,
+    DivergenceError,
+    FastSGDError,
+    FastSGDWarning,
+    MissingExtraError,
+    ModelFileError,
+    SettingError,
+    StorageError,
+)
+
+if _typing.TYPE_CHECKING:
+    from fastsgd.dataset import Dataset
+    from fastsgd.metrics import BinaryMetrics, Report
+    from fastsgd.model.model import Model, load
+    from fastsgd.training.train import train
+
+__all__ = [
+    "BinaryMetrics",
+    "DataError",
+    "Dataset",
+    "DivergenceError",
+    "FastSGDError",
+    "FastSGDWarning",
+    "MissingExtraError",
+    "Model",
+    "ModelFileError",
+    "Report",
+    "SettingError",
+    "StorageError",
+    "__version__",
+    "load",
+    "train",
+]
+
+# These load Numba or pyarrow, so each is imported when it is first asked for.
+_HOMES = {
+    "BinaryMetrics": "metrics",
+    "Dataset": "dataset",
+    "Model": "model.model",
+    "Report": "metrics",
+    "load": "model.model",
+    "train": "training.train",
+}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fastsgd' has no attribute {name!r}")
+    globals()[name] = getattr(_importlib.import_module(f"fastsgd.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_HOMES})

@@ -1,0 +1,1 @@
+"""The fitted model: its weights, scoring, the evaluation pass, and its file."""

@@ -1,0 +1,115 @@
+"""The container of models and checkpoints: a zip of one JSON document and `.npy` arrays, with a checksum."""
+
+import hashlib
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd._scratch import atomic_output
+from fastsgd._version import __version__
+from fastsgd.errors import ModelFileError
+from fastsgd.resources import PathLike
+
+_DOCUMENT = "fastsgd.json"
+_SEAL = b"sha256:"
+_DIGEST_LENGTH = 64
+Arrays = Mapping[str, NDArray[Any]]
+
+
+def _digest(file: IO[bytes]) -> bytes:
+    """Of all but the digest itself, which ends the file. It leaves the file there."""
+    left, digest = file.seek(0, os.SEEK_END) - _DIGEST_LENGTH, hashlib.sha256()
+    file.seek(0)
+    while left > 0 and (block := file.read(min(left, 1 << 20))):
+        digest.update(block)
+        left -= len(block)
+    return digest.hexdigest().encode()
+
+
+def is_archive(path: str) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _DOCUMENT in archive.namelist()
+    except (OSError, zipfile.BadZipFile):
+        return False
+
+
+@dataclass(frozen=True)
+class Archive:
+    """One kind of file, and the newest version of it that this release knows."""
+
+    kind: str
+    version: int
+
+    def write(self, path: PathLike, document: Mapping[str, Any], arrays: Arrays) -> None:
+        head = {"format": f"fastsgd-{self.kind}", "version": self.version, "written_by": __version__}
+        with atomic_output(path) as file:
+            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                archive.comment = _SEAL + bytes(_DIGEST_LENGTH)
+                # Members opened by name carry a fixed date, so equal models are equal files.
+                with archive.open(_DOCUMENT, "w") as member:
+                    member.write(json.dumps({**head, **document}, indent=1, allow_nan=False).encode())
+                for name, array in arrays.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=array.nbytes > 2**30) as member:
+                        np.lib.format.write_array(member, array, allow_pickle=False)
+            digest = _digest(file)
+            file.seek(-_DIGEST_LENGTH, os.SEEK_END)
+            file.write(digest)
+
+    def read(self, path: PathLike) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        name = os.fspath(path)
+        try:
+            file = open(path, "rb")  # noqa: SIM115
+        except OSError as error:
+            raise ModelFileError(f"{name}: {error.strerror}. Give the path of a {self.kind} file.") from error
+        try:
+            with file, zipfile.ZipFile(file) as archive:
+                document = json.loads(archive.read(_DOCUMENT))
+                sealed = _digest(file) == file.read()
+                self._check_kind(name, document)
+                if not sealed:
+                    raise self.damaged(path, "its checksum does not match")
+                arrays = {}
+                for member in archive.namelist():
+                    if member.endswith(".npy"):
+                        with archive.open(member) as stream:
+                            arrays[member.removesuffix(".npy")] = np.lib.format.read_array(
+                                stream, allow_pickle=False
+                            )
+                return document, arrays
+        except (
+            OSError,
+            EOFError,
+            KeyError,
+            TypeError,
+            ValueError,
+            RuntimeError,
+            zipfile.BadZipFile,
+            zlib.error,
+        ) as error:
+            raise ModelFileError(
+                f"{name} is not a fastsgd {self.kind}, or is truncated or damaged ({error}). "
+                "Check the path, or copy the file again."
+            ) from error
+
+    def damaged(self, path: PathLike, reason: str) -> ModelFileError:
+        return ModelFileError(f"{os.fspath(path)} is damaged: {reason}. Copy the file again, or train again.")
+
+    def _check_kind(self, name: str, document: Mapping[str, Any]) -> None:
+        if document["format"] != f"fastsgd-{self.kind}":
+            raise ModelFileError(
+                f"{name} is a {str(document['format']).replace('-', ' ')}, not a {self.kind}."
+            )
+        if document["version"] > self.version:
+            raise ModelFileError(
+                f"{name} has {self.kind} format version {document['version']}, from fastsgd "
+                f"{document.get('written_by')}. This is fastsgd {__version__}, which reads up to version "
+                f"{self.version}; upgrade it to open the newer file."
+            )

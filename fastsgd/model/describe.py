@@ -1,0 +1,62 @@
+"""A model in a few lines, for people."""
+
+from fastsgd.errors import listing, quoted
+from fastsgd.model.fitted import Fitted
+from fastsgd.render.summary import Summary, Table, number
+
+_ROUTES = {
+    "memory": "held in memory",
+    "blocks": "read in blocks",
+    "cache": "read in blocks from a temporary cache",
+    "direct": "streamed from the source",
+}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def describe(fitted: Fitted) -> Summary:
+    features, classes, training, settings = fitted.features, fitted.classes, fitted.training, fitted.settings
+    kinds = {
+        "numeric": features.dense,
+        "categorical": len(features.categorical),
+        "text": len(features.text),
+        "crossed": len(features.cross),
+        "hashed slots" if features.hashed else "sparse indices": features.slots,
+    }
+    if classes.positive is None:
+        labels = f"{len(classes.labels):,} classes: {listing(classes.labels)}"
+    else:
+        others = listing(label for label in classes.labels if label != classes.positive)
+        share = training["positives"] / training["rows"]
+        labels = f"positive {quoted(classes.positive)} ({share:.2%} of rows), negative {others}"
+    plan, last = training["plan"], fitted.history[training["kept_epoch"] - 1]
+    rows = [
+        ("Rows", f"{training['rows']:,}"),
+        ("Labels", labels),
+        ("Features", ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)),
+        (
+            "Objective",
+            f"{settings['loss']}, alpha {settings['alpha']:.3g}, l1_ratio {settings['l1_ratio']:g}",
+        ),
+        (
+            "Optimizer",
+            f"{settings['optimizer']}, {settings['schedule']} step from {settings['learning_rate']:.3g}, "
+            f"batch {settings['batch_size']}, {counted(len(fitted.history), 'epoch')}",
+        ),
+        (
+            "Plan",
+            f"{_ROUTES[plan['route']]}, {counted(plan['buffers'], 'buffer')} an epoch, "
+            f"{counted(plan['lanes'], 'lane')}",
+        ),
+        ("Progressive loss", number(last["loss"])),
+    ]
+    if "validation_loss" in last:
+        rows.append(("Validation loss", f"{number(last['validation_loss'])} in epoch {last['epoch']}"))
+    for name in ("missing_values", "skipped_rows"):
+        if training[name]:
+            rows.append((name.replace("_", " ").capitalize(), f"{training[name]:,}"))
+    if fitted.threshold:
+        rows.append(("Threshold", f"margin {fitted.threshold:.6g}"))
+    return Summary("fastsgd model", [Table("", rows)])

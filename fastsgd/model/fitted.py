@@ -1,0 +1,117 @@
+"""All that a model consists of, as plain data, and its file. docs/file-formats.md describes the file."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.features import hashing
+from fastsgd.features.classes import Classes
+from fastsgd.features.scaling import Scaling
+from fastsgd.features.spec import Features
+from fastsgd.losses import LOSSES
+from fastsgd.model.archive import Archive, Arrays
+from fastsgd.model.linear import Linear
+from fastsgd.resources import PathLike
+
+_ARCHIVE = Archive("model", version=1)
+_SEGMENTS = ("numeric", "indicator", "sparse", "offset")
+
+
+@dataclass(frozen=True)
+class Fitted:
+    features: Features
+    classes: Classes
+    linear: Linear
+    scaling: Scaling
+    # (outputs, numeric + indicators + the intercept + sparse slots, 3): each scaled weight and its state.
+    state: NDArray[np.float32]
+    clocks: NDArray[np.float64]  # (outputs, 3): the clock, and the L1 and L2 that have fallen due
+    settings: dict[str, Any]
+    history: list[dict[str, Any]]
+    training: dict[str, Any]  # counts, the plan, and which settings the engine chose
+    names: dict[int, str] = field(
+        default_factory=dict
+    )  # of frequent hashed features, by hash, commonest first
+    threshold: float = 0.0
+
+
+def scaling_arrays(scaling: Scaling, prefix: str = "scaling") -> dict[str, NDArray[Any]]:
+    return {f"{prefix}/{each.name}": getattr(scaling, each.name) for each in dataclasses.fields(Scaling)}
+
+
+def scaling_from(arrays: Arrays, prefix: str = "scaling") -> Scaling:
+    return Scaling(*(arrays[f"{prefix}/{each.name}"] for each in dataclasses.fields(Scaling)))
+
+
+def write(fitted: Fitted, path: PathLike) -> None:
+    document = {
+        "features": dataclasses.asdict(fitted.features),
+        "hash": hashing.IDENTITY if fitted.features.hashed else None,
+        "labels": [{"type": type(label).__name__, "value": label} for label in fitted.classes.labels],
+        "positive": fitted.classes.positive,
+        "threshold": fitted.threshold if np.isfinite(fitted.threshold) else str(fitted.threshold),
+        "settings": fitted.settings,
+        "history": fitted.history,
+        "training": fitted.training,
+        "names": list(fitted.names.values()),
+    }
+    arrays = {
+        **{f"weights/{name}": getattr(fitted.linear, name) for name in _SEGMENTS},
+        **scaling_arrays(fitted.scaling),
+        "optimizer/state": fitted.state,
+        "optimizer/clocks": fitted.clocks,
+        "names/hashes": np.array(list(fitted.names), np.uint32),
+    }
+    _ARCHIVE.write(path, document, arrays)
+
+
+def read(path: PathLike) -> Fitted:
+    document, arrays = _ARCHIVE.read(path)
+    try:
+        features, scaling = Features.from_json(document["features"]), scaling_from(arrays)
+        fitted = Fitted(
+            features,
+            Classes(tuple(label["value"] for label in document["labels"]), document["positive"]),
+            Linear(scaling.centre, scaling.fill, *(arrays[f"weights/{name}"] for name in _SEGMENTS)),
+            scaling,
+            arrays["optimizer/state"],
+            arrays["optimizer/clocks"],
+            document["settings"],
+            document["history"],
+            document["training"],
+            dict(zip(arrays["names/hashes"].tolist(), document["names"], strict=True)),
+            float(document["threshold"]),
+        )
+        if document["hash"] != (hashing.IDENTITY if features.hashed else None):
+            raise ValueError(f"it uses an unknown hash, {document['hash']}")
+        _check(fitted, arrays)
+    except (KeyError, TypeError, ValueError) as error:
+        raise _ARCHIVE.damaged(path, f"its contents do not fit together ({error})") from error
+    return fitted
+
+
+def _check(fitted: Fitted, arrays: Arrays) -> None:
+    """Kernels trust these shapes."""
+    outputs, dense, slots = len(fitted.classes.outputs), fitted.features.dense, fitted.features.slots
+    shapes = {
+        "weights/numeric": (outputs, dense),
+        "weights/indicator": (outputs, dense),
+        "weights/sparse": (outputs, slots),
+        "weights/offset": (outputs,),
+        "scaling/mean": (dense,),
+        "scaling/centre": (dense,),
+        "scaling/scale": (dense,),
+        "scaling/sparse_scale": (1,) if len(fitted.scaling.sparse_scale) == 1 else (slots,),
+        "optimizer/state": (outputs, 2 * dense + 1 + slots, 3),
+        "optimizer/clocks": (outputs, 3),
+    }
+    for name, shape in shapes.items():
+        if arrays[name].shape != shape or arrays[name].dtype not in (np.float32, np.float64):
+            raise ValueError(f"{name} is {arrays[name].dtype} of shape {arrays[name].shape}, not {shape}")
+        if name.startswith("weights") and not np.isfinite(arrays[name]).all():
+            raise ValueError(f"{name} is not finite")
+    if fitted.settings["loss"] not in LOSSES:
+        raise ValueError(f"the loss {fitted.settings['loss']} is unknown")

@@ -1,0 +1,51 @@
+"""The weights that score rows, in the units of the raw features."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.kernels.score import add_dense_margins, add_sparse_margins
+from fastsgd.rows import Rows, frozen
+
+Floats = NDArray[np.float64]
+
+
+class Scores(NamedTuple):
+    margins: Floats  # (rows, outputs)
+    missing: int
+    unseen: int  # sparse indices beyond those of training
+
+
+@dataclass(frozen=True)
+class Linear:
+    """margin = offset + (value - centre) . numeric + is_missing . indicator + sparse values . sparse
+
+    A missing value counts as `fill`. Subtracting the centre first keeps the digits of a column such as a
+    timestamp. All but `centre` and `fill` have a row for each output.
+    """
+
+    centre: Floats
+    fill: Floats
+    numeric: Floats
+    indicator: Floats
+    sparse: Floats
+    offset: Floats
+
+    @property
+    def intercept(self) -> Floats:
+        return self.offset - self.numeric @ self.centre
+
+    def score(self, rows: Rows) -> Scores:
+        margins, missing, unseen = np.tile(self.offset, (len(rows), 1)), 0, 0
+        for output, weights in enumerate(self.numeric):
+            if len(weights):
+                if_missing = (self.fill - self.centre) * weights + self.indicator[output]
+                missing = add_dense_margins(
+                    rows.dense, frozen(self.centre), frozen(weights), if_missing, margins, output
+                )
+            if len(rows.indptr):
+                sparse = frozen(self.sparse[output])
+                unseen = add_sparse_margins(rows.indptr, rows.indices, rows.values, sparse, margins, output)
+        return Scores(margins, missing, unseen)

@@ -1,0 +1,168 @@
+"""The fitted model, as users hold it."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastsgd.errors import SettingError, option
+from fastsgd.features.labels import Label
+from fastsgd.features.spec import Column
+from fastsgd.losses import LOSSES
+from fastsgd.model import evaluation
+from fastsgd.model.describe import describe
+from fastsgd.model.fitted import Fitted, read, write
+from fastsgd.model.linear import Floats
+from fastsgd.model.scoring import Scoring, class_numbers, probabilities
+from fastsgd.render.terminal import plain_text, rich_view
+from fastsgd.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
+
+
+class Model:
+    """A linear classifier, with all that scoring a raw file needs. Get one from `train` or `load`.
+
+    Wherever a method takes `data`, that is a `Dataset` or any source; a bare source gets the column roles of
+    the training data. `memory`, `threads`, `temp_dir` and `progress` are as in `train`.
+    """
+
+    def __init__(self, _fitted: Fitted) -> None:
+        self._fitted = _fitted
+
+    @property
+    def coef(self) -> Floats:
+        """A weight for each numeric column or sparse index, in raw units; a row of them a class, past two."""
+        linear = self._fitted.linear
+        return self._by_class(linear.sparse if self._fitted.features.kind == "indexed" else linear.numeric)
+
+    @property
+    def intercept(self) -> Any:
+        """A float; or one a class, past two. For complete numeric rows the margin is `X @ coef + intercept`."""
+        intercept = self._fitted.linear.intercept
+        return intercept if self._fitted.classes.positive is None else float(intercept[0])
+
+    @property
+    def classes(self) -> list[Label]:
+        """`[negative, positive]`, or `[False, True]` where several labels were pooled as negative."""
+        return self._fitted.classes.names
+
+    @property
+    def threshold(self) -> float:
+        """A margin at or above this is a positive prediction."""
+        return self._fitted.threshold
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """A record for each epoch."""
+        return copy.deepcopy(self._fitted.history)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The values in force. `train(data, **model.settings)` makes the model again."""
+        return copy.deepcopy(self._fitted.settings)
+
+    @property
+    def plan(self) -> dict[str, Any]:
+        """How training read the data: `route`, `buffers`, `buffer_rows` and `lanes`."""
+        return dict(self._fitted.training["plan"])
+
+    def decision_function(
+        self,
+        data: Any,
+        *,
+        memory: Memory = DEFAULT_MEMORY,
+        threads: int | None = None,
+        temp_dir: PathLike | None = None,
+        progress: bool | None = None,
+    ) -> Floats:
+        """Each row's margin, or a column of margins a class, past two. NaN where a row was skipped."""
+        margins = self._margins(data, Resources.resolve(memory, threads, temp_dir, progress))
+        return margins if self._fitted.classes.positive is None else margins[:, 0]
+
+    def predict_proba(
+        self,
+        data: Any,
+        *,
+        memory: Memory = DEFAULT_MEMORY,
+        threads: int | None = None,
+        temp_dir: PathLike | None = None,
+        progress: bool | None = None,
+    ) -> Floats:
+        """Each row's probabilities, with a column for each of `classes`."""
+        if LOSSES[loss := self._fitted.settings["loss"]].probability is None:
+            raise SettingError(
+                f"A model trained with {option('loss', loss)} gives no probability. "
+                f"Use its margins, or train with {option('loss', 'log_loss')}."
+            )
+        return probabilities(
+            self._fitted, self._margins(data, Resources.resolve(memory, threads, temp_dir, progress))
+        )
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        memory: Memory = DEFAULT_MEMORY,
+        threads: int | None = None,
+        temp_dir: PathLike | None = None,
+        progress: bool | None = None,
+    ) -> NDArray[Any]:
+        """Each row's class. None where a row was skipped."""
+        margins = self._margins(data, Resources.resolve(memory, threads, temp_dir, progress))
+        found = np.array(self.classes)[class_numbers(self._fitted, margins)]
+        skipped = np.isnan(margins[:, 0])
+        return np.where(skipped, np.array(None), found.astype(object)) if skipped.any() else found
+
+    def predict_batches(
+        self,
+        data: Any,
+        *,
+        keep: Column | Iterable[Column] = (),
+        memory: Memory = DEFAULT_MEMORY,
+        threads: int | None = None,
+        temp_dir: PathLike | None = None,
+        progress: bool | None = None,
+    ) -> Iterator[pa.RecordBatch]:
+        """Record batches in file order: the columns in `keep`, `margin`, `probability` and `prediction`."""
+        scoring = Scoring(
+            self._fitted, data, Resources.resolve(memory, threads, temp_dir, progress), labelled=False
+        )
+        return scoring.batches([keep] if isinstance(keep, str | int) else list(keep))
+
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        memory: Memory = DEFAULT_MEMORY,
+        threads: int | None = None,
+        temp_dir: PathLike | None = None,
+        progress: bool | None = None,
+    ) -> Any:
+        """A `Report` on labelled data, from one pass."""
+        scoring = Scoring(
+            self._fitted, data, Resources.resolve(memory, threads, temp_dir, progress), labelled=True
+        )
+        return evaluation.report(scoring, evaluation.accumulate(scoring))
+
+    def save(self, path: PathLike) -> None:
+        """Write the model. The file appears whole or not at all."""
+        write(self._fitted, path)
+
+    def __repr__(self) -> str:
+        return plain_text(describe(self._fitted))
+
+    def __rich__(self) -> Any:
+        return rich_view(describe(self._fitted))
+
+    def _by_class(self, weights: Floats) -> Floats:
+        return (weights if self._fitted.classes.positive is None else weights[0]).copy()
+
+    def _margins(self, data: Any, resources: Resources) -> Floats:
+        return Scoring(self._fitted, data, resources, labelled=False).margins()
+
+
+def load(path: PathLike) -> Model:
+    """Read a model that `Model.save` or `fastsgd train` wrote. Nothing in the file is ever run."""
+    return Model(read(path))

@@ -1,0 +1,138 @@
+"""One pass of a model over data, in file order."""
+
+import collections
+import contextlib
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastsgd.dataset import as_dataset
+from fastsgd.errors import SettingError, listing, option, warn
+from fastsgd.features.encode import column
+from fastsgd.features.labels import LabelBook
+from fastsgd.features.numbers import decoded
+from fastsgd.features.spec import Column
+from fastsgd.losses import LOSSES
+from fastsgd.model.fitted import Fitted
+from fastsgd.model.linear import Floats
+from fastsgd.render.progress import Progress
+from fastsgd.resources import Resources
+from fastsgd.sources.columns import column_of
+from fastsgd.stream.budget import Budget
+from fastsgd.stream.reader import Piece, Place, Reader
+
+
+class Scoring:
+    """Each piece's `result` holds its `Scores`. `counts` gathers what was missing, unseen and skipped."""
+
+    def __init__(self, fitted: Fitted, data: Any, resources: Resources, labelled: bool) -> None:
+        self.fitted, self.data, self.resources = fitted, as_dataset(data), resources
+        parts = self.data._open(fitted.features.columns if fitted.features.named else ())
+        self.reader = Reader(self.data, parts, fitted.features, labelled=labelled, training=False)
+        self.counts = collections.Counter[str]()
+        self.first_skipped: str | None = None
+
+    def pieces(
+        self,
+        book: LabelBook | None = None,
+        extra: Sequence[tuple[Column, str]] = (),
+        places: Sequence[Place] | None = None,
+    ) -> Generator[Piece, None, None]:
+        budget = Budget.of(self.resources, outputs=len(self.fitted.linear.offset))
+        scan = self.reader.scan(budget, book, places, extra=extra, work=self.fitted.linear.score)
+        with Progress(self.resources.progress) as progress, contextlib.closing(scan):
+            progress.stage("Scoring" if book is None else "Evaluating", self.reader.rows)
+            for piece in scan:
+                margins, missing, unseen = piece.result
+                problem = "its values are too large for the margin to be a finite number"
+                wrong = ~np.isfinite(margins).all(axis=1)
+                piece.faults.flag(wrong, lambda row, problem=problem: (problem, None))  # type: ignore[misc]
+                self.counts.update(missing_values=missing, unseen_indices=unseen)
+                if piece.faults.bad is not None:
+                    margins[piece.faults.bad] = np.nan
+                    self.counts.update(skipped_rows=int(piece.faults.bad.sum()))
+                    self.first_skipped = self.first_skipped or piece.faults.first
+                yield piece
+                progress.advance(len(margins))
+
+    def column(self, piece: Piece, name: Column, role: str) -> tuple[str, pa.Array]:
+        """One of the `extra` columns."""
+        found = self.reader.find(piece.place.part, name, role)
+        values = column(piece.chunk, found)
+        return found, column_of(values) if isinstance(values, np.ndarray) else decoded(values)
+
+    def warn_of_losses(self) -> None:
+        if count := self.counts["skipped_rows"]:
+            warn(f"{count:,} bad rows were not scored. The first: {self.first_skipped}")
+        if count := self.counts["unseen_indices"]:
+            warn(
+                f"{self.reader.name}: {count:,} values have an index that training never saw, and were ignored."
+            )
+
+    def margins(self) -> Floats:
+        """Of all rows, as (rows, outputs)."""
+        out, filled = np.empty((self.reader.rows or 0, len(self.fitted.linear.offset))), 0
+        for piece in self.pieces():
+            count = len(piece.rows)
+            if filled + count > len(out):  # Resizing in place never holds the margins twice.
+                out.resize((filled + count + filled // 8, out.shape[1]), refcheck=False)
+            out[filled : filled + count] = piece.result.margins
+            filled += count
+        out.resize((filled, out.shape[1]), refcheck=False)
+        self.warn_of_losses()
+        return out
+
+    def batches(self, keep: Sequence[Column]) -> Generator[pa.RecordBatch, None, None]:
+        with contextlib.closing(self.pieces(extra=[(name, "keep") for name in keep])) as pieces:
+            for piece in pieces:
+                kept = dict(self.column(piece, name, "keep") for name in keep)
+                scores = score_columns(self.fitted, piece.result.margins, piece.faults.bad)
+                if clashes := [name for name in kept if name in scores]:
+                    raise SettingError(
+                        f"{option('keep')} names {listing(clashes)}, which the output has too. Rename it first."
+                    )
+                yield pa.RecordBatch.from_arrays([*kept.values(), *scores.values()], [*kept, *scores])
+        self.warn_of_losses()
+
+
+def class_numbers(fitted: Fitted, margins: Floats) -> NDArray[np.int64]:
+    if fitted.classes.positive is None:
+        return margins.argmax(axis=1)
+    return (margins[:, 0] >= fitted.threshold).astype(np.int64)
+
+
+def probabilities(fitted: Fitted, margins: Floats) -> Floats:
+    """One column a class."""
+    probability = LOSSES[fitted.settings["loss"]].probability
+    assert probability is not None
+    out = np.empty((len(margins), len(fitted.classes.names)))
+    for first in range(0, len(margins), 1 << 16):
+        some = margins[first : first + (1 << 16)]
+        if fitted.classes.positive is not None:
+            out[first : first + len(some)] = probability(np.hstack([-some, some]))
+            continue
+        # Where every margin is far below zero, all are raised alike so that their ratios survive.
+        each = probability(some - np.minimum(some.max(axis=1, keepdims=True) + 600, 0))
+        each[each.sum(axis=1) == 0] = 1
+        out[first : first + len(some)] = each / each.sum(axis=1, keepdims=True)
+    return out
+
+
+def score_columns(fitted: Fitted, margins: Floats, bad: NDArray[np.bool_] | None) -> dict[str, pa.Array]:
+    """With more than two classes, `margin` and `probability` are lists with an entry for each class."""
+    binary = fitted.classes.positive is not None
+    columns = {"margin": column_of(margins[:, 0] if binary else margins)}
+    if LOSSES[fitted.settings["loss"]].probability is not None:
+        found = probabilities(fitted, margins)
+        columns["probability"] = column_of(found[:, 1] if binary else found)
+    names = column_of(np.array(fitted.classes.names))
+    names = names.cast(pa.string()) if names.type == pa.large_string() else names
+    columns["prediction"] = names.take(column_of(class_numbers(fitted, margins)))
+    if bad is None:
+        return columns
+    valid = pa.py_buffer(np.packbits(~bad, bitorder="little"))
+    picks = pa.Array.from_buffers(pa.int64(), len(bad), [valid, pa.py_buffer(np.arange(len(bad)))])
+    return {name: values.take(picks) for name, values in columns.items()}

@@ -1,0 +1,1 @@
+"""The epoch loop, and all that it decides: defaults, stopping, checkpoints, tuning."""

@@ -1,0 +1,180 @@
+"""One weight vector being learned: what stays fixed, the state that changes, and the merge of states."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd._simd import WIDTH, Vec
+from fastsgd.features.scaling import Scaling
+from fastsgd.kernels import workspace as ws
+from fastsgd.kernels.workspace import Recipe, Shape
+from fastsgd.model.linear import Linear
+from fastsgd.optimizers import OPTIMIZERS
+from fastsgd.optimizers.base import Cell, Optimizer, Tick
+from fastsgd.schedules import SCHEDULES
+
+CLOCKS = slice(ws.CLOCK, ws.L2_DUE + 1)
+TOTALS = slice(ws.LOSS, ws.PENDING_ROWS + 1)
+_STRIDE = 1 << 16  # weights at a time, where NumPy works on a table
+
+
+@dataclass(frozen=True)
+class Learner:
+    optimizer: str
+    recipe: Recipe
+    step: float
+    schedule: str
+    signs: NDArray[np.float32]  # for each label code
+    factors: NDArray[np.float64]
+
+    @property
+    def rule(self) -> Optimizer:
+        return OPTIMIZERS[self.optimizer]
+
+    def steps(self, updates: NDArray[np.float64], total: float) -> NDArray[np.float64]:
+        return SCHEDULES[self.schedule](self.step, updates, total, self.recipe.l1 + self.recipe.l2)
+
+
+@dataclass(frozen=True)
+class State:
+    """Plain arrays, laid out as `workspace` describes. The tally's totals run over the epoch."""
+
+    table: NDArray[np.float32]
+    tally: NDArray[np.float64]
+    pending: NDArray[np.float64]  # the gradient so far of a batch that spans lanes or buffers; else empty
+
+    @classmethod
+    def start(cls, rule: Optimizer, shape: Shape, intercept: float) -> "State":
+        table = np.empty((shape.size, 4), np.float32)
+        table.view(np.complex128)[:] = np.array([*rule.start(0.0), 0], np.float32).view(
+            np.complex128
+        )  # 16 bytes at a time
+        table[shape.intercept, :3] = rule.start(intercept)
+        return cls(table, np.zeros(ws.TALLY_SIZE), np.zeros(0))
+
+    def fork(self, accumulates: bool) -> "State":
+        """A copy for one lane to change, with its totals at zero."""
+        tally = np.zeros(ws.TALLY_SIZE)
+        tally[CLOCKS] = self.tally[CLOCKS]
+        return State(self.table.copy(), tally, np.zeros(len(self.table) if accumulates else 0))
+
+    def with_totals_cleared(self) -> "State":
+        tally = self.tally.copy()
+        tally[TOTALS] = 0
+        return State(self.table, tally, self.pending)
+
+
+def merge(learner: Learner, base: State, lanes: Sequence[State]) -> State:
+    """The mean of the lanes that forked from `base`, summed in their order. It uses up the first."""
+    first = lanes[0]
+    if len(first.pending):  # No lane has moved: each has only summed its share of a gradient.
+        for other in (*lanes[1:], *([base] if len(base.pending) else [])):
+            np.add(first.pending, other.pending, out=first.pending)
+    elif len(lanes) > 1:
+        with np.errstate(all="ignore"):
+            for lane in lanes[1:]:
+                np.add(first.table, lane.table, out=first.table)
+            np.divide(first.table, len(lanes), out=first.table)
+        first.tally[CLOCKS] = np.mean([lane.tally[CLOCKS] for lane in lanes], axis=0)
+        if learner.recipe.l1:  # A mean erodes zeros; what the weight still owes restores them.
+            _apply(
+                learner,
+                first,
+                0.0,
+                1,
+                0.0,
+                lambda cell, at, tick: learner.rule.idle(*cell, 0 * cell[0], tick),
+            )
+    first.tally[TOTALS] = base.tally[TOTALS] + np.sum([lane.tally[TOTALS] for lane in lanes], axis=0)
+    return first
+
+
+def apply_pending(learner: Learner, state: State, step: float) -> State:
+    """Make the one update of a batch whose gradient is complete. It uses up `state`."""
+    recipe, rows = learner.recipe, max(1, int(state.tally[ws.PENDING_ROWS]))
+    state.tally[ws.PENDING_ROWS] = 0
+    gap = learner.rule.advance(step, rows, recipe.l2)
+    state.tally[CLOCKS] += gap * np.array([1, recipe.l1, recipe.l2])
+    _apply(
+        learner,
+        state,
+        step,
+        rows,
+        gap,
+        lambda cell, at, tick: learner.rule.update(*cell, state.pending[at], tick),
+    )
+    return State(state.table, state.tally, np.zeros(0))
+
+
+def _apply(
+    learner: Learner,
+    state: State,
+    step: float,
+    rows: int,
+    gap: float,
+    change: Callable[[Cell, slice, Tick], Cell],
+) -> None:
+    """Run a rule's formula over a whole table in NumPy: the dense weights, the intercept, the sparse slots."""
+    head, (clock, l1_due, l2_due) = learner.recipe.head, state.tally[CLOCKS]
+    intercept = head - WIDTH
+    for start, stop, ratio, penalty in (
+        (0, intercept, 1.0, 1.0),
+        (intercept, head, 1.0, 0.0),
+        (head, len(state.table), learner.rule.sparse_ratio, 1.0),
+    ):
+        due = ratio * penalty
+        tick = Tick(
+            step * ratio,
+            rows,
+            gap * ratio,
+            clock * ratio,
+            learner.recipe.l2 * penalty,
+            l1_due * due,
+            l2_due * due,
+        )
+        for first in range(start, stop, _STRIDE):
+            at = slice(first, min(stop, first + _STRIDE))
+            with np.errstate(all="ignore"):
+                weight, a, b = state.table[at, :3].T.astype(np.float64)
+                state.table[at, :3] = np.transpose(change((weight, a, b), at, tick))
+
+
+def to_linear(
+    rule: Optimizer, shape: Shape, scaling: Scaling, states: Sequence[State], shift: float
+) -> Linear:
+    """The weights in raw units. `shift` is added to the intercept."""
+
+    def weights(at: slice) -> NDArray[np.float64]:
+        found: list[Vec] = [rule.result(*state.table[at, :3].T) for state in states]
+        return np.array(found, np.float64)
+
+    with np.errstate(all="ignore"):
+        sparse = weights(slice(shape.head, shape.head + shape.sparse))
+        sparse /= scaling.sparse_scale
+        numeric = weights(slice(shape.dense)) / scaling.scale
+    offset = weights(slice(shape.intercept, shape.intercept + 1))[:, 0] + shift
+    return Linear(scaling.centre, scaling.fill, numeric, weights(shape.indicators), sparse, offset)
+
+
+def _segments(shape: Shape) -> list[tuple[slice, slice]]:
+    """Each kind of weight's place in a table, and among the weights without padding."""
+    dense = shape.dense
+    return [
+        (slice(dense), slice(dense)),
+        (shape.indicators, slice(dense, 2 * dense)),
+        (slice(shape.intercept, shape.intercept + 1), slice(2 * dense, 2 * dense + 1)),
+        (slice(shape.head, shape.head + shape.sparse), slice(2 * dense + 1, 2 * dense + 1 + shape.sparse)),
+    ]
+
+
+def pack(shape: Shape, values: NDArray[np.floating]) -> NDArray[np.floating]:
+    """The rows of a table, or of a gradient, without the kernel's padding: as files hold them."""
+    return np.concatenate([values[padded] for padded, _ in _segments(shape)])
+
+
+def unpack(shape: Shape, packed: NDArray[np.floating], into: NDArray[np.floating]) -> None:
+    """The reverse of `pack`. `packed` may have fewer sparse slots than `shape`."""
+    for padded, plain in _segments(shape):
+        into[padded][: len(packed[plain])] = packed[plain]

@@ -1,0 +1,47 @@
+"""Which rows are learned from. Every choice follows from a row's number, so no list of rows is kept."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd._jit import kernel
+from fastsgd.stream.feeds import Load
+from fastsgd.stream.order import derive, mix
+
+_HOLD_OUT, _NEGATIVES = 3, 4
+
+
+@kernel
+def _below(numbers: NDArray[np.int64], seed: int, share: float) -> NDArray[np.bool_]:
+    out = np.empty(len(numbers), np.bool_)
+    for at in range(len(numbers)):
+        bits = mix(np.uint64(seed) + np.uint64(numbers[at]) * np.uint64(0x9E3779B97F4A7C15))
+        out[at] = (bits >> np.uint64(11)) < share * 2.0**53
+    return out
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Leaves out rows of no weight, the share held out for validation, and all but a share of the negatives."""
+
+    seed: int
+    weightless: bool  # whether there are rows of no weight
+    held_out: float
+    negative_rate: float
+    negative: NDArray[np.bool_]  # for each label code
+
+    def is_held_out(self, load: Load, order: NDArray[np.uint32]) -> NDArray[np.bool_]:
+        return _below(load.numbers(order), derive(self.seed, _HOLD_OUT), self.held_out)
+
+    def training_rows(self, load: Load, order: NDArray[np.uint32]) -> NDArray[np.uint32]:
+        if self.weightless and len(load.rows.weights):
+            order = order[load.rows.weights[order] > 0]
+        return order[~self.is_held_out(load, order)] if self.held_out else order
+
+    def keep(self, load: Load, order: NDArray[np.uint32], epoch: int) -> NDArray[np.uint32]:
+        order = self.training_rows(load, order)
+        if self.negative_rate == 1:
+            return order
+        drawn = _below(load.numbers(order), derive(self.seed, _NEGATIVES, epoch), self.negative_rate)
+        return order[drawn | ~self.negative[load.rows.codes[order]]]

@@ -1,0 +1,85 @@
+"""From labels, class weights and down-sampling to each learner's signs, factors and first intercept."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.errors import DataError, SettingError, listing, option, quoted
+from fastsgd.features.classes import Classes
+from fastsgd.features.labels import Label, match
+from fastsgd.settings import Settings
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Census:
+    """The training rows by label code."""
+
+    classes: Classes
+    labels: Sequence[Label]
+    counts: Floats  # of rows that have weight
+    mass: Floats
+
+    @property
+    def numbers(self) -> NDArray[np.int64]:
+        return self.classes.numbers(self.labels)
+
+    @property
+    def class_mass(self) -> Floats:
+        return np.bincount(self.numbers, self.mass, len(self.classes.names)).astype(float)
+
+    def check(self, where: str, whole: bool) -> None:
+        """`whole` is False for more data of an earlier model, which may lack a class."""
+        if not 0 < self.mass.sum() < np.inf:
+            raise DataError(
+                f"{where}: the weights sum to {self.mass.sum():g}. Not all may be zero, nor their sum overflow."
+            )
+        if whole and np.count_nonzero(self.class_mass) < 2:
+            only = self.classes.names[int(self.class_mass.argmax())]
+            raise DataError(
+                f"{where} has only one class with any weight: {quoted(only)}. Training needs rows of two classes."
+            )
+
+    def class_weights(self, settings: Settings) -> Floats:
+        """For each class."""
+        given, names = settings.class_weight, self.classes.names
+        if given is None:
+            return np.ones(len(names))
+        if isinstance(given, str):
+            mass = self.class_mass
+            return np.divide(mass.sum() / np.count_nonzero(mass), mass, np.ones(len(names)), where=mass > 0)
+        weights = np.ones(len(names))
+        for label, weight in given.items():
+            at = match(label, names)
+            if at is None and match(label, self.classes.outputs) == 0:
+                at = 1  # The positive label, where the negatives are pooled.
+            if at is None:
+                raise SettingError(
+                    f"{option('class_weight')} names {quoted(label)}, which is not a class. "
+                    f"The classes are {listing(names)}."
+                )
+            weights[at] = weight
+        if np.count_nonzero(weights) < 2:
+            raise SettingError(f"{option('class_weight')} leaves fewer than two classes with any weight.")
+        return weights
+
+    def kept(self, settings: Settings) -> Floats:
+        """The share of each code's rows that an epoch learns from."""
+        return np.where(self.numbers == 0, settings.negative_rate, 1.0)
+
+    def factors(self, settings: Settings) -> Floats:
+        """What brings the weights of the rows learned from, class weights included, to a mean of 1."""
+        weights, kept = self.class_weights(settings)[self.numbers], self.kept(settings)
+        return weights * ((self.counts * kept).sum() / ((self.mass * kept * weights).sum() or 1))
+
+    def signs(self, output: int) -> NDArray[np.float32]:
+        positive = output if self.classes.positive is None else 1
+        return np.where(self.numbers == positive, np.float32(1), np.float32(-1))
+
+    def rate(self, settings: Settings, output: int) -> float:
+        """The positive share of the weight that a learner sees."""
+        mass = self.mass * self.kept(settings) * self.factors(settings)
+        return float(np.clip(mass[self.signs(output) > 0].sum() / (mass.sum() or 1), 1e-9, 1 - 1e-9))
