@@ -16,6 +16,7 @@ from fastsgd.errors import FastSGDError, StorageError, option
 from fastsgd.resources import PathLike
 
 _PARTIAL = ".fastsgd-partial"
+_FOLDER, _LOCK = "fastsgd-run-", ".lock"
 
 
 def temp_folder(temp_dir: str | None) -> str:
@@ -58,6 +59,29 @@ def claim(descriptor: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def reclaim(temp_dir: str | None) -> None:
+    """Remove the folders of killed runs. A live run holds its folder's lock, so it is never disturbed."""
+    for lock in Path(temp_folder(temp_dir)).glob(f"{_FOLDER}*/{_LOCK}"):
+        with contextlib.suppress(OSError), lock.open("rb+") as file:
+            if not lock.parent.is_symlink() and claim(file.fileno()):
+                shutil.rmtree(lock.parent)
+
+
+@contextlib.contextmanager
+def scratch_folder(temp_dir: str | None) -> Iterator[Path]:
+    """A temporary folder, for files that need names. If the process is killed, the next run removes it."""
+    reclaim(temp_dir)
+    with writing_temporary(temp_dir):
+        folder = Path(tempfile.mkdtemp(prefix=_FOLDER, dir=temp_dir))
+    with contextlib.ExitStack() as stack:
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        with writing_temporary(temp_dir):
+            # The lock gets its name only once it is held, so no other run can find it free.
+            claim(stack.enter_context((folder / "new").open("xb")).fileno())
+            (folder / "new").rename(folder / _LOCK)
+        yield folder
 
 
 def _open_partial(path: Path) -> tuple[Path, IO[bytes]]:

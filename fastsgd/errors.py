@@ -57,7 +57,7 @@ def option(name: str, value: object = ...) -> str:
     """
     if not _as_flags:
         return f"{name}=" if value is ... else f"{name}={value!r}".replace("'", '"')
-    flag = name.replace("_", "-")
+    flag = "label-file" if name == "y" else name.replace("_", "-")
     if value is ... or value is True:
         return f"--{flag}"
     if value is False:

@@ -1,0 +1,5 @@
+"""`python -m fastsgd`, the same as the `fastsgd` command."""
+
+from fastsgd.cli import main
+
+main()

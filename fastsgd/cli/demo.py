@@ -1,0 +1,65 @@
+"""`fastsgd demo`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from fastsgd.cli.console import Stopwatch, cost_line, show
+from fastsgd.cli.options import RESOURCES, AsJson, Options, with_flags
+from fastsgd.cli.train import training_result
+
+_COLUMNS, _POSITIVE_RATE = 28, 0.05
+_ROW_GROUP_ROWS = 100_000
+
+
+@with_flags(resources=RESOURCES.without("memory"))
+def demo(
+    rows: Annotated[int, typer.Option(min=10_000, help="Training rows to generate.")] = 3_000_000,
+    memory: Annotated[str, typer.Option(metavar="SIZE", help="The budget.")] = "64MB",
+    as_json: AsJson = False,
+    *,
+    resources: Options,
+) -> None:
+    """Generate Parquet data several times the budget and sorted by label, train on it, and evaluate."""
+    import fastsgd
+    from fastsgd._scratch import scratch_folder
+    from fastsgd._synthetic import DenseProblem, write_parquet
+    from fastsgd.resources import Resources, format_bytes
+
+    checked = Resources.resolve(memory, **resources)
+    problem, test_rows = DenseProblem(_COLUMNS, _POSITIVE_RATE), rows // 6
+    with scratch_folder(checked.temp_dir) as folder:
+        print(
+            f"Generating {rows:,} rows of {_COLUMNS} columns, sorted by label, in {folder}", file=sys.stderr
+        )
+        write_parquet(problem, folder / "train.parquet", rows, sort=True, row_group_rows=_ROW_GROUP_ROWS)
+        write_parquet(problem, folder / "test.parquet", test_rows, seed=1, row_group_rows=_ROW_GROUP_ROWS)
+        size, stopwatch = (folder / "train.parquet").stat().st_size, Stopwatch()
+        model = fastsgd.train(
+            fastsgd.Dataset(folder / "train.parquet", label="label"), memory=memory, **resources
+        )
+        trained = training_result(model, stopwatch)
+        report = model.evaluate(folder / "test.parquet", memory=memory, **resources)
+    best = fastsgd.BinaryMetrics("logit", memory=memory)
+    for features, labels in problem.chunks(test_rows, seed=1, chunk_rows=_ROW_GROUP_ROWS):
+        best.update(labels, problem.margins(features))
+    true_loss = best.result().log_loss
+    result = {
+        "data_bytes": size,
+        "memory_bytes": checked.memory,
+        "train": trained,
+        "evaluate": report.to_dict(),
+        "true_log_loss": true_loss,
+    }
+    show(
+        result,
+        as_json,
+        model,
+        "",
+        report,
+        "",
+        f"Trained on {format_bytes(size)} of Parquet, {size / checked.memory:.1f} times the budget of "
+        f"{format_bytes(checked.memory)}, in {cost_line(trained)}.",
+        f"Test log loss is {report.log_loss:.5f}; the model that generated the data scores {true_loss:.5f}.",
+    )

@@ -1,0 +1,176 @@
+"""The groups of flags that several commands share, and what their text becomes."""
+
+import csv
+import dataclasses
+import functools
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fastsgd.errors import SettingError, option
+from fastsgd.resources import DEFAULT_MEMORY
+from fastsgd.settings import Settings
+
+if TYPE_CHECKING:
+    from fastsgd.dataset import Dataset
+
+Data = Annotated[
+    list[str], typer.Argument(metavar="DATA...", help="Files, folders or globs.", show_default=False)
+]
+ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A model file.", show_default=False)]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Options = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    kind: Any
+    help: str
+    metavar: str | None = None
+    convert: Callable[[Any], Any] = lambda value: value
+    default: object = None  # shown in the help; a flag that is left out is never passed on
+
+    def parameter(self, panel: str) -> inspect.Parameter:
+        flag = self.name.replace("_", "-")
+        spelling = f"--{flag}/--no-{flag}" if self.kind is bool else f"--{flag}"
+        shown = False if self.default in (None, ()) else str(self.default)
+        info = typer.Option(
+            spelling, help=self.help, metavar=self.metavar, show_default=shown, rich_help_panel=panel
+        )
+        return inspect.Parameter(
+            self.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[self.kind | None, info],
+        )
+
+
+@dataclass(frozen=True)
+class Group:
+    panel: str
+    flags: tuple[Flag, ...]
+
+    def without(self, *names: str) -> "Group":
+        return Group(self.panel, tuple(flag for flag in self.flags if flag.name not in names))
+
+
+def with_flags(**groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Replace each named parameter of a command by a group's flags. It receives those given, as a dict."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def run(**values: Any) -> None:
+            gathered = {
+                name: {
+                    flag.name: flag.convert(value)
+                    for flag in group.flags
+                    if (value := values.pop(flag.name)) not in (None, [])
+                }
+                for name, group in groups.items()
+            }
+            command(**values, **gathered)
+
+        own = [each for each in inspect.signature(command).parameters.values() if each.name not in groups]
+        parameters = own + [flag.parameter(group.panel) for group in groups.values() for flag in group.flags]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
+
+
+def column(text: str) -> str:
+    from fastsgd.features.names import Typed
+
+    return Typed(text)
+
+
+def items(text: str) -> list[str]:
+    """Values between commas. One that holds a comma goes in double quotes."""
+    return next(csv.reader([text]))
+
+
+def columns(texts: list[str]) -> list[str]:
+    return [column(name) for text in texts for name in items(text)]
+
+
+def _class_weight(text: str) -> Any:
+    try:
+        if text.startswith("{"):
+            return json.loads(text)
+        return {label: float(weight) for label, weight in (item.rsplit("=", 1) for item in items(text))}
+    except ValueError:
+        return text  # "balanced", or something that the setting's own check describes
+
+
+def _pairs(texts: list[str]) -> list[list[str]]:
+    pairs = [columns([text if "," in text else text.replace(":", ",")]) for text in texts]
+    if any(len(pair) != 2 for pair in pairs):
+        raise SettingError(
+            f"Each {option('cross')} takes two columns, as in {option('cross', 'site,device')}."
+        )
+    return pairs
+
+
+_SETTING_FORMS: dict[str, tuple[Any, str | None, Callable[[Any], Any]]] = {
+    "batch_size": (str, "N|full", lambda text: int(text) if text.isdecimal() else text),
+    "class_weight": (str, "balanced|LABEL=W,...", _class_weight),
+    "cross": (list[str], "COL,COL", _pairs),
+}
+
+
+def _setting_flag(field: dataclasses.Field[Any]) -> Flag:
+    if field.name in _SETTING_FORMS:
+        kind, metavar, convert = _SETTING_FORMS[field.name]
+        return Flag(field.name, kind, field.metadata["help"], metavar, convert)
+    return Flag(
+        field.name,
+        getattr(field.type, "__args__", [field.type])[0],
+        field.metadata["help"],
+        default=field.default,
+    )
+
+
+SETTINGS = Group("Training", tuple(map(_setting_flag, dataclasses.fields(Settings))))
+RESOURCES = Group(
+    "Resources",
+    (
+        Flag(
+            "memory", str, "The budget for buffers, decoding and the model.", "SIZE", default=DEFAULT_MEMORY
+        ),
+        Flag("threads", int, "At most this many; by default all cores."),
+        Flag("temp_dir", str, "Where caches and spills go.", "DIR"),
+        Flag("progress", bool, "Show a bar; by default on a terminal."),
+    ),
+)
+DATASET = Group(
+    "Data",
+    (
+        Flag("label", str, "The label column, by name or position.", "COL", column),
+        Flag("label_file", list[str], "Labels kept apart from the features.", "Y.npy"),
+        Flag("positive", str, "The positive label; all others are negative.", "VALUE"),
+        Flag("weight", str, "The column of row weights, or a .npy file beside --label-file.", "COL", column),
+        Flag("features", list[str], "Use only these columns.", "COL,...", columns),
+        Flag("ignore", list[str], "Leave out these columns.", "COL,...", columns),
+        Flag("numeric", list[str], "Read these columns as numbers.", "COL,...", columns),
+        Flag("categorical", list[str], "Read these columns as categories.", "COL,...", columns),
+        Flag("text", list[str], "Split these columns into words.", "COL,...", columns),
+        Flag("format", str, "npy, arrow, parquet or libsvm; by default found from the content.", "FORMAT"),
+        Flag("on_bad_row", str, "error, or skip to drop and count bad rows.", "error|skip", default="error"),
+    ),
+)
+
+
+def dataset(paths: list[str], options: Mapping[str, Any]) -> "Dataset":
+    from fastsgd.dataset import Dataset
+
+    given = dict(options)
+    labels = given.pop("label_file", None)
+    return Dataset(
+        paths[0] if len(paths) == 1 else paths, labels[0] if labels and len(labels) == 1 else labels, **given
+    )

@@ -1,0 +1,1 @@
+"""Writers of tables: predictions, and converted data."""
