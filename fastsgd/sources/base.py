@@ -44,6 +44,21 @@ class Sparse(NamedTuple):
     values: NDArray[np.floating[Any]]
 
 
+class Terms(NamedTuple):
+    """Rows of named features, in CSR form. A name may repeat within a row, and `indptr` starts at 0."""
+
+    indptr: NDArray[np.int64]
+    names: pa.Array  # strings: `namespace^feature`
+    values: NDArray[np.float64]
+
+
+class BadRows(NamedTuple):
+    """The rows of a chunk that could not be read. Each is there as a placeholder, null or empty."""
+
+    mask: NDArray[np.bool_]
+    first: str  # the place and the fault of the first
+
+
 @dataclass(frozen=True)
 class Chunk:
     """Some rows as their format holds them. A chunk owns its memory: no later read overwrites it."""
@@ -56,14 +71,16 @@ class Chunk:
     # Set by formats that carry labels and weights apart from the features. A null is a missing label.
     labels: pa.Array | NDArray[Any] | None = None
     weights: NDArray[Any] | None = None
+    terms: Terms | None = None
+    bad: BadRows | None = None  # only under `Request.skip_bad`, and only if there are some
 
 
 @dataclass(frozen=True)
 class Layout:
     """What a part holds, known from its header or its first rows."""
 
-    kind: Literal["table", "matrix", "sparse"]
-    schema: pa.Schema | None = None  # a table's columns
+    kind: Literal["table", "matrix", "sparse", "terms"]
+    schema: pa.Schema | None = None  # a table's columns; those that come beside terms
     width: int | None = None  # a matrix's columns; a sparse part's, if it declares them
     dtype: np.dtype[Any] | None = None  # a matrix's element type
     named: bool = True  # False where the columns have no names of their own, and go by c0, c1, ...
@@ -84,12 +101,13 @@ class Request:
 
     # A table's columns to read, each with how it will be used; None for all. Formats with types of their
     # own ignore the use. Text formats parse a "number" to float64, leave a "string" as it was written,
-    # and give an "any" the type in the layout's schema.
+    # and give an "any" the type in the layout's schema, or float64 where an int64 column meets a fraction.
     columns: Mapping[str, Literal["number", "string", "any"]] | None = None
     chunk_bytes: int = 2_000_000  # the size to aim for, once decoded
     memory: int = 64_000_000  # for the reader's own state, besides the chunks it has handed out
     threads: int = 1
     temp_dir: str | None = None
+    skip_bad: bool = False  # whether a line that cannot be read is marked in `Chunk.bad`, or raises
 
 
 # The rest of the work on one chunk. A reader does in order what must be (reading, cutting at line ends),

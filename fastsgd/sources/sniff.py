@@ -2,8 +2,6 @@
 
 import re
 
-from fastsgd.sources.text.encoding import head_as_utf8
-
 HEAD_BYTES = 65_536
 
 _SIGNATURES = {
@@ -20,10 +18,11 @@ _FOREIGN = (
     (rb"PK(\x03\x04|\x05\x06)", "a zip archive", "Unzip it first."),
     (rb"\x80[\x02-\x05]", "a Python pickle, which is not safe to load", _EXPORT),
     (
-        rb"\x1f\x8b|BZh[1-9]1AY|\x28\xb5\x2f\xfd|\xfd7zXZ|\x04\x22\x4d\x18",
-        "compressed",
-        "Decompress it first.",
+        rb"\xfd7zXZ|\x04\x22\x4d\x18|7z\xbc\xaf",
+        "compressed with xz, LZ4 or 7-Zip",
+        "Use gzip, bzip2 or zstd.",
     ),
+    (rb"\x1f\x8b|BZh[1-9]1AY|\x28\xb5\x2f\xfd", "compressed twice", "Decompress it once."),
     (rb".{257}ustar", "a tar archive", "Unpack it first."),
     (rb"\x89HDF", "an HDF5 file", _EXPORT),
     (rb"SQLite format 3\x00|.{8}DUCK", "a database", _EXPORT),
@@ -34,13 +33,18 @@ _FOREIGN_TEXT = (
     (rb"\s*<(!doctype|html|\?xml)", "an HTML or XML page", "If it was downloaded, check the address."),
     (rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', "JSON", _EXPORT),
 )
-_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1d]")
+_CONTROL = re.compile(rb"[\x00\x02-\x08\x0e-\x19\x1c-\x1d]")
 _LIBSVM_LINE = re.compile(rb"([+-]?[\d.]+([eE][+-]?\d+)?(,\d+)*|\d+:[^\s,;:]*)(\s+(-?\d+|qid):[^\s,;:]*)*")
+_VW_START = re.compile(
+    rb"([+-]?[\d.]+([eE][+-]?\d+)?\s+){1,3}[^\s|]*\|"  # a label, and perhaps a weight, a base and a tag
+    rb"|([^\s|,;]+ +([\d.]+ +)?)?('[^\s|]* *)?\|[^|]*\s"  # a named label, or none
+    rb"|[^\s|,;]+\|[A-Za-z]\w*\s+[^\s|]+:[-+.\deE]+(\s|$)"  # a tag alone
+)
 
 
 def is_text(head: bytes) -> bool:
-    text = head_as_utf8(head)[:4096]
-    return len(_CONTROL.findall(text)) <= len(text) // 200
+    text = head[:4096]
+    return len(_CONTROL.findall(text)) <= (len(text) + 25) // 50
 
 
 def binary_format(head: bytes) -> str | None:
@@ -52,14 +56,25 @@ def binary_format(head: bytes) -> str | None:
 def foreign(head: bytes) -> tuple[str, str] | None:
     """What a file that fastsgd does not read is, and what to do about it."""
     if is_text(head):
-        known = (row for row in _FOREIGN_TEXT if re.match(row[0], head_as_utf8(head), re.IGNORECASE))
+        known = (row for row in _FOREIGN_TEXT if re.match(row[0], head, re.IGNORECASE))
         return next((row[1:] for row in known), None)
     return next((row[1:] for row in _FOREIGN if re.match(row[0], head, re.DOTALL)), None)
 
 
-def looks_like_libsvm(text: bytes) -> bool:
-    """Whether most of the first lines are a label and index:value pairs."""
-    lines = [line.partition(b"#")[0].strip() for line in text.splitlines()]
-    lines = [line if len(line) < 500 else line[:500].rsplit(None, 1)[0] for line in lines if line][:200]
-    fitting = [line for line in lines if _LIBSVM_LINE.fullmatch(line)]
-    return 2 * len(fitting) >= len(lines) and any(b":" in line for line in fitting)
+def text_format(head: bytes, skip: int = 0) -> str:
+    """libsvm or VW if most of the first lines are; else CSV."""
+    lines = [line.strip() for line in head.splitlines()[skip:]]
+    lines = [line for line in lines if line and not line.startswith(b"#")][:200]
+    lines = [line if len(line) < 500 else line[:500].rsplit(None, 1)[0] for line in lines]
+    pairs = [
+        line for line in (line.partition(b"#")[0].strip() for line in lines) if _LIBSVM_LINE.fullmatch(line)
+    ]
+    # A header over a column of times, such as 12:30, is a table's.
+    headed = bool(lines) and b"\t" in lines[0] and b":" not in lines[0] and lines[0][:1].isalpha()
+    if not headed and 2 * len(pairs) >= len(lines) and any(b":" in line for line in pairs):
+        return "libsvm"
+    # Bars with a space on both sides, several to a line, are a table's.
+    named = [
+        line for line in lines if _VW_START.match(line) and line.count(b" | ") < max(2, line.count(b"|"))
+    ]
+    return "vw" if named and 2 * len(named) >= len(lines) else "csv"

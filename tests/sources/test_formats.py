@@ -37,6 +37,8 @@ SAMPLES = [
     ("arrow", written(lambda sink: ipc(pa.ipc.new_file, sink))),
     ("arrow", written(lambda sink: ipc(pa.ipc.new_stream, sink))),
     ("libsvm", b"# note\n1 1:2\n0\n1 4:1 # x\n"),
+    ("csv", b"x,y\n1,2\n3,4\n5,6\n"),
+    ("vw", b"1 |a x:2\n-1 | y\n1 |a z\n"),
     ("libsvm", "1 1:2\n0\n1 4:1".encode("utf-16")),
     ("libsvm", (b"1" + b"".join(b" %d:0.25" % n for n in range(20_000)) + b"\n") * 3),
 ]
@@ -66,7 +68,7 @@ def test_the_format_is_found_from_the_content(file, format, content):
 @samples
 def test_a_wrong_format_names_the_right_one(file, format, content):
     for wrong in set(FORMATS) - {format}:
-        if not (FORMATS[wrong].text and FORMATS[format].text):
+        if (format, wrong) != ("vw", "csv"):  # Bars may be delimiters.
             with pytest.raises(DataError, match=f'data.bin is .*, not .*format="{format}"'):
                 open_file(file(content), wrong)
 

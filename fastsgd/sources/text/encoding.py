@@ -2,9 +2,10 @@
 
 import codecs
 import io
+import re
 from typing import Any
 
-from fastsgd.errors import DataError
+from fastsgd.errors import DataError, option
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -12,6 +13,9 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+# Windows-1252 is Latin-1 with more punctuation. Its five unused bytes keep their Latin-1 meaning.
+_WESTERN = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
+_STRAY = re.compile("[\udc80-\udcff]")
 
 
 def wide_encoding(head: bytes) -> str | None:
@@ -26,11 +30,17 @@ def wide_encoding(head: bytes) -> str | None:
     return None
 
 
-def head_as_utf8(head: bytes) -> bytes:
-    """The start of a text without its byte order mark, fit for finding its format."""
-    if encoding := wide_encoding(head):
-        head = codecs.getincrementaldecoder(encoding)("replace").decode(head).encode()
-    return head.removeprefix(codecs.BOM_UTF8)
+def from_western(text: bytes) -> bytes | None:
+    """Text as UTF-8, reading each byte that is not UTF-8 as Windows-1252. None if it is another script."""
+    escaped = text.decode(errors="surrogateescape")
+    high = len(text) - len(text.decode("ascii", "ignore"))
+    stray = len(text) - len(text.decode(errors="ignore").encode())
+    # Accents come one or two at a time, but Cyrillic, Greek or Chinese fill whole words with high bytes.
+    if 4 * stray > high and 2 * sum(map(len, re.findall(rb"[\x80-\xff]{4,}", text))) > high:
+        return None
+    if stray == high:
+        return codecs.charmap_decode(text, "strict", _WESTERN)[0].encode()
+    return _STRAY.sub(lambda match: _WESTERN[ord(match[0]) - 0xDC00], escaped).encode()
 
 
 class Transcoder(io.RawIOBase):
@@ -49,7 +59,7 @@ class Transcoder(io.RawIOBase):
             except UnicodeError as error:
                 raise DataError(
                     f"{self._name} is not valid {self._encoding.upper()} text. "
-                    "It may be truncated or damaged; copy or write it again."
+                    f"It may be truncated, or in another encoding: name that with {option('encoding')}."
                 ) from error
             if not raw:
                 break

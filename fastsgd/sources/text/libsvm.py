@@ -22,8 +22,9 @@ from fastsgd.sources.base import (
     Request,
     Sparse,
 )
-from fastsgd.sources.files import File
-from fastsgd.sources.text.lines import Piece, read_pieces
+from fastsgd.sources.text.content import Content
+from fastsgd.sources.text.dialect import Dialect
+from fastsgd.sources.text.lines import Piece, read_pieces, skip_or_raise
 from fastsgd.sources.text.scan import (
     COLON,
     CR,
@@ -35,6 +36,7 @@ from fastsgd.sources.text.scan import (
     Bytes,
     byte_at,
     digits_at,
+    next_line,
     number_at,
     u64,
     word_at,
@@ -47,34 +49,38 @@ _NUMBER = re.compile(rb"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?(inf|infinity|na
 class LibsvmPart(Part):
     """A libsvm file. Indices are kept as written, so that one means the same in every file."""
 
-    def __init__(self, file: File) -> None:
-        self.name = file.name
-        self._file = file
+    def __init__(self, content: Content, dialect: Dialect) -> None:
+        self.name, self.once = content.name, content.once
+        self._content, self._skip = content, dialect.skip_rows or 0
 
     def layout(self) -> Layout:
         return Layout("sparse", labelled=True)
 
     def read(self, block: Block, request: Request) -> Iterator[Deferred]:
         # Short pairs such as `12:1` more than double in size when parsed.
-        for piece in read_pieces(self._file, request.chunk_bytes // 2):
-            yield functools.partial(_chunk, self.name, piece)
+        for piece in read_pieces(self._content, request.chunk_bytes // 2, self._skip):
+            yield functools.partial(_chunk, self.name, piece, request.skip_bad)
 
 
-def _chunk(name: str, piece: Piece) -> Chunk:
+def _chunk(name: str, piece: Piece, skip_bad: bool) -> Chunk:
     labels, lines = np.empty(piece.lines), np.empty(piece.lines, np.int32)
     indptr = np.zeros(piece.lines + 1, np.int64)
     indices, values = np.empty(piece.colons, np.uint32), np.empty(piece.colons)
     rows, fault = _parse(piece.text, piece.size, labels, lines, indptr, indices, values)
     origin = Origin(name, piece.first, "line", None if rows == piece.lines else lines[:rows])
+    labels, stored, bad = labels[:rows], indptr[rows], None
     if fault >= 0:
-        raise origin.error(int(np.isinf(labels[:rows]).argmax()), _explain(piece.text.tobytes(), fault))
-    labels, stored = labels[:rows], indptr[rows]
-    missing = np.isnan(labels)
+        mask = np.isinf(labels)
+        bad = skip_or_raise(
+            mask, origin.error(int(mask.argmax()), _explain(piece.content(), fault)), skip_bad
+        )
+    missing = ~np.isfinite(labels)
     return Chunk(
         rows,
         origin,
         sparse=Sparse(indptr[: rows + 1], indices[:stored], values[:stored]),
         labels=pa.array(labels, mask=missing) if missing.any() else labels,
+        bad=bad,
     )
 
 
@@ -148,16 +154,13 @@ def _parse(
         if tokens:
             labels[rows], lines[rows], indptr[rows + 1] = label, line, stored
             rows += 1
-        while (byte_at(text, at) != LF) & (byte_at(text, at) != CR):
-            at += 1
-        at += 1 + ((byte_at(text, at) == CR) & (byte_at(text, at + 1) == LF))
-        line += 1
+        at, line = next_line(text, at), line + 1
     return rows, fault
 
 
 def _explain(text: bytes, at: int) -> str:
     """What is wrong with the token that starts at `at`."""
-    before = text[max(text.rfind(b"\n", 0, at), text.rfind(b"\r", 0, at)) + 1 : at].split()
+    before = text[max(text.rfind(b"\n", 0, at), text.rfind(b"\r", 0, at)) + 1 : at].split()[-1:]
     token = re.split(rb"[ \t\r\n#]", text[at : at + 1000])[0]
     index, colon, value = token.partition(b":")
     form = "Each line is a label, then index:value pairs."

@@ -1,29 +1,46 @@
 """Cutting a text into pieces of whole lines, each of which knows its first line's number."""
 
-import codecs
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import re
+from collections.abc import Generator
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from fastsgd._jit import bare_kernel
-from fastsgd.errors import DataError
+from fastsgd.errors import DataError, option
 from fastsgd.resources import format_bytes
-from fastsgd.sources.files import File
-from fastsgd.sources.text.encoding import Transcoder, wide_encoding
+from fastsgd.sources.base import BadRows
+from fastsgd.sources.text.content import Content, fill
+from fastsgd.sources.text.encoding import from_western
 from fastsgd.sources.text.scan import COLON, CR, LF, PADDING, Bytes, byte_at
 
 MAX_LINE_BYTES = 32_000_000
+_LINE_END = re.compile(rb"\r\n?|\n")
 
 
 class Piece(NamedTuple):
-    """Whole lines of UTF-8. A line ends in LF, CRLF or CR, and the last one does too."""
+    """Whole lines. A line ends in LF, CRLF or CR, and the last one does too."""
 
     text: Bytes  # `size` bytes, then `PADDING` zeros
     size: int
     first: int  # lines that precede it
     lines: int
     colons: int
+    last: bool  # whether the text is known to end here
+
+    @classmethod
+    def of(cls, text: bytes, first: int, last: bool) -> "Piece":
+        padded = np.frombuffer(bytearray(text) + bytes(PADDING), np.uint8)
+        return cls(padded, len(text), first, *_count(padded, len(text)), last)
+
+    def content(self, start: int = 0) -> bytes:
+        return self.text[start : self.size].tobytes()
+
+    def line_at(self, start: int) -> bytes:
+        """The text from `start` to the end of its line."""
+        return _LINE_END.split(self.content(start), maxsplit=1)[0]
 
 
 @bare_kernel
@@ -41,42 +58,61 @@ def _count(text: Bytes, size: int) -> tuple[int, int]:
     return lines, colons
 
 
-def _fill(stream: Any, into: memoryview) -> int:
-    filled = 0
-    while filled < len(into) and (count := stream.readinto(into[filled:])):
-        filled += count
-    return filled
-
-
-def read_pieces(file: File, size: int) -> Iterator[Piece]:
-    """A file's text in pieces of about `size` bytes, or of one line where that is longer."""
-    encoding = wide_encoding(file.head(2048))
-    with file.reading(), file.open() as raw:
-        stream = Transcoder(raw, encoding, file.name) if encoding else raw
+def read_pieces(
+    content: Content, size: int, skip: int = 0, peek: bool = False
+) -> Generator[Piece, None, None]:
+    """The text after `skip` lines, in pieces of about `size` bytes, or of one line where that is longer."""
+    with content.open(peek) as stream:
         rest, first, ended = bytearray(), 0, False
         while not ended:
             room = min(max(size, 2 * len(rest), 16), MAX_LINE_BYTES + 2)
             buffer = bytearray(room + 1 + PADDING)
             buffer[: len(rest)] = rest
-            filled = len(rest) + _fill(stream, memoryview(buffer)[len(rest) : room])
-            file.check_unchanged()
+            filled = len(rest) + fill(stream, memoryview(buffer)[len(rest) : room])
+            content.check_unchanged()
             if ended := filled < room:
                 cut = filled + (filled > 0 and buffer[filled - 1] != LF)
                 buffer[filled] = LF
             else:
-                # A CR in the last byte may be the first half of a CRLF.
-                cut = buffer.rfind(b"\n", 0, filled) + 1
-                cut = buffer.rfind(b"\r", cut, filled - 1) + 1 or cut
+                # A line end in the last byte may be half of a CRLF, or the end of the text: it waits.
+                cut = buffer.rfind(b"\n", 0, filled - 1) + 1
+                cut = buffer.rfind(b"\r", cut, filled - 1 - (buffer[filled - 1] == LF)) + 1 or cut
                 rest = buffer[cut:filled]
             if len(rest) > MAX_LINE_BYTES + 1:
                 raise DataError(
-                    f"{file.name}, line {first + 1:,}: the line is longer than the limit of "
+                    f"{content.name}, line {first + 1:,}: the line is longer than the limit of "
                     f"{format_bytes(MAX_LINE_BYTES)}. Check that the file has line ends."
                 )
-            if cut:
-                buffer[cut : cut + PADDING] = bytes(PADDING)
-                start = 3 if first == 0 and buffer.startswith(codecs.BOM_UTF8) else 0
+            buffer[cut : cut + PADDING] = bytes(PADDING)
+            start = 0
+            while first < skip and (end := _LINE_END.search(buffer, start, cut)):
+                first, start = first + 1, end.end()
+            if cut > start:
                 text = np.frombuffer(buffer, np.uint8)[start : cut + PADDING]
-                piece = Piece(text, cut - start, first, *_count(text, cut - start))
+                piece = Piece(text, cut - start, first, *_count(text, cut - start), ended)
                 first += piece.lines
                 yield piece
+
+
+def as_utf8(piece: Piece, content: Content) -> Piece:
+    """The piece as valid UTF-8. Unless the user named an encoding, other bytes are taken as Latin-1."""
+    offsets = pa.py_buffer(np.array([0, piece.size], np.int32))
+    try:
+        pa.Array.from_buffers(pa.string(), 1, [None, offsets, pa.py_buffer(piece.text)]).validate(full=True)
+        return piece
+    except pa.ArrowInvalid:
+        text = piece.content()
+    if content.encoding is None and (repaired := from_western(text)):
+        return Piece.of(repaired, piece.first, piece.last)
+    valid = re.split("[\udc80-\udcff]", text.decode(errors="surrogateescape"), maxsplit=1)[0]
+    raise DataError(
+        f"{content.name}, line {piece.first + len(_LINE_END.findall(valid.encode())) + 1:,}: the text is not "
+        f"UTF-8. Name its encoding, such as {option('encoding', 'cp1251')} or {option('encoding', 'gbk')}."
+    )
+
+
+def skip_or_raise(mask: NDArray[np.bool_], first: DataError, skip: bool) -> BadRows:
+    """A chunk's bad rows if they may be skipped; else the error of the first."""
+    if not skip:
+        raise DataError(f"{first} To drop such rows, use {option('on_bad_row', 'skip')}.")
+    return BadRows(mask, str(first))

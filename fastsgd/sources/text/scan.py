@@ -1,4 +1,4 @@
-"""What the jitted parsers share: reading bytes eight at a time, and decimal numbers.
+"""What the jitted parsers share: reading bytes, line ends and decimal numbers.
 
 Every function needs its text to end in a line end followed by `PADDING` more bytes.
 """
@@ -79,6 +79,14 @@ def _power_of_two(typing: Any, exponent: Any) -> Any:
         return builder.bitcast(builder.shl(builder.add(arguments[0], word(1023)), word(52)), ir.DoubleType())
 
     return types.float64(types.int64), build
+
+
+@inline
+def next_line(text: Bytes, at: int) -> int:
+    """Where the line after the one that holds `at` starts."""
+    while (byte_at(text, at) != LF) & (byte_at(text, at) != CR):
+        at += 1
+    return at + 1 + ((byte_at(text, at) == CR) & (byte_at(text, at + 1) == LF))
 
 
 @inline

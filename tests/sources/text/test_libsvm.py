@@ -170,3 +170,12 @@ def test_public_files_are_read_or_refused(real_data):
         assert len(values) == expected["stored_values"]
         assert sum(values) == pytest.approx(expected["sum"], rel=1e-14)
     assert rows_of(real_data / "a9a" / "a9a.t") == reference_rows(real_data / "a9a" / "a9a.t")
+
+
+def test_skipped_lines_stay_as_empty_rows_in_order(read):
+    result = read("1 1:1\n1 2:1 3:\n\nx 1:1\n-1 4:2\n", skip_bad=True)
+    (chunk,) = result.chunks
+    assert (result.bad, result.lines) == ([False, True, True, False], [1, 2, 4, 5])
+    assert chunk.labels.tolist() == [1, None, None, -1]
+    assert [array.tolist() for array in chunk.sparse] == [[0, 1, 1, 1, 2], [1, 4], [1, 2]]
+    assert 'line 2: "3:" has no value' in chunk.bad.first

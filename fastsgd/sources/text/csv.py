@@ -1,0 +1,129 @@
+"""Delimited text: CSV, TSV and their relatives."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from fastsgd.errors import DataError, option, quoted, suggestion
+from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, Request
+from fastsgd.sources.text.cells import convert, convert_alike, explain, two_readings
+from fastsgd.sources.text.content import Content
+from fastsgd.sources.text.dialect import Dialect
+from fastsgd.sources.text.lines import skip_or_raise
+from fastsgd.sources.text.records import WIDE, Records, read_records
+from fastsgd.sources.text.survey import Survey, survey
+
+_TOTAL = re.compile(rb'\W*((grand )?totals?|sum)[: "]*(?=[,;\t|])', re.IGNORECASE)
+_MOST_PLACEHOLDER_CELLS = 20_000_000
+
+
+class CsvPart(Part):
+    """A table in text. What the dialect leaves open is found from the content."""
+
+    def __init__(self, content: Content, dialect: Dialect) -> None:
+        self.name, self.once = content.name, content.once
+        self._content, self._dialect = content, dialect
+        self._found: tuple[Survey, Layout] | None = None
+
+    def _survey(self) -> tuple[Survey, Layout]:
+        if self._found is None:
+            found = survey(self._content, self._dialect)
+            schema = pa.schema([(name, column.type) for name, column in found.columns.items()])
+            self._found = found, Layout("table", schema, named=found.top.names is not None)
+        return self._found
+
+    def layout(self) -> Layout:
+        return self._survey()[1]
+
+    def read(self, block: Block, request: Request) -> Iterator[Deferred]:
+        found = self._survey()[0]
+        uses = dict.fromkeys(found.columns, "any") if request.columns is None else request.columns
+        for name in uses:
+            if name not in found.columns:
+                raise DataError(
+                    f"{self.name} has no column {quoted(name)}. {suggestion(name, found.columns)}"
+                )
+        size = int(request.chunk_bytes * found.line_bytes / (found.line_bytes + 6 * found.syntax.width))
+        for records in read_records(self._content, found.syntax, found.top.numeric, size, found.top.skip):
+            yield functools.partial(_chunk, self.name, found, records, uses, request.skip_bad)
+
+
+def _chunk(
+    name: str, found: Survey, deferred: Callable[[], Records], uses: Mapping[str, str], skip_bad: bool
+) -> Chunk:
+    records = deferred()
+    origin = Origin(name, records.piece.first, "line", records.lines.copy())
+    bad = records.faults > 0
+    sound, problems = np.flatnonzero(~bad), []
+    if bad.any():
+        problems.append((int(bad.argmax()), records.problem(int(bad.argmax())), ""))
+    if _ends_in_totals(records):
+        problems.append((len(bad) - 1, "the last line holds totals, and is no row. Remove it.", ""))
+        bad[-1] = True
+    positions = {column: at for at, column in enumerate(found.columns)}
+    texts = records.columns([positions[column] for column in uses], found.style.missing)
+    by_name = dict(zip(uses, texts, strict=True))
+    numbers, arrays = _numbers(by_name, uses, found), []
+    for column, cells in by_name.items():
+        if column in numbers:
+            arrays.append(numbers[column])
+            continue
+        values, unread = convert(cells, found.columns[column], uses[column], found.style)
+        arrays.append(values)
+        if unread is not None:
+            failed, rows = cells.filter(unread), sound[unread]
+            # Such rows are not bad, and skipping them would drop a biased share of the data.
+            if open_question := two_readings(failed, found.columns[column], found.style):
+                raise origin.error(rows[open_question[0]], open_question[1], column)
+            problem = explain(failed[0].as_py(), column, found.columns[column], found.style)
+            problems.append((int(rows[0]), problem + _top_hint(found, origin, rows[0]), column))
+            bad[rows] = True
+    skipped = None
+    if problems:
+        row, problem, column = min(problems, key=lambda entry: entry[0])
+        first = origin.error(row, problem, column or None)
+        skipped = skip_or_raise(bad, first, skip_bad)
+        if (len(bad) - len(sound)) * len(uses) > max(_MOST_PLACEHOLDER_CELLS, records.piece.size):
+            raise DataError(f"{first} Too many of the lines that follow are like it to skip them.")
+        taken = pa.array(np.cumsum(records.faults == 0) - 1, mask=bad)
+        arrays = [values.take(taken) for values in arrays]
+    columns = (
+        pa.record_batch(arrays, list(uses))
+        if uses
+        else pa.record_batch([pa.nulls(len(bad))], [""]).select([])
+    )
+    return Chunk(len(bad), origin, columns=columns, bad=skipped)
+
+
+def _numbers(texts: Mapping[str, pa.Array], uses: Mapping[str, str], found: Survey) -> dict[str, pa.Array]:
+    """The number columns of a wide table, read a kind at a time. Kinds with a bad cell are left out."""
+    kinds: dict[tuple[int, str], list[str]] = {}
+    for name in texts if len(texts) >= WIDE else ():
+        column = found.columns[name]
+        if uses[name] == "number" or (uses[name] == "any" and pa.types.is_float64(column.type)):
+            kinds.setdefault((column.type.id, column.currency), []).append(name)
+    numbers: dict[str, pa.Array] = {}
+    for names in kinds.values():
+        if values := convert_alike([texts[name] for name in names], found.columns[names[0]], found.style):
+            numbers.update(zip(names, values, strict=True))
+    return numbers
+
+
+def _ends_in_totals(records: Records) -> bool:
+    """Whether the file's last row starts with "Total" and has empty cells, as a spreadsheet's sums do."""
+    if not (records.piece.last and len(records.lines)) or records.faults[-1]:
+        return False
+    line = records.piece.line_at(records.starts[-1])
+    cells = line.split(bytes([records.syntax.delimiter]))[: records.syntax.width]
+    return bool(_TOTAL.match(line)) and not all(cell.strip(b' "') for cell in cells)
+
+
+def _top_hint(found: Survey, origin: Origin, row: int) -> str:
+    if row or origin.first != found.top.skip:
+        return ""
+    if found.top.names is None:
+        return f" If the line is a header, use {option('header', True)}."
+    return " If the line holds units, remove it."

@@ -1,0 +1,104 @@
+"""Finding columns' types, and how their values are written, from a sample of their cells."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fastsgd.sources.text.cells import NO_VALUE, Column, as_mask
+from fastsgd.sources.text.dates import DATE, TIMESTAMP
+from fastsgd.sources.text.numbers import CURRENCIES, WITH_COMMA, WITH_POINT, standard_signs
+
+_AMOUNT = r"[+-]?\d[\d.,]*"
+_WITH_UNIT = (
+    rf"^[+-]?[{CURRENCIES}] ?{_AMOUNT}$|^{_AMOUNT} ?[{CURRENCIES}%]$|^{_AMOUNT} ?[\pL°][\pL/²³]{{0,5}}$"
+)
+
+
+class Traits(NamedTuple):
+    """What each of some cells could be."""
+
+    absent: NDArray[np.bool_]
+    point: NDArray[np.bool_]  # a number, if the decimal mark is a point
+    comma: NDArray[np.bool_]
+    whole: NDArray[np.bool_]
+    code: NDArray[np.bool_]  # digits with a leading zero, or too many for an int64
+    hexadecimal: NDArray[np.bool_]
+    unit: NDArray[np.bool_]  # a number with a unit
+    date: NDArray[np.bool_]
+    truth: NDArray[np.bool_]
+    length: NDArray[np.int32]
+    identity: NDArray[np.int32]  # equal for equal cells
+
+    @classmethod
+    def of(cls, columns: Sequence[pa.Array]) -> "Traits":
+        """For columns of one length. Each array has a row a column."""
+        encoded = pa.concat_arrays(columns).fill_null("").dictionary_encode()
+        texts, at = standard_signs(encoded.dictionary), encoded.indices.to_numpy().reshape(len(columns), -1)
+        code = r"^(0\d+|\d{20,}|9[2-9]\d{17})$"
+        patterns = (WITH_POINT, WITH_COMMA, r"^[+-]?\d+$", code, "^[0-9a-fA-F]+$", _WITH_UNIT, DATE)
+        found = [pc.is_in(pc.ascii_lower(texts), pa.array(NO_VALUE))]
+        found += [pc.match_substring_regex(texts, pattern) for pattern in (*patterns, "(?i)^(true|false)$")]
+        arrays = [*(as_mask(flags)[at] for flags in found), pc.binary_length(texts).to_numpy()[at], at]
+        return cls(*arrays)
+
+    @property
+    def typed(self) -> NDArray[np.bool_]:
+        return self.point | self.comma | self.date | self.truth
+
+    def at(self, index: object) -> "Traits":
+        return Traits(*(array[index] for array in self))  # type: ignore[call-overload]
+
+
+def infer_columns(columns: Sequence[pa.Array]) -> tuple[list[Column], str | None]:
+    """The types of columns that are not empty, and the decimal mark if their numbers show it."""
+    traits = Traits.of(columns)
+    found = [_infer(cells, traits.at(at)) for at, cells in enumerate(columns)]
+    numeric = traits.at(np.array([column.type == pa.float64() for column in found]))
+    points, commas = (numeric.point & ~numeric.comma).sum(), (numeric.comma & ~numeric.point).sum()
+    return found, None if not points + commas else "." if points >= commas else ","
+
+
+def _infer(cells: pa.Array, traits: Traits) -> Column:
+    is_number, present = traits.point | traits.comma, ~traits.absent
+    if traits.absent.any():
+        cells, traits, is_number = cells.filter(present), traits.at(present), is_number[present]
+    if traits.truth.all():
+        return Column(pa.bool_())
+    if _but_for_strays(traits.date, traits):
+        return Column(TIMESTAMP)
+    one_length = traits.length.min() == traits.length.max() >= 4
+    if traits.hexadecimal.all() and one_length and not traits.whole.all():
+        return Column(pa.string())
+    if traits.code.any() and traits.whole[is_number].all():
+        return Column(pa.string())
+    if _but_for_strays(is_number, traits):
+        return Column(pa.int64() if traits.whole[is_number].all() else pa.float64())
+    if traits.unit.any() and _but_for_strays(is_number | traits.unit, traits):
+        return _with_units(cells.filter(traits.unit).unique().to_pylist()[:200])
+    return Column(pa.string())
+
+
+def _but_for_strays(fits: NDArray[np.bool_], traits: Traits) -> bool:
+    """Whether cells that do not fit are faults in a column of those that do, and not categories like them."""
+    count, strays = int(fits.sum()), int((~fits).sum())
+    if strays * 9 <= count or (strays <= 2 and strays < count):
+        return True
+    return (
+        count > 20
+        and len(np.unique(traits.identity[fits])) > 20
+        and len(np.unique(traits.identity[~fits])) <= 3
+    )
+
+
+def _with_units(amounts: list[str]) -> Column:
+    """Amounts in one unit are numbers. Only a currency sign can be dropped safely; others fail when read."""
+    units = {re.sub(r"[-+\d.,\s]", "", amount) for amount in amounts}
+    if len(units) == 1 and (unit := min(units)) in CURRENCIES:
+        return Column(pa.float64(), unit)
+    measured = len(amounts) > 20 or any(re.search(r"\d[.,]\d", amount) for amount in amounts)
+    return Column(pa.float64() if measured and (len(units) == 1 or units <= set(CURRENCIES)) else pa.string())

@@ -1,0 +1,88 @@
+"""Finding a table's delimiter, quoting and width from its first lines."""
+
+import re
+
+import numpy as np
+
+from fastsgd.errors import DataError, option
+from fastsgd.sources.text.dialect import Dialect
+from fastsgd.sources.text.lines import Piece
+from fastsgd.sources.text.records import Records, split
+from fastsgd.sources.text.scan import TAB
+from fastsgd.sources.text.tidy import BROKEN, NEEDED, NONE, QUOTED, Syntax
+
+MAX_COLUMNS = 100_000
+
+_DELIMITERS = b"\t;|,\x01"  # in order of preference, where they fit equally
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+
+
+def find_syntax(name: str, sample: Piece, dialect: Dialect) -> Syntax:
+    """How to split the sample. Its width is the commonest count of cells."""
+    quote = ord('"') if dialect.quote is None else ord(dialect.quote) if dialect.quote else NONE
+    hint = re.match(rb'"?sep=([^\w\r\n"])', sample.line_at(0), re.IGNORECASE)  # Excel's
+    if dialect.delimiter or (hint and hint[1].isascii()):
+        delimiter = ord(dialect.delimiter or (hint[1] if hint else ""))
+    else:
+        delimiter = _find_delimiter(sample, quote)
+    syntax = _find_quoting(sample, Syntax(delimiter, NONE if quote == delimiter else quote), dialect)
+    width = _common_width(split(sample, syntax))[0]
+    if width > MAX_COLUMNS:
+        raise DataError(
+            f"{name} has {width:,} columns, more than the limit of {MAX_COLUMNS:,}. "
+            f"Check its line ends and {option('delimiter')}, or save it as .npy or libsvm."
+        )
+    return syntax._replace(width=width)
+
+
+def _common_width(records: Records) -> tuple[int, float]:
+    """The commonest count of cells above one and its share of the records; or one, if that is small."""
+    counts, records_with = np.unique(records.cells[records.cells > 1], return_counts=True)
+    if not len(counts):
+        return 1, 0.0
+    best = len(counts) - 1 - records_with[::-1].argmax()
+    share = records_with[best] / len(records.cells)
+    # Lines of one cell at the top are titles; further down, they show a table of one column.
+    is_table = share >= 0.5 or (records.cells[records.cells.argmax() :] > 1).mean() > 0.6
+    return (int(counts[best]), share) if is_table else (1, 0.0)
+
+
+def _find_delimiter(sample: Piece, quote: int) -> int:
+    text, scores = sample.content(), {ord(","): 0.0}
+    for delimiter in (*_DELIMITERS, ord(" ")):
+        if (
+            delimiter not in text
+            or delimiter == quote
+            or (delimiter == ord(" ") and max(scores.values()) > 0.5)
+        ):
+            continue
+        records = split(sample, Syntax(delimiter, quote))
+        width, share = _common_width(records)
+        if width > MAX_COLUMNS:
+            return delimiter
+        cells = [cell for row in records.first_rows(40)[-20:] for cell in row[:50] if cell]
+        numbers = sum(_NUMBER.fullmatch(cell) is not None for cell in cells) / max(len(cells), 1)
+        if share and (delimiter != ord(" ") or numbers >= 0.4):
+            # In 1,5;2,5 both marks come evenly. The right one leaves whole numbers and whole quotes.
+            broken = min(1, records.tally[BROKEN] / len(records.cells))
+            scores[delimiter] = share + 0.2 * (numbers - broken) - 1e-9 * len(scores)
+    return max(scores, key=scores.__getitem__)
+
+
+def _find_quoting(sample: Piece, syntax: Syntax, dialect: Dialect) -> Syntax:
+    if syntax.quote == NONE:
+        return syntax
+    records = split(sample, syntax)
+    if records.tally[BROKEN]:
+        escaped = split(sample, syntax._replace(backslash=True))
+        if 2 * escaped.tally[BROKEN] < records.tally[BROKEN]:
+            records, syntax = escaped, escaped.syntax
+    if dialect.quote:
+        return syntax._replace(strict=True)
+    whole, needed, broken = (int(records.tally[kind]) for kind in (QUOTED, NEEDED, BROKEN))
+    if broken > max(whole / 10, 0 if syntax.delimiter == TAB else 1):
+        literal = split(sample, Syntax(syntax.delimiter))
+        if _common_width(literal)[1] >= _common_width(records)[1] and needed < broken:
+            return literal.syntax
+    # Until a file shows that it quotes its cells, a quote that is not closed may well be text.
+    return syntax._replace(strict=needed > 0 or 2 * whole >= max(len(records.cells), 1), wary=True)

@@ -1,0 +1,224 @@
+"""Vowpal Wabbit text: `[label [weight [base]]] ['tag]|namespace[:scale] feature[:value] ... |...`."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastsgd._jit import bare_kernel, inline
+from fastsgd.errors import DataError, quoted
+from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, Request, Terms
+from fastsgd.sources.text.content import Content
+from fastsgd.sources.text.dialect import Dialect
+from fastsgd.sources.text.lines import MAX_LINE_BYTES, Piece, as_utf8, read_pieces, skip_or_raise
+from fastsgd.sources.text.scan import (
+    APOSTROPHE,
+    BAR,
+    COLON,
+    CR,
+    LF,
+    SPACE,
+    TAB,
+    Bytes,
+    byte_at,
+    next_line,
+    number_at,
+    u64,
+)
+
+_SCHEMA = pa.schema([("tag", pa.string())])
+_CARET, _COMMA = b"^,"
+_NO_BAR, _LABEL, _SEVERAL, _WEIGHT, _EXTRA, _VALUE, _NAMELESS = range(1, 8)
+_PROBLEMS = {
+    _NO_BAR: 'the line has no "|". Each line is a label, a "|", then features.',
+    _LABEL: "the label {} is not a finite number, as the first labels are.",
+    _SEVERAL: "the label {} is a list or has costs, which is not supported. Keep one label a line.",
+    _WEIGHT: '{} is not a number. A tag starts with an apostrophe, or touches the "|".',
+    _EXTRA: '{} is one word too many. Before the "|" come a label, a weight, a base and a tag.',
+    _VALUE: "the value in {} is not a finite number. A name cannot hold a colon.",
+    _NAMELESS: "the feature {} has no name. Give it one.",
+}
+
+
+class VwPart(Part):
+    """A VW file. Its labels are numbers, or names if most of the first ones are."""
+
+    def __init__(self, content: Content, dialect: Dialect) -> None:
+        self.name, self.once = content.name, content.once
+        self._content, self._skip = content, dialect.skip_rows or 0
+
+    def layout(self) -> Layout:
+        return Layout("terms", _SCHEMA, labelled=True)
+
+    def read(self, block: Block, request: Request) -> Iterator[Deferred]:
+        named = self._has_named_labels()
+        for piece in read_pieces(self._content, request.chunk_bytes // 3, self._skip):
+            yield functools.partial(_chunk, self._content, piece, named, request.skip_bad)
+
+    def _has_named_labels(self) -> bool:
+        with contextlib.closing(read_pieces(self._content, 65_536, self._skip, peek=True)) as pieces:
+            head = next((piece.content() for piece in pieces), b"")
+        labels = re.findall(rb"(?:^|[\r\n])[ \t]*([^\s|'][^\s|]*)[ \t]", head)
+        return 2 * sum(re.fullmatch(rb"[-+.\d][-+.\deE]*", label) is None for label in labels) > len(labels)
+
+
+class _Parsed(NamedTuple):
+    """The kernel's outputs. Each text is bytes with their offsets."""
+
+    lines: NDArray[np.int32]
+    bad: NDArray[np.bool_]
+    labels: NDArray[np.float64]
+    weights: NDArray[np.float64]
+    indptr: NDArray[np.int64]
+    values: NDArray[np.float64]
+    label_text: Bytes
+    label_ends: NDArray[np.int32]
+    tag_text: Bytes
+    tag_ends: NDArray[np.int32]
+    name_text: Bytes
+    name_ends: NDArray[np.int32]
+
+    @classmethod
+    def empty(cls, piece: Piece, name_bytes: int) -> "_Parsed":
+        rows, terms = piece.lines, piece.size // 2
+        texts = [(piece.size, rows), (piece.size, rows), (name_bytes, terms)]
+        arrays: list[Any] = [np.empty(rows, np.int32), np.empty(rows, np.bool_)]
+        arrays += [np.empty(rows), np.empty(rows), np.zeros(rows + 1, np.int64), np.empty(terms)]
+        for size, count in texts:
+            arrays += [np.empty(size, np.uint8), np.empty(count + 1, np.int32)]
+            arrays[-1][0] = 0
+        return cls(*arrays)
+
+
+def _strings(text: Bytes, ends: NDArray[np.int32], count: int, empty_is_null: bool = False) -> pa.Array:
+    # Copies, so that the chunk does not hold the unused room.
+    ends = ends[: count + 1].copy()
+    valid = pa.py_buffer(np.packbits(np.diff(ends) > 0, bitorder="little")) if empty_is_null else None
+    buffers = [valid, pa.py_buffer(ends), pa.py_buffer(text[: ends[-1]].copy())]
+    return pa.Array.from_buffers(pa.string(), count, buffers)
+
+
+def _chunk(content: Content, piece: Piece, named: bool, skip_bad: bool) -> Chunk:
+    piece, room, needed = as_utf8(piece, content), -1, 2 * piece.size
+    while needed > room:  # Every name repeats its namespace, so names can outgrow the text.
+        if needed > 8 * max(MAX_LINE_BYTES, piece.size) or needed >= 2**31:
+            raise DataError(
+                f"{content.name}, from line {piece.first + 1:,}: namespaces are too long. Shorten them."
+            )
+        room, out = needed, _Parsed.empty(piece, needed)
+        rows, needed, fault, at = _parse(piece.text, piece.size, named, out)
+    origin = Origin(content.name, piece.first, "line", None if rows == piece.lines else out.lines[:rows])
+    bad, stored = None, int(out.indptr[rows])
+    if fault:
+        problem = _PROBLEMS[fault].format(quoted(re.split(rb"[ \t|]", piece.line_at(at), maxsplit=1)[0]))
+        bad = skip_or_raise(out.bad[:rows], origin.error(int(out.bad[:rows].argmax()), problem), skip_bad)
+    if named:
+        labels = _strings(out.label_text, out.label_ends, rows, empty_is_null=True)
+    else:
+        labels = pa.array(out.labels[:rows], mask=np.isnan(out.labels[:rows]))
+    names = _strings(out.name_text, out.name_ends, stored)
+    return Chunk(
+        rows,
+        origin,
+        columns=pa.record_batch([_strings(out.tag_text, out.tag_ends, rows, empty_is_null=True)], _SCHEMA),
+        labels=labels,
+        weights=out.weights[:rows],
+        terms=Terms(out.indptr[: rows + 1], names, out.values[:stored].copy()),
+        bad=bad,
+    )
+
+
+@inline
+def _ends_token(byte: int) -> bool:
+    return (byte == SPACE) | (byte == BAR) | (byte == LF) | (byte == CR) | (byte == TAB)
+
+
+@inline
+def _copy(text: Bytes, start: int, stop: int, into: Bytes, put: int) -> int:
+    while start < stop:
+        into[u64(put)] = byte_at(text, start)
+        start, put = start + 1, put + 1
+    return put
+
+
+@bare_kernel
+def _parse(text: Bytes, size: int, named: bool, out: _Parsed) -> tuple[int, int, int, int]:
+    """Fill `out`. Gives the rows, the room that names need, and the first fault with its place."""
+    at = rows = line = stored = put = first_fault = first_place = 0
+    while at < size:
+        label, weight, scale = np.nan, 1.0, 1.0
+        label_start = label_stop = tag_start = tag_stop = space_start = space_stop = 0
+        words = bars = fault = 0
+        line_put, token = put, at
+        while not fault:
+            byte = byte_at(text, at)
+            if (byte == SPACE) | (byte == TAB):
+                at += 1
+                continue
+            if (byte == LF) | (byte == CR):
+                fault = _NO_BAR if (words > 0) & (bars == 0) else 0
+                break
+            is_namespace = byte == BAR
+            bars, at = bars + is_namespace, at + is_namespace
+            token, is_list = at, False
+            while True:
+                byte = byte_at(text, at)
+                if _ends_token(byte) | ((byte == COLON) & (bars > 0)):
+                    break
+                is_list |= (byte == COLON) | (byte == _COMMA)
+                at += 1
+            stop, value = at, 1.0
+            if (bars == 0) | (byte == COLON):
+                value, end = number_at(text, at + 1 if bars else token)
+                value = value if _ends_token(byte_at(text, end)) else np.nan
+                at = end if bars else at
+            if bars == 0:
+                words += 1
+                if tag_stop:
+                    fault = _EXTRA
+                elif (byte == BAR) | (byte_at(text, token) == APOSTROPHE):
+                    tag_start, tag_stop = token + (byte_at(text, token) == APOSTROPHE), stop
+                elif words == 1:
+                    label, label_start, label_stop = value, token, stop
+                    fault = _SEVERAL if is_list else 0 if named or abs(value) < np.inf else _LABEL
+                else:
+                    fault = _EXTRA if words > 3 else 0 if abs(value) < np.inf else _WEIGHT
+                    weight = value if words == 2 else weight
+            elif not abs(value if is_namespace else value * scale) < np.inf:
+                fault = _VALUE
+            elif is_namespace:
+                space_start, space_stop, scale = token, stop, value
+            elif stop == token:
+                fault = _NAMELESS
+            elif value * scale != 0:
+                end = put + space_stop - space_start + 1 + stop - token
+                if end <= len(out.name_text):
+                    put = _copy(text, space_start, space_stop, out.name_text, put)
+                    out.name_text[u64(put)] = _CARET
+                    _copy(text, token, stop, out.name_text, put + 1)
+                out.values[u64(stored)], out.name_ends[u64(stored + 1)] = value * scale, end
+                put, stored = end, stored + 1
+        if fault:
+            if not first_fault:
+                first_fault, first_place = fault, token
+            label, weight, label_stop, tag_stop, stored, put = np.nan, 1.0, 0, 0, out.indptr[rows], line_put
+        if words | bars:
+            out.lines[rows], out.bad[rows], out.labels[rows], out.weights[rows] = (
+                line,
+                fault > 0,
+                label,
+                weight,
+            )
+            out.label_ends[rows + 1] = _copy(
+                text, label_start, label_stop, out.label_text, out.label_ends[rows]
+            )
+            out.tag_ends[rows + 1] = _copy(text, tag_start, tag_stop, out.tag_text, out.tag_ends[rows])
+            out.indptr[rows + 1] = stored
+            rows += 1
+        at, line = next_line(text, at), line + 1
+    return rows, put, first_fault, first_place
