@@ -51,6 +51,7 @@ def check_plain_folder(folder: str, names: list[str]) -> None:
 def find_files(source: str | os.PathLike[str]) -> list[File]:
     """A file itself, or the data files under a folder or matching a glob, in natural order."""
     path = os.path.expanduser(os.fsdecode(source))
+    root = path
     if os.path.isdir(path):
         found = list(_walk(path))
         if not found:
@@ -58,7 +59,7 @@ def find_files(source: str | os.PathLike[str]) -> list[File]:
     elif os.path.lexists(path):
         found = [path]
     elif is_glob(path):
-        found = [*_matches(path)]
+        found, root = [*_matches(path)], glob_root(path)
         if not found:
             raise DataError(f"No data file matches {path}. Check the pattern.")
     else:
@@ -66,7 +67,11 @@ def find_files(source: str | os.PathLike[str]) -> list[File]:
     for name in found:
         if os.path.exists(name) and not os.path.isfile(name):
             raise DataError(f"{name} is a pipe or a device, not a regular file. Save its data to a file.")
-    return [File.local(name) for name in sorted(found, key=natural_order)]
+    return [File.local(name, folders_between(root, name)) for name in sorted(found, key=natural_order)]
+
+
+def folders_between(root: str, path: str) -> tuple[str, ...]:
+    return tuple(path[len(root.rstrip("/")) :].lstrip("/").split("/")[:-1])
 
 
 def _nearest(path: str) -> str:

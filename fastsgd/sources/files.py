@@ -70,14 +70,15 @@ class File:
     size: int
     modified: int  # nanoseconds
     inode: int
+    folders: tuple[str, ...] = ()  # those between the folder or glob that the user gave and the file
 
     @classmethod
-    def local(cls, name: str) -> "File":
+    def local(cls, name: str, folders: tuple[str, ...] = ()) -> "File":
         try:
             status = os.stat(name)
         except OSError as error:
             raise DataError(f"{name}: {error.strerror}. Check the path.") from error
-        return cls(name, os.path.abspath(name), status.st_size, status.st_mtime_ns, status.st_ino)
+        return cls(name, os.path.abspath(name), status.st_size, status.st_mtime_ns, status.st_ino, folders)
 
     def open(self) -> pa.NativeFile:
         """The file, for pyarrow. Use it within `reading`."""

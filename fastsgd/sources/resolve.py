@@ -8,6 +8,7 @@ from fastsgd.sources.base import Part
 from fastsgd.sources.discover import find_files
 from fastsgd.sources.formats import check_format, open_file
 from fastsgd.sources.objects import dimensions, is_a, is_pair, open_object
+from fastsgd.sources.partitions import with_partitions
 from fastsgd.sources.streams import is_stream, stream_part
 
 
@@ -18,7 +19,7 @@ def open_source(source: Any, format: str | None = None) -> list[Part]:
     """
     check_format(format)
     if isinstance(source, str | os.PathLike):
-        return [open_file(file, format) for file in find_files(source)]
+        return [with_partitions(open_file(file, format), file) for file in find_files(source)]
     if isinstance(source, list | tuple) and not is_pair(source):
         if not source:
             raise DataError("The list of sources is empty. Give at least one file, array or table.")
