@@ -1,12 +1,23 @@
-"""What the caller of an evaluation adds to its report."""
+"""What all reports share: facts added by their caller, and the ways to show them."""
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+
+from fastsgd._scratch import atomic_output
+from fastsgd.metrics.working_points import WorkingPoint
+from fastsgd.render import charts, page, terminal
+from fastsgd.render.model_charts import Boundary, boundary_chart, learning_chart
+from fastsgd.render.summary import Summary
+from fastsgd.resources import PathLike
+
+_SCREEN_ROWS = 30
 
 
 @dataclass(frozen=True)
@@ -15,12 +26,21 @@ class Annotations:
     notes: tuple[str, ...] = ()
     counts: Mapping[str, int] = field(default_factory=dict)
     history: tuple[Mapping[str, Any], ...] = ()
+    boundary: Boundary | None = None
+    working_point: WorkingPoint | None = None
 
 
-class Annotated:
+class Annotated(ABC):
     """A report that can carry facts which its accumulator never saw."""
 
     _annotations = Annotations()
+
+    @abstractmethod
+    def _summary(self, most_rows: int) -> Summary:
+        """The text of the report, with at most this many groups or classes in a table."""
+
+    @abstractmethod
+    def _pictures(self) -> list[charts.Chart | charts.Matrix]: ...
 
     def _annotated(
         self,
@@ -29,17 +49,47 @@ class Annotated:
         notes: Sequence[str] = (),
         counts: Mapping[str, int] | None = None,
         history: Sequence[Mapping[str, Any]] | None = None,
+        boundary: Boundary | None = None,
+        working_point: WorkingPoint | None = None,
     ) -> Self:
         """A copy with these added. Notes and counts join earlier ones; the others replace them."""
         old, report = self._annotations, copy.copy(self)
-        report._annotations = replace(
-            old,
-            classes=old.classes if classes is None else tuple(classes),
-            notes=(*old.notes, *notes),
-            counts={**old.counts, **(counts or {})},
-            history=old.history if history is None else tuple(history),
+        report._annotations = Annotations(
+            old.classes if classes is None else tuple(classes),
+            (*old.notes, *notes),
+            {**old.counts, **(counts or {})},
+            old.history if history is None else tuple(history),
+            boundary or old.boundary,
+            working_point or old.working_point,
         )
+        report._pass_on_annotations()
         return report
+
+    def _pass_on_annotations(self) -> None:  # noqa: B027
+        """Give the reports inside this one what concerns them."""
+
+    def to_html(self, path: PathLike) -> None:
+        """Write one self-contained page, with pictures, that opens offline."""
+        text = page.document(self._summary(sys.maxsize), self._all_pictures())
+        with atomic_output(path) as file:
+            file.write(text.encode())
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self._summary(_SCREEN_ROWS), self._all_pictures())
+
+    def __repr__(self) -> str:
+        return terminal.plain_text(self._summary(_SCREEN_ROWS))
+
+    def __rich__(self) -> Any:
+        return terminal.rich_view(self._summary(_SCREEN_ROWS))
+
+    def _all_pictures(self) -> list[charts.Chart | charts.Matrix]:
+        pictures, extra = self._pictures(), self._annotations
+        if extra.history:
+            pictures.append(learning_chart(extra.history))
+        if extra.boundary:
+            pictures.append(boundary_chart(extra.boundary, extra.classes))
+        return pictures
 
 
 def json_safe(value: Any) -> Any:
@@ -53,3 +103,14 @@ def json_safe(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if value is None or isinstance(value, int | str) else str(value)
+
+
+def json_keys(values: Iterable[Any]) -> list[str]:
+    """Distinct text for distinct values, even for a null beside the word "null"."""
+    keys: dict[str, None] = {}
+    for value in values:
+        key = "null" if value is None else str(value)
+        while key in keys:
+            key += " (missing)" if value is None else f" ({type(value).__name__})"
+        keys[key] = None
+    return list(keys)

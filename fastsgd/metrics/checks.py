@@ -46,19 +46,35 @@ def check_count(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
+def check_alike(accumulator: Any, other: Any) -> None:
+    """Refuse to merge accumulators of different kinds or settings."""
+    if not isinstance(other, type(accumulator)):
+        raise DataError(f"Cannot merge a {type(other).__name__} into a {type(accumulator).__name__}.")
+    for name, mine in accumulator._settings.items():
+        if mine != (theirs := other._settings[name]):
+            raise DataError(
+                f"Cannot merge accumulators that differ in {name}: {quoted(mine)} and {quoted(theirs)}. "
+                "Make both with the same settings."
+            )
+
+
 def check_rows(
     y_true: Any, y_score: Any, sample_weight: Any, kind: str, negative: int | None
 ) -> tuple[Scored, int | None]:
     """The columns as arrays, and the negative label (0 or -1) if this or an earlier update has shown it."""
     labels, scores = column("y_true", y_true), column("y_score", y_score)
     check_length("y_score", scores, len(labels))
-    if kind == "probability":
-        remedy = 'A probability lies in [0, 1]; declare other scores as "logit" or "score".'
-        check_range("y_score", scores, 0, 1, remedy)
-    else:
-        check_range("y_score", scores, -math.inf, math.inf, "Every score must be a finite number.")
+    check_scores("y_score", scores, kind)
     weights = check_weights(sample_weight, len(labels))
     return Scored(labels, scores, weights), _check_labels(labels, negative)
+
+
+def check_scores(name: str, scores: np.ndarray, kind: str) -> None:
+    if kind == "probability":
+        remedy = 'A probability lies in [0, 1]; declare other scores as "logit" or "score".'
+        check_range(name, scores, 0, 1, remedy)
+    else:
+        check_range(name, scores, -math.inf, math.inf, "Every score must be a finite number.")
 
 
 def check_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
@@ -125,7 +141,7 @@ def _check_labels(labels: np.ndarray, negative: int | None) -> int | None:
 
 def _refuse(name: str, values: np.ndarray, is_valid: Callable[..., np.ndarray], remedy: str) -> NoReturn:
     for start in range(0, len(values), _STEP):
-        if len(bad := np.flatnonzero(~is_valid(values[start : start + _STEP]))):
-            row = start + int(bad[0])
-            raise DataError(f"{name}[{row}] is {values[row]}. {remedy}")
+        if len(bad := np.argwhere(~is_valid(values[start : start + _STEP]))):
+            place = (start + bad[0, 0], *bad[0, 1:])
+            raise DataError(f"{name}[{', '.join(map(str, place))}] is {values[place]}. {remedy}")
     raise DataError(f"{name} changed while it was being read.")

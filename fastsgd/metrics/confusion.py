@@ -22,3 +22,10 @@ def confusion_of(tp: float, fp: float, fn: float, tn: float, *, weighted: bool) 
 
 def ratio(part: float, whole: float) -> float:
     return part / whole if whole else math.nan
+
+
+def matthews(tp: float, fp: float, fn: float, tn: float) -> float:
+    """The correlation of label and prediction, from rates so that no product overflows."""
+    informedness = ratio(tp, tp + fn) - ratio(fp, fp + tn)
+    markedness = ratio(tp, tp + fp) - ratio(fn, fn + tn)
+    return math.copysign(math.sqrt(abs(informedness * markedness)), informedness)

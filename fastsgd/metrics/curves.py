@@ -46,6 +46,19 @@ def pr_curve(chunks: Iterable[np.ndarray], areas: Areas, max_points: int) -> Cur
     return precision[::-1], tp[::-1], thresholds[:0:-1]
 
 
+def interpolated_pr_area(chunks: Iterable[np.ndarray], areas: Areas) -> float:
+    """Between two points, false positives grow in step with true ones; this integrates that precision."""
+    area = 0.0
+    for table, tp, fp in sweep(chunks):
+        has = table[:, POSITIVE] > 0
+        p, n = table[has, POSITIVE], table[has, NEGATIVE]
+        hits, share = tp[has] - p, p / (p + n)
+        above = hits + (fp[has] - n)
+        growth = np.log1p(np.divide(p + n, above, out=np.zeros(len(p)), where=above > 0))
+        area += float((share * (p + (hits - above * share) * growth)).sum())
+    return area / (areas.positives or np.nan)
+
+
 def _thinned(chunks: Iterable[np.ndarray], areas: Areas, max_points: int) -> Curve:
     """True positives, false positives and thresholds, starting from the point that flags nothing.
 

@@ -5,8 +5,11 @@ they are series here, good to about 1e-15, in loops that vectorise.
 """
 
 import math
+from typing import Any
 
 import numpy as np
+from numba import float64
+from numba.extending import intrinsic
 
 from fastsgd._jit import bare_kernel, inline
 
@@ -17,32 +20,45 @@ _LN2_LOW = 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2**52  # Adding it leaves a number's nearest integer in the low bits.
 _MANTISSA = (1 << 52) - 1
 _SQRT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_EXP = tuple(1 / math.factorial(n) for n in range(13))
+_ATANH = tuple(2 / (2 * n + 1) for n in range(9))
+
+
+@intrinsic
+def _muladd(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, in one instruction where the processor has it."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fadd(
+            builder.fmul(*arguments[:2], flags=["contract"]), arguments[2], flags=["contract"]
+        )
+
+    return float64(float64, float64, float64), emit
+
+
+@inline
+def _series(x: float, terms: tuple[float, ...]) -> float:
+    """A polynomial of even degree. Its even and odd halves are summed side by side, to overlap."""
+    square, even, odd = x * x, terms[-1], terms[-2]
+    for n in range(len(terms) - 3, 0, -2):
+        even, odd = _muladd(even, square, terms[n]), _muladd(odd, square, terms[n - 1])
+    return _muladd(odd, x, _muladd(even, square, terms[0]))
 
 
 @inline
 def _exp_of_minus(x: float) -> float:
     """exp(-x) for x >= 0, as 2^k exp(r) with |r| <= ln(2) / 2."""
-    rounded = _ROUNDER - x * (1 / _LN2)
+    rounded = _muladd(x, -1 / _LN2, _ROUNDER)
     k = rounded - _ROUNDER
-    r = (-x - k * _LN2_HIGH) - k * _LN2_LOW
-    r2 = r * r
-    r4 = r2 * r2
-    low = (1 + r) + r2 * (1 / 2 + r * (1 / 6))
-    middle = (1 / 24 + r * (1 / 120)) + r2 * (1 / 720 + r * (1 / 5040))
-    high = (1 / 40320 + r * (1 / 362880)) + r2 * (1 / 3628800 + r * (1 / 39916800))
+    r = _muladd(k, -_LN2_LOW, _muladd(k, -_LN2_HIGH, -x))
     power = np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)
-    return (low + r4 * (middle + r4 * (high + r4 * (1 / 479001600)))) * float(power) if x < 700 else 0.0
+    return _series(r, _EXP) * float(power) if x < 700 else 0.0
 
 
 @inline
 def _log_of_ratio(s: float) -> float:
     """log((1 + s) / (1 - s)) for |s| <= 0.172."""
-    t = s * s
-    t2 = t * t
-    t4 = t2 * t2
-    low = (2 + t * (2 / 3)) + t2 * (2 / 5 + t * (2 / 7))
-    high = (2 / 9 + t * (2 / 11)) + t2 * (2 / 13 + t * (2 / 15))
-    return s * (low + t4 * (high + t4 * (2 / 17)))
+    return s * _series(s * s, _ATANH)
 
 
 @bare_kernel

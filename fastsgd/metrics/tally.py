@@ -1,5 +1,6 @@
 """All that is known of some rows, as a value that can be added to another."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +9,7 @@ from fastsgd._jit import bare_kernel
 from fastsgd.metrics.bins import Bins
 from fastsgd.metrics.checks import Scored
 from fastsgd.metrics.pointwise import pointwise_sums
+from fastsgd.metrics.runs import Run
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Tally:
     outcomes: np.ndarray = field(default_factory=lambda: np.zeros((2, 2)))  # By label, then prediction.
     sums: np.ndarray = field(default_factory=lambda: np.zeros(3))  # As `pointwise_sums` gives them.
     bins: Bins = field(default_factory=Bins)
+    runs: tuple[Run, ...] = ()  # More scores, on disk.
 
     @classmethod
     def of(cls, rows: Scored, kind: str, threshold: float, shift: int, max_bins: int) -> "Tally":
@@ -42,7 +45,12 @@ class Tally:
             self.outcomes + other.outcomes,
             self.sums + other.sums,
             self.bins.merged(other.bins, max_bins),
+            self.runs + other.runs,
         )
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        """The bins of a finished tally, from the highest score down."""
+        return self.runs[0].chunks() if self.runs else self.bins.chunks()
 
 
 def _count_below(scores: np.ndarray, threshold: float) -> int:

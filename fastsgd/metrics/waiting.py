@@ -9,19 +9,19 @@ class Waiting:
     """A buffer that grows by doubling, up to `capacity` rows whose scores have one type."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+        self.capacity = capacity
         self._buffer = Scored(np.empty(0, bool), np.empty(0), None)
         self.count = 0
 
     def has_room_for(self, rows: Scored) -> bool:
         alike = not self.count or rows.scores.dtype == self._buffer.scores.dtype
-        return alike and self.count + len(rows.scores) <= self._capacity
+        return alike and self.count + len(rows.scores) <= self.capacity
 
     def append(self, rows: Scored) -> None:
         start, stop = self.count, self.count + len(rows.scores)
         labels, scores, weights = self._buffer
         if stop > len(scores):
-            size = min(self._capacity, max(2 * stop, 64))
+            size = min(self.capacity, max(2 * stop, 64))
             labels = _grown(labels[:start], size, labels.dtype)
             scores = _grown(scores[:start], size, rows.scores.dtype)
             weights = None if weights is None else _grown(weights[:start], size, weights.dtype)

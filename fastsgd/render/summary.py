@@ -4,15 +4,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+Values = Mapping[str, Any]
+
 _NAMES = {
     "roc_auc": "ROC AUC",
     "average_precision": "Average precision",
+    "pr_auc": "PR AUC, interpolated",
     "log_loss": "Log loss",
+    "brier": "Brier score",
+    "mean_prediction": "Mean prediction",
+    "base_rate": "Base rate",
     "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
     "precision": "Precision",
     "recall": "Recall",
     "f1": "F1",
+    "mcc": "MCC",
 }
+_COLUMNS = {**_NAMES, "average_precision": "AP"}
+_AT_THRESHOLD = ("accuracy", "balanced_accuracy", "precision", "recall", "f1", "mcc")
+_PROBABILISTIC = ("log_loss", "brier", "mean_prediction")
+_MOST_MATRIX_CLASSES = 8
 
 
 @dataclass(frozen=True)
@@ -22,6 +34,7 @@ class Table:
     title: str
     rows: Sequence[Sequence[str]]
     header: Sequence[str] = ()
+    pictured: bool = False  # A display with pictures shows this as one.
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,11 @@ class Summary:
 def printable(value: object) -> str:
     """A user's value as text, with control codes spelled out so that they cannot act on a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+
+
+def shortened(value: object, limit: int) -> str:
+    text = printable(value)
+    return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 def number(value: float | None) -> str:
@@ -50,38 +68,113 @@ def mass(value: float | None) -> str:
     return f"{value:,.0f}" if isinstance(value, int) or 1e5 <= value < 1e15 else f"{value:,.6g}"
 
 
-def class_names(report: Mapping[str, Any]) -> list[str]:
-    return [str(name) for name in report["classes"] or ("negative", "positive")]
-
-
-def binary_summary(report: Mapping[str, Any]) -> Summary:
+def binary_summary(report: Values, most_rows: int) -> Summary:
     """The summary of a `Report.to_dict()`."""
-    negative, positive = class_names(report)
+    negative, positive = (shortened(name, 24) for name in report["classes"] or ("negative", "positive"))
     cells = {name: mass(value) for name, value in report["confusion"].items()}
-    threshold = "" if report["threshold"] is None else f" at threshold {report['threshold']:.6g}"
-    confusion = Table(
-        f"Confusion{threshold}",
-        [(f"actual {negative}", cells["tn"], cells["fp"]), (f"actual {positive}", cells["fn"], cells["tp"])],
-        ("", f"predicted {negative}", f"predicted {positive}"),
-    )
-    metrics = Table("", [(label, _metric(report, name)) for name, label in _NAMES.items()])
+    at = "Of the predictions" if report["threshold"] is None else f"At threshold {report['threshold']:.6g}"
+    tables = [
+        _overall(report),
+        Table(at, [(_NAMES[name], _metric(report, name)) for name in _AT_THRESHOLD]),
+        Table(
+            "",
+            [
+                (f"actual {negative}", cells["tn"], cells["fp"]),
+                (f"actual {positive}", cells["fn"], cells["tp"]),
+            ],
+            ("", f"predicted {negative}", f"predicted {positive}"),
+            pictured=True,
+        ),
+    ]
+    if point := report.get("working_point"):
+        tables.append(_working_point(point))
+    tables += _counts(report)
+    if report["groups"]:
+        loss = () if report["scores"] == "score" else ("log_loss",)
+        columns = ("base_rate", "roc_auc", "average_precision", *loss, "f1")
+        sizes = {name: group["rows"] for name, group in report["groups"].items()}
+        tables.append(_breakdown("Groups", report["groups"], sizes, columns, most_rows))
     title = _title(report) + (f", positive class {positive}" if report["classes"] else "")
-    return Summary(title, [metrics, confusion, *_counts(report)], report["notes"])
+    return Summary(title, tables, [*report["flags"].values(), *report["notes"]])
 
 
-def _title(report: Mapping[str, Any]) -> str:
+def multiclass_summary(report: Values, most_rows: int) -> Summary:
+    """The summary of a `MulticlassReport.to_dict()`."""
+    overall = [("Accuracy", _metric(report, "accuracy"))]
+    for name, value in report["macro"].items():
+        label = _NAMES[name] if _NAMES[name].isupper() else _NAMES[name].lower()
+        overall.append((f"Macro {label}", number(value)))
+    sizes = {name: sum(row) for name, row in zip(report["per_class"], report["confusion"], strict=True)}
+    classes = _breakdown("Classes", report["per_class"], sizes, tuple(report["macro"]), most_rows)
+    tables = [Table("Overall", overall), *_mistakes(report), *_counts(report), classes]
+    title = f"{_title(report)}, {len(sizes):,} classes"
+    return Summary(title, tables, [*report["flags"].values(), *report["notes"]])
+
+
+def _title(report: Values) -> str:
     return f"Report on {report['rows']:,} row{'' if report['rows'] == 1 else 's'}"
 
 
-def _metric(report: Mapping[str, Any], name: str) -> str:
+def _metric(report: Values, name: str) -> str:
     if report[name] is None:
         return f"undefined: {report['undefined'][name]}"
-    if not report["exact"] and (bounds := report.get(f"{name}_bounds")):
-        error = max(report[name] - bounds[0], bounds[1] - report[name])
-        return f"{number(report[name])}  (within {error:.1e} of exact)"
     return number(report[name])
 
 
-def _counts(report: Mapping[str, Any]) -> list[Table]:
+def _overall(report: Values) -> Table:
+    left_out = _AT_THRESHOLD + (_PROBABILISTIC if report["scores"] == "score" else ())
+    rows = []
+    for name in (name for name in _NAMES if name not in left_out):
+        rows.append((_NAMES[name], _metric(report, name)))
+        if name == "roc_auc" and "roc_auc_interval" not in report["undefined"]:
+            rows.append(("  95% interval", " to ".join(map(number, report["roc_auc_interval"]))))
+        if not report["exact"] and report[name] is not None and (bounds := report.get(f"{name}_bounds")):
+            error = max(report[name] - bounds[0], bounds[1] - report[name])
+            rows.append(("  error from bins", f"at most {error:.1e}"))
+    return Table("Over all thresholds", rows)
+
+
+def _counts(report: Values) -> list[Table]:
     rows = [(name.replace("_", " ").capitalize(), f"{n:,}") for name, n in report["counts"].items()]
-    return [Table("", rows)] if rows else []
+    return [Table("In the data", rows)] if rows else []
+
+
+def _working_point(point: Values) -> Table:
+    cells = point["confusion"]
+    rows = [
+        # Every digit, as a rounded threshold can give another point.
+        ("Threshold", "infinity: flag nothing" if point["threshold"] is None else repr(point["threshold"])),
+        ("Precision", number(point["precision"])),
+        ("Recall", number(point["recall"])),
+        ("False positive rate", number(point["fpr"])),
+        ("True positives", mass(cells["tp"])),
+        ("False positives", mass(cells["fp"])),
+        ("False negatives", mass(cells["fn"])),
+    ]
+    return Table(f"Working point for {point['target']}", rows)
+
+
+def _breakdown(title: str, parts: Values, sizes: Values, columns: Sequence[str], most_rows: int) -> Table:
+    """A row for each group or class; of too many, the largest."""
+    names = list(parts)
+    if len(names) > most_rows:
+        title += f": the largest {most_rows} of {len(names):,}"
+        names = sorted(names, key=lambda name: -sizes[name])[:most_rows]
+    rows = [
+        (shortened(name, 60) or '""', mass(sizes[name]), *(number(parts[name][c]) for c in columns))
+        for name in names
+    ]
+    size = "Rows" if all(isinstance(size, int) for size in sizes.values()) else "Weight"
+    return Table(title, rows, ("", size, *(_COLUMNS[column] for column in columns)))
+
+
+def _mistakes(report: Values) -> list[Table]:
+    """The confusion matrix if it fits a screen, or else its largest mistakes."""
+    names, matrix = [shortened(name, 20) for name in report["classes"]], report["confusion"]
+    if len(names) <= _MOST_MATRIX_CLASSES:
+        rows = [(name, *map(mass, row)) for name, row in zip(names, matrix, strict=True)]
+        return [Table("Actual class (rows) by predicted class", rows, ("", *names), pictured=True)]
+    cells = [(v, i, j) for i, row in enumerate(matrix) for j, v in enumerate(row) if v and i != j]
+    worst = sorted(cells, key=lambda cell: -cell[0])[:6]
+    rows = [(f"{names[i]} predicted as {names[j]}", mass(value)) for value, i, j in worst]
+    return [Table("Commonest mistakes", rows)] if rows else []

@@ -1,5 +1,6 @@
 """A summary for a terminal. Cells are never parsed as markup, and control codes are spelled out."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from fastsgd.render.summary import Summary, Table, printable
@@ -9,7 +10,7 @@ def plain_text(summary: Summary) -> str:
     blocks = ["\n".join(_plain_lines(table)) for table in summary.tables]
     if summary.notes:
         blocks.append("\n".join(f"Note: {printable(note)}" for note in summary.notes))
-    return printable(summary.title) + "\n" + "\n\n".join(blocks)
+    return "\n\n".join([printable(summary.title), *blocks])
 
 
 def _plain_lines(table: Table) -> list[str]:
@@ -23,6 +24,11 @@ def _plain_lines(table: Table) -> list[str]:
     return lines
 
 
+def facts_table(title: str, rows: Sequence[tuple[str, str]]) -> Any:
+    """Named facts under a title, as a Rich renderable."""
+    return rich_view(Summary(title, [Table("", rows)]))
+
+
 def rich_view(summary: Summary) -> Any:
     """A Rich renderable."""
     from rich.console import Group
@@ -30,7 +36,7 @@ def rich_view(summary: Summary) -> Any:
 
     parts: list[Any] = [Text(printable(summary.title), style="bold")]
     for index, table in enumerate(summary.tables):
-        if index:
+        if index or table.title:
             parts.append(Text())
         if table.title:
             parts.append(Text(printable(table.title), style="bold"))

@@ -1,0 +1,81 @@
+"""Adding rows and tallies within limits: by merging close scores, or by spilling to disk."""
+
+import math
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from fastsgd.metrics.bins import Bins
+from fastsgd.metrics.checks import Scored
+from fastsgd.metrics.limits import Limits
+from fastsgd.metrics.runs import Run, compacted, merge_runs
+from fastsgd.metrics.spill import Spill
+from fastsgd.metrics.tally import Tally
+
+_LANE_ROWS = 1 << 20  # Fewer rows than this are not worth a thread and a table of their own.
+_MOST_WINDOW = 1 << 17  # Merging more records at once falls out of the cache.
+
+
+@dataclass(frozen=True)
+class Tallier:
+    """Each method returns a new tally, so an error or an interruption loses nothing."""
+
+    kind: str
+    threshold: float
+    limits: Limits
+    spill: Spill | None  # Given for exact metrics.
+
+    def with_rows(self, tally: Tally, rows: Scored) -> Tally:
+        count, most = len(rows.scores), self.limits.batch_rows(rows.weights is not None)
+        if self.spill:
+            lanes, most, max_bins = 1, min(most, self.limits.exact_rows), sys.maxsize
+        else:
+            lanes, max_bins = max(1, min(self.limits.lanes, count // _LANE_ROWS)), self.limits.max_bins
+        size = math.ceil(count / (lanes * math.ceil(count / (lanes * most))))
+
+        def tally_from(start: int) -> Tally:
+            batch = rows.take(slice(start, start + size))
+            return Tally.of(batch, self.kind, self.threshold, tally.bins.shift, max_bins)
+
+        for first in range(0, count, lanes * size):
+            if lanes == 1:
+                parts = [tally_from(first)]
+            else:
+                with ThreadPoolExecutor(lanes) as pool:
+                    parts = list(pool.map(tally_from, range(first, first + lanes * size, size)))
+            while parts:
+                tally = self.plus(tally, parts.pop())
+        return tally
+
+    def plus(self, tally: Tally, other: Tally) -> Tally:
+        if not self.spill:
+            return tally.plus(other, self.limits.max_bins)
+        total = tally.plus(other, sys.maxsize)
+        if len(total.bins.table) > self.limits.max_bins:
+            total = self._spilled(total, self.spill)
+        if len(total.runs) > len(tally.runs):
+            total = replace(total, runs=compacted(total.runs, self.spill.file(), self._window))
+        return total
+
+    def finished(self, tally: Tally) -> Tally:
+        """The same tally with its scores in one sorted table or one run, as a report needs them."""
+        if not self.spill or not tally.runs:
+            return tally
+        if len(tally.bins.table):
+            tally = self._spilled(tally, self.spill)
+        if len(tally.runs) == 1:
+            return tally
+        return replace(tally, runs=(merge_runs(tally.runs, self.spill.file(), self._window),))
+
+    def start_afresh(self) -> None:
+        """Call before `finished`, so that the disk space of the runs it merges is given back."""
+        if self.spill:
+            self.spill.start_afresh()
+
+    @property
+    def _window(self) -> int:
+        return min(self.limits.exact_rows, _MOST_WINDOW)
+
+    @staticmethod
+    def _spilled(tally: Tally, spill: Spill) -> Tally:
+        return replace(tally, bins=Bins(), runs=(*tally.runs, Run.of(tally.bins, spill.file())))
