@@ -10,7 +10,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.fs
-import pyarrow.parquet as pq
 
 from fastsgd.errors import DataError, FastSGDError
 from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, Request
@@ -18,6 +17,9 @@ from fastsgd.sources.columns import batch_of, check_names, ready, requested, val
 from fastsgd.sources.files import File
 from fastsgd.sources.ipc import IpcPart
 from fastsgd.sources.parquet import ParquetPart
+from fastsgd.sources.remote.discover import remote_files
+from fastsgd.sources.remote.stores import store_of
+from fastsgd.sources.remote.urls import public_name, scrubbed
 
 
 def dataset_parts(dataset: Any) -> list[Part]:
@@ -31,16 +33,22 @@ def dataset_parts(dataset: Any) -> list[Part]:
     if not fragments or not all(map(_is_whole_file, fragments)):
         return [ScannedPart(dataset)]
     reader = ParquetPart if isinstance(dataset.format, ds.ParquetFileFormat) else IpcPart
+    files = _files(dataset.filesystem, [fragment.path for fragment in fragments])
     return [
-        FragmentPart(
-            reader(File.local(fragment.path)), dataset.schema, fragment.partition_expression, condition
-        )
+        FragmentPart(reader(files[fragment.path]), dataset.schema, fragment.partition_expression, condition)
         for fragment in fragments
     ]
 
 
+def _files(filesystem: Any, paths: list[str]) -> dict[str, File]:
+    if type(filesystem) is pa.fs.LocalFileSystem:
+        return {path: File.local(path) for path in paths}
+    found = remote_files(store_of(filesystem), {path: public_name(path) for path in paths})
+    return {file.path: file for file in found}
+
+
 def _is_plain_files(dataset: Any) -> bool:
-    if not isinstance(dataset, ds.FileSystemDataset) or type(dataset.filesystem) is not pa.fs.LocalFileSystem:
+    if not isinstance(dataset, ds.FileSystemDataset) or dataset.filesystem is None:
         return False
     if isinstance(dataset.format, ds.ParquetFileFormat):
         return dataset.format.equals(ds.ParquetFileFormat())
@@ -50,8 +58,11 @@ def _is_plain_files(dataset: Any) -> bool:
 def _is_whole_file(fragment: Any) -> bool:
     if not isinstance(fragment, ds.ParquetFileFragment):
         return True
-    with _scanning(fragment.path):  # A copy is asked, as the user's own would keep the footer for ever.
-        return copy.copy(fragment).num_row_groups == pq.read_metadata(fragment.path).num_row_groups
+    with _scanning(
+        public_name(fragment.path)
+    ):  # A copy is asked, as the user's own would keep the footer for ever.
+        whole = fragment.format.make_fragment(fragment.path, fragment.filesystem)
+        return copy.copy(fragment).num_row_groups == whole.num_row_groups
 
 
 @contextlib.contextmanager
@@ -61,7 +72,8 @@ def _scanning(name: str) -> Iterator[None]:
     except FastSGDError:
         raise
     except (OSError, pa.ArrowException) as error:
-        raise DataError(f"{name} cannot be read: {error}. Check the Dataset's files and schema.") from error
+        reason = scrubbed(str(error), ())
+        raise DataError(f"{name} cannot be read: {reason}. Check the Dataset's files and schema.") from None
 
 
 class FragmentPart(Part):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from fastsgd.errors import DataError, quoted, suggestion
 from fastsgd.sources.files import File
+from fastsgd.sources.remote.urls import public_name
 
 # What Spark, Hive, Delta and Hugging Face write beside data. Anything else is read, or refused by name.
 _SIDE_FILE = re.compile(
@@ -61,9 +62,9 @@ def find_files(source: str | os.PathLike[str]) -> list[File]:
     elif is_glob(path):
         found, root = [*_matches(path)], glob_root(path)
         if not found:
-            raise DataError(f"No data file matches {path}. Check the pattern.")
+            raise DataError(f"No data file matches {public_name(path)}. Check the pattern.")
     else:
-        raise DataError(f"{path or quoted(path)}: no such file or folder. {_nearest(path)}")
+        raise DataError(f"{public_name(path) or quoted(path)}: no such file or folder. {_nearest(path)}")
     for name in found:
         if os.path.exists(name) and not os.path.isfile(name):
             raise DataError(f"{name} is a pipe or a device, not a regular file. Save its data to a file.")

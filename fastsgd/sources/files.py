@@ -1,18 +1,20 @@
 """One data file, as the readers see it: a name, a size, and reads that notice when it changes."""
 
 import contextlib
+import hashlib
 import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastsgd.errors import DataError, FastSGDError
+from fastsgd.errors import DataError, FastSGDError, StorageError
 
+_SAMPLES, _SAMPLE_BYTES = 16, 4096
 _BYTES_IN_FLIGHT = 16_000_000
 
 
@@ -72,6 +74,8 @@ class File:
     inode: int
     folders: tuple[str, ...] = ()  # those between the folder or glob that the user gave and the file
 
+    buffer_bytes: ClassVar[int] = 2**16  # the least that is worth reading at once
+
     @classmethod
     def local(cls, name: str, folders: tuple[str, ...] = ()) -> "File":
         try:
@@ -95,25 +99,49 @@ class File:
             if not read_ranges(file.fileno(), offsets, sizes, into, scattered=True):
                 raise EOFError("it ends too early")
 
+    def fingerprint(self) -> str:
+        """The size, and a hash of samples from the first byte to the last. A copy elsewhere has the same."""
+        size = min(self.size, _SAMPLE_BYTES * _SAMPLES)
+        count = _SAMPLES if size < self.size else 1
+        offsets = np.arange(count) * (self.size - size // count) // max(count - 1, 1)
+        samples = np.empty(size, np.uint8)
+        self.read_ranges(offsets, np.full(count, size // count), samples)
+        return f"{self.size}:{hashlib.sha256(samples.data).hexdigest()[:32]}"
+
     def check_unchanged(self) -> None:
-        """Raise if the file was removed, truncated or rewritten since it was found."""
+        """Raise if the file was removed, truncated or rewritten since it was found. Cheap to call often."""
+        self._verify()
+
+    def _verify(self) -> None:
         try:
             status = os.stat(self.path)
-            if (status.st_size, status.st_mtime_ns, status.st_ino) == (self.size, self.modified, self.inode):
-                return
-            change = "truncated" if status.st_size < self.size else "changed"
         except OSError:
-            change = "removed"
-        raise DataError(f"{self.name} was {change} while in use. Run again once nothing is writing to it.")
+            raise self._changed("removed") from None
+        if (status.st_size, status.st_mtime_ns, status.st_ino) != (self.size, self.modified, self.inode):
+            raise self._changed("truncated" if status.st_size < self.size else "changed")
+
+    def _changed(self, change: str) -> DataError:
+        return DataError(f"{self.name} was {change} while in use. Run again once nothing is writing to it.")
 
     @contextlib.contextmanager
     def reading(self, kind: str = "") -> Iterator[None]:
         """Around any read: names the file in errors, and refuses what was read from a changed file."""
         self.check_unchanged()
+        with self._naming_errors(kind):
+            yield
+        self._verify()
+
+    @contextlib.contextmanager
+    def _naming_errors(self, kind: str) -> Iterator[None]:
         try:
             yield
         except (OSError, EOFError, UnicodeDecodeError, pa.ArrowException, FastSGDError) as error:
-            self.check_unchanged()
+            # A change to the file is the likeliest cause. If storage is down, the first error says so best.
+            try:
+                self._verify()
+            except StorageError:
+                if not isinstance(error, StorageError):
+                    raise
             if isinstance(error, FastSGDError):
                 raise
             if isinstance(error, PermissionError):
@@ -122,4 +150,3 @@ class File:
                 f"{self.name} cannot be read{kind and ' as ' + kind}: {str(error).strip().rstrip('.')}. "
                 "It may be truncated or damaged; copy or write it again."
             ) from error
-        self.check_unchanged()

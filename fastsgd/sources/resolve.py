@@ -1,30 +1,35 @@
 """From whatever the user passes as a source to its parts."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fastsgd.errors import DataError
 from fastsgd.sources.base import Part
 from fastsgd.sources.discover import find_files
+from fastsgd.sources.files import File
 from fastsgd.sources.formats import check_format, open_file
 from fastsgd.sources.objects import dimensions, is_a, is_pair, open_object
 from fastsgd.sources.partitions import with_partitions
+from fastsgd.sources.remote.urls import parse_url
 from fastsgd.sources.streams import is_stream, stream_part
 
 
-def open_source(source: Any, format: str | None = None) -> list[Part]:
+def open_source(source: Any, format: str | None = None, filesystem: Any = None) -> list[Part]:
     """The parts of a source, in order. It reads headers, but no rows.
 
     A list of strings is a list of paths; to pass labels that are strings, use `objects.open_object`.
     """
     check_format(format)
     if isinstance(source, str | os.PathLike):
-        return [with_partitions(open_file(file, format), file) for file in find_files(source)]
+        return _open_path(os.fsdecode(source), format, filesystem)
     if isinstance(source, list | tuple) and not is_pair(source):
         if not source:
             raise DataError("The list of sources is empty. Give at least one file, array or table.")
         if _is_source(source[0]):
-            return [part for at, item in enumerate(source) for part in _open_item(item, at, format)]
+            return [
+                part for at, item in enumerate(source) for part in _open_item(item, at, format, filesystem)
+            ]
     if is_a(source, "pyarrow.dataset", "Dataset"):
         from fastsgd.sources.datasets import dataset_parts
 
@@ -39,6 +44,19 @@ def open_source(source: Any, format: str | None = None) -> list[Part]:
     )
 
 
+def _open_path(path: str, format: str | None, filesystem: Any) -> list[Part]:
+    def open_one(file: File) -> Part:
+        return with_partitions(open_file(file, format), file)
+
+    if filesystem is None and parse_url(path) is None:
+        return [open_one(file) for file in find_files(path)]
+    from fastsgd.sources.remote import discover
+
+    # Each file's header takes several requests, nearly all of whose time is waiting.
+    with ThreadPoolExecutor(8, "fastsgd-remote") as pool:
+        return list(pool.map(open_one, discover.find_files(path, filesystem)))
+
+
 def _is_source(item: object) -> bool:
     """Whether a list's item is a source of its own, rather than a row or a value."""
     if isinstance(item, str | os.PathLike) or dimensions(item) >= 2:
@@ -48,9 +66,9 @@ def _is_source(item: object) -> bool:
     return dimensions(item) == 0 and (is_stream(item) or is_a(item, "pyarrow.dataset", "Dataset"))
 
 
-def _open_item(item: Any, at: int, format: str | None) -> list[Part]:
+def _open_item(item: Any, at: int, format: str | None, filesystem: Any) -> list[Part]:
     name = f"item {at + 1:,} of the list"
     if not _is_source(item):
         raise DataError(f"{name} is a {type(item).__name__} with no rows and columns, unlike the first.")
     part = open_object(item, name)
-    return open_source(item, format) if part is None else [part]
+    return open_source(item, format, filesystem) if part is None else [part]

@@ -61,7 +61,9 @@ def plan_reading(
             column.row_bytes += size * chunk.num_values / rows + (4 if chunk.num_values > rows else 0)
             column.work += stored + chunk.num_values
             # At the most, the whole chunk is one page: as stored, decompressed, and as a dictionary.
-            column.reader_bytes += _READER_BYTES + buffer_bytes + chunk.total_compressed_size + 3 * stored
+            column.reader_bytes += (
+                _fixed_bytes(chunk, buffer_bytes) + chunk.total_compressed_size + 3 * stored
+            )
     batch_rows = _batch_rows(columns, request)
     for column in columns:
         wanted = (request.columns or {}).get(column.name) == "string" and "." not in _inner_path(column)
@@ -71,6 +73,10 @@ def plan_reading(
     if sum(column.reader_bytes for column in columns) > allowance(request):
         _size_readers(stream, columns, buffer_bytes)
     return Reading(columns, _batch_rows(columns, request))
+
+
+def _fixed_bytes(chunk: Any, buffer_bytes: int) -> int:
+    return _READER_BYTES + min(buffer_bytes, chunk.total_compressed_size)
 
 
 def _inner_path(column: Column) -> str:
@@ -130,8 +136,8 @@ def _size_readers(stream: pa.NativeFile, columns: list[Column], buffer_bytes: in
             like = (chunk.physical_type, (stored**4).bit_length(), chunk.has_dictionary_page)
             if like not in seen:
                 seen[like] = _open_bytes(stream, chunk) if chunk.num_values else 0
-            column.reader_bytes += (
-                _READER_BYTES + buffer_bytes + seen[like] * (2 if column.as_dictionary else 1)
+            column.reader_bytes += _fixed_bytes(chunk, buffer_bytes) + seen[like] * (
+                2 if column.as_dictionary else 1
             )
 
 

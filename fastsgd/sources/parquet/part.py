@@ -18,7 +18,6 @@ from fastsgd.sources.files import File
 from fastsgd.sources.parquet.costs import Column, afford_threads, plan_reading
 from fastsgd.sources.parquet.decode import decode_in_bundles, decode_together, joined
 
-_BUFFER_BYTES = 65_536
 _KEPT_FOOTER_BYTES = 500_000  # as stored; parsed, a footer is about ten times that
 
 # Footers of the files read last. Parts keep none, so that thousands of shards cost little.
@@ -32,7 +31,7 @@ def _open_reader(file: File, stream: pa.NativeFile, dictionaries: list[int] | No
         stream,
         metadata=_footers.get(file),
         read_dictionary=dictionaries,
-        buffer_size=_BUFFER_BYTES,
+        buffer_size=file.buffer_bytes,
         pre_buffer=False,
         page_checksum_verification=True,
         arrow_extensions_enabled=False,
@@ -96,7 +95,7 @@ class ParquetPart(Part):
             if path[0] in columns:
                 columns[path[0]].leaves.append(leaf)
         footer = reader.metadata.row_group(group)
-        reading = plan_reading(stream, footer, list(columns.values()), request, _BUFFER_BYTES)
+        reading = plan_reading(stream, footer, list(columns.values()), request, self.file.buffer_bytes)
         if dictionaries := [column.leaves[0] for column in reading.columns if column.as_dictionary]:
             reader = _open_reader(self.file, stream, dictionaries)
         if reading.reader_bytes <= allowance(request):

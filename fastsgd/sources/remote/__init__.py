@@ -1,0 +1,1 @@
+"""Files in object storage, or on any file system that pyarrow or fsspec reaches."""
