@@ -6,16 +6,20 @@ The exit status is 1 if a contestant fails or miscounts its rows. A missed targe
 import dataclasses
 import json
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from bench import options, report
-from bench.race import run_race
+from bench.race import Result, run_race
 from bench.races import RACES
+from bench.startup import run_startup
 from fastsgd._scratch import atomic_output, check_writable
 from fastsgd.errors import FastSGDError
 
-ROWS = {race.name: partial(run_race, race) for race in RACES}
+ROWS: dict[str, Callable[..., Result]] = {race.name: partial(run_race, race) for race in RACES} | {
+    "start-up": run_startup
+}
 
 
 def main() -> int:

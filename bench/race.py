@@ -75,6 +75,7 @@ class Race:
     targets: tuple[Target, ...] = ()
     loss_slack: float | None = 0.001  # how far fastsgd's excess loss may be above each peer's
     check: Callable[[dict[str, Score]], Verdict] | None = None
+    timed: bool = True  # False where only the loss is compared, so that one run is enough
 
 
 @dataclass
@@ -115,7 +116,7 @@ def run_race(race: Race, store: Store, repeats: int, quick: bool = False) -> Res
             with _recording_failure(score):
                 worker.wait_until_warm()
 
-        for _ in range(repeats):
+        for _ in range(repeats if race.timed else 1):
             for contestant, worker, score in entries:
                 if not score.error and not (contestant.peer and sum(score.seconds) > PEER_SECONDS * repeats):
                     with _recording_failure(score):

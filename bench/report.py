@@ -42,7 +42,7 @@ def heading(host: dict[str, Any], repeats: int, quick: bool) -> Iterator[str]:
     yield ", ".join(f"{name} {version}" for name, version in host["versions"].items())
     yield f"{THREADS} threads. Each contestant has its own process, is warmed, and runs {repeats}x in turn."
     yield f"A peer stops repeating once it has used {PEER_SECONDS * repeats} s; see the column of runs."
-    yield "Peers get their dense arrays already standardised; fastsgd gets them raw."
+    yield "All keep their default steps and penalties. Peers get dense arrays already standardised."
     yield "Peak memory is the whole process's, less the data that it was handed in memory."
     yield "Excess loss is 0% for the true model and 100% for a constant."
     if quick:
@@ -74,6 +74,9 @@ def table(result: Result) -> Iterator[str]:
         yield f"  {name:<28} FAILED: {score.error}" if score.error else _row(name, _cells(score))
     if result.true_log_loss is not None:
         yield _row("true model", ("",) * 5 + (f"{result.true_log_loss:.5f}", "0.00%"))
+    for name, score in result.scores.items():
+        if score.median and "bytes" in score.facts:
+            yield f"  {'':<7}{name}: {format_bytes(score.facts['bytes'] / score.median)} a second"
     for verdict in result.verdicts:
         yield f"  {_MARKS[verdict.met]:<7}{verdict.text}"
 

@@ -1,22 +1,114 @@
 """fastsgd's jobs, through its public interface."""
 
+import hashlib
+import itertools
 from typing import Any
 
-from bench.jobs.base import THREADS, Files, Job, Outcome, load
+import numpy as np
+
+from bench.jobs.base import THREADS, Files, Job, Outcome, labels_beside, load
+from bench.jobs.cold import ColdFile
 from fastsgd.errors import import_extra
 
 
-class TrainInMemory(Job):
-    """The whole `train` call on raw arrays, at the default settings apart from those given."""
+def _fastsgd() -> Any:
+    return import_extra("fastsgd", "bench", "This benchmark")
+
+
+class Train(Job):
+    """The whole `train` call on raw data, at the default settings apart from those given."""
 
     def __init__(self, files: Files, **settings: Any) -> None:
         super().__init__(files)
-        self.fastsgd = import_extra("fastsgd", "bench", "This benchmark")
         self.settings = {"threads": THREADS, "progress": False} | settings
-        self.X, self.y = self.hold()
+
+    def dataset(self, test: bool = False) -> Any:
+        path = self.files.test if test else self.files.train
+        if path.suffix == ".npy":
+            return _fastsgd().Dataset(path, labels_beside(path))
+        return _fastsgd().Dataset(path, label="label" if path.suffix == ".parquet" else None)
 
     def run(self) -> Any:
-        return self.fastsgd.train(self.fastsgd.Dataset(self.X, self.y), **self.settings)
+        return _fastsgd().train(self.dataset(), **self.settings)
 
     def outcome(self, model: Any) -> Outcome:
-        return Outcome(None, model.decision_function(load(self.files.test)[0]))
+        return Outcome(_rows(model), model.decision_function(self.dataset(test=True)))
+
+
+def _rows(model: Any) -> int:
+    return model.history[-1]["rows"]
+
+
+class TrainInMemory(Train):
+    def __init__(self, files: Files, **settings: Any) -> None:
+        super().__init__(files, **settings)
+        self.arrays = self.hold()
+
+    def dataset(self, test: bool = False) -> Any:
+        return _fastsgd().Dataset(*(load(self.files.test) if test else self.arrays))
+
+
+class TrainCold(ColdFile, Train):
+    """`Train`, on a file that has left the page cache."""
+
+    def outcome(self, model: Any) -> Outcome:
+        return self.checked(super().outcome(model))
+
+
+def _fingerprint(model: Any) -> str:
+    return hashlib.sha256(np.append(model.coef, model.intercept).tobytes()).hexdigest()[:16]
+
+
+class Tune(Train):
+    """Every combination in a grid, on one read of the data."""
+
+    def __init__(self, files: Files, grid: dict[str, list[Any]], **settings: Any) -> None:
+        super().__init__(files, **settings)
+        self.grid = grid
+
+    def run(self) -> Any:
+        return _fastsgd().tune(self.dataset(), self.grid, validation=self.dataset(test=True), **self.settings)
+
+    def outcome(self, tuning: Any) -> Outcome:
+        outcome = super().outcome(tuning.best)
+        losses = sorted(tuning.results["validation_log_loss"].to_pylist())
+        outcome.facts = {"best_model": _fingerprint(tuning.best), "validation_log_losses": losses}
+        return outcome
+
+
+class TrainEach(Tune):
+    """What `Tune` replaces: one `train` call for each combination."""
+
+    def run(self) -> Any:
+        grid = [
+            dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())
+        ]
+        validation = self.dataset(test=True)
+        return [
+            _fastsgd().train(self.dataset(), validation=validation, **self.settings, **one) for one in grid
+        ]
+
+    def outcome(self, models: Any) -> Outcome:
+        losses = [model.evaluate(self.dataset(test=True)).log_loss for model in models]
+        best = models[np.argmin(losses)]
+        outcome = Train.outcome(self, best)
+        outcome.facts = {"best_model": _fingerprint(best), "validation_log_losses": sorted(losses)}
+        return outcome
+
+
+class Metrics(Job):
+    """ROC AUC and average precision of the scores in a one-column `.npy`."""
+
+    def __init__(self, files: Files) -> None:
+        super().__init__(files)
+        X, self.y = self.hold()
+        self.scores = X.reshape(-1)
+
+    def run(self) -> Any:
+        metrics = _fastsgd().BinaryMetrics("score")
+        metrics.update(self.y, self.scores)
+        report = metrics.result()
+        return report.rows, report.roc_auc, report.average_precision
+
+    def outcome(self, result: Any) -> Outcome:
+        return Outcome(result[0], facts={"roc_auc": result[1], "average_precision": result[2]})

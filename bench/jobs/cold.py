@@ -1,0 +1,29 @@
+"""Runs that start with their file out of the page cache."""
+
+import os
+from pathlib import Path
+
+from bench.jobs.base import Job, Outcome
+
+
+def _bytes_from_disk() -> int:
+    return int(Path("/proc/self/io").read_text().partition("read_bytes:")[2].split()[0])
+
+
+class ColdFile(Job):
+    """Evicts the training file before each run, and checks afterwards that the disk was really read."""
+
+    def prepare(self) -> None:
+        if not hasattr(os, "posix_fadvise"):
+            raise NotImplementedError("only Linux can drop one file from the page cache")
+        with self.files.train.open("rb") as file:
+            os.fsync(file.fileno())  # Dirty pages would stay.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        self._bytes_before = _bytes_from_disk()
+
+    def checked(self, outcome: Outcome) -> Outcome:
+        share = (_bytes_from_disk() - self._bytes_before) / self.files.train.stat().st_size
+        if share < 0.9:
+            raise RuntimeError(f"only {share:.0%} of the file came from a disk; put --data-dir on one")
+        outcome.facts["disk_reads_over_file_size"] = share
+        return outcome

@@ -1,0 +1,78 @@
+# mypy: allow-untyped-defs
+"""The benchmark's own bookkeeping, checked with jobs whose behaviour is known."""
+
+import os
+from functools import partial
+
+import numpy as np
+import pytest
+
+from bench.jobs.base import Job, Outcome, load
+from bench.race import OURS, Contestant, Race, Score, Target, judge, run_race
+from bench.store import Data, Store
+from data_tools import DenseProblem
+
+DATA = Data(DenseProblem, 5000)
+
+
+class Oracle(Job):
+    """Scores with the true model times `confidence`, after touching `megabytes` of memory."""
+
+    def __init__(self, files, confidence=1.0, megabytes=0, lost_rows=0, status=None):
+        super().__init__(files)
+        self.confidence, self.megabytes, self.lost_rows, self.status = (
+            confidence,
+            megabytes,
+            lost_rows,
+            status,
+        )
+
+    def run(self):
+        if self.status:
+            os._exit(self.status)
+        np.ones(self.megabytes * 10**6, np.uint8)
+        return len(self.hold()[1]) - self.lost_rows
+
+    def outcome(self, rows):
+        return Outcome(rows, self.confidence * DenseProblem().margins(load(self.files.test)[0]))
+
+
+def oracle(name, **options):
+    return Contestant(name, partial(Oracle, **options), "npy", peer=name != OURS)
+
+
+def test_each_contestant_gets_its_own_memory_and_loss(tmp_path):
+    contestants = oracle(OURS, confidence=0.0), oracle("peer", megabytes=100)
+    result = run_race(Race("", "", DATA, contestants), Store(tmp_path), repeats=2)
+    ours, peer = result.scores.values()
+    assert len(ours.seconds) == 2
+    assert peer.peak_bytes - ours.peak_bytes == pytest.approx(100e6, rel=0.15)
+    assert ours.log_loss == pytest.approx(np.log(2))
+    assert peer.excess_loss == pytest.approx(0, abs=1e-12)
+    assert [verdict.met for verdict in result.verdicts] == [False]
+
+
+def test_a_contestant_that_loses_rows_or_dies_is_compared_with_none(tmp_path):
+    contestants = oracle(OURS), oracle("lossy", lost_rows=1), oracle("dead", status=3)
+    race = Race("", "", DATA, contestants, (Target("lossy", OURS, must=1), Target("dead", OURS, must=1)))
+    result = run_race(race, Store(tmp_path), repeats=1)
+    assert result.scores[OURS].error is None
+    assert "4,999 rows" in result.scores["lossy"].error
+    assert "status 3" in result.scores["dead"].error
+    assert result.verdicts == []
+
+
+def test_ratios_are_judged_in_the_direction_of_their_target():
+    targets = [Target("a", "b", must, at_most=at_most) for at_most in (False, True) for must in (2, 4)]
+    race = Race("", "", DATA, (), (*targets, Target("a", "b")))
+    verdicts = list(judge(race, {"a": Score(median=6.0), "b": Score(median=2.0)}))
+    assert [verdict.met for verdict in verdicts] == [True, False, False, True, None]
+    assert {verdict.value for verdict in verdicts} == {3}
+
+
+def test_a_kept_file_is_reused_only_for_the_same_rows(tmp_path):
+    path = Store(tmp_path).file(DATA, "npy")
+    inode = path.stat().st_ino
+    assert Store(tmp_path).file(DATA, "npy").stat().st_ino == inode
+    others = DATA.test(), DATA.divided(2), Data(DenseProblem, 5000, (("features", 3),))
+    assert len({path, *(Store(tmp_path).file(other, "npy") for other in others)}) == 4
