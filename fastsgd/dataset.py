@@ -1,5 +1,6 @@
 """A source of rows, with the roles of its columns."""
 
+import dataclasses
 import numbers
 import os
 from collections.abc import Iterable, Sequence
@@ -13,7 +14,9 @@ from fastsgd.sources.addressable import AddressablePart
 from fastsgd.sources.base import Part
 from fastsgd.sources.formats import check_format
 from fastsgd.sources.objects import open_object
+from fastsgd.sources.remote.urls import public_name
 from fastsgd.sources.resolve import open_source
+from fastsgd.sources.text.dialect import Dialect
 
 Columns = Column | Iterable[Column] | None
 
@@ -21,7 +24,7 @@ Columns = Column | Iterable[Column] | None
 class Dataset:
     """Data to train on, evaluate or score. Making one reads no rows.
 
-    `source` is a path, folder or glob, or a list of them; an array, memmap or sparse matrix; a table or data
+    `source` is a path, folder, glob or URL, or a list of them; an array, memmap or sparse matrix; a table or data
     frame; or an iterable of record batches or `(X, y)` pairs, or a function that returns one. Labels are the
     column `label`, or `y`: an array or a `.npy` path. A column goes by name or by position. docs/data.md
     describes every option.
@@ -44,7 +47,16 @@ class Dataset:
         categorical: Columns = None,
         text: Columns = None,
         format: str | None = None,
+        header: bool | None = None,
+        delimiter: str | None = None,
+        decimal: str | None = None,
+        quote: str | None = None,
+        encoding: str | None = None,
+        skip_rows: int | None = None,
+        na_values: Iterable[str] | None = None,
+        day_first: bool | None = None,
         on_bad_row: str = "error",
+        filesystem: Any = None,
     ) -> None:
         if y is not None and label is not None:
             raise SettingError(f"Give the labels as {option('y')} or as {option('label')}, not both.")
@@ -55,6 +67,8 @@ class Dataset:
             isinstance(weight, str) and not (y is not None and weight.endswith(".npy"))
         )
         self._source, self._y, self._format = source, y, format
+        self._dialect = Dialect(header, delimiter, decimal, quote, encoding, skip_rows, na_values, day_first)
+        self._filesystem = filesystem
         self._weights = None if weight_is_column else weight
         self._positive = positive.item() if isinstance(positive, np.generic) else positive
         self._skip_bad = on_bad_row == "skip"
@@ -72,7 +86,11 @@ class Dataset:
 
     def __repr__(self) -> str:
         source = self._source
-        shown = os.fspath(source) if isinstance(source, str | os.PathLike) else f"of {type(source).__name__}"
+        shown = (
+            public_name(os.fsdecode(source))
+            if isinstance(source, str | os.PathLike)
+            else f"of {type(source).__name__}"
+        )
         return (
             f"<Dataset {shown}"
             + ("" if self._roles.label is None else f", label={self._roles.label!r}")
@@ -81,16 +99,17 @@ class Dataset:
 
     def _open(self, expected: Sequence[str] = ()) -> list[Part]:
         """The parts as they are now: files are found afresh for each use, so nothing stale is ever read."""
-        parts = self._streams or open_source(self._source, self._format)
+        dialect = dataclasses.replace(self._dialect, expected_names=(*self._roles.names, *expected))
+        parts = self._streams or open_source(self._source, self._format, self._filesystem, dialect)
         if any(part.once for part in parts):
             self._streams = parts
         return parts
 
     def _open_labels(self) -> list[AddressablePart]:
-        return _open_apart(self._y, "y")
+        return _open_apart(self._y, "y", self._filesystem)
 
     def _open_weights(self) -> list[AddressablePart]:
-        return _open_apart(self._weights, "weight")
+        return _open_apart(self._weights, "weight", self._filesystem)
 
 
 def as_dataset(data: Any) -> Dataset:
@@ -115,7 +134,7 @@ def _columns(values: Columns, role: str) -> tuple[Column, ...]:
     return tuple(_column(value, role) for value in (values if several else [values]))  # type: ignore[union-attr]
 
 
-def _open_apart(values: Any, role: str) -> list[AddressablePart]:
+def _open_apart(values: Any, role: str, filesystem: Any) -> list[AddressablePart]:
     """Labels or weights that are kept apart from the features."""
     if values is None:
         return []
@@ -128,8 +147,10 @@ def _open_apart(values: Any, role: str) -> list[AddressablePart]:
         )
     ):
         if isinstance(values, str) and not values.endswith(".npy") and not os.path.exists(values):
-            raise DataError(f"{values}: no such .npy file. To name a column, use {option('label')}.")
-        parts: list[Any] = open_source(values)
+            raise DataError(
+                f"{public_name(values)}: no such .npy file. To name a column, use {option('label')}."
+            )
+        parts: list[Any] = open_source(values, filesystem=filesystem)
     else:
         parts = [open_object(values, role)]
     for part in parts:

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from fastsgd.dataset import Dataset
 
 Data = Annotated[
-    list[str], typer.Argument(metavar="DATA...", help="Files, folders or globs.", show_default=False)
+    list[str],
+    typer.Argument(
+        metavar="DATA...", help="Files, folders, globs or URLs; - for standard input.", show_default=False
+    ),
 ]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A model file.", show_default=False)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
@@ -160,7 +163,26 @@ DATASET = Group(
         Flag("numeric", list[str], "Read these columns as numbers.", "COL,...", columns),
         Flag("categorical", list[str], "Read these columns as categories.", "COL,...", columns),
         Flag("text", list[str], "Split these columns into words.", "COL,...", columns),
-        Flag("format", str, "npy, arrow, parquet or libsvm; by default found from the content.", "FORMAT"),
+        Flag(
+            "format",
+            str,
+            "npy, arrow, parquet, csv, libsvm or vw; by default found from the content.",
+            "FORMAT",
+        ),
+        Flag("header", bool, "Whether a CSV file's first row names the columns."),
+        Flag("delimiter", str, "The character between cells, or tab or space.", "CHAR"),
+        Flag("decimal", str, "The decimal mark: a point or a comma.", "CHAR"),
+        Flag("quote", str, "The quote character, or none.", "CHAR"),
+        Flag("encoding", str, "A text file's encoding.", "NAME"),
+        Flag("skip_rows", int, "Lines to pass over at the top of each text file.", "N"),
+        Flag(
+            "na_values",
+            list[str],
+            "The spellings of a missing value.",
+            "TEXT,...",
+            lambda texts: [item for text in texts for item in items(text)],
+        ),
+        Flag("day_first", bool, "Whether 01/02/2024 is in February."),
         Flag("on_bad_row", str, "error, or skip to drop and count bad rows.", "error|skip", default="error"),
     ),
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fastsgd.errors import DataError, listing, option, quoted, suggestion
-from fastsgd.features.kinds import fits_float32
+from fastsgd.features.kinds import fits_float32, is_date, kind_of
 from fastsgd.features.names import Names, names_of
 from fastsgd.features.spec import Features, Roles
 from fastsgd.sources.base import Layout, Part
@@ -134,9 +134,25 @@ def _bind_columns(
     used = {name: columns[name] for name in features.used if name in columns}
     if label is not None and (label,) in used.values():
         raise DataError(f"{part.name}, column {quoted(label)} is one of the model's features, not a label.")
+    _check_dates(features, part, used)
     numbers = [actual for name, _ in features.numeric for actual in used.get(name, ())]
     targets = (label, weight) if labelled else (None, None)
     return Binding(features, used, *targets, narrow=_is_narrow(layout, numbers))
+
+
+def _check_dates(features: Features, part: Part, used: Mapping[str, tuple[str, ...]]) -> None:
+    """A number in place of a date could count days, seconds or milliseconds, from 1970 or from 1900."""
+    if (schema := part.layout().schema) is None:
+        return
+    types, dates = dict(zip(schema.names, schema.types, strict=True)), set(features.dates)
+    for name, _ in features.numeric:
+        kind = types[used[name][0]] if name in used else None
+        if kind is not None and kind_of(kind) == "number" and is_date(kind) != (name in dates):
+            here, there = ("dates", "plain numbers") if is_date(kind) else ("plain numbers", "dates")
+            raise DataError(
+                f"{part.name}, column {quoted(used[name][0])} holds {here}, where the training data holds {there}. "
+                "Write it the same way in every file."
+            )
 
 
 def _by_position(

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from fastsgd.errors import DataError, quoted
 from fastsgd.features.binding import Binding
 from fastsgd.features.faults import Faults
-from fastsgd.features.hashing import hash_columns
+from fastsgd.features.hashing import hash_columns, hash_terms
 from fastsgd.features.numbers import table_matrix, transpose
 from fastsgd.rows import Rows
 from fastsgd.sources.base import Chunk, Sparse
@@ -36,8 +36,8 @@ def encode(chunk: Chunk, binding: Binding, dtype: DTypeLike, values_dtype: DType
     """Dense values get `dtype`, and sparse ones `values_dtype`. Bad rows are flagged, and still there."""
     features = binding.features
     with np.errstate(over="ignore"):  # What overflows is infinite, and is reported below.
-        if features.kind == "indexed":
-            indptr, indices, values = chunk.sparse or _sparse_of(np.asarray(chunk.matrix))
+        if features.kind != "columns":
+            indptr, indices, values = _sparse(chunk, features.slots)
             values = _checked_values(Sparse(indptr, indices, values), values_dtype, faults)
             return Rows(np.empty((chunk.rows, 0), dtype), indptr, indices, values)
         dense = _dense(chunk, binding, dtype, faults)
@@ -68,7 +68,14 @@ def _dense(chunk: Chunk, binding: Binding, dtype: DTypeLike, faults: Faults) -> 
     return np.ascontiguousarray(matrix, dtype)
 
 
-def _sparse_of(matrix: NDArray[Any]) -> Sparse:
+def _sparse(chunk: Chunk, slots: int) -> Sparse:
+    if chunk.terms is not None:
+        return Sparse(
+            chunk.terms.indptr, hash_terms(chunk.terms.names) & np.uint32(slots - 1), chunk.terms.values
+        )
+    if chunk.sparse is not None:
+        return chunk.sparse
+    matrix = np.asarray(chunk.matrix)
     rows, indices = np.nonzero(matrix)
     indptr = np.searchsorted(rows, np.arange(len(matrix) + 1))
     return Sparse(indptr, indices.astype(np.uint32), matrix[rows, indices].astype(np.float64))

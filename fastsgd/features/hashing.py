@@ -94,6 +94,11 @@ def salt(column: str) -> int:
     return hash_bytes(column.encode())
 
 
+def hash_terms(names: pa.Array) -> NDArray[np.uint32]:
+    """VW's `namespace^feature` names, which need no salt."""
+    return hash_tokens(strings(names), 0, tidy=False).values
+
+
 def column_of_field(table: pa.RecordBatch, binding: Binding, name: str) -> pa.Array:
     found = binding.columns.get(name)
     return table.column(found[0]) if found else pa.nulls(table.num_rows)

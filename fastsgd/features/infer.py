@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastsgd.errors import DataError, SettingError, listing, option, quoted, warn
-from fastsgd.features.kinds import Kind, kind_of, plain_type
+from fastsgd.features.kinds import Kind, is_date, kind_of, plain_type
 from fastsgd.features.names import Names, names_of
 from fastsgd.features.numbers import list_lengths
 from fastsgd.features.spec import Column, Features, Roles
@@ -120,6 +120,7 @@ def _infer_columns(parts: Sequence[Part], roles: Roles, cross: Sequence[tuple[Co
         categorical=tuple(name for name in chosen if uses[name] == "categorical"),
         text=tuple(name for name in chosen if uses[name] == "text"),
         cross=pairs,
+        dates=tuple(name for name in chosen if uses[name] == "numeric" and any(map(is_date, columns[name]))),
         optional=optional,
     )
 

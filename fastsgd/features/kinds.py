@@ -44,6 +44,10 @@ def kind_of(kind: pa.DataType) -> Kind:
     return "number" if number or dated or types.is_boolean(kind) else "unusable"
 
 
+def is_date(kind: pa.DataType) -> bool:
+    return bool(types.is_timestamp(plain_type(kind)) or types.is_date(plain_type(kind)))
+
+
 def fits_float32(kind: pa.DataType) -> bool:
     kind = plain_type(kind)
     if is_list(kind):

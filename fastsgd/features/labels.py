@@ -141,4 +141,4 @@ def encode_weights(
         return f"the weight is {fault} ({values[row]:g}); it must be a finite number, 0 or more", column
 
     faults.flag(~((values >= 0) & (values < np.inf)), describe)
-    return values
+    return np.empty(0) if (values == 1).all() else values

@@ -1,5 +1,6 @@
 """Finding a column by name or position."""
 
+import unicodedata
 from collections.abc import Sequence
 
 from fastsgd.errors import DataError, option, quoted, suggestion
@@ -17,6 +18,10 @@ def names_of(layout: Layout) -> list[str]:
     return [] if layout.schema is None else list(layout.schema.names)
 
 
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
+
+
 class Names:
     """A part's columns. Letter case and surrounding spaces count only where they tell two columns apart."""
 
@@ -25,11 +30,11 @@ class Names:
         self._exact = set(names)
         self._folded: dict[str, str | None] = {}
         for name in names:
-            key = name.strip().casefold()
+            key = _folded(name)
             self._folded[key] = None if key in self._folded else name
 
     def find(self, name: str) -> str | None:
-        return str(name) if name in self._exact else self._folded.get(name.strip().casefold())
+        return str(name) if name in self._exact else self._folded.get(_folded(name))
 
     def get(self, column: Column, role: str) -> str:
         """The column that an option names, or an error that offers the nearest."""

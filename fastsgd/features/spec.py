@@ -19,6 +19,24 @@ class Roles:
     text: tuple[Column, ...] = ()
     labels_apart: bool = False  # whether labels come from `y`
 
+    @property
+    def names(self) -> list[str]:
+        """Every name mentioned, which helps a text reader to find the header."""
+        columns = (
+            self.label,
+            self.weight,
+            *(self.features or ()),
+            *self.ignore,
+            *self.numeric,
+            *self.categorical,
+            *self.text,
+        )
+        return [
+            str(column)
+            for column in columns
+            if isinstance(column, str) and not column.lstrip("-").isdecimal()
+        ]
+
 
 @dataclass(frozen=True)
 class Features:
@@ -37,6 +55,7 @@ class Features:
     categorical: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
     cross: tuple[tuple[str, str], ...] = ()
+    dates: tuple[str, ...] = ()  # the numeric columns that held dates or timestamps
     optional: tuple[str, ...] = ()  # columns that some training shards lacked
     slots: int = 0  # sparse weights: a power of two if hashed, else one for each index
 

@@ -53,9 +53,21 @@ def _as_text(column: pa.Array) -> pa.Array:
     return column.cast(pa.large_binary() if is_string(column.type) else pa.large_string())
 
 
+def _is_ascii(text: pa.Array) -> bool:
+    if not len(text) or text.buffers()[2] is None:
+        return True
+    _, offsets, data = text.buffers()
+    edges = np.frombuffer(
+        offsets, np.int32 if text.type == pa.string() else np.int64, text.offset + len(text) + 1
+    )
+    return bool(np.frombuffer(data, np.uint8)[edges[text.offset] : edges[-1]].max(initial=0) < 128)
+
+
 def strings(column: pa.Array) -> Tokens:
     """Each row's value as bytes, which are not copied if it has them. A null is the empty string."""
     column = _as_text(column)
+    if column.type in (pa.string(), pa.large_string()) and not _is_ascii(column):
+        column = pc.utf8_normalize(column, "NFC")
     _, offsets, data = column.buffers()
     if not len(column):
         none = frozen(np.empty(0, np.int64))
@@ -91,7 +103,7 @@ def words(column: pa.Array) -> Tokens:
         assert found.indptr is not None
         return found._replace(indptr=found.indptr[np.append(0, np.cumsum(list_lengths(column)))])
     text = _as_text(column).cast(pa.large_string())
-    plain = pc.all(pc.string_is_ascii(text)).as_py() is not False
+    plain = _is_ascii(text)
     data, starts, stops, _ = strings(
         pc.ascii_lower(text) if plain else pc.utf8_lower(pc.utf8_normalize(text, "NFKC"))
     )

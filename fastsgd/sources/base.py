@@ -119,6 +119,7 @@ class Part(ABC):
     """One file, array, table or stream of a source. Creating it reads no rows."""
 
     name: str  # for messages
+    file: Any = None  # the `File` that it reads, if it is one
     once: bool = False  # whether reading spends it
     addressable: bool = False  # whether `take` works; the part is then one block, of known rows
     in_memory: bool = False  # whether the caller holds its rows in RAM, so that views of them cost nothing

@@ -8,27 +8,32 @@ from fastsgd.errors import DataError
 from fastsgd.sources.base import Part
 from fastsgd.sources.discover import find_files
 from fastsgd.sources.files import File
-from fastsgd.sources.formats import check_format, open_file
+from fastsgd.sources.formats import check_format, open_file, open_stdin
 from fastsgd.sources.objects import dimensions, is_a, is_pair, open_object
 from fastsgd.sources.partitions import with_partitions
 from fastsgd.sources.remote.urls import parse_url
 from fastsgd.sources.streams import is_stream, stream_part
+from fastsgd.sources.text.dialect import Dialect
 
 
-def open_source(source: Any, format: str | None = None, filesystem: Any = None) -> list[Part]:
+def open_source(
+    source: Any, format: str | None = None, filesystem: Any = None, dialect: Dialect | None = None
+) -> list[Part]:
     """The parts of a source, in order. It reads headers, but no rows.
 
     A list of strings is a list of paths; to pass labels that are strings, use `objects.open_object`.
     """
     check_format(format)
     if isinstance(source, str | os.PathLike):
-        return _open_path(os.fsdecode(source), format, filesystem)
+        return _open_path(os.fsdecode(source), format, filesystem, dialect)
     if isinstance(source, list | tuple) and not is_pair(source):
         if not source:
             raise DataError("The list of sources is empty. Give at least one file, array or table.")
         if _is_source(source[0]):
             return [
-                part for at, item in enumerate(source) for part in _open_item(item, at, format, filesystem)
+                part
+                for at, item in enumerate(source)
+                for part in _open_item(item, at, format, filesystem, dialect)
             ]
     if is_a(source, "pyarrow.dataset", "Dataset"):
         from fastsgd.sources.datasets import dataset_parts
@@ -44,10 +49,12 @@ def open_source(source: Any, format: str | None = None, filesystem: Any = None) 
     )
 
 
-def _open_path(path: str, format: str | None, filesystem: Any) -> list[Part]:
+def _open_path(path: str, format: str | None, filesystem: Any, dialect: Dialect | None) -> list[Part]:
     def open_one(file: File) -> Part:
-        return with_partitions(open_file(file, format), file)
+        return with_partitions(open_file(file, format, dialect), file)
 
+    if path == "-":
+        return [open_stdin(format, dialect)]
     if filesystem is None and parse_url(path) is None:
         return [open_one(file) for file in find_files(path)]
     from fastsgd.sources.remote import discover
@@ -66,9 +73,11 @@ def _is_source(item: object) -> bool:
     return dimensions(item) == 0 and (is_stream(item) or is_a(item, "pyarrow.dataset", "Dataset"))
 
 
-def _open_item(item: Any, at: int, format: str | None, filesystem: Any) -> list[Part]:
+def _open_item(
+    item: Any, at: int, format: str | None, filesystem: Any, dialect: Dialect | None
+) -> list[Part]:
     name = f"item {at + 1:,} of the list"
     if not _is_source(item):
         raise DataError(f"{name} is a {type(item).__name__} with no rows and columns, unlike the first.")
     part = open_object(item, name)
-    return open_source(item, format, filesystem) if part is None else [part]
+    return open_source(item, format, filesystem, dialect) if part is None else [part]

@@ -50,6 +50,8 @@ def is_text(head: bytes) -> bool:
 def binary_format(head: bytes) -> str | None:
     """The format whose signature the file starts with. Text may start with the same letters."""
     found = next((name for name, pattern in _SIGNATURES.items() if re.match(pattern, head)), None)
+    if head.startswith(b"PAR1\x15"):  # A page header follows; the pages themselves may be all text.
+        return found
     return None if head[:1].isalpha() and len(head) > 8 and is_text(head) else found
 
 

@@ -49,7 +49,7 @@ class Load:
             return order.astype(np.int64)
         starts, lengths = self.ranges
         ends = np.cumsum(lengths)
-        return (starts + lengths - ends)[np.searchsorted(ends, order, "right")] + order
+        return np.add((starts + lengths - ends)[np.searchsorted(ends, order, "right")], order)
 
 
 class Feed(ABC):
@@ -221,7 +221,7 @@ class DirectFeed(_BufferedFeed):
         self._sampled: Load | None = None
 
     def _overlaps(self) -> bool:
-        return self._budget.threads > 1 and all(hasattr(part, "file") for part in self._reader.parts)
+        return self._budget.threads > 1 and all(part.file is not None for part in self._reader.parts)
 
     def _pieces(self, blocks: Sequence[int]) -> Generator[tuple[int, Rows], None, None]:
         """The rows of these blocks, each chunk with the number of its first row."""

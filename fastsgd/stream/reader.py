@@ -60,7 +60,7 @@ class Reader:
         optional = {*features.optional, *(() if training else self._partly_present())}
         self.bindings = [bind(features, data._roles, part, labelled, optional) for part in parts]
         # A stream's first chunk says nothing sure about the type of the next, and scoring rounds nothing.
-        typed = training or all(part.addressable or hasattr(part, "file") for part in parts)
+        typed = training or all(part.addressable or part.file is not None for part in parts)
         narrow = not features.dense or (typed and all(binding.narrow for binding in self.bindings))
         self.dtype = np.dtype(np.float32 if narrow else np.float64)
         self._training = training
@@ -112,7 +112,7 @@ class Reader:
             uses |= binding.uses()
         if self.parts[part].layout().kind == "sparse" and self.features.dense:
             request = dataclasses.replace(request, chunk_bytes=request.chunk_bytes // self.features.dense + 1)
-        return dataclasses.replace(request, columns=uses)
+        return dataclasses.replace(request, columns=uses, skip_bad=self.skip_bad)
 
     def scan(
         self,
@@ -143,7 +143,7 @@ class Reader:
                         yield functools.partial(self._decode, place, deferred, features, work)
 
         # A user's iterator stays on the caller's thread, which a database cursor insists on.
-        overlap = budget.decoders > 1 and all(hasattr(part, "file") for part in self.parts)
+        overlap = budget.decoders > 1 and all(part.file is not None for part in self.parts)
         place, first = None, 0
         with contextlib.closing(in_order(ahead(jobs()) if overlap else jobs(), budget.decoders)) as pieces:
             for piece in pieces:
@@ -179,6 +179,8 @@ class Reader:
 
     def encode(self, place: Place, chunk: Chunk, features: bool = True) -> Piece:
         faults = Faults(chunk.origin, self.skip_bad)
+        if chunk.bad is not None:
+            faults.mark(*chunk.bad)
         if not features:
             return Piece(place, chunk, Rows(np.empty((chunk.rows, 0), self.dtype)), faults)
         values = np.float32 if self._training else np.float64

@@ -115,7 +115,7 @@ def _book(data: Dataset, settings: Settings, known: Classes | None) -> LabelBook
 
 def _census(data: Dataset, intake: Intake, known: Classes | None) -> Census:
     labels, survey, reader = intake.book.labels, intake.survey, intake.reader
-    if all(hasattr(part, "file") and part.layout().labelled for part in reader.parts):  # Text has no types.
+    if all(part.file is not None and part.layout().labelled for part in reader.parts):  # Text has no types.
         labels = [
             int(label) if isinstance(label, float) and label.is_integer() else label for label in labels
         ]

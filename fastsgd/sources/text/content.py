@@ -110,6 +110,7 @@ class Content(ABC):
     name: str
     encoding: str | None  # as the user gave it
     once = False
+    file: File | None = None
 
     @abstractmethod
     def open(self, peek: bool = False) -> contextlib.AbstractContextManager[Any]:
@@ -125,16 +126,18 @@ class Content(ABC):
 
 
 class FileContent(Content):
+    file: File
+
     def __init__(self, file: File, encoding: str | None) -> None:
-        self.name, self.encoding, self._file = file.name, encoding, file
+        self.name, self.encoding, self.file = file.name, encoding, file
 
     @contextlib.contextmanager
     def open(self, peek: bool = False) -> Iterator[Any]:
-        with self._file.reading(), self._file.open() as raw:
+        with self.file.reading(), self.file.open() as raw:
             yield _decoded(raw, self.name, self.encoding)
 
     def check_unchanged(self) -> None:
-        self._file.check_unchanged()
+        self.file.check_unchanged()
 
 
 class PipedContent(Content):

@@ -24,7 +24,7 @@ class CsvPart(Part):
     """A table in text. What the dialect leaves open is found from the content."""
 
     def __init__(self, content: Content, dialect: Dialect) -> None:
-        self.name, self.once = content.name, content.once
+        self.name, self.once, self.file = content.name, content.once, content.file
         self._content, self._dialect = content, dialect
         self._found: tuple[Survey, Layout] | None = None
 

@@ -50,7 +50,7 @@ class LibsvmPart(Part):
     """A libsvm file. Indices are kept as written, so that one means the same in every file."""
 
     def __init__(self, content: Content, dialect: Dialect) -> None:
-        self.name, self.once = content.name, content.once
+        self.name, self.once, self.file = content.name, content.once, content.file
         self._content, self._skip = content, dialect.skip_rows or 0
 
     def layout(self) -> Layout:

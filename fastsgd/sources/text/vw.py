@@ -49,7 +49,7 @@ class VwPart(Part):
     """A VW file. Its labels are numbers, or names if most of the first ones are."""
 
     def __init__(self, content: Content, dialect: Dialect) -> None:
-        self.name, self.once = content.name, content.once
+        self.name, self.once, self.file = content.name, content.once, content.file
         self._content, self._skip = content, dialect.skip_rows or 0
 
     def layout(self) -> Layout:
