@@ -20,7 +20,7 @@ from fastsgd.errors import (
 
 if _typing.TYPE_CHECKING:
     from fastsgd.dataset import Dataset
-    from fastsgd.metrics import BinaryMetrics, Report
+    from fastsgd.metrics import BinaryMetrics, MulticlassReport, Report
     from fastsgd.model.model import Model, load
     from fastsgd.training.train import train
 
@@ -34,6 +34,7 @@ __all__ = [
     "MissingExtraError",
     "Model",
     "ModelFileError",
+    "MulticlassReport",
     "Report",
     "SettingError",
     "StorageError",
@@ -47,6 +48,7 @@ _HOMES = {
     "BinaryMetrics": "metrics",
     "Dataset": "dataset",
     "Model": "model.model",
+    "MulticlassReport": "metrics",
     "Report": "metrics",
     "load": "model.model",
     "train": "training.train",

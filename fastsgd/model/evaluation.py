@@ -1,20 +1,28 @@
 """The evaluation pass: a model's margins and the data's labels, into an accumulator."""
 
+import collections
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastsgd.errors import DataError, SettingError, option, quoted
 from fastsgd.features.classes import Classes, find_positive, object_to_none
 from fastsgd.features.labels import Label, LabelBook, match
-from fastsgd.metrics import BinaryMetrics
+from fastsgd.features.spec import Column
+from fastsgd.metrics import BinaryMetrics, GroupedMetrics, MulticlassMetrics
+from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Floats
 from fastsgd.model.scoring import Scoring
+from fastsgd.render import Boundary
+from fastsgd.sources.columns import column_of
 from fastsgd.stream.reader import Place
+
+_POINTS = 4000
 
 
 @dataclass(frozen=True)
@@ -49,17 +57,46 @@ class Truth:
         return Classes(tuple(labels), labels[find_positive(self.positive, labels, where)]).names
 
 
+@dataclass(frozen=True)
+class Questions:
+    """What an evaluation is asked for, beyond the usual."""
+
+    exact: bool = False
+    group_by: Column | None = None
+
+
 class Accumulator:
     """The metrics that suit a model, behind one way of adding rows."""
 
     def __init__(
-        self, classes: Classes, loss: str, threshold: float, budget: int, temp_dir: str | None
+        self,
+        classes: Classes,
+        loss: str,
+        threshold: float,
+        budget: int,
+        temp_dir: str | None,
+        asked: Questions | None = None,
     ) -> None:
-        scores = "logit" if loss == "log_loss" else "score"
-        self.metrics: Any = BinaryMetrics._within(scores, budget, threshold=threshold, temp_dir=temp_dir)
+        scores, asked = "logit" if loss == "log_loss" else "score", asked or Questions()
+        self._binary = classes.positive is not None
+        self.metrics: Any
+        if not self._binary:
+            if asked.group_by is not None:
+                raise SettingError(f"{option('group_by')} is for two classes, and this model has more.")
+            self.metrics = MulticlassMetrics(
+                classes.names, scores, budget, exact=asked.exact, temp_dir=temp_dir
+            )
+            return
+        make: Any = BinaryMetrics._within if asked.group_by is None else GroupedMetrics
+        self.metrics = make(scores, budget, threshold=threshold, exact=asked.exact, temp_dir=temp_dir)
 
-    def update(self, truth: NDArray[np.int64], margins: Floats, weights: Floats | None) -> None:
-        self.metrics.update(truth.astype(bool), margins[:, 0], weights)
+    def update(
+        self, truth: NDArray[np.int64], margins: Floats, weights: Floats | None, *groups: pa.Array
+    ) -> None:
+        if self._binary:
+            self.metrics.update(truth.astype(bool), margins[:, 0], weights, *groups)
+        else:
+            self.metrics.update(truth, margins, weights)
 
 
 @dataclass
@@ -70,23 +107,59 @@ class Evaluated:
     labels: list[Label]
     counts: dict[str, int]
     first_skipped: str | None
+    points: Floats  # for a model of two features, a thinned sample of rows: both values, and the class
+
+    def merge(self, other: "Evaluated") -> "Evaluated":
+        return Evaluated(
+            self.metrics.merge(other.metrics),
+            list(dict.fromkeys(self.labels + other.labels)),
+            dict(collections.Counter(self.counts) + collections.Counter(other.counts)),
+            self.first_skipped or other.first_skipped,
+            np.concatenate([self.points, other.points]),
+        )
 
 
-def accumulate(scoring: Scoring, places: Sequence[Place] | None = None) -> Evaluated:
+def accumulate(scoring: Scoring, asked: Questions, places: Sequence[Place] | None = None) -> Evaluated:
     fitted, resources = scoring.fitted, scoring.resources
-    truth = Truth(fitted.classes, scoring.data._positive)
+    truth = Truth(fitted.classes, scoring.positive)
     book, numbers = truth.book(), np.empty(0, np.int64)
     accumulator = Accumulator(
-        fitted.classes, fitted.settings["loss"], fitted.threshold, resources.memory // 2, resources.temp_dir
+        fitted.classes,
+        fitted.settings["loss"],
+        fitted.threshold,
+        resources.memory // 2,
+        resources.temp_dir,
+        asked,
     )
-    with contextlib.closing(scoring.pieces(book, places=places)) as pieces:
+    extra = [] if asked.group_by is None else [(asked.group_by, "group_by")]
+    is_plane = (
+        fitted.features.dense == 2 and not fitted.features.slots and fitted.classes.positive is not None
+    )
+    points, stride, seen = np.empty((0, 3)), 1, 0
+    with contextlib.closing(scoring.pieces(book, extra, places)) as pieces:
         for piece in pieces:
             if len(numbers) != len(book.labels):
                 numbers = truth.numbers(book.labels)
-            good = slice(None) if piece.faults.bad is None else ~piece.faults.bad
-            weights = piece.rows.weights[good] if len(piece.rows.weights) else None
-            accumulator.update(numbers[piece.rows.codes[good]], piece.result.margins[good], weights)
-    return Evaluated(accumulator.metrics, book.labels, dict(scoring.counts), scoring.first_skipped)
+            rows, margins = piece.good(), piece.result.margins
+            groups = [scoring.column(piece, *each)[1] for each in extra]
+            if (bad := piece.faults.bad) is not None:
+                margins, groups = margins[~bad], [group.filter(column_of(~bad)) for group in groups]
+            classes = numbers[rows.codes]
+            accumulator.update(classes, margins, rows.weights if len(rows.weights) else None, *groups)
+            if is_plane:
+                picks, seen = slice(-seen % stride, None, stride), seen + len(rows)
+                points = np.concatenate([points, np.column_stack([rows.dense[picks], classes[picks]])])
+                while len(points) > _POINTS:
+                    points, stride = points[::2], stride * 2
+    return Evaluated(accumulator.metrics, book.labels, dict(scoring.counts), scoring.first_skipped, points)
+
+
+def boundary(fitted: Fitted, points: Floats) -> Boundary:
+    points = points[np.isfinite(points).all(axis=1)]
+    points = points[:: -(-len(points) // _POINTS)]
+    offset = float(fitted.linear.intercept[0]) - fitted.threshold
+    first, second = fitted.features.dense_names
+    return Boundary(points[:, :2], points[:, 2] > 0, fitted.linear.numeric[0], offset, (first, second))
 
 
 def report(scoring: Scoring, found: Evaluated) -> Any:
@@ -102,8 +175,9 @@ def report(scoring: Scoring, found: Evaluated) -> Any:
     if weight := reader.bindings[0].weight:
         notes.append(f"Rows are weighted by the column {quoted(weight)}.")
     return found.metrics.result()._annotated(
-        classes=Truth(fitted.classes, scoring.data._positive).names(found.labels, reader.name),
+        classes=Truth(fitted.classes, scoring.positive).names(found.labels, reader.name),
         notes=notes,
         counts={name: count for name, count in found.counts.items() if count},
         history=fitted.history,
+        boundary=boundary(fitted, found.points) if np.isfinite(found.points).all(axis=1).any() else None,
     )

@@ -1,6 +1,9 @@
 """The fitted model, as users hold it."""
 
 import copy
+import dataclasses
+import math
+import numbers
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -17,6 +20,7 @@ from fastsgd.model.describe import describe
 from fastsgd.model.fitted import Fitted, read, write
 from fastsgd.model.linear import Floats
 from fastsgd.model.scoring import Scoring, class_numbers, probabilities
+from fastsgd.render import facts_html, plots
 from fastsgd.render.terminal import plain_text, rich_view
 from fastsgd.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
 
@@ -135,16 +139,45 @@ class Model:
         self,
         data: Any,
         *,
+        exact: bool = False,
+        group_by: Column | None = None,
         memory: Memory = DEFAULT_MEMORY,
         threads: int | None = None,
         temp_dir: PathLike | None = None,
         progress: bool | None = None,
     ) -> Any:
-        """A `Report` on labelled data, from one pass."""
+        """A `Report` on labelled data, from one pass; a `MulticlassReport`, past two classes.
+
+        `exact` spills scores to disk rather than merge close ones. `group_by` names a column, and adds a
+        report for each of its values.
+        """
         scoring = Scoring(
             self._fitted, data, Resources.resolve(memory, threads, temp_dir, progress), labelled=True
         )
-        return evaluation.report(scoring, evaluation.accumulate(scoring))
+        return evaluation.report(
+            scoring, evaluation.accumulate(scoring, evaluation.Questions(exact, group_by))
+        )
+
+    def with_threshold(self, threshold: float) -> "Model":
+        """A copy that predicts the positive class at margins of `threshold` or more, such as a working point's."""
+        if self._fitted.classes.positive is None:
+            raise SettingError(
+                "A threshold is for two classes. This model predicts the class of largest margin."
+            )
+        if not isinstance(threshold, numbers.Real) or math.isnan(threshold):
+            raise SettingError(f"The threshold must be a margin, which is a number, not {threshold!r}.")
+        return Model(dataclasses.replace(self._fitted, threshold=float(threshold)))
+
+    def plot_learning_curve(self, ax: Any = None) -> Any:
+        """Draw the loss by epoch on matplotlib axes, and return them."""
+        return plots.plot_learning_curve(self._fitted.history, ax)
+
+    def plot_boundary(self, data: Any, ax: Any = None) -> Any:
+        """Draw the decision boundary over a sample of labelled data, for a model of two features."""
+        found = self.evaluate(data)._annotations.boundary
+        if found is None:
+            raise SettingError("A decision boundary needs a model of two numeric features and two classes.")
+        return plots.plot_boundary(found, ax, self.classes)
 
     def save(self, path: PathLike) -> None:
         """Write the model. The file appears whole or not at all."""
@@ -155,6 +188,10 @@ class Model:
 
     def __rich__(self) -> Any:
         return rich_view(describe(self._fitted))
+
+    def _repr_html_(self) -> str:
+        summary = describe(self._fitted)
+        return facts_html(summary.title, [(name, text) for name, text in summary.tables[0].rows])
 
     def _by_class(self, weights: Floats) -> Floats:
         return (weights if self._fitted.classes.positive is None else weights[0]).copy()

@@ -29,9 +29,10 @@ class Scoring:
     """Each piece's `result` holds its `Scores`. `counts` gathers what was missing, unseen and skipped."""
 
     def __init__(self, fitted: Fitted, data: Any, resources: Resources, labelled: bool) -> None:
-        self.fitted, self.data, self.resources = fitted, as_dataset(data), resources
-        parts = self.data._open(fitted.features.columns if fitted.features.named else ())
-        self.reader = Reader(self.data, parts, fitted.features, labelled=labelled, training=False)
+        data = as_dataset(data)
+        self.fitted, self.positive, self.resources = fitted, data._positive, resources
+        parts = data._open(fitted.features.columns if fitted.features.named else ())
+        self.reader = Reader(data, parts, fitted.features, labelled=labelled, training=False)
         self.counts = collections.Counter[str]()
         self.first_skipped: str | None = None
 
