@@ -52,4 +52,84 @@ class LogLoss(Loss):
         return float(np.log(rate) - np.log1p(-rate))
 
 
-LOSSES: dict[str, type[Loss]] = {"log_loss": LogLoss}
+class Hinge(Loss):
+    """max(0, 1 - z)"""
+
+    @staticmethod
+    def value(z: Vec) -> Vec:
+        return maximum(1 - z, 0)
+
+    @staticmethod
+    def slope(z: Vec) -> Vec:
+        return where(z <= 1, -1, 0)
+
+    @staticmethod
+    def best_constant(rate: float) -> float:
+        return float(np.sign(2 * rate - 1))
+
+
+class SquaredHinge(Loss):
+    """max(0, 1 - z)^2"""
+
+    @staticmethod
+    def value(z: Vec) -> Vec:
+        return maximum(1 - z, 0) * maximum(1 - z, 0)
+
+    @staticmethod
+    def slope(z: Vec) -> Vec:
+        return -2 * maximum(1 - z, 0)
+
+
+class ModifiedHuber(Loss):
+    """max(0, 1 - z)^2 from z = -1 up, and -4z below (Zhang, 2004)"""
+
+    @staticmethod
+    def value(z: Vec) -> Vec:
+        return where(z < -1, -4 * z, maximum(1 - z, 0) * maximum(1 - z, 0))
+
+    @staticmethod
+    def slope(z: Vec) -> Vec:
+        return where(z < -1, -4, -2 * maximum(1 - z, 0))
+
+    @staticmethod
+    def probability(margins: NDArray[np.float64]) -> NDArray[np.float64]:
+        return (np.clip(margins, -1, 1) + 1) / 2
+
+
+class Perceptron(Loss):
+    """max(0, -z)"""
+
+    @staticmethod
+    def value(z: Vec) -> Vec:
+        return maximum(-z, 0)
+
+    @staticmethod
+    def slope(z: Vec) -> Vec:
+        # A margin of exactly 0 counts as a mistake, or weights that start at 0 would stay there.
+        return where(z <= 0, -1, 0)
+
+    @staticmethod
+    def best_constant(rate: float) -> float:
+        return 0.0
+
+
+class SquaredError(Loss):
+    """(1 - z)^2 / 2, which is (margin - label)^2 / 2"""
+
+    @staticmethod
+    def value(z: Vec) -> Vec:
+        return (1 - z) * (1 - z) * 0.5
+
+    @staticmethod
+    def slope(z: Vec) -> Vec:
+        return z - 1
+
+
+LOSSES: dict[str, type[Loss]] = {
+    "log_loss": LogLoss,
+    "hinge": Hinge,
+    "squared_hinge": SquaredHinge,
+    "modified_huber": ModifiedHuber,
+    "perceptron": Perceptron,
+    "squared_error": SquaredError,
+}

@@ -1,6 +1,9 @@
 """The update rules, one a file. A new one joins the kernel and the contract tests by being listed here."""
 
 from fastsgd.optimizers.adagrad import AdaGrad
+from fastsgd.optimizers.asgd import AveragedSGD
 from fastsgd.optimizers.base import Optimizer
+from fastsgd.optimizers.ftrl import FTRL
+from fastsgd.optimizers.sgd import SGD
 
-OPTIMIZERS: dict[str, Optimizer] = {"adagrad": AdaGrad()}
+OPTIMIZERS: dict[str, Optimizer] = {"adagrad": AdaGrad(), "sgd": SGD(), "asgd": AveragedSGD(), "ftrl": FTRL()}
