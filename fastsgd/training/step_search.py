@@ -15,6 +15,7 @@ from fastsgd.training.round import run_lane
 
 _ROWS = 16_384
 _LEAST_UPDATES = 32
+_LEAST_ROWS = 64
 
 
 def search_step(
@@ -46,9 +47,12 @@ def search_step(
 
         return float(value) if np.isfinite(value) else np.inf
 
-    power = -2
+    # A few rows, or rows of one class, are fitted best by a step without limit.
+    telling = len(rows) >= _LEAST_ROWS and np.ptp(learner.signs[rows.codes]) > 0
+    highest = 20 if telling else 1 - (shape.dense + rows.longest).bit_length()
+    power = min(-2, highest)
     while power > -120 and (objective(power - 1) < objective(power) or objective(power) > 1e3):
         power -= 1
-    while power < 20 and objective(power + 1) < objective(power):
+    while power < highest and objective(power + 1) < objective(power):
         power += 1
     return 2.0 ** (power - 1)

@@ -1,7 +1,7 @@
 """From labels, class weights and down-sampling to each learner's signs, factors and first intercept."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +9,16 @@ from numpy.typing import NDArray
 from fastsgd.errors import DataError, SettingError, listing, option, quoted
 from fastsgd.features.classes import Classes
 from fastsgd.features.labels import Label, match
-from fastsgd.settings import Settings
+from fastsgd.settings import Rule, Settings
 
 Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class ChunkSettings(Settings):
+    """For one chunk of a longer stream, whose weights count against the stream's mean and not the chunk's."""
+
+    mean_weight: float = field(default=1.0, metadata={"rule": Rule("a number", float)})
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,8 @@ class Census:
     def factors(self, settings: Settings) -> Floats:
         """What brings the weights of the rows learned from, class weights included, to a mean of 1."""
         weights, kept = self.class_weights(settings)[self.numbers], self.kept(settings)
+        if isinstance(settings, ChunkSettings):
+            return weights / settings.mean_weight
         return weights * ((self.counts * kept).sum() / ((self.mass * kept * weights).sum() or 1))
 
     def signs(self, output: int) -> NDArray[np.float32]:
@@ -82,4 +91,7 @@ class Census:
     def rate(self, settings: Settings, output: int) -> float:
         """The positive share of the weight that a learner sees."""
         mass = self.mass * self.kept(settings) * self.factors(settings)
-        return float(np.clip(mass[self.signs(output) > 0].sum() / (mass.sum() or 1), 1e-9, 1 - 1e-9))
+        positive = self.signs(output) > 0
+        if not (mass[positive].any() and mass[~positive].any()):  # One side alone says nothing of the odds.
+            return 1 / len(self.classes.names)
+        return float(np.clip(mass[positive].sum() / mass.sum(), 1e-9, 1 - 1e-9))

@@ -1,0 +1,44 @@
+"""A model as a plain scikit-learn estimator, which pickles and loads without fastsgd."""
+
+from typing import Any
+
+import numpy as np
+
+from fastsgd.errors import SettingError, import_extra, listing
+from fastsgd.model.fitted import Fitted
+
+
+def to_sklearn(fitted: Fitted) -> Any:
+    """A fitted `sklearn.linear_model.SGDClassifier`, which gives the model's margins for complete rows."""
+    _check(fitted)
+    features, linear, settings = fitted.features, fitted.linear, fitted.settings
+    estimator = import_extra("sklearn.linear_model", "sklearn", "to_sklearn").SGDClassifier(
+        loss=settings["loss"],
+        penalty={0: "l2", 1: "l1"}.get(settings["l1_ratio"], "elasticnet"),
+        alpha=settings["alpha"],
+        l1_ratio=settings["l1_ratio"],
+        fit_intercept=settings["fit_intercept"],
+    )
+    estimator.coef_ = np.array(linear.sparse if features.kind == "indexed" else linear.numeric, np.float64)
+    estimator.intercept_ = np.array(linear.intercept)
+    estimator.classes_ = np.array(fitted.classes.names)
+    estimator.n_features_in_ = estimator.coef_.shape[1]
+    estimator.n_iter_ = len(fitted.history)
+    if features.named and all(length is None for _, length in features.numeric):
+        estimator.feature_names_in_ = np.array(features.dense_names, object)
+    return estimator
+
+
+def _check(fitted: Fitted) -> None:
+    features = fitted.features
+    if features.hashed:
+        columns = listing((*features.categorical, *features.text)) or "its named features"
+        raise SettingError(
+            f"to_sklearn needs a model of numeric features, and this one hashes {columns}. "
+            "Score with the model itself, or train on numeric columns alone."
+        )
+    if fitted.threshold != 0:
+        raise SettingError(
+            f"to_sklearn needs a threshold of 0, and this model's is {fitted.threshold:g}. Export "
+            "with_threshold(0), and wrap that in scikit-learn's FixedThresholdClassifier."
+        )
