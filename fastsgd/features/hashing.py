@@ -12,10 +12,11 @@ from fastsgd.errors import DataError, quoted
 from fastsgd.features.binding import Binding
 from fastsgd.features.kinds import kind_of
 from fastsgd.features.murmur import murmur, murmur_word
-from fastsgd.features.numbers import flags, raw_values, transpose
+from fastsgd.features.numbers import transpose
 from fastsgd.features.tokens import Tokens, categories, strings, words
 from fastsgd.rows import frozen, row_numbers
 from fastsgd.sources.base import Origin
+from fastsgd.sources.columns import as_mask, values_of
 
 IDENTITY = {"function": "murmur3_x86_32", "seed": 0, "rules": 1}
 _u = np.uint64
@@ -123,10 +124,10 @@ def _hash_column(column: pa.Array, name: str, binding: Binding, origin: Origin) 
     if not (category and coded and len(column.dictionary) <= len(column)):
         return hash_tokens(tokenise(column, name, binding, origin), salt(name), category)
     levels = hash_tokens(strings(column.dictionary), salt(name), True).values
-    codes = raw_values(column.indices, column.indices.type.to_pandas_dtype())
+    codes = values_of(column.indices)
     if column.indices.null_count:
         levels = np.append(levels, np.uint32(hash_bytes(b"", salt(name))))
-        codes = np.where(flags(column.indices.is_valid()), codes, np.int64(len(levels) - 1))
+        codes = np.where(as_mask(column.indices.is_valid()), codes, np.int64(len(levels) - 1))
     return Hashes(levels.take(codes), None)
 
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from fastsgd.errors import DataError, quoted
 from fastsgd.features.faults import Faults
 from fastsgd.features.kinds import kind_of
-from fastsgd.features.numbers import as_floats, decoded, raw_values
-from fastsgd.sources.columns import column_of
+from fastsgd.features.numbers import as_floats, decoded
+from fastsgd.sources.columns import column_of, values_of
 
 Label = bool | int | float | str
 # Given a new label and those already seen, why it cannot be accepted, if it cannot.
@@ -65,8 +65,8 @@ def _distinct(labels: pa.Array | NDArray[Any], where: str) -> tuple[list[Any], N
         if not number or labels.null_count:
             labels = labels.cast(pa.float64()) if pa.types.is_decimal(labels.type) else labels
             coded = labels.dictionary_encode(null_encoding="encode")
-            return coded.dictionary.to_pylist(), raw_values(coded.indices, np.int32)
-        labels = raw_values(labels, labels.type.to_pandas_dtype())
+            return coded.dictionary.to_pylist(), values_of(coded.indices)
+        labels = values_of(labels)
     if len(labels):
         low, high = labels.min(), labels.max()
         upper = labels != low

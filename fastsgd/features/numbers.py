@@ -13,6 +13,7 @@ from fastsgd.errors import DataError, option, quoted
 from fastsgd.features.faults import Faults
 from fastsgd.features.kinds import is_list, kind_of
 from fastsgd.rows import frozen
+from fastsgd.sources.columns import as_mask, values_of
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
@@ -30,22 +31,10 @@ def decoded(column: pa.Array) -> pa.Array:
     return decoded(column.storage) if isinstance(column, pa.ExtensionArray) else column
 
 
-def raw_values(column: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
-    """A view of a fixed-width column's values, with anything at all where they are null."""
-    if not len(column):
-        return np.empty(0, dtype)
-    return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * np.dtype(dtype).itemsize)
-
-
-def flags(column: pa.Array) -> NDArray[np.bool_]:
-    """A boolean column that has no nulls, as an array."""
-    return raw_values(column.cast(pa.uint8()), np.bool_)
-
-
 def list_lengths(column: pa.Array) -> NDArray[np.int64]:
     """The length of each list, and 0 for a null."""
     lengths = pc.list_value_length(decoded(column)).cast(pa.int64())
-    return np.where(flags(lengths.is_valid()), raw_values(lengths, np.int64), 0)
+    return np.where(as_mask(lengths.is_valid()), values_of(lengths), 0)
 
 
 def as_floats(column: pa.Array, name: str, faults: Faults) -> NDArray[Any]:
@@ -64,10 +53,10 @@ def as_floats(column: pa.Array, name: str, faults: Faults) -> NDArray[Any]:
         column = column.view(pa.int32() if kind.bit_width == 32 else pa.int64())
     single = kind in (pa.float16(), pa.float32())
     column = column.cast(pa.float32() if single else pa.float64(), safe=False)
-    values = raw_values(column, np.float32 if single else np.float64)
+    values = values_of(column)
     if unit != 1:
         values = values / unit if unit > 1 else values * round(1 / unit)
-    return np.where(flags(column.is_valid()), values, np.nan) if column.null_count else values
+    return np.where(as_mask(column.is_valid()), values, np.nan) if column.null_count else values
 
 
 def _parsed(column: pa.Array, name: str, faults: Faults) -> pa.Array:
@@ -76,7 +65,7 @@ def _parsed(column: pa.Array, name: str, faults: Faults) -> pa.Array:
     word = pc.and_not(pc.match_substring_regex(text, "."), number)
     remedy = f"(to treat the column as categories, train with {option('categorical', [name])})"
     faults.flag(
-        flags(pc.and_kleene(word.is_valid(), word)),
+        as_mask(pc.and_kleene(word.is_valid(), word)),
         lambda row: (f"{quoted(column[row].as_py())} is not a number {remedy}", name),
     )
     return pc.if_else(number, text, pa.nulls(len(text), text.type))
@@ -94,7 +83,7 @@ def _as_block(column: pa.Array, name: str, length: int, faults: Faults) -> NDArr
     lengths = list_lengths(column)
     remedy = f"(to leave the column out, train with {option('ignore', [name])})"
     faults.flag(
-        (lengths != length) & flags(column.is_valid()),
+        (lengths != length) & as_mask(column.is_valid()),
         lambda row: (f"the list has {lengths[row]:,} numbers, where {length:,} are expected {remedy}", name),
     )
     values, whole = as_floats(column.flatten(), name, faults), lengths == length

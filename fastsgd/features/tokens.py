@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from fastsgd._jit import bare_kernel
 from fastsgd.features.kinds import is_list, is_string
-from fastsgd.features.numbers import decoded, flags, list_lengths, raw_values
+from fastsgd.features.numbers import decoded, list_lengths
 from fastsgd.rows import frozen
-from fastsgd.sources.columns import column_of
+from fastsgd.sources.columns import as_mask, column_of, values_of
 
 _u = np.uint64
 _SEPARATOR, _LETTER, _UNSPACED = 0, 1, 2
@@ -42,7 +42,7 @@ def _as_text(column: pa.Array) -> pa.Array:
     column = decoded(column)
     if pa.types.is_floating(column.type):
         column = column.cast(pa.float32()) if column.type == pa.float16() else column
-        values = raw_values(column, column.type.to_pandas_dtype())
+        values = values_of(column)
         with np.errstate(invalid="ignore"):
             whole = (np.abs(values) < 2.0**63) & (values == np.floor(values))
             integers = column_of(values.astype(np.int64)).cast(pa.large_string())
@@ -75,7 +75,7 @@ def strings(column: pa.Array) -> Tokens:
     large = column.type in (pa.large_string(), pa.large_binary())
     edges = np.frombuffer(offsets, np.int64 if large else np.int32, column.offset + len(column) + 1)
     edges = edges[column.offset :].astype(np.int64, copy=False)
-    stops = np.where(flags(column.is_valid()), edges[1:], edges[:-1]) if column.null_count else edges[1:]
+    stops = np.where(as_mask(column.is_valid()), edges[1:], edges[:-1]) if column.null_count else edges[1:]
     return Tokens(frozen(np.frombuffer(data or b"", np.uint8)), frozen(edges[:-1]), frozen(stops))
 
 

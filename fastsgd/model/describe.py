@@ -2,6 +2,7 @@
 
 from fastsgd.errors import listing, quoted
 from fastsgd.model.fitted import Fitted
+from fastsgd.model.weights import crowding
 from fastsgd.render.summary import Summary, Table, number
 
 _ROUTES = {
@@ -52,6 +53,10 @@ def describe(fitted: Fitted) -> Summary:
         ),
         ("Progressive loss", number(last["loss"])),
     ]
+    if crowd := crowding(fitted):
+        amount = "at least" if crowd.used == crowd.slots else "about"
+        text = f"{crowd.used:,} slots used by {amount} {crowd.features:,} features, {crowd.colliding:.1%} colliding"
+        rows.insert(3, ("Hash crowding", text))
     if "validation_loss" in last:
         rows.append(("Validation loss", f"{number(last['validation_loss'])} in epoch {last['epoch']}"))
     for name in ("missing_values", "skipped_rows"):

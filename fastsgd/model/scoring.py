@@ -18,9 +18,10 @@ from fastsgd.features.spec import Column
 from fastsgd.losses import LOSSES
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Floats
+from fastsgd.model.weights import class_column
 from fastsgd.render.progress import Progress
 from fastsgd.resources import Resources
-from fastsgd.sources.columns import column_of
+from fastsgd.sources.columns import column_of, with_nulls
 from fastsgd.stream.budget import Budget
 from fastsgd.stream.reader import Piece, Place, Reader
 
@@ -129,11 +130,8 @@ def score_columns(fitted: Fitted, margins: Floats, bad: NDArray[np.bool_] | None
     if LOSSES[fitted.settings["loss"]].probability is not None:
         found = probabilities(fitted, margins)
         columns["probability"] = column_of(found[:, 1] if binary else found)
-    names = column_of(np.array(fitted.classes.names))
-    names = names.cast(pa.string()) if names.type == pa.large_string() else names
-    columns["prediction"] = names.take(column_of(class_numbers(fitted, margins)))
+    columns["prediction"] = class_column(fitted).take(column_of(class_numbers(fitted, margins)))
     if bad is None:
         return columns
-    valid = pa.py_buffer(np.packbits(~bad, bitorder="little"))
-    picks = pa.Array.from_buffers(pa.int64(), len(bad), [valid, pa.py_buffer(np.arange(len(bad)))])
+    picks = with_nulls(np.arange(len(bad)), bad)
     return {name: values.take(picks) for name, values in columns.items()}

@@ -1,6 +1,7 @@
 """Arrow columns as readers hand them out: chosen by name, sized, and made from NumPy arrays.
 
-Nothing here calls `pa.array` on numbers or text, as that imports pandas and costs 50 MB.
+pyarrow imports pandas, at a cost of 50 MB, to convert anything from or to Python or NumPy: in `pa.array`,
+`to_numpy`, and a compute function given a plain value. These helpers do without.
 """
 
 import collections
@@ -94,6 +95,39 @@ def column_of(values: NDArray[Any]) -> pa.Array:
         return pa.Array.from_buffers(opaque, rows, [None, data])
     valid = _bits(~np.isnat(values)) if kind in "Mm" else None
     return pa.Array.from_buffers(pa.from_numpy_dtype(dtype), rows, [valid, data])
+
+
+def strings_of(values: Sequence[str]) -> pa.Array:
+    encoded = [value.encode(errors="replace") for value in values]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.Array.from_buffers(
+        pa.string(), len(encoded), [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    )
+
+
+def with_nulls(values: NDArray[Any], missing: NDArray[np.bool_]) -> pa.Array:
+    """A column of numbers that is null where `missing` is set."""
+    column = column_of(values)
+    return pa.Array.from_buffers(column.type, len(column), [_bits(~missing), column.buffers()[1]])
+
+
+def values_of(column: pa.Array) -> NDArray[Any]:
+    """A view of a column of integers or floats, with anything at all where it is null."""
+    dtype = _dtype_of(column.type)
+    if not len(column):
+        return np.empty(0, dtype)
+    return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
+
+
+def as_mask(flags: pa.Array) -> NDArray[np.bool_]:
+    """A boolean column as an array, in which a null is false."""
+    mask = values_of(flags.cast(pa.uint8())).view(np.bool_)
+    return mask & as_mask(flags.is_valid()) if flags.null_count else mask
+
+
+def _dtype_of(kind: pa.DataType) -> np.dtype[Any]:
+    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
+    return np.dtype(f"{letter}{kind.bit_width // 8}")
 
 
 def _bits(flags: NDArray[Any]) -> pa.Buffer:

@@ -24,7 +24,9 @@ class TablePart(AddressablePart):
         check_names(name, self._names)
         by_name = dict(zip(self._names, columns, strict=True))
         self._numpy = {key: column for key, column in by_name.items() if isinstance(column, np.ndarray)}
-        self._arrow = pa.table({key: column for key, column in by_name.items() if key not in self._numpy})
+        self._arrow = pa.Table.from_pydict(
+            {key: column for key, column in by_name.items() if key not in self._numpy}
+        )
         types = [column_of(c[:0]).type if isinstance(c, np.ndarray) else c.type for c in columns]
         self._layout = Layout(
             "table", pa.schema(zip(self._names, types, strict=True)), named=names is not None

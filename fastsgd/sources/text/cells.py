@@ -11,13 +11,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fastsgd.errors import option, quoted
+from fastsgd.sources.columns import as_mask, column_of, strings_of
 from fastsgd.sources.text.dates import TIMESTAMP, parse_dates
 from fastsgd.sources.text.numbers import parse_numbers
 
 MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "Null", "?", "\\N", "#N/A", "<NA>")
 # These could be categories, so they are missing only where a number, a date or a truth value belongs.
-NO_VALUE = sorted({text.lower() for text in MISSING} | {"", "none", "nat", "-nan"})
-_TRUTHS = ["false", "true", "0", "1", "0.0", "1.0"]
+NO_VALUE = strings_of(sorted({text.lower() for text in MISSING} | {"", "none", "nat", "-nan"}))
+_TRUTHS = strings_of(["false", "true", "0", "1", "0.0", "1.0"])
+_ONE, _MILLION = column_of(np.array([1, 10**6], np.int32))
 
 
 class Style(NamedTuple):
@@ -34,10 +36,6 @@ class Column(NamedTuple):
     currency: str = ""  # a sign that its numbers may carry
 
 
-def as_mask(flags: pa.Array) -> NDArray[np.bool_]:
-    return flags.fill_null(False).to_numpy(zero_copy_only=False)
-
-
 def convert(cells: pa.Array, column: Column, use: str, style: Style) -> tuple[pa.Array, NDArray[Any] | None]:
     """The values for a `Request`'s use, and a mask of the cells that cannot be read, if there are any."""
     if use == "string" or (use == "any" and column.type == pa.string()):
@@ -45,12 +43,12 @@ def convert(cells: pa.Array, column: Column, use: str, style: Style) -> tuple[pa
     if use == "any" and column.type == pa.null():
         return pa.nulls(len(cells)), None
     if column.type == pa.bool_():
-        found = pc.index_in(pc.ascii_lower(cells), pa.array(_TRUTHS))
-        values = pc.bit_wise_and(found, 1).cast(pa.bool_() if use == "any" else pa.float64())
+        found = pc.index_in(pc.ascii_lower(cells), _TRUTHS)
+        values = pc.bit_wise_and(found, _ONE).cast(pa.bool_() if use == "any" else pa.float64())
     elif column.type == TIMESTAMP:
         values = parse_dates(cells, style.day_first)
         if use == "number":
-            values = pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), 1e6)
+            values = pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), _MILLION)
     else:
         values = parse_numbers(cells, style.decimal, style.favour_point, column.currency)
         if use == "any" and column.type == pa.int64():
@@ -58,7 +56,7 @@ def convert(cells: pa.Array, column: Column, use: str, style: Style) -> tuple[pa
     if values.null_count == cells.null_count:
         return values, None
     unread = as_mask(pc.and_(values.is_null(), cells.is_valid()))
-    unread &= ~as_mask(pc.is_in(pc.ascii_lower(cells), pa.array(NO_VALUE)))
+    unread = unread & ~as_mask(pc.is_in(pc.ascii_lower(cells), NO_VALUE))
     return values, unread if unread.any() else None
 
 
@@ -76,8 +74,8 @@ def _whole(cells: pa.Array, values: pa.Array) -> pa.Array:
             return cells.cast(pa.int64())
     with contextlib.suppress(pa.ArrowInvalid):
         digits = pc.match_substring_regex(cells, r"^-?\d+$")
-        others = pc.if_else(pc.or_(digits, pc.is_nan(values)), None, values).cast(pa.int64())
-        return pc.coalesce(pc.if_else(digits, cells, None).cast(pa.int64()), others)
+        others = pc.if_else(pc.or_(digits, pc.is_nan(values)), pa.NA, values).cast(pa.int64())
+        return pc.coalesce(pc.if_else(digits, cells, pa.NA).cast(pa.int64()), others)
     return values
 
 
@@ -97,13 +95,13 @@ def two_readings(cells: pa.Array, column: Column, style: Style) -> tuple[int, st
         )
     else:
         return None
-    at = pc.index(readable, True).as_py()
-    return None if at < 0 else (at, f"{quoted(cells[at].as_py())} {problem}")
+    at = int(as_mask(readable).argmax())
+    return (at, f"{quoted(cells[at].as_py())} {problem}") if readable.true_count else None
 
 
 def explain(cell: str, name: str, column: Column, style: Style) -> str:
     """Why `convert` could not read a cell, and what to do."""
-    one, shown = pa.array([cell]), quoted(cell)
+    one, shown = strings_of([cell]), quoted(cell)
     remedy = f"Treat the column as categories with {option('categorical', [name])}"
     if cell.isprintable() and len(cell) < 30:
         remedy += f", or the value as missing with {option('na_values', [cell])}"

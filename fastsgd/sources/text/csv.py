@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from fastsgd.errors import DataError, option, quoted, suggestion
 from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, Request
+from fastsgd.sources.columns import batch_of, column_of, with_nulls
 from fastsgd.sources.text.cells import convert, convert_alike, explain, two_readings
 from fastsgd.sources.text.content import Content
 from fastsgd.sources.text.dialect import Dialect
@@ -74,7 +75,7 @@ def _chunk(
         values, unread = convert(cells, found.columns[column], uses[column], found.style)
         arrays.append(values)
         if unread is not None:
-            failed, rows = cells.filter(unread), sound[unread]
+            failed, rows = cells.filter(column_of(unread)), sound[unread]
             # Such rows are not bad, and skipping them would drop a biased share of the data.
             if open_question := two_readings(failed, found.columns[column], found.style):
                 raise origin.error(rows[open_question[0]], open_question[1], column)
@@ -88,14 +89,9 @@ def _chunk(
         skipped = skip_or_raise(bad, first, skip_bad)
         if (len(bad) - len(sound)) * len(uses) > max(_MOST_PLACEHOLDER_CELLS, records.piece.size):
             raise DataError(f"{first} Too many of the lines that follow are like it to skip them.")
-        taken = pa.array(np.cumsum(records.faults == 0) - 1, mask=bad)
+        taken = with_nulls(np.cumsum(records.faults == 0) - 1, bad)
         arrays = [values.take(taken) for values in arrays]
-    columns = (
-        pa.record_batch(arrays, list(uses))
-        if uses
-        else pa.record_batch([pa.nulls(len(bad))], [""]).select([])
-    )
-    return Chunk(len(bad), origin, columns=columns, bad=skipped)
+    return Chunk(len(bad), origin, columns=batch_of(arrays, list(uses), len(bad)), bad=skipped)
 
 
 def _numbers(texts: Mapping[str, pa.Array], uses: Mapping[str, str], found: Survey) -> dict[str, pa.Array]:

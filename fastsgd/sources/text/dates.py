@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fastsgd.sources.columns import as_mask, strings_of, values_of, with_nulls
+
 TIMESTAMP = pa.timestamp("us", "UTC")
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -45,12 +47,12 @@ def parse_dates(cells: pa.Array, day_first: bool | None) -> pa.Array:
         if done.all():
             break
         parts = pc.extract_regex(texts, f"^{form}{_TIME}$")
-        matched = np.flatnonzero(parts.is_valid().to_numpy(zero_copy_only=False))
+        matched = np.flatnonzero(as_mask(parts.is_valid()))
         if len(matched):
             times[matched], done[matched] = _microseconds(
                 parts.drop_null(), day_first if form in _EITHER else True
             )
-    return pa.array(times, TIMESTAMP, mask=~done).take(encoded.indices)
+    return with_nulls(times, ~done).view(TIMESTAMP).take(encoded.indices)
 
 
 def shown_order(cells: pa.Array) -> bool | None:
@@ -66,20 +68,20 @@ def _microseconds(parts: pa.StructArray, day_first: bool | None) -> tuple[NDArra
     """Times since 1970 from the groups of a form, and which of them exist."""
 
     def number(name: str) -> NDArray[np.int64]:
-        return pc.ascii_lpad(parts.field(name), 1, "0").cast(pa.int64()).to_numpy()
+        return values_of(pc.ascii_lpad(parts.field(name), 1, "0").cast(pa.int64()))
 
     def equals(name: str, text: str) -> NDArray[np.bool_]:
-        return pc.equal(parts.field(name), text).to_numpy(zero_copy_only=False)
+        return as_mask(pc.equal(parts.field(name), strings_of([text])[0]))
 
     year, day, hour, minute, second = map(number, ("year", "day", "hour", "minute", "second"))
     if "name" in parts.type.names:
-        month = pc.index_in(parts.field("name"), pa.array(_MONTHS)).to_numpy() + 1
+        month = values_of(pc.index_in(parts.field("name"), strings_of(_MONTHS))) + 1
     else:
         month = number("month")
     valid = (day == month) | (day > 12) | (month > 12) | (day_first is not None)
     swap = month > 12 if day_first is None else not day_first
     day, month = np.where(swap, month, day), np.where(swap, day, month)
-    short = pc.binary_length(parts.field("year")).to_numpy() == 2
+    short = values_of(pc.binary_length(parts.field("year"))) == 2
     year = year + short * np.where(year < 69, 2000, 1900)  # as in POSIX
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     dates = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
@@ -90,4 +92,4 @@ def _microseconds(parts: pa.StructArray, day_first: bool | None) -> tuple[NDArra
     offset = (number("hours") * 60 + number("minutes")) * np.where(equals("sign", "-"), -1, 1)
     seconds = ((dates.astype(np.int64) * 24 + hour) * 60 + minute - offset) * 60 + second
     fraction = pc.utf8_slice_codeunits(pc.ascii_rpad(parts.field("fraction"), 6, "0"), 0, 6)
-    return seconds * 10**6 + fraction.cast(pa.int64()).to_numpy(), valid
+    return seconds * 10**6 + values_of(fraction.cast(pa.int64())), valid

@@ -6,10 +6,11 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fastsgd.errors import DataError, option, quoted
+from fastsgd.sources.columns import as_mask, strings_of
 from fastsgd.sources.text.dialect import Dialect
 from fastsgd.sources.text.infer import Traits
 from fastsgd.sources.text.lines import Piece
@@ -54,9 +55,9 @@ class _Rows:
         self._rows, self._lines, self._width, self._dialect = rows, lines, width, dialect
         self._expected = {_folded(name) for name in dialect.expected_names}
         rows = rows[: max(4, 2_000_000 // width)]
-        cells = pa.array([cell for row in rows for cell in (row + [""] * width)[:width]], pa.string())
+        cells = strings_of([cell for row in rows for cell in (row + [""] * width)[:width]])
         traits = Traits._make(array.reshape(-1, width) for array in Traits.of([cells]))
-        absent = traits.absent | np.isin(cells.to_numpy(False), list(dialect.na_values or ())).reshape(
+        absent = traits.absent | as_mask(pc.is_in(cells, strings_of(list(dialect.na_values or ())))).reshape(
             -1, width
         )
         values, words = (traits.typed | traits.unit) & ~absent, ~(traits.typed | traits.unit | absent)

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fastsgd.sources.text.cells import NO_VALUE, Column, as_mask
+from fastsgd.sources.columns import as_mask, column_of, strings_of, values_of
+from fastsgd.sources.text.cells import NO_VALUE, Column
 from fastsgd.sources.text.dates import DATE, TIMESTAMP
 from fastsgd.sources.text.numbers import CURRENCIES, WITH_COMMA, WITH_POINT, standard_signs
 
@@ -37,13 +38,13 @@ class Traits(NamedTuple):
     @classmethod
     def of(cls, columns: Sequence[pa.Array]) -> "Traits":
         """For columns of one length. Each array has a row a column."""
-        encoded = pa.concat_arrays(columns).fill_null("").dictionary_encode()
-        texts, at = standard_signs(encoded.dictionary), encoded.indices.to_numpy().reshape(len(columns), -1)
+        encoded = pc.coalesce(pa.concat_arrays(columns), strings_of([""])[0]).dictionary_encode()
+        texts, at = standard_signs(encoded.dictionary), values_of(encoded.indices).reshape(len(columns), -1)
         code = r"^(0\d+|\d{20,}|9[2-9]\d{17})$"
         patterns = (WITH_POINT, WITH_COMMA, r"^[+-]?\d+$", code, "^[0-9a-fA-F]+$", _WITH_UNIT, DATE)
-        found = [pc.is_in(pc.ascii_lower(texts), pa.array(NO_VALUE))]
+        found = [pc.is_in(pc.ascii_lower(texts), NO_VALUE)]
         found += [pc.match_substring_regex(texts, pattern) for pattern in (*patterns, "(?i)^(true|false)$")]
-        arrays = [*(as_mask(flags)[at] for flags in found), pc.binary_length(texts).to_numpy()[at], at]
+        arrays = [*(as_mask(flags)[at] for flags in found), values_of(pc.binary_length(texts))[at], at]
         return cls(*arrays)
 
     @property
@@ -66,7 +67,7 @@ def infer_columns(columns: Sequence[pa.Array]) -> tuple[list[Column], str | None
 def _infer(cells: pa.Array, traits: Traits) -> Column:
     is_number, present = traits.point | traits.comma, ~traits.absent
     if traits.absent.any():
-        cells, traits, is_number = cells.filter(present), traits.at(present), is_number[present]
+        cells, traits, is_number = cells.filter(column_of(present)), traits.at(present), is_number[present]
     if traits.truth.all():
         return Column(pa.bool_())
     if _but_for_strays(traits.date, traits):
@@ -79,7 +80,7 @@ def _infer(cells: pa.Array, traits: Traits) -> Column:
     if _but_for_strays(is_number, traits):
         return Column(pa.int64() if traits.whole[is_number].all() else pa.float64())
     if traits.unit.any() and _but_for_strays(is_number | traits.unit, traits):
-        return _with_units(cells.filter(traits.unit).unique().to_pylist()[:200])
+        return _with_units(cells.filter(column_of(traits.unit)).unique().to_pylist()[:200])
     return Column(pa.string())
 
 

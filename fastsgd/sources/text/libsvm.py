@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastsgd._jit import bare_kernel, inline
@@ -22,6 +21,7 @@ from fastsgd.sources.base import (
     Request,
     Sparse,
 )
+from fastsgd.sources.columns import with_nulls
 from fastsgd.sources.text.content import Content
 from fastsgd.sources.text.dialect import Dialect
 from fastsgd.sources.text.lines import Piece, read_pieces, skip_or_raise
@@ -79,7 +79,7 @@ def _chunk(name: str, piece: Piece, skip_bad: bool) -> Chunk:
         rows,
         origin,
         sparse=Sparse(indptr[: rows + 1], indices[:stored], values[:stored]),
-        labels=pa.array(labels, mask=missing) if missing.any() else labels,
+        labels=with_nulls(labels, missing) if missing.any() else labels,
         bad=bad,
     )
 

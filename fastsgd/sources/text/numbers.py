@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastsgd.sources.columns import as_mask, column_of
+
 CURRENCIES = "$€£¥₹"
 
 
@@ -41,7 +43,7 @@ def _holds(cells: pa.Array, mark: bytes) -> bool:
 
 def _read(cells: pa.Array, decimal: str) -> pa.Array:
     fits = pc.match_substring_regex(cells, WITH_POINT if decimal == "." else WITH_COMMA)
-    cells = pc.if_else(fits, cells, None)
+    cells = pc.if_else(fits, cells, pa.NA)
     for group in " '" + ("," if decimal == "." else "."):
         cells = pc.replace_substring(cells, group, "")
     return pc.replace_substring(cells, ",", ".").cast(pa.float64())
@@ -64,7 +66,7 @@ def parse_numbers(cells: pa.Array, decimal: str | None, favour_point: bool, curr
     if decimal:
         return _read(cells, decimal)
     point, comma = _read(cells, "."), _read(cells, ",")
-    differ = pc.not_equal(point, comma).fill_null(False)
+    differ = column_of(as_mask(pc.not_equal(point, comma)))
     if favour_point:
         differ = pc.and_(differ, pc.match_substring(cells, ","))
-    return pc.if_else(differ, None, pc.coalesce(point, comma))
+    return pc.if_else(differ, pa.NA, pc.coalesce(point, comma))

@@ -12,6 +12,7 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from fastsgd.errors import option, quoted
+from fastsgd.sources.columns import column_of, strings_of
 from fastsgd.sources.text.content import Content
 from fastsgd.sources.text.lines import Piece, as_utf8, read_pieces
 from fastsgd.sources.text.scan import LF, Bytes
@@ -51,13 +52,13 @@ class Records(NamedTuple):
     def columns(self, positions: Sequence[int], missing: Sequence[str]) -> list[pa.Array]:
         """These columns as strings, for the records without a fault."""
         if not (len(self.plain) and positions):
-            return [pa.array([], pa.string()) for _ in positions]
+            return [strings_of([]) for _ in positions]
         width = self.syntax.width
         if width < WIDE or ESCAPE in self.plain:
             return _parse(self.plain, positions, missing)
         (cells,) = _parse(np.where(self.plain == SEPARATOR, np.uint8(LF), self.plain), [0], missing)
         rows = len(cells) // width
-        cells = cells.take(np.add.outer(positions, np.arange(rows) * width).reshape(-1))
+        cells = cells.take(column_of(np.add.outer(positions, np.arange(rows) * width).reshape(-1)))
         return [cells.slice(at * rows, rows) for at in range(len(positions))]
 
     def problem(self, row: int) -> str:

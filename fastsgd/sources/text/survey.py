@@ -110,7 +110,7 @@ def _find_types(
 
 
 def _has_values(cells: pa.Array) -> bool:
-    return not pc.all(pc.is_in(pc.ascii_lower(cells.drop_null()), pa.array(NO_VALUE)), min_count=0).as_py()
+    return not pc.all(pc.is_in(pc.ascii_lower(cells.drop_null()), NO_VALUE), min_count=0).as_py()
 
 
 def _is_order_open(cells: pa.Array) -> bool:

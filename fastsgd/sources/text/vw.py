@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fastsgd._jit import bare_kernel, inline
 from fastsgd.errors import DataError, quoted
 from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, Request, Terms
+from fastsgd.sources.columns import batch_of, with_nulls
 from fastsgd.sources.text.content import Content
 from fastsgd.sources.text.dialect import Dialect
 from fastsgd.sources.text.lines import MAX_LINE_BYTES, Piece, as_utf8, read_pieces, skip_or_raise
@@ -120,12 +121,14 @@ def _chunk(content: Content, piece: Piece, named: bool, skip_bad: bool) -> Chunk
     if named:
         labels = _strings(out.label_text, out.label_ends, rows, empty_is_null=True)
     else:
-        labels = pa.array(out.labels[:rows], mask=np.isnan(out.labels[:rows]))
+        labels = with_nulls(out.labels[:rows], np.isnan(out.labels[:rows]))
     names = _strings(out.name_text, out.name_ends, stored)
     return Chunk(
         rows,
         origin,
-        columns=pa.record_batch([_strings(out.tag_text, out.tag_ends, rows, empty_is_null=True)], _SCHEMA),
+        columns=batch_of(
+            [_strings(out.tag_text, out.tag_ends, rows, empty_is_null=True)], _SCHEMA.names, rows
+        ),
         labels=labels,
         weights=out.weights[:rows],
         terms=Terms(out.indptr[: rows + 1], names, out.values[:stored].copy()),

@@ -1,0 +1,121 @@
+"""The commonest hashes of a stream, with the bytes that each stands for, in a table of fixed size."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd._jit import bare_kernel, inline
+from fastsgd.features.hashing import canonical
+from fastsgd.features.tokens import Tokens
+
+_WAYS = 8  # entries that a hash may take
+_TEXT = 80  # bytes kept of a token; the two tokens of a cross get half each
+_u = np.uint64
+
+
+class Side(NamedTuple):
+    """One token for each hash. `tidy` is set for categories, which are shown as they are hashed."""
+
+    data: NDArray[np.uint8]
+    starts: NDArray[np.int64]
+    stops: NDArray[np.int64]
+    tidy: bool
+
+    @classmethod
+    def of(cls, tokens: Tokens, tidy: bool) -> "Side":
+        return cls(tokens.data, tokens.starts, tokens.stops, tidy)
+
+
+class Frequent(NamedTuple):
+    """Each array has a row for each entry. An entry with a count of 0 is free."""
+
+    hashes: NDArray[np.uint32]
+    counts: NDArray[np.uint32]
+    fields: NDArray[np.uint32]  # which column or cross it came from
+    lengths: NDArray[np.uint8]  # of its one or two tokens; one more than their room if they were cut
+    text: NDArray[np.uint8]
+
+    @classmethod
+    def empty(cls, entries: int) -> "Frequent":
+        """`entries` is a power of two."""
+        hashes, counts, fields = (np.zeros(entries, np.uint32) for _ in range(3))
+        return cls(
+            hashes, counts, fields, np.zeros((entries, 2), np.uint8), np.zeros((entries, _TEXT), np.uint8)
+        )
+
+    def add(self, hashes: NDArray[np.uint32], field: int, left: Side, right: Side | None, clock: int) -> None:
+        """`clock` counts the hashes added so far."""
+        _add(self, hashes, field, left, right or left, right is not None, clock)
+
+    def merged(self, other: "Frequent") -> "Frequent":
+        both = Frequent(*(np.concatenate(pair) for pair in zip(self, other, strict=True)))
+        used = np.flatnonzero(both.counts)
+        hashes, first, which = np.unique(both.hashes[used], return_index=True, return_inverse=True)
+        counts = np.bincount(which, both.counts[used]).clip(max=2**32 - 1)
+        starts = hashes.astype(np.int64) * _WAYS % len(self.hashes)
+        order = np.lexsort((-counts, starts))
+        ways = np.arange(len(order)) - np.searchsorted(starts[order], starts[order])
+        order, ways = order[ways < _WAYS], ways[ways < _WAYS]
+        out, entries = Frequent.empty(len(self.hashes)), starts[order] + ways
+        for target, source in zip(out, both, strict=True):
+            target[entries] = source[used[first[order]]]
+        out.counts[entries] = counts[order]
+        return out
+
+    def tokens(self, entries: NDArray[np.int64], side: int, crossed: bool) -> list[str]:
+        room = _TEXT // 2 if crossed else _TEXT
+        data = self.text[entries, side * room : (side + 1) * room].tobytes()
+        return [
+            data[at : at + size].decode(errors="replace")
+            if size <= room
+            else data[at : at + room].decode(errors="ignore") + "..."
+            for at, size in zip(range(0, len(data), room), self.lengths[entries, side].tolist(), strict=True)
+        ]
+
+
+@inline
+def _keep(side: Side, at: int, text: NDArray[np.uint8], entry: int, put: int, room: int) -> int:
+    start, stop, fold = side.starts[at], side.stops[at], 0
+    if side.tidy:
+        start, stop, fold = canonical(side.data, start, stop)
+    for byte in range(min(stop - start, room)):
+        text[_u(entry), _u(put + byte)] = side.data[_u(start + byte)] | fold
+    return min(stop - start, room + 1)
+
+
+@bare_kernel
+def _add(
+    table: Frequent,
+    hashes: NDArray[np.uint32],
+    field: int,
+    left: Side,
+    right: Side,
+    crossed: bool,
+    clock: int,
+) -> None:
+    """A newcomer takes the rarest of its entries with chance 1 / (count + 1), and starts from a count of 1.
+
+    So a flood of values that occur once mostly displaces its own kind. The chance is drawn from `clock`.
+    """
+    room = _TEXT // 2 if crossed else _TEXT
+    for at in range(len(hashes)):
+        first, found = np.int64(hashes[at]) * _WAYS & (len(table.hashes) - 1), -1
+        for entry in range(first, first + _WAYS):
+            found = (
+                entry if (table.hashes[_u(entry)] == hashes[at]) & (table.counts[_u(entry)] > 0) else found
+            )
+        if found >= 0:
+            table.counts[_u(found)] += table.counts[_u(found)] < 0xFFFFFFFF
+            continue
+        found = first
+        for entry in range(first + 1, first + _WAYS):
+            found = entry if table.counts[_u(entry)] < table.counts[_u(found)] else found
+        draw = _u(clock + at) * _u(0x9E3779B97F4A7C15) >> _u(32)
+        if draw * _u(table.counts[_u(found)] + 1) >> _u(32):
+            continue
+        table.hashes[found], table.counts[found], table.fields[found] = hashes[at], 1, field
+        for side in range(1 + crossed):
+            table.lengths[found, side] = _keep(
+                right if side else left, at, table.text, found, side * room, room
+            )

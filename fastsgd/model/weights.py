@@ -1,0 +1,114 @@
+"""A model's weights by name, and how crowded its hashed slots are."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fastsgd.errors import option
+from fastsgd.model.fitted import Fitted
+from fastsgd.optimizers import OPTIMIZERS
+from fastsgd.sources.columns import column_of, strings_of
+
+_KINDS = ["numeric", "missing", "hashed", "index", "intercept"]
+_NAMES_A_SLOT = 3
+_CROWDED = 0.5
+
+
+class Crowding(NamedTuple):
+    slots: int
+    used: int
+    features: int  # distinct ones, estimated; a lower bound once every slot is used
+    colliding: float  # the share of them that have no slot to themselves
+    warning: str | None
+
+
+def _touched(fitted: Fitted) -> NDArray[np.bool_]:
+    """Which sparse slots training has written to. The optimizer's state remembers those that L1 set to 0."""
+    memory = fitted.state[0, fitted.state.shape[1] - fitted.features.slots :, 1]
+    zero: Any = 0.0
+    untouched = OPTIMIZERS[fitted.settings["optimizer"]].start(zero)[1]
+    return np.logical_or(memory != untouched, fitted.linear.sparse.any(axis=0))
+
+
+def crowding(fitted: Fitted) -> Crowding | None:
+    """None for a model that hashes nothing."""
+    if not fitted.features.hashed:
+        return None
+    slots, used = fitted.features.slots, int(np.count_nonzero(_touched(fitted)))
+    # Throwing n features into m slots leaves m * exp(-n / m) of them empty.
+    features = max(round(-slots * math.log(max(slots - used, 1) / slots)), used, len(fitted.names))
+    colliding, warning = 1 - (1 - 1 / slots) ** max(features - 1, 0), None
+    if colliding >= _CROWDED:
+        bits = min(30, (8 * features).bit_length())
+        warning = (
+            f"The hashed slots are crowded: {'at least' if used == slots else 'about'} {features:,} features share "
+            f"{slots:,} slots, so {colliding:.0%} of them collide. Train with {option('hash_bits', bits)}, "
+            f"or leave id-like columns out with {option('ignore')}."
+        )
+    return Crowding(slots, used, features, colliding, warning)
+
+
+def weights_table(fitted: Fitted) -> pa.Table:
+    """Columns `name`, `kind`, `slot`, `weight` and `strength`; first `class`, past two. docs/data.md has more."""
+    features, linear, scaling = fitted.features, fitted.linear, fitted.scaling
+    dense, slots = features.dense_names, np.flatnonzero(_touched(fitted))
+    # A name lets a reader see that a frequent feature was learned to have no weight.
+    named = np.fromiter(fitted.names, np.int64, len(fitted.names)) & max(features.slots - 1, 0)
+    slots = np.union1d(slots, named) if len(named) else slots
+    sparse_names = (
+        _slot_names(fitted, slots, named) if features.hashed else column_of(slots).cast(pa.string())
+    )
+    names = pa.concat_arrays(
+        [
+            strings_of([*dense, *(f"{name} is missing" for name in dense)]),
+            sparse_names,
+            strings_of(["intercept"]),
+        ]
+    )
+    hashed = len(slots) * features.hashed
+    kinds = np.repeat(np.arange(len(_KINDS)), [len(dense), len(dense), hashed, len(slots) - hashed, 1])
+    numbers = pa.concat_arrays(
+        [pa.nulls(2 * len(dense), pa.int64()), column_of(slots), pa.nulls(1, pa.int64())]
+    )
+    sparse_scale = np.broadcast_to(scaling.sparse_scale, max(features.slots, 1))[slots]
+    scales = np.concatenate([scaling.scale, np.ones(len(dense)), sparse_scale, [0.0]])
+    weights = np.hstack(
+        [linear.numeric, linear.indicator, linear.sparse[:, slots], linear.intercept[:, None]]
+    )
+    outputs = len(weights)
+    columns: dict[str, Any] = {
+        "name": pa.chunked_array([names] * outputs),
+        "kind": pa.chunked_array([strings_of(_KINDS).take(column_of(kinds))] * outputs),
+        "slot": pa.chunked_array([numbers] * outputs),
+        "weight": column_of(weights.astype(np.float64).ravel()),
+        "strength": column_of((np.abs(weights) * scales).ravel()),
+    }
+    if fitted.classes.positive is None:
+        each = column_of(np.repeat(np.arange(outputs), len(names)))
+        columns = {"class": class_column(fitted).take(each), **columns}
+    return pa.Table.from_arrays(list(columns.values()), list(columns))
+
+
+def class_column(fitted: Fitted) -> pa.Array:
+    """The classes, as predictions name them."""
+    names = column_of(np.array(fitted.classes.names))
+    return names.cast(pa.string()) if names.type == pa.large_string() else names
+
+
+def _slot_names(fitted: Fitted, slots: NDArray[np.int64], named: NDArray[np.int64]) -> pa.Array:
+    """The commonest features of each slot, joined by ` | `; or `#` and its number, where none is known."""
+    sharing: dict[int, list[str]] = {}
+    for slot, name in zip(named.tolist(), fitted.names.values(), strict=True):
+        sharing.setdefault(slot, []).append(name)
+    known = [
+        " | ".join(names[:_NAMES_A_SLOT] + ["..."] * (len(names) > _NAMES_A_SLOT))
+        for names in sharing.values()
+    ]
+    plain = pc.binary_replace_slice(column_of(slots).cast(pa.string()), 0, 0, "#")
+    picks = np.arange(len(slots))
+    picks[np.searchsorted(slots, np.fromiter(sharing, np.int64))] = len(slots) + np.arange(len(known))
+    return pa.concat_arrays([plain, strings_of(known)]).take(column_of(picks))

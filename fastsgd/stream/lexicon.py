@@ -1,0 +1,129 @@
+"""The names of a dataset's frequent hashed features, gathered in bounded memory while it is read."""
+
+import contextlib
+import itertools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.features.encode import table_of
+from fastsgd.features.frequent import Frequent, Side
+from fastsgd.features.hashing import column_of_field, cross, hash_tokens, salt, tokenise
+from fastsgd.features.tokens import strings
+from fastsgd.rows import frozen
+from fastsgd.stream.budget import Budget
+from fastsgd.stream.reader import Piece, Reader
+
+MAX_NAMES = 2**15
+_ENTRY_BYTES = 240  # in the table, and as a string in the end
+_FIRST_ROWS = 40_000  # All of these are looked at; then a run of rows for every so many that pass.
+_RUN, _EVERY = 2_000, 125_000
+_HEADS = 8
+
+
+class Lexicon:
+    """Names such as `country=DE` for a category, `title:free` for a word, and `a=1 & b=2` for a cross."""
+
+    def __init__(self, reader: Reader, budget: Budget) -> None:
+        self._reader: Reader | None = reader
+        self._features, self._bindings, self._budget = reader.features, reader.bindings, budget
+        self._entries = min(MAX_NAMES, 1 << (budget.memory // 16 // _ENTRY_BYTES).bit_length() - 1)
+        self._table: Frequent | None = None
+        self._columns = (*self._features.categorical, *self._features.text)
+        self._fields = [*((name,) for name in self._columns), *self._features.cross] or [("",)]
+        self._tokens = np.zeros(len(self._fields), np.int64)  # looked at, by field
+        self._rows = self._passed = self._clock = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_reader": None}
+
+    def note(self, piece: Piece) -> None:
+        if not self._features.hashed:
+            return
+        self._passed += piece.chunk.rows
+        if self._rows < _FIRST_ROWS:
+            self._look(piece, _FIRST_ROWS - self._rows)
+        elif self._passed >= _EVERY:
+            self._look(piece, _RUN)
+
+    def merge(self, other: "Lexicon") -> "Lexicon":
+        """Add what another has seen of the same features."""
+        if other._table is not None:
+            self._table = (self._table or Frequent.empty(self._entries)).merged(other._table)
+            self._tokens += other._tokens
+            self._rows += other._rows
+        return self
+
+    def names(self, earlier: dict[int, str]) -> dict[int, str]:
+        """By full hash, commonest first. Those of a model that is being continued take turns with them."""
+        if self._features.hashed and self._table is None:
+            self._read_heads()
+        found = {} if self._table is None else self._spelled(self._table)
+        if not earlier:
+            return found
+        turns = itertools.chain(*itertools.zip_longest(found.items(), earlier.items()))
+        return dict(itertools.islice(dict(filter(None, turns)).items(), max(self._entries, len(earlier))))
+
+    def _read_heads(self) -> None:
+        if (reader := self._reader) is None:
+            return
+        places = [place for place in reader.places if not reader.parts[place.part].once]
+        places = places[:: -(-len(places) // _HEADS) or 1]
+        for done, place in enumerate(places, 1):
+            wanted = _FIRST_ROWS * done // len(places)
+            with contextlib.closing(reader.scan(self._budget, None, [place])) as pieces:
+                while self._rows < wanted and (piece := next(pieces, None)):
+                    self._look(piece, wanted - self._rows)
+
+    def _look(self, piece: Piece, most: int) -> None:
+        chunk, binding, rows = piece.chunk, self._bindings[piece.place.part], min(most, piece.chunk.rows)
+        self._rows, self._passed = self._rows + rows, 0
+        if chunk.terms is not None:
+            terms = strings(chunk.terms.names.slice(0, int(chunk.terms.indptr[rows])))
+            self._add(hash_tokens(terms, 0, tidy=False).values, 0, Side.of(terms, False))
+            return
+        wanted = [name for name, use in binding.uses().items() if use == "string"]
+        table, crossed = table_of(chunk, wanted).slice(0, rows), {}
+        for field, name in enumerate(self._columns):
+            tokens = tokenise(column_of_field(table, binding, name), name, binding, chunk.origin)
+            side = Side.of(tokens, name not in self._features.text)
+            hashes = hash_tokens(tokens, salt(name), side.tidy)
+            self._add(hashes.values, field, side)
+            if any(name in pair for pair in self._features.cross):
+                crossed[name] = hashes, side
+        for field, pair in enumerate(self._features.cross, len(self._columns)):
+            hashes, *picks = cross(crossed[pair[0]][0], crossed[pair[1]][0], rows)
+            self._add(hashes.values, field, *map(_picked, (crossed[name][1] for name in pair), picks))
+
+    def _add(self, hashes: NDArray[np.uint32], field: int, left: Side, right: Side | None = None) -> None:
+        self._table = self._table or Frequent.empty(self._entries)
+        self._table.add(hashes, field, left, right, self._clock)
+        self._tokens[field] += len(hashes)
+        self._clock += len(hashes)
+
+    def _spelled(self, table: Frequent) -> dict[int, str]:
+        # A column whose values hardly ever repeat holds ids, which have no place in a model file.
+        repeats = np.bincount(table.fields, table.counts * (table.counts > 1), len(self._fields))
+        ids = (self._tokens >= 100) & (repeats < self._tokens / 10)
+        entries = np.flatnonzero(table.counts > ids[table.fields])
+        entries = entries[np.lexsort((table.hashes[entries], ~table.counts[entries]))]
+        names, fields = np.empty(len(entries), object), table.fields[entries]
+        for field in np.unique(fields).tolist():
+            columns, own = self._fields[field], np.flatnonzero(fields == field)
+            sides = [
+                self._labelled(name, table.tokens(entries[own], side, len(columns) == 2))
+                for side, name in enumerate(columns)
+            ]
+            names[own] = sides[0] if len(sides) == 1 else list(map(" & ".join, zip(*sides, strict=True)))
+        return dict(zip(table.hashes[entries].tolist(), names.tolist(), strict=True))
+
+    def _labelled(self, column: str, tokens: list[str]) -> list[str]:
+        if self._features.kind == "terms":
+            return [token.removeprefix("^") for token in tokens]
+        prefix = column + (":" if column in self._features.text else "=")
+        return [prefix + (token or "(missing)") for token in tokens]
+
+
+def _picked(side: Side, picks: NDArray[np.int64]) -> Side:
+    return side._replace(starts=frozen(side.starts[picks]), stops=frozen(side.stops[picks]))
