@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from fastsgd._version import __version__
-from fastsgd.cli import demo, evaluate, predict, train
+from fastsgd.cli import convert, demo, evaluate, inspect, metrics, predict, train, tune
 from fastsgd.errors import FastSGDError, FastSGDWarning, SettingError, spell_options_as_flags
 
 app = typer.Typer(
@@ -70,7 +70,16 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _command in (train.train, evaluate.evaluate, predict.predict, demo.demo):
+for _command in (
+    train.train,
+    evaluate.evaluate,
+    predict.predict,
+    metrics.metrics,
+    tune.tune,
+    inspect.inspect,
+    convert.convert,
+    demo.demo,
+):
     app.command()(_guarded(_command))
 
 

@@ -7,6 +7,8 @@ import typer
 
 from fastsgd.cli.console import Stopwatch, cost_line, show
 from fastsgd.cli.options import RESOURCES, AsJson, Options, with_flags
+from fastsgd.cli.outputs import check_outputs
+from fastsgd.cli.reports import ReportPath
 from fastsgd.cli.train import training_result
 
 _COLUMNS, _POSITIVE_RATE = 28, 0.05
@@ -17,6 +19,7 @@ _ROW_GROUP_ROWS = 100_000
 def demo(
     rows: Annotated[int, typer.Option(min=10_000, help="Training rows to generate.")] = 3_000_000,
     memory: Annotated[str, typer.Option(metavar="SIZE", help="The budget.")] = "64MB",
+    report_path: ReportPath = None,
     as_json: AsJson = False,
     *,
     resources: Options,
@@ -27,6 +30,7 @@ def demo(
     from fastsgd._synthetic import DenseProblem, write_parquet
     from fastsgd.resources import Resources, format_bytes
 
+    check_outputs([report_path], [])
     checked = Resources.resolve(memory, **resources)
     problem, test_rows = DenseProblem(_COLUMNS, _POSITIVE_RATE), rows // 6
     with scratch_folder(checked.temp_dir) as folder:
@@ -45,6 +49,8 @@ def demo(
     for features, labels in problem.chunks(test_rows, seed=1, chunk_rows=_ROW_GROUP_ROWS):
         best.update(labels, problem.margins(features))
     true_loss = best.result().log_loss
+    if report_path:
+        report.to_html(report_path)
     result = {
         "data_bytes": size,
         "memory_bytes": checked.memory,
@@ -62,4 +68,5 @@ def demo(
         f"Trained on {format_bytes(size)} of Parquet, {size / checked.memory:.1f} times the budget of "
         f"{format_bytes(checked.memory)}, in {cost_line(trained)}.",
         f"Test log loss is {report.log_loss:.5f}; the model that generated the data scores {true_loss:.5f}.",
+        *([f"Wrote the report to {report_path}."] if report_path else []),
     )

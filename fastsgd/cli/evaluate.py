@@ -1,15 +1,66 @@
 """`fastsgd evaluate`."""
 
+from typing import Annotated
+
+import typer
+
+from fastsgd.cli.cluster import CLUSTER, connected
 from fastsgd.cli.console import show
-from fastsgd.cli.options import DATASET, RESOURCES, AsJson, Data, ModelPath, Options, dataset, with_flags
+from fastsgd.cli.options import (
+    DATASET,
+    RESOURCES,
+    AsJson,
+    Data,
+    ModelPath,
+    Options,
+    dataset,
+    inputs,
+    with_flags,
+)
+from fastsgd.cli.outputs import check_outputs
+from fastsgd.cli.reports import QUESTIONS, TARGET, ReportPath, check_target, finished
+from fastsgd.errors import SettingError
 
 
-@with_flags(reading=DATASET, resources=RESOURCES)
+@with_flags(questions=QUESTIONS, target=TARGET, reading=DATASET, resources=RESOURCES, cluster=CLUSTER)
 def evaluate(
-    model: ModelPath, data: Data, as_json: AsJson = False, *, reading: Options, resources: Options
+    model: ModelPath,
+    data: Data,
+    report_path: ReportPath = None,
+    save_threshold: Annotated[
+        bool, typer.Option("--save-threshold", help="Save the working point's threshold into MODEL.")
+    ] = False,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="COPY", help="Save it into a copy of MODEL instead."),
+    ] = None,
+    as_json: AsJson = False,
+    *,
+    questions: Options,
+    target: Options,
+    reading: Options,
+    resources: Options,
+    cluster: Options,
 ) -> None:
     """Measure a model on labelled data, in one pass."""
     import fastsgd
 
-    report = fastsgd.load(model).evaluate(dataset(data, reading), **resources)
-    show(report.to_dict(), as_json, report)
+    saved = model if save_threshold and output is None else output
+    if saved is not None and not target:
+        raise SettingError(
+            "Saving a threshold needs a working point, such as --min-precision 0.9 or --best f1. "
+            "To write the report to a file, use --report."
+        )
+    check_target(target)
+    loaded = fastsgd.load(model)
+    check_outputs([saved, report_path], inputs(data, reading))
+    check_outputs([report_path], [model])
+    if target and len(loaded.classes) > 2:
+        raise SettingError(f"A working point is for two classes, and {model} has {len(loaded.classes):,}.")
+    with connected(cluster) as client:
+        report = loaded.evaluate(dataset(data, reading), **questions, **resources, **client)
+    report, said = finished(report, target, report_path)
+    if saved is not None:
+        loaded.with_threshold(report._annotations.working_point.threshold).save(saved)
+        said = [*(said or [""]), f"Saved the working point's threshold into {saved}."]
+    show(report.to_dict(), as_json, report, *said)

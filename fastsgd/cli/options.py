@@ -37,10 +37,11 @@ class Flag:
     metavar: str | None = None
     convert: Callable[[Any], Any] = lambda value: value
     default: object = None  # shown in the help; a flag that is left out is never passed on
+    negatable: bool = True  # whether a boolean has a --no- form
 
     def parameter(self, panel: str) -> inspect.Parameter:
         flag = self.name.replace("_", "-")
-        spelling = f"--{flag}/--no-{flag}" if self.kind is bool else f"--{flag}"
+        spelling = f"--{flag}/--no-{flag}" if self.kind is bool and self.negatable else f"--{flag}"
         shown = False if self.default in (None, ()) else str(self.default)
         info = typer.Option(
             spelling, help=self.help, metavar=self.metavar, show_default=shown, rich_help_panel=panel
@@ -95,7 +96,10 @@ def column(text: str) -> str:
 
 def items(text: str) -> list[str]:
     """Values between commas. One that holds a comma goes in double quotes."""
-    return next(csv.reader([text]))
+    try:
+        return next(csv.reader([text])) or [""]
+    except csv.Error:
+        return [text]
 
 
 def columns(texts: list[str]) -> list[str]:
@@ -186,6 +190,16 @@ DATASET = Group(
         Flag("on_bad_row", str, "error, or skip to drop and count bad rows.", "error|skip", default="error"),
     ),
 )
+
+
+def inputs(paths: list[str], options: Mapping[str, Any]) -> list[str]:
+    """Everything that a command reads as data, and so must not overwrite."""
+    more = [
+        path
+        for name in ("label_file", "validation", "validation_label_file")
+        for path in options.get(name, ())
+    ]
+    return [*paths, *more, *([options["weight"]] if "label_file" in options and "weight" in options else [])]
 
 
 def dataset(paths: list[str], options: Mapping[str, Any]) -> "Dataset":

@@ -15,9 +15,10 @@ from fastsgd.cli.options import (
     Options,
     columns,
     dataset,
+    inputs,
     with_flags,
 )
-from fastsgd.cli.train import check_output
+from fastsgd.cli.outputs import check_outputs
 from fastsgd.errors import SettingError
 
 
@@ -57,14 +58,15 @@ def predict(
         raise SettingError(
             "A .npy file holds the margins alone. To use --keep, write .parquet, .arrow or .csv."
         )
-    check_output(output, [model, *data])
-    fitted, stopwatch = fastsgd.load(model)._fitted, Stopwatch()
-    scoring = Scoring(fitted, dataset(data, reading), Resources.resolve(**resources), labelled=False)
+    check_outputs([output], [model, *inputs(data, reading)])
+    checked, stopwatch = Resources.resolve(**resources), Stopwatch()
+    fitted = fastsgd.load(model)._fitted
+    scoring = Scoring(fitted, dataset(data, reading), checked, labelled=False)
     no_rows = pa.RecordBatch.from_pydict(
         score_columns(fitted, np.empty((0, len(fitted.linear.offset))), None)
     )
     with contextlib.closing(scoring.batches(columns(keep or []))) as batches:
         chosen = (batch.select(["margin"]) for batch in batches) if kind == "npy" else batches
-        rows = write_batches(output, kind, chosen, no_rows.schema, list_names=fitted.classes.names)
+        rows = write_batches(output, kind, chosen, no_rows.schema, checked, fitted.classes.names)
     result = {"rows": rows, **scoring.counts, **stopwatch.costs(rows), "output": output}
     show(result, as_json, f"Wrote {rows:,} rows to {output} in {cost_line(result)}.")

@@ -1,11 +1,11 @@
 """`fastsgd train`."""
 
 import os
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fastsgd.cli.cluster import CLUSTER, connected
 from fastsgd.cli.console import Stopwatch, cost_line, show
 from fastsgd.cli.options import (
     DATASET,
@@ -17,8 +17,10 @@ from fastsgd.cli.options import (
     Group,
     Options,
     dataset,
+    inputs,
     with_flags,
 )
+from fastsgd.cli.outputs import check_outputs
 from fastsgd.errors import SettingError
 
 if TYPE_CHECKING:
@@ -35,17 +37,14 @@ RUN = Group(
         Flag("init", str, "A model to continue from.", "MODEL"),
     ),
 )
-
-
-def check_output(output: str, inputs: Iterable[str]) -> None:
-    """Before any work: the output can be written, and is none of the inputs."""
-    from fastsgd._scratch import check_writable
-
-    if os.path.exists(output) and any(
-        os.path.exists(path) and os.path.samefile(path, output) for path in inputs
-    ):
-        raise SettingError(f"{output} is also an input, and would be overwritten. Choose another output.")
-    check_writable(output)
+CHECKPOINTS = Group(
+    "Run",
+    (
+        Flag("checkpoint", str, "Save the state of the run here as it goes.", "FILE"),
+        Flag("checkpoint_every", float, "Seconds between checkpoints.", "SECONDS", default=60),
+        Flag("resume", bool, "Continue from the checkpoint, if there is one.", negatable=False),
+    ),
+)
 
 
 def run_arguments(run: Options, reading: Options) -> Options:
@@ -66,6 +65,10 @@ def run_arguments(run: Options, reading: Options) -> Options:
             if "label_file" in reading and shared.get("weight", "").endswith(".npy"):
                 del shared["weight"]
             arguments["validation"] = dataset(paths, {**shared, "label_file": labels})
+    if labels and isinstance(arguments.get("validation"), float | None):
+        raise SettingError(
+            "--validation-label-file goes with --validation DATA. Give that too, or leave it out."
+        )
     if "init" in arguments:
         arguments["init"] = fastsgd.load(arguments["init"])
     return arguments
@@ -84,7 +87,9 @@ def training_result(model: "Model", stopwatch: Stopwatch) -> dict[str, Any]:
     }
 
 
-@with_flags(reading=DATASET, settings=SETTINGS, run=RUN, resources=RESOURCES)
+@with_flags(
+    reading=DATASET, settings=SETTINGS, run=RUN, saving=CHECKPOINTS, resources=RESOURCES, cluster=CLUSTER
+)
 def train(
     data: Data,
     output: Output,
@@ -93,14 +98,18 @@ def train(
     reading: Options,
     settings: Options,
     run: Options,
+    saving: Options,
     resources: Options,
+    cluster: Options,
 ) -> None:
     """Train a model and save it."""
     import fastsgd
 
-    check_output(output, [*data, *reading.get("label_file", ()), *run.get("validation", ())])
+    check_outputs([output, saving.get("checkpoint")], inputs(data, reading | run))
     fit, source, stopwatch = fastsgd.train, dataset(data, reading), Stopwatch()
-    model = fit(source, **settings, **run_arguments(run, reading), **resources)
+    arguments = settings | run_arguments(run, reading) | saving | resources
+    with connected(cluster) as client:
+        model = fit(source, **arguments, **client)
     model.save(output)
     result = training_result(model, stopwatch)
     show({**result, "output": output}, as_json, model, "", f"Saved {output} after {cost_line(result)}.")

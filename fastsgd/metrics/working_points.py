@@ -36,10 +36,7 @@ class WorkingPoint:
 
 def find_working_point(chunks: Chunks, areas: Areas, weighted: bool, targets: dict[str, Any]) -> WorkingPoint:
     """The best threshold for the one target that is not `None`; the highest of equally good ones."""
-    given = [(name, value) for name, value in targets.items() if value is not None]
-    if len(given) != 1:
-        raise SettingError(f"A working point takes exactly one of {', '.join(map(option, targets))}.")
-    (name, value), positives, negatives = given[0], areas.positives, areas.negatives
+    (name, value), positives, negatives = check_target(targets), areas.positives, areas.negatives
     worth, target = _goal(name, value, positives, negatives)
     if not areas.bins:
         raise DataError("There is no working point, as no row has any weight.")
@@ -54,6 +51,15 @@ def find_working_point(chunks: Chunks, areas: Areas, weighted: bool, targets: di
     confusion = confusion_of(tp, fp, positives - tp, negatives - fp, weighted=weighted)
     rates = ratio(tp, tp + fp), ratio(tp, positives), ratio(fp, negatives)
     return WorkingPoint(threshold, confusion, *rates, target)
+
+
+def check_target(targets: dict[str, Any]) -> tuple[str, Any]:
+    """The one target that is not `None`, if it is valid."""
+    given = [(name, value) for name, value in targets.items() if value is not None]
+    if len(given) != 1:
+        raise SettingError(f"A working point takes exactly one of {', '.join(map(option, targets))}.")
+    _goal(*given[0], 1, 1)
+    return given[0]
 
 
 def check_costs(costs: Any) -> tuple[float, float]:

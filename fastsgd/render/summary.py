@@ -42,6 +42,7 @@ class Summary:
     title: str
     tables: Sequence[Table]
     notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()  # shown only in a terminal
 
 
 def printable(value: object) -> str:

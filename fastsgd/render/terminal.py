@@ -41,9 +41,10 @@ def rich_view(summary: Summary) -> Any:
         if table.title:
             parts.append(Text(printable(table.title), style="bold"))
         parts.append(_rich_table(table))
-    if summary.notes:
+    if summary.notes or summary.warnings:
         parts.append(Text())
     parts += [Text.assemble(("Note: ", "yellow"), printable(note)) for note in summary.notes]
+    parts += [Text.assemble(("Warning: ", "bold red"), printable(text)) for text in summary.warnings]
     return Group(*parts)
 
 

@@ -1,5 +1,6 @@
 """Writing record batches to a file that appears whole or not at all."""
 
+import contextlib
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,11 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from fastsgd._scratch import atomic_output
-from fastsgd.errors import DataError, SettingError, quoted
+from fastsgd.errors import DataError, SettingError
 from fastsgd.features.faults import Faults
+from fastsgd.features.kinds import is_list
 from fastsgd.features.numbers import table_matrix
+from fastsgd.resources import Resources
+from fastsgd.sinks.spool import Spool
 from fastsgd.sinks.spreadsheet import for_csv
+from fastsgd.sinks.widening import conformed, joined, widened
 from fastsgd.sources.base import Origin
+from fastsgd.sources.packed import VALUES
 
 _SUFFIXES = {
     ".parquet": "parquet",
@@ -24,7 +30,7 @@ _SUFFIXES = {
     ".csv": "csv",
     ".npy": "npy",
 }
-_GROUP_BYTES = 4_000_000
+_GROUP_BYTES, _COLUMN_BYTES = 4_000_000, 32_000
 _NPY_HEADER_BYTES = 128
 
 
@@ -35,51 +41,87 @@ def format_of(path: str, allowed: Sequence[str]) -> str:
     return kind
 
 
-def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """A batch in the types of the first. A value that would change is an error."""
-    if batch.schema == schema:
-        return batch
-    arrays = []
-    for field, column in zip(schema, batch.columns, strict=True):
-        try:
-            arrays.append(column.cast(field.type))
-        except pa.ArrowException as error:
-            raise DataError(
-                f"Column {quoted(field.name)} is {field.type} in the first rows but {column.type} later ({error}). "
-                "Give it one type in every file."
-            ) from error
-    return pa.RecordBatch.from_arrays(arrays, schema=schema)
-
-
-def _groups(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
-    """Small batches joined, since every row group costs metadata that the writer holds to the end."""
-    waiting: list[pa.RecordBatch] = []
-    held = 0
-    for batch in batches:
-        waiting.append(batch)
-        if (held := held + batch.nbytes) >= size:
-            yield pa.concat_batches(waiting) if waiting[1:] else batch
-            waiting, held = [], 0
-    if waiting:
-        yield pa.concat_batches(waiting)
-
-
 def _writer(file: IO[bytes], kind: str, schema: pa.Schema) -> Any:
     if kind == "arrow":
         return pa.ipc.new_file(file, schema)
-    if kind == "csv":
-        import pyarrow.csv
-
-        return pyarrow.csv.CSVWriter(file, schema)
     import pyarrow.parquet
 
     # Floats seldom repeat, and a dictionary of them only slows both writing and reading.
     coded = [
-        field.name
+        f"{field.name}.list.element" if is_list(field.type) else field.name
         for field in schema
-        if not (pa.types.is_floating(field.type) or pa.types.is_nested(field.type))
+        if not pa.types.is_floating(field.type.value_type if is_list(field.type) else field.type)
+        or field.name == VALUES
     ]
     return pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=coded, write_page_checksum=True)
+
+
+def _write_alike(
+    file: IO[bytes], kind: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], memory: int
+) -> int:
+    """Each group costs metadata that the writer holds to the end, so groups grow with the file."""
+    least = max(_GROUP_BYTES, len(schema) * _COLUMN_BYTES)
+    waiting: list[pa.RecordBatch] = []
+    rows = held = written = 0
+    with _writer(file, kind, schema) as writer:
+        for batch in batches:
+            waiting.append(conformed(batch, schema))
+            rows, held = rows + batch.num_rows, held + batch.nbytes
+            if held >= min(max(least, written // 200), memory // 8):
+                writer.write_batch(joined(waiting, schema))
+                waiting, held, written = [], 0, written + held
+        if waiting:
+            writer.write_batch(joined(waiting, schema))
+    return rows
+
+
+def _read_back(file: IO[bytes], kind: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    if kind == "arrow":
+        reader = pa.ipc.open_file(file)
+        yield from map(reader.get_batch, range(reader.num_record_batches))
+        return
+    import pyarrow.parquet
+
+    reader = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
+    for group in range(reader.num_row_groups):
+        for batch in reader.read_row_group(group, use_threads=False).to_batches():
+            yield conformed(batch, schema)
+
+
+def _write_typed(
+    file: IO[bytes], kind: str, first: pa.Schema, batches: Iterator[pa.RecordBatch], resources: Resources
+) -> int:
+    """A file has one schema. If a batch needs a wider one, all are set aside and the file is written again."""
+    misfits: list[pa.RecordBatch] = []
+
+    def fitting() -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            if widened(first, batch.schema) != first:
+                misfits.append(batch)
+                return
+            yield batch
+
+    rows, schema = _write_alike(file, kind, first, fitting(), resources.memory), first
+    if not misfits:
+        return rows
+    with contextlib.closing(Spool(resources.temp_dir)) as spool:
+        for batch in itertools.chain(_read_back(file, kind, first), misfits, batches):
+            schema = widened(schema, batch.schema)
+            spool.add(batch)
+        file.seek(0)
+        file.truncate()
+        return _write_alike(file, kind, schema, spool.batches(), resources.memory)
+
+
+def _write_csv(file: IO[bytes], batches: Iterable[pa.RecordBatch], list_names: Sequence[object]) -> int:
+    import pyarrow.csv
+
+    rows = 0
+    for number, batch in enumerate(batches):
+        options = pyarrow.csv.WriteOptions(include_header=number == 0)
+        pyarrow.csv.write_csv(for_csv(batch, list_names), file, options)
+        rows += batch.num_rows
+    return rows
 
 
 def _write_npy(file: IO[bytes], batches: Iterable[pa.RecordBatch], first: pa.Field) -> int:
@@ -105,26 +147,21 @@ def write_batches(
     kind: str,
     batches: Iterable[pa.RecordBatch],
     schema: pa.Schema,
-    *,
+    resources: Resources,
     list_names: Sequence[object] = (),
-    group_bytes: int = _GROUP_BYTES,
 ) -> int:
-    """Returns the rows written. The first batch sets the types; `schema` serves if there is none."""
+    """Returns the rows written. The batches set the types; `schema` serves if there is none."""
     rest = iter(batches)
     first = next(rest, None)
     if first is None:
         first = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
-    alike: Iterator[pa.RecordBatch] = (
-        conformed(batch, first.schema) for batch in itertools.chain([first], rest)
-    )
+    every = itertools.chain([first], rest)
     with atomic_output(path) as file:
         if kind == "npy":
-            return _write_npy(file, alike, first.schema[0])
-        schema, rows = first.schema, 0
+            return _write_npy(file, every, first.schema[0])
         if kind == "csv":
-            schema, alike = for_csv(first, list_names).schema, (for_csv(batch, list_names) for batch in alike)
-        with _writer(file, kind, schema) as writer:
-            for batch in _groups(alike, group_bytes):
-                writer.write_batch(batch)
-                rows += batch.num_rows
-        return rows
+            return _write_csv(file, every, list_names)
+        try:
+            return _write_typed(file, kind, first.schema, every, resources)
+        except pa.ArrowNotImplementedError as error:
+            raise DataError(f"{path} cannot hold these columns: {error}. Write an .arrow file.") from error

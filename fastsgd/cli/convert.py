@@ -1,0 +1,45 @@
+"""`fastsgd convert`."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from fastsgd.cli.console import Stopwatch, cost_line, show
+from fastsgd.cli.options import DATASET, RESOURCES, AsJson, Data, Options, dataset, inputs, with_flags
+from fastsgd.cli.outputs import check_outputs
+from fastsgd.errors import quoted
+from fastsgd.resources import Resources, format_bytes
+
+
+@with_flags(reading=DATASET, resources=RESOURCES)
+def convert(
+    data: Data,
+    output: Annotated[
+        str,
+        typer.Option("--output", "-o", metavar="OUT", help="An .arrow or .parquet file.", show_default=False),
+    ],
+    shuffle: Annotated[
+        bool, typer.Option("--shuffle", help="Put the rows in uniformly random order.")
+    ] = False,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Sets that order.")] = 0,
+    as_json: AsJson = False,
+    *,
+    reading: Options,
+    resources: Options,
+) -> None:
+    """Rewrite data as Arrow or Parquet, laid out for fast training."""
+    from fastsgd.conversion.convert import convert as rewrite
+    from fastsgd.sinks.tables import format_of
+
+    kind = format_of(output, ("arrow", "parquet"))
+    check_outputs([output], inputs(data, reading))
+    checked, stopwatch = Resources.resolve(**resources), Stopwatch()
+    result = rewrite(dataset(data, reading), output, kind, checked, seed if shuffle else None)
+    result |= {"bytes": os.path.getsize(output), **stopwatch.costs(result["rows"]), "output": output}
+    rows = f"{result['rows']:,} {'shuffled ' * shuffle}rows"
+    said = [f"Wrote {rows} ({format_bytes(result['bytes'])}) to {output} in {cost_line(result)}."]
+    said += [
+        f"The {role}s are in column {quoted(result[role])}." for role in ("label", "weight") if result[role]
+    ]
+    show(result, as_json, *said)

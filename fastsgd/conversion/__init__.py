@@ -1,0 +1,1 @@
+"""Rewriting any source as one Arrow or Parquet file."""

@@ -1,0 +1,145 @@
+"""The conversion pass: every column in a plain type that keeps its meaning."""
+
+import contextlib
+import os
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastsgd._scratch import free_bytes, temp_folder
+from fastsgd.conversion.shuffle import Shuffler
+from fastsgd.dataset import Dataset
+from fastsgd.errors import DataError, StorageError, listing, option, warn
+from fastsgd.features.classes import object_to_none
+from fastsgd.features.kinds import is_string, kind_of
+from fastsgd.features.labels import LabelBook, encode_weights
+from fastsgd.features.numbers import as_floats, decoded
+from fastsgd.render.progress import Progress
+from fastsgd.resources import Resources, format_bytes
+from fastsgd.sinks.tables import write_batches
+from fastsgd.sinks.widening import plain
+from fastsgd.sources.columns import column_of
+from fastsgd.stream.budget import Budget
+from fastsgd.stream.raw import RawReader, RawRows
+
+_MOST_HELD = 256_000_000  # A permutation of more is slower, as it misses the processor's caches.
+
+
+def convert(data: Dataset, path: str, kind: str, resources: Resources, seed: int | None) -> dict[str, Any]:
+    """Write `data` as "arrow" or "parquet", shuffled if there is a `seed`. Gives the counts."""
+    job = _Conversion(data, resources, path, kind, seed is not None)
+    with Progress(resources.progress) as progress, contextlib.closing(job.batches(progress)) as batches:
+        ordered = batches if seed is None else job.shuffled(batches, seed, progress)
+        with contextlib.closing(ordered):
+            rows = write_batches(path, kind, ordered, pa.schema([]), resources)
+    if job.skipped:
+        warn(f"{job.skipped:,} bad rows were skipped. The first: {job.first_skipped}")
+    targets = {"label": job.reader.label, "weight": job.reader.weight}
+    return {"rows": rows, "skipped_rows": job.skipped, "columns": job.columns, **targets}
+
+
+class _Conversion:
+    def __init__(self, data: Dataset, resources: Resources, path: str, kind: str, shuffle: bool) -> None:
+        self.reader, self._resources = RawReader(data), resources
+        self._path, self._kind, self._shuffle = path, kind, shuffle
+        self._room = min(resources.memory // 5, _MOST_HELD)
+        # A libsvm or VW file may be one to score, so its labels may be absent.
+        named = data._roles.label is not None or data._roles.labels_apart
+        self._book = LabelBook(object_to_none) if named else None
+        self._roles = {name: self.reader.role(name) for name in self.reader.types}
+        self.columns: list[str] = []
+        self.rows = self.skipped = 0
+        self.first_skipped: str | None = None
+
+    def batches(self, progress: Progress) -> Generator[pa.RecordBatch, None, None]:
+        reader, budget = self.reader, Budget.of(self._resources)
+        uses = {name: reader.use(name) for name in reader.types if reader.roles.get(name) != "ignore"}
+        if reader.kind == "table" and not uses:
+            raise DataError(f"{reader.name} has no columns left to write. It has {listing(reader.types)}.")
+        if lacking := [name for name in uses if None in reader.types[name]]:
+            warn(f"Some shards lack {listing(lacking)}. Those values are written as missing.")
+        progress.stage("Reading" if self._shuffle else "Converting", reader.rows)
+        with contextlib.closing(reader.scan(budget, uses)) as scan:
+            for rows in scan:
+                for batch in _slices(self._checked(rows), budget.request().chunk_bytes):
+                    batch = self._plain(batch)
+                    if not self.rows:
+                        self.columns = batch.schema.names
+                        self._check_room(batch)
+                    self.rows += batch.num_rows
+                    yield batch
+                progress.advance(rows.rows)
+        if not self.rows:
+            skipped = f" All were skipped; the first: {self.first_skipped}" if self.skipped else ""
+            raise DataError(f"{reader.name} has no rows to convert.{skipped}")
+
+    def shuffled(
+        self, batches: Iterator[pa.RecordBatch], seed: int, progress: Progress
+    ) -> Generator[pa.RecordBatch, None, None]:
+        with contextlib.closing(
+            Shuffler(self._room, seed, self._resources.temp_dir).shuffled(batches)
+        ) as out:
+            for number, batch in enumerate(out):
+                if not number:
+                    progress.stage("Writing", self.rows)
+                yield batch
+                progress.advance(batch.num_rows)
+
+    def _checked(self, rows: RawRows) -> pa.RecordBatch:
+        """The good rows. Faults are found now, while a message can still name the line."""
+        reader = self.reader
+        if self._book is not None and reader.label is not None:
+            rows.checked(reader.label, self._book.encode)
+        if reader.weight is not None:
+            rows.checked(reader.weight, encode_weights)
+        for name, role in reader.roles.items():
+            if role == "numeric" and kind_of(rows.columns[name].type) == "string":
+                rows.columns[name] = column_of(as_floats(rows.columns[name], name, rows.faults))
+        if rows.faults.bad is not None:
+            self.skipped += int(rows.faults.bad.sum())
+            self.first_skipped = self.first_skipped or rows.faults.first
+        return rows.good()
+
+    def _plain(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Numbers that are categories become text, which hashes alike and needs no option to say so."""
+        names, columns = batch.schema.names, []
+        for name, column in zip(names, map(decoded, batch.columns), strict=True):
+            coded = self._roles.get(name) == "categorical" and kind_of(column.type) == "number"
+            kind = pa.string() if coded and _is_code(column.type) else plain(column.type)
+            columns.append(column if kind == column.type else column.cast(kind))
+        return pa.RecordBatch.from_arrays(columns, names)
+
+    def _check_room(self, first: pa.RecordBatch) -> None:
+        """Refuse at the start what plainly cannot fit. Text is taken to halve at best."""
+        size = sum(part.file.size for part in self.reader.parts if part.file is not None) // 2
+        if self.reader.rows is not None:
+            size = first.nbytes * self.reader.rows // first.num_rows
+        temp_dir, folder = self._resources.temp_dir, os.path.dirname(os.path.realpath(self._path))
+        if self._shuffle and size > max(self._room, free := free_bytes(temp_dir)):
+            raise StorageError(
+                f"Shuffling needs about {format_bytes(size)} in {temp_folder(temp_dir)}, which has "
+                f"{format_bytes(free)} free. Make room there, or choose another folder with {option('temp_dir')}."
+            )
+        if self._kind == "arrow" and size > (free := free_bytes(folder)):
+            raise StorageError(
+                f"{self._path} needs about {format_bytes(size)}, and its disk has {format_bytes(free)} free. "
+                "Make room, or write Parquet, which is compressed."
+            )
+
+
+def _is_code(kind: pa.DataType) -> bool:
+    return not pa.types.is_temporal(kind)
+
+
+def _slices(batch: pa.RecordBatch, most: int) -> Iterator[pa.RecordBatch]:
+    """Pieces of about this size once decoded: a dictionary of long strings can grow a thousandfold."""
+    size = 0
+    for column in batch.columns:
+        if isinstance(column, pa.DictionaryArray) and is_string(kind := column.type.value_type):
+            lengths = pc.binary_length(column.dictionary.cast(plain(kind)))
+            size += pc.sum(lengths.take(column.indices)).as_py() or 0
+    step = int(np.ceil(batch.num_rows / max(1, size // most))) or 1
+    return (batch.slice(start, step) for start in range(0, batch.num_rows, step))

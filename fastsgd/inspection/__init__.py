@@ -1,0 +1,1 @@
+"""Describing data, scores and models, in one pass and bounded memory."""

@@ -1,0 +1,70 @@
+"""The description of a model: its settings, how crowded its hashed slots are, and its strongest weights."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from fastsgd.features.numbers import raw_values
+from fastsgd.model.describe import describe
+from fastsgd.model.fitted import Fitted, read
+from fastsgd.model.weights import crowding, weights_table
+from fastsgd.render.summary import Summary, Table, shortened
+
+
+def _strongest(fitted: Fitted, count: int) -> list[dict[str, Any]]:
+    table = weights_table(fitted)
+    strength = np.concatenate([raw_values(chunk, np.float64) for chunk in table["strength"].chunks])
+    best = np.argpartition(-strength, count)[:count] if count < len(strength) else np.arange(len(strength))
+    best = best[np.lexsort((best, -strength[best]))]
+    return [table.slice(at, 1).to_pylist()[0] for at in best[strength[best] > 0].tolist()]
+
+
+def inspect_model(path: str, top: int) -> tuple[dict[str, Any], Summary]:
+    """As plain values, and as tables for people."""
+    fitted = read(path)
+    crowd, strongest, features = crowding(fitted), _strongest(fitted, top), fitted.features
+    warnings = [crowd.warning] if crowd and crowd.warning else []
+    found = {
+        "source": path,
+        "rows": fitted.training["rows"],
+        "classes": fitted.classes.names,
+        "threshold": fitted.threshold,
+        "label": features.label,
+        "weight": features.weight,
+        "numeric": [name for name, _ in features.numeric],
+        "categorical": features.categorical,
+        "text": features.text,
+        "settings": fitted.settings,
+        "history": fitted.history,
+        "crowding": crowd and {name: value for name, value in crowd._asdict().items() if name != "warning"},
+        "strongest": strongest,
+        "warnings": [{"kind": "crowding", "column": None, "message": text} for text in warnings],
+    }
+    summary = describe(fitted)
+    settings = [(name, str(value)) for name, value in fitted.settings.items() if value not in (None, [], ())]
+    tables = [*summary.tables, Table("Settings", settings)]
+    if crowd is not None:
+        rows = [
+            ("Slots in use", f"{crowd.used:,} of {crowd.slots:,}"),
+            (
+                "Distinct features",
+                f"{'at least' if crowd.used == crowd.slots else 'about'} {crowd.features:,}",
+            ),
+            ("Sharing a slot", f"{crowd.colliding:.1%} of them"),
+        ]
+        tables.append(Table("Hash crowding", rows))
+    if strongest:
+        by_class = ["class"] * ("class" in strongest[0])
+        weights = [
+            (
+                shortened(row["name"], 48),
+                *(shortened(row[key], 16) for key in by_class),
+                f"{row['weight']:+.4g}",
+                f"{row['strength']:.3f}",
+            )
+            for row in strongest
+        ]
+        header = ("", *map(str.title, by_class), "Weight", "Strength")
+        tables.append(Table("Strongest weights (strength is on the scaled feature)", weights, header))
+    return found, dataclasses.replace(summary, tables=tables, warnings=warnings)

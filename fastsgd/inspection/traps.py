@@ -1,0 +1,164 @@
+"""Warnings about columns: those that name a row or give the label away, and shards that disagree."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fastsgd.errors import option, quoted
+from fastsgd.features.kinds import is_date, kind_of
+from fastsgd.features.numbers import list_lengths, raw_values
+from fastsgd.inspection.columns import ColumnFacts, numbers_of
+
+Warnings = Iterator[tuple[str, str]]
+
+_LEAST_ROWS, _LEAST_CLASS_ROWS = 50, 10
+_GIVEAWAY = 0.98  # balanced accuracy
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|uuid|guid)$)|[a-z]I[Dd]$")
+
+
+def comparable(pieces: list[pa.Array], as_text: bool) -> NDArray[Any] | None:
+    """A sampled column as numbers that are equal for equal values, and NaN for missing ones."""
+    if not pieces or any(kind_of(piece.type) not in ("number", "string", "null") for piece in pieces):
+        return None
+    if not as_text:
+        return np.concatenate([numbers_of(piece) for piece in pieces])
+    texts = [piece.cast(pa.string()) if kind_of(piece.type) != "string" else piece for piece in pieces]
+    return numbers_of(
+        pa.concat_arrays([text.cast(pa.binary()) for text in texts]).dictionary_encode().indices
+    )
+
+
+def id_like(facts: ColumnFacts, pieces: list[pa.Array], values: NDArray[Any]) -> Warnings:
+    present, name = values[~np.isnan(values)], quoted(facts.name)
+    if len(present) < _LEAST_ROWS or facts.role == "text":
+        return
+    distinct = len(np.unique(present)) / len(present)
+    if facts.role == "numeric":
+        # Measurements are all different too. An id is a whole number that counts the rows, or is called one.
+        counts = facts.rising or facts.high - facts.low < 2 * facts.values or _ID_NAME.search(facts.name)
+        if is_date(facts.type) or not counts or distinct < 0.999 or (present != np.round(present)).any():
+            return
+    elif distinct > 0.5 and _spaces(pieces) > 3 * len(present):
+        yield (
+            "free_text",
+            f"Column {name} looks like free text. Learn from its words with {option('text', [facts.name])}.",
+        )
+        return
+    if distinct >= 0.98:
+        yield (
+            "id_like",
+            f"Column {name} looks like an id: nearly every row has its own value. "
+            f"Leave it out with {option('ignore', [facts.name])}.",
+        )
+
+
+def _spaces(pieces: list[pa.Array]) -> int:
+    texts = (piece for piece in pieces if piece.type == pa.string())
+    return sum(pc.sum(pc.count_substring(text, " ")).as_py() or 0 for text in texts)
+
+
+def giveaway(facts: ColumnFacts, values: NDArray[Any], classes: NDArray[np.int64]) -> Warnings:
+    """Learn each value's class on half of the sample, and try that on the other half."""
+    values, classes = values[classes >= 0], classes[classes >= 0]
+    sizes = np.bincount(classes)
+    enough = sizes[classes] >= 2 * _LEAST_CLASS_ROWS
+    if np.count_nonzero(sizes >= 2 * _LEAST_CLASS_ROWS) < 2:
+        return
+    order = np.flatnonzero(enough)[np.argsort(classes[enough], kind="stable")]
+    learn, test = order[::2], order[1::2]
+    known, which = np.unique(values[learn], return_inverse=True)
+    pairs, counts = np.unique(which * len(sizes) + classes[learn], return_counts=True)
+    owners, votes = np.divmod(pairs, len(sizes))
+    ranked = np.lexsort((-counts / sizes[votes], owners))
+    best = votes[ranked][np.searchsorted(owners[ranked], np.arange(len(known)))]
+    asked = values[test]
+    at = np.searchsorted(known, asked).clip(max=len(known) - 1)
+    found = (known[at] == asked) | (np.isnan(known[at]) & np.isnan(asked))
+    if facts.role == "numeric":  # A number that was not seen takes the class of the nearest.
+        below = np.maximum(at - 1, 0)
+        with np.errstate(invalid="ignore", over="ignore"):
+            at = np.where(found | (known[at] - asked <= asked - known[below]), at, below)
+        guesses = best[at]
+    else:
+        lone = classes[learn][np.bincount(which)[which] == 1]
+        guesses = np.where(found, best[at], np.bincount(lone, minlength=1).argmax())
+    tried = np.bincount(classes[test])
+    accuracy = (np.bincount(classes[test], guesses == classes[test])[tried > 0] / tried[tried > 0]).mean()
+    if accuracy >= _GIVEAWAY:
+        yield (
+            "leak",
+            f"Column {quoted(facts.name)} gives the label away: alone, it has a balanced accuracy of {accuracy:.1%}. "
+            f"Unless it is known before the label, leave it out with {option('ignore', [facts.name])}.",
+        )
+
+
+def sparse_giveaway(pieces: list[pa.Array], classes: NDArray[np.int64]) -> Warnings:
+    """An index or feature that is present in the rows of one of two classes, and in no others."""
+    sizes = np.bincount(classes[classes >= 0])
+    if len(sizes) != 2 or sizes.min() < 2 * _LEAST_CLASS_ROWS:
+        return
+    lists = pa.concat_arrays(pieces)
+    coded = lists.flatten().dictionary_encode()
+    if not (count := len(coded.dictionary)):
+        return
+    owners = np.repeat(np.arange(len(lists)), list_lengths(lists))
+    owners, keys = np.divmod(np.unique(owners * count + raw_values(coded.indices, np.int32)), count)
+    shares = [np.bincount(keys[classes[owners] == code], minlength=count) / sizes[code] for code in (0, 1)]
+    accuracy = (1 + np.abs(shares[0] - shares[1])) / 2
+    if accuracy.max() >= _GIVEAWAY:
+        name = quoted(coded.dictionary[int(accuracy.argmax())].as_py())
+        yield (
+            "leak",
+            f"Feature {name} gives the label away: alone, it has a balanced accuracy of {accuracy.max():.1%}.",
+        )
+
+
+def faults(facts: ColumnFacts, rows: int) -> Warnings:
+    name = quoted(facts.name)
+    if facts.role == "unusable":
+        yield (
+            "unusable",
+            f"Column {name} has the type {facts.type}, which cannot be a feature. "
+            f"Flatten it, or leave it out with {option('ignore', [facts.name])}.",
+        )
+    elif facts.infinite:
+        yield (
+            "infinite",
+            f"Column {name} has {facts.infinite:,} infinite values. "
+            f"Correct them, or drop their rows with {option('on_bad_row', 'skip')}.",
+        )
+    elif facts.missing == rows:
+        yield "constant", f"Column {name} is missing in every row."
+    elif facts.role == "numeric" and facts.low == facts.high and not facts.missing and rows > 1:
+        yield "constant", f"Column {name} has the same value in every row."
+
+
+def disagreements(facts: ColumnFacts, types: Mapping[pa.DataType | None, str]) -> Warnings:
+    name, missing, means = quoted(facts.name), facts.shard_missing, facts.shard_means
+    kinds = {
+        "dates" if is_date(kind) else {"string": "text"}.get(kind_of(kind), "numbers"): shard
+        for kind, shard in types.items()
+        if kind is not None and kind_of(kind) in ("number", "string")
+    }
+    if None in types:
+        yield "shards", f"{types[None]} lacks the column {name}, which other shards have."
+    elif len(kinds) > 1:
+        yield (
+            "shards",
+            f"Column {name} holds " + " but ".join(f"{k} in {shard}" for k, shard in kinds.items()) + ".",
+        )
+    elif missing.gap > 0.5:
+        (low, first), (high, second) = missing.low, missing.high
+        yield "shards", f"Column {name} is missing in {low:.0%} of {first}, but in {high:.0%} of {second}."
+    elif (
+        facts.role == "numeric"
+        and means.gap > facts.shard_spread
+        and not (facts.rising or is_date(facts.type))
+    ):
+        (low, first), (high, second) = means.low, means.high
+        yield "shards", f"Column {name} has a mean of {low:.4g} in {first}, but of {high:.4g} in {second}."
