@@ -1,6 +1,7 @@
 """Train and evaluate linear classifiers on data far larger than memory.
 
-The names in `__all__` are the public interface. Every submodule is private, and may change in any release.
+The names in `__all__` are the public interface, with `SGDClassifier`, which needs scikit-learn.
+Every submodule is private, and may change in any release.
 """
 
 import importlib as _importlib
@@ -20,9 +21,11 @@ from fastsgd.errors import (
 
 if _typing.TYPE_CHECKING:
     from fastsgd.dataset import Dataset
+    from fastsgd.estimator import SGDClassifier as SGDClassifier
     from fastsgd.metrics import BinaryMetrics, MulticlassReport, Report
     from fastsgd.model.model import Model, load
     from fastsgd.training.train import train
+    from fastsgd.training.tuning import Tuning, tune
 
 __all__ = [
     "BinaryMetrics",
@@ -38,9 +41,11 @@ __all__ = [
     "Report",
     "SettingError",
     "StorageError",
+    "Tuning",
     "__version__",
     "load",
     "train",
+    "tune",
 ]
 
 # These load Numba or pyarrow, so each is imported when it is first asked for.
@@ -48,6 +53,9 @@ _HOMES = {
     "BinaryMetrics": "metrics",
     "Dataset": "dataset",
     "Model": "model.model",
+    "SGDClassifier": "estimator",
+    "Tuning": "training.tuning",
+    "tune": "training.tuning",
     "MulticlassReport": "metrics",
     "Report": "metrics",
     "load": "model.model",

@@ -1,10 +1,12 @@
 """The errors and the warning that fastsgd raises, and the wording their messages share."""
 
+import contextlib
+import contextvars
 import difflib
 import importlib
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 
@@ -42,12 +44,17 @@ class FastSGDWarning(UserWarning):
 
 
 _as_flags = False
+_collected: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("warnings", default=None)
 
 
 def spell_options_as_flags(enabled: bool) -> None:
     """Make `option` speak the command line's language, for the rest of the process."""
     global _as_flags
     _as_flags = enabled
+
+
+def spells_flags() -> bool:
+    return _as_flags
 
 
 def option(name: str, value: object = ...) -> str:
@@ -92,8 +99,22 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
     return f"Did you mean {quoted(folded[near[0]])}?" if near else f"It has {listing(folded.values())}."
 
 
+@contextlib.contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Gather this thread's warnings instead of issuing them, so that a worker can send them to its client."""
+    messages: list[str] = []
+    token = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
+
+
 def warn(message: str) -> None:
     """Issue a `FastSGDWarning`, attributed to the first caller outside this package."""
+    if (messages := _collected.get()) is not None:
+        messages.append(message)
+        return
     level, frame, package = 1, inspect.currentframe(), str(Path(__file__).parent)
     while frame is not None and frame.f_code.co_filename.startswith(package):
         level, frame = level + 1, frame.f_back

@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import copy
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastsgd.errors import DataError, SettingError, option, quoted
+from fastsgd.executors.cluster import Cluster
 from fastsgd.features.classes import Classes, find_positive, object_to_none
 from fastsgd.features.labels import Label, LabelBook, match
 from fastsgd.features.spec import Column
@@ -19,6 +22,7 @@ from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Floats
 from fastsgd.model.scoring import Scoring
 from fastsgd.render import Boundary
+from fastsgd.render.progress import Progress
 from fastsgd.sources.columns import column_of
 from fastsgd.stream.reader import Place
 
@@ -103,6 +107,7 @@ class Accumulator:
 class Evaluated:
     """What a pass over some blocks found."""
 
+    rows: int
     metrics: Any
     labels: list[Label]
     counts: dict[str, int]
@@ -111,6 +116,7 @@ class Evaluated:
 
     def merge(self, other: "Evaluated") -> "Evaluated":
         return Evaluated(
+            self.rows + other.rows,
             self.metrics.merge(other.metrics),
             list(dict.fromkeys(self.labels + other.labels)),
             dict(collections.Counter(self.counts) + collections.Counter(other.counts)),
@@ -135,7 +141,7 @@ def accumulate(scoring: Scoring, asked: Questions, places: Sequence[Place] | Non
     is_plane = (
         fitted.features.dense == 2 and not fitted.features.slots and fitted.classes.positive is not None
     )
-    points, stride, seen = np.empty((0, 3)), 1, 0
+    points, stride, total = np.empty((0, 3)), 1, 0
     with contextlib.closing(scoring.pieces(book, extra, places)) as pieces:
         for piece in pieces:
             if len(numbers) != len(book.labels):
@@ -147,11 +153,34 @@ def accumulate(scoring: Scoring, asked: Questions, places: Sequence[Place] | Non
             classes = numbers[rows.codes]
             accumulator.update(classes, margins, rows.weights if len(rows.weights) else None, *groups)
             if is_plane:
-                picks, seen = slice(-seen % stride, None, stride), seen + len(rows)
+                picks = slice(-total % stride, None, stride)
                 points = np.concatenate([points, np.column_stack([rows.dense[picks], classes[picks]])])
                 while len(points) > _POINTS:
                     points, stride = points[::2], stride * 2
-    return Evaluated(accumulator.metrics, book.labels, dict(scoring.counts), scoring.first_skipped, points)
+            total += len(piece.rows)
+    return Evaluated(
+        total, accumulator.metrics, book.labels, dict(scoring.counts), scoring.first_skipped, points
+    )
+
+
+def accumulate_on(cluster: Cluster, scoring: Scoring, asked: Questions) -> Evaluated:
+    """The same as `accumulate`, from the merged accumulators of a cluster's workers."""
+    reader, remote = scoring.reader, copy.copy(scoring)
+    cluster.check_files(reader)
+    remote.resources = dataclasses.replace(cluster.resources(scoring.resources), progress=False)
+    remote.fitted = dataclasses.replace(scoring.fitted, state=np.empty(0, np.float32), names={})
+    shares = cluster.map(
+        accumulate, [cluster.share(remote, asked)], [(group,) for group in cluster.groups(reader)]
+    )
+    total: Evaluated | None = None
+    with Progress(scoring.resources.progress) as progress:
+        progress.stage("Evaluating", reader.rows)
+        for found in shares:
+            progress.advance(found.rows)
+            total = found if total is None else total.merge(found)
+    assert total is not None
+    reader._check_lengths(total.rows)
+    return total
 
 
 def boundary(fitted: Fitted, points: Floats) -> Boundary:

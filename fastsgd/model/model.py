@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastsgd.errors import SettingError, option
+from fastsgd.executors.cluster import Cluster
 from fastsgd.features.labels import Label
 from fastsgd.features.spec import Column
 from fastsgd.losses import LOSSES
@@ -69,7 +70,7 @@ class Model:
 
     @property
     def plan(self) -> dict[str, Any]:
-        """How training read the data: `route`, `buffers`, `buffer_rows` and `lanes`."""
+        """How training read the data: `route`, `buffers`, `buffer_rows`, `lanes` and `workers`."""
         return dict(self._fitted.training["plan"])
 
     def decision_function(
@@ -145,18 +146,20 @@ class Model:
         threads: int | None = None,
         temp_dir: PathLike | None = None,
         progress: bool | None = None,
+        client: Any = None,
     ) -> Any:
         """A `Report` on labelled data, from one pass; a `MulticlassReport`, past two classes.
 
         `exact` spills scores to disk rather than merge close ones. `group_by` names a column, and adds a
-        report for each of its values.
+        report for each of its values. With a Dask `client`, its workers share the pass.
         """
         scoring = Scoring(
             self._fitted, data, Resources.resolve(memory, threads, temp_dir, progress), labelled=True
         )
-        return evaluation.report(
-            scoring, evaluation.accumulate(scoring, evaluation.Questions(exact, group_by))
-        )
+        asked = evaluation.Questions(exact, group_by)
+        if client is None:
+            return evaluation.report(scoring, evaluation.accumulate(scoring, asked))
+        return evaluation.report(scoring, evaluation.accumulate_on(Cluster(client), scoring, asked))
 
     def with_threshold(self, threshold: float) -> "Model":
         """A copy that predicts the positive class at margins of `threshold` or more, such as a working point's."""
@@ -178,6 +181,18 @@ class Model:
         if found is None:
             raise SettingError("A decision boundary needs a model of two numeric features and two classes.")
         return plots.plot_boundary(found, ax, self.classes)
+
+    def weights(self) -> pa.Table:
+        """Every weight by name, hashed slots and missing-value indicators included."""
+        from fastsgd.model.weights import weights_table
+
+        return weights_table(self._fitted)
+
+    def to_sklearn(self) -> Any:
+        """A fitted scikit-learn classifier with these weights, for a numeric model whose threshold is 0."""
+        from fastsgd.model.export import to_sklearn
+
+        return to_sklearn(self._fitted)
 
     def save(self, path: PathLike) -> None:
         """Write the model. The file appears whole or not at all."""

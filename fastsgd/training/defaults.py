@@ -19,6 +19,16 @@ def batch_size(settings: Settings, rows: int) -> int:
     return rows if settings.batch_size == "full" else int(settings.batch_size or BATCH)
 
 
+def alpha(rows: float, features: Features) -> float:
+    """A prior of variance 1 for each weight; but all the categories of a row share one such between them.
+
+    Otherwise each further column of rare categories would let the margin stray further on a few rows'
+    evidence. Words need a weak penalty, so a table that has both gets the geometric mean.
+    """
+    columns = max(1, len(features.categorical) + len(features.cross))
+    return (math.sqrt(columns) if features.text else columns) / rows
+
+
 def epochs(settings: Settings, rows: int, features: Features) -> int:
     if settings.epochs is not None:
         return settings.epochs

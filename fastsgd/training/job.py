@@ -1,7 +1,6 @@
 """Everything that is settled before the first update: features, counts, settings, the plan and the learners."""
 
 import contextlib
-import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ import numpy as np
 
 from fastsgd.dataset import Dataset
 from fastsgd.errors import DataError, SettingError, option, quoted, warn
+from fastsgd.executors.cluster import Cluster
 from fastsgd.features.classes import Classes, object_to_many, object_to_none, object_to_third
 from fastsgd.features.infer import infer
 from fastsgd.features.labels import LabelBook
@@ -27,11 +27,14 @@ from fastsgd.sources.base import Origin, Part
 from fastsgd.stream.budget import Budget
 from fastsgd.stream.feeds import Feed
 from fastsgd.stream.intake import Intake, Wishes
+from fastsgd.stream.lexicon import Lexicon
 from fastsgd.stream.plan import Plan
 from fastsgd.stream.reader import Reader
 from fastsgd.stream.survey import Survey
 from fastsgd.training import defaults
+from fastsgd.training.cluster_intake import ClusterIntake
 from fastsgd.training.learner import Learner
+from fastsgd.training.planning import make_plan
 from fastsgd.training.round import SUMMING_BATCH, BadCell, Work
 from fastsgd.training.selection import Selection
 from fastsgd.training.targets import Census
@@ -52,6 +55,17 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """What a run that is being resumed had settled on."""
+
+    settings: Settings
+    chosen: tuple[str, ...]
+    plan: Plan
+    workers: int | None
+    memory: int
+
+
+@dataclass(frozen=True)
 class Job:
     reader: Reader
     features: Features
@@ -60,6 +74,7 @@ class Job:
     feed: Feed
     work: Work
     trials: tuple[Trial, ...]
+    row_bytes: float
     sample_rows: int
     rows_seen: int  # by this run and those it continues
     names: dict[int, str]
@@ -141,7 +156,7 @@ def _trial(settings: Settings, census: Census, work: Work, features: Features, r
         "optimizer": optimizer,
         "learning_rate": OPTIMIZERS[optimizer].default_step or None,
         "schedule": "constant" if settings.patience else "linear",
-        "alpha": 1 / rows,
+        "alpha": defaults.alpha(rows, features),
         "epochs": work.epochs,
         "batch_size": defaults.BATCH,
         "hash_bits": features.slots.bit_length() - 1 if features.hashed else None,
@@ -172,6 +187,10 @@ def _trial(settings: Settings, census: Census, work: Work, features: Features, r
     return Trial(settings, tuple(chosen), learners, tuple(constants.tolist()), float(baseline))
 
 
+def _names(reader: Reader, budget: Budget, earlier: dict[int, str]) -> dict[int, str]:
+    return Lexicon(reader, budget).names(earlier)
+
+
 def prepare(
     data: Dataset,
     all_settings: Sequence[Settings],
@@ -182,12 +201,15 @@ def prepare(
     held_out: float = 0.0,
     init: Fitted | None = None,
     known: Classes | None = None,
-    plan: Plan | None = None,
+    earlier: Earlier | None = None,
+    cluster: Cluster | None = None,
 ) -> Job:
     """Look at the data once. The settings differ only in what leaves the plan alone.
 
-    `known` fixes the classes, as `init` does; `plan` is that of a run being resumed.
+    `known` fixes the classes, as `init` does; `earlier` is a run being resumed.
     """
+    if earlier is not None:
+        all_settings, budget = [earlier.settings], replace(budget, memory=earlier.memory)
     settings, known = all_settings[0], init.classes if init else known
     book = _book(data, settings, known)
     parts = data._open(init.features.columns if init and init.features.named else ())
@@ -206,18 +228,25 @@ def prepare(
         settings.seed,
         lambda rows: defaults.epochs(settings, rows, features),
         lambda slots: footprint().checked(slots),
-        plan.route if plan else None,
+        earlier.plan.route if earlier else None,
     )
-    intake = Intake(reader, book, budget, wishes, progress)
+    lexicon = Lexicon(reader, budget)
+    intake = Intake(reader, book, budget, wishes, progress, lexicon.note)
+    if cluster is not None:
+        intake = ClusterIntake(reader, book, budget, wishes, progress, cluster=cluster, cleanup=cleanup)
     feed = intake.open()
     cleanup.callback(feed.close)
     survey, census = intake.survey, _census(data, intake, known)
     if survey.skipped:
         warn(f"{survey.skipped:,} bad rows were skipped. The first: {survey.first_skipped}")
-    features = dataclasses.replace(features, slots=max(features.slots, survey.slots))
+    features = replace(features, slots=max(features.slots, survey.slots))
     shape = Shape(features.dense, features.slots)
     footprint().checked(shape.sparse)
-    plan = plan or _plan(settings, intake, feed, shape, footprint())
+    plan, workers = make_plan(
+        settings, intake, feed, shape, footprint(), cluster.workers if cluster else None
+    )
+    if earlier is not None and (earlier.plan.route, earlier.plan.rows) == (plan.route, plan.rows):
+        plan, workers = earlier.plan, earlier.workers
 
     rows = max(1.0, float((census.counts * census.kept(settings)).sum()) * (1 - held_out))
     epochs = wishes.epochs(int(census.counts.sum()))
@@ -232,32 +261,25 @@ def prepare(
         limit=max(512.0, math.sqrt(rows)) if settings.scale else RAW_LIMIT,
         scales=settings.scale,
         centred=settings.fit_intercept,
+        workers=workers,
     )
     rows_seen = rows + (init.training["rows_seen"] if init else 0)
     trials = tuple(_trial(each, census, work, features, rows_seen) for each in all_settings)
+    if earlier is not None:
+        trials = (replace(trials[0], chosen=earlier.chosen),)
     names = init.names if init else {}
+    if features.hashed:
+        names = cluster.call(_names, reader, budget, names) if cluster else lexicon.names(names)
     return Job(
-        reader, features, census, survey, feed, work, trials, intake.sample_rows(), round(rows_seen), names
+        reader,
+        features,
+        census,
+        survey,
+        feed,
+        work,
+        trials,
+        intake.row_bytes,
+        intake.sample_rows(),
+        round(rows_seen),
+        names,
     )
-
-
-def _plan(
-    settings: Settings, intake: Intake, feed: Feed, shape: Shape, footprint: defaults.Footprint
-) -> Plan:
-    budget, rows = intake.budget, feed.rows
-    batch = defaults.batch_size(settings, rows)
-
-    def plan(lanes: int) -> Plan:
-        buffer_bytes = budget.buffer_bytes(footprint.bytes(shape.sparse, lanes))
-        return Plan.make(
-            feed.route, rows, intake.row_bytes, buffer_bytes, batch, lanes, settings.shuffle, settings.seed
-        )
-
-    # Decoding takes more time than learning, so a source that is streamed keeps half the threads for it.
-    threads = budget.threads // 2 if feed.route == "direct" else budget.threads
-    if plan(1).accumulates:  # Lanes then only share out a sum, which costs no accuracy.
-        wanted = max(1, threads)
-    else:
-        nonzeros = intake.survey.nonzeros or rows * len(intake.reader.features.categorical)
-        wanted = defaults.lanes(threads if settings.shuffle else 1, rows, nonzeros, shape, batch)
-    return plan(footprint.lanes(wanted, shape.sparse, intake.held_bytes))

@@ -66,29 +66,43 @@ class State:
         return State(self.table, tally, self.pending)
 
 
-def merge(learner: Learner, base: State, lanes: Sequence[State]) -> State:
-    """The mean of the lanes that forked from `base`, summed in their order. It uses up the first."""
-    first = lanes[0]
-    if len(first.pending):  # No lane has moved: each has only summed its share of a gradient.
-        for other in (*lanes[1:], *([base] if len(base.pending) else [])):
-            np.add(first.pending, other.pending, out=first.pending)
-    elif len(lanes) > 1:
+class Merge:
+    """The mean of the lanes that forked from `base`, summed in the order they are added. It uses up the first."""
+
+    def __init__(self, learner: Learner, base: State) -> None:
+        self._learner, self._base, self._lanes = learner, base, 0
+
+    def add(self, lane: State) -> None:
+        self._lanes += 1
+        if self._lanes == 1:
+            self._sum = lane
+            return
+        # A lane with a pending gradient has not moved: it has only summed its share of one batch.
+        summing = len(lane.pending) > 0
+        total, more = (self._sum.pending, lane.pending) if summing else (self._sum.table, lane.table)
         with np.errstate(all="ignore"):
-            for lane in lanes[1:]:
-                np.add(first.table, lane.table, out=first.table)
-            np.divide(first.table, len(lanes), out=first.table)
-        first.tally[CLOCKS] = np.mean([lane.tally[CLOCKS] for lane in lanes], axis=0)
-        if learner.recipe.l1:  # A mean erodes zeros; what the weight still owes restores them.
-            _apply(
-                learner,
-                first,
-                0.0,
-                1,
-                0.0,
-                lambda cell, at, tick: learner.rule.idle(*cell, 0 * cell[0], tick),
-            )
-    first.tally[TOTALS] = base.tally[TOTALS] + np.sum([lane.tally[TOTALS] for lane in lanes], axis=0)
-    return first
+            np.add(total, more, out=total)
+        self._sum.tally[TOTALS] += lane.tally[TOTALS]
+        self._sum.tally[CLOCKS] += 0 if summing else lane.tally[CLOCKS]
+
+    def result(self) -> State:
+        merged, learner = self._sum, self._learner
+        merged.tally[TOTALS] += self._base.tally[TOTALS]
+        if len(self._base.pending):
+            np.add(merged.pending, self._base.pending, out=merged.pending)
+        if self._lanes > 1 and not len(merged.pending):
+            np.divide(merged.table, self._lanes, out=merged.table)
+            merged.tally[CLOCKS] /= self._lanes
+            if learner.recipe.l1:  # A mean erodes zeros; what the weight still owes restores them.
+                _apply(
+                    learner,
+                    merged,
+                    0.0,
+                    1,
+                    0.0,
+                    lambda cell, at, tick: learner.rule.idle(*cell, 0 * cell[0], tick),
+                )
+        return merged
 
 
 def apply_pending(learner: Learner, state: State, step: float) -> State:

@@ -2,57 +2,26 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from fastsgd.errors import option
-from fastsgd.executors.threads import Threads
 from fastsgd.features.scaling import Scaling
 from fastsgd.kernels import workspace as ws
 from fastsgd.model.linear import Linear
 from fastsgd.render.progress import Progress
+from fastsgd.settings import Settings
 from fastsgd.training.job import Job, Trial
-from fastsgd.training.learner import Learner, State, to_linear
+from fastsgd.training.learner import State, to_linear
 from fastsgd.training.position import Best, Course, Position
-from fastsgd.training.round import finish_batch, run_round
+from fastsgd.training.rounds import Rounds
 from fastsgd.training.validation import Validation, ranking
 
 # No loss here starts above 1, so a mean this large over a whole buffer is no passing excursion.
 _DIVERGED_LOSS = 1e4
-
-# The buffer to go on from, the states, and the scaling.
-Step = tuple[int, list[State], Scaling]
-
-
-class Rounds(Protocol):
-    """Takes learners through the rest of an epoch, here or on a cluster."""
-
-    def run(self, learners: Sequence[Learner], start: Step, epoch: int) -> Generator[Step, None, None]: ...
-
-    def validate(self, validation: Validation, models: list[Any]) -> list[dict[str, Any]]: ...
-
-
-class LocalRounds:
-    def __init__(self, job: Job, threads: Threads) -> None:
-        self._job, self._threads = job, threads
-
-    def run(self, learners: Sequence[Learner], start: Step, epoch: int) -> Generator[Step, None, None]:
-        work, (first, states, scaling) = self._job.work, start
-        del start
-        buffers = range(first, work.plan.buffers)
-        with contextlib.closing(self._job.feed.loads(work.plan, epoch, buffers)) as loads:
-            for load, buffer in zip(loads, buffers, strict=True):
-                states, scaling = run_round(
-                    work, learners, states, scaling, load, epoch, buffer, self._threads
-                )
-                states = finish_batch(work, learners, states, epoch, buffer)
-                yield buffer + 1, states, scaling
-
-    def validate(self, validation: Validation, models: list[Any]) -> list[dict[str, Any]]:
-        return validation.measure(models)
 
 
 def linear_of(job: Job, trial: Trial, states: Sequence[State], scaling: Scaling) -> Linear:
@@ -80,7 +49,7 @@ def divergence(trial: Trial, step: float, epoch: int, loss: float) -> str:
 
 
 class Loop:
-    """`position` is always a point that the run can go on from. `reached` is called at each new one."""
+    """`position` is always a point that the run can go on from."""
 
     def __init__(
         self,
@@ -89,15 +58,15 @@ class Loop:
         rounds: Rounds,
         validation: Validation | None,
         callback: Callable[[dict[str, Any]], object] | None,
-        reached: Callable[[Position], None],
         progress: Progress,
     ) -> None:
         self.position = position
         self._job, self._rounds, self._validation = job, rounds, validation
-        self._callback, self._reached, self._progress = callback, reached, progress
+        self._callback, self._progress = callback, progress
 
-    def run(self) -> Position:
-        work = self._job.work
+    def run(self, reached: Callable[[Position], None]) -> Position:
+        """`reached` is called at each new position."""
+        work, self._reached = self._job.work, reached
         done = self.position.epoch * work.plan.rows + work.plan.start(self.position.buffer)
         self._progress.stage("Training", work.epochs * work.plan.rows, done)
         while self.position.epoch < work.epochs and self.position.running:
@@ -159,9 +128,7 @@ class Loop:
                 )
                 for at in running
             ]
-            for record, measured in zip(
-                records, self._rounds.validate(self._validation, models), strict=True
-            ):
+            for record, measured in zip(records, self._validate(self._validation, models), strict=True):
                 record |= measured
         missing = position.missing if position.epoch else int(courses[running[0]].states[0].tally[ws.MISSING])
         for at, record in zip(running, records, strict=True):
@@ -173,6 +140,13 @@ class Loop:
         for at, record in zip(running, records, strict=True) if self._callback else ():
             assert self._callback is not None
             self._callback({**record, "trial": at} if len(job.trials) > 1 else dict(record))
+
+    def _validate(
+        self, validation: Validation, models: list[tuple[Settings, Linear]]
+    ) -> list[dict[str, Any]]:
+        if validation.feed is self._job.feed:
+            return self._rounds.near_data(validation.measure, models)
+        return validation.measure(models)
 
     def _with_patience(self, trial: Trial, course: Course, scaling: Scaling) -> Course:
         if trial.settings.patience is None:

@@ -47,7 +47,8 @@ def fitted_of(job: Job, position: Position, at: int) -> Fitted:
             "route": plan.route,
             "buffers": plan.buffers,
             "buffer_rows": plan.buffer_rows,
-            "lanes": plan.lanes,
+            "lanes": plan.lanes * (job.work.workers or 1),
+            "workers": job.work.workers,
         },
     }
     return Fitted(

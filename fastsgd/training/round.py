@@ -19,7 +19,7 @@ from fastsgd.kernels.workspace import DenseInput, Shape, SparseInput, Targets
 from fastsgd.rows import Rows, frozen
 from fastsgd.stream.feeds import Load
 from fastsgd.stream.plan import Plan
-from fastsgd.training.learner import Learner, State, apply_pending, merge
+from fastsgd.training.learner import Learner, Merge, State, apply_pending
 from fastsgd.training.selection import Selection
 
 # The kernel is called on this much at a time: short, for Ctrl-C, and still in the cache for the next model.
@@ -45,6 +45,11 @@ class Work:
     limit: float  # the largest scaled value that a round accepts
     scales: bool  # whether a larger one widens the scaling; else it is an error
     centred: bool
+    workers: int | None = None  # of a cluster
+
+    def updates_before(self, epoch: int, buffer: int) -> float:
+        """Where in the schedule a buffer begins."""
+        return (epoch + -(-self.plan.start(buffer) // self.plan.batch) / self.plan.batches) * self.updates
 
 
 def kernel_inputs(rows: Rows, shape: Shape, scaling: Scaling) -> tuple[DenseInput | None, SparseInput | None]:
@@ -106,23 +111,23 @@ def run_round(
     scaling: Scaling,
     load: Load,
     epoch: int,
-    buffer: int,
+    span: tuple[float, float],
     threads: Threads,
 ) -> tuple[list[State], Scaling]:
-    """The states after one buffer, and the scaling, which is wider if the buffer has outgrown it."""
-    plan = work.plan
-    start, stop = plan.start(buffer), plan.start(buffer + 1)
+    """The states after one buffer, and the scaling, which is wider if the buffer has outgrown it.
+
+    Every lane goes through the same `span` of the schedule.
+    """
+    plan, rows = work.plan, load.stop - load.start
     batch = learners[0].recipe.batch
-    batches = -(-(stop - start) // batch)
+    batches = -(-rows // batch)
     lanes = min(plan.lanes, batches)
-    cuts = [min(stop - start, lane * batches // lanes * batch) for lane in range(lanes + 1)]
+    cuts = [min(rows, lane * batches // lanes * batch) for lane in range(lanes + 1)]
     groups = min(len(learners), -(-threads.count // lanes))
-    # Every lane goes through the same stretch of the schedule: the one that this buffer stands for.
-    early, late = ((epoch + -(-at // plan.batch) / plan.batches) * work.updates for at in (start, stop))
 
     def task(lane: int, group: int, scaling: Scaling) -> list[State]:
         order = work.selection.keep(load, load.order(cuts[lane], cuts[lane + 1]), epoch)
-        updates = np.linspace(early, late, -(-len(order) // batch), endpoint=False)
+        updates = np.linspace(*span, -(-len(order) // batch), endpoint=False)
         jobs = [
             (
                 learner,
@@ -146,11 +151,11 @@ def run_round(
             break
         del done
         scaling = _widened(work, scaling, load, epoch)
-    merged = [
-        merge(learner, state, [found[at // groups] for found in done[at % groups :: groups]])
-        for at, (learner, state) in enumerate(zip(learners, states, strict=True))
-    ]
-    return merged, scaling
+    merges = [Merge(learner, state) for learner, state in zip(learners, states, strict=True)]
+    for at, merge in enumerate(merges):
+        for found in done[at % groups :: groups]:
+            merge.add(found[at // groups])
+    return [merge.result() for merge in merges], scaling
 
 
 def finish_batch(

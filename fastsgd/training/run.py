@@ -2,23 +2,30 @@
 
 import contextlib
 import numbers
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fastsgd._scratch import reclaim
 from fastsgd.dataset import Dataset, as_dataset
 from fastsgd.errors import DivergenceError, SettingError, option
+from fastsgd.executors.cluster import Cluster
 from fastsgd.executors.threads import Threads
 from fastsgd.features.classes import Classes
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.model import Model
 from fastsgd.render.progress import Progress
-from fastsgd.resources import Resources
+from fastsgd.resources import PathLike, Resources
 from fastsgd.settings import Settings
 from fastsgd.stream.budget import Budget
-from fastsgd.training import result
-from fastsgd.training.job import prepare
-from fastsgd.training.loop import LocalRounds, Loop
+from fastsgd.training import identity, result
+from fastsgd.training.checkpoint import Checkpoint
+from fastsgd.training.job import Job, prepare
+from fastsgd.training.loop import Loop
+from fastsgd.training.position import Position
+from fastsgd.training.rounds import ClusterRounds, LocalRounds, Rounds
+from fastsgd.training.signals import unwinding_on_sigterm
 from fastsgd.training.start import first_position
 from fastsgd.training.validation import Validation
 
@@ -72,8 +79,20 @@ class Run:
     callback: Callback | None = None
     classes: Classes | None = None  # for an estimator's first `partial_fit`
     quiet: bool = False  # whether to keep from judging the result, which is only a step on the way
+    checkpoint: PathLike | None = None
+    checkpoint_every: float = 60.0
+    resume: bool = False
+    client: Any = None
 
     def __post_init__(self) -> None:
+        if self.resume and self.checkpoint is None:
+            raise SettingError(
+                f"{option('resume', True)} needs {option('checkpoint')}, the file to resume from."
+            )
+        if not (isinstance(self.checkpoint_every, numbers.Real) and self.checkpoint_every >= 0):
+            raise SettingError(
+                f"{option('checkpoint_every', self.checkpoint_every)} must be seconds, 0 or more."
+            )
         if isinstance(self.validation, numbers.Real) and not 0 < float(self.validation) < 1:
             raise SettingError(
                 f"{option('validation', self.validation)} must be a share between 0 and 1, or a dataset."
@@ -89,38 +108,84 @@ class Run:
             raise SettingError(
                 f"{option('patience')} watches the validation loss, so it needs {option('validation')}."
             )
-        budget, init = Budget.of(resources), self.init._fitted if self.init else None
-        share = float(self.validation) if isinstance(self.validation, numbers.Real) else 0.0
-        with contextlib.ExitStack() as cleanup:
+        init = self.init._fitted if self.init else None
+        checkpoint = self._checkpoint(all_settings[0], resources)
+        cluster = None if self.client is None else Cluster(self.client)
+        budget = Budget.of(resources if cluster is None else cluster.resources(resources))
+        reclaim(resources.temp_dir)
+        with unwinding_on_sigterm(), contextlib.ExitStack() as cleanup:
             progress = cleanup.enter_context(Progress(resources.progress))
             job = prepare(
-                data, all_settings, budget, progress, cleanup, held_out=share, init=init, known=self.classes
+                data,
+                all_settings,
+                budget,
+                progress,
+                cleanup,
+                held_out=self._share,
+                init=init,
+                known=self.classes,
+                earlier=checkpoint.earlier if checkpoint else None,
+                cluster=cluster,
             )
             cleanup.enter_context(job.naming_bad_cells())
-            validation = Validation.share_of(job, budget) if share else None
-            if self.validation is not None and not share:
+            validation = Validation.share_of(job, budget) if self._share else None
+            if self.validation is not None and not self._share:
                 validation = Validation.on(as_dataset(self.validation), job, budget, progress, cleanup)
-            rounds = LocalRounds(job, cleanup.enter_context(Threads(resources.threads)))
+            rounds: Rounds = LocalRounds(job, cleanup.enter_context(Threads(budget.threads)))
+            if cluster is not None:
+                rounds = ClusterRounds(job, cluster, budget.threads)
             loop = Loop(
                 job,
-                first_position(job, init),
+                self._start(job, rounds, validation, checkpoint),
                 rounds,
                 validation,
                 self.callback,
-                lambda position: None,
                 progress,
             )
-            position = loop.run()
-            outcomes: list[Fitted | DivergenceError] = []
-            for at, trial in enumerate(job.trials):
-                try:
-                    outcomes.append(fitted := result.fitted_of(job, position, at))
-                except DivergenceError as error:
-                    outcomes.append(error)
-                    continue
-                if len(job.trials) == 1 and not self.quiet and result.is_suspect(trial, fitted):
-                    result.warn_of_loss(fitted, *result.loses_to_constant(job, trial, fitted))
-            return outcomes
+            position = loop.run(lambda position: None) if checkpoint is None else checkpoint.keep(loop)
+            return [self._outcome(job, position, at, rounds) for at in range(len(job.trials))]
+
+    @property
+    def _share(self) -> float:
+        return float(self.validation) if isinstance(self.validation, numbers.Real) else 0.0
+
+    def _checkpoint(self, settings: Settings, resources: Resources) -> Checkpoint | None:
+        if self.checkpoint is None:
+            return None
+        given = {
+            **settings.to_json(),
+            "validation": self._share or (None if self.validation is None else "a dataset"),
+            "init": identity.model_record(self.init._fitted if self.init else None),
+            "client": self.client is not None,
+        }
+        return Checkpoint(
+            os.fspath(self.checkpoint), self.checkpoint_every, self.resume, given, resources.memory
+        )
+
+    def _start(
+        self, job: Job, rounds: Rounds, validation: Validation | None, checkpoint: Checkpoint | None
+    ) -> Position:
+        position = None
+        if checkpoint is not None:
+            held = None
+            if validation is not None and not self._share:
+                held = {
+                    "rows": validation.feed.rows,
+                    "content": identity.checksum(validation.feed, validation.plan, job.row_bytes),
+                }
+            position = checkpoint.begin(job, rounds.near_data(identity.data_record, job), held)
+        return position or rounds.near_data(first_position, job, self.init._fitted if self.init else None)
+
+    def _outcome(self, job: Job, position: Position, at: int, rounds: Rounds) -> Fitted | DivergenceError:
+        try:
+            fitted = result.fitted_of(job, position, at)
+        except DivergenceError as error:
+            return error
+        if len(job.trials) == 1 and not self.quiet and result.is_suspect(job.trials[at], fitted):
+            result.warn_of_loss(
+                fitted, *rounds.near_data(result.loses_to_constant, job, job.trials[at], fitted)
+            )
+        return fitted
 
     def fit_one(self, data: Dataset, settings: Settings, resources: Resources) -> Model:
         [outcome] = self.fit(data, [settings], resources)

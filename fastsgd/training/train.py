@@ -34,20 +34,34 @@ def train(
     validation: Any = None,
     init: Model | None = None,
     callback: Callback | None = None,
+    checkpoint: PathLike | None = None,
+    checkpoint_every: float = 60.0,
+    resume: bool = False,
     memory: Memory = DEFAULT_MEMORY,
     threads: int | None = None,
     temp_dir: PathLike | None = None,
     progress: bool | None = None,
+    client: Any = None,
     **settings: Any,
 ) -> Model:
     """Train a linear classifier on a `Dataset`, or on a source that carries its own labels, within `memory`.
 
     `validation` is a `Dataset`, or the share of rows to hold out. `init` is a model to continue from.
-    `callback` is given each epoch's record.
+    `callback` is given each epoch's record. `checkpoint` is a file to save the run in, every
+    `checkpoint_every` seconds, and `resume` goes on from it. `client` is a Dask client.
 
     >>> model = train(Dataset([[0.0], [1.0], [2.0], [3.0]], [0, 0, 1, 1]))
     >>> model.predict([[0.5], [2.5]]).tolist()
     [0, 1]
     """
     resources = Resources.resolve(memory, threads, temp_dir, progress)
-    return Run(validation, init, callback).fit_one(as_dataset(data), settings_for(settings, init), resources)
+    run = Run(
+        validation,
+        init,
+        callback,
+        checkpoint=checkpoint,
+        checkpoint_every=checkpoint_every,
+        resume=resume,
+        client=client,
+    )
+    return run.fit_one(as_dataset(data), settings_for(settings, init), resources)
