@@ -17,6 +17,7 @@ from fastsgd.features.classes import object_to_none
 from fastsgd.features.kinds import is_string, kind_of
 from fastsgd.features.labels import LabelBook, encode_weights
 from fastsgd.features.numbers import as_floats, decoded
+from fastsgd.features.tokens import _as_text
 from fastsgd.render.progress import Progress
 from fastsgd.resources import Resources, format_bytes
 from fastsgd.sinks.tables import write_batches
@@ -107,8 +108,9 @@ class _Conversion:
         """Numbers that are categories become text, which hashes alike and needs no option to say so."""
         names, columns = batch.schema.names, []
         for name, column in zip(names, map(decoded, batch.columns), strict=True):
-            coded = self._roles.get(name) == "categorical" and kind_of(column.type) == "number"
-            kind = pa.string() if coded and _is_code(column.type) else plain(column.type)
+            if self._roles.get(name) == "categorical" and kind_of(column.type) == "number":
+                column = _as_text(column)
+            kind = plain(column.type)
             columns.append(column if kind == column.type else column.cast(kind))
         return pa.RecordBatch.from_arrays(columns, names)
 
@@ -128,10 +130,6 @@ class _Conversion:
                 f"{self._path} needs about {format_bytes(size)}, and its disk has {format_bytes(free)} free. "
                 "Make room, or write Parquet, which is compressed."
             )
-
-
-def _is_code(kind: pa.DataType) -> bool:
-    return not pa.types.is_temporal(kind)
 
 
 def _slices(batch: pa.RecordBatch, most: int) -> Iterator[pa.RecordBatch]:

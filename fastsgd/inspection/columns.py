@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from fastsgd.features.faults import Faults
 from fastsgd.features.kinds import is_list, kind_of
-from fastsgd.features.numbers import as_floats, decoded, flags
+from fastsgd.features.numbers import as_floats, decoded
 from fastsgd.sinks.widening import plain
 from fastsgd.sources.base import Origin
+from fastsgd.sources.columns import as_mask
 
 _LEAST_SHARD_ROWS = 100
 
@@ -110,4 +111,4 @@ def _blanks(column: pa.Array) -> int:
     text = decoded(column.dictionary if coded else column)
     filled = pc.binary_length(text.cast(plain(text.type))).cast(pa.bool_())
     filled = filled.take(column.indices) if coded else filled
-    return len(column) - int(np.count_nonzero(flags(pc.and_kleene(filled.is_valid(), filled))))
+    return len(column) - int(np.count_nonzero(as_mask(filled)))

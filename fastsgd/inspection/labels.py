@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -57,7 +58,7 @@ class LabelFacts:
             return labels[find_positive(self._given, labels, where)]
         return labels[1] if len(labels) == 2 and self.refusal is None else None
 
-    def balance(self) -> list[dict[str, object]]:
+    def balance(self) -> list[dict[str, Any]]:
         counts = {label: int(self._counts[self.book.code(label)]) for label in ordered(self.book.labels)}
         found = [
             {"label": label, "rows": rows, "share": rows / self._rows}

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd.features.numbers import raw_values
 from fastsgd.model.describe import describe
 from fastsgd.model.fitted import Fitted, read
 from fastsgd.model.weights import crowding, weights_table
 from fastsgd.render.summary import Summary, Table, shortened
+from fastsgd.sources.columns import values_of
 
 
 def _strongest(fitted: Fitted, count: int) -> list[dict[str, Any]]:
     table = weights_table(fitted)
-    strength = np.concatenate([raw_values(chunk, np.float64) for chunk in table["strength"].chunks])
+    strength = np.concatenate([values_of(chunk) for chunk in table["strength"].chunks])
     best = np.argpartition(-strength, count)[:count] if count < len(strength) else np.arange(len(strength))
     best = best[np.lexsort((best, -strength[best]))]
     return [table.slice(at, 1).to_pylist()[0] for at in best[strength[best] > 0].tolist()]

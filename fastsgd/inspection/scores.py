@@ -15,13 +15,13 @@ from fastsgd.features.classes import Classes, find_positive, object_to_none
 from fastsgd.features.faults import Faults
 from fastsgd.features.kinds import kind_of
 from fastsgd.features.labels import Label, LabelBook, encode_weights, match, ordered
-from fastsgd.features.numbers import as_floats, decoded, flags, list_lengths, raw_values
+from fastsgd.features.numbers import as_floats, decoded, list_lengths
 from fastsgd.metrics import BinaryMetrics, GroupedMetrics, Report
 from fastsgd.render.progress import Progress
 from fastsgd.resources import Resources
 from fastsgd.sinks.spool import Spool
 from fastsgd.sources import packed
-from fastsgd.sources.columns import column_of
+from fastsgd.sources.columns import as_mask, column_of, values_of
 from fastsgd.stream.budget import Budget
 from fastsgd.stream.raw import RawReader, RawRows
 
@@ -136,10 +136,10 @@ class _Scores:
             return as_floats(values, self._column, rows.faults)
         if self.reader.kind == "sparse":
             keys = rows.columns[packed.INDICES]
-            chosen = raw_values(keys.flatten(), np.uint32) == int(self._column.removeprefix("c"))
+            chosen = values_of(keys.flatten()) == int(self._column.removeprefix("c"))
         else:
             keys, name = rows.columns[packed.NAMES], self._column
-            chosen = flags(
+            chosen = as_mask(
                 pc.match_substring_regex(keys.flatten(), _pattern(name if "^" in name else f"^{name}"))
             )
         self._found |= bool(chosen.any())
@@ -156,9 +156,9 @@ class _Scores:
         if self.positive is None:
             truth = np.array([label is positive for label in labels])
         metrics.update(
-            truth[raw_values(batch["codes"], np.uint16)],
-            raw_values(batch["scores"], batch["scores"].type.to_pandas_dtype()),
-            raw_values(batch["weights"], np.float64) if "weights" in names else None,
+            truth[values_of(batch["codes"])],
+            values_of(batch["scores"]),
+            values_of(batch["weights"]) if "weights" in names else None,
             *([batch["groups"]] if "groups" in names else []),
         )
 

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from fastsgd.errors import option, quoted
 from fastsgd.features.kinds import is_date, kind_of
-from fastsgd.features.numbers import list_lengths, raw_values
+from fastsgd.features.numbers import list_lengths
 from fastsgd.inspection.columns import ColumnFacts, numbers_of
+from fastsgd.sources.columns import values_of
 
 Warnings = Iterator[tuple[str, str]]
 
@@ -107,7 +108,7 @@ def sparse_giveaway(pieces: list[pa.Array], classes: NDArray[np.int64]) -> Warni
     if not (count := len(coded.dictionary)):
         return
     owners = np.repeat(np.arange(len(lists)), list_lengths(lists))
-    owners, keys = np.divmod(np.unique(owners * count + raw_values(coded.indices, np.int32)), count)
+    owners, keys = np.divmod(np.unique(owners * count + values_of(coded.indices)), count)
     shares = [np.bincount(keys[classes[owners] == code], minlength=count) / sizes[code] for code in (0, 1)]
     accuracy = (1 + np.abs(shares[0] - shares[1])) / 2
     if accuracy.max() >= _GIVEAWAY:

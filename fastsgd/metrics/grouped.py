@@ -164,7 +164,7 @@ def _encoded(groups: pa.Array | pa.ChunkedArray) -> tuple[list[Any], np.ndarray]
     if pa.types.is_dictionary(groups.type):
         used = groups.indices.dictionary_encode(null_encoding="encode")
         values, codes = _encoded(_comparable(groups.dictionary).take(used.dictionary))
-        return values, codes[used.indices.to_numpy()]
+        return values, codes[np.from_dlpack(used.indices)]
     if pa.types.is_null(groups.type):
         return [None], np.zeros(len(groups), np.intp)
     try:
@@ -174,7 +174,7 @@ def _encoded(groups: pa.Array | pa.ChunkedArray) -> tuple[list[Any], np.ndarray]
             f"The {option('group_by')} column has type {groups.type}. Group by a column of single values."
         ) from error
     values = [None if value != value else value for value in encoded.dictionary.to_pylist()]
-    return values, encoded.indices.to_numpy()
+    return values, np.from_dlpack(encoded.indices)
 
 
 def _comparable(values: pa.Array) -> pa.Array:

@@ -22,7 +22,7 @@ from fastsgd.sources.base import (
     Sparse,
     Terms,
 )
-from fastsgd.sources.columns import column_of
+from fastsgd.sources.columns import column_of, values_of
 
 INDICES, NAMES, VALUES = "fastsgd.indices", "fastsgd.names", "fastsgd.values"
 LABEL, WEIGHT = "label", "weight"
@@ -85,24 +85,19 @@ class PackedPart(Part):
         if (uneven := indptr != other).any():
             problem = "the two lists differ in length. Convert the source again."
             raise chunk.origin.error(int(uneven.argmax()) - 1, problem, VALUES)
-        values = _numbers(items.cast(pa.float64()))
+        values = values_of(items.cast(pa.float64()))
         targets = {"labels": LABEL, "weights": WEIGHT}
         found = {role: table[name] for role, name in targets.items() if name in self._own}
         if self._key == NAMES:
             terms = Terms(indptr, keys.cast(pa.string()), values)
             return Chunk(chunk.rows, chunk.origin, table.drop_columns(self._own), terms=terms, **found)
-        indices = _numbers(keys)
+        indices = values_of(keys)
         if len(indices) and not 0 <= int(indices.min()) <= int(indices.max()) <= MAX_SPARSE_INDEX:
             entry = ((indices < 0) | (indices > MAX_SPARSE_INDEX)).argmax()
             problem = f"index {indices[entry]:,} is out of range. Indices run from 0 to {MAX_SPARSE_INDEX:,}."
             raise chunk.origin.error(int(np.searchsorted(indptr, entry, "right")) - 1, problem, INDICES)
         sparse = Sparse(indptr, indices.astype(np.uint32, copy=False), values)
         return Chunk(chunk.rows, chunk.origin, sparse=sparse, **found)
-
-
-def _numbers(column: pa.Array) -> NDArray[Any]:
-    """A view of a column that has no nulls. `to_numpy` would import pandas."""
-    return np.from_dlpack(column) if len(column) else np.empty(0, column.type.to_pandas_dtype())
 
 
 def _flat(chunk: Chunk, name: str) -> tuple[NDArray[np.int64], pa.Array]:
@@ -112,5 +107,5 @@ def _flat(chunk: Chunk, name: str) -> tuple[NDArray[np.int64], pa.Array]:
     items = lists.flatten()
     if lists.null_count or items.null_count:
         raise DataError(f"{chunk.origin.name}, column {quoted(name)} holds nulls. Convert its source again.")
-    offsets = _numbers(lists.offsets).astype(np.int64)
+    offsets = values_of(lists.offsets).astype(np.int64)
     return offsets - offsets[0], items
