@@ -209,7 +209,7 @@ def prepare(
     `known` fixes the classes, as `init` does; `earlier` is a run being resumed.
     """
     if earlier is not None:
-        all_settings, budget = [earlier.settings], replace(budget, memory=earlier.memory)
+        all_settings = [earlier.settings]
     settings, known = all_settings[0], init.classes if init else known
     book = _book(data, settings, known)
     parts = data._open(init.features.columns if init and init.features.named else ())

@@ -37,10 +37,13 @@ def mean_loss(states: Sequence[State], before: Sequence[State] = ()) -> float:
     return float(loss / mass) if mass else 0.0
 
 
-def divergence(trial: Trial, step: float, epoch: int, loss: float) -> str:
+def divergence(trial: Trial, step: float, epoch: int, loss: float, size: float = 1.0) -> str:
+    """`size` bounds the length of a row as the kernel sees it."""
     shown = f"the loss reached {loss:.3g}" if _DIVERGED_LOSS < loss < np.inf else "the numbers overflowed"
     # A loss that is bounded in slope grows in proportion to the step; others grow without limit.
     smaller = step / (10 ** math.ceil(math.log10(loss)) if _DIVERGED_LOSS < loss < 1e12 else 100)
+    if not trial.settings.scale:  # Where the loss has curvature, a step past 2 / size^2 overshoots.
+        smaller = min(smaller, 1 / size**2)
     scale = "" if trial.settings.scale else f", or leave out {option('scale', False)}"
     return (
         f"Training diverged in epoch {epoch + 1} with a step size of {step:g}: {shown}. "
@@ -105,9 +108,13 @@ class Loop:
         loss, head = mean_loss(states, course.states), self._job.work.shape.head
         if loss <= _DIVERGED_LOSS and all(np.isfinite(state.table[:head, 0]).all() for state in states):
             return replace(course, states=states)
-        return replace(
-            course, stopped=True, failure=divergence(trial, course.step, self.position.epoch, loss)
+        job = self._job
+        size = (
+            states[0].tally[ws.PEAK] * job.work.shape.dense**0.5
+            + job.survey.largest * (job.survey.nonzeros / job.survey.rows) ** 0.5
         )
+        failure = divergence(trial, course.step, self.position.epoch, loss, max(1.0, size))
+        return replace(course, stopped=True, failure=failure)
 
     def _close_epoch(self) -> None:
         position, job = self.position, self._job

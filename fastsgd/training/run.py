@@ -1,6 +1,7 @@
 """A whole run, from a dataset to fitted models. `train` and `tune` are both this."""
 
 import contextlib
+import dataclasses
 import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -9,12 +10,13 @@ from typing import Any
 
 from fastsgd._scratch import reclaim
 from fastsgd.dataset import Dataset, as_dataset
-from fastsgd.errors import DivergenceError, SettingError, option
+from fastsgd.errors import DivergenceError, SettingError, option, warn
 from fastsgd.executors.cluster import Cluster
 from fastsgd.executors.threads import Threads
 from fastsgd.features.classes import Classes
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.model import Model
+from fastsgd.model.weights import crowding
 from fastsgd.render.progress import Progress
 from fastsgd.resources import PathLike, Resources
 from fastsgd.settings import Settings
@@ -110,6 +112,8 @@ class Run:
             )
         init = self.init._fitted if self.init else None
         checkpoint = self._checkpoint(all_settings[0], resources)
+        if earlier := checkpoint.earlier if checkpoint else None:
+            resources = dataclasses.replace(resources, memory=earlier.memory)
         cluster = None if self.client is None else Cluster(self.client)
         budget = Budget.of(resources if cluster is None else cluster.resources(resources))
         reclaim(resources.temp_dir)
@@ -124,7 +128,7 @@ class Run:
                 held_out=self._share,
                 init=init,
                 known=self.classes,
-                earlier=checkpoint.earlier if checkpoint else None,
+                earlier=earlier,
                 cluster=cluster,
             )
             cleanup.enter_context(job.naming_bad_cells())
@@ -185,6 +189,8 @@ class Run:
             result.warn_of_loss(
                 fitted, *rounds.near_data(result.loses_to_constant, job, job.trials[at], fitted)
             )
+        if at == 0 and not self.quiet and (crowd := crowding(fitted)) and crowd.warning:
+            warn(crowd.warning)
         return fitted
 
     def fit_one(self, data: Dataset, settings: Settings, resources: Resources) -> Model:
