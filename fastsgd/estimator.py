@@ -2,10 +2,11 @@
 
 # ruff: noqa: E402
 
+import copy
 import dataclasses
 import numbers
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +34,7 @@ from fastsgd.model.model import Model
 from fastsgd.model.scoring import probabilities
 from fastsgd.resources import DEFAULT_MEMORY, Memory, PathLike, Resources, usable_cores
 from fastsgd.settings import Settings
+from fastsgd.training.defaults import BATCH
 from fastsgd.training.run import Run, settings_for
 from fastsgd.training.targets import ChunkSettings
 
@@ -46,6 +48,18 @@ _PARAMETERS = {
 }
 # The engine finds infinities itself, and reads any numeric type, so a memmap is neither scanned nor copied.
 _ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": False}
+# The first chunk sets the scaling, so `partial_fit` starts over on all its rows until it has this many.
+_EARLY_ROWS = 100
+
+
+class _Chunk(NamedTuple):
+    X: Any
+    codes: NDArray[np.intp]
+    weights: NDArray[np.float64]
+
+    def followed_by(self, other: "_Chunk") -> "_Chunk":
+        X = (sparse.vstack if sparse.issparse(self.X) else np.vstack)([self.X, other.X])
+        return _Chunk(X, np.append(self.codes, other.codes), np.append(self.weights, other.weights))
 
 
 def _gives_probabilities(estimator: "SGDClassifier") -> bool:
@@ -64,6 +78,9 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
     >>> SGDClassifier().fit([[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]).predict([[2.5]]).tolist()
     ['yes']
     """
+
+    _early: _Chunk | None
+    _seen: tuple[int, float]  # by `partial_fit`: the rows, and their weight
 
     def __init__(
         self,
@@ -110,7 +127,7 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         classes = self.classes_ if init else _classes(y)
         settings = settings_for(given | self._by_class(classes), init)
         model = run.fit_one(Dataset(X, _codes(y, classes), weight=weights), settings, resources)
-        self._seen = 0, 0.0
+        self._seen, self._early = (0, 0.0), None
         return self._keep(model, classes)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -128,23 +145,26 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         if classes is not None and not np.array_equal(np.unique(classes), known):
             raise SettingError(f"classes is not the same as on the first call: {listing(known.tolist())}.")
         X, y, weights = self._checked(X, y, sample_weight, init)
-        codes = _codes(y, known)
+        chunk = _Chunk(X, _codes(y, known), np.ones(len(y)) if weights is None else weights)
         given |= self._by_class(known) | {"epochs": 1, "schedule": self.learning_rate or "constant"}
+        if init and not chunk.weights.any():
+            return self
+        if init and self._early is not None:
+            chunk, init = self._early.followed_by(chunk), None
+            given["batch_size"] = self.batch_size or min(len(y), BATCH)
         if init and self.eta0 is None and self.optimizer in (None, init.settings["optimizer"]):
             given["learning_rate"] = init.settings["learning_rate"]
+        settings = settings_for(given, init)
         factors = np.array([(given["class_weight"] or {}).get(code, 1.0) for code in range(len(known))])
-        each = factors[codes] * (1 if weights is None else weights)
-        if init and not each.any():
-            return self
+        each = factors[chunk.codes] * chunk.weights
         rows, mass = self._seen if init else (0, 0.0)
         rows, mass = rows + int(np.count_nonzero(each)), mass + float(each.sum())
-        settings = ChunkSettings(
-            **dataclasses.asdict(settings_for(given, init)), mean_weight=mass / rows if mass > 0 else 1.0
-        )
+        settings = ChunkSettings(**dataclasses.asdict(settings), mean_weight=mass / rows if mass > 0 else 1.0)
         labels = Classes(tuple(range(len(known))), 1 if len(known) == 2 else None)
         run = Run(init=init, classes=labels, quiet=True)
-        model = run.fit_one(Dataset(X, codes, weight=weights), settings, resources)
-        self._seen = rows, mass
+        model = run.fit_one(Dataset(chunk.X, chunk.codes, weight=chunk.weights), settings, resources)
+        too_few = init is None and len(chunk.codes) < _EARLY_ROWS
+        self._seen, self._early = (rows, mass), copy.deepcopy(chunk) if too_few else None
         return self._keep(model, known)
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:

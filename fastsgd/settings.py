@@ -58,13 +58,15 @@ def _one_of(*names: str) -> Rule:
 def _class_weights(value: Any) -> Any:
     if not isinstance(value, Mapping):
         return _require(value, value == "balanced")
-    return {
+    weights = {
         label.item() if isinstance(label, np.generic) else label: _NOT_NEGATIVE.convert(weight)
         for label, weight in value.items()
     }
+    return _require(weights, all(isinstance(label, str | int | float) for label in weights))
 
 
 def _pairs(value: Any) -> tuple[tuple[str | int, str | int], ...]:
+    _require(value, not isinstance(value, str))
     pairs = [value] if len(value) == 2 and all(isinstance(name, str | int) for name in value) else value
     _require(
         value,
@@ -134,7 +136,7 @@ class Settings:
         None, _whole(1), "Stop after this many epochs without gain in validation, and keep the best."
     )
     cache: bool | None = _setting(None, _FLAG, "Keep decoded rows on disk for the run.")
-    seed: int = _setting(0, _whole(0), "Sets the order of the rows.")
+    seed: int = _setting(0, _whole(0, 2**63 - 1), "Sets the order of the rows.")
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

@@ -34,6 +34,10 @@ class Selection:
     def is_held_out(self, load: Load, order: NDArray[np.uint32]) -> NDArray[np.bool_]:
         return _below(load.numbers(order), derive(self.seed, _HOLD_OUT), self.held_out)
 
+    def held_out_among(self, rows: int) -> int:
+        """How many of the first rows are held out."""
+        return int(_below(np.arange(rows), derive(self.seed, _HOLD_OUT), self.held_out).sum())
+
     def training_rows(self, load: Load, order: NDArray[np.uint32]) -> NDArray[np.uint32]:
         if self.weightless and len(load.rows.weights):
             order = order[load.rows.weights[order] > 0]

@@ -15,18 +15,19 @@ from fastsgd.metrics.annotated import json_safe
 from fastsgd.model.evaluation import Accumulator, Truth
 from fastsgd.model.linear import Linear
 from fastsgd.render.progress import Progress
-from fastsgd.rows import Rows
 from fastsgd.settings import Settings
 from fastsgd.stream.budget import Budget
-from fastsgd.stream.feeds import Feed
+from fastsgd.stream.feeds import Feed, Load
 from fastsgd.stream.intake import Intake, Wishes
 from fastsgd.stream.plan import Plan
 from fastsgd.stream.reader import Reader
 from fastsgd.training.job import Job
+from fastsgd.training.round import BadCell
 from fastsgd.training.selection import Selection
 from fastsgd.training.targets import Census
 
 _STEP_BYTES = 2_000_000
+_COUNTED_ROWS = 100_000  # With more, a share that takes none or all of them is no accident.
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ class Validation:
 
     @classmethod
     def share_of(cls, job: Job, budget: Budget) -> "Validation":
+        rows, selection = job.feed.rows, job.work.selection
+        if rows <= _COUNTED_ROWS and (held := selection.held_out_among(rows)) in (0, rows):
+            raise DataError(
+                f"{option('validation', selection.held_out)} holds out {'all' if held else 'none'} of the "
+                f"{rows:,} rows. Give it a {'smaller' if held else 'larger'} share."
+            )
         return cls(job.feed, job.work.plan, job.census.numbers, job.work.selection, job.census, budget)
 
     @classmethod
@@ -68,9 +75,15 @@ class Validation:
         cleanup.callback(feed.close)
         truth.names(intake.book.labels, reader.name)
         plan = Plan.make(feed.route, feed.rows, intake.row_bytes, share.buffer_bytes(), 1, 1, False, 0)
-        return cls(feed, plan, truth.numbers(intake.book.labels), None, job.census, budget)
+        validation = cls(feed, plan, truth.numbers(intake.book.labels), None, job.census, budget)
+        if feed.route in ("memory", "blocks"):  # These take a matrix as it is, with no look at its values.
+            with replace(job, reader=reader, survey=intake.survey).naming_bad_cells():
+                for load, picks in validation._steps():
+                    if np.isinf(load.rows.dense[picks]).any():
+                        raise _worst_cell(load, picks)
+        return validation
 
-    def _rows(self) -> Iterator[Rows]:
+    def _steps(self) -> Iterator[tuple[Load, NDArray[np.uint32]]]:
         with contextlib.closing(self.feed.everything(self.plan)) as loads:
             for load in loads:
                 order = load.order()
@@ -79,7 +92,7 @@ class Validation:
                 row_bytes = load.rows.nbytes / len(load.rows) + 32 * len(self.census.classes.outputs)
                 step = max(1, int(_STEP_BYTES / row_bytes))
                 for first in range(0, len(order), step):
-                    yield load.rows.take(order[first : first + step])
+                    yield load, order[first : first + step]
 
     def measure(self, models: Sequence[tuple[Settings, Linear]]) -> list[dict[str, Any]]:
         """A record for each model. `validation_loss` is its own loss, with its class weights and no penalty."""
@@ -90,15 +103,16 @@ class Validation:
         class_weights = [self.census.class_weights(settings) for settings, _ in models]
         positives = np.arange(len(classes.labels)) if classes.positive is None else np.array([1])
         losses, mass = np.zeros(len(models)), np.zeros(len(models))
-        for rows in self._rows():
+        for load, picks in self._steps():
+            rows = load.rows.take(picks)
             truth, weights = self.numbers[rows.codes], rows.weights if len(rows.weights) else None
             signs = np.where(truth[:, None] == positives, 1.0, -1.0)
             for at, (settings, linear) in enumerate(models):
                 margins = linear.score(rows).margins
                 if not np.isfinite(margins).all():
-                    raise DataError(
-                        "The validation data holds a value that is infinite, or too large to score. Correct it."
-                    )
+                    if np.isinf(rows.dense).any():
+                        raise _worst_cell(load, picks)
+                    raise DataError("The validation data holds a value too large to score. Correct it.")
                 accumulators[at].update(truth, margins, weights)
                 each = class_weights[at][truth] * (1 if weights is None else weights)
                 losses[at] += (each * LOSSES[settings.loss].value(signs * margins).mean(axis=1)).sum()
@@ -111,6 +125,12 @@ class Validation:
             json_safe({"validation_loss": loss, **_headlines(accumulator.metrics.result().to_dict())})
             for loss, accumulator in zip((losses / mass).tolist(), accumulators, strict=True)
         ]
+
+
+def _worst_cell(load: Load, picks: NDArray[np.uint32]) -> BadCell:
+    dense = load.rows.dense[picks]
+    row, column = np.unravel_index(np.nanargmax(np.abs(dense)), dense.shape)
+    return BadCell(int(load.numbers(picks[[row]])[0]), int(column), float(dense[row, column]))
 
 
 def _headlines(report: dict[str, Any]) -> dict[str, Any]:

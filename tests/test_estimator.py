@@ -1,0 +1,171 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+from sklearn import linear_model
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
+from sklearn.utils._test_common.instance_generator import _get_expected_failed_checks
+from sklearn.utils.estimator_checks import (
+    check_dataframe_column_names_consistency,
+    estimator_checks_generator,
+)
+
+import fastsgd
+from fastsgd import SGDClassifier
+from tests.training.problems import blobs, logistic
+
+X, Y, MARGINS = logistic(3000)
+NAMES = list("abcdef")
+EXCUSED = _get_expected_failed_checks(linear_model.SGDClassifier())
+CHECKS = [
+    check for _, check in estimator_checks_generator(SGDClassifier()) if check.func.__name__ not in EXCUSED
+]
+
+
+@pytest.mark.filterwarnings("ignore::fastsgd.FastSGDWarning")
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.func.__name__)
+def test_passes_every_check_that_scikit_learns_own_does(check):
+    check(SGDClassifier())
+
+
+def test_column_names_are_checked():
+    check_dataframe_column_names_consistency("SGDClassifier", SGDClassifier())
+
+
+@pytest.mark.parametrize(
+    ("parameters", "settings"),
+    [
+        ({}, {}),
+        ({"penalty": "l1", "alpha": 0.01, "max_iter": 3}, {"l1_ratio": 1, "alpha": 0.01, "epochs": 3}),
+        ({"penalty": "elasticnet", "random_state": 4}, {"l1_ratio": 0.15, "seed": 4}),
+        ({"penalty": None, "eta0": 0.1}, {"alpha": 0, "learning_rate": 0.1}),
+        ({"learning_rate": "invscaling", "loss": "hinge"}, {"schedule": "invscaling", "loss": "hinge"}),
+        ({"early_stopping": True, "n_iter_no_change": 2}, {"validation": 0.1, "patience": 2}),
+        ({"class_weight": {True: 3}}, {"class_weight": {True: 3}}),
+    ],
+)
+def test_fit_is_train(parameters, settings):
+    estimator, model = SGDClassifier(**parameters).fit(X, Y), fastsgd.train(fastsgd.Dataset(X, Y), **settings)
+    np.testing.assert_array_equal(estimator.coef_, [model.coef])
+    np.testing.assert_array_equal(estimator.decision_function(X), model.decision_function(X))
+
+
+@pytest.mark.parametrize("name", ["eta0", "learning_rate", "max_iter", "penalty", "loss"])
+def test_a_bad_parameter_goes_by_its_own_name(name):
+    with pytest.raises(fastsgd.SettingError, match=f"^{name}="):
+        SGDClassifier(**{name: "wrong"}).fit(X, Y)
+
+
+def test_frames_and_memmaps_give_the_same_model(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    expected = SGDClassifier().fit(X, Y).predict_proba(X)
+    mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
+    for data in (mapped, pd.DataFrame(X, columns=NAMES), pl.DataFrame(X, schema=NAMES)):
+        estimator = SGDClassifier().fit(data, Y)
+        np.testing.assert_array_equal(estimator.predict_proba(data), expected)
+        assert data is mapped or estimator.feature_names_in_.tolist() == NAMES
+
+
+def test_dense_and_sparse_rows_can_be_mixed():
+    for first, second in ((X, sparse.csr_array(X)), (sparse.csc_matrix(X), X)):
+        estimator = SGDClassifier().partial_fit(first, Y, [False, True]).partial_fit(second, Y)
+        np.testing.assert_allclose(estimator.predict_proba(first), estimator.predict_proba(second), atol=1e-6)
+        assert log_loss(Y, estimator.predict_proba(X)) < best_loss() + 0.02
+
+
+def best_loss():
+    return log_loss(Y, 1 / (1 + np.exp(-MARGINS)))
+
+
+def test_works_in_a_pipeline_under_a_parallel_search_and_pickles():
+    pipeline = make_pipeline(PolynomialFeatures(1), SGDClassifier())
+    search = GridSearchCV(
+        pipeline, {"sgdclassifier__alpha": [100, 1e-4]}, n_jobs=2, cv=2, error_score="raise"
+    )
+    assert search.fit(X, Y).best_params_ == {"sgdclassifier__alpha": 1e-4}
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(search)).predict_proba(X), search.predict_proba(X)
+    )
+
+
+def test_a_hinge_has_no_probability_until_it_is_calibrated():
+    assert not hasattr(SGDClassifier("hinge"), "predict_proba")
+    calibrated = CalibratedClassifierCV(SGDClassifier("hinge"), cv=2).fit(X, Y)
+    assert log_loss(Y, calibrated.predict_proba(X)) < best_loss() + 0.01
+
+
+def in_chunks(estimator, X, y, size):
+    for first in range(0, len(y), size):
+        estimator.partial_fit(X[first : first + size], y[first : first + size], np.unique(y))
+    return estimator
+
+
+def test_partial_fit_in_chunks_is_one_pass_over_all():
+    shared = {"scale": False, "shuffle": False, "alpha": 1e-3, "fit_intercept": False, "batch_size": 10}
+    whole = SGDClassifier(max_iter=1, learning_rate="constant", **shared).fit(X, Y)
+    np.testing.assert_allclose(in_chunks(SGDClassifier(**shared), X, Y, 500).coef_, whole.coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("optimizer", ["adagrad", "sgd"])
+def test_partial_fit_learns_a_row_at_a_time(optimizer):
+    estimator = in_chunks(SGDClassifier(optimizer=optimizer), X[:400], Y[:400], 1)
+    assert log_loss(Y, estimator.predict_proba(X)) < best_loss() + 0.08
+
+
+def test_class_weights_count_in_chunks_of_one_class():
+    noise, y = X[:400, :1], np.arange(400) // 4 % 2
+    estimator = in_chunks(SGDClassifier(class_weight={1: 4}), noise, y, 4)
+    assert estimator.predict_proba(noise)[:, 1].mean() == pytest.approx(0.8, abs=0.05)
+
+
+def test_partial_fit_learns_classes_that_the_first_chunk_lacks():
+    X, y = blobs(1500)
+    first = y == "a"
+    estimator = SGDClassifier().partial_fit(X[first][:50], y[first][:50], ["a", "b", "c"])
+    assert in_chunks(estimator, X, y, 300).score(X, y) > 0.9
+    with pytest.raises(fastsgd.DataError, match=r'y\[1\] is "z"'):
+        estimator.partial_fit(X[:2], ["a", "z"])
+
+
+def test_warm_start_continues():
+    slow = {"max_iter": 1, "eta0": 0.01}
+    once = SGDClassifier(**slow).fit(X, Y).fit(X, Y)
+    twice = SGDClassifier(warm_start=True, **slow).fit(X, Y).fit(X, Y)
+    assert log_loss(Y, twice.predict_proba(X)) < log_loss(Y, once.predict_proba(X)) - 0.005
+
+
+@pytest.mark.parametrize("loss", ["log_loss", "modified_huber"])
+@pytest.mark.parametrize("kind", ["frame", "sparse", "classes"])
+def test_an_exported_model_predicts_the_same(kind, loss):
+    data, y = {"frame": (pd.DataFrame(X + 50, columns=NAMES), Y), "sparse": (sparse.csr_array(X), Y)}.get(
+        kind, blobs(600)
+    )
+    model = fastsgd.train(fastsgd.Dataset(data, y), loss=loss, multiclass="ovr")
+    exported = model.to_sklearn()
+    np.testing.assert_allclose(exported.predict_proba(data), model.predict_proba(data), atol=1e-5)
+    np.testing.assert_array_equal(exported.predict(data), model.predict(data))
+
+
+def test_an_exported_model_needs_no_fastsgd():
+    model = fastsgd.train(fastsgd.Dataset(X, Y))
+    script = (
+        "import pickle, sys; sys.modules['fastsgd'] = None; print(pickle.load(sys.stdin.buffer).coef_[0, 0])"
+    )
+    done = subprocess.run([sys.executable, "-c", script], input=pickle.dumps(model.to_sklearn()), stdout=-1)
+    assert float(done.stdout) == model.coef[0]
+
+
+def test_export_refuses_what_it_cannot_represent():
+    with pytest.raises(fastsgd.SettingError, match="threshold of 0"):
+        fastsgd.train(fastsgd.Dataset(X, Y)).with_threshold(1).to_sklearn()
+    with pytest.raises(fastsgd.SettingError, match='hashes "word"'):
+        fastsgd.train(fastsgd.Dataset(pd.DataFrame({"word": np.where(Y, "up", "down")}), Y)).to_sklearn()
