@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core import caching, serialize
+from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -71,15 +72,19 @@ def _read_module(name: str) -> tuple[str, tuple[str, ...]]:
     return source, tuple(imported)
 
 
-@functools.cache
-def source_digest(module: str) -> str:
-    """A hash of a module and of all that it imports from this package, directly or not."""
+def imported_modules(module: str) -> set[str]:
+    """A module, and all that it imports from this package, directly or not."""
     seen, pending = set(), [module]
     while pending:
         if (name := pending.pop()) not in seen:
             seen.add(name)
             pending += _read_module(name)[1]
-    text = "".join(_read_module(name)[0] for name in sorted(seen))
+    return seen
+
+
+@functools.cache
+def source_digest(module: str) -> str:
+    text = "".join(_read_module(name)[0] for name in sorted(imported_modules(module)))
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -93,15 +98,13 @@ class _Entries:
 
     def __init__(self, folder: str, function: Callable[..., Any]) -> None:
         self._folder = Path(folder)
-        self._function = function
         self._stem = f"{function.__module__}.{function.__qualname__}".replace("<", "").replace(">", "")
-
-    def _prefix(self) -> str:
-        return f"{self._stem}-{source_digest(self._function.__module__)}"
+        # Hashed on import: by the time of the first call, the files may no longer be the code that runs.
+        self._prefix = f"{self._stem}-{source_digest(function.__module__)}"
 
     def _path(self, key: object) -> Path:
         identity = f"{key}{numba.__version__}{sys.version}{numba.config.BOUNDSCHECK}"
-        return self._folder / f"{self._prefix()}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.nbc"
+        return self._folder / f"{self._prefix}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.nbc"
 
     def load(self, key: object) -> Any:
         with contextlib.suppress(OSError):
@@ -113,13 +116,13 @@ class _Entries:
 
     def save(self, key: object, compiled: object) -> None:
         content = serialize.dumps(compiled)
-        partial = self._folder / f"{self._prefix()}-{uuid.uuid4().hex}.part"
+        partial = self._folder / f"{self._prefix}-{uuid.uuid4().hex}.part"
         try:
             partial.write_bytes(hashlib.sha256(content).digest() + content)
             os.replace(partial, self._path(key))
         finally:
             partial.unlink(missing_ok=True)
-        self.flush(keep=self._prefix())
+        self.flush(keep=self._prefix)
 
     def flush(self, keep: str | None = None) -> None:
         for path in self._folder.glob(f"{self._stem}-*"):
@@ -131,6 +134,11 @@ class _Cache(caching.FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file = _Entries(self.cache_path, function)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba would first load its whole compiler and SciPy's BLAS. A compiled kernel needs only the runtime.
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         # A full or read-only disk costs the next process a compilation, and this one nothing.

@@ -120,6 +120,8 @@ def atomic_output(path: PathLike) -> Iterator[IO[bytes]]:
     with writing(os.fspath(path), "Any earlier file of that name is unchanged."):
         partial, output = _open_partial(target)
         try:
+            with contextlib.suppress(OSError):  # A private file stays private.
+                shutil.copymode(target, partial)
             yield output
             output.flush()
             os.fsync(output.fileno())

@@ -15,6 +15,8 @@ from fastsgd.rows import Rows, frozen
 CONSTANT = 1e-30
 _OUTLIER = 16  # A sparse value this many times the common scale gets its slot a scale of its own.
 
+Entries = tuple[NDArray[np.uint32], NDArray[Any]]  # sparse indices and their values
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -115,7 +117,7 @@ def widen(scaling: Scaling, rows: Rows, picks: NDArray[np.uint32], limit: float,
 
 
 def fit_sparse_scale(
-    scaling: Scaling, sample: Rows, slots: int, largest: float, everything: Callable[[], Iterable[Rows]]
+    scaling: Scaling, sample: Rows, slots: int, largest: float, everything: Callable[[], Iterable[Entries]]
 ) -> Scaling:
     """Add the sparse scale: one root mean square for all slots, since one a slot would inflate rare words.
 
@@ -143,9 +145,7 @@ def fit_sparse_scale(
     each[present[odd]] = own[odd]
     if largest > _OUTLIER * min(common, own[odd].min(initial=np.inf)):
         usual = each.copy()
-        for rows in everything():
-            if not len(rows.values):
-                continue
-            far = np.abs(rows.values) / _OUTLIER > usual[rows.indices]
-            np.maximum.at(each, rows.indices[far], np.abs(rows.values[far]) / (_OUTLIER / 2))
+        for indices, values in everything():
+            far = np.abs(values) / _OUTLIER > usual[indices]
+            np.maximum.at(each, indices[far], np.abs(values[far]) / (_OUTLIER / 2))
     return dataclasses.replace(scaling, sparse_scale=np.maximum(each, np.float32(CONSTANT)))

@@ -71,11 +71,13 @@ class Archive:
             raise ModelFileError(f"{name}: {error.strerror}. Give the path of a {self.kind} file.") from error
         try:
             with file, zipfile.ZipFile(file) as archive:
+                sealed = archive.comment.startswith(_SEAL)
+                if sealed and _digest(file) != file.read():
+                    raise self.damaged(path, "its checksum does not match")
                 document = json.loads(archive.read(_DOCUMENT))
-                sealed = _digest(file) == file.read()
                 self._check_kind(name, document)
                 if not sealed:
-                    raise self.damaged(path, "its checksum does not match")
+                    raise self.damaged(path, "its checksum is missing")
                 arrays = {}
                 for member in archive.namelist():
                     if member.endswith(".npy"):

@@ -1,4 +1,4 @@
-"""All that a model consists of, as plain data, and its file. docs/file-formats.md describes the file."""
+"""All that a model consists of, as plain data, and its file. docs/model-file.md describes the file."""
 
 import dataclasses
 from dataclasses import dataclass, field
@@ -88,7 +88,7 @@ def read(path: PathLike) -> Fitted:
         if document["hash"] != (hashing.IDENTITY if features.hashed else None):
             raise ValueError(f"it uses an unknown hash, {document['hash']}")
         _check(fitted, arrays)
-    except (KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise _ARCHIVE.damaged(path, f"its contents do not fit together ({error})") from error
     return fitted
 
@@ -111,7 +111,13 @@ def _check(fitted: Fitted, arrays: Arrays) -> None:
     for name, shape in shapes.items():
         if arrays[name].shape != shape or arrays[name].dtype not in (np.float32, np.float64):
             raise ValueError(f"{name} is {arrays[name].dtype} of shape {arrays[name].shape}, not {shape}")
-        if name.startswith("weights") and not np.isfinite(arrays[name]).all():
+        if name.startswith(("weights", "scaling/centre")) and not np.isfinite(arrays[name]).all():
             raise ValueError(f"{name} is not finite")
+        if name.endswith("scale") and not (arrays[name] > 0).all():
+            raise ValueError(f"{name} is not positive")
+    if len(fitted.classes.labels) < 2 or fitted.classes.positive not in (None, *fitted.classes.labels):
+        raise ValueError("the labels do not make classes")
+    if np.isnan(fitted.threshold):
+        raise ValueError("the threshold is not a number")
     if fitted.settings["loss"] not in LOSSES:
         raise ValueError(f"the loss {fitted.settings['loss']} is unknown")

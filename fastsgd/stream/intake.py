@@ -1,5 +1,6 @@
 """The first look at training data, which counts it and chooses the route that its buffers take."""
 
+import collections
 import contextlib
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
@@ -52,6 +53,9 @@ class Intake:
         reader, wishes = self.reader, self.wishes
         if reader.rows == 0:
             self._check_rows()
+        if not self._models_fit():
+            self._count(None)
+            self._room(self.survey.slots)
         if wishes.cache or wishes.route == "cache":
             return self._spool(self._cache())
         if reader.rows is None or reader.skip_bad or any(part.once for part in reader.parts):
@@ -89,6 +93,14 @@ class Intake:
 
     def _room(self, slots: int) -> int:
         return self.budget.held(self.wishes.state_bytes(max(slots, self.reader.features.slots)))
+
+    def _models_fit(self) -> bool:
+        """If they do not, the rest of the data is still counted, so that the error names a budget that will do."""
+        try:
+            self._room(self.survey.slots)
+        except DataError:
+            return False
+        return True
 
     def _disk_holds(self, size: float) -> bool:
         return size + _DISK_MARGIN <= free_bytes(self.budget.temp_dir)
@@ -175,6 +187,8 @@ class Intake:
             with contextlib.closing(self._pieces("Reading")) as pieces:
                 for piece, rows in pieces:
                     size += rows.nbytes
+                    if not self._models_fit():
+                        collections.deque(pieces, maxlen=0)
                     room = self._room(self.survey.slots)
                     if memory is not None and size > room:
                         cache, memory = self._spill(memory.view(), rereadable), None
@@ -211,7 +225,11 @@ class Intake:
         if rereadable and self.wishes.route is None and not self._disk_holds(rows.nbytes):
             return None
         cache = self._cache()
-        cache.append(rows)
+        try:
+            cache.append(rows)
+        except BaseException:
+            cache.close()
+            raise
         return cache
 
     def _blocks(self) -> list[tuple[int, int]]:

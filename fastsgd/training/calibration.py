@@ -1,13 +1,16 @@
 """What is taken from a sample of the data before the first update: the scaling."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
 
-from fastsgd.features.scaling import Scaling, fit_scaling, fit_sparse_scale, peaks, widen
+from fastsgd.features.scaling import Entries, Scaling, fit_scaling, fit_sparse_scale, peaks, widen
 from fastsgd.rows import Rows
 from fastsgd.stream.feeds import Feed
 from fastsgd.training.round import BadCell, Work
+
+_ENTRIES = 1 << 18
 
 
 def training_sample(feed: Feed, work: Work, count: int) -> Rows:
@@ -30,12 +33,18 @@ def first_scaling(feed: Feed, work: Work, sample: Rows, largest: float) -> Scali
             sample = dataclasses.replace(
                 sample, values=np.ones(len(sample.indices) if largest > 1 else 1, np.float32)
             )
-        everything = lambda: (  # noqa: E731
-            load.rows if feed.route != "memory" else load.rows.take(load.order())
-            for load in feed.everything(work.plan)
-        )
-        scaling = fit_sparse_scale(scaling, sample, work.shape.sparse, largest, everything)
+        scaling = fit_sparse_scale(scaling, sample, work.shape.sparse, largest, lambda: _entries(feed, work))
     return scaling
+
+
+def _entries(feed: Feed, work: Work) -> Iterator[Entries]:
+    """Every stored sparse value with its index, a few at a time."""
+    for load in feed.everything(work.plan):
+        rows = load.rows
+        stop = min(len(rows.values), rows.indptr[load.stop])
+        for first in range(rows.indptr[load.start], stop, _ENTRIES):
+            some = slice(first, min(stop, first + _ENTRIES))
+            yield rows.indices[some], rows.values[some]
 
 
 def continued_scaling(scaling: Scaling, work: Work, sample: Rows) -> Scaling:

@@ -1,0 +1,51 @@
+"""Made the version 1 models in this folder: `python -m tests.stored.make_models`.
+
+The files stand for those that users have saved, so this never replaces one.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from fastsgd import Dataset, train
+
+ROWS, KEPT = 2000, 12
+
+
+def models():
+    rng = np.random.default_rng(0)
+    a, b, noise = rng.standard_normal((3, ROWS))
+    numbers = {"a": pa.array(a.round(3), mask=rng.random(ROWS) < 0.2), "time": 1.7e9 + (b * 1e5).round()}
+    score = a - b + noise
+
+    table = pa.table({**numbers, "y": (score > 0).astype(int)})
+    yield "numeric", table, train(Dataset(table, label="y")).with_threshold(0.25)
+
+    table = pa.table({**numbers, "y": np.array(["low", "middle", "high"])[np.digitize(score, [-1, 1])]})
+    yield "multiclass", table, train(Dataset(table, label="y"), multiclass="ovr")
+
+    country, device = rng.choice(["DE", "日本", "5001", None], ROWS), rng.choice(["phone", "desk"], ROWS)
+    note = rng.choice(["Free prize", "see you soon", "Grüße free free", ""], ROWS)
+    score += (country == "DE") * (device == "desk") + (note == "Free prize")
+    words = {"country": country, "device": device, "note": note}
+    table = pa.table({**numbers, **words, "y": np.where(score > 0, "yes", "no")})
+    yield (
+        "hashed",
+        table,
+        train(Dataset(table, label="y", text="note"), cross=[("country", "device")], hash_bits=8),
+    )
+
+
+if __name__ == "__main__":
+    for name, table, model in models():
+        path, rows = Path(__file__).with_name(f"model-v1-{name}.fsgd"), table[:KEPT]
+        if not path.exists():
+            model.save(path)
+            expected = {
+                "rows": rows.to_pydict(),
+                "margins": model.decision_function(rows).tolist(),
+                "predictions": model.predict(rows).tolist(),
+            }
+            path.with_suffix(".json").write_text(json.dumps(expected) + "\n")

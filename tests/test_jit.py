@@ -1,0 +1,84 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import fastsgd
+from fastsgd._jit import imported_modules
+
+PACKAGE = Path(fastsgd.__file__).parent
+RUN = "from fastsgd.outer import answer; print(answer(1))"
+
+
+@pytest.fixture
+def copy(tmp_path):
+    """A package of the real cache, and a kernel whose helper lies two imports away."""
+    package = tmp_path / "fastsgd"
+    package.mkdir()
+    shutil.copy(PACKAGE / "_jit.py", package)
+    (package / "__init__.py").touch()
+    (package / "inner.py").write_text("from fastsgd._jit import inline\n@inline\ndef step(x): return x + 1\n")
+    (package / "middle.py").write_text("from fastsgd.inner import (\n    step,\n)\n")
+    (package / "outer.py").write_text(
+        "from fastsgd import middle\nfrom fastsgd._jit import kernel\n@kernel\ndef answer(x): return middle.step(x)\n"
+    )
+    return package
+
+
+def run(package, code=RUN, **variables):
+    """What the code printed, and whether it compiled."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    done = subprocess.run(
+        [sys.executable, "-B", "-c", code],
+        cwd=package.parent,
+        env={**inherited, **variables},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip(), "compiling" in done.stderr
+
+
+def test_an_edit_to_an_imported_source_is_never_stale_even_if_made_during_a_run(copy):
+    edit = (
+        "import pathlib; p = pathlib.Path('fastsgd/inner.py'); p.write_text(p.read_text().replace('1', '5'))"
+    )
+    assert run(copy, f"import fastsgd.outer; {edit}; {RUN}") == ("2", True)
+    assert run(copy) == ("6", True)
+    assert run(copy) == ("6", False)
+    assert len(list(copy.rglob("*.nbc"))) == 1
+
+
+def test_a_truncated_entry_is_compiled_again(copy):
+    run(copy)
+    [entry] = copy.rglob("*.nbc")
+    entry.write_bytes(entry.read_bytes()[:100])
+    assert [run(copy), run(copy)] == [("2", True), ("2", False)]
+
+
+def test_kernels_run_where_no_cache_folder_can_be_written(copy):
+    blocked = copy / "__pycache__"
+    blocked.touch()  # A file in the folder's place stops root too.
+    assert run(copy, HOME=str(blocked), XDG_CACHE_HOME=str(blocked))[0] == "2"
+    assert not list(copy.parent.rglob("*.nbc"))
+
+
+def test_the_training_kernel_is_keyed_on_every_loss_and_optimizer():
+    rules = {f"fastsgd.optimizers.{path.stem}" for path in (PACKAGE / "optimizers").glob("[a-z]*.py")}
+    assert {"fastsgd.losses", "fastsgd._simd", *rules} <= imported_modules("fastsgd.kernels.learn")
+
+
+def test_a_second_process_compiles_nothing_and_loads_no_heavy_library():
+    code = """
+import sys, numpy as np, fastsgd
+from numba.core import event
+with event.install_recorder("numba:compile") as compiled:
+    data = fastsgd.Dataset(np.arange(40, dtype=np.float32)[:, None], np.arange(40) > 9)
+    fastsgd.train(data).evaluate(data)
+print(len(compiled.buffer), *{"scipy.linalg", "pandas", "sklearn"} & set(sys.modules))
+"""
+    run(PACKAGE, code)
+    assert run(PACKAGE, code) == ("0", False)

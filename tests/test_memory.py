@@ -1,0 +1,27 @@
+"""A quick part of `python -m bench.memory`."""
+
+import pytest
+
+from bench.memory import ALLOWANCE, CALLS, MB, SOURCES, measure
+
+BUDGET = 32 * MB
+
+
+@pytest.mark.parametrize("name", ["parquet-one-group", "parquet-click-log", "csv"])
+def test_each_call_stays_within_the_budget_and_imports_no_heavy_library(tmp_path, name):
+    path, rows = SOURCES[name].make(tmp_path, 60 * MB)
+    for call in CALLS:
+        found = measure(call, path, SOURCES[name], BUDGET, threads=16)
+        assert (found["rows"], found["imported"]) == (rows, [])
+        assert found["peak"] <= BUDGET + ALLOWANCE
+    path.unlink()
+
+
+@pytest.mark.parametrize(("name", "size"), [("memmap", 100 * MB), ("parquet-one-group", 30 * MB)])
+def test_memory_is_flat_in_rows_and_in_epochs(tmp_path, name, size):
+    peaks = []
+    for factor, all_epochs in ((1, (1, 10)), (10, (1,))):
+        path, _ = SOURCES[name].make(tmp_path, factor * size)
+        peaks += [measure("train", path, SOURCES[name], BUDGET, 2, epochs)["peak"] for epochs in all_epochs]
+        path.unlink()
+    assert max(peaks) <= min(min(peaks) + 20 * MB, BUDGET + ALLOWANCE)
