@@ -12,10 +12,12 @@ import typer
 
 from fastsgd._version import __version__
 from fastsgd.cli import convert, demo, evaluate, inspect, metrics, predict, train, tune
+from fastsgd.cli.help import SectionedCommand
 from fastsgd.errors import FastSGDError, FastSGDWarning, SettingError, spell_options_as_flags
 
 app = typer.Typer(
     add_completion=False,
+    rich_markup_mode=None,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -80,7 +82,7 @@ for _command in (
     convert.convert,
     demo.demo,
 ):
-    app.command()(_guarded(_command))
+    app.command(cls=SectionedCommand)(_guarded(_command))
 
 
 def main() -> None:

@@ -28,7 +28,7 @@ def convert(
     reading: Options,
     resources: Options,
 ) -> None:
-    """Rewrite data as Arrow or Parquet, laid out for fast training."""
+    """Rewrite data as Arrow or Parquet, for fast training."""
     from fastsgd.conversion.convert import convert as rewrite
     from fastsgd.sinks.tables import format_of
 

@@ -24,7 +24,10 @@ def demo(
     *,
     resources: Options,
 ) -> None:
-    """Generate Parquet data several times the budget and sorted by label, train on it, and evaluate."""
+    """Train and evaluate on generated data.
+
+    The data is Parquet, sorted by label and several times the budget.
+    """
     import fastsgd
     from fastsgd._scratch import scratch_folder
     from fastsgd._synthetic import DenseProblem, write_parquet

@@ -14,9 +14,7 @@ from fastsgd.errors import SettingError, option
 def inspect(
     data: Annotated[
         list[str],
-        typer.Argument(
-            metavar="DATA...|MODEL", help="Data of any kind, or one model file.", show_default=False
-        ),
+        typer.Argument(metavar="DATA|MODEL", help="Data of any kind, or one model file.", show_default=False),
     ],
     top: Annotated[int, typer.Option(min=0, metavar="N", help="How many of a model's weights to show.")] = 20,
     as_json: AsJson = False,

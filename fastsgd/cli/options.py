@@ -21,12 +21,13 @@ if TYPE_CHECKING:
 Data = Annotated[
     list[str],
     typer.Argument(
-        metavar="DATA...", help="Files, folders, globs or URLs; - for standard input.", show_default=False
+        metavar="DATA", help="Files, folders, globs or URLs; - for standard input.", show_default=False
     ),
 ]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A model file.", show_default=False)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Options = dict[str, Any]
+_METAVARS = {int: "N", float: "NUMBER", str: "NAME"}
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,14 @@ class Flag:
     def parameter(self, panel: str) -> inspect.Parameter:
         flag = self.name.replace("_", "-")
         spelling = f"--{flag}/--no-{flag}" if self.kind is bool and self.negatable else f"--{flag}"
-        shown = False if self.default in (None, ()) else str(self.default)
+        shown = ("on" if self.default else "off") if isinstance(self.default, bool) else self.default
+        text = self.help if self.default in (None, ()) else f"{self.help} [default: {shown}]"
         info = typer.Option(
-            spelling, help=self.help, metavar=self.metavar, show_default=shown, rich_help_panel=panel
+            spelling,
+            help=text,
+            metavar=self.metavar or _METAVARS.get(self.kind),
+            show_default=False,
+            rich_help_panel=panel,
         )
         return inspect.Parameter(
             self.name,

@@ -84,7 +84,7 @@ def tune(
     run: Options,
     resources: Options,
 ) -> None:
-    """Train a grid of settings on one read of the data, and save the best model."""
+    """Try a grid of settings on one read, and save the best model."""
     import fastsgd
     from fastsgd.metrics.annotated import json_safe
     from fastsgd.render.terminal import rich_view

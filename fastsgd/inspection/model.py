@@ -42,7 +42,11 @@ def inspect_model(path: str, top: int) -> tuple[dict[str, Any], Summary]:
         "warnings": [{"kind": "crowding", "column": None, "message": text} for text in warnings],
     }
     summary = describe(fitted)
-    settings = [(name, str(value)) for name, value in fitted.settings.items() if value not in (None, [], ())]
+    settings = [
+        (name, f"{value:g}" if isinstance(value, float) else str(value))
+        for name, value in fitted.settings.items()
+        if value not in (None, [], ())
+    ]
     tables = [*summary.tables, Table("Settings", settings)]
     if crowd is not None:
         rows = [

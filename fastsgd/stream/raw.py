@@ -75,7 +75,7 @@ class RawReader:
                 self._actual.append(self._actual[-1])
             else:
                 self._actual.append(self._match(part))
-        self.names = Names(first.name, list(self.types))
+        self.names = Names.of(first, list(self.types))
         self.roles = self._given_roles(data)
         self._apart: dict[str, Apart] = {}
         self.label = self._target("label", data._open_labels(), first.layout().labelled)

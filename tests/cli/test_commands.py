@@ -167,7 +167,7 @@ def test_tune_saves_the_best_of_the_grid(shell, table):
 
 def test_inspect_names_a_models_strongest_weights(shell, model):
     found = shell.json("inspect", model, "--top", 3)
-    assert [row["name"] for row in found["strongest"]][0] == "x"
+    assert found["strongest"][0]["name"] == "x"
     assert "site=a" in [row["name"] for row in found["strongest"]]
     assert found["crowding"]["used"] == 3
     assert found["settings"] == fastsgd.load(model).settings

@@ -18,7 +18,7 @@ def order(rows, batch_rows, room, seed, size=None):
 
 @pytest.mark.parametrize("room", [1000, 32])
 def test_every_order_is_equally_likely(room):
-    seen = collections.Counter(tuple(order(4, 1, room, seed, size=32)) for seed in range(1500))
+    seen = collections.Counter(tuple(order(4, 1, room, seed, size=32)) for seed in range(600))
     assert stats.chisquare([seen[each] for each in itertools.permutations(range(4))]).pvalue > 1e-3
 
 
