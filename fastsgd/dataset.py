@@ -64,7 +64,7 @@ class Dataset:
             raise SettingError(f"{option('on_bad_row', on_bad_row)} is not valid. It must be error or skip.")
         check_format(format)
         weight_is_column = isinstance(weight, numbers.Integral) or (
-            isinstance(weight, str) and not (y is not None and weight.endswith(".npy"))
+            isinstance(weight, str) and not _is_npy(weight)
         )
         self._source, self._y, self._format = source, y, format
         self._dialect = Dialect(header, delimiter, decimal, quote, encoding, skip_rows, na_values, day_first)
@@ -134,6 +134,10 @@ def _columns(values: Columns, role: str) -> tuple[Column, ...]:
     return tuple(_column(value, role) for value in (values if several else [values]))  # type: ignore[union-attr]
 
 
+def _is_npy(path: str) -> bool:
+    return public_name(path).endswith(".npy")
+
+
 def _open_apart(values: Any, role: str, filesystem: Any) -> list[AddressablePart]:
     """Labels or weights that are kept apart from the features."""
     if values is None:
@@ -141,12 +145,9 @@ def _open_apart(values: Any, role: str, filesystem: Any) -> list[AddressablePart
     paths = values if isinstance(values, list | tuple) else [values]
     if isinstance(values, str) or (
         paths
-        and all(
-            isinstance(path, os.PathLike) or (isinstance(path, str) and path.endswith(".npy"))
-            for path in paths
-        )
+        and all(isinstance(path, os.PathLike) or (isinstance(path, str) and _is_npy(path)) for path in paths)
     ):
-        if isinstance(values, str) and not values.endswith(".npy") and not os.path.exists(values):
+        if isinstance(values, str) and not _is_npy(values) and not os.path.exists(values):
             raise DataError(
                 f"{public_name(values)}: no such .npy file. To name a column, use {option('label')}."
             )

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from fastsgd.errors import DataError, listing, option, quoted, suggestion
@@ -60,6 +60,19 @@ class Binding:
         return {name: use for name, use in uses.items() if name is not None}
 
 
+def anchored(roles: Roles, first: Part, part: Part) -> Roles:
+    """Among named shards, a position means the column that it is in the first, wherever the others have it."""
+    layouts = first.layout(), part.layout()
+    if layouts[0] == layouts[1] or not all(each.kind == "table" and each.named for each in layouts):
+        return roles
+    names = Names.of(first)
+    label, weight = (
+        names.get(column, role) if column is not None and names.is_position(column) else column
+        for role, column in (("label", roles.label), ("weight", roles.weight))
+    )
+    return replace(roles, label=label, weight=weight)
+
+
 def bind(features: Features, roles: Roles, part: Part, labelled: bool, optional: Collection[str]) -> Binding:
     """`labelled` says whether labels are needed. The `optional` columns may be absent, and count as missing."""
     layout = part.layout()
@@ -99,7 +112,7 @@ def _bind_columns(
     features: Features, roles: Roles, part: Part, labelled: bool, optional: Collection[str]
 ) -> Binding:
     layout = part.layout()
-    names = Names(part.name, names_of(layout))
+    names = Names.of(part)
     by_name = layout.named and (features.named or all(names.find(name) for name in features.used))
 
     def own(role: str) -> str | None:

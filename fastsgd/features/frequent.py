@@ -48,21 +48,6 @@ class Frequent(NamedTuple):
         """`clock` counts the hashes added so far."""
         _add(self, hashes, field, left, right or left, right is not None, clock)
 
-    def merged(self, other: "Frequent") -> "Frequent":
-        both = Frequent(*(np.concatenate(pair) for pair in zip(self, other, strict=True)))
-        used = np.flatnonzero(both.counts)
-        hashes, first, which = np.unique(both.hashes[used], return_index=True, return_inverse=True)
-        counts = np.bincount(which, both.counts[used]).clip(max=2**32 - 1)
-        starts = hashes.astype(np.int64) * _WAYS % len(self.hashes)
-        order = np.lexsort((-counts, starts))
-        ways = np.arange(len(order)) - np.searchsorted(starts[order], starts[order])
-        order, ways = order[ways < _WAYS], ways[ways < _WAYS]
-        out, entries = Frequent.empty(len(self.hashes)), starts[order] + ways
-        for target, source in zip(out, both, strict=True):
-            target[entries] = source[used[first[order]]]
-        out.counts[entries] = counts[order]
-        return out
-
     def tokens(self, entries: NDArray[np.int64], side: int, crossed: bool) -> list[str]:
         room = _TEXT // 2 if crossed else _TEXT
         data = self.text[entries, side * room : (side + 1) * room].tobytes()

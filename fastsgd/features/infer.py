@@ -76,7 +76,7 @@ def _union(parts: Sequence[Part]) -> tuple[dict[str, dict[pa.DataType, Part]], d
 
 def _infer_columns(parts: Sequence[Part], roles: Roles, cross: Sequence[tuple[Column, Column]]) -> Features:
     columns, lacking = _union(parts)
-    names = Names(parts[0].name, list(columns))
+    names = Names.of(parts[0], list(columns))
     given: dict[str, str] = {}
     for role in ("label", "weight", "ignore", "numeric", "categorical", "text"):
         value = getattr(roles, role)
@@ -159,7 +159,7 @@ def _length(name: str, types: dict[pa.DataType, Part]) -> int | None:
 
 def _first_length(name: str, part: Part) -> int:
     if not part.once:
-        actual = Names(part.name, names_of(part.layout())).find(name) or name
+        actual = Names.of(part).find(name) or name
         for block in part.blocks():
             with contextlib.closing(part.read(block, Request({actual: "number"}))) as chunks:  # type: ignore[type-var]
                 for deferred in chunks:

@@ -17,6 +17,7 @@ from fastsgd.features.numbers import decoded
 from fastsgd.features.spec import Column
 from fastsgd.losses import LOSSES
 from fastsgd.model.fitted import Fitted
+from fastsgd.model.kept import KeptColumn
 from fastsgd.model.linear import Floats
 from fastsgd.model.weights import class_column
 from fastsgd.render.progress import Progress
@@ -88,9 +89,13 @@ class Scoring:
         return out
 
     def batches(self, keep: Sequence[Column]) -> Generator[pa.RecordBatch, None, None]:
+        columns = [KeptColumn(self.reader, name) for name in keep]
         with contextlib.closing(self.pieces(extra=[(name, "keep") for name in keep])) as pieces:
             for piece in pieces:
-                kept = dict(self.column(piece, name, "keep") for name in keep)
+                kept = {
+                    each.name: each.conform(self.column(piece, name, "keep")[1], piece.chunk.origin)
+                    for name, each in zip(keep, columns, strict=True)
+                }
                 scores = score_columns(self.fitted, piece.result.margins, piece.faults.bad)
                 if clashes := [name for name in kept if name in scores]:
                     raise SettingError(

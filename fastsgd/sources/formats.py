@@ -9,6 +9,7 @@ from fastsgd.errors import DataError, SettingError, listing, option
 from fastsgd.sources import sniff
 from fastsgd.sources.base import Part
 from fastsgd.sources.files import File
+from fastsgd.sources.packed import unpacked
 from fastsgd.sources.text.content import Content, FileContent, PipedContent, compression
 from fastsgd.sources.text.dialect import Dialect
 from fastsgd.sources.text.encoding import wide_encoding
@@ -47,7 +48,7 @@ def open_file(file: File, format: str | None = None, dialect: Dialect | None = N
     dialect = dialect or Dialect()
     head = file.head(sniff.HEAD_BYTES)
     if found := sniff.binary_format(head):
-        return FORMATS[_agreed(file.name, found, format)].load()(file)
+        return unpacked(FORMATS[_agreed(file.name, found, format)].load()(file))
     content = FileContent(file, dialect.encoding)
     if not (compression(head) or wide_encoding(head) or sniff.is_text(head)):
         _refuse_foreign(file.name, head)
@@ -81,6 +82,8 @@ def _open_text(content: Content, given: str | None, dialect: Dialect) -> Part:
             f"{name} is binary data in no format that fastsgd knows. It reads {listing(FORMATS)}."
         )
     found = "csv" if dialect.delimiter and not given else sniff.text_format(head, dialect.skip_rows or 0)
+    if given is None and sniff.is_bare_libsvm(name, head):
+        found = "libsvm"
     # Text can pass for another text format, so the user's word holds unless the file plainly denies it.
     if given == "csv":
         plausible = found == "vw" or dialect.delimiter is not None

@@ -18,6 +18,15 @@ from fastsgd.sources.files import File
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _TYPE = pa.dictionary(pa.int32(), pa.string())
+_MARK = {b"fastsgd": b"partition key"}
+
+
+def stored_names(schema: pa.Schema) -> list[str]:
+    """A table's columns without the keys that its folders add."""
+    stored = len(schema)
+    while stored and schema.field(stored - 1).metadata == _MARK:
+        stored -= 1
+    return list(schema.names[:stored])
 
 
 def partition_keys(file: File) -> dict[str, str | None]:
@@ -114,4 +123,4 @@ class PartitionedPart(Part):
 @functools.lru_cache(maxsize=8)
 def _extended(schema: Any, keys: tuple[str, ...]) -> pa.Schema:
     """Cached, so that thousands of shards share one schema."""
-    return pa.schema([*schema, *(pa.field(key, _TYPE) for key in keys)])
+    return pa.schema([*schema, *(pa.field(key, _TYPE, metadata=_MARK) for key in keys)])

@@ -63,6 +63,12 @@ def foreign(head: bytes) -> tuple[str, str] | None:
     return next((row[1:] for row in _FOREIGN if re.match(row[0], head, re.DOTALL)), None)
 
 
+def is_bare_libsvm(name: str, head: bytes) -> bool:
+    """Whether it is a libsvm file whose first rows have only labels, which the name alone can tell."""
+    named = re.search(r"\.(libsvm|svm|svmlight)(\.\w+)?$", name, re.IGNORECASE)
+    return bool(named) and all(_LIBSVM_LINE.fullmatch(word) for word in head.split()[:200])
+
+
 def text_format(head: bytes, skip: int = 0) -> str:
     """libsvm or VW if most of the first lines are; else CSV."""
     lines = [line.strip() for line in head.splitlines()[skip:]]

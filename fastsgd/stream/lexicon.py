@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,17 +25,13 @@ class Lexicon:
     """Names such as `country=DE` for a category, `title:free` for a word, and `a=1 & b=2` for a cross."""
 
     def __init__(self, reader: Reader, budget: Budget) -> None:
-        self._reader: Reader | None = reader
-        self._features, self._bindings, self._budget = reader.features, reader.bindings, budget
+        self._reader, self._features, self._budget = reader, reader.features, budget
         self._entries = min(MAX_NAMES, 1 << (budget.memory // 16 // _ENTRY_BYTES).bit_length() - 1)
         self._table: Frequent | None = None
         self._columns = (*self._features.categorical, *self._features.text)
         self._fields = [*((name,) for name in self._columns), *self._features.cross] or [("",)]
         self._tokens = np.zeros(len(self._fields), np.int64)  # looked at, by field
         self._rows = self._passed = self._clock = 0
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_reader": None}
 
     def note(self, piece: Piece) -> None:
         if not self._features.hashed:
@@ -46,14 +41,6 @@ class Lexicon:
             self._look(piece, _FIRST_ROWS - self._rows)
         elif self._passed >= _EVERY:
             self._look(piece, _RUN)
-
-    def merge(self, other: "Lexicon") -> "Lexicon":
-        """Add what another has seen of the same features."""
-        if other._table is not None:
-            self._table = (self._table or Frequent.empty(self._entries)).merged(other._table)
-            self._tokens += other._tokens
-            self._rows += other._rows
-        return self
 
     def names(self, earlier: dict[int, str]) -> dict[int, str]:
         """By full hash, commonest first. Those of a model that is being continued take turns with them."""
@@ -66,8 +53,7 @@ class Lexicon:
         return dict(itertools.islice(dict(filter(None, turns)).items(), max(self._entries, len(earlier))))
 
     def _read_heads(self) -> None:
-        if (reader := self._reader) is None:
-            return
+        reader = self._reader
         places = [place for place in reader.places if not reader.parts[place.part].once]
         places = places[:: -(-len(places) // _HEADS) or 1]
         for done, place in enumerate(places, 1):
@@ -77,7 +63,11 @@ class Lexicon:
                     self._look(piece, wanted - self._rows)
 
     def _look(self, piece: Piece, most: int) -> None:
-        chunk, binding, rows = piece.chunk, self._bindings[piece.place.part], min(most, piece.chunk.rows)
+        chunk, binding, rows = (
+            piece.chunk,
+            self._reader.bindings[piece.place.part],
+            min(most, piece.chunk.rows),
+        )
         self._rows, self._passed = self._rows + rows, 0
         if chunk.terms is not None:
             terms = strings(chunk.terms.names.slice(0, int(chunk.terms.indptr[rows])))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fastsgd.dataset import Dataset
 from fastsgd.errors import DataError, listing, warn
-from fastsgd.features.binding import Use, bind
+from fastsgd.features.binding import Use, anchored, bind
 from fastsgd.features.encode import column, encode
 from fastsgd.features.faults import Faults
 from fastsgd.features.labels import LabelBook, encode_weights
@@ -58,12 +58,14 @@ class Reader:
             parts[0].name if len(parts) == 1 else f"{parts[0].name} with the {len(parts) - 1:,} after it"
         )
         optional = {*features.optional, *(() if training else self._partly_present())}
-        self.bindings = [bind(features, data._roles, part, labelled, optional) for part in parts]
+        self.bindings = [
+            bind(features, anchored(data._roles, parts[0], part), part, labelled, optional) for part in parts
+        ]
         # A stream's first chunk says nothing sure about the type of the next, and scoring rounds nothing.
         typed = training or all(part.addressable or part.file is not None for part in parts)
         narrow = not features.dense or (typed and all(binding.narrow for binding in self.bindings))
         self.dtype = np.dtype(np.float32 if narrow else np.float64)
-        self._training = training
+        self._training, self._roles = training, data._roles
         self._labels, self._weights = (
             Apart(found) if labelled and (found := find()) else None
             for find in (data._open_labels, data._open_weights)
@@ -103,13 +105,26 @@ class Reader:
                 )
 
     def find(self, part: int, name: Column, role: str) -> str:
-        return Names(self.parts[part].name, names_of(self.parts[part].layout())).get(name, role)
+        return Names.of(self.parts[part]).get(name, role)
+
+    def extra_use(self, part: int, name: str) -> Use:
+        """How to read a column that is wanted as it is. Text has no types, so a role given to it decides."""
+        names, roles = Names.of(self.parts[part]), self._roles
+
+        def among(columns: Sequence[Column]) -> bool:
+            return any(
+                name == (names.get(each, "keep") if names.is_position(each) else names.find(str(each)))
+                for each in columns
+            )
+
+        if self.bindings[part].uses().get(name) == "string" or among((*roles.categorical, *roles.text)):
+            return "string"
+        return "number" if among(roles.numeric) else "any"
 
     def request(self, part: int, budget: Budget, features: bool = True, extra: Sequence[str] = ()) -> Request:
         binding, request = self.bindings[part], budget.request()
-        uses: dict[str, Use] = {**dict.fromkeys(extra, "any"), **binding.target_uses()}
-        if features:
-            uses |= binding.uses()
+        uses = binding.target_uses() | (binding.uses() if features else {})
+        uses |= {name: self.extra_use(part, name) for name in extra if name != binding.label}
         if self.parts[part].layout().kind == "sparse" and self.features.dense:
             request = dataclasses.replace(request, chunk_bytes=request.chunk_bytes // self.features.dense + 1)
         return dataclasses.replace(request, columns=uses, skip_bad=self.skip_bad)

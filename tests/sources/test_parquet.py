@@ -103,3 +103,17 @@ def test_duplicate_names_are_refused(tmp_path):
 def test_the_index_that_pandas_saves_is_not_a_column(tmp_path):
     pd.DataFrame({"a": [1, 2, 3]}, index=[7, 3, 4]).to_parquet(tmp_path / "t")
     assert next(batches(tmp_path / "t")).schema.names == ["a"]
+
+
+def test_a_large_dictionary_typed_column_does_not_grow_from_batch_to_batch(tmp_path):
+    ids = pa.chunked_array(
+        pa.array([f"{n:030}" for n in range(at, 90_000, 3)]).dictionary_encode() for at in range(3)
+    )
+    others = {
+        "wait": pa.array(range(90_000), pa.duration("ms")),
+        "at": pa.array(range(90_000), pa.timestamp("s", "Asia/Tokyo")),
+    }
+    path = written(tmp_path, {"id": ids, **others})
+    got = list(batches(path, columns={"id": "string", "wait": "number", "at": "number"}, chunk_bytes=200_000))
+    assert max(batch.get_total_buffer_size() for batch in got) < 600_000
+    assert pa.Table.from_batches(got).to_pydict() == pq.read_table(path).to_pydict()

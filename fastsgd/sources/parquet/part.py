@@ -18,6 +18,7 @@ from fastsgd.sources.files import File
 from fastsgd.sources.parquet.costs import Column, afford_threads, plan_reading
 from fastsgd.sources.parquet.decode import decode_in_bundles, decode_together, joined
 
+_LARGE_DICTIONARY_BYTES = 1_000_000
 _KEPT_FOOTER_BYTES = 500_000  # as stored; parsed, a footer is about ten times that
 
 # Footers of the files read last. Parts keep none, so that thousands of shards cost little.
@@ -25,17 +26,30 @@ _footers: collections.OrderedDict[File, Any] = collections.OrderedDict()
 _footers_lock = threading.Lock()
 
 
-def _open_reader(file: File, stream: pa.NativeFile, dictionaries: list[int] | None = None) -> Any:
+def _untyped(footer: Any) -> Any:
+    """A footer whose Arrow schema is hidden, as pyarrow has no option to disregard it."""
+    sink = pa.BufferOutputStream()
+    footer.write_metadata_file(sink)
+    return pq.read_metadata(
+        pa.BufferReader(sink.getvalue().to_pybytes().replace(b"ARROW:schema", b"ARROW:hidden"))
+    )
+
+
+def _open_reader(
+    file: File, stream: pa.NativeFile, dictionaries: list[int] | None = None, footer: Any = None
+) -> Any:
     reader = pq.ParquetReader()
     reader.open(
         stream,
-        metadata=_footers.get(file),
+        metadata=_footers.get(file) if footer is None else footer,
         read_dictionary=dictionaries,
         buffer_size=file.buffer_bytes,
         pre_buffer=False,
         page_checksum_verification=True,
         arrow_extensions_enabled=False,
     )
+    if footer is not None:
+        return reader
     with _footers_lock:
         _footers[file] = reader.metadata
         _footers.move_to_end(file)
@@ -82,6 +96,20 @@ class ParquetPart(Part):
                     f"row group {block.number} has {rows:,} rows, not the {expected:,} it declares"
                 )
 
+    def _has_large_dictionary(self, column: Column) -> bool:
+        """pyarrow would keep every value of the row group, and copy them all into each batch."""
+        declared = pa.types.is_dictionary(self._schema.field(column.name).type) and not column.as_dictionary
+        return declared and column.chunks[0].total_uncompressed_size > _LARGE_DICTIONARY_BYTES
+
+    def _retyped(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Columns that were read without their Arrow types, with those types but for dictionaries."""
+        arrays = []
+        for name, values in zip(batch.schema.names, batch.columns, strict=True):
+            kind = self._schema.field(name).type
+            coded = pa.types.is_dictionary(kind) or pa.types.is_dictionary(values.type)
+            arrays.append(values if coded or values.type == kind else values.cast(kind))
+        return batch_of(arrays, batch.schema.names, len(batch))
+
     def _batches(
         self, stream: pa.NativeFile, group: int, names: list[str], request: Request
     ) -> Generator[pa.RecordBatch, None, None]:
@@ -96,8 +124,12 @@ class ParquetPart(Part):
                 columns[path[0]].leaves.append(leaf)
         footer = reader.metadata.row_group(group)
         reading = plan_reading(stream, footer, list(columns.values()), request, self.file.buffer_bytes)
-        if dictionaries := [column.leaves[0] for column in reading.columns if column.as_dictionary]:
-            reader = _open_reader(self.file, stream, dictionaries)
+        dictionaries = [column.leaves[0] for column in reading.columns if column.as_dictionary]
+        untyped = any(self._has_large_dictionary(column) for column in reading.columns)
+        if dictionaries or untyped:
+            reader = _open_reader(
+                self.file, stream, dictionaries, _untyped(reader.metadata) if untyped else None
+            )
         if reading.reader_bytes <= allowance(request):
             decoded = decode_together(reader, group, reading.columns, reading.batch_rows, request.threads)
         else:
@@ -108,6 +140,7 @@ class ParquetPart(Part):
         try:
             for pieces in decoded:
                 batch = joined(pieces).select(names)
+                batch = self._retyped(batch) if untyped else batch
                 for start in range(0, len(batch), reading.batch_rows):
                     yield (
                         batch if len(batch) <= reading.batch_rows else batch.slice(start, reading.batch_rows)

@@ -61,8 +61,9 @@ def _find_delimiter(sample: Piece, quote: int) -> int:
         if width > MAX_COLUMNS:
             return delimiter
         cells = [cell for row in records.first_rows(40)[-20:] for cell in row[:50] if cell]
-        numbers = sum(_NUMBER.fullmatch(cell) is not None for cell in cells) / max(len(cells), 1)
-        if share and (delimiter != ord(" ") or numbers >= 0.4):
+        found = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+        numbers = sum(map(len, found)) / max(sum(map(len, cells)), 1)
+        if share and (delimiter != ord(" ") or len(found) >= 0.4 * max(len(cells), 1)):
             # In 1,5;2,5 both marks come evenly. The right one leaves whole numbers and whole quotes.
             broken = min(1, records.tally[BROKEN] / len(records.cells))
             scores[delimiter] = share + 0.2 * (numbers - broken) - 1e-9 * len(scores)
