@@ -221,7 +221,8 @@ def prepare(
         outputs = labels if settings.multiclass and labels > 2 else 1
         return defaults.Footprint(settings, features.dense, budget, len(all_settings) * outputs)
 
-    footprint().checked(features.slots)
+    if not settings.multiclass:  # Otherwise the size is known only once the classes are counted.
+        footprint().checked(features.slots)
     wishes = Wishes(
         settings.cache,
         settings.shuffle,
