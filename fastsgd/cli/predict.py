@@ -1,6 +1,5 @@
 """`fastsgd predict`."""
 
-import contextlib
 from typing import Annotated
 
 import typer
@@ -45,13 +44,11 @@ def predict(
     resources: Options,
 ) -> None:
     """Score data: one row out for each row in, in file order."""
-    import numpy as np
-    import pyarrow as pa
-
     import fastsgd
-    from fastsgd.model.scoring import Scoring, score_columns
+    from fastsgd.model.scoring import Scoring
     from fastsgd.resources import Resources
-    from fastsgd.sinks.tables import format_of, write_batches
+    from fastsgd.sinks.predictions import write_predictions
+    from fastsgd.sinks.tables import format_of
 
     kind = format_of(output, ("parquet", "arrow", "csv", "npy"))
     if keep and kind == "npy":
@@ -62,11 +59,6 @@ def predict(
     checked, stopwatch = Resources.resolve(**resources), Stopwatch()
     fitted = fastsgd.load(model)._fitted
     scoring = Scoring(fitted, dataset(data, reading), checked, labelled=False)
-    no_rows = pa.RecordBatch.from_pydict(
-        score_columns(fitted, np.empty((0, len(fitted.linear.offset))), None)
-    )
-    with contextlib.closing(scoring.batches(columns(keep or []))) as batches:
-        chosen = (batch.select(["margin"]) for batch in batches) if kind == "npy" else batches
-        rows = write_batches(output, kind, chosen, no_rows.schema, checked, fitted.classes.names)
+    rows = write_predictions(scoring, columns(keep or []), output, kind)
     result = {"rows": rows, **scoring.counts, **stopwatch.costs(rows), "output": output}
     show(result, as_json, f"Wrote {rows:,} rows to {output} in {cost_line(result)}.")

@@ -50,7 +50,7 @@ def test_an_interrupted_command_ends_with_130_and_leaves_nothing(shell, model, w
         pipe.write(b"".join(b"%.9f,0,a,no\n" % value for value in np.random.default_rng(0).random(900_000)))
         pipe.flush()
         process.send_signal(number)
-        out, said = process.communicate(timeout=60)
+    out, said = process.communicate(timeout=60)
     assert (process.returncode, out) == (130, b"")
     assert said.decode().splitlines() == ["interrupted: no output was written."]
     assert set(os.listdir()) == before
