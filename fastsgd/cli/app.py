@@ -86,5 +86,8 @@ for _command in (
 
 
 def main() -> None:
+    if sys.platform == "linux" and os.uname().machine == "x86_64":
+        # Arrow's builds here have jemalloc, which keeps less freed memory than the default at the same speed.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     app(prog_name="fastsgd")

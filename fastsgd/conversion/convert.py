@@ -51,6 +51,7 @@ class _Conversion:
         named = data._roles.label is not None or data._roles.labels_apart
         self._book = LabelBook(object_to_none) if named else None
         self._roles = {name: self.reader.role(name) for name in self.reader.types}
+        self._plain_schema = pa.schema([])
         self.columns: list[str] = []
         self.rows = self.skipped = 0
         self.first_skipped: str | None = None
@@ -106,13 +107,17 @@ class _Conversion:
 
     def _plain(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Numbers that are categories become text, which hashes alike and needs no option to say so."""
+        if batch.schema == self._plain_schema:
+            return batch
         names, columns = batch.schema.names, []
         for name, column in zip(names, map(decoded, batch.columns), strict=True):
             if self._roles.get(name) == "categorical" and kind_of(column.type) == "number":
                 column = _as_text(column)
             kind = plain(column.type)
             columns.append(column if kind == column.type else column.cast(kind))
-        return pa.RecordBatch.from_arrays(columns, names)
+        batch = pa.RecordBatch.from_arrays(columns, names)
+        self._plain_schema = batch.schema
+        return batch
 
     def _check_room(self, first: pa.RecordBatch) -> None:
         """Refuse at the start what plainly cannot fit. Text is taken to halve at best."""

@@ -21,6 +21,13 @@ def _clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
 
 
+def _count(rows: float) -> str:
+    """In at most seven characters, so that the bar fits 80 columns."""
+    if rows >= 1e9:
+        return f"{rows / 1e9:.2f}B"
+    return f"{rows / 1e6:.1f}M" if rows >= 1e6 else f"{rows:,.0f}"
+
+
 class Progress:
     """`enabled` of None shows the bar only where a person is watching."""
 
@@ -53,10 +60,7 @@ class Progress:
 
     def _details(self) -> str:
         speed = (self._done - self._before) / max(time.monotonic() - self._started, 1e-9)
-        details = [
-            f"{self._done:,} rows",
-            f"{speed / 1e6:.1f}M rows/s" if speed >= 1e6 else f"{speed:,.0f} rows/s",
-        ]
+        details = [f"{_count(self._done)} rows", f"{_count(speed)} rows/s"]
         if self._loss is not None:
             details.append(f"loss {self._loss:.4g}")
         if self._total and speed:
@@ -82,7 +86,11 @@ class Progress:
         from rich.text import Text
 
         line = Table.grid(padding=(0, 1))
-        line.add_row(Text(self.name), ProgressBar(self._total, self._done, width=12), Text(self._details()))
+        line.add_row(
+            Text(self.name),
+            ProgressBar(self._total, self._done, width=12),
+            Text(self._details(), no_wrap=True),
+        )
         if self._view is None:
             console = Console(stderr=True)
             self._view = Live(

@@ -24,6 +24,8 @@ from fastsgd.stream.budget import Budget
 from fastsgd.stream.joined import Apart
 from fastsgd.stream.pipeline import in_order
 
+_COLUMN_BYTES = 16_000
+
 
 @dataclass(frozen=True)
 class RawRows:
@@ -157,12 +159,16 @@ class RawReader:
 
     def scan(self, budget: Budget, uses: Mapping[str, Use]) -> Generator[RawRows, None, None]:
         """These stored columns in file order, and whatever else the rows have: lists, labels and weights."""
+        usual = budget.request()
+        # Each column of a chunk costs some Python, so a wide table is read in larger chunks.
+        roomy = min(_COLUMN_BYTES * len(uses), budget.memory // (10 * (budget.decoders + 2)))
+        usual = dataclasses.replace(usual, chunk_bytes=max(usual.chunk_bytes, roomy))
 
         def jobs() -> Generator[Callable[[], RawRows], None, None]:
             for number, part in enumerate(self.parts):
                 own = self._actual[number]
                 wanted = {own[name]: use for name, use in uses.items() if name in own}
-                request = dataclasses.replace(budget.request(), columns=wanted, skip_bad=self._skip_bad)
+                request = dataclasses.replace(usual, columns=wanted, skip_bad=self._skip_bad)
                 for block in part.blocks():
                     with contextlib.closing(part.read(block, request)) as chunks:  # type: ignore[type-var]
                         for deferred in chunks:
