@@ -252,6 +252,8 @@ def test_labels_apart_stay_aligned_past_a_skipped_row(tmp_path, model):
             lambda at: Dataset(X, saved(at / "y.npy", np.where(np.arange(400) == 9, np.nan, Y))),
             "y.npy, row 10",
         ),
+        (lambda at: Dataset([[1.5, "a"], [2.5, "b"]], [0, 1]), "mixed columns"),
+        (lambda at: Dataset(X, Y + 0j), "labels must be"),
         (lambda at: Dataset(X, np.ones(400)), "only one class"),
         (lambda at: Dataset(X, X[:, 0]), "continuous"),
         (lambda at: Dataset(X, np.arange(400) % 3), "row 3.*third class"),
@@ -464,6 +466,19 @@ def test_a_libsvm_shard_may_hold_labels_alone(tmp_path):
     saved(tmp_path / "0.libsvm", "1 1:1\n0 2:1\n")
     saved(tmp_path / "1.libsvm", "0")
     assert train(tmp_path).evaluate(tmp_path).rows == 3
+
+
+def test_a_skipped_row_keeps_its_id(tmp_path, model):
+    path = saved(tmp_path / "t.csv", "id,a,b,c\n1,1,2,3\n2,oops,2,3\n3,1,2\n4,1,2,3\n5,1,2,3\n")
+    with pytest.warns(FastSGDWarning, match="2 bad rows"):
+        out = kept(model, Dataset(path, on_bad_row="skip"), "id")
+    assert (out["id"], out["margin"][1:3]) == ([1, 2, None, 4, 5], [None, None])
+
+
+def test_a_column_never_stands_in_for_its_twin_in_another_case():
+    model = train(Dataset(pa.table({"a": X[:, 0], "A": X[:, 1]}), Y))
+    with pytest.raises(DataError, match='no column "A"'):
+        model.predict(pa.table({"a": X[:, 0]}))
 
 
 def test_the_vw_tag_can_be_kept(tmp_path):

@@ -19,6 +19,7 @@ def expected(real_data, kind):
     ]
 
 
+@pytest.mark.filterwarnings("ignore:The model is worse than a constant")  # The labels are made up.
 def test_every_column_of_parquets_own_files_is_learned_from(real_data):
     for path, facts in expected(real_data, "parquet"):
         labels = np.arange(facts["rows"]) % 2

@@ -25,6 +25,7 @@ class Binding:
     label: str | None = None
     weight: str | None = None
     narrow: bool = True  # whether float32 holds the numbers exactly
+    label_use: Use = "any"
 
     def uses(self) -> dict[str, Use]:
         """The feature columns to read."""
@@ -56,7 +57,7 @@ class Binding:
         return self.positions == list(range(width))
 
     def target_uses(self) -> dict[str, Use]:
-        uses: dict[str | None, Use] = {self.weight: "number", self.label: "any"}
+        uses: dict[str | None, Use] = {self.weight: "number", self.label: self.label_use}
         return {name: use for name, use in uses.items() if name is not None}
 
 
@@ -129,7 +130,12 @@ def _bind_columns(
     label, weight = own("label"), own("weight")
     columns: dict[str, tuple[str, ...]]
     if by_name:
+        exact = set(features.columns).intersection(names.all)
         found = {name: names.find(name) for name in features.columns}
+        # Of two columns that differ only in letter case, one cannot stand in for the other.
+        found = {
+            name: None if actual != name and actual in exact else actual for name, actual in found.items()
+        }
         if absent := [name for name in features.used if not found[name] and name not in optional]:
             others = f" Also missing: {listing(absent[1:])}." if absent[1:] else ""
             spare = [name for name in names.all if name not in found.values()] or names.all
@@ -150,7 +156,8 @@ def _bind_columns(
     _check_dates(features, part, used)
     numbers = [actual for name, _ in features.numeric for actual in used.get(name, ())]
     targets = (label, weight) if labelled else (None, None)
-    return Binding(features, used, *targets, narrow=_is_narrow(layout, numbers))
+    as_text = any(isinstance(column, str) and names.find(column) == label for column in roles.categorical)
+    return Binding(features, used, *targets, _is_narrow(layout, numbers), "string" if as_text else "any")
 
 
 def _check_dates(features: Features, part: Part, used: Mapping[str, tuple[str, ...]]) -> None:

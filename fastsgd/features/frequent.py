@@ -85,7 +85,7 @@ def _add(
     """
     room = _TEXT // 2 if crossed else _TEXT
     for at in range(len(hashes)):
-        first, found = np.int64(hashes[at]) * _WAYS & (len(table.hashes) - 1), -1
+        first, found = int(np.int64(hashes[at])) * _WAYS & (len(table.hashes) - 1), -1
         for entry in range(first, first + _WAYS):
             found = (
                 entry if (table.hashes[_u(entry)] == hashes[at]) & (table.counts[_u(entry)] > 0) else found

@@ -82,7 +82,7 @@ def _infer_columns(parts: Sequence[Part], roles: Roles, cross: Sequence[tuple[Co
         value = getattr(roles, role)
         for column in value if isinstance(value, tuple) else [] if value is None else [value]:
             name = names.get(column, role)
-            if given.setdefault(name, role) != role:
+            if given.setdefault(name, role) != role and (given[name], role) != ("label", "categorical"):
                 raise SettingError(
                     f"Column {quoted(name)} is given for both {option(given[name])} and {option(role)}. Choose one."
                 )

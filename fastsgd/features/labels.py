@@ -58,9 +58,9 @@ def _distinct(labels: pa.Array | NDArray[Any], where: str) -> tuple[list[Any], N
                 f"{where}: the labels are of mixed types ({error}). Give them one type."
             ) from error
     if isinstance(labels, pa.Array):
-        labels = decoded(labels)
+        kind, labels = kind_of(labels.type), decoded(labels)
         number = pa.types.is_integer(labels.type) or pa.types.is_floating(labels.type)
-        if kind_of(labels.type) not in ("number", "string", "null") or pa.types.is_temporal(labels.type):
+        if kind not in ("number", "string", "null") or pa.types.is_temporal(labels.type):
             raise DataError(f"{where}: labels must be numbers, booleans or text, not {labels.type}.")
         if not number or labels.null_count:
             labels = labels.cast(pa.float64()) if pa.types.is_decimal(labels.type) else labels

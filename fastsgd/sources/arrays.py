@@ -107,8 +107,10 @@ def _plain(array: Any, name: str) -> NDArray[Any]:
         values = np.asarray(array)
     except ValueError as error:
         raise DataError(f"The rows of {name} differ in length. Give every row the same columns.") from error
-    if values.dtype.kind == "U" and values.ndim == 1 and isinstance(array, list | tuple):
-        return np.array(array, object)  # NumPy would spell a NaN among the strings as "nan".
+    if values.dtype.kind == "U" and isinstance(array, list | tuple):
+        objects = np.array(array, object)  # NumPy would spell the numbers among the strings as text.
+        if values.ndim == 1 or not set(map(type, objects.flat)) <= {str, np.str_}:
+            values = objects
     if values.dtype != object or values.ndim != 2 or values.shape[1] == 1:
         return values
     try:

@@ -63,6 +63,13 @@ def test_an_unknown_label_needs_positive_again(model):
         model.evaluate(Dataset(X, labels, positive="ja"))
 
 
+def test_a_word_among_numeric_labels_is_a_class_once_the_column_is_categorical(tmp_path):
+    path = csv(tmp_path / "t.csv", [*Y[:-1].astype(int), "maybe"])
+    with pytest.raises(DataError, match=r'line 601.*categorical=\["y"\]'):
+        train(Dataset(path, label="y"), multiclass="ovr")
+    assert train(Dataset(path, label="y", categorical="y"), multiclass="ovr").classes == ["0", "1", "maybe"]
+
+
 def test_a_label_may_change_type_between_files(tmp_path):
     model = train(Dataset(csv(tmp_path / "t.csv", Y.astype(int)), label="y"))
     for labels in (Y, Y.astype(float), Y.astype(int).astype(str)):

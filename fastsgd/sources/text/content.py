@@ -70,6 +70,16 @@ class _Preview(io.RawIOBase):
         return len(seen)
 
 
+class _Pipe(io.RawIOBase):
+    """One system call a read. A signal between the calls of a buffered read would wait for the producer."""
+
+    def __init__(self, stream: Any) -> None:
+        self._read = getattr(stream, "readinto1", stream.readinto)
+
+    def readinto(self, into: Any) -> int:
+        return int(self._read(into))
+
+
 class _Bzip2(io.RawIOBase):
     """pyarrow's reader fails on an empty member, and `bz2.open` ignores a damaged one and all after it."""
 
@@ -146,7 +156,7 @@ class PipedContent(Content):
     def __init__(self, pipe: Any, name: str, encoding: str | None) -> None:
         self.name, self.encoding, self._spent = name, encoding, False
         with self._reading():
-            self._stream = _decoded(pipe, name, encoding)
+            self._stream = _decoded(_Pipe(pipe), name, encoding)
 
     @contextlib.contextmanager
     def open(self, peek: bool = False) -> Iterator[Any]:

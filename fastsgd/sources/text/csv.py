@@ -89,7 +89,7 @@ def _chunk(
         skipped = skip_or_raise(bad, first, skip_bad)
         if (len(bad) - len(sound)) * len(uses) > max(_MOST_PLACEHOLDER_CELLS, records.piece.size):
             raise DataError(f"{first} Too many of the lines that follow are like it to skip them.")
-        taken = with_nulls(np.cumsum(records.faults == 0) - 1, bad)
+        taken = with_nulls(np.cumsum(records.faults == 0) - 1, records.faults > 0)
         arrays = [values.take(taken) for values in arrays]
     return Chunk(len(bad), origin, columns=batch_of(arrays, list(uses), len(bad)), bad=skipped)
 

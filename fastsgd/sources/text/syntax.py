@@ -14,6 +14,7 @@ from fastsgd.sources.text.tidy import BROKEN, NEEDED, NONE, QUOTED, Syntax
 MAX_COLUMNS = 100_000
 
 _DELIMITERS = b"\t;|,\x01"  # in order of preference, where they fit equally
+_STRONG = re.compile(r"[\t;|]")  # Unlike a comma, these are seldom part of a value.
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 
 
@@ -61,12 +62,12 @@ def _find_delimiter(sample: Piece, quote: int) -> int:
         if width > MAX_COLUMNS:
             return delimiter
         cells = [cell for row in records.first_rows(40)[-20:] for cell in row[:50] if cell]
-        found = [cell for cell in cells if _NUMBER.fullmatch(cell)]
-        numbers = sum(map(len, found)) / max(sum(map(len, cells)), 1)
-        if share and (delimiter != ord(" ") or len(found) >= 0.4 * max(len(cells), 1)):
+        numbers = sum(_NUMBER.fullmatch(cell) is not None for cell in cells) / max(len(cells), 1)
+        if share and (delimiter != ord(" ") or numbers >= 0.4):
             # In 1,5;2,5 both marks come evenly. The right one leaves whole numbers and whole quotes.
             broken = min(1, records.tally[BROKEN] / len(records.cells))
-            scores[delimiter] = share + 0.2 * (numbers - broken) - 1e-9 * len(scores)
+            mixed = sum(_STRONG.search(cell) is not None for cell in cells) / max(len(cells), 1)
+            scores[delimiter] = share + 0.2 * (max(numbers - mixed, 0) - broken) - 1e-9 * len(scores)
     return max(scores, key=scores.__getitem__)
 
 

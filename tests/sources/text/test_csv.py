@@ -221,7 +221,7 @@ def test_latin_1_may_show_only_far_into_the_file(read):
 def test_skipped_lines_stay_as_null_rows_in_order(read, chunk_bytes):
     content = "x,t\n1,a\n2\n\n3,b\nten,c\n4,d,e\n5,f\n6,g\n"
     result = read(content, chunk_bytes=chunk_bytes, skip_bad=True)
-    assert result.table == {"x": [1, None, 3, None, None, 5, 6], "t": ["a", None, "b", None, None, "f", "g"]}
+    assert result.table == {"x": [1, None, 3, None, None, 5, 6], "t": ["a", None, "b", "c", None, "f", "g"]}
     assert result.bad == [value is None for value in result.table["x"]]
     assert result.lines == [2, 3, 5, 6, 7, 8, 9]
     assert 'line 3: "2" has 1 cell,' in next(chunk.bad.first for chunk in result.chunks if chunk.bad)
