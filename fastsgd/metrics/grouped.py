@@ -164,7 +164,7 @@ def _encoded(groups: pa.Array | pa.ChunkedArray) -> tuple[list[Any], np.ndarray]
     if pa.types.is_dictionary(groups.type):
         used = groups.indices.dictionary_encode(null_encoding="encode")
         values, codes = _encoded(_comparable(groups.dictionary).take(used.dictionary))
-        return values, codes[np.from_dlpack(used.indices)]
+        return values, codes[np.from_dlpack(used.indices).astype(np.intp)]
     if pa.types.is_null(groups.type):
         return [None], np.zeros(len(groups), np.intp)
     try:
