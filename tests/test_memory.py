@@ -24,4 +24,5 @@ def test_memory_is_flat_in_rows_and_in_epochs(tmp_path, name, size):
         path, _ = SOURCES[name].make(tmp_path, factor * size)
         peaks += [measure("train", path, SOURCES[name], BUDGET, 2, epochs)["peak"] for epochs in all_epochs]
         path.unlink()
+    print(name, peaks)
     assert max(peaks) <= min(min(peaks) + 20 * MB, BUDGET + ALLOWANCE)
