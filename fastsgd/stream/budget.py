@@ -24,7 +24,8 @@ class Budget:
 
     @property
     def decoders(self) -> int:
-        return max(1, min(self.threads, self.memory // 16_000_000))
+        """However small its chunks, a thread that parses text keeps over 10 MB in the allocators."""
+        return min(self.threads, max(2, self.memory // 64_000_000))
 
     @property
     def working(self) -> int:
