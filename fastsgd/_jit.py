@@ -79,6 +79,9 @@ def imported_modules(module: str) -> set[str]:
         if (name := pending.pop()) not in seen:
             seen.add(name)
             pending += _read_module(name)[1]
+            if name != module and name.count(".") > 1:
+                # A package's registry brings in the implementations of a base class that a kernel imports.
+                pending.append(name.rpartition(".")[0])
     return seen
 
 
