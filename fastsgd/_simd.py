@@ -58,6 +58,10 @@ def spread(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
     return builder.shuffle_vector(first, empty, INTS([0] * WIDTH))
 
 
+def any_bit(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
+    return builder.icmp_unsigned("!=", builder.bitcast(bits, ir.IntType(WIDTH)), ir.IntType(WIDTH)(0))
+
+
 def _all(value: float) -> ir.Constant:
     return FLOATS([float(value)] * WIDTH)
 
@@ -147,8 +151,15 @@ def _emit_exp(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
 
 
 def _emit_expm1(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
-    power, part = _split_exp(builder, x)
-    return builder.fadd(builder.fmul(power, part, flags=FUSE), builder.fsub(power, _all(1)), flags=FUSE)
+    # A penalty's decay is nearly always tiny, and then three terms of the series are exact in float32.
+    result = cgutils.alloca_once(builder, FLOATS)
+    builder.store(builder.fmul(x, _polynomial(builder, x, [1, 1 / 2, 1 / 6]), flags=FUSE), result)
+    large = builder.fcmp_ordered(">", call(builder, "llvm.fabs.v8f32", FLOATS, x), _all(0.01))
+    with builder.if_then(any_bit(builder, large), likely=False):
+        power, part = _split_exp(builder, x)
+        whole = builder.fadd(builder.fmul(power, part, flags=FUSE), builder.fsub(power, _all(1)), flags=FUSE)
+        builder.store(builder.select(large, whole, builder.load(result)), result)
+    return builder.load(result)
 
 
 def _emit_log1p(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:

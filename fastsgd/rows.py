@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only, C-ordered view. Numba would compile each kernel again for a writable one."""
-    view = np.require(array, requirements=["C", "A", "E"]).view()
+    view = np.asarray(array, order="C")
+    view = view.view() if view.flags.aligned else view.copy()
     view.flags.writeable = False
     return view
 

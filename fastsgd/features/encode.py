@@ -6,12 +6,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from fastsgd._jit import bare_kernel
 from fastsgd.errors import DataError, quoted
 from fastsgd.features.binding import Binding
 from fastsgd.features.faults import Faults
 from fastsgd.features.hashing import hash_columns, hash_terms
-from fastsgd.features.numbers import table_matrix, transpose
-from fastsgd.rows import Rows
+from fastsgd.features.numbers import table_matrix
+from fastsgd.features.transpose import transpose
+from fastsgd.rows import Rows, frozen
 from fastsgd.sources.base import Chunk, Sparse
 from fastsgd.sources.columns import batch_of, column_of
 
@@ -81,10 +83,18 @@ def _sparse(chunk: Chunk, slots: int) -> Sparse:
     return Sparse(indptr, indices.astype(np.uint32), matrix[rows, indices].astype(np.float64))
 
 
+@bare_kernel
+def _has_infinity(values: NDArray[Any]) -> bool:
+    count = np.int32(0)
+    for at in range(len(values)):
+        count |= np.int32(np.isinf(values[at]))
+    return count != 0
+
+
 def _check_dense(dense: NDArray[Any], binding: Binding, faults: Faults) -> None:
-    infinite = np.isinf(dense)
-    if not infinite.any():
+    if not dense.size or not _has_infinity(frozen(dense).reshape(-1)):
         return
+    infinite = np.isinf(dense)
 
     def describe(row: int) -> tuple[str, str]:
         at = int(infinite[row].argmax())

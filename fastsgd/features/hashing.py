@@ -12,11 +12,11 @@ from fastsgd.errors import DataError, quoted
 from fastsgd.features.binding import Binding
 from fastsgd.features.kinds import kind_of
 from fastsgd.features.murmur import murmur, murmur_word
-from fastsgd.features.numbers import transpose
 from fastsgd.features.tokens import Tokens, categories, strings, words
+from fastsgd.features.transpose import transpose
 from fastsgd.rows import frozen, row_numbers
 from fastsgd.sources.base import Origin
-from fastsgd.sources.columns import as_mask, values_of
+from fastsgd.sources.columns import validity, values_of
 
 IDENTITY = {"function": "murmur3_x86_32", "seed": 0, "rules": 1}
 _u = np.uint64
@@ -124,11 +124,30 @@ def _hash_column(column: pa.Array, name: str, binding: Binding, origin: Origin) 
     if not (category and coded and len(column.dictionary) <= len(column)):
         return hash_tokens(tokenise(column, name, binding, origin), salt(name), category)
     levels = hash_tokens(strings(column.dictionary), salt(name), True).values
-    codes = values_of(column.indices)
-    if column.indices.null_count:
-        levels = np.append(levels, np.uint32(hash_bytes(b"", salt(name))))
-        codes = np.where(as_mask(column.indices.is_valid()), codes, np.int64(len(levels) - 1))
-    return Hashes(levels.take(codes), None)
+    codes, out = (
+        frozen(values_of(column.indices).astype(np.int32, copy=False)),
+        np.empty(len(column), np.uint32),
+    )
+    if not _look_up(
+        np.append(levels, np.uint32(hash_bytes(b"", salt(name)))), codes, validity(column.indices), out
+    ):
+        raise DataError(
+            f"{origin.name}, column {quoted(name)} is damaged: a code has no value. Write it again."
+        )
+    return Hashes(out, None)
+
+
+@bare_kernel
+def _look_up(
+    levels: NDArray[np.uint32], codes: NDArray[np.int32], valid: NDArray[np.bool_], out: NDArray[np.uint32]
+) -> bool:
+    """The last level is that of a null. False if a code is out of range."""
+    null, wrong = _u(len(levels) - 1), 0
+    for at in range(len(codes)):
+        code = _u(np.uint32(codes[at])) | (_u(valid[at]) - _u(1))
+        wrong += valid[at] & (code >= null)
+        out[at] = levels[min(code, null)]
+    return wrong == 0
 
 
 @kernel
@@ -166,7 +185,7 @@ def hash_columns(
     fields = [*named.values(), *(cross(named[a], named[b], rows)[0] for a, b in features.cross)]
     if all(field.indptr is None for field in fields):
         indptr, slots = np.arange(rows + 1) * len(fields), np.empty((rows, len(fields)), np.uint32)
-        transpose(np.stack([field.values for field in fields]), slots)
+        transpose([field.values for field in fields], slots)
     else:
         counts = [
             np.ones(rows, np.int64) if field.indptr is None else np.diff(field.indptr) for field in fields

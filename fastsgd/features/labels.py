@@ -76,6 +76,18 @@ def _distinct(labels: pa.Array | NDArray[Any], where: str) -> tuple[list[Any], N
     return values.tolist(), which
 
 
+def _first_rows(which: NDArray[Any], count: int, bad: NDArray[np.bool_] | None) -> NDArray[np.int64]:
+    """The first good row that has each value, or the number of rows if none has."""
+    first = np.full(count, len(which))
+    for start in range(0, len(which), 1 << 16):  # Labels nearly always all show in the first stretch.
+        good = np.arange(start, min(len(which), start + (1 << 16)))
+        good = good if bad is None else good[~bad[good]]
+        np.minimum.at(first, which[good], good)
+        if first.max() < len(which):
+            break
+    return first
+
+
 class LabelBook:
     """The labels seen so far. A label's code is its place in `labels`."""
 
@@ -97,9 +109,7 @@ class LabelBook:
                 faults.flag(wrong[which], lambda row, problem=problem: (problem, column))  # type: ignore[misc]
         new = [at for at, value in enumerate(values) if value not in self._codes]
         if new:
-            good = np.arange(len(which)) if faults.bad is None else np.flatnonzero(~faults.bad)
-            first = np.full(len(values), len(which))
-            first[which[good][::-1]] = good[::-1]
+            first = _first_rows(which, len(values), faults.bad)
             for at in sorted((at for at in new if first[at] < len(which)), key=first.__getitem__):
                 if (objection := self.admit(values[at])) is not None:
                     raise origin.error(int(first[at]), objection, column)

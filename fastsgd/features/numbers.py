@@ -8,16 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
-from fastsgd._jit import bare_kernel
+from fastsgd._jit import kernel
 from fastsgd.errors import DataError, option, quoted
 from fastsgd.features.faults import Faults
 from fastsgd.features.kinds import is_list, kind_of
+from fastsgd.features.transpose import transpose
 from fastsgd.rows import frozen
-from fastsgd.sources.columns import as_mask, values_of
+from fastsgd.sources.columns import as_mask, validity, values_of
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
-_u = np.uint64
 
 
 def decoded(column: pa.Array) -> pa.Array:
@@ -34,12 +34,21 @@ def decoded(column: pa.Array) -> pa.Array:
 def list_lengths(column: pa.Array) -> NDArray[np.int64]:
     """The length of each list, and 0 for a null."""
     lengths = pc.list_value_length(decoded(column)).cast(pa.int64())
-    return np.where(as_mask(lengths.is_valid()), values_of(lengths), 0)
+    return np.where(validity(lengths), values_of(lengths), 0)
 
 
 def as_floats(column: pa.Array, name: str, faults: Faults) -> NDArray[Any]:
     """One number a row, as float32 if the column is, else float64. Dates and times are UTC seconds."""
-    column = decoded(column)
+    if not isinstance(column, pa.FloatArray | pa.DoubleArray):
+        column, unit = _cast(decoded(column), name, faults)
+        if unit != 1:
+            values = as_floats(column, name, faults)
+            return values / unit if unit > 1 else values * round(1 / unit)
+    return _with_nans(frozen(values_of(column)), validity(column)) if column.null_count else values_of(column)
+
+
+def _cast(column: pa.Array, name: str, faults: Faults) -> tuple[pa.Array, float]:
+    """The column as floats, and how many of them make one."""
     kind, unit = column.type, 1.0
     if kind_of(kind) == "string":
         column = _parsed(column, name, faults)
@@ -52,11 +61,7 @@ def as_floats(column: pa.Array, name: str, faults: Faults) -> NDArray[Any]:
         unit = dates.get(kind) or _PER_SECOND[kind.unit]
         column = column.view(pa.int32() if kind.bit_width == 32 else pa.int64())
     single = kind in (pa.float16(), pa.float32())
-    column = column.cast(pa.float32() if single else pa.float64(), safe=False)
-    values = values_of(column)
-    if unit != 1:
-        values = values / unit if unit > 1 else values * round(1 / unit)
-    return np.where(as_mask(column.is_valid()), values, np.nan) if column.null_count else values
+    return column.cast(pa.float32() if single else pa.float64(), safe=False), unit
 
 
 def _parsed(column: pa.Array, name: str, faults: Faults) -> pa.Array:
@@ -83,7 +88,7 @@ def _as_block(column: pa.Array, name: str, length: int, faults: Faults) -> NDArr
     lengths = list_lengths(column)
     remedy = f"(to leave the column out, train with {option('ignore', [name])})"
     faults.flag(
-        (lengths != length) & as_mask(column.is_valid()),
+        (lengths != length) & validity(column),
         lambda row: (f"the list has {lengths[row]:,} numbers, where {length:,} are expected {remedy}", name),
     )
     values, whole = as_floats(column.flatten(), name, faults), lengths == length
@@ -94,18 +99,12 @@ def _as_block(column: pa.Array, name: str, length: int, faults: Faults) -> NDArr
     return block
 
 
-@bare_kernel
-def _transpose(columns: NDArray[Any], out: NDArray[Any], at: int) -> None:
-    # Sixteen rows at a time use up a cache line of each column while the output's lines are still at hand.
-    for first in range(0, len(out), 16):
-        for column in range(len(columns)):
-            for row in range(first, min(first + 16, len(out))):
-                out[_u(row), _u(at + column)] = columns[_u(column), _u(row)]
-
-
-def transpose(columns: NDArray[Any], out: NDArray[Any], at: int = 0) -> None:
-    """Write an array of shape (columns, rows) into `out`, from column `at`."""
-    _transpose(frozen(columns.astype(out.dtype, copy=False)), out, at)
+@kernel
+def _with_nans(values: NDArray[Any], valid: NDArray[np.bool_]) -> NDArray[Any]:
+    out = np.empty_like(values)
+    for at in range(len(values)):
+        out[at] = values[at] if valid[at] else np.nan
+    return out
 
 
 def table_matrix(
@@ -113,18 +112,13 @@ def table_matrix(
 ) -> NDArray[Any]:
     """These columns side by side. Each is a name, or None for one that is absent, and a length for lists."""
     out = np.empty((table.num_rows, sum(1 if length is None else length for _, length in columns)), dtype)
-    plain, types = pa.from_numpy_dtype(dtype), dict(zip(table.schema.names, table.schema.types, strict=True))
-    if out.size and all(length is None and types.get(name) == plain for name, length in columns):
-        tensor = table.select([name for name, _ in columns]).to_tensor(null_to_nan=True, row_major=False)
-        transpose(tensor.to_numpy().T, out)
-        return out
     at, run = 0, list[NDArray[Any]]()
     for name, length in [*columns, (None, 0)]:
         if length is None:
             run.append(np.full(len(out), np.nan) if name is None else as_floats(table[name], name, faults))
             continue
         if run:
-            transpose(np.stack(run, dtype=dtype, casting="same_kind"), out, at)
+            transpose(run, out, at)
             at, run = at + len(run), []
         out[:, at : at + length] = np.nan if name is None else _as_block(table[name], name, length, faults)
         at += length

@@ -13,6 +13,7 @@ from fastsgd.rows import Rows, frozen
 
 # The scale of a column that has shown one value only. Any other value then stands out, and widens it.
 CONSTANT = 1e-30
+_SPARSE_SAMPLE = 100_000  # non-zeros, which are plenty for one root mean square
 _OUTLIER = 16  # A sparse value this many times the common scale gets its slot a scale of its own.
 
 Entries = tuple[NDArray[np.uint32], NDArray[Any]]  # sparse indices and their values
@@ -41,21 +42,27 @@ class Scaling:
 @kernel
 def _moments(
     matrix: NDArray[Any], picks: NDArray[np.uint32], about: NDArray[np.float64]
-) -> NDArray[np.float64]:
+) -> tuple[NDArray[np.float64], ...]:
     """For each column, of the differences from `about`: count, count not 0, sum, sum of squares, largest."""
-    count, other, total, squares, peak = out = np.zeros((5, matrix.shape[1]))
+    width = matrix.shape[1]
+    # Five arrays that are known to be apart, and choices in place of branches, let the inner loop vectorise.
+    count, other, total, squares, peak = (
+        np.zeros(width),
+        np.zeros(width),
+        np.zeros(width),
+        np.zeros(width),
+        np.zeros(width),
+    )
     for pick in picks:
-        row = matrix[pick]
-        for column in range(len(row)):
-            difference = row[column] - about[column]
-            present = difference == difference
-            difference = difference if present else 0.0
-            count[column] += present
-            other[column] += difference != 0
+        for column in range(width):
+            raw = matrix[pick, column] - about[column]
+            difference = raw if raw == raw else 0.0
+            count[column] += 1.0 if raw == raw else 0.0
+            other[column] += 1.0 if difference != 0 else 0.0
             total[column] += difference
             squares[column] += difference * difference
-            peak[column] = max(peak[column], abs(difference))
-    return out
+            peak[column] = abs(difference) if abs(difference) > peak[column] else peak[column]
+    return count, other, total, squares, peak
 
 
 def _spread(count: Any, other: Any, squares: Any, centre: Any) -> NDArray[np.float64]:
@@ -105,13 +112,21 @@ def peaks(scaling: Scaling, rows: Rows, picks: NDArray[np.uint32]) -> NDArray[np
 
 
 def widen(scaling: Scaling, rows: Rows, picks: NDArray[np.uint32], limit: float, centred: bool) -> Scaling:
-    """Make room for the columns in which these rows lie more than `limit` scales from the centre."""
+    """Make room for the columns in which these rows lie more than `limit` scales from the centre.
+
+    No scale has room for an infinity, so with one nothing changes.
+    """
     picks = frozen(picks)
-    outgrown = peaks(scaling, rows, picks) > limit / 2
-    unseen = outgrown & np.isnan(scaling.mean)
-    mean = np.where(unseen, _means(rows.dense, picks)[0], scaling.mean)
-    centre = np.where(unseen, _centre(mean, rows.dense.dtype, centred), scaling.centre)
-    count, other, _, squares, peak = _moments(rows.dense, picks, centre)
+    count, other, _, squares, peak = _moments(rows.dense, picks, scaling.centre)
+    if np.isinf(peak).any():
+        return scaling
+    with np.errstate(over="ignore"):
+        outgrown = peak / scaling.scale > limit / 2
+    mean, centre = scaling.mean, scaling.centre
+    if (unseen := outgrown & np.isnan(mean)).any():
+        mean = np.where(unseen, _means(rows.dense, picks)[0], mean)
+        centre = np.where(unseen, _centre(mean, rows.dense.dtype, centred), centre)
+        count, other, _, squares, peak = _moments(rows.dense, picks, centre)
     wider = np.maximum(_spread(count, other, squares, centre), peak * 4 / limit)
     return Scaling(mean, centre, np.where(outgrown, wider, scaling.scale), scaling.sparse_scale)
 
@@ -124,6 +139,9 @@ def fit_sparse_scale(
     Two kinds of slot get their own. One present in most rows is a dense column in sparse clothes. One with a
     value far above the rest would swamp its rows; `largest` tells if there is any, and `everything` finds it.
     """
+    if len(sample.values) > _SPARSE_SAMPLE:
+        thinned = sample.take(np.arange(0, len(sample), len(sample.values) // _SPARSE_SAMPLE))
+        sample = thinned if thinned.values.any() else sample
     sizes, indices = np.abs(sample.values), sample.indices
     if not sizes.any():
         return scaling

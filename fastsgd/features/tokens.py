@@ -13,7 +13,7 @@ from fastsgd._jit import bare_kernel
 from fastsgd.features.kinds import is_list, is_string
 from fastsgd.features.numbers import decoded, list_lengths
 from fastsgd.rows import frozen
-from fastsgd.sources.columns import as_mask, column_of, values_of
+from fastsgd.sources.columns import column_of, validity, values_of
 
 _u = np.uint64
 _SEPARATOR, _LETTER, _UNSPACED = 0, 1, 2
@@ -75,7 +75,7 @@ def strings(column: pa.Array) -> Tokens:
     large = column.type in (pa.large_string(), pa.large_binary())
     edges = np.frombuffer(offsets, np.int64 if large else np.int32, column.offset + len(column) + 1)
     edges = edges[column.offset :].astype(np.int64, copy=False)
-    stops = np.where(as_mask(column.is_valid()), edges[1:], edges[:-1]) if column.null_count else edges[1:]
+    stops = np.where(validity(column), edges[1:], edges[:-1]) if column.null_count else edges[1:]
     return Tokens(frozen(np.frombuffer(data or b"", np.uint8)), frozen(edges[:-1]), frozen(stops))
 
 

@@ -1,4 +1,8 @@
-"""The dense part of a tile: scale it, find its margins, and add up its gradient."""
+"""The dense part of a tile: scale it, find its margins, and add up its gradient.
+
+Memory sets the pace, so the next tile is fetched all along: its even rows during the margins, its odd rows
+during the gradient.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,13 +42,12 @@ def dense_margins(
         at = first + row
         one, two = np.int64(order[_u(at)]) * width, np.int64(order[_u(min(at + 1, last))]) * width
         next_one = np.int64(order[_u(min(at + AHEAD, end))]) * width
-        next_two = np.int64(order[_u(min(at + AHEAD + 1, end))]) * width
+        scratch.later[_u(row // 2)] = np.int64(order[_u(min(at + AHEAD + 1, end))]) * width
         out = row * stride
         sum_one = sum_two = splat(0)
         column = 0
         while column < whole:
             prefetch(matrix, next_one + column)
-            prefetch(matrix, next_two + column)
             x = load_scaled(matrix, one + column, scaling, column, pad, None)
             y = load_scaled(matrix, two + column, scaling, column, pad, None)
             weight = load(cells, column)
@@ -54,7 +57,7 @@ def dense_margins(
             peak = maximum(maximum(peak, abs(x)), abs(y))
             column += WIDTH
         prefetch(matrix, next_one + width - 1)
-        prefetch(matrix, next_two + width - 1)
+        prefetch(matrix, scratch.later[_u(row // 2)] + width - 1)
         if whole < width:
             x = load_scaled(matrix, one + whole, scaling, whole, pad, lanes)
             y = load_scaled(matrix, two + whole, scaling, whole, pad, lanes)
@@ -88,7 +91,7 @@ def _fill_missing(dense: DenseInput, count: int, scratch: Scratch) -> int:
     tile, cells, pad = scratch.tile, scratch.cells, dense.scaling.shape[1]
     missing = splat(0)
     for row in range(count):
-        out, margin = row * 2 * pad, splat(0)
+        out, margin = row * tile.shape[1], splat(0)
         for column in range(0, pad, WIDTH):
             x = load(tile, out + column)
             indicator = where(x != x, 1, splat(0))
@@ -102,15 +105,16 @@ def _fill_missing(dense: DenseInput, count: int, scratch: Scratch) -> int:
 
 
 @inline
-def dense_gradient(columns: int, count: int, scratch: Scratch) -> None:
+def dense_gradient(dense: DenseInput, columns: int, count: int, scratch: Scratch) -> None:
     """Add slope * value, over the tile's rows, to the gradient of its first `columns` columns."""
     tile, cells, slopes = scratch.tile, scratch.cells, scratch.rows
     stride, gradient = tile.shape[1], GRADIENT * cells.shape[1]
-    column = 0
+    column, last = 0, dense.matrix.shape[1] - 1
     while column < columns:
         even, odd = load(cells, gradient + column), splat(0)
         if count == TILE:  # A constant count unrolls, and keeps the slopes in registers.
             for row in range(0, TILE, 2):
+                prefetch(dense.matrix, scratch.later[_u(row // 2)] + min(column, last))
                 even = even + load(tile, row * stride + column) * slopes[SLOPE // TILE, _u(row)]
                 odd = odd + load(tile, (row + 1) * stride + column) * slopes[SLOPE // TILE, _u(row + 1)]
         else:

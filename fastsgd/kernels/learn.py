@@ -14,8 +14,16 @@ from fastsgd._simd import WIDTH, Vec, where
 from fastsgd.kernels import workspace as ws
 from fastsgd.kernels.dense import dense_gradient, dense_margins
 from fastsgd.kernels.dispatch import advance, idle, update, value_and_slope
-from fastsgd.kernels.memory import first_lanes, gather, load, prefetch, scatter, splat, store, total
-from fastsgd.kernels.sparse import enlist, fetch, put_back, sparse_gradient, sparse_margins
+from fastsgd.kernels.indexed import gather, scatter
+from fastsgd.kernels.memory import first_lanes, load, prefetch, splat, store, total
+from fastsgd.kernels.sparse import (
+    copy_rows,
+    enlist,
+    fetch,
+    put_back,
+    sparse_gradient,
+    sparse_margins,
+)
 from fastsgd.kernels.workspace import DenseInput, Recipe, Scratch, SparseInput, Targets
 from fastsgd.optimizers.base import Tick
 
@@ -43,7 +51,6 @@ def learn(
     """
     cells, head = scratch.cells, recipe.head
     intercept = head - WIDTH
-    marks = table.view(np.int32)
     # Indicators that have never been set stay at zero under every rule, so they are skipped until one is.
     active = intercept // 2
     for slot in range(head):
@@ -70,13 +77,14 @@ def learn(
                 for row in range(0, ws.TILE, WIDTH):
                     store(scratch.rows, ws.MARGIN + row, splat(0))
             if sparse is not None:
-                known, used = used, enlist(sparse, order, first, count, marks, head, used, scratch)
+                filled = copy_rows(sparse, order, first, count, scratch)
+                known, used = used, enlist(table, filled, head, used, scratch)
                 tick = _tick(0.0, 1, 0.0, recipe.l2, tally, rule.sparse_ratio)
                 fetch(rule, table, known, used, _f(tally[ws.ROUND_CLOCK]), tick, scratch)
                 sparse_margins(count, scratch)
             _slopes(recipe, targets, order, first, count, tally, scratch)
             if dense is not None:
-                dense_gradient(intercept if missing else intercept // 2, count, scratch)
+                dense_gradient(dense, intercept if missing else intercept // 2, count, scratch)
             if sparse is not None:
                 sparse_gradient(count, scratch)
 

@@ -8,8 +8,21 @@ from numpy.typing import NDArray
 from fastsgd._jit import inline
 from fastsgd._simd import WIDTH
 from fastsgd.kernels.dispatch import idle, update
-from fastsgd.kernels.memory import gather, load, prefetch, scatter, splat, store
-from fastsgd.kernels.workspace import AHEAD, GRADIENT, MARGIN, SLOPE, TILE, WEIGHT, A, B, Scratch, SparseInput
+from fastsgd.kernels.indexed import flat_integers, gather, scatter
+from fastsgd.kernels.memory import first_lanes, load, load_some, prefetch, splat, store
+from fastsgd.kernels.workspace import (
+    AHEAD,
+    GRADIENT,
+    MARGIN,
+    SLOPE,
+    SLOTS_AHEAD,
+    TILE,
+    WEIGHT,
+    A,
+    B,
+    Scratch,
+    SparseInput,
+)
 from fastsgd.optimizers.base import Tick
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
@@ -17,53 +30,58 @@ _MARK = 3
 
 
 @inline
-def enlist(
-    sparse: SparseInput,
-    order: NDArray[np.uint32],
-    first: int,
-    count: int,
-    marks: NDArray[np.int32],
-    head: int,
-    used: int,
-    scratch: Scratch,
+def copy_rows(
+    sparse: SparseInput, order: NDArray[np.uint32], first: int, count: int, scratch: Scratch
 ) -> int:
-    """Give each slot that these rows touch a cell, unless the batch already has; returns the cells in use.
-
-    `marks` is the table seen as integers. A slot in the batch is marked with the complement of its cell,
-    which is negative, where a clock reading never is.
-    """
+    """Lay the tile's non-zeros end to end, scaled, so that the loops after this one are flat. Returns their count."""
     indptr, indices, values, inverse = sparse
-    # Masks stand in for branches: an array of one scale, or of no values, is always read at 0.
-    each_slot = _u(-1) if len(inverse) > 1 else _u(0)
-    end, filled = len(order) - 1, _u(0)
+    end, filled = len(order) - 1, 0
     for row in range(count):
         at = first + row
         prefetch(indptr, order[_u(min(at + 2 * AHEAD, end))])
-        later = _u(order[_u(min(at + AHEAD, end))])
-        for k in range(indptr[later], indptr[later + _u(1)] + 15, 16):
-            prefetch(indices, k)
-            prefetch(values, k if len(values) else 0)
-        soon = _u(order[_u(min(at + 2, end))])
-        for k in range(_u(indptr[soon]), _u(indptr[soon + _u(1)])):
-            prefetch(marks, (indices[k] + head) * 4)
-        this = _u(order[_u(at)])
-        for k in range(_u(indptr[this]), _u(indptr[this + _u(1)])):
-            slot = _u(indices[k]) + _u(head)
-            mark = marks[slot, _MARK]
-            fresh = mark >= 0
-            cell = used if fresh else ~mark
-            scratch.slots[_u(used)] = slot
-            scratch.marks[_u(used)] = mark
-            marks[slot, _MARK] = ~cell
-            used += fresh
-            scratch.cell_of[filled] = cell
-            scale = inverse[_u(indices[k]) & each_slot]
-            scratch.value_of[filled] = values[k] * scale if len(values) else scale
-            filled += _u(1)
+        later, this = _u(order[_u(min(at + AHEAD, end))]), _u(order[_u(at)])
+        source, coming = indptr[this], indptr[later]
+        length, done = indptr[this + _u(1)] - source, 0
+        while done < length:
+            lanes = first_lanes(length - done)
+            prefetch(indices, coming + done)
+            store(scratch.cell_of, filled + done, load_some(indices, source + done, lanes))
+            scaled = splat(inverse[0] if len(inverse) == 1 else 1)
+            if len(values):
+                prefetch(values, coming + done)
+                scaled = scaled * load_some(values, source + done, lanes)
+            store(scratch.value_of, filled + done, scaled)
+            done += WIDTH
+        prefetch(indices, indptr[later + _u(1)] - 1)
+        prefetch(values, indptr[later + _u(1)] - 1 if len(values) else 0)
+        filled += length
         scratch.ends[_u(row + 1)] = filled
+    if len(inverse) > 1:
+        for k in range(filled):
+            scratch.value_of[_u(k)] *= inverse[scratch.cell_of[_u(k)]]
+    return filled
+
+
+@inline
+def enlist(table: NDArray[np.float32], filled: int, head: int, used: int, scratch: Scratch) -> int:
+    """Turn the tile's indices into cells, giving a slot a new one unless the batch has; returns the cells in use.
+
+    A slot in the batch is marked with the complement of its cell, which is negative, where a clock reading
+    never is. No step of this depends on a branch.
+    """
+    marks, cell_of, slots, found = flat_integers(table), scratch.cell_of, scratch.slots, scratch.marks
+    for k in range(SLOTS_AHEAD):
+        prefetch(table, 4 * (cell_of[_u(k)] + head))
+    for k in range(filled):
+        prefetch(table, 4 * (cell_of[_u(k + SLOTS_AHEAD)] + head))
+        slot = cell_of[_u(k)] + head
+        mark = marks[_u(4 * slot + _MARK)]
+        slots[_u(used)], found[_u(used)] = slot, mark
+        cell = used if mark >= 0 else ~mark
+        marks[_u(4 * slot + _MARK)], cell_of[_u(k)] = ~cell, cell
+        used += mark >= 0
     for spare in range(used, used + WIDTH):  # The last vector is filled out with a padding row of the head.
-        scratch.slots[_u(spare)] = head - 1
-        scratch.marks[_u(spare)] = 0
+        slots[_u(spare)], found[_u(spare)] = head - 1, 0
     return used
 
 

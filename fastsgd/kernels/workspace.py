@@ -16,6 +16,7 @@ from fastsgd._simd import WIDTH
 
 TILE = 16  # rows worked at a time; a batch is any number of tiles
 AHEAD = 16  # how many rows early a row is fetched
+SLOTS_AHEAD = 48  # and how many non-zeros early a slot is
 SLOT_BYTES = 16
 
 # The rows of `Scratch.cells`.
@@ -85,9 +86,11 @@ class Scratch(NamedTuple):
     cells: NDArray[np.float32]  # (4, head + touched slots)
     slots: NDArray[np.uint32]  # the table row of each cell
     marks: NDArray[np.int32]  # each cell's mark as the batch found it: the bits of a clock reading
-    tile: NDArray[np.float32]  # (TILE, 2 * padded columns): scaled values, then indicators
+    # Scaled values, then indicators. Rows lie an odd number of cache lines apart, or a column would share one set.
+    tile: NDArray[np.float32]
     sums: NDArray[np.float32]  # (TILE, WIDTH): each row's margin, still in lanes
     rows: NDArray[np.float32]  # (4, TILE): margins, signs, weights and slopes
+    later: NDArray[np.int64]  # where the odd rows of the next tile start in the matrix
     cell_of: NDArray[np.uint32]  # for each non-zero of the tile
     value_of: NDArray[np.float32]
     ends: NDArray[np.uint32]  # where each row's non-zeros end in those two
@@ -112,10 +115,11 @@ def allocate(shape: Shape, batch: int, longest_row: int) -> Scratch:
         _aligned(4, cells),
         slots,
         np.zeros(cells, np.int32),
-        _aligned(TILE, shape.intercept),
+        _aligned(TILE, shape.intercept | 16),
         _aligned(TILE, WIDTH),
         _aligned(4, TILE),
-        np.empty(TILE * longest_row, np.uint32),
-        np.empty(TILE * longest_row, np.float32),
+        np.zeros(TILE // 2, np.int64),
+        np.zeros(TILE * longest_row + SLOTS_AHEAD, np.uint32),
+        np.empty(TILE * longest_row + WIDTH, np.float32),
         np.zeros(TILE + 1, np.uint32),
     )

@@ -18,6 +18,16 @@ from numpy.typing import NDArray
 from fastsgd.errors import DataError, quoted, suggestion
 from fastsgd.sources.base import Chunk, Deferred, Request
 
+_DTYPES = {
+    getattr(pa, f"{name}Array"): np.dtype(dtype)
+    for name, dtype in {
+        "HalfFloat": "f2",
+        "Float": "f4",
+        "Double": "f8",
+        **{f"{sign}Int{bits}": f"{sign.lower()}int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)},
+    }.items()
+}
+
 
 def check_names(name: str, columns: Sequence[str]) -> None:
     for column, count in collections.Counter(columns).items():
@@ -113,21 +123,26 @@ def with_nulls(values: NDArray[Any], missing: NDArray[np.bool_]) -> pa.Array:
 
 def values_of(column: pa.Array) -> NDArray[Any]:
     """A view of a column of integers or floats, with anything at all where it is null."""
-    dtype = _dtype_of(column.type)
+    dtype = _DTYPES[type(column)]
     if not len(column):
         return np.empty(0, dtype)
     return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
 
 
+def validity(column: pa.Array) -> NDArray[np.bool_]:
+    """Which rows are not null, in a column that has no dictionary."""
+    if not column.null_count or (bits := column.buffers()[0]) is None:
+        return np.full(len(column), not column.null_count)
+    first, skip = divmod(column.offset, 8)
+    return np.unpackbits(np.frombuffer(bits, np.uint8)[first:], count=skip + len(column), bitorder="little")[
+        skip:
+    ].view(np.bool_)
+
+
 def as_mask(flags: pa.Array) -> NDArray[np.bool_]:
     """A boolean column as an array, in which a null is false."""
     mask = values_of(flags.cast(pa.uint8())).view(np.bool_)
-    return mask & as_mask(flags.is_valid()) if flags.null_count else mask
-
-
-def _dtype_of(kind: pa.DataType) -> np.dtype[Any]:
-    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
-    return np.dtype(f"{letter}{kind.bit_width // 8}")
+    return mask & validity(flags) if flags.null_count else mask
 
 
 def _bits(flags: NDArray[Any]) -> pa.Buffer:

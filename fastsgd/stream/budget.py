@@ -1,6 +1,6 @@
 """How a memory budget is shared out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fastsgd.resources import Resources
 from fastsgd.sources.base import Request
@@ -39,6 +39,11 @@ class Budget:
     def buffer_bytes(self, state_bytes: int = 0) -> int:
         """One buffer is learned from while the next is filled."""
         return min(_MAX_BUFFER, self.held(state_bytes) // 2)
+
+    @property
+    def for_a_glance(self) -> "Budget":
+        """For reading the head of a block, where threads would only decode ahead what is never used."""
+        return replace(self, threads=1)
 
     def request(self) -> Request:
         chunk_bytes = min(4_000_000, max(500_000, self.memory // (24 * (self.decoders + 2))))

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastsgd._scratch import free_bytes, temp_folder
 from fastsgd.errors import DataError, StorageError, option, warn
+from fastsgd.features.kinds import kind_of
 from fastsgd.features.labels import LabelBook
 from fastsgd.render.progress import Progress
 from fastsgd.resources import format_bytes, memory_option
@@ -138,10 +139,14 @@ class Intake:
         features = self.reader.features
         weighted = self.reader.has_values_apart or any(binding.weight for binding in self.reader.bindings)
         self.row_bytes = features.dense * self.reader.dtype.itemsize + 2 + 8 * weighted
-        if features.kind != "columns" or features.hashed:
+        schema = self.reader.parts[0].layout().schema
+        lists = schema is not None and any(kind_of(kind) in ("strings", "numbers") for kind in schema.types)
+        if features.categorical and not (features.text or lists):
+            self.row_bytes += 8 + 4 * (len(features.categorical) + len(features.cross))
+        elif features.kind != "columns" or features.hashed:
             spread = self.reader.places[:: -(-len(self.reader.places) // 2)]
             for place in spread if self.reader.rows and self.reader.rows > 100_000 else []:
-                with contextlib.closing(self.reader.scan(self.budget, None, [place])) as pieces:
+                with contextlib.closing(self.reader.scan(self.budget.for_a_glance, None, [place])) as pieces:
                     if piece := next(pieces, None):
                         self.row_bytes = max(
                             self.row_bytes, piece.rows.nbytes / len(piece.rows) + 2 + 8 * weighted

@@ -58,7 +58,7 @@ class Lexicon:
         places = places[:: -(-len(places) // _HEADS) or 1]
         for done, place in enumerate(places, 1):
             wanted = _FIRST_ROWS * done // len(places)
-            with contextlib.closing(reader.scan(self._budget, None, [place])) as pieces:
+            with contextlib.closing(reader.scan(self._budget.for_a_glance, None, [place])) as pieces:
                 while self._rows < wanted and (piece := next(pieces, None)):
                     self._look(piece, wanted - self._rows)
 

@@ -11,7 +11,7 @@ from fastsgd.stream.order import STRETCHES, Strata, derive
 # Where buffers come from: rows in memory; blocks of the source, or of the cache; or the source, as it comes.
 Route = Literal["memory", "blocks", "cache", "direct"]
 
-WINDOW_ROWS = 32_768
+WINDOW_ROWS = 8192
 ROW_OVERHEAD = 24  # bytes beside each buffered row: its place in the order, its step size, its number
 _MIN_BLOCK_BYTES = 16_000
 _MAX_KERNEL_BATCH = 65_536

@@ -147,9 +147,11 @@ class Reader:
         chosen = self.places if places is None else places
 
         def jobs() -> Generator[Callable[[], Piece], None, None]:
+            part = None
             for place in chosen:
-                names = [self.find(place.part, name, role) for name, role in extra]
-                request = self.request(place.part, budget, features, names)
+                if place.part != part:
+                    part = place.part
+                    request = self.request(part, budget, features, [self.find(part, *each) for each in extra])
                 chunks: Any = self.parts[place.part].read(place.block, request)
                 if not features and self._all_apart(place):
                     chunks = self._blank_chunks(place, request)

@@ -16,7 +16,10 @@ _LANE_ROWS = 100_000
 
 
 def batch_size(settings: Settings, rows: int) -> int:
-    return rows if settings.batch_size == "full" else int(settings.batch_size or BATCH)
+    """Plenty of updates an epoch remain with a larger batch, and each costs as much as several rows."""
+    if settings.batch_size is None:
+        return BATCH * (4 if rows >= 1_000_000 else 2 if rows >= 250_000 else 1)
+    return rows if settings.batch_size == "full" else int(settings.batch_size)
 
 
 def alpha(rows: float, features: Features) -> float:

@@ -158,7 +158,7 @@ def _trial(settings: Settings, census: Census, work: Work, features: Features, r
         "schedule": "constant" if settings.patience else "linear",
         "alpha": defaults.alpha(rows, features),
         "epochs": work.epochs,
-        "batch_size": defaults.BATCH,
+        "batch_size": defaults.batch_size(settings, work.plan.rows),
         "hash_bits": features.slots.bit_length() - 1 if features.hashed else None,
     }
     chosen = {name: value for name, value in choices.items() if getattr(settings, name) is None}

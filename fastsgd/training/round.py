@@ -73,8 +73,12 @@ def run_lane(
     scaling: Scaling,
     jobs: Sequence[tuple[Learner, State, NDArray[np.float64]]],
     stop: threading.Event,
+    limit: float = np.inf,
 ) -> None:
-    """Take each learner's state through these rows, with these step sizes. All share one batch size."""
+    """Take each learner's state through these rows, with these step sizes. All share one batch size.
+
+    It gives up once `stop` is set, or a scaled value has passed `limit`.
+    """
     batch, order = jobs[0][0].recipe.batch, frozen(order)
     dense, sparse = kernel_inputs(rows, shape, scaling)
     scratch = ws.allocate(shape, batch, rows.longest)
@@ -82,7 +86,7 @@ def run_lane(
     for first in range(0, -(-len(order) // batch), updates):
         some = order[first * batch : (first + updates) * batch]
         for learner, state, steps in jobs:
-            if stop.is_set():
+            if stop.is_set() or jobs[0][1].tally[ws.PEAK] > limit:
                 return
             targets = Targets(rows.codes, rows.weights, learner.signs, learner.factors)
             learn(
@@ -136,7 +140,7 @@ def run_round(
             )
             for learner, state in zip(learners[group::groups], states[group::groups], strict=True)
         ]
-        run_lane(load.rows, order, work.shape, scaling, jobs, threads.stop)
+        run_lane(load.rows, order, work.shape, scaling, jobs, threads.stop, work.limit)
         return [state for _, state, _ in jobs]
 
     while True:
@@ -175,13 +179,12 @@ def finish_batch(
 
 
 def _widened(work: Work, scaling: Scaling, load: Load, epoch: int) -> Scaling:
-    order = work.selection.keep(load, load.order(), epoch)
-    sizes = peaks(scaling, load.rows, order)
-    column = int(sizes.argmax())
-    values = np.nan_to_num(np.abs(load.rows.dense[order, column]), posinf=np.inf)
-    if work.scales and np.isfinite(values).all():
+    order = np.sort(work.selection.keep(load, load.order(), epoch))
+    if work.scales:
         wider = widen(scaling, load.rows, order, work.limit, work.centred)
         if (wider.scale != scaling.scale).any() or (wider.centre != scaling.centre).any():
             return wider
+    column = int(peaks(scaling, load.rows, order).argmax())
+    values = np.nan_to_num(np.abs(load.rows.dense[order, column]), posinf=np.inf)
     row = order[values == values.max()].min(keepdims=True)
     raise BadCell(int(load.numbers(row)[0]), column, float(load.rows.dense[row[0], column]))

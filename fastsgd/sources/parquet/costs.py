@@ -109,6 +109,7 @@ def _size_strings(
     # Each batch gets its own copy of the dictionary, which pays only if that is the smaller of the two.
     if wanted and page.values <= batch_rows:
         column.as_dictionary = True
+        column.row_bytes = min(column.row_bytes, 8 * per_row + page.size / min(rows, batch_rows))
         return
     room = _WORST_BATCH * request.chunk_bytes / (batch_rows * per_row)
     longest = page.size if page.size <= room else longest_entry(stream, chunk, page)

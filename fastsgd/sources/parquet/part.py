@@ -2,9 +2,11 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import threading
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -36,28 +38,44 @@ def _untyped(footer: Any) -> Any:
 
 
 def _open_reader(
-    file: File, stream: pa.NativeFile, dictionaries: list[int] | None = None, footer: Any = None
+    file: File,
+    stream: pa.NativeFile,
+    dictionaries: list[int] | None = None,
+    footer: Any = None,
+    buffered: bool = True,
 ) -> Any:
     reader = pq.ParquetReader()
     reader.open(
         stream,
         metadata=_footers.get(file) if footer is None else footer,
         read_dictionary=dictionaries,
-        buffer_size=file.buffer_bytes,
+        buffer_size=file.buffer_bytes if buffered else 0,
         pre_buffer=False,
         page_checksum_verification=True,
         arrow_extensions_enabled=False,
     )
-    if footer is not None:
+    if footer is not None or file in _footers:
         return reader
     with _footers_lock:
         _footers[file] = reader.metadata
-        _footers.move_to_end(file)
         while len(_footers) > 1 and (
             len(_footers) > 32 or sum(kept.serialized_size for kept in _footers.values()) > _KEPT_FOOTER_BYTES
         ):
             _footers.popitem(last=False)
     return reader
+
+
+def _width(kind: pa.DataType) -> int:
+    """The bytes that decoding takes for a value, or 0 where that varies."""
+    return max(4, kind.bit_width // 8) if pa.types.is_primitive(kind) and not pa.types.is_null(kind) else 0
+
+
+def _columns(reader: Any, names: list[str]) -> list[Column]:
+    columns = {name: Column(name, []) for name in names}
+    for leaf, path in enumerate(reader.column_paths):
+        if path[0] in columns:
+            columns[path[0]].leaves.append(leaf)
+    return list(columns.values())
 
 
 class ParquetPart(Part):
@@ -80,6 +98,9 @@ class ParquetPart(Part):
         rows, expected = 0, self._rows[block.number]
         if expected == 0:
             return
+        if names and (dictionaries := self._if_small(block.number, names, request)) is not None:
+            yield functools.partial(self._whole, block, names, dictionaries)
+            return
         with (
             self.file.reading("Parquet"),
             self.file.open() as stream,
@@ -95,6 +116,46 @@ class ParquetPart(Part):
                 raise EOFError(
                     f"row group {block.number} has {rows:,} rows, not the {expected:,} it declares"
                 )
+
+    def _if_small(self, group: int, names: list[str], request: Request) -> list[int] | None:
+        """The leaves to read as dictionaries, if the row group is small enough to be one chunk; else None.
+
+        Such row groups are decoded side by side, one a thread, which spares all waiting on each other.
+        """
+        most = max(
+            request.chunk_bytes, min(8 * request.chunk_bytes, request.memory // (2 * request.threads + 6))
+        )
+        widths = [self._widths[name] for name in names]
+        if self._rows[group] * sum(width or 4 for width in widths) > most:
+            return None
+        if all(widths):
+            return []
+        with self.file.reading("Parquet"), self.file.open() as stream:
+            reader = _open_reader(self.file, stream)
+            footer, columns = reader.metadata.row_group(group), _columns(reader, names)
+            reading = plan_reading(
+                stream, footer, columns, replace(request, chunk_bytes=4 * most), self.file.buffer_bytes
+            )
+        size = footer.num_rows * sum(max(column.row_bytes, column.worst_row_bytes / 2) for column in columns)
+        if size > most or reading.reader_bytes > 4 * most or any(map(self._has_large_dictionary, columns)):
+            return None
+        return [column.leaves[0] for column in columns if column.as_dictionary]
+
+    @functools.cached_property
+    def _widths(self) -> dict[str, int]:
+        return {field.name: _width(field.type) for field in self._schema}
+
+    def _whole(self, block: Block, names: list[str], dictionaries: list[int]) -> Chunk:
+        with self.file.reading("Parquet"), self.file.open() as stream:
+            reader = _open_reader(self.file, stream, dictionaries, buffered=False)
+            leaves = [leaf for column in _columns(reader, names) for leaf in column.leaves]
+            table = reader.read_row_group(block.number, leaves, use_threads=False)
+            if len(table) != block.rows:
+                raise EOFError(
+                    f"row group {block.number} has {len(table):,} rows, not the {block.rows:,} it declares"
+                )
+            [batch] = table.combine_chunks().to_batches()
+        return Chunk(len(batch), Origin(self.name, block.first), columns=batch)
 
     def _has_large_dictionary(self, column: Column) -> bool:
         """pyarrow would keep every value of the row group, and copy them all into each batch."""
@@ -118,12 +179,8 @@ class ParquetPart(Part):
             yield from (batch_of([], [], min(step, rows - start)) for start in range(0, rows, step))
             return
         reader = _open_reader(self.file, stream)
-        columns = {name: Column(name, []) for name in names}
-        for leaf, path in enumerate(reader.column_paths):
-            if path[0] in columns:
-                columns[path[0]].leaves.append(leaf)
         footer = reader.metadata.row_group(group)
-        reading = plan_reading(stream, footer, list(columns.values()), request, self.file.buffer_bytes)
+        reading = plan_reading(stream, footer, _columns(reader, names), request, self.file.buffer_bytes)
         dictionaries = [column.leaves[0] for column in reading.columns if column.as_dictionary]
         untyped = any(self._has_large_dictionary(column) for column in reading.columns)
         if dictionaries or untyped:

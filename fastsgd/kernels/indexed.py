@@ -1,0 +1,74 @@
+"""Moving a table's rows to and from vectors, eight slots at a time."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from fastsgd._simd import WIDTH, vec
+from fastsgd.kernels.memory import address_of, emit_load, emit_store, shuffle
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_FIELDS = 4
+_QUAD = ir.VectorType(ir.FloatType(), _FIELDS)
+
+
+def _transpose(builder: ir.IRBuilder, rows: list[Any]) -> list[Any]:
+    """Transpose the 4 x 4 block in each half of four vectors."""
+    mixed = [
+        shuffle(builder, rows[pair], rows[pair + 1], [pick + shift for pick in (0, 8, 1, 9, 4, 12, 5, 13)])
+        for shift in (0, 2)
+        for pair in (0, 2)
+    ]
+    return [
+        shuffle(builder, mixed[pair], mixed[pair + 1], [pick + shift for pick in (0, 1, 8, 9, 4, 5, 12, 13)])
+        for pair in (0, 2)
+        for shift in (0, 2)
+    ]
+
+
+def _rows(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> list[Any]:
+    """For the arguments (table, slots, offset): the addresses of the eight rows."""
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    start = address_of(context, builder, signature, values, 1)
+    slots = [builder.zext(builder.load(builder.gep(start, [_I32(lane)])), _I64) for lane in range(WIDTH)]
+    return [builder.gep(data, [builder.mul(slot, _I64(_FIELDS))]) for slot in slots]
+
+
+@intrinsic
+def gather(_: Any, table: Any, slots: Any, offset: Any) -> Any:
+    """The four columns of the table's rows `slots[offset : offset + 8]`, as four vectors."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> Any:
+        quads = [emit_load(builder, at, _QUAD) for at in _rows(context, builder, signature, values)]
+        rows = [shuffle(builder, quads[k], quads[k + 4], list(range(WIDTH))) for k in range(4)]
+        return context.make_tuple(builder, signature.return_type, _transpose(builder, rows))
+
+    return types.UniTuple(vec, 4)(table, slots, offset), emit
+
+
+@intrinsic
+def scatter(_: Any, table: Any, slots: Any, offset: Any, columns: Any) -> Any:
+    """The reverse of `gather`."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> None:
+        addresses = _rows(context, builder, signature, values)
+        rows = _transpose(builder, [builder.extract_value(values[3], k) for k in range(4)])
+        for k, address in enumerate(addresses):
+            half = 4 * (k // 4)
+            emit_store(
+                builder, address, shuffle(builder, rows[k % 4], rows[k % 4], list(range(half, half + 4)))
+            )
+
+    return types.void(table, slots, offset, types.UniTuple(vec, 4)), emit
+
+
+@intrinsic
+def flat_integers(_: Any, array: Any) -> Any:
+    """A pointer to an array's 32-bit elements, as integers."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> Any:
+        return builder.bitcast(context.make_array(array)(context, builder, values[0]).data, _I32.as_pointer())
+
+    return types.CPointer(types.int32)(array), emit
