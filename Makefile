@@ -4,10 +4,11 @@ BIN := .venv/bin
 .PHONY: demo test lint bench
 
 demo: .venv/.demo
-	$(BIN)/fastsgd demo
+	mkdir -p build
+	$(BIN)/fastsgd demo --report build/demo.html
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -151,10 +151,13 @@ def _emit_exp(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
 
 
 def _emit_expm1(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
-    # A penalty's decay is nearly always tiny, and then three terms of the series are exact in float32.
+    # A penalty's decay is nearly always small, and then five terms of the series are exact in float32.
     result = cgutils.alloca_once(builder, FLOATS)
-    builder.store(builder.fmul(x, _polynomial(builder, x, [1, 1 / 2, 1 / 6]), flags=FUSE), result)
-    large = builder.fcmp_ordered(">", call(builder, "llvm.fabs.v8f32", FLOATS, x), _all(0.01))
+    builder.store(
+        builder.fmul(x, _polynomial(builder, x, [1 / math.factorial(n) for n in range(1, 6)]), flags=FUSE),
+        result,
+    )
+    large = builder.fcmp_ordered(">", call(builder, "llvm.fabs.v8f32", FLOATS, x), _all(0.1))
     with builder.if_then(any_bit(builder, large), likely=False):
         power, part = _split_exp(builder, x)
         whole = builder.fadd(builder.fmul(power, part, flags=FUSE), builder.fsub(power, _all(1)), flags=FUSE)

@@ -52,8 +52,9 @@ def test_a_model_has_exactly_these_members():
 
 def test_train_takes_exactly_these_arguments():
     settings = (
-        "loss optimizer learning_rate schedule alpha l1_ratio epochs batch_size fit_intercept shuffle scale class_weight "
-        "negative_rate multiclass hash_bits cross validation patience init cache checkpoint checkpoint_every resume seed callback"
+        "loss optimizer learning_rate schedule alpha l1_ratio epochs batch_size fit_intercept shuffle scale "
+        "class_weight negative_rate multiclass hash_bits cross validation patience init cache checkpoint "
+        "checkpoint_every resume seed callback"
     )
     assert set(inspect.signature(fastsgd.train).parameters) == {
         "data",

@@ -15,7 +15,7 @@ from fastsgd.kernels import workspace as ws
 from fastsgd.kernels.dense import dense_gradient, dense_margins
 from fastsgd.kernels.dispatch import advance, idle, update, value_and_slope
 from fastsgd.kernels.indexed import gather, scatter
-from fastsgd.kernels.memory import first_lanes, load, prefetch, splat, store, total
+from fastsgd.kernels.memory import first_lanes, load, splat, store, total
 from fastsgd.kernels.sparse import (
     copy_rows,
     enlist,
@@ -82,7 +82,7 @@ def learn(
                 tick = _tick(0.0, 1, 0.0, recipe.l2, tally, rule.sparse_ratio)
                 fetch(rule, table, known, used, _f(tally[ws.ROUND_CLOCK]), tick, scratch)
                 sparse_margins(count, scratch)
-            _slopes(recipe, targets, order, first, count, tally, scratch)
+            _slopes(recipe, targets, first, count, tally, scratch)
             if dense is not None:
                 dense_gradient(dense, intercept if missing else intercept // 2, count, scratch)
             if sparse is not None:
@@ -147,7 +147,6 @@ def _tick(step: float, rows: int, gap: float, l2: float, tally: NDArray[np.float
 def _slopes(
     recipe: Recipe,
     targets: Targets,
-    order: NDArray[np.uint32],
     first: int,
     count: int,
     tally: NDArray[np.float64],
@@ -156,8 +155,7 @@ def _slopes(
     """Turn the tile's margins into weighted slopes, and tally each row's loss before it is learned."""
     rows, intercept = scratch.rows, _u(recipe.head - WIDTH)
     for row in range(count):
-        index = order[_u(first + row)]
-        prefetch(targets.codes, order[_u(min(first + row + ws.AHEAD, len(order) - 1))])
+        index = _u(first + row)
         code = targets.codes[index]
         weight = targets.factors[code]
         rows[ws.SIGN // ws.TILE, _u(row)] = targets.signs[code]

@@ -104,6 +104,7 @@ class Request:
     # and give an "any" the type in the layout's schema, or float64 where an int64 column meets a fraction.
     columns: Mapping[str, Literal["number", "string", "any"]] | None = None
     chunk_bytes: int = 2_000_000  # the size to aim for, once decoded
+    block_bytes: int = 0  # a block no larger may be one chunk, and is then decoded beside other blocks
     memory: int = 64_000_000  # for the reader's own state, besides the chunks it has handed out
     threads: int = 1
     temp_dir: str | None = None

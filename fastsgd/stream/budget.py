@@ -47,8 +47,12 @@ class Budget:
 
     def request(self) -> Request:
         chunk_bytes = min(4_000_000, max(500_000, self.memory // (24 * (self.decoders + 2))))
+        # Two more blocks than there are threads are in flight, each as decoded and as encoded.
+        block_bytes = min(8 * chunk_bytes, self.memory // 4 // (2 * self.decoders + 6))
+        margins = -(-self.outputs // 8)
         return Request(
-            chunk_bytes=chunk_bytes // -(-self.outputs // 8),
+            chunk_bytes=chunk_bytes // margins,
+            block_bytes=block_bytes // margins,
             memory=self.memory // 4,
             threads=self.decoders,
             temp_dir=self.temp_dir,

@@ -90,7 +90,7 @@ class Intake:
 
     def sample_rows(self) -> int:
         """How many rows the scaling is taken from."""
-        return max(64, min(65_536, int(min(16_000_000, self.budget.memory / 8) / self.row_bytes)))
+        return max(64, min(65_536, int(min(8_000_000, self.budget.memory / 8) / self.row_bytes)))
 
     def _room(self, slots: int) -> int:
         return self.budget.held(self.wishes.state_bytes(max(slots, self.reader.features.slots)))

@@ -37,8 +37,10 @@ class Lexicon:
         if not self._features.hashed:
             return
         self._passed += piece.chunk.rows
-        if self._rows < _FIRST_ROWS:
-            self._look(piece, _FIRST_ROWS - self._rows)
+        # In data known to be large, the runs that follow add up to enough.
+        first = _FIRST_ROWS // 4 if (self._reader.rows or 0) >= 8 * _EVERY else _FIRST_ROWS
+        if self._rows < first:
+            self._look(piece, first - self._rows)
         elif self._passed >= _EVERY:
             self._look(piece, _RUN)
 

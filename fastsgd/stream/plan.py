@@ -29,6 +29,7 @@ class Plan:
     lanes: int
     shuffle: bool
     seed: int
+    window: int = WINDOW_ROWS  # rows that are shuffled together
 
     @classmethod
     def make(
@@ -78,13 +79,13 @@ class Plan:
         """The order of an epoch: of rows if they are in memory, else of blocks."""
         seed = derive(self.seed, _BLOCKS, epoch)
         if self.route == "memory":
-            return Strata.of(self.rows, WINDOW_ROWS, seed)
+            return Strata.of(self.rows, self.window, seed)
         return Strata.of(self.rows, -(-self.rows // self.buffers), seed, self.stretches)
 
     def windows(self, epoch: int, buffer: int) -> Strata:
         """The order within a buffer."""
         rows = self.start(buffer + 1) - self.start(buffer)
-        return Strata.of(rows, WINDOW_ROWS, derive(self.seed, _WINDOWS, epoch, buffer))
+        return Strata.of(rows, self.window, derive(self.seed, _WINDOWS, epoch, buffer))
 
     def block_order(self, epoch: int, count: int) -> NDArray[np.uint32]:
         """The order in which a source's own blocks are streamed."""

@@ -126,7 +126,9 @@ class Reader:
         uses = binding.target_uses() | (binding.uses() if features else {})
         uses |= {name: self.extra_use(part, name) for name in extra if name != binding.label}
         if self.parts[part].layout().kind == "sparse" and self.features.dense:
-            request = dataclasses.replace(request, chunk_bytes=request.chunk_bytes // self.features.dense + 1)
+            request = dataclasses.replace(
+                request, block_bytes=0, chunk_bytes=request.chunk_bytes // self.features.dense + 1
+            )
         return dataclasses.replace(request, columns=uses, skip_bad=self.skip_bad)
 
     def scan(

@@ -85,10 +85,11 @@ def run_lane(
     updates = int(np.clip(_SLICE_BYTES * len(rows) / max(rows.nbytes * batch, 1), 1, _SLICE_UPDATES))
     for first in range(0, -(-len(order) // batch), updates):
         some = order[first * batch : (first + updates) * batch]
+        codes, weights = rows.codes.take(some), rows.weights.take(some if len(rows.weights) else some[:0])
         for learner, state, steps in jobs:
             if stop.is_set() or jobs[0][1].tally[ws.PEAK] > limit:
                 return
-            targets = Targets(rows.codes, rows.weights, learner.signs, learner.factors)
+            targets = Targets(codes, weights, learner.signs, learner.factors)
             learn(
                 learner.rule,
                 learner.recipe,

@@ -82,6 +82,10 @@ def tune(
 
     The grid may vary loss, optimizer, learning_rate, schedule, alpha, l1_ratio and class_weight. `validation`
     is a `Dataset`, or the share of rows to hold out. All the models together stay within `memory`.
+
+    >>> data = Dataset([[0.0], [1.0], [2.0], [3.0]], [0, 0, 1, 1])
+    >>> tune(data, {"alpha": [0.01, 10.0]}, validation=data).best.settings["alpha"]
+    0.01
     """
     resources = Resources.resolve(memory, threads, temp_dir, progress)
     if validation is None:

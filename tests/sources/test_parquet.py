@@ -117,3 +117,22 @@ def test_a_large_dictionary_typed_column_does_not_grow_from_batch_to_batch(tmp_p
     got = list(batches(path, columns={"id": "string", "wait": "number", "at": "number"}, chunk_bytes=200_000))
     assert max(batch.get_total_buffer_size() for batch in got) < 600_000
     assert pa.Table.from_batches(got).to_pydict() == pq.read_table(path).to_pydict()
+
+
+@pytest.mark.parametrize("wanted", [{"x": "number"}, {"x": "number", "word": "string"}])
+def test_a_small_row_group_is_one_chunk_that_any_thread_may_decode(tmp_path, wanted):
+    words = np.char.add("w", (np.arange(9000) % 7).astype(str))
+    table = pa.table({"x": np.arange(9000.0), "word": words})
+    pq.write_table(table, tmp_path / "data.parquet", row_group_size=3000)
+    part = ParquetPart(File.local(str(tmp_path / "data.parquet")))
+    request = Request(wanted, chunk_bytes=2000, block_bytes=200_000)
+    deferred = [each for block in part.blocks() for each in part.read(block, request)]
+    chunks = [each() for each in reversed(deferred)][::-1]
+    assert [(chunk.origin.first, chunk.rows) for chunk in chunks] == [(0, 3000), (3000, 3000), (6000, 3000)]
+    for name in wanted:
+        assert [value for chunk in chunks for value in chunk.columns[name].to_pylist()] == table[
+            name
+        ].to_pylist()
+    (tmp_path / "data.parquet").write_bytes(b"PAR1")
+    with pytest.raises(DataError, match="truncated"):
+        deferred[0]()

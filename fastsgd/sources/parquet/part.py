@@ -122,9 +122,7 @@ class ParquetPart(Part):
 
         Such row groups are decoded side by side, one a thread, which spares all waiting on each other.
         """
-        most = max(
-            request.chunk_bytes, min(8 * request.chunk_bytes, request.memory // (2 * request.threads + 6))
-        )
+        most = max(request.chunk_bytes, request.block_bytes)
         widths = [self._widths[name] for name in names]
         if self._rows[group] * sum(width or 4 for width in widths) > most:
             return None
@@ -150,9 +148,9 @@ class ParquetPart(Part):
             reader = _open_reader(self.file, stream, dictionaries, buffered=False)
             leaves = [leaf for column in _columns(reader, names) for leaf in column.leaves]
             table = reader.read_row_group(block.number, leaves, use_threads=False)
-            if len(table) != block.rows:
+            if len(table) != (expected := self._rows[block.number]):
                 raise EOFError(
-                    f"row group {block.number} has {len(table):,} rows, not the {block.rows:,} it declares"
+                    f"row group {block.number} has {len(table):,} rows, not the {expected:,} it declares"
                 )
             [batch] = table.combine_chunks().to_batches()
         return Chunk(len(batch), Origin(self.name, block.first), columns=batch)
