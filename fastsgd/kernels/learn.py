@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._jit import bare_kernel, inline
+from fastsgd._jit import bare_kernel, inline, kernel
 from fastsgd._simd import WIDTH, Vec, where
 from fastsgd.kernels import workspace as ws
 from fastsgd.kernels.dense import dense_gradient, dense_margins
@@ -112,6 +112,19 @@ def learn(
     store(scratch.sums, 0, peak)
     for lane in range(WIDTH):
         tally[ws.PEAK] = max(tally[ws.PEAK], scratch.sums[0, lane])
+
+
+@kernel
+def in_order(
+    codes: NDArray[np.uint16], weights: NDArray[np.float64], order: NDArray[np.uint32]
+) -> tuple[NDArray[np.uint16], NDArray[np.float64]]:
+    """The labels and any weights of these rows, for `Targets`."""
+    picked, weighed = np.empty(len(order), np.uint16), np.empty(len(order) if len(weights) else 0)
+    for at in range(len(picked)):
+        picked[at] = codes[order[at]]
+    for at in range(len(weighed)):
+        weighed[at] = weights[order[at]]
+    return picked, weighed
 
 
 @bare_kernel

@@ -5,6 +5,7 @@ import math
 from fastsgd.errors import DataError, option
 from fastsgd.features.spec import Features
 from fastsgd.kernels.workspace import SLOT_BYTES, TILE, Shape
+from fastsgd.optimizers.base import Optimizer
 from fastsgd.resources import format_bytes, memory_option
 from fastsgd.settings import Settings
 from fastsgd.stream.budget import MIN_BUFFERS, Budget
@@ -30,6 +31,12 @@ def alpha(rows: float, features: Features) -> float:
     """
     columns = max(1, len(features.categorical) + len(features.cross))
     return (math.sqrt(columns) if features.text else columns) / rows
+
+
+def step(rule: Optimizer, shape: Shape, lanes: int) -> float | None:
+    """None where it is to be searched for. Averaging lanes dilutes the update of a feature that only one saw."""
+    boost = round(min(2.0, math.sqrt(lanes)), 1) if shape.sparse else 1
+    return round(rule.default_step * boost, 6) or None
 
 
 def epochs(settings: Settings, rows: int, features: Features) -> int:

@@ -152,9 +152,10 @@ def _census(data: Dataset, intake: Intake, known: Classes | None) -> Census:
 
 def _trial(settings: Settings, census: Census, work: Work, features: Features, rows: float) -> Trial:
     optimizer = settings.optimizer or "adagrad"
+    lanes = 1 if work.plan.accumulates else work.plan.lanes * (work.workers or 1)
     choices: dict[str, Any] = {
         "optimizer": optimizer,
-        "learning_rate": OPTIMIZERS[optimizer].default_step or None,
+        "learning_rate": defaults.step(OPTIMIZERS[optimizer], work.shape, lanes),
         "schedule": "constant" if settings.patience else "linear",
         "alpha": defaults.alpha(rows, features),
         "epochs": work.epochs,

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fastsgd.executors.threads import Threads
 from fastsgd.features.scaling import Scaling, peaks, widen
 from fastsgd.kernels import workspace as ws
-from fastsgd.kernels.learn import learn, settle
+from fastsgd.kernels.learn import in_order, learn, settle
 from fastsgd.kernels.workspace import DenseInput, Shape, SparseInput, Targets
 from fastsgd.rows import Rows, frozen
 from fastsgd.stream.feeds import Load
@@ -85,7 +85,7 @@ def run_lane(
     updates = int(np.clip(_SLICE_BYTES * len(rows) / max(rows.nbytes * batch, 1), 1, _SLICE_UPDATES))
     for first in range(0, -(-len(order) // batch), updates):
         some = order[first * batch : (first + updates) * batch]
-        codes, weights = rows.codes.take(some), rows.weights.take(some if len(rows.weights) else some[:0])
+        codes, weights = in_order(rows.codes, rows.weights, some)
         for learner, state, steps in jobs:
             if stop.is_set() or jobs[0][1].tally[ws.PEAK] > limit:
                 return
