@@ -81,7 +81,9 @@ def _means(
     """Each column's mean, and how many of its values are not 0."""
     first = np.nan_to_num(matrix[picks[0]].astype(np.float64), posinf=0, neginf=0)
     count, nonzero, total, _, _ = _moments(matrix, picks, np.zeros(matrix.shape[1]))
-    constant = _moments(matrix, picks, first)[1] == 0  # A sum would miss its value by a rounding error.
+    constant = np.abs(total - count * first) <= 1e-6 * np.abs(total)
+    if constant.any():  # A sum would miss a constant's value by a rounding error.
+        constant = _moments(matrix, picks, first)[1] == 0
     with np.errstate(invalid="ignore"):
         return np.where(constant & (count > 0), first, total / count), nonzero
 

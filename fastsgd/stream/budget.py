@@ -42,7 +42,7 @@ class Budget:
 
     @property
     def for_a_glance(self) -> "Budget":
-        """For reading the head of a block, where threads would only decode ahead what is never used."""
+        """For a light read, such as of a block's head, where threads would only decode what is never used."""
         return replace(self, threads=1)
 
     def request(self) -> Request:

@@ -14,6 +14,7 @@ from fastsgd.features.labels import LabelBook
 from fastsgd.render.progress import Progress
 from fastsgd.resources import format_bytes, memory_option
 from fastsgd.rows import Rows
+from fastsgd.sources.files import File
 from fastsgd.stream.budget import Budget
 from fastsgd.stream.buffer import Buffer
 from fastsgd.stream.cache import Cache
@@ -120,7 +121,10 @@ class Intake:
         """One pass, surveyed."""
         self.survey = Survey()
         self.progress.stage(stage, self.reader.rows)
-        with contextlib.closing(self.reader.scan(self.budget, self.book, features=features)) as pieces:
+        # Labels alone are so little work that local threads would only take turns at the interpreter.
+        local = all(part.file is None or type(part.file) is File for part in self.reader.parts)
+        budget = self.budget.for_a_glance if local and not features else self.budget
+        with contextlib.closing(self.reader.scan(budget, self.book, features=features)) as pieces:
             for piece in pieces:
                 rows = piece.good()
                 self.survey.add(piece, rows)
