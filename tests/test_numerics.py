@@ -163,3 +163,25 @@ def test_a_threshold_from_merged_bins_gives_its_counts_after_saving_and_loading(
         flagged = load(tmp_path / "m.fsgd").predict(X) == 1
         assert flagged[y == 1].sum() == round(tpr * (y == 1).sum())
         assert flagged[y == 0].sum() == round(fpr * (y == 0).sum())
+
+
+def small_problem():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 4))
+    return X, X @ [1, -2, 0.5, 0] + rng.logistic(size=3000) > 0
+
+
+def test_defaults_give_the_same_weights_for_dense_and_sparse_forms_of_few_columns():
+    X, y = small_problem()
+    dense, csr = (train(Dataset(form, y), optimizer="sgd", scale=False) for form in (X, sparse.csr_matrix(X)))
+    assert dense.settings == csr.settings
+    np.testing.assert_allclose(csr.coef, dense.coef, atol=1e-4)
+
+
+def test_a_cell_whose_square_overflows_is_named_in_a_warning():
+    X, y = small_problem()
+    clean = train(Dataset(X, y))
+    X[1, 3] = 1e300
+    with pytest.warns(FastSGDWarning, match=r'"c3" has one value, 1e\+300'):
+        model = train(Dataset(X, y))
+    np.testing.assert_allclose(model.coef, [*clean.coef[:3], 0], atol=0.02)

@@ -96,7 +96,9 @@ def _infer_columns(parts: Sequence[Part], roles: Roles, cross: Sequence[tuple[Co
         chosen += [name for name, role in given.items() if role in ("numeric", "categorical", "text")]
     chosen = [name for name in dict.fromkeys(chosen) if given.get(name) not in ("label", "weight", "ignore")]
     if not chosen:
-        raise DataError(f"{parts[0].name} has no columns left to learn from. It has {listing(columns)}.")
+        raise DataError(
+            f"{parts[0].name} has no columns left to learn from. It has {listing(columns) or 'none'}."
+        )
 
     uses = {name: _use(name, columns[name], given.get(name)) for name in chosen}
     optional = tuple(name for name in chosen if name in lacking)

@@ -46,6 +46,8 @@ class Progress:
             self._show()
             if self._display is None:
                 self._view.stop()
+                if not self._view.console.is_terminal:  # Rich leaves the last line of a log unended.
+                    self._view.console.line()
 
     def stage(self, name: str, total: int | None, done: int = 0) -> None:
         """Begin a stage of `total` rows, of which `done` were done in an earlier run."""

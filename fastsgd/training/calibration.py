@@ -66,4 +66,4 @@ def swamped_columns(scaling: Scaling, sample: Rows) -> list[int]:
     if len(sample) < 400 or not len(scaling.scale):
         return []
     sizes = peaks(scaling, sample, np.arange(len(sample), dtype=np.uint32))
-    return np.flatnonzero(sizes > 0.99 * np.sqrt(len(sample))).tolist()
+    return np.flatnonzero((sizes > 0.99 * np.sqrt(len(sample))) | np.isinf(scaling.scale)).tolist()

@@ -2,7 +2,7 @@
 
 import math
 
-from fastsgd.errors import DataError, option
+from fastsgd.errors import DataError
 from fastsgd.features.spec import Features
 from fastsgd.kernels.workspace import SLOT_BYTES, TILE, Shape
 from fastsgd.optimizers.base import Optimizer
@@ -46,7 +46,7 @@ def epochs(settings: Settings, rows: int, features: Features) -> int:
         return OPEN_ENDED_EPOCHS
     # Large data converges in fewer passes. Few updates an epoch need more, unless rare features would overfit.
     passes = min(5, math.ceil(10_000_000 / rows))
-    wanted = 5000 if features.dense and not features.hashed else 100
+    wanted = 100 if features.hashed or features.slots > 1000 else 5000
     return max(passes, min(100, math.ceil(wanted / math.ceil(rows / batch_size(settings, rows)))))
 
 
@@ -79,7 +79,7 @@ class Footprint:
         if needed + MIN_BUFFERS > budget.working:
             weights = self.models * (2 * self._dense + 1 + slots)
             raise DataError(
-                f"{option('memory')} allows {format_bytes(budget.memory)}, too little to train {weights:,} weights. "
+                f"A memory budget of {format_bytes(budget.memory)} is too small to train {weights:,} weights. "
                 f"{memory_option((needed + MIN_BUFFERS) / 0.75)} would do."
             )
         return needed
