@@ -130,11 +130,11 @@ KILLS = [
 
 @pytest.mark.parametrize(("optimizer", "name", "threads"), KILLS)
 def test_a_run_killed_at_any_moment_resumes_to_the_same_bits(files, tmp_path, optimizer, name, threads):
-    options = {"optimizer": optimizer, "threads": threads, "epochs": 12, "memory": "32MB"}
+    options = {"optimizer": optimizer, "threads": threads, "epochs": 24, "memory": "32MB"}
     unbroken = fastsgd.train(dataset(files, name), **options)
     assert unbroken.plan["lanes"] == threads
     assert unbroken.plan["buffers"] > 1
-    flags = ["--optimizer", optimizer, "--threads", str(threads), "--epochs", "12", "--checkpoint-every", "0"]
+    flags = ["--optimizer", optimizer, "--threads", str(threads), "--epochs", "24", "--checkpoint-every", "0"]
     checkpoint, rng = tmp_path / "run.ckpt", np.random.default_rng(KILLS.index((optimizer, name, threads)))
     for during_save in (False, True):
         with start(files, name, tmp_path, *flags) as process:
