@@ -6,6 +6,8 @@ import pyarrow as pa
 from pyarrow import types
 
 Kind = Literal["number", "numbers", "string", "strings", "null", "unusable"]
+# The commonest types, which a table of thousands of columns asks about again and again.
+_PLAIN_NUMBERS = {kind.id for kind in (pa.float32(), pa.float64(), pa.int8(), pa.int32(), pa.int64())}
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
@@ -31,6 +33,8 @@ def is_string(kind: pa.DataType) -> bool:
 
 
 def kind_of(kind: pa.DataType) -> Kind:
+    if kind.id in _PLAIN_NUMBERS:
+        return "number"
     kind = plain_type(kind)
     if types.is_null(kind):
         return "null"

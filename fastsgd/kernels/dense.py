@@ -1,7 +1,7 @@
 """The dense part of a tile: scale it, find its margins, and add up its gradient.
 
-Memory sets the pace, so the next tile is fetched all along: its even rows during the margins, its odd rows
-during the gradient.
+Memory sets the pace, so later rows are fetched all along. The ends of rows later still are fetched in one
+burst, in which the processor looks up their pages side by side.
 """
 
 import numpy as np
@@ -37,17 +37,22 @@ def dense_margins(
     width, pad, stride = matrix.shape[1], scaling.shape[1], tile.shape[1]
     whole, lanes = width - width % WIDTH, first_lanes(width % WIDTH)
     last, end = first + count - 1, len(order) - 1
+    for row in range(first + 2 * AHEAD, first + 2 * AHEAD + count):
+        far = np.int64(order[_u(min(row, end))]) * width
+        prefetch(matrix, far)
+        prefetch(matrix, far + width - 1)
     # Two rows at a time share the loads of weights and scaling. An odd row out is simply worked twice.
     for row in range(0, count, 2):
         at = first + row
         one, two = np.int64(order[_u(at)]) * width, np.int64(order[_u(min(at + 1, last))]) * width
         next_one = np.int64(order[_u(min(at + AHEAD, end))]) * width
-        scratch.later[_u(row // 2)] = np.int64(order[_u(min(at + AHEAD + 1, end))]) * width
+        next_two = np.int64(order[_u(min(at + AHEAD + 1, end))]) * width
         out = row * stride
         sum_one = sum_two = splat(0)
         column = 0
         while column < whole:
             prefetch(matrix, next_one + column)
+            prefetch(matrix, next_two + column)
             x = load_scaled(matrix, one + column, scaling, column, pad, None)
             y = load_scaled(matrix, two + column, scaling, column, pad, None)
             weight = load(cells, column)
@@ -56,8 +61,6 @@ def dense_margins(
             sum_one, sum_two = sum_one + x * weight, sum_two + y * weight
             peak = maximum(maximum(peak, abs(x)), abs(y))
             column += WIDTH
-        prefetch(matrix, next_one + width - 1)
-        prefetch(matrix, scratch.later[_u(row // 2)] + width - 1)
         if whole < width:
             x = load_scaled(matrix, one + whole, scaling, whole, pad, lanes)
             y = load_scaled(matrix, two + whole, scaling, whole, pad, lanes)
@@ -105,16 +108,15 @@ def _fill_missing(dense: DenseInput, count: int, scratch: Scratch) -> int:
 
 
 @inline
-def dense_gradient(dense: DenseInput, columns: int, count: int, scratch: Scratch) -> None:
+def dense_gradient(columns: int, count: int, scratch: Scratch) -> None:
     """Add slope * value, over the tile's rows, to the gradient of its first `columns` columns."""
     tile, cells, slopes = scratch.tile, scratch.cells, scratch.rows
     stride, gradient = tile.shape[1], GRADIENT * cells.shape[1]
-    column, last = 0, dense.matrix.shape[1] - 1
+    column = 0
     while column < columns:
         even, odd = load(cells, gradient + column), splat(0)
         if count == TILE:  # A constant count unrolls, and keeps the slopes in registers.
             for row in range(0, TILE, 2):
-                prefetch(dense.matrix, scratch.later[_u(row // 2)] + min(column, last))
                 even = even + load(tile, row * stride + column) * slopes[SLOPE // TILE, _u(row)]
                 odd = odd + load(tile, (row + 1) * stride + column) * slopes[SLOPE // TILE, _u(row + 1)]
         else:

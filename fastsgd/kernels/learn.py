@@ -84,7 +84,7 @@ def learn(
                 sparse_margins(count, scratch)
             _slopes(recipe, targets, first, count, tally, scratch)
             if dense is not None:
-                dense_gradient(dense, intercept if missing else intercept // 2, count, scratch)
+                dense_gradient(intercept if missing else intercept // 2, count, scratch)
             if sparse is not None:
                 sparse_gradient(count, scratch)
 

@@ -115,11 +115,14 @@ def load_some(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
-    """Start fetching an element into the cache. An offset past the end is harmless."""
+    """Start fetching an element. An offset past the end is harmless.
+
+    It goes to the second-level cache, which can await many more lines at once than the first.
+    """
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> None:
         address = builder.bitcast(address_of(context, builder, signature, values), ir.IntType(8).as_pointer())
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
 
     return types.void(array, offset), emit
 

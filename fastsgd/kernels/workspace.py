@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from fastsgd._simd import WIDTH
 
 TILE = 16  # rows worked at a time; a batch is any number of tiles
-AHEAD = 16  # how many rows early a row is fetched
-SLOTS_AHEAD = 48  # and how many non-zeros early a slot is
+AHEAD = 32  # how many rows early a row is fetched
+SLOTS_AHEAD = 96  # and how many non-zeros early a slot is
 SLOT_BYTES = 16
 
 # The rows of `Scratch.cells`.
@@ -92,7 +92,6 @@ class Scratch(NamedTuple):
     tile: NDArray[np.float32]
     sums: NDArray[np.float32]  # (TILE, WIDTH): each row's margin, still in lanes
     rows: NDArray[np.float32]  # (4, TILE): margins, signs, weights and slopes
-    later: NDArray[np.int64]  # where the odd rows of the next tile start in the matrix
     cell_of: NDArray[np.uint32]  # for each non-zero of the tile
     value_of: NDArray[np.float32]
     ends: NDArray[np.uint32]  # where each row's non-zeros end in those two
@@ -120,7 +119,6 @@ def allocate(shape: Shape, batch: int, longest_row: int) -> Scratch:
         _aligned(TILE, shape.intercept | 16),
         _aligned(TILE, WIDTH),
         _aligned(4, TILE),
-        np.zeros(TILE // 2, np.int64),
         np.zeros(TILE * longest_row + SLOTS_AHEAD, np.uint32),
         np.empty(TILE * longest_row + WIDTH, np.float32),
         np.zeros(TILE + 1, np.uint32),

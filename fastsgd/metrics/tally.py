@@ -68,7 +68,9 @@ def _sorted_by_class(rows: Scored) -> list[tuple[np.ndarray, np.ndarray]]:
     positive = rows.labels if rows.labels.dtype.kind == "b" else rows.labels > 0
     narrow = rows.scores.dtype.kind == "f" and rows.scores.itemsize <= 4
     classes = _split(rows.scores, positive, np.float32 if narrow else np.float64)
-    masses = (np.empty(0), np.empty(0)) if rows.weights is None else _split(rows.weights, positive, np.float64)
+    masses = (
+        (np.empty(0), np.empty(0)) if rows.weights is None else _split(rows.weights, positive, np.float64)
+    )
     for scores, weights in zip(classes, masses, strict=True):
         sort_scores(scores, weights)
     return list(zip(classes, masses, strict=True))

@@ -6,6 +6,7 @@ from fastsgd.resources import Resources
 from fastsgd.sources.base import Request
 
 _MAX_BUFFER = 256_000_000  # A larger buffer mixes no better, and delays merges and checkpoints.
+_MAX_CHUNK = 4_000_000
 MIN_BUFFERS = 4_000_000
 
 
@@ -45,8 +46,17 @@ class Budget:
         """For a light read, such as of a block's head, where threads would only decode what is never used."""
         return replace(self, threads=1)
 
+    @property
+    def _chunk_share(self) -> int:
+        return self.memory // (24 * (self.decoders + 2))
+
+    @property
+    def spare_chunks(self) -> int:
+        """Where there is room, twice as many chunks wait, so that a slow step leaves no thread idle."""
+        return self.decoders + 2 if self._chunk_share >= 2 * _MAX_CHUNK else 0
+
     def request(self) -> Request:
-        chunk_bytes = min(4_000_000, max(500_000, self.memory // (24 * (self.decoders + 2))))
+        chunk_bytes = min(_MAX_CHUNK, max(500_000, self._chunk_share))
         # Two more blocks than there are threads are in flight, each as decoded and as encoded.
         block_bytes = min(8 * chunk_bytes, self.memory // 4 // (2 * self.decoders + 6))
         margins = -(-self.outputs // 8)

@@ -27,8 +27,13 @@ def ahead(items: Generator[T, None, None], stop: threading.Event | None = None) 
                 stop.set()
 
 
-def in_order(jobs: Generator[Callable[[], T], None, None], threads: int) -> Generator[T, None, None]:
-    """The results of jobs that run on several threads. Errors, too, come in the order of the jobs."""
+def in_order(
+    jobs: Generator[Callable[[], T], None, None], threads: int, spare: int = 0
+) -> Generator[T, None, None]:
+    """The results of jobs that run on several threads. Errors, too, come in the order of the jobs.
+
+    Two more jobs than threads are under way at once, and `spare` more still.
+    """
     with contextlib.closing(jobs):
         if threads == 1:
             yield from (job() for job in jobs)
@@ -45,7 +50,7 @@ def in_order(jobs: Generator[Callable[[], T], None, None], threads: int) -> Gene
                 if job is None:
                     break
                 running.append(pool.submit(job))
-                while len(running) > threads + 1 or (running and running[0].done()):
+                while len(running) > threads + 1 + spare or (running and running[0].done()):
                     yield running.popleft().result()
             while running:
                 yield running.popleft().result()

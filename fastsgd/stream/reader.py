@@ -164,7 +164,10 @@ class Reader:
         # A user's iterator stays on the caller's thread, which a database cursor insists on.
         overlap = budget.decoders > 1 and all(part.file is not None for part in self.parts)
         place, first = None, 0
-        with contextlib.closing(in_order(ahead(jobs()) if overlap else jobs(), budget.decoders)) as pieces:
+        # A block of known size may come whole, as several chunks' worth, which takes up the spare room.
+        spare = budget.spare_chunks if overlap and all(each.block.rows is None for each in chosen) else 0
+        pieces = in_order(ahead(jobs()) if overlap else jobs(), budget.decoders, spare)
+        with contextlib.closing(pieces):
             for piece in pieces:
                 if piece.place is not place:
                     place = piece.place

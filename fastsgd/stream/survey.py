@@ -11,6 +11,8 @@ from fastsgd.stream.reader import Piece
 
 
 def _plus(total: NDArray[np.float64], more: NDArray[np.float64]) -> NDArray[np.float64]:
+    if len(total) == len(more):
+        return total + more
     size = max(len(total), len(more))
     return np.pad(total, (0, size - len(total))) + np.pad(more, (0, size - len(more)))
 

@@ -51,14 +51,13 @@ def fitted_of(job: Job, position: Position, at: int) -> Fitted:
             "workers": job.work.workers,
         },
     }
+    tables = [pack(job.work.shape, state.table[:, :3]) for state in states]
     return Fitted(
         job.features,
         census.classes,
         linear,
         scaling,
-        np.stack([pack(job.work.shape, state.table[:, :3]) for state in states]).astype(
-            np.float32, copy=False
-        ),
+        (tables[0][None] if len(tables) == 1 else np.stack(tables)).astype(np.float32, copy=False),
         np.stack([state.tally[CLOCKS] for state in states]),
         settings,
         list(course.history),

@@ -22,8 +22,8 @@ from fastsgd.stream.plan import Plan
 from fastsgd.training.learner import Learner, Merge, State, apply_pending
 from fastsgd.training.selection import Selection
 
-# The kernel is called on this much at a time: short, for Ctrl-C, and still in the cache for the next model.
-_SLICE_BYTES = 8_000_000
+# The kernel is called on this much at a time: short, for Ctrl-C. Several models need it to stay in the cache.
+_SLICE_BYTES, _SHARED_SLICE_BYTES = 32_000_000, 8_000_000
 _SLICE_UPDATES = 8192
 # Rows whose gradient is summed in float32 before it is added to a large batch's, in float64.
 SUMMING_BATCH = 256
@@ -82,7 +82,8 @@ def run_lane(
     batch, order = jobs[0][0].recipe.batch, frozen(order)
     dense, sparse = kernel_inputs(rows, shape, scaling)
     scratch = ws.allocate(shape, batch, rows.longest)
-    updates = int(np.clip(_SLICE_BYTES * len(rows) / max(rows.nbytes * batch, 1), 1, _SLICE_UPDATES))
+    size = _SLICE_BYTES if len(jobs) == 1 else _SHARED_SLICE_BYTES
+    updates = int(np.clip(size * len(rows) / max(rows.nbytes * batch, 1), 1, _SLICE_UPDATES))
     for first in range(0, -(-len(order) // batch), updates):
         some = order[first * batch : (first + updates) * batch]
         codes, weights = in_order(rows.codes, rows.weights, some)

@@ -146,7 +146,8 @@ class ParquetPart(Part):
     def _whole(self, block: Block, names: list[str], dictionaries: list[int]) -> Chunk:
         with self.file.reading("Parquet"), self.file.open() as stream:
             reader = _open_reader(self.file, stream, dictionaries, buffered=False)
-            leaves = [leaf for column in _columns(reader, names) for leaf in column.leaves]
+            wanted = set(names)
+            leaves = [leaf for leaf, path in enumerate(reader.column_paths) if path[0] in wanted]
             table = reader.read_row_group(block.number, leaves, use_threads=False)
             if len(table) != (expected := self._rows[block.number]):
                 raise EOFError(
