@@ -34,6 +34,14 @@ def measure(title: str, store: Store, repeats: int, quick: bool) -> dict[int, Re
     return results
 
 
+def _label(axis: Any, least: float, unit: str) -> None:
+    """Ticks at 0, and at 1 and 3 times each power of ten from `least` up."""
+    low, high = axis.get_view_interval()
+    steps = (step * 10.0**power for power in range(-3, 5) for step in (1, 3))
+    ticks = [tick for tick in (0, *(step for step in steps if step >= least)) if low <= tick <= high]
+    axis.set_ticks(ticks, [f"{tick:g}{unit}" for tick in ticks])
+
+
 def draw(axes: Any, results: dict[int, Result]) -> None:
     first, shown = results[EPOCHS[0]], []
     for name in first.scores:
@@ -46,19 +54,15 @@ def draw(axes: Any, results: dict[int, Result]) -> None:
             for epochs, point in points.items():
                 axes.annotate(epochs, point, (4, 5), textcoords="offset points", color=colour, fontsize=8)
     axes.set_xscale("log")
-    axes.set_yscale("symlog", linthresh=_LINEAR_PERCENT)
+    _label(axes.xaxis, 0, " s")
+    if shown and 0 < max(shown) < 10 * min(shown):
+        axes.yaxis.set_major_formatter("{x:g}%")
+    elif shown:
+        axes.set_yscale("symlog", linthresh=_LINEAR_PERCENT)
+        axes.set_ylim(min(0, *shown) - 0.01, 2 * max(shown))
+        _label(axes.yaxis, _LINEAR_PERCENT, "%")
     if shown:
-        axes.set_ylim(
-            min(shown) / 2 if min(shown) > _LINEAR_PERCENT else min(0, *shown) - 0.01, 2 * max(shown)
-        )
         axes.legend(frameon=False)
-    for axis, unit in ((axes.xaxis, " s"), (axes.yaxis, "%")):
-        ticks = [step * 10.0**power for power in range(-3, 5) for step in (1, 3)]
-        if axis is axes.yaxis:
-            ticks = [0, *(tick for tick in ticks if tick >= _LINEAR_PERCENT)]
-        low, high = axis.get_view_interval()
-        ticks = [tick for tick in ticks if low <= tick <= high]
-        axis.set_ticks(ticks, [f"{tick:g}{unit}" for tick in ticks])
     axes.minorticks_off()
     axes.set(title=f"{first.title}, {first.rows:,} rows", xlabel="Training time (labels count epochs)")
     axes.set_ylabel("Excess test loss (0% is the true model)")

@@ -1,4 +1,3 @@
-
 import pytest
 
 from fastsgd import Dataset, train

@@ -1,6 +1,5 @@
 """Bad input, through the public interface."""
 
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
