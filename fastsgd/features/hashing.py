@@ -124,13 +124,10 @@ def _hash_column(column: pa.Array, name: str, binding: Binding, origin: Origin) 
     if not (category and coded and len(column.dictionary) <= len(column)):
         return hash_tokens(tokenise(column, name, binding, origin), salt(name), category)
     levels = hash_tokens(strings(column.dictionary), salt(name), True).values
-    codes, out = (
-        frozen(values_of(column.indices).astype(np.int32, copy=False)),
-        np.empty(len(column), np.uint32),
-    )
-    if not _look_up(
-        np.append(levels, np.uint32(hash_bytes(b"", salt(name)))), codes, validity(column.indices), out
-    ):
+    levels = np.append(levels, np.uint32(hash_bytes(b"", salt(name))))
+    codes = frozen(values_of(column.indices).astype(np.int32, copy=False))
+    out = np.empty(len(column), np.uint32)
+    if not _look_up(levels, codes, validity(column.indices), out):
         raise DataError(
             f"{origin.name}, column {quoted(name)} is damaged: a code has no value. Write it again."
         )

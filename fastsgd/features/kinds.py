@@ -6,8 +6,6 @@ import pyarrow as pa
 from pyarrow import types
 
 Kind = Literal["number", "numbers", "string", "strings", "null", "unusable"]
-# The commonest types, which a table of thousands of columns asks about again and again.
-_PLAIN_NUMBERS = {kind.id for kind in (pa.float32(), pa.float64(), pa.int8(), pa.int32(), pa.int64())}
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
@@ -33,9 +31,9 @@ def is_string(kind: pa.DataType) -> bool:
 
 
 def kind_of(kind: pa.DataType) -> Kind:
-    if kind.id in _PLAIN_NUMBERS:
-        return "number"
     kind = plain_type(kind)
+    if types.is_floating(kind) or types.is_integer(kind) or types.is_decimal(kind) or types.is_boolean(kind):
+        return "number"
     if types.is_null(kind):
         return "null"
     if is_string(kind):
@@ -43,9 +41,7 @@ def kind_of(kind: pa.DataType) -> Kind:
     if is_list(kind):
         lists: dict[Kind, Kind] = {"number": "numbers", "string": "strings", "null": "strings"}
         return lists.get(kind_of(kind.value_type), "unusable")
-    number = types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
-    dated = types.is_temporal(kind) and not types.is_interval(kind)
-    return "number" if number or dated or types.is_boolean(kind) else "unusable"
+    return "number" if types.is_temporal(kind) and not types.is_interval(kind) else "unusable"
 
 
 def is_date(kind: pa.DataType) -> bool:

@@ -39,12 +39,15 @@ def list_lengths(column: pa.Array) -> NDArray[np.int64]:
 
 def as_floats(column: pa.Array, name: str, faults: Faults) -> NDArray[Any]:
     """One number a row, as float32 if the column is, else float64. Dates and times are UTC seconds."""
+    unit = 1.0
     if not isinstance(column, pa.FloatArray | pa.DoubleArray):
         column, unit = _cast(decoded(column), name, faults)
-        if unit != 1:
-            values = as_floats(column, name, faults)
-            return values / unit if unit > 1 else values * round(1 / unit)
-    return _with_nans(frozen(values_of(column)), validity(column)) if column.null_count else values_of(column)
+    values = values_of(column)
+    if column.null_count:
+        values = _with_nans(frozen(values), validity(column))
+    if unit != 1:
+        values = values / unit if unit > 1 else values * round(1 / unit)
+    return values
 
 
 def _cast(column: pa.Array, name: str, faults: Faults) -> tuple[pa.Array, float]:

@@ -134,9 +134,8 @@ def validity(column: pa.Array) -> NDArray[np.bool_]:
     if not column.null_count or (bits := column.buffers()[0]) is None:
         return np.full(len(column), not column.null_count)
     first, skip = divmod(column.offset, 8)
-    return np.unpackbits(np.frombuffer(bits, np.uint8)[first:], count=skip + len(column), bitorder="little")[
-        skip:
-    ].view(np.bool_)
+    flags = np.unpackbits(np.frombuffer(bits, np.uint8)[first:], count=skip + len(column), bitorder="little")
+    return flags[skip:].view(np.bool_)
 
 
 def as_mask(flags: pa.Array) -> NDArray[np.bool_]:

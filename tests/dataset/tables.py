@@ -5,7 +5,6 @@ import gzip
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-import pyarrow.dataset
 import pyarrow.parquet as pq
 
 _rng = np.random.default_rng(0)

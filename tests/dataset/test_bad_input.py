@@ -2,8 +2,6 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
-import pyarrow.dataset
 import pytest
 from numpy.testing import assert_allclose
 

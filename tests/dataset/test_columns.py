@@ -5,8 +5,6 @@ import decimal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
-import pyarrow.dataset
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 

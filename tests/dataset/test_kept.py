@@ -3,8 +3,6 @@
 import datetime
 
 import pyarrow as pa
-import pyarrow.csv
-import pyarrow.dataset
 import pytest
 
 from fastsgd import DataError, Dataset, FastSGDWarning, train

@@ -23,7 +23,7 @@ from fastsgd.sources.parquet.decode import decode_in_bundles, decode_together, j
 _LARGE_DICTIONARY_BYTES = 1_000_000
 _KEPT_FOOTER_BYTES = 500_000  # as stored; parsed, a footer is about ten times that
 
-# Footers of the files read last. Parts keep none, so that thousands of shards cost little.
+# Footers of the files first opened most recently. Parts keep none, so that thousands of shards cost little.
 _footers: collections.OrderedDict[File, Any] = collections.OrderedDict()
 _footers_lock = threading.Lock()
 
@@ -95,8 +95,7 @@ class ParquetPart(Part):
 
     def read(self, block: Block, request: Request) -> Iterator[Deferred]:
         names = requested(self.name, self._schema.names, request)
-        rows, expected = 0, self._rows[block.number]
-        if expected == 0:
+        if self._rows[block.number] == 0:
             return
         if names and (dictionaries := self._if_small(block.number, names, request)) is not None:
             yield functools.partial(self._whole, block, names, dictionaries)
@@ -108,14 +107,16 @@ class ParquetPart(Part):
                 self._batches(stream, block.number, names, afford_threads(request))
             ) as batches,
         ):
+            rows = 0
             for batch in batches:
                 self.file.check_unchanged()
                 yield ready(Chunk(len(batch), Origin(self.name, block.first + rows), columns=batch))
                 rows += len(batch)
-            if rows != expected:
-                raise EOFError(
-                    f"row group {block.number} has {rows:,} rows, not the {expected:,} it declares"
-                )
+            self._check_rows(block.number, rows)
+
+    def _check_rows(self, group: int, rows: int) -> None:
+        if rows != self._rows[group]:
+            raise EOFError(f"row group {group} has {rows:,} rows, not the {self._rows[group]:,} it declares")
 
     def _if_small(self, group: int, names: list[str], request: Request) -> list[int] | None:
         """The leaves to read as dictionaries, if the row group is small enough to be one chunk; else None.
@@ -146,13 +147,9 @@ class ParquetPart(Part):
     def _whole(self, block: Block, names: list[str], dictionaries: list[int]) -> Chunk:
         with self.file.reading("Parquet"), self.file.open() as stream:
             reader = _open_reader(self.file, stream, dictionaries, buffered=False)
-            wanted = set(names)
-            leaves = [leaf for leaf, path in enumerate(reader.column_paths) if path[0] in wanted]
+            leaves = [leaf for column in _columns(reader, names) for leaf in column.leaves]
             table = reader.read_row_group(block.number, leaves, use_threads=False)
-            if len(table) != (expected := self._rows[block.number]):
-                raise EOFError(
-                    f"row group {block.number} has {len(table):,} rows, not the {expected:,} it declares"
-                )
+            self._check_rows(block.number, len(table))
             [batch] = table.combine_chunks().to_batches()
         return Chunk(len(batch), Origin(self.name, block.first), columns=batch)
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fastsgd.sources.columns import as_mask, strings_of, values_of, with_nulls
+from fastsgd.sources.columns import as_mask, strings_of, validity, values_of, with_nulls
 
 TIMESTAMP = pa.timestamp("us", "UTC")
 
@@ -47,7 +47,7 @@ def parse_dates(cells: pa.Array, day_first: bool | None) -> pa.Array:
         if done.all():
             break
         parts = pc.extract_regex(texts, f"^{form}{_TIME}$")
-        matched = np.flatnonzero(as_mask(parts.is_valid()))
+        matched = np.flatnonzero(validity(parts))
         if len(matched):
             times[matched], done[matched] = _microseconds(
                 parts.drop_null(), day_first if form in _EITHER else True
