@@ -8,7 +8,6 @@ import pytest
 
 from data_tools import ClickProblem, DenseProblem, SparseProblem
 from fastsgd.features.hashing import hash_tokens
-from fastsgd.features.scaling import fit_scaling
 from fastsgd.features.tokens import strings
 from fastsgd.kernels.workspace import Recipe, Shape
 from fastsgd.optimizers import OPTIMIZERS
@@ -17,6 +16,7 @@ from fastsgd.stream.order import Strata
 from fastsgd.stream.plan import WINDOW_ROWS
 from fastsgd.training.learner import Learner, State, to_linear
 from fastsgd.training.round import run_lane
+from fastsgd.transforms.scaling import fit_scaling
 
 ROWS = 200_000
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._simd import Vec, exp, log1p, maximum, where
+from fastsgd.simd.vector import Vec, exp, log1p, maximum, where
 
 
 class Loss:

@@ -15,16 +15,16 @@ from fastsgd.dataset import Dataset
 from fastsgd.errors import DataError, StorageError, listing, option, warn
 from fastsgd.features.classes import object_to_none
 from fastsgd.features.kinds import is_string, kind_of
-from fastsgd.features.labels import LabelBook, encode_weights
+from fastsgd.features.labels import LabelEncoder, encode_weights
 from fastsgd.features.numbers import as_floats, decoded
 from fastsgd.features.tokens import _as_text
+from fastsgd.reading.budget import Budget
+from fastsgd.reading.raw import RawReader, RawRows
 from fastsgd.render.progress import Progress
 from fastsgd.resources import Resources, format_bytes
 from fastsgd.sinks.tables import write_batches
 from fastsgd.sinks.widening import plain
 from fastsgd.sources.columns import column_of
-from fastsgd.stream.budget import Budget
-from fastsgd.stream.raw import RawReader, RawRows
 
 _MOST_HELD = 256_000_000  # A permutation of more is slower, as it misses the processor's caches.
 
@@ -49,7 +49,7 @@ class _Conversion:
         self._room = min(resources.memory // 5, _MOST_HELD)
         # A libsvm or VW file may be one to score, so its labels may be absent.
         named = data._roles.label is not None or data._roles.labels_apart
-        self._book = LabelBook(object_to_none) if named else None
+        self._book = LabelEncoder(object_to_none) if named else None
         self._roles = {name: self.reader.role(name) for name in self.reader.types}
         self._plain_schema = pa.schema([])
         self.columns: list[str] = []

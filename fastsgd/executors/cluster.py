@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 from fastsgd import errors
 from fastsgd._version import __version__
 from fastsgd.errors import DataError, FastSGDError, SettingError, import_extra, option
+from fastsgd.reading.reader import BlockRef, Reader
 from fastsgd.resources import Resources, usable_cores
 from fastsgd.sources.base import Part
 from fastsgd.sources.files import File
-from fastsgd.stream.reader import Place, Reader
 
 T = TypeVar("T")
 _WAIT_FOR_WORKERS_SECONDS = 300
@@ -113,13 +113,13 @@ class Cluster:
     def all_see(self, path: str) -> bool:
         return all(self._client.run(os.path.isdir, path).values())
 
-    def groups(self, reader: Reader) -> list[list[Place]]:
+    def groups(self, reader: Reader) -> list[list[BlockRef]]:
         """A reader's blocks, in runs of about equal length."""
         places = reader.places
         # Labels kept apart line up only with rows whose numbers are known.
         count = (
             1
-            if reader.rows is None and reader.has_values_apart
+            if reader.rows is None and reader.has_separate_values
             else min(len(places), self.workers * _GROUPS_A_WORKER)
         )
         return [places[at * len(places) // count : (at + 1) * len(places) // count] for at in range(count)]

@@ -12,8 +12,8 @@ from fastsgd.features.binding import Binding
 from fastsgd.features.faults import Faults
 from fastsgd.features.hashing import hash_columns, hash_terms
 from fastsgd.features.numbers import table_matrix
-from fastsgd.features.transpose import transpose
 from fastsgd.rows import Rows, frozen
+from fastsgd.simd.transpose import transpose
 from fastsgd.sources.base import Chunk, Sparse
 from fastsgd.sources.columns import batch_of, column_of
 

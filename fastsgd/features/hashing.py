@@ -13,8 +13,8 @@ from fastsgd.features.binding import Binding
 from fastsgd.features.kinds import kind_of
 from fastsgd.features.murmur import murmur, murmur_word
 from fastsgd.features.tokens import Tokens, categories, strings, words
-from fastsgd.features.transpose import transpose
 from fastsgd.rows import frozen, row_numbers
+from fastsgd.simd.transpose import transpose
 from fastsgd.sources.base import Origin
 from fastsgd.sources.columns import validity, values_of
 

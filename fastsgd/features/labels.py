@@ -88,7 +88,7 @@ def _first_rows(which: NDArray[Any], count: int, bad: NDArray[np.bool_] | None) 
     return first
 
 
-class LabelBook:
+class LabelEncoder:
     """The labels seen so far. A label's code is its place in `labels`."""
 
     def __init__(self, objection: Objection, labels: Sequence[Label] = ()) -> None:

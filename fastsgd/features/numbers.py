@@ -12,8 +12,8 @@ from fastsgd._jit import kernel
 from fastsgd.errors import DataError, option, quoted
 from fastsgd.features.faults import Faults
 from fastsgd.features.kinds import is_list, kind_of
-from fastsgd.features.transpose import transpose
 from fastsgd.rows import frozen
+from fastsgd.simd.transpose import transpose
 from fastsgd.sources.columns import as_mask, validity, values_of
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}

@@ -16,11 +16,11 @@ from fastsgd.inspection import traps
 from fastsgd.inspection.columns import ColumnFacts
 from fastsgd.inspection.labels import LabelFacts
 from fastsgd.inspection.sample import Sample
+from fastsgd.reading.budget import Budget
+from fastsgd.reading.raw import RawReader, RawRows
 from fastsgd.render.progress import Progress
 from fastsgd.resources import Resources
 from fastsgd.sources import packed
-from fastsgd.stream.budget import Budget
-from fastsgd.stream.raw import RawReader, RawRows
 
 _FEATURES = ("numeric", "categorical", "text")
 _LISTS = {packed.INDICES: "indices", packed.NAMES: "names", packed.VALUES: "values"}

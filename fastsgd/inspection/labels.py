@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fastsgd.errors import DataError, listing, option, quoted
 from fastsgd.features.classes import MAX_CLASSES, find_positive, object_to_many, object_to_none
 from fastsgd.features.faults import Faults
-from fastsgd.features.labels import MAX_LABELS, Label, LabelBook, ordered
+from fastsgd.features.labels import MAX_LABELS, Label, LabelEncoder, ordered
 from fastsgd.sources.base import Origin
 
 _SIGMAS = 5  # so that chance alone raises a warning about once in a million
@@ -20,7 +20,7 @@ _SIGMAS = 5  # so that chance alone raises a warning about once in a million
 class LabelFacts:
     def __init__(self, name: str, positive: Label | None) -> None:
         self.name, self._given = name, positive
-        self.book = LabelBook(object_to_many if positive is None else object_to_none)
+        self.book = LabelEncoder(object_to_many if positive is None else object_to_none)
         self.missing = 0
         self.refusal: str | None = None  # why these are not classes, if they are not
         self._counts, self._places = np.zeros(MAX_LABELS, np.int64), np.zeros(MAX_LABELS)

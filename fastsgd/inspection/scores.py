@@ -14,16 +14,16 @@ from fastsgd.features.binding import Use
 from fastsgd.features.classes import Classes, find_positive, object_to_none
 from fastsgd.features.faults import Faults
 from fastsgd.features.kinds import kind_of
-from fastsgd.features.labels import Label, LabelBook, encode_weights, match, ordered
+from fastsgd.features.labels import Label, LabelEncoder, encode_weights, match, ordered
 from fastsgd.features.numbers import as_floats, decoded, list_lengths
 from fastsgd.metrics import BinaryMetrics, GroupedMetrics, Report
+from fastsgd.reading.budget import Budget
+from fastsgd.reading.raw import RawReader, RawRows
 from fastsgd.render.progress import Progress
 from fastsgd.resources import Resources
 from fastsgd.sinks.spool import Spool
 from fastsgd.sources import packed
 from fastsgd.sources.columns import as_mask, column_of, values_of
-from fastsgd.stream.budget import Budget
-from fastsgd.stream.raw import RawReader, RawRows
 
 
 def measure(
@@ -99,7 +99,7 @@ class _Scores:
         self.uses = {name: use for name, use in uses.items() if name in reader.types}
         if reader.kind == "sparse" and not column.removeprefix("c").isdecimal():
             raise SettingError(f"{reader.name} has indices, not columns. Give one, as in {option(kind, 1)}.")
-        self.book = LabelBook(_object_to_third if self.positive is None else object_to_none)
+        self.book = LabelEncoder(_object_to_third if self.positive is None else object_to_none)
         self._found = reader.kind == "table"
         self.skipped = 0
         self.first_skipped: str | None = None

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd._jit import inline
-from fastsgd._simd import WIDTH, Vec, maximum, where
-from fastsgd.kernels.memory import (
+from fastsgd.kernels.workspace import AHEAD, GRADIENT, MARGIN, SLOPE, TILE, DenseInput, Scratch
+from fastsgd.simd.memory import (
     any_lane,
     first_lanes,
     load,
@@ -20,7 +20,7 @@ from fastsgd.kernels.memory import (
     total,
     totals,
 )
-from fastsgd.kernels.workspace import AHEAD, GRADIENT, MARGIN, SLOPE, TILE, DenseInput, Scratch
+from fastsgd.simd.vector import WIDTH, Vec, maximum, where
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 

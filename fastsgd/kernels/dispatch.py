@@ -6,8 +6,8 @@ from typing import Any
 from numba.extending import overload
 
 from fastsgd._jit import inline
-from fastsgd._simd import Vec
 from fastsgd.losses import LOSSES, Loss
+from fastsgd.simd.vector import Vec
 
 
 def _rule_method(name: str) -> Callable[..., Any]:

@@ -10,12 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd._jit import bare_kernel, inline, kernel
-from fastsgd._simd import WIDTH, Vec, where
 from fastsgd.kernels import workspace as ws
 from fastsgd.kernels.dense import dense_gradient, dense_margins
 from fastsgd.kernels.dispatch import advance, idle, update, value_and_slope
-from fastsgd.kernels.indexed import gather, scatter
-from fastsgd.kernels.memory import first_lanes, load, splat, store, total
 from fastsgd.kernels.sparse import (
     copy_rows,
     enlist,
@@ -26,6 +23,9 @@ from fastsgd.kernels.sparse import (
 )
 from fastsgd.kernels.workspace import DenseInput, Recipe, Scratch, SparseInput, Targets
 from fastsgd.optimizers.base import Tick
+from fastsgd.simd.indexed import gather, scatter
+from fastsgd.simd.memory import first_lanes, load, splat, store, total
+from fastsgd.simd.vector import WIDTH, Vec, where
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 _f: Any = np.float32

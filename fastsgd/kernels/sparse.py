@@ -6,10 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd._jit import inline
-from fastsgd._simd import WIDTH
 from fastsgd.kernels.dispatch import idle, update
-from fastsgd.kernels.indexed import flat_integers, gather, scatter
-from fastsgd.kernels.memory import first_lanes, load, load_some, prefetch, splat, store
 from fastsgd.kernels.workspace import (
     AHEAD,
     GRADIENT,
@@ -24,6 +21,9 @@ from fastsgd.kernels.workspace import (
     SparseInput,
 )
 from fastsgd.optimizers.base import Tick
+from fastsgd.simd.indexed import flat_integers, gather, scatter
+from fastsgd.simd.memory import first_lanes, load, load_some, prefetch, splat, store
+from fastsgd.simd.vector import WIDTH
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 _MARK = 3

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._simd import WIDTH
+from fastsgd.simd.vector import WIDTH
 
 TILE = 16  # rows worked at a time; a batch is any number of tiles
 AHEAD = 32  # how many rows early a row is fetched

@@ -15,22 +15,22 @@ from numpy.typing import NDArray
 from fastsgd.errors import DataError, SettingError, option, quoted
 from fastsgd.executors.cluster import Cluster
 from fastsgd.features.classes import Classes, find_positive, object_to_none
-from fastsgd.features.labels import Label, LabelBook, match
+from fastsgd.features.labels import Label, LabelEncoder, match
 from fastsgd.features.spec import Column
 from fastsgd.metrics import BinaryMetrics, GroupedMetrics, MulticlassMetrics
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Floats
 from fastsgd.model.scoring import Scoring
+from fastsgd.reading.reader import BlockRef
 from fastsgd.render import Boundary
 from fastsgd.render.progress import Progress
 from fastsgd.sources.columns import column_of
-from fastsgd.stream.reader import Place
 
 _POINTS = 4000
 
 
 @dataclass(frozen=True)
-class Truth:
+class LabelMapping:
     """How some data's labels map to a model's classes. `positive` is set where that data names its own."""
 
     classes: Classes
@@ -42,8 +42,8 @@ class Truth:
                 f"{option('positive')} is for two classes, and this model has more. Leave it out."
             )
 
-    def book(self) -> LabelBook:
-        return LabelBook(self.classes.object_to_unknown if self.positive is None else object_to_none)
+    def encoder(self) -> LabelEncoder:
+        return LabelEncoder(self.classes.object_to_unknown if self.positive is None else object_to_none)
 
     def numbers(self, labels: Sequence[Label]) -> NDArray[np.int64]:
         """The class of each label."""
@@ -62,7 +62,7 @@ class Truth:
 
 
 @dataclass(frozen=True)
-class Questions:
+class ReportOptions:
     """What an evaluation is asked for, beyond the usual."""
 
     exact: bool = False
@@ -79,9 +79,9 @@ class Accumulator:
         threshold: float,
         budget: int,
         temp_dir: str | None,
-        asked: Questions | None = None,
+        asked: ReportOptions | None = None,
     ) -> None:
-        scores, asked = "logit" if loss == "log_loss" else "score", asked or Questions()
+        scores, asked = "logit" if loss == "log_loss" else "score", asked or ReportOptions()
         self._binary = classes.positive is not None
         self.metrics: Any
         if not self._binary:
@@ -125,10 +125,10 @@ class Evaluated:
         )
 
 
-def accumulate(scoring: Scoring, asked: Questions, places: Sequence[Place] | None = None) -> Evaluated:
+def accumulate(scoring: Scoring, asked: ReportOptions, places: Sequence[BlockRef] | None = None) -> Evaluated:
     fitted, resources = scoring.fitted, scoring.resources
-    truth = Truth(fitted.classes, scoring.positive)
-    book, numbers = truth.book(), np.empty(0, np.int64)
+    truth = LabelMapping(fitted.classes, scoring.positive)
+    encoder, numbers = truth.encoder(), np.empty(0, np.int64)
     accumulator = Accumulator(
         fitted.classes,
         fitted.settings["loss"],
@@ -142,10 +142,10 @@ def accumulate(scoring: Scoring, asked: Questions, places: Sequence[Place] | Non
         fitted.features.dense == 2 and not fitted.features.slots and fitted.classes.positive is not None
     )
     points, stride, total = np.empty((0, 3)), 1, 0
-    with contextlib.closing(scoring.pieces(book, extra, places)) as pieces:
+    with contextlib.closing(scoring.pieces(encoder, extra, places)) as pieces:
         for piece in pieces:
-            if len(numbers) != len(book.labels):
-                numbers = truth.numbers(book.labels)
+            if len(numbers) != len(encoder.labels):
+                numbers = truth.numbers(encoder.labels)
             rows, margins = piece.good(), piece.result.margins
             groups = [scoring.column(piece, *each)[1] for each in extra]
             if (bad := piece.faults.bad) is not None:
@@ -159,11 +159,11 @@ def accumulate(scoring: Scoring, asked: Questions, places: Sequence[Place] | Non
                     points, stride = points[::2], stride * 2
             total += len(piece.rows)
     return Evaluated(
-        total, accumulator.metrics, book.labels, dict(scoring.counts), scoring.first_skipped, points
+        total, accumulator.metrics, encoder.labels, dict(scoring.counts), scoring.first_skipped, points
     )
 
 
-def accumulate_on(cluster: Cluster, scoring: Scoring, asked: Questions) -> Evaluated:
+def accumulate_on(cluster: Cluster, scoring: Scoring, asked: ReportOptions) -> Evaluated:
     """The same as `accumulate`, from the merged accumulators of a cluster's workers."""
     reader, remote = scoring.reader, copy.copy(scoring)
     cluster.check_files(reader)
@@ -204,7 +204,7 @@ def report(scoring: Scoring, found: Evaluated) -> Any:
     if weight := reader.bindings[0].weight:
         notes.append(f"Rows are weighted by the column {quoted(weight)}.")
     return found.metrics.result()._annotated(
-        classes=Truth(fitted.classes, scoring.positive).names(found.labels, reader.name),
+        classes=LabelMapping(fitted.classes, scoring.positive).names(found.labels, reader.name),
         notes=notes,
         counts={name: count for name, count in found.counts.items() if count},
         history=fitted.history,

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from fastsgd.features import hashing
 from fastsgd.features.classes import Classes
-from fastsgd.features.scaling import Scaling
 from fastsgd.features.spec import Features
 from fastsgd.losses import LOSSES
 from fastsgd.model.archive import Archive, Arrays
 from fastsgd.model.linear import Linear
 from fastsgd.resources import PathLike
+from fastsgd.transforms.scaling import Scaling
 
 _ARCHIVE = Archive("model", version=1)
 _SEGMENTS = ("numeric", "indicator", "sparse", "offset")

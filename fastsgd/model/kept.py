@@ -7,8 +7,8 @@ import pyarrow as pa
 from fastsgd.errors import DataError, option, quoted
 from fastsgd.features.kinds import plain_type
 from fastsgd.features.spec import Column
+from fastsgd.reading.reader import Reader
 from fastsgd.sources.base import Origin
-from fastsgd.stream.reader import Reader
 
 
 def _common(kinds: set[pa.DataType]) -> pa.DataType:

@@ -156,7 +156,7 @@ class Model:
         scoring = Scoring(
             self._fitted, data, Resources.resolve(memory, threads, temp_dir, progress), labelled=True
         )
-        asked = evaluation.Questions(exact, group_by)
+        asked = evaluation.ReportOptions(exact, group_by)
         if client is None:
             return evaluation.report(scoring, evaluation.accumulate(scoring, asked))
         return evaluation.report(scoring, evaluation.accumulate_on(Cluster(client), scoring, asked))

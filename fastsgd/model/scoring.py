@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fastsgd.dataset import as_dataset
 from fastsgd.errors import SettingError, listing, option, warn
 from fastsgd.features.encode import column
-from fastsgd.features.labels import LabelBook
+from fastsgd.features.labels import LabelEncoder
 from fastsgd.features.numbers import decoded
 from fastsgd.features.spec import Column
 from fastsgd.losses import LOSSES
@@ -20,11 +20,11 @@ from fastsgd.model.fitted import Fitted
 from fastsgd.model.kept import KeptColumn
 from fastsgd.model.linear import Floats
 from fastsgd.model.weights import class_column
+from fastsgd.reading.budget import Budget
+from fastsgd.reading.reader import BlockRef, EncodedChunk, Reader
 from fastsgd.render.progress import Progress
 from fastsgd.resources import Resources
 from fastsgd.sources.columns import column_of, with_nulls
-from fastsgd.stream.budget import Budget
-from fastsgd.stream.reader import Piece, Place, Reader
 
 
 class Scoring:
@@ -40,14 +40,14 @@ class Scoring:
 
     def pieces(
         self,
-        book: LabelBook | None = None,
+        encoder: LabelEncoder | None = None,
         extra: Sequence[tuple[Column, str]] = (),
-        places: Sequence[Place] | None = None,
-    ) -> Generator[Piece, None, None]:
+        places: Sequence[BlockRef] | None = None,
+    ) -> Generator[EncodedChunk, None, None]:
         budget = Budget.of(self.resources, outputs=len(self.fitted.linear.offset))
-        scan = self.reader.scan(budget, book, places, extra=extra, work=self.fitted.linear.score)
+        scan = self.reader.scan(budget, encoder, places, extra=extra, work=self.fitted.linear.score)
         with Progress(self.resources.progress) as progress, contextlib.closing(scan):
-            progress.stage("Scoring" if book is None else "Evaluating", self.reader.rows)
+            progress.stage("Scoring" if encoder is None else "Evaluating", self.reader.rows)
             for piece in scan:
                 margins, missing, unseen = piece.result
                 problem = "its values are too large for the margin to be a finite number"
@@ -61,7 +61,7 @@ class Scoring:
                 yield piece
                 progress.advance(len(margins))
 
-    def column(self, piece: Piece, name: Column, role: str) -> tuple[str, pa.Array]:
+    def column(self, piece: EncodedChunk, name: Column, role: str) -> tuple[str, pa.Array]:
         """One of the `extra` columns."""
         found = self.reader.find(piece.place.part, name, role)
         values = column(piece.chunk, found)

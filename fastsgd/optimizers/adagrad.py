@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from fastsgd._simd import Vec, expm1, sqrt
 from fastsgd.optimizers.base import Cell, Tick, pay_l1
+from fastsgd.simd.vector import Vec, expm1, sqrt
 
 
 class AdaGrad(NamedTuple):

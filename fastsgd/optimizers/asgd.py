@@ -7,9 +7,9 @@ as its distance from the weight, since float32 could not add a late update's tin
 
 from typing import NamedTuple
 
-from fastsgd._simd import Vec, formula, where
 from fastsgd.optimizers.base import Cell, Tick
 from fastsgd.optimizers.sgd import decay, decay_clock, descend
+from fastsgd.simd.vector import Vec, formula, where
 
 
 @formula

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from fastsgd._simd import Vec, formula, maximum, minimum, where
+from fastsgd.simd.vector import Vec, formula, maximum, minimum, where
 
 # A weight and its two numbers of state.
 Cell = tuple[Vec, Vec, Vec]

@@ -6,8 +6,8 @@ The schedule enters as a weight on each batch: `pull` sums step * gradient.
 
 from typing import NamedTuple
 
-from fastsgd._simd import Vec, formula, maximum, minimum, sqrt
 from fastsgd.optimizers.base import Cell, Tick
+from fastsgd.simd.vector import Vec, formula, maximum, minimum, sqrt
 
 
 @formula

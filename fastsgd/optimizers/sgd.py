@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from fastsgd._simd import Vec, expm1, formula
 from fastsgd.optimizers.base import Cell, Tick, pay_l1
+from fastsgd.simd.vector import Vec, expm1, formula
 
 
 @formula

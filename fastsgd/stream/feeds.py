@@ -12,16 +12,16 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from fastsgd.errors import DataError
-from fastsgd.features.labels import LabelBook
+from fastsgd.features.labels import LabelEncoder
+from fastsgd.reading.budget import Budget
+from fastsgd.reading.joined import Numbers, split_ranges
+from fastsgd.reading.pipeline import ahead
+from fastsgd.reading.reader import Reader
 from fastsgd.rows import Rows, row_numbers
 from fastsgd.sources.addressable import batches_of_ranges
-from fastsgd.stream.budget import Budget
 from fastsgd.stream.buffer import Buffer
-from fastsgd.stream.joined import Numbers, split_ranges
 from fastsgd.stream.order import Ranges, Strata
-from fastsgd.stream.pipeline import ahead
 from fastsgd.stream.plan import Plan, Route
-from fastsgd.stream.reader import Reader
 
 _STEP_BYTES = 16_000_000  # read between two looks at whether the run was stopped
 
@@ -136,8 +136,8 @@ class Store(Protocol):
 class PartStore:
     """An addressable part of the source itself."""
 
-    def __init__(self, reader: Reader, number: int, book: LabelBook, budget: Budget) -> None:
-        self._reader, self._place, self._book = reader, reader.places[number], book
+    def __init__(self, reader: Reader, number: int, encoder: LabelEncoder, budget: Budget) -> None:
+        self._reader, self._place, self._encoder = reader, reader.places[number], encoder
         self._part, self._request = reader.parts[number], reader.request(number, budget)
         self.rows = self._place.block.rows or 0
         layout = self._part.layout()
@@ -156,7 +156,7 @@ class PartStore:
             in_place = into is not None and chunk.matrix is into
             # The kernel notices an infinity, so rows read in place need no pass of their own.
             piece = self._reader.encode(self._place, chunk, features=not in_place)
-            self._reader.label(piece, self._book, ranges[0] + (self._place.first or 0), ranges[1])
+            self._reader.label(piece, self._encoder, ranges[0] + (self._place.first or 0), ranges[1])
             buffer.append(replace(piece.rows, dense=into) if in_place else piece.rows, in_place)  # type: ignore[arg-type]
 
     def close(self) -> None:
@@ -214,9 +214,11 @@ class DirectFeed(_BufferedFeed):
     route = "direct"
     HEADS = 8
 
-    def __init__(self, reader: Reader, book: LabelBook, block_rows: Sequence[int], budget: Budget) -> None:
+    def __init__(
+        self, reader: Reader, encoder: LabelEncoder, block_rows: Sequence[int], budget: Budget
+    ) -> None:
         super().__init__(sum(block_rows), reader.features.dense, reader.dtype, budget)
-        self._reader, self._book, self._sizes = reader, book, np.array(block_rows)
+        self._reader, self._encoder, self._sizes = reader, encoder, np.array(block_rows)
         self._firsts = np.cumsum(self._sizes) - self._sizes
         self._sampled: Load | None = None
 
@@ -232,7 +234,9 @@ class DirectFeed(_BufferedFeed):
             }
         numbers = {id(place): block for block, place in places.items()}
         left = {block: int(self._sizes[block]) for block in places}
-        with contextlib.closing(self._reader.scan(self._budget, self._book, list(places.values()))) as pieces:
+        with contextlib.closing(
+            self._reader.scan(self._budget, self._encoder, list(places.values()))
+        ) as pieces:
             for piece in pieces:
                 block, rows = numbers[id(piece.place)], piece.good()
                 if len(rows) > left[block]:

@@ -10,17 +10,17 @@ import numpy as np
 from fastsgd._scratch import free_bytes, temp_folder
 from fastsgd.errors import DataError, StorageError, option, warn
 from fastsgd.features.kinds import kind_of
-from fastsgd.features.labels import LabelBook
+from fastsgd.features.labels import LabelEncoder
+from fastsgd.reading.budget import Budget
+from fastsgd.reading.reader import EncodedChunk, Reader
 from fastsgd.render.progress import Progress
 from fastsgd.resources import format_bytes, memory_option
 from fastsgd.rows import Rows
 from fastsgd.sources.files import File
-from fastsgd.stream.budget import Budget
 from fastsgd.stream.buffer import Buffer
 from fastsgd.stream.cache import Cache
 from fastsgd.stream.feeds import BlockFeed, DirectFeed, Feed, MemoryFeed, PartStore
 from fastsgd.stream.plan import Plan, Route
-from fastsgd.stream.reader import Piece, Reader
 from fastsgd.stream.survey import LabelMap, Survey
 
 _DISK_MARGIN = 100_000_000
@@ -41,11 +41,13 @@ class Wishes:
 @dataclass
 class Intake:
     reader: Reader
-    book: LabelBook
+    encoder: LabelEncoder
     budget: Budget
     wishes: Wishes
     progress: Progress
-    watch: Callable[[Piece], None] = lambda piece: None  # is shown chunks of features, where they are read
+    watch: Callable[[EncodedChunk], None] = lambda piece: (
+        None
+    )  # is shown chunks of features, where they are read
 
     def __post_init__(self) -> None:
         self.survey, self.row_bytes, self.held_bytes = Survey(), 0.0, 0
@@ -70,7 +72,7 @@ class Intake:
         if all(part.addressable for part in reader.parts):
             self._count(None)
             stores = [
-                PartStore(reader, number, self.book, self.budget) for number in range(len(reader.parts))
+                PartStore(reader, number, self.encoder, self.budget) for number in range(len(reader.parts))
             ]
             return BlockFeed(
                 "blocks", stores, reader.features.dense, reader.dtype, self.row_bytes, self.budget
@@ -117,14 +119,14 @@ class Intake:
                 f"{self.reader.name} has no rows to learn from.{bad if self.survey.skipped else ''}"
             )
 
-    def _pieces(self, stage: str, features: bool = True) -> Generator[tuple[Piece, Rows], None, None]:
+    def _pieces(self, stage: str, features: bool = True) -> Generator[tuple[EncodedChunk, Rows], None, None]:
         """One pass, surveyed."""
         self.survey = Survey()
         self.progress.stage(stage, self.reader.rows)
         # Labels alone are so little work that local threads would only take turns at the interpreter.
         local = all(part.file is None or type(part.file) is File for part in self.reader.parts)
         budget = self.budget.for_a_glance if local and not features else self.budget
-        with contextlib.closing(self.reader.scan(budget, self.book, features=features)) as pieces:
+        with contextlib.closing(self.reader.scan(budget, self.encoder, features=features)) as pieces:
             for piece in pieces:
                 rows = piece.good()
                 self.survey.add(piece, rows)
@@ -141,7 +143,7 @@ class Intake:
 
     def _estimate_row_bytes(self) -> None:
         features = self.reader.features
-        weighted = self.reader.has_values_apart or any(binding.weight for binding in self.reader.bindings)
+        weighted = self.reader.has_separate_values or any(binding.weight for binding in self.reader.bindings)
         self.row_bytes = features.dense * self.reader.dtype.itemsize + 2 + 8 * weighted
         schema = self.reader.parts[0].layout().schema
         lists = schema is not None and any(kind_of(kind) in ("strings", "numbers") for kind in schema.types)
@@ -179,7 +181,7 @@ class Intake:
         starts, lengths = np.array([0]), np.array([count])
         chunk = part.take(starts, lengths, request)
         piece = reader.encode(reader.places[0], chunk, features=chunk.matrix is None)
-        reader.label(piece, self.book, starts, lengths)
+        reader.label(piece, self.encoder, starts, lengths)
         # The kernel notices an infinity, so a matrix needs no pass of its own.
         rows = piece.rows if chunk.matrix is None else replace(piece.rows, dense=chunk.matrix)
         self.survey.add(piece, rows)
@@ -246,7 +248,7 @@ class Intake:
 
     def _direct(self) -> DirectFeed:
         sizes: Sequence[int] = [self.survey.block_rows.get(block, 0) for block in self._blocks()]
-        return DirectFeed(self.reader, self.book, sizes, self.budget)
+        return DirectFeed(self.reader, self.encoder, sizes, self.budget)
 
     def _direct_plan(self, rows: int) -> Plan:
         buffer_bytes = self.budget.buffer_bytes(self.wishes.state_bytes(self.reader.features.slots))

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd.reading.reader import EncodedChunk
 from fastsgd.rows import Rows
 from fastsgd.stream.plan import Plan
-from fastsgd.stream.reader import Piece
 
 
 def _plus(total: NDArray[np.float64], more: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -38,7 +38,7 @@ class Survey:
     slots: int = 0
     largest: float = 0.0  # of the sparse values' magnitudes
 
-    def add(self, piece: Piece, rows: Rows) -> None:
+    def add(self, piece: EncodedChunk, rows: Rows) -> None:
         """Count a piece, of which `rows` are the good rows."""
         key = piece.place.part, piece.place.block.number
         self.block_rows[key] = self.block_rows.get(key, 0) + len(rows)
@@ -69,7 +69,7 @@ class LabelMap:
     step: int
     pieces: dict[tuple[int, int], list[tuple[int, NDArray[np.float64]]]] = field(default_factory=dict)
 
-    def add(self, piece: Piece, rows: Rows) -> None:
+    def add(self, piece: EncodedChunk, rows: Rows) -> None:
         found = self.pieces.setdefault((piece.place.part, piece.place.block.number), [])
         for first in range(0, len(rows), self.step):
             codes = rows.codes[first : first + self.step]

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastsgd.features.scaling import Entries, Scaling, fit_scaling, fit_sparse_scale, peaks, widen
 from fastsgd.rows import Rows
 from fastsgd.stream.feeds import Feed
 from fastsgd.training.round import BadCell, Work
+from fastsgd.transforms.scaling import Entries, Scaling, fit_scaling, fit_sparse_scale, peaks, widen
 
 _ENTRIES = 1 << 18
 

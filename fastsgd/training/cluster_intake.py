@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 from fastsgd._scratch import scratch_folder
 from fastsgd.errors import DataError, StorageError, option, warn
 from fastsgd.executors.cluster import Cluster
-from fastsgd.features.labels import Label, LabelBook
+from fastsgd.features.labels import Label, LabelEncoder
+from fastsgd.reading.budget import Budget
+from fastsgd.reading.joined import Numbers
+from fastsgd.reading.reader import BlockRef, Reader
 from fastsgd.render.progress import Progress
-from fastsgd.stream.budget import Budget
 from fastsgd.stream.buffer import Buffer
 from fastsgd.stream.cache import Cache
 from fastsgd.stream.feeds import BlockFeed, DirectFeed, Feed, PartStore
 from fastsgd.stream.intake import Intake, Wishes
-from fastsgd.stream.joined import Numbers
 from fastsgd.stream.plan import Plan
-from fastsgd.stream.reader import Place, Reader
 from fastsgd.stream.survey import LabelMap, Survey
 
 _ROUNDS = 4  # an epoch, at least
@@ -68,16 +68,21 @@ class _Look:
 
 
 def _look(
-    reader: Reader, book: LabelBook, budget: Budget, folder: Path | None, features: bool, places: list[Place]
+    reader: Reader,
+    encoder: LabelEncoder,
+    budget: Budget,
+    folder: Path | None,
+    features: bool,
+    places: list[BlockRef],
 ) -> _Look:
     look = _Look(
-        Survey(), book.labels, LabelMap(8192), None if folder is None else SharedCache(reader, folder)
+        Survey(), encoder.labels, LabelMap(8192), None if folder is None else SharedCache(reader, folder)
     )
     with contextlib.ExitStack() as stack:
         if look.cache is not None:
             stack.callback(look.cache.close)
         for piece in stack.enter_context(
-            contextlib.closing(reader.scan(budget, book, places, features=features))
+            contextlib.closing(reader.scan(budget, encoder, places, features=features))
         ):
             rows = piece.good()
             look.survey.add(piece, rows)
@@ -89,8 +94,8 @@ def _look(
     return look
 
 
-def _row_bytes(reader: Reader, book: LabelBook, budget: Budget) -> float:
-    intake = Intake(reader, book, budget, Wishes(None, False, 0, int, int), Progress())
+def _row_bytes(reader: Reader, encoder: LabelEncoder, budget: Budget) -> float:
+    intake = Intake(reader, encoder, budget, Wishes(None, False, 0, int, int), Progress())
     intake._estimate_row_bytes()
     return intake.row_bytes
 
@@ -112,11 +117,11 @@ class ClusterIntake(Intake):
         self.cluster.check_files(reader)
         counted = reader.rows is not None and not reader.skip_bad
         if counted:
-            self.row_bytes = self.cluster.call(_row_bytes, reader, self.book, self.budget)
+            self.row_bytes = self.cluster.call(_row_bytes, reader, self.encoder, self.budget)
         if counted and not wishes.cache and all(part.addressable for part in reader.parts):
             self._gather(None, features=False)
             stores = [
-                PartStore(reader, number, self.book, self.budget) for number in range(len(reader.parts))
+                PartStore(reader, number, self.encoder, self.budget) for number in range(len(reader.parts))
             ]
             return BlockFeed(
                 "blocks", stores, reader.features.dense, reader.dtype, self.row_bytes, self.budget
@@ -166,21 +171,21 @@ class ClusterIntake(Intake):
     def _gather(self, folder: Path | None, features: bool) -> tuple[list[SharedCache], LabelMap]:
         reader, total = self.reader, Survey()
         groups, caches, label_map, size = self.cluster.groups(reader), [], LabelMap(0), 0
-        shared = [self.cluster.share(reader, self.book, self.budget, folder, features)]
+        shared = [self.cluster.share(reader, self.encoder, self.budget, folder, features)]
         self.progress.stage("Reading" if features else "Counting", reader.rows)
         for places, look in zip(
             groups, self.cluster.map(_look, shared, [(group,) for group in groups]), strict=True
         ):
             for label in look.labels:
-                if (objection := self.book.admit(label)) is not None:
+                if (objection := self.encoder.admit(label)) is not None:
                     raise DataError(
                         f"{reader.parts[places[0].part].name}, or a file soon after it: {objection}"
                     )
-            recode = np.array([self.book.code(label) for label in look.labels], np.uint16)
-            _add(total, look.survey, recode, len(self.book.labels))
+            recode = np.array([self.encoder.code(label) for label in look.labels], np.uint16)
+            _add(total, look.survey, recode, len(self.encoder.labels))
             for block, pieces in look.label_map.pieces.items():
                 label_map.pieces[block] = [
-                    (rows, _recoded(counts, recode, len(self.book.labels))) for rows, counts in pieces
+                    (rows, _recoded(counts, recode, len(self.encoder.labels))) for rows, counts in pieces
                 ]
             if look.cache is not None:
                 look.cache.recode = recode

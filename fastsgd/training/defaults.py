@@ -6,9 +6,9 @@ from fastsgd.errors import DataError
 from fastsgd.features.spec import Features
 from fastsgd.kernels.workspace import SLOT_BYTES, TILE, Shape
 from fastsgd.optimizers.base import Optimizer
+from fastsgd.reading.budget import MIN_BUFFERS, Budget
 from fastsgd.resources import format_bytes, memory_option
 from fastsgd.settings import Settings
-from fastsgd.stream.budget import MIN_BUFFERS, Budget
 
 BATCH = 16
 HASH_BITS = 20

@@ -12,24 +12,24 @@ from fastsgd.dataset import Dataset
 from fastsgd.errors import DataError, SettingError, option, quoted, warn
 from fastsgd.executors.cluster import Cluster
 from fastsgd.features.classes import Classes, object_to_many, object_to_none, object_to_third
-from fastsgd.features.infer import infer
-from fastsgd.features.labels import LabelBook
+from fastsgd.features.labels import LabelEncoder
 from fastsgd.features.spec import Features
 from fastsgd.kernels.dispatch import loss_number
 from fastsgd.kernels.workspace import Recipe, Shape
 from fastsgd.losses import LOSSES
-from fastsgd.model.evaluation import Truth
+from fastsgd.model.evaluation import LabelMapping
 from fastsgd.model.fitted import Fitted
 from fastsgd.optimizers import OPTIMIZERS
+from fastsgd.reading.budget import Budget
+from fastsgd.reading.infer import infer
+from fastsgd.reading.reader import Reader
+from fastsgd.reading.vocabulary import Vocabulary
 from fastsgd.render.progress import Progress
 from fastsgd.settings import Settings
 from fastsgd.sources.base import Origin, Part
-from fastsgd.stream.budget import Budget
 from fastsgd.stream.feeds import Feed
 from fastsgd.stream.intake import Intake, Wishes
-from fastsgd.stream.lexicon import Lexicon
 from fastsgd.stream.plan import Plan
-from fastsgd.stream.reader import Reader
 from fastsgd.stream.survey import Survey
 from fastsgd.training import defaults
 from fastsgd.training.cluster_intake import ClusterIntake
@@ -118,18 +118,18 @@ def _features(
     return replace(features, slots=2**bits)
 
 
-def _book(data: Dataset, settings: Settings, known: Classes | None) -> LabelBook:
+def _encoder(data: Dataset, settings: Settings, known: Classes | None) -> LabelEncoder:
     if data._positive is not None and settings.multiclass:
         raise SettingError(f"{option('positive')} makes two classes. Leave it or {option('multiclass')} out.")
     if known is not None:
-        return Truth(known, None).book()
+        return LabelMapping(known, None).encoder()
     if data._positive is not None:
-        return LabelBook(object_to_none)
-    return LabelBook(object_to_many if settings.multiclass else object_to_third)
+        return LabelEncoder(object_to_none)
+    return LabelEncoder(object_to_many if settings.multiclass else object_to_third)
 
 
 def _census(data: Dataset, intake: Intake, known: Classes | None) -> Census:
-    labels, survey, reader = intake.book.labels, intake.survey, intake.reader
+    labels, survey, reader = intake.encoder.labels, intake.survey, intake.reader
     if all(part.file is not None and part.layout().labelled for part in reader.parts):  # Text has no types.
         labels = [
             int(label) if isinstance(label, float) and label.is_integer() else label for label in labels
@@ -138,7 +138,7 @@ def _census(data: Dataset, intake: Intake, known: Classes | None) -> Census:
     if (
         known is not None
         and data._positive is not None
-        and Truth(known, data._positive).numbers(known.outputs) != [1]
+        and LabelMapping(known, data._positive).numbers(known.outputs) != [1]
     ):
         raise SettingError(
             f"The model's positive label is {quoted(known.positive)}; it cannot change to continue."
@@ -189,7 +189,7 @@ def _trial(settings: Settings, census: Census, work: Work, features: Features, r
 
 
 def _names(reader: Reader, budget: Budget, earlier: dict[int, str]) -> dict[int, str]:
-    return Lexicon(reader, budget).names(earlier)
+    return Vocabulary(reader, budget).names(earlier)
 
 
 def prepare(
@@ -212,13 +212,13 @@ def prepare(
     if earlier is not None:
         all_settings = [earlier.settings]
     settings, known = all_settings[0], init.classes if init else known
-    book = _book(data, settings, known)
+    encoder = _encoder(data, settings, known)
     parts = data._open(init.features.columns if init and init.features.named else ())
     features = init.features if init else _features(data, parts, settings, budget, len(all_settings))
     reader = Reader(data, parts, features, labelled=True, training=True)
 
     def footprint() -> defaults.Footprint:
-        labels = len(known.labels if known else book.labels)
+        labels = len(known.labels if known else encoder.labels)
         outputs = labels if settings.multiclass and labels > 2 else 1
         return defaults.Footprint(settings, features.dense, budget, len(all_settings) * outputs)
 
@@ -232,10 +232,10 @@ def prepare(
         lambda slots: footprint().checked(slots),
         earlier.plan.route if earlier else None,
     )
-    lexicon = Lexicon(reader, budget)
-    intake = Intake(reader, book, budget, wishes, progress, lexicon.note)
+    vocabulary = Vocabulary(reader, budget)
+    intake = Intake(reader, encoder, budget, wishes, progress, vocabulary.note)
     if cluster is not None:
-        intake = ClusterIntake(reader, book, budget, wishes, progress, cluster=cluster, cleanup=cleanup)
+        intake = ClusterIntake(reader, encoder, budget, wishes, progress, cluster=cluster, cleanup=cleanup)
     feed = intake.open()
     cleanup.callback(feed.close)
     survey, census = intake.survey, _census(data, intake, known)
@@ -271,7 +271,7 @@ def prepare(
         trials = (replace(trials[0], chosen=earlier.chosen),)
     names = init.names if init else {}
     if features.hashed:
-        names = cluster.call(_names, reader, budget, names) if cluster else lexicon.names(names)
+        names = cluster.call(_names, reader, budget, names) if cluster else vocabulary.names(names)
     return Job(
         reader,
         features,

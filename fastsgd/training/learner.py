@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._simd import WIDTH, Vec
-from fastsgd.features.scaling import Scaling
 from fastsgd.kernels import workspace as ws
 from fastsgd.kernels.workspace import Recipe, Shape
 from fastsgd.model.linear import Linear
 from fastsgd.optimizers import OPTIMIZERS
 from fastsgd.optimizers.base import Cell, Optimizer, Tick
 from fastsgd.schedules import SCHEDULES
+from fastsgd.simd.vector import WIDTH, Vec
+from fastsgd.transforms.scaling import Scaling
 
 CLOCKS = slice(ws.CLOCK, ws.L2_DUE + 1)
 TOTALS = slice(ws.LOSS, ws.PENDING_ROWS + 1)

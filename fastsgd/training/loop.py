@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from fastsgd.errors import option
-from fastsgd.features.scaling import Scaling
 from fastsgd.kernels import workspace as ws
 from fastsgd.model.linear import Linear
 from fastsgd.render.progress import Progress
@@ -19,6 +18,7 @@ from fastsgd.training.learner import State, to_linear
 from fastsgd.training.position import Best, Course, Position
 from fastsgd.training.rounds import Rounds
 from fastsgd.training.validation import Validation, ranking
+from fastsgd.transforms.scaling import Scaling
 
 # No loss here starts above 1, so a mean this large over a whole buffer is no passing excursion.
 _DIVERGED_LOSS = 1e4

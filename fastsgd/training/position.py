@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fastsgd.features.scaling import Scaling
 from fastsgd.training.learner import State
+from fastsgd.transforms.scaling import Scaling
 
 
 @dataclass(frozen=True)

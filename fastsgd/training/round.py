@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.executors.threads import Threads
-from fastsgd.features.scaling import Scaling, peaks, widen
 from fastsgd.kernels import workspace as ws
 from fastsgd.kernels.learn import in_order, learn, settle
 from fastsgd.kernels.workspace import DenseInput, Shape, SparseInput, Targets
@@ -21,6 +20,7 @@ from fastsgd.stream.feeds import Load
 from fastsgd.stream.plan import Plan
 from fastsgd.training.learner import Learner, Merge, State, apply_pending
 from fastsgd.training.selection import Selection
+from fastsgd.transforms.scaling import Scaling, peaks, widen
 
 # The kernel is called on this much at a time: short, for Ctrl-C. Several models need it to stay in the cache.
 _SLICE_BYTES, _SHARED_SLICE_BYTES = 32_000_000, 8_000_000

@@ -10,10 +10,10 @@ import numpy as np
 
 from fastsgd.executors.cluster import Cluster
 from fastsgd.executors.threads import Threads
-from fastsgd.features.scaling import Scaling
 from fastsgd.training.job import Job
 from fastsgd.training.learner import Learner, Merge, State
 from fastsgd.training.round import finish_batch, run_round
+from fastsgd.transforms.scaling import Scaling
 
 T = TypeVar("T")
 # The buffer to go on from, the states, and the scaling.

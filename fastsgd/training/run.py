@@ -17,10 +17,10 @@ from fastsgd.features.classes import Classes
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.model import Model
 from fastsgd.model.weights import crowding
+from fastsgd.reading.budget import Budget
 from fastsgd.render.progress import Progress
 from fastsgd.resources import PathLike, Resources
 from fastsgd.settings import Settings
-from fastsgd.stream.budget import Budget
 from fastsgd.training import identity, result
 from fastsgd.training.checkpoint import Checkpoint
 from fastsgd.training.job import Job, prepare

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fastsgd.errors import DataError, option, quoted, warn
-from fastsgd.features.scaling import Scaling
 from fastsgd.model.fitted import Fitted
 from fastsgd.optimizers import OPTIMIZERS
 from fastsgd.rows import Rows
@@ -12,6 +11,7 @@ from fastsgd.training.job import RAW_LIMIT, Job, Trial
 from fastsgd.training.learner import CLOCKS, State, unpack
 from fastsgd.training.position import Course, Position
 from fastsgd.training.step_search import search_step
+from fastsgd.transforms.scaling import Scaling
 
 
 def first_position(job: Job, init: Fitted | None) -> Position:

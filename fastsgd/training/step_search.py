@@ -6,12 +6,12 @@ import threading
 
 import numpy as np
 
-from fastsgd.features.scaling import Scaling
 from fastsgd.kernels.workspace import Shape
 from fastsgd.losses import LOSSES
 from fastsgd.rows import Rows
 from fastsgd.training.learner import Learner, State, to_linear
 from fastsgd.training.round import run_lane
+from fastsgd.transforms.scaling import Scaling
 
 _ROWS = 16_384
 _LEAST_UPDATES = 32

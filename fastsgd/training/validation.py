@@ -12,15 +12,15 @@ from fastsgd.dataset import Dataset
 from fastsgd.errors import DataError, option
 from fastsgd.losses import LOSSES
 from fastsgd.metrics.annotated import json_safe
-from fastsgd.model.evaluation import Accumulator, Truth
+from fastsgd.model.evaluation import Accumulator, LabelMapping
 from fastsgd.model.linear import Linear
+from fastsgd.reading.budget import Budget
+from fastsgd.reading.reader import Reader
 from fastsgd.render.progress import Progress
 from fastsgd.settings import Settings
-from fastsgd.stream.budget import Budget
 from fastsgd.stream.feeds import Feed, Load
 from fastsgd.stream.intake import Intake, Wishes
 from fastsgd.stream.plan import Plan
-from fastsgd.stream.reader import Reader
 from fastsgd.training.job import Job
 from fastsgd.training.round import BadCell
 from fastsgd.training.selection import Selection
@@ -54,7 +54,7 @@ class Validation:
         cls, data: Dataset, job: Job, budget: Budget, progress: Progress, cleanup: contextlib.ExitStack
     ) -> "Validation":
         """A dataset of its own is read now, so that its faults show before training and not after an epoch."""
-        features, truth = job.features, Truth(job.census.classes, data._positive)
+        features, truth = job.features, LabelMapping(job.census.classes, data._positive)
         reader = Reader(
             data,
             data._open(features.columns if features.named else ()),
@@ -66,16 +66,16 @@ class Validation:
         cache = False if job.trials[0].settings.cache is False else None
         intake = Intake(
             reader,
-            truth.book(),
+            truth.encoder(),
             share,
             Wishes(cache, False, 0, lambda rows: job.work.epochs, lambda slots: 0),
             progress,
         )
         feed = intake.open()
         cleanup.callback(feed.close)
-        truth.names(intake.book.labels, reader.name)
+        truth.names(intake.encoder.labels, reader.name)
         plan = Plan.make(feed.route, feed.rows, intake.row_bytes, share.buffer_bytes(), 1, 1, False, 0)
-        validation = cls(feed, plan, truth.numbers(intake.book.labels), None, job.census, budget)
+        validation = cls(feed, plan, truth.numbers(intake.encoder.labels), None, job.census, budget)
         if feed.route in ("memory", "blocks"):  # These take a matrix as it is, with no look at its values.
             with replace(job, reader=reader, survey=intake.survey).naming_bad_cells():
                 for load, picks in validation._steps():

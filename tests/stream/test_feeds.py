@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_svmlight_file
 
 from fastsgd import Dataset
+from fastsgd.reading.budget import Budget
 from fastsgd.render.progress import Progress
 from fastsgd.settings import Settings
-from fastsgd.stream.budget import Budget
 from fastsgd.stream.plan import ROW_OVERHEAD, Plan
 from fastsgd.training.job import prepare
 

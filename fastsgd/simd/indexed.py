@@ -6,8 +6,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from fastsgd._simd import WIDTH, vec
-from fastsgd.kernels.memory import address_of, emit_load, emit_store, shuffle
+from fastsgd.simd.memory import address_of, emit_load, emit_store, shuffle
+from fastsgd.simd.vector import WIDTH, vec
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _FIELDS = 4

@@ -17,12 +17,12 @@ from fastsgd.features.faults import Faults
 from fastsgd.features.kinds import kind_of
 from fastsgd.features.names import Names, names_of
 from fastsgd.features.numbers import decoded
+from fastsgd.reading.budget import Budget
+from fastsgd.reading.joined import SeparateValues
+from fastsgd.reading.pipeline import in_order
 from fastsgd.sources import packed
 from fastsgd.sources.base import Chunk, Deferred, Layout, Origin, Part
 from fastsgd.sources.columns import batch_of, column_of
-from fastsgd.stream.budget import Budget
-from fastsgd.stream.joined import Apart
-from fastsgd.stream.pipeline import in_order
 
 _COLUMN_BYTES = 16_000
 
@@ -79,7 +79,7 @@ class RawReader:
                 self._actual.append(self._match(part))
         self.names = Names.of(first, list(self.types))
         self.roles = self._given_roles(data)
-        self._apart: dict[str, Apart] = {}
+        self._apart: dict[str, SeparateValues] = {}
         self.label = self._target("label", data._open_labels(), first.layout().labelled)
         self.weight = self._target("weight", data._open_weights(), self.kind == "terms")
         counts = [block.rows for part in self.parts for block in part.blocks()]
@@ -136,7 +136,7 @@ class RawReader:
                 name += "_"
             self.roles[name] = role
             if apart:
-                self._apart[name] = Apart(apart)
+                self._apart[name] = SeparateValues(apart)
         return name
 
     def role(self, name: str) -> str:

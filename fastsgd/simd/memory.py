@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from fastsgd._simd import FLOATS, INTS, WIDTH, any_bit, call, mask, spread, vec
+from fastsgd.simd.vector import FLOATS, INTS, WIDTH, any_bit, call, mask, spread, vec
 
 _I32 = ir.IntType(32)
 

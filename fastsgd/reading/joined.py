@@ -26,7 +26,7 @@ def split_ranges(
         yield piece, begin - edges[piece], end - begin
 
 
-class Apart:
+class SeparateValues:
     """Labels or weights that are kept apart from the features."""
 
     def __init__(self, parts: Sequence[AddressablePart]) -> None:

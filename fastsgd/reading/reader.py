@@ -15,17 +15,17 @@ from fastsgd.errors import DataError, listing, warn
 from fastsgd.features.binding import Use, anchored, bind
 from fastsgd.features.encode import column, encode
 from fastsgd.features.faults import Faults
-from fastsgd.features.labels import LabelBook, encode_weights
+from fastsgd.features.labels import LabelEncoder, encode_weights
 from fastsgd.features.names import Names, names_of
 from fastsgd.features.spec import Column, Features
+from fastsgd.reading.budget import Budget
+from fastsgd.reading.joined import Numbers, SeparateValues
+from fastsgd.reading.pipeline import ahead, in_order
 from fastsgd.rows import Rows, row_numbers
 from fastsgd.sources.base import Block, Chunk, Deferred, Origin, Part, Request
-from fastsgd.stream.budget import Budget
-from fastsgd.stream.joined import Apart, Numbers
-from fastsgd.stream.pipeline import ahead, in_order
 
 
-class Place(NamedTuple):
+class BlockRef(NamedTuple):
     """A block, among all the parts."""
 
     part: int
@@ -34,10 +34,10 @@ class Place(NamedTuple):
 
 
 @dataclass
-class Piece:
+class EncodedChunk:
     """One chunk, encoded. Bad rows that are to be skipped are still in it, marked in `faults`."""
 
-    place: Place
+    place: BlockRef
     chunk: Chunk
     rows: Rows
     faults: Faults
@@ -67,20 +67,20 @@ class Reader:
         self.dtype = np.dtype(np.float32 if narrow else np.float64)
         self._training, self._roles = training, data._roles
         self._labels, self._weights = (
-            Apart(found) if labelled and (found := find()) else None
+            SeparateValues(found) if labelled and (found := find()) else None
             for find in (data._open_labels, data._open_weights)
         )
-        self.places: list[Place] = []
+        self.places: list[BlockRef] = []
         self.rows: int | None = 0
         for number, part in enumerate(parts):
             for block in part.blocks():
-                self.places.append(Place(number, block, self.rows))
+                self.places.append(BlockRef(number, block, self.rows))
                 self.rows = None if self.rows is None or block.rows is None else self.rows + block.rows
         if self.rows is not None:
             self._check_lengths(self.rows)
 
     @property
-    def has_values_apart(self) -> bool:
+    def has_separate_values(self) -> bool:
         return self._labels is not None or self._weights is not None
 
     def _partly_present(self) -> list[str]:
@@ -134,21 +134,21 @@ class Reader:
     def scan(
         self,
         budget: Budget,
-        book: LabelBook | None,
-        places: Sequence[Place] | None = None,
+        encoder: LabelEncoder | None,
+        places: Sequence[BlockRef] | None = None,
         *,
         features: bool = True,
         extra: Sequence[tuple[Column, str]] = (),
         work: Callable[[Rows], Any] | None = None,
-    ) -> Generator[Piece, None, None]:
-        """The chunks of these blocks, in order; with labels and weights if there is a `book`.
+    ) -> Generator[EncodedChunk, None, None]:
+        """The chunks of these blocks, in order; with labels and weights if there is a `encoder`.
 
         `extra` names more columns to read, each with the option that asked for it. `work` runs on the decoding
         threads. With `features` off, only labels and weights are read.
         """
         chosen = self.places if places is None else places
 
-        def jobs() -> Generator[Callable[[], Piece], None, None]:
+        def jobs() -> Generator[Callable[[], EncodedChunk], None, None]:
             part = None
             for place in chosen:
                 if place.part != part:
@@ -174,47 +174,47 @@ class Reader:
                     first = first if place.first is None else place.first
                 if count := piece.chunk.rows:
                     self._check_lengths(first + count, more=True)
-                    if book is not None:
-                        self.label(piece, book, np.array([first]), np.array([count]))
+                    if encoder is not None:
+                        self.label(piece, encoder, np.array([first]), np.array([count]))
                     first += count
                     yield piece
         if places is None:
             self._check_lengths(first if self.rows is None else self.rows)
 
-    def _all_apart(self, place: Place) -> bool:
+    def _all_apart(self, place: BlockRef) -> bool:
         labelled = self.parts[place.part].layout().labelled
         return place.block.rows is not None and not labelled and not self.bindings[place.part].target_uses()
 
-    def _blank_chunks(self, place: Place, request: Request) -> Generator[Deferred, None, None]:
+    def _blank_chunks(self, place: BlockRef, request: Request) -> Generator[Deferred, None, None]:
         rows, step = place.block.rows or 0, request.chunk_bytes // 16
         for first in range(0, rows, step):
             origin = Origin(self.parts[place.part].name, place.block.first + first)
             yield functools.partial(Chunk, min(step, rows - first), origin)
 
     def _decode(
-        self, place: Place, deferred: Deferred, features: bool, work: Callable[[Rows], Any] | None
-    ) -> Piece:
+        self, place: BlockRef, deferred: Deferred, features: bool, work: Callable[[Rows], Any] | None
+    ) -> EncodedChunk:
         piece = self.encode(place, deferred(), features)
         if work is not None:
             piece.result = work(piece.rows)
         return piece
 
-    def encode(self, place: Place, chunk: Chunk, features: bool = True) -> Piece:
+    def encode(self, place: BlockRef, chunk: Chunk, features: bool = True) -> EncodedChunk:
         faults = Faults(chunk.origin, self.skip_bad)
         if chunk.bad is not None:
             faults.mark(*chunk.bad)
         if not features:
-            return Piece(place, chunk, Rows(np.empty((chunk.rows, 0), self.dtype)), faults)
+            return EncodedChunk(place, chunk, Rows(np.empty((chunk.rows, 0), self.dtype)), faults)
         values = np.float32 if self._training else np.float64
-        return Piece(
+        return EncodedChunk(
             place, chunk, encode(chunk, self.bindings[place.part], self.dtype, values, faults), faults
         )
 
-    def label(self, piece: Piece, book: LabelBook, starts: Numbers, lengths: Numbers) -> None:
+    def label(self, piece: EncodedChunk, encoder: LabelEncoder, starts: Numbers, lengths: Numbers) -> None:
         """Add labels and weights to a piece that holds these ranges of the whole dataset's rows."""
         chunk, faults, binding = piece.chunk, piece.faults, self.bindings[piece.place.part]
 
-        def values(apart: Apart | None, name: str | None, own: Any) -> Any:
+        def values(apart: SeparateValues | None, name: str | None, own: Any) -> Any:
             faults.origin = chunk.origin
             if apart is None:
                 return own if name is None else column(chunk, name)
@@ -227,6 +227,6 @@ class Reader:
             weights = encode_weights(found, None if self._weights else binding.weight, faults)
         if (found := values(self._labels, binding.label, chunk.labels)) is None:
             raise DataError(f"{chunk.origin.place(0)}: the labels are missing from here on.")
-        codes = book.encode(found, None if self._labels else binding.label, faults)
+        codes = encoder.encode(found, None if self._labels else binding.label, faults)
         faults.origin = chunk.origin
         piece.rows = dataclasses.replace(piece.rows, codes=codes, weights=weights)

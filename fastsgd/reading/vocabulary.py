@@ -10,9 +10,9 @@ from fastsgd.features.encode import table_of
 from fastsgd.features.frequent import Frequent, Side
 from fastsgd.features.hashing import column_of_field, cross, hash_tokens, salt, tokenise
 from fastsgd.features.tokens import strings
+from fastsgd.reading.budget import Budget
+from fastsgd.reading.reader import EncodedChunk, Reader
 from fastsgd.rows import frozen
-from fastsgd.stream.budget import Budget
-from fastsgd.stream.reader import Piece, Reader
 
 MAX_NAMES = 2**15
 _ENTRY_BYTES = 240  # in the table, and as a string in the end
@@ -21,7 +21,7 @@ _RUN, _EVERY = 2_000, 125_000
 _HEADS = 8
 
 
-class Lexicon:
+class Vocabulary:
     """Names such as `country=DE` for a category, `title:free` for a word, and `a=1 & b=2` for a cross."""
 
     def __init__(self, reader: Reader, budget: Budget) -> None:
@@ -33,7 +33,7 @@ class Lexicon:
         self._tokens = np.zeros(len(self._fields), np.int64)  # looked at, by field
         self._rows = self._passed = self._clock = 0
 
-    def note(self, piece: Piece) -> None:
+    def note(self, piece: EncodedChunk) -> None:
         if not self._features.hashed:
             return
         self._passed += piece.chunk.rows
@@ -64,7 +64,7 @@ class Lexicon:
                 while self._rows < wanted and (piece := next(pieces, None)):
                     self._look(piece, wanted - self._rows)
 
-    def _look(self, piece: Piece, most: int) -> None:
+    def _look(self, piece: EncodedChunk, most: int) -> None:
         chunk, binding, rows = (
             piece.chunk,
             self._reader.bindings[piece.place.part],

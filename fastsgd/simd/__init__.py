@@ -1,0 +1,1 @@
+"""Vector instructions for kernels. All LLVM IR is written here."""

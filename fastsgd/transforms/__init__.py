@@ -1,0 +1,1 @@
+"""What is fitted on the sample and stored in the model."""
