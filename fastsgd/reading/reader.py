@@ -77,11 +77,17 @@ class Reader:
                 self.places.append(BlockRef(number, block, self.rows))
                 self.rows = None if self.rows is None or block.rows is None else self.rows + block.rows
         if self.rows is not None:
-            self._check_lengths(self.rows)
+            self.check_lengths(self.rows)
 
     @property
     def has_separate_values(self) -> bool:
         return self._labels is not None or self._weights is not None
+
+    @property
+    def all_parts(self) -> list[Part]:
+        """The parts of the features, then those of separate labels and weights."""
+        separate = (values for values in (self._labels, self._weights) if values)
+        return [*self.parts, *(part for values in separate for part in values.parts)]
 
     def _partly_present(self) -> list[str]:
         if len(self.parts) == 1 or not all(part.layout().named for part in self.parts):
@@ -96,13 +102,15 @@ class Reader:
                 )
         return partly
 
-    def _check_lengths(self, rows: int, more: bool = False) -> None:
+    def check_lengths(self, rows: int, more: bool = False) -> None:
         for apart, noun in ((self._labels, "labels"), (self._weights, "weights")):
             if apart is not None and (apart.rows < rows or (apart.rows > rows and not more)):
                 count = f"over {apart.rows:,}" if more else f"{rows:,}"
                 raise DataError(
                     f"{self.name} has {count} rows, but {apart.name} has {apart.rows:,} {noun}. Give one a row."
                 )
+
+    _check_lengths = check_lengths
 
     def find(self, part: int, name: Column, role: str) -> str:
         return Names.of(self.parts[part]).get(name, role)
@@ -173,13 +181,13 @@ class Reader:
                     place = piece.place
                     first = first if place.first is None else place.first
                 if count := piece.chunk.rows:
-                    self._check_lengths(first + count, more=True)
+                    self.check_lengths(first + count, more=True)
                     if encoder is not None:
                         self.label(piece, encoder, np.array([first]), np.array([count]))
                     first += count
                     yield piece
         if places is None:
-            self._check_lengths(first if self.rows is None else self.rows)
+            self.check_lengths(first if self.rows is None else self.rows)
 
     def _all_apart(self, place: BlockRef) -> bool:
         labelled = self.parts[place.part].layout().labelled
