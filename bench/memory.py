@@ -113,7 +113,7 @@ def measure(
     raise RuntimeError("The kernels are compiled anew in every process. Is their cache writable?")
 
 
-class Run(NamedTuple):
+class MemoryCase(NamedTuple):
     size: int
     memory: int
     threads: int
@@ -125,15 +125,15 @@ class Run(NamedTuple):
         return f"{self.size // MB} MB of rows in {self.memory // MB} MB, {self.threads} threads{epochs}"
 
 
-def _runs(budgets: list[int], quick: bool) -> list[Run]:
+def _runs(budgets: list[int], quick: bool) -> list[MemoryCase]:
     if quick:
-        return [Run(max(64 * MB, memory), memory, 16) for memory in budgets]
+        return [MemoryCase(max(64 * MB, memory), memory, 16) for memory in budgets]
     size = max(400 * MB, *budgets)
-    tenths = [Run(size // 10, budgets[0], 2, epochs) for epochs in (1, 10)]
-    return tenths + [Run(size, memory, threads) for memory in budgets for threads in (2, 16)]
+    tenths = [MemoryCase(size // 10, budgets[0], 2, epochs) for epochs in (1, 10)]
+    return tenths + [MemoryCase(size, memory, threads) for memory in budgets for threads in (2, 16)]
 
 
-def _cells(source: Source, runs: list[Run], folder: Path) -> Iterator[str]:
+def _cells(source: Source, runs: list[MemoryCase], folder: Path) -> Iterator[str]:
     paths = {size: source.make(folder, size)[0] for size in {run.size for run in runs}}
     for size, memory, threads, epochs in runs:
         calls = CALLS if epochs == 1 else CALLS[:1]

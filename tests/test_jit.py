@@ -1,13 +1,18 @@
+import inspect
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numba
+import numpy as np
 import pytest
+from numba.core import caching
+from numba.core.runtime import rtsys
 
 import fastsgd
-from fastsgd._jit import imported_modules
+from fastsgd._jit import BARE_FLAGS, imported_modules
 
 PACKAGE = Path(fastsgd.__file__).parent
 RUN = "from fastsgd.outer import answer; print(answer(1))"
@@ -82,3 +87,33 @@ print(len(compiled.buffer), *{"scipy.linalg", "pandas", "sklearn"} & set(sys.mod
 """
     run(PACKAGE, code)
     assert run(PACKAGE, code) == ("0", False)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "parameters"),
+    [
+        (caching.FunctionCache, "load_overload", ["sig", "target_context"]),
+        (caching.FunctionCache, "_load_overload", ["sig", "target_context"]),
+        (caching.FunctionCache, "save_overload", ["sig", "data"]),
+        (caching.IndexDataCacheFile, "load", ["key"]),
+        (caching.IndexDataCacheFile, "save", ["key", "data"]),
+        (caching.IndexDataCacheFile, "flush", []),
+        (type(rtsys), "initialize", ["ctx"]),
+    ],
+)
+def test_numba_still_has_the_private_methods_that_the_cache_builds_on(owner, name, parameters):
+    changed = f"Numba {numba.__version__} changed {owner.__name__}.{name}: update fastsgd/_jit.py"
+    assert hasattr(owner, name), changed
+    assert list(inspect.signature(getattr(owner, name)).parameters)[1:] == parameters, changed
+
+
+def test_numba_still_keeps_its_cache_in_the_attributes_that_are_replaced():
+    cache = getattr(numba.njit(cache=True)(run), "_cache", None)
+    changed = f"Numba {numba.__version__} keeps its cache elsewhere: update fastsgd/_jit.py"
+    assert isinstance(cache, caching.FunctionCache), changed
+    assert isinstance(getattr(cache, "_cache_file", None), caching.IndexDataCacheFile), changed
+
+
+def test_numba_still_compiles_bare_kernels_without_its_runtime():
+    with pytest.raises(numba.NumbaError, match="NRT"):
+        numba.njit(**BARE_FLAGS)(lambda size: np.empty(size).size)(1)

@@ -5,13 +5,20 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from fastsgd.metrics.checks import Scored, check_alike, check_count, check_kind, check_rows, check_threshold
+from fastsgd.metrics.buffer import ScoreBuffer
+from fastsgd.metrics.checks import (
+    ScoredRows,
+    check_alike,
+    check_count,
+    check_kind,
+    check_rows,
+    check_threshold,
+)
 from fastsgd.metrics.limits import DEFAULT_BINS, Limits
 from fastsgd.metrics.report import Report
 from fastsgd.metrics.spill import Spill
-from fastsgd.metrics.tallier import Tallier
 from fastsgd.metrics.tally import Tally
-from fastsgd.metrics.waiting import Waiting
+from fastsgd.metrics.tally_builder import TallyBuilder
 from fastsgd.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
 
 
@@ -71,13 +78,13 @@ class BinaryMetrics:
             "max_bins": max_bins,
             "exact": bool(spill),
         }
-        self._tallier = Tallier(scores, threshold, limits, spill)
+        self._builder = TallyBuilder(scores, threshold, limits, spill)
         self._negative: int | None = None
-        self._tally, self._waiting = Tally(), Waiting(limits.waiting_rows)
+        self._tally, self._waiting = Tally(), ScoreBuffer(limits.waiting_rows)
 
     def update(self, y_true: ArrayLike, y_score: ArrayLike, sample_weight: ArrayLike | None = None) -> None:
         """Add rows. Labels are 0/1, -1/+1 or booleans. Bad input raises `DataError` and adds nothing."""
-        rows, negative = check_rows(y_true, y_score, sample_weight, self._tallier.kind, self._negative)
+        rows, negative = check_rows(y_true, y_score, sample_weight, self._builder.kind, self._negative)
         self._add(rows)
         self._negative = negative
 
@@ -85,14 +92,14 @@ class BinaryMetrics:
         """Add all of `other`'s rows to this accumulator, and return it. `other` stays usable."""
         check_alike(self, other)
         other._settle()
-        self._tally = self._tallier.plus(self._tally, other._tally)
+        self._tally = self._builder.plus(self._tally, other._tally)
         return self
 
     def result(self) -> Report:
         """The report on all rows so far. More may be added afterwards."""
         self._settle()
-        self._tallier.start_afresh()
-        return Report(self._finished(), self._tallier.kind, self._tallier.threshold)
+        self._builder.start_afresh()
+        return Report(self._finished(), self._builder.kind, self._builder.threshold)
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self._settings.items())
@@ -100,7 +107,7 @@ class BinaryMetrics:
 
     def __getstate__(self) -> dict[str, Any]:
         self._settle()
-        return {**self.__dict__, "_waiting": Waiting(self._waiting.capacity)}
+        return {**self.__dict__, "_waiting": ScoreBuffer(self._waiting.capacity)}
 
     def _draft(self) -> Self:
         """A cheap copy to update, which then replaces this accumulator or is dropped."""
@@ -108,11 +115,11 @@ class BinaryMetrics:
         draft.__dict__.update(self.__dict__, _waiting=copy.copy(self._waiting))
         return draft
 
-    def _add(self, rows: Scored) -> None:
+    def _add(self, rows: ScoredRows) -> None:
         if not len(rows.scores):
             return
         if 2 * len(rows.scores) > self._waiting.capacity:
-            self._tally = self._tallier.with_rows(self._tally, rows)
+            self._tally = self._builder.with_rows(self._tally, rows)
             return
         if not self._waiting.has_room_for(rows):
             self._settle()
@@ -120,10 +127,10 @@ class BinaryMetrics:
 
     def _settle(self) -> None:
         if self._waiting.count:
-            tally = self._tallier.with_rows(self._tally, self._waiting.rows())
-            self._tally, self._waiting = tally, Waiting(self._waiting.capacity)
+            tally = self._builder.with_rows(self._tally, self._waiting.rows())
+            self._tally, self._waiting = tally, ScoreBuffer(self._waiting.capacity)
 
     def _finished(self) -> Tally:
         self._settle()
-        self._tally = self._tallier.finished(self._tally)
+        self._tally = self._builder.finished(self._tally)
         return self._tally

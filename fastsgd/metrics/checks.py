@@ -14,16 +14,16 @@ _LABELS = "Labels are 0/1, -1/+1 or booleans; for others, pass `y_true == positi
 _STEP = 1 << 16  # Rows checked at once, so that a second look finds them in the cache.
 
 
-class Scored(NamedTuple):
+class ScoredRows(NamedTuple):
     """Checked columns of one length, in any numeric type. A label above zero is positive."""
 
     labels: np.ndarray
     scores: np.ndarray
     weights: np.ndarray | None
 
-    def take(self, rows: slice | np.ndarray) -> "Scored":
+    def take(self, rows: slice | np.ndarray) -> "ScoredRows":
         weights = None if self.weights is None else self.weights[rows]
-        return Scored(self.labels[rows], self.scores[rows], weights)
+        return ScoredRows(self.labels[rows], self.scores[rows], weights)
 
 
 def check_kind(scores: str) -> str:
@@ -60,13 +60,13 @@ def check_alike(accumulator: Any, other: Any) -> None:
 
 def check_rows(
     y_true: Any, y_score: Any, sample_weight: Any, kind: str, negative: int | None
-) -> tuple[Scored, int | None]:
+) -> tuple[ScoredRows, int | None]:
     """The columns as arrays, and the negative label (0 or -1) if this or an earlier update has shown it."""
     labels, scores = column("y_true", y_true), column("y_score", y_score)
     check_length("y_score", scores, len(labels))
     check_scores("y_score", scores, kind)
     weights = check_weights(sample_weight, len(labels))
-    return Scored(labels, scores, weights), _check_labels(labels, negative)
+    return ScoredRows(labels, scores, weights), _check_labels(labels, negative)
 
 
 def check_scores(name: str, scores: np.ndarray, kind: str) -> None:

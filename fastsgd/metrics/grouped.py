@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 
 from fastsgd.errors import DataError, listing, option
 from fastsgd.metrics.binary import BinaryMetrics
-from fastsgd.metrics.checks import Scored, check_alike, check_length, check_rows
+from fastsgd.metrics.buffer import ScoreBuffer
+from fastsgd.metrics.checks import ScoredRows, check_alike, check_length, check_rows
 from fastsgd.metrics.limits import Limits, bins_for_each, most_tallies
 from fastsgd.metrics.report import Report
-from fastsgd.metrics.tallier import Tallier
 from fastsgd.metrics.tally import Tally
-from fastsgd.metrics.waiting import Waiting
+from fastsgd.metrics.tally_builder import TallyBuilder
 
 MAX_GROUPS = 1000
 _STEP = 1 << 14  # Rows whose groups are decoded at once.
@@ -50,7 +50,7 @@ class GroupedMetrics:
     ) -> None:
         """Add rows, as `BinaryMetrics.update`. Rows whose group is null or NaN form the group `None`."""
         overall = self._overall
-        rows, negative = check_rows(y_true, y_score, sample_weight, overall._tallier.kind, overall._negative)
+        rows, negative = check_rows(y_true, y_score, sample_weight, overall._builder.kind, overall._negative)
         check_length("the group column", groups, len(rows.scores))
         draft, step = self._draft(), min(_STEP, self._waiting.capacity)
         for start in range(0, len(groups), step):
@@ -66,9 +66,9 @@ class GroupedMetrics:
         other._settle()
         draft = self._draft()
         theirs = dict(zip(draft._numbered(list(other._numbers)).tolist(), other._tallies, strict=True))
-        tallier = draft._tallier()
+        builder = draft._builder()
         draft._tallies = tuple(
-            tallier.plus(tally, theirs.get(number, Tally())) for number, tally in enumerate(draft._tallies)
+            builder.plus(tally, theirs.get(number, Tally())) for number, tally in enumerate(draft._tallies)
         )
         draft._overall.merge(other._overall)
         self.__dict__ = draft.__dict__
@@ -77,10 +77,10 @@ class GroupedMetrics:
     def result(self) -> Report:
         """The overall report, whose `groups` are in sorted order with `None` last."""
         self._settle()
-        report, tallier = self._overall.result(), self._tallier()
-        self._tallies = tuple(tallier.finished(tally) for tally in self._tallies)
+        report, builder = self._overall.result(), self._builder()
+        self._tallies = tuple(builder.finished(tally) for tally in self._tallies)
         report.groups = {
-            value: Report(self._tallies[self._numbers[value]], tallier.kind, tallier.threshold)
+            value: Report(self._tallies[self._numbers[value]], builder.kind, builder.threshold)
             for value in _in_order(list(self._numbers))
         }
         return report
@@ -102,15 +102,15 @@ class GroupedMetrics:
 
     def _clear_waiting(self) -> None:
         # Half the usual rows: they are also sorted by group, and copied out a group at a time.
-        self._waiting = Waiting(max(1, Limits.within(self._budget).waiting_rows // 2))
+        self._waiting = ScoreBuffer(max(1, Limits.within(self._budget).waiting_rows // 2))
         self._waiting_groups = np.empty(self._waiting.capacity, np.uint16)
 
-    def _tallier(self) -> Tallier:
-        tallier = self._overall._tallier
+    def _builder(self) -> TallyBuilder:
+        builder = self._overall._builder
         bins = bins_for_each(self._budget, len(self._tallies))
-        return replace(tallier, limits=replace(tallier.limits, max_bins=bins))
+        return replace(builder, limits=replace(builder.limits, max_bins=bins))
 
-    def _add(self, rows: Scored, groups: pa.Array) -> None:
+    def _add(self, rows: ScoredRows, groups: pa.Array) -> None:
         values, codes = _encoded(groups)
         numbers = self._numbered(values)[codes]
         if not self._waiting.has_room_for(rows):
@@ -140,10 +140,10 @@ class GroupedMetrics:
     def _settle(self) -> None:
         if not self._waiting.count:
             return
-        rows, numbers, tallier = (
+        rows, numbers, builder = (
             self._waiting.rows(),
             self._waiting_groups[: self._waiting.count],
-            self._tallier(),
+            self._builder(),
         )
         order = numbers.argsort(kind="stable")
         members = np.split(
@@ -151,7 +151,7 @@ class GroupedMetrics:
         )
         # Adding an empty tally brings a group with no new rows down to its smaller share.
         self._tallies = tuple(
-            tallier.with_rows(tally, rows.take(mine)) if len(mine) else tallier.plus(tally, Tally())
+            builder.with_rows(tally, rows.take(mine)) if len(mine) else builder.plus(tally, Tally())
             for tally, mine in zip(self._tallies, members, strict=True)
         )
         self._clear_waiting()

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from fastsgd.errors import DataError, SettingError, option
 from fastsgd.metrics.binary import BinaryMetrics
 from fastsgd.metrics.checks import (
-    Scored,
+    ScoredRows,
     check_alike,
     check_length,
     check_range,
@@ -67,12 +67,12 @@ class MulticlassMetrics:
         count, matrix, each = len(self._classes), self._matrix.copy(), [one._draft() for one in self._each]
         step = max(count, _STEP_CELLS // count)
         for start in range(0, len(actual), step):
-            part = Scored(actual, scores, weights).take(slice(start, start + step))
+            part = ScoredRows(actual, scores, weights).take(slice(start, start + step))
             cells = part.labels.astype(np.intp) * count + part.scores.argmax(axis=1)
             mass = None if part.weights is None else part.weights.astype(np.float64)
             matrix += np.bincount(cells, mass, count * count).reshape(count, count)
         for index, one in enumerate(each):
-            one._add(Scored(actual == index, scores[:, index], weights))
+            one._add(ScoredRows(actual == index, scores[:, index], weights))
         self._matrix, self._each = matrix, each
 
     def merge(self, other: "MulticlassMetrics") -> Self:
@@ -85,7 +85,7 @@ class MulticlassMetrics:
     def result(self) -> MulticlassReport:
         """The report on all rows so far. More may be added afterwards."""
         matrix, actual, reports = self._matrix, self._matrix.sum(axis=1), {}
-        self._each[0]._tallier.start_afresh()
+        self._each[0]._builder.start_afresh()
         for index, (name, one) in enumerate(zip(self._classes, self._each, strict=True)):
             rest = np.arange(len(matrix)) != index
             tn, fp = (actual - matrix[:, index])[rest].sum(), matrix[rest, index].sum()
@@ -95,7 +95,7 @@ class MulticlassMetrics:
         weighted = self._each[0]._tally.weighted
         return MulticlassReport(matrix.astype(np.float64 if weighted else np.int64), reports)
 
-    def _checked(self, class_index: Any, margins: Any, sample_weight: Any) -> Scored:
+    def _checked(self, class_index: Any, margins: Any, sample_weight: Any) -> ScoredRows:
         actual, scores, count = column("class_index", class_index), np.asarray(margins), len(self._classes)
         if scores.ndim != 2 or scores.shape[1] != count or scores.dtype.kind not in "iuf":
             raise DataError(
@@ -107,4 +107,4 @@ class MulticlassMetrics:
             raise DataError(f"class_index has type {actual.dtype}. {remedy}")
         check_range("class_index", actual, 0, count - 1, remedy)
         check_scores("margins", scores, self._kind)
-        return Scored(actual, scores, check_weights(sample_weight, len(actual)))
+        return ScoredRows(actual, scores, check_weights(sample_weight, len(actual)))

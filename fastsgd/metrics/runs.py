@@ -12,7 +12,7 @@ _FAN_IN = 32  # Runs of one level that are merged into one of the next.
 
 
 @dataclass(frozen=True)
-class Run:
+class SortedRun:
     """Records are as narrow as loses nothing: 6 bytes for distinct float32 scores, 24 at most."""
 
     file: SpillFile
@@ -23,7 +23,7 @@ class Run:
     level: int = 0
 
     @classmethod
-    def of(cls, bins: Bins, file: SpillFile) -> "Run":
+    def of(cls, bins: Bins, file: SpillFile) -> "SortedRun":
         """Write bins that each hold a single score."""
         narrow, whole, most = True, True, 0.0
         for table in bins.chunks():
@@ -51,7 +51,7 @@ class Run:
             yield table
 
 
-def compacted(runs: tuple[Run, ...], file: SpillFile, window: int) -> tuple[Run, ...]:
+def compacted(runs: tuple[SortedRun, ...], file: SpillFile, window: int) -> tuple[SortedRun, ...]:
     """Merge runs of a level once there are many, so that their number grows only as a logarithm."""
     level = 0
     while len(runs) >= _FAN_IN and level <= max(run.level for run in runs):
@@ -61,7 +61,7 @@ def compacted(runs: tuple[Run, ...], file: SpillFile, window: int) -> tuple[Run,
     return runs
 
 
-def merge_runs(runs: Sequence[Run], file: SpillFile, window: int) -> Run:
+def merge_runs(runs: Sequence[SortedRun], file: SpillFile, window: int) -> SortedRun:
     """Write one run with the mass of all, holding about `window` records in memory."""
     narrow = all(run.record["score"] == np.float32 for run in runs)
     whole = all(run.record["positive"].kind == "u" for run in runs)
@@ -75,10 +75,10 @@ def merge_runs(runs: Sequence[Run], file: SpillFile, window: int) -> Run:
             yield _packed(record, scores, negative, positive)
 
     offset, size = file.append(records())
-    return Run(file, offset, size // record.itemsize, record, most, 1 + max(run.level for run in runs))
+    return SortedRun(file, offset, size // record.itemsize, record, most, 1 + max(run.level for run in runs))
 
 
-def _in_step(runs: Sequence[Run], step: int) -> Iterator[list[np.ndarray]]:
+def _in_step(runs: Sequence[SortedRun], step: int) -> Iterator[list[np.ndarray]]:
     """Pieces of the runs, such that all scores of one round are above all scores of the next."""
     starts = [0] * len(runs)
     heads = {index: run.read(0, step) for index, run in enumerate(runs)}

@@ -7,9 +7,9 @@ import numpy as np
 
 from fastsgd._jit import bare_kernel
 from fastsgd.metrics.bins import Bins
-from fastsgd.metrics.checks import Scored
+from fastsgd.metrics.checks import ScoredRows
 from fastsgd.metrics.pointwise import pointwise_sums
-from fastsgd.metrics.runs import Run
+from fastsgd.metrics.runs import SortedRun
 from fastsgd.metrics.sorting import sort_scores
 
 
@@ -22,10 +22,10 @@ class Tally:
     outcomes: np.ndarray = field(default_factory=lambda: np.zeros((2, 2)))  # By label, then prediction.
     sums: np.ndarray = field(default_factory=lambda: np.zeros(3))  # As `pointwise_sums` gives them.
     bins: Bins = field(default_factory=Bins)
-    runs: tuple[Run, ...] = ()  # More scores, on disk.
+    runs: tuple[SortedRun, ...] = ()  # More scores, on disk.
 
     @classmethod
-    def of(cls, rows: Scored, kind: str, threshold: float, shift: int, max_bins: int) -> "Tally":
+    def of(cls, rows: ScoredRows, kind: str, threshold: float, shift: int, max_bins: int) -> "Tally":
         outcomes, sums, halves = np.zeros((2, 2)), np.zeros(3), []
         # scikit-learn clips probabilities at the precision of their own type.
         clip = float(np.finfo(rows.scores.dtype if rows.scores.dtype.kind == "f" else np.float64).eps)
@@ -61,7 +61,7 @@ def _count_below(scores: np.ndarray, threshold: float) -> int:
     return int(scores.searchsorted(nearest, "right" if float(nearest) < threshold else "left"))
 
 
-def _sorted_by_class(rows: Scored) -> list[tuple[np.ndarray, np.ndarray]]:
+def _sorted_by_class(rows: ScoredRows) -> list[tuple[np.ndarray, np.ndarray]]:
     """The negatives' and the positives' scores in ascending order, with their weights if they have any."""
     if rows.weights is not None and not rows.weights.all():
         rows = rows.take(rows.weights > 0)

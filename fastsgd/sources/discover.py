@@ -1,12 +1,11 @@
 """The data files that a path, a folder or a glob stands for."""
 
 import fnmatch
-import glob
 import os
 import re
 from collections.abc import Iterator
 
-from fastsgd.errors import DataError, quoted, suggestion
+from fastsgd.errors import DataError, FastSGDError, quoted, suggestion
 from fastsgd.sources.files import File
 from fastsgd.sources.remote.urls import public_name
 
@@ -20,7 +19,7 @@ _SIDE_FILE = re.compile(
 )
 
 
-def is_side_file(name: str) -> bool:
+def _is_side_file(name: str) -> bool:
     """Whether a file or folder of this name is known to hold no rows of the data."""
     return _SIDE_FILE.fullmatch(name) is not None
 
@@ -35,7 +34,7 @@ def natural_order(path: str) -> tuple[list[list[int | str]], str]:
     return [[int(text) if at % 2 else text for at, text in enumerate(pieces)] for pieces in split], path
 
 
-def check_plain_folder(folder: str, names: list[str]) -> None:
+def _check_plain_folder(folder: str, names: list[str]) -> None:
     """Refuse folders whose files would give some rows twice."""
     if "_delta_log" in names or ".hoodie" in names:
         raise DataError(
@@ -54,13 +53,13 @@ def find_files(source: str | os.PathLike[str]) -> list[File]:
     path = os.path.expanduser(os.fsdecode(source))
     root = path
     if os.path.isdir(path):
-        found = list(_walk(path))
+        found = list(FolderWalk().files(os.path.join(path, "")))
         if not found:
             raise DataError(f"The folder {path} holds no data files. Check the path.")
     elif os.path.lexists(path):
         found = [path]
     elif is_glob(path):
-        found, root = [*_matches(path)], glob_root(path)
+        found, root = list(FolderWalk().glob(path)), glob_root(path)
         if not found:
             raise DataError(f"No data file matches {public_name(path)}. Check the pattern.")
     else:
@@ -84,38 +83,72 @@ def _nearest(path: str) -> str:
     return hint if hint.startswith("Did") else "Check the path."
 
 
-def _walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in above:  # A link back to a folder that is being listed.
-        return
-    try:
-        names = os.listdir(folder)
-    except OSError as error:
-        raise DataError(f"Cannot list {folder}: {error.strerror}. Make the folder readable.") from error
-    check_plain_folder(folder, names)
-    for name in names:
-        if not is_side_file(name):
-            path = os.path.join(folder, name)
-            yield from _walk(path, above | {real}) if os.path.isdir(path) else [path]
-
-
 def glob_root(pattern: str) -> str:
     """The folder before the first wildcard, with its closing slash."""
     return pattern[: re.split(r"[*?\[]", pattern)[0].rfind("/") + 1]
 
 
-def hidden_from_glob(pattern: str, path: str) -> bool:
-    """Whether a wildcard, and not the user, led to a side file or through a side folder."""
-    spelled = [name for name in pattern.split("/") if is_side_file(name)]
-    names = path[len(glob_root(pattern)) :].split("/")
-    return any(
-        is_side_file(name) and not any(fnmatch.fnmatchcase(name, own) for own in spelled) for name in names
-    )
+class FolderWalk:
+    """Lists a folder at a time, so that a glob never lists what it cannot match.
 
+    A folder's path ends in a slash, or is empty. A subclass walks another file system than the local one.
+    """
 
-def _matches(pattern: str) -> set[str]:
-    found: set[str] = set()
-    for path in glob.iglob(pattern, recursive=True):
-        if not hidden_from_glob(pattern, path):
-            found.update(_walk(path) if os.path.isdir(path) else [path])
-    return found
+    def children(self, folder: str) -> dict[str, bool]:
+        """The names in a folder, each with whether it is a folder."""
+        return {name: os.path.isdir(folder + name) for name in os.listdir(folder or ".")}
+
+    def resolve(self, folder: str) -> str:
+        return os.path.realpath(folder)
+
+    def files(self, folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+        if (real := self.resolve(folder)) in above:  # A link back to a folder that is being listed.
+            return
+        shown = public_name(folder.rstrip("/") or folder or ".")
+        try:
+            children = self.children(folder)
+        except FastSGDError:
+            raise
+        except OSError as error:
+            raise DataError(f"Cannot list {shown}: {error.strerror}. Make the folder readable.") from error
+        _check_plain_folder(shown, list(children))
+        for name, is_folder in children.items():
+            if not _is_side_file(name):
+                yield from self.files(f"{folder}{name}/", above | {real}) if is_folder else [folder + name]
+
+    def glob(self, pattern: str) -> set[str]:
+        """The files that match, and those under the folders that do. Side files only if spelled out."""
+        root = glob_root(pattern)
+        return set(self._matches(root, pattern[len(root) :].split("/")))
+
+    def _matches(
+        self, folder: str, patterns: list[str], above: frozenset[str] = frozenset()
+    ) -> Iterator[str]:
+        if not any(patterns):
+            yield from self.files(folder)
+            return
+        pattern, *rest = patterns
+        if pattern in ("", ".", ".."):
+            yield from self._matches(f"{folder}{pattern}/", rest)
+            return
+        if (real := self.resolve(folder)) in above:
+            return
+        try:
+            children = self.children(folder)
+        except FastSGDError:
+            raise
+        except OSError:  # As in a shell, nothing matches in a folder that is missing or unreadable.
+            return
+        if pattern == "**":
+            yield from self._matches(folder, rest)
+            if not any(rest):
+                return
+        for name, is_folder in children.items():
+            if not fnmatch.fnmatchcase(name, pattern) or (_is_side_file(name) and not _is_side_file(pattern)):
+                continue
+            if is_folder and pattern == "**":
+                yield from self._matches(f"{folder}{name}/", patterns, above | {real})
+            elif is_folder:
+                yield from self._matches(f"{folder}{name}/", rest)
+            elif not rest:
+                yield folder + name

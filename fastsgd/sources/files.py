@@ -84,8 +84,8 @@ class File:
             raise DataError(f"{name}: {error.strerror}. Check the path.") from error
         return cls(name, os.path.abspath(name), status.st_size, status.st_mtime_ns, status.st_ino, folders)
 
-    def open(self) -> pa.NativeFile:
-        """The file, for pyarrow. Use it within `reading`."""
+    def open(self, sequential: bool = False) -> pa.NativeFile:
+        """The file, for pyarrow. Use it within `reading`. `sequential` says that all of it will be read."""
         return pa.OSFile(self.path)
 
     def head(self, size: int) -> bytes:

@@ -31,7 +31,7 @@ FORMATS = {
     "npy": Format("a NumPy array", "npy", "NpyPart"),
     "arrow": Format("an Arrow IPC file", "ipc", "IpcPart"),
     "parquet": Format("a Parquet file", "parquet", "ParquetPart"),
-    "csv": Format("a table in text", "text.csv", "CsvPart", text=True),
+    "csv": Format("a table in text", "csv.part", "CsvPart", text=True),
     "libsvm": Format("libsvm text", "text.libsvm", "LibsvmPart", text=True),
     "vw": Format("VW text", "text.vw", "VwPart", text=True),
 }

@@ -65,3 +65,16 @@ def test_nothing_or_the_wrong_thing_found_is_an_error(tmp_path, source, message)
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(DataError, match=message):
         find_files(tmp_path / source)
+
+
+def test_a_glob_reads_paths_as_a_shell_does_and_follows_no_link_in_a_circle(tmp_path, monkeypatch):
+    make(tmp_path, "d1/1.x", "d1/b/2.x", "d2.x")
+    (tmp_path / "d1/loop").symlink_to(tmp_path / "d1")
+    monkeypatch.chdir(tmp_path)
+    for pattern, expected in {
+        "**/*.x": ["d1/1.x", "d1/b/2.x", "d2.x"],
+        "d*/": ["d1/1.x", "d1/b/2.x"],
+        "d*/b/../*.x": ["d1/b/../1.x"],
+        "./d?/1.x": ["./d1/1.x"],
+    }.items():
+        assert [file.name for file in find_files(pattern)] == expected

@@ -12,6 +12,7 @@ from fastsgd.sources import allowance
 from fastsgd.sources.base import Request
 from fastsgd.sources.files import File
 from fastsgd.sources.parquet import ParquetPart, costs, decode
+from fastsgd.sources.parquet.part import _untyped
 from fastsgd.sources.resolve import open_source
 
 
@@ -136,3 +137,12 @@ def test_a_small_row_group_is_one_chunk_that_any_thread_may_decode(tmp_path, wan
     (tmp_path / "data.parquet").write_bytes(b"PAR1")
     with pytest.raises(DataError, match="truncated"):
         deferred[0]()
+
+
+def test_pyarrow_still_lets_the_footers_arrow_schema_be_hidden(tmp_path):
+    path = written(tmp_path, {"word": pa.array(["a", "b", "a"]).dictionary_encode()})
+    assert pa.types.is_dictionary(pq.read_schema(path).field("word").type)
+    table = pq.ParquetFile(path, metadata=_untyped(pq.read_metadata(path))).read()
+    assert table.equals(pa.table({"word": ["a", "b", "a"]})), (
+        f"pyarrow {pa.__version__} keeps the Arrow schema in another way: update `_untyped`"
+    )

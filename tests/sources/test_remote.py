@@ -230,7 +230,7 @@ def test_an_unknown_scheme_or_file_system_is_refused():
 
 def test_the_stream_gives_what_a_local_file_gives_for_any_reads(memory, monkeypatch):
     rng, content = np.random.default_rng(0), encoded("npy")
-    monkeypatch.setattr(remote_file, "_MAX_AHEAD_BYTES", 700)
+    monkeypatch.setattr(remote_file, "_AHEAD_BYTES", 700)
     monkeypatch.setattr(remote_file, "_REQUEST_BYTES", 1000)
     memory.pipe("/data", content)
     with open_source("/data", filesystem=memory)[0].file.open() as stream:

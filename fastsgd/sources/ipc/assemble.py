@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastsgd.sources.ipc.body import Body
-from fastsgd.sources.ipc.messages import BatchHeader, Damaged
+from fastsgd.sources.ipc.messages import BatchHeader, DamagedFileError
 
 # The values of the dictionary with this id, which are of this type.
 Dictionaries = Callable[[int, pa.DataType], pa.Array]
@@ -52,7 +52,7 @@ def locate(types: list[pa.DataType], header: BatchHeader, dictionary_ids: list[i
 
     def following(items: Iterator[Any]) -> Any:
         if (item := next(items, None)) is None:
-            raise Damaged("a batch does not match the schema")
+            raise DamagedFileError("a batch does not match the schema")
         return item
 
     def node(declared: pa.DataType) -> Node:
@@ -66,7 +66,7 @@ def locate(types: list[pa.DataType], header: BatchHeader, dictionary_ids: list[i
 
     columns = [node(kind) for kind in types]
     if used != len(header.buffers) or any(column.length != header.rows for column in columns):
-        raise Damaged("a batch does not match the schema")
+        raise DamagedFileError("a batch does not match the schema")
     return columns
 
 
@@ -83,7 +83,7 @@ class Assembler:
 
     def array(self, node: Node, start: int, stop: int) -> pa.Array:
         if not 0 <= start <= stop <= node.length:
-            raise Damaged("an offset points outside its array")
+            raise DamagedFileError("an offset points outside its array")
         kind = _storage(node.type)
         array = self._stored(node, kind, start, stop)
         return array if kind is node.type else pa.ExtensionArray.from_storage(node.type, array)
@@ -98,7 +98,7 @@ class Assembler:
         if kind.id in _OFFSETS:
             offsets = self._values(node.buffers[1], _OFFSETS[kind.id], start, stop + 1)
             if (offsets[1:] < offsets[:-1]).any():
-                raise Damaged("its offsets are out of order")
+                raise DamagedFileError("its offsets are out of order")
             low, high = int(offsets[0]), int(offsets[-1])
             if node.children:
                 items = self.array(node.children[0], low, high)
@@ -143,7 +143,7 @@ class Assembler:
         texts: list[NDArray[np.uint8]] = []
         for home in np.unique(homes).tolist():
             if not 0 <= home < len(node.buffers) - 2:
-                raise Damaged("a string lies in a buffer that does not exist")
+                raise DamagedFileError("a string lies in a buffer that does not exist")
             rows = outside[homes == home]
             low, high = (
                 int(views[rows, 3].min()),

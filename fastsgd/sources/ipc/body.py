@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastsgd.sources.ipc.messages import BatchHeader, Damaged, Message, read_bytes
+from fastsgd.sources.ipc.messages import BatchHeader, DamagedFileError, Message, read_bytes
 
 
 class Body:
@@ -12,7 +12,7 @@ class Body:
         self._stream, self._start, self._size = stream, message.body, message.end - message.body
         self._buffers, self._codec = header.buffers, header.codec
         if any(offset + size > self._size for offset, size in self._buffers):
-            raise Damaged("a buffer lies outside its batch")
+            raise DamagedFileError("a buffer lies outside its batch")
         self._whole: memoryview | None = None
         self._decoded: dict[int, NDArray[np.uint8]] = {}
         self._sizes: dict[int, int] = {}
@@ -37,7 +37,7 @@ class Body:
         if number not in self._sizes:
             self._sizes[number] = int.from_bytes(self._stored(offset, 8), "little", signed=True)
             if size < 8 or self._sizes[number] < -1:
-                raise Damaged("a compressed buffer has no valid length")
+                raise DamagedFileError("a compressed buffer has no valid length")
         return size - 8 if self._sizes[number] == -1 else self._sizes[number]  # -1: stored as it is
 
     def decoding_bytes(self, numbers: list[int]) -> int:
@@ -48,7 +48,7 @@ class Body:
 
     def read(self, number: int, start: int, stop: int) -> NDArray[np.uint8]:
         if not 0 <= start <= stop <= self.size(number):
-            raise Damaged("an offset or a length points outside its buffer")
+            raise DamagedFileError("an offset or a length points outside its buffer")
         offset, size = self._buffers[number]
         if self._codec is None or start == stop:
             return np.frombuffer(self._stored(offset + start, stop - start), np.uint8)

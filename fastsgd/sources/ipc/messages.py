@@ -14,27 +14,27 @@ _CONTINUATION = b"\xff" * 4
 _MAX_METADATA_BYTES = 64_000_000
 
 
-class Damaged(OSError):
+class DamagedFileError(OSError):
     """The file contradicts itself or the format."""
 
 
-class Table(NamedTuple):
+class FlatTable(NamedTuple):
     """A FlatBuffers table."""
 
     data: bytes
     at: int
 
     @classmethod
-    def root(cls, data: bytes) -> "Table":
+    def root(cls, data: bytes) -> "FlatTable":
         return cls(data, 0)._follow(0)
 
     def _number(self, code: str, at: int) -> int:
         if not 0 <= at <= len(self.data) - struct.calcsize(code):
-            raise Damaged("its metadata points outside itself")
+            raise DamagedFileError("its metadata points outside itself")
         return struct.unpack_from(code, self.data, at)[0]
 
-    def _follow(self, at: int) -> "Table":
-        return Table(self.data, at + self._number("<I", at))
+    def _follow(self, at: int) -> "FlatTable":
+        return FlatTable(self.data, at + self._number("<I", at))
 
     def _place(self, field: int) -> int | None:
         index, entry = self.at - self._number("<i", self.at), 4 + 2 * field
@@ -45,13 +45,13 @@ class Table(NamedTuple):
         at = self._place(field)
         return 0 if at is None else self._number(code, at)
 
-    def optional(self, field: int) -> "Table | None":
+    def optional(self, field: int) -> "FlatTable | None":
         at = self._place(field)
         return None if at is None else self._follow(at)
 
-    def table(self, field: int) -> "Table":
+    def table(self, field: int) -> "FlatTable":
         if (table := self.optional(field)) is None:
-            raise Damaged("its metadata is incomplete")
+            raise DamagedFileError("its metadata is incomplete")
         return table
 
     def _vector(self, field: int, item_bytes: int) -> range:
@@ -59,10 +59,10 @@ class Table(NamedTuple):
             return range(0)
         items = range(vector.at + 4, vector.at + 4 + item_bytes * self._number("<I", vector.at), item_bytes)
         if items.stop > len(self.data):
-            raise Damaged("its metadata points outside itself")
+            raise DamagedFileError("its metadata points outside itself")
         return items
 
-    def tables(self, field: int) -> list["Table"]:
+    def tables(self, field: int) -> list["FlatTable"]:
         return [self._follow(at) for at in self._vector(field, 4)]
 
     def structs(self, field: int, words: int) -> NDArray[np.int64]:
@@ -74,7 +74,7 @@ class Table(NamedTuple):
 class Message(NamedTuple):
     offset: int
     kind: int
-    header: Table
+    header: FlatTable
     body: int  # its offset in the file
     end: int
 
@@ -97,10 +97,10 @@ def read_message(stream: pa.NativeFile, offset: int, file_size: int) -> Message 
         raise EOFError("it ends too early")
     if size == 0:
         if offset + start < file_size:
-            raise Damaged("more follows the end of its stream")
+            raise DamagedFileError("more follows the end of its stream")
         return None
     metadata = head[start:][:size] if start + size <= len(head) else read_bytes(stream, offset + start, size)
-    root, body = Table.root(metadata), offset + start + size
+    root, body = FlatTable.root(metadata), offset + start + size
     if not body <= (end := body + root.number(3)) <= file_size:
         raise EOFError("it ends too early")
     return Message(offset, root.number(1, "<B"), root.table(2), body, end)
@@ -109,16 +109,16 @@ def read_message(stream: pa.NativeFile, offset: int, file_size: int) -> Message 
 def expect_message(stream: pa.NativeFile, offset: int, file_size: int, kind: int) -> Message:
     message = read_message(stream, offset, file_size)
     if message is None or message.kind != kind:
-        raise Damaged(f"the message at byte {offset:,} is of the wrong kind")
+        raise DamagedFileError(f"the message at byte {offset:,} is of the wrong kind")
     return message
 
 
-def read_footer(stream: pa.NativeFile, file_size: int) -> Table:
+def read_footer(stream: pa.NativeFile, file_size: int) -> FlatTable:
     tail = read_bytes(stream, file_size - 10, 10)
     size = int.from_bytes(tail[:4], "little")
     if tail[4:] != FILE_MAGIC or size > file_size:
         raise EOFError("its footer is missing")
-    return Table.root(read_bytes(stream, file_size - 10 - size, size))
+    return FlatTable.root(read_bytes(stream, file_size - 10 - size, size))
 
 
 def stream_messages(stream: pa.NativeFile, offset: int, file_size: int) -> Iterator[Message]:
@@ -127,7 +127,7 @@ def stream_messages(stream: pa.NativeFile, offset: int, file_size: int) -> Itera
         offset = message.end
 
 
-def dictionary_ids(fields: list[Table]) -> list[int]:
+def dictionary_ids(fields: list[FlatTable]) -> list[int]:
     """The id of every dictionary in these fields, depth first."""
     ids = []
     for field in fields:
@@ -146,10 +146,10 @@ class BatchHeader(NamedTuple):
     codec: str | None
 
     @classmethod
-    def of(cls, batch: Table) -> "BatchHeader":
+    def of(cls, batch: FlatTable) -> "BatchHeader":
         compression = batch.optional(3)
         codec = None if compression is None else "zstd" if compression.number(0, "<b") else "lz4"
         nodes, buffers, variadic = batch.structs(1, 2), batch.structs(2, 2), batch.structs(4, 1).ravel()
         if batch.number(0) < 0 or any((numbers < 0).any() for numbers in (nodes, buffers, variadic)):
-            raise Damaged("a batch declares a negative size")
+            raise DamagedFileError("a batch declares a negative size")
         return cls(batch.number(0), nodes.tolist(), buffers.tolist(), variadic.tolist(), codec)

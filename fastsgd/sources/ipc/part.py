@@ -16,7 +16,7 @@ from fastsgd.sources.files import File
 from fastsgd.sources.ipc import messages
 from fastsgd.sources.ipc.assemble import Assembler, Node, locate
 from fastsgd.sources.ipc.body import Body
-from fastsgd.sources.ipc.messages import BatchHeader, Damaged, Message
+from fastsgd.sources.ipc.messages import BatchHeader, DamagedFileError, Message
 
 _KIND = "Arrow IPC"
 
@@ -59,7 +59,7 @@ class IpcPart(Part):
                         (message.offset, message.header.number(0), message.header.number(2, "<B"))
                     )
                 else:
-                    raise Damaged(f"the message at byte {message.offset:,} is not a batch")
+                    raise DamagedFileError(f"the message at byte {message.offset:,} is not a batch")
         return _Index(
             np.array(batches, np.int64).reshape(-1, 2), np.array(dictionaries, np.int64).reshape(-1, 3)
         )
@@ -132,8 +132,8 @@ class IpcPart(Part):
 def _column(assembler: Assembler, name: str, node: Node, start: int, stop: int) -> pa.Array:
     try:
         return assembler.array(node, start, stop)
-    except (Damaged, pa.ArrowException) as error:
-        raise Damaged(f"in column {quoted(name)}, {error}") from error
+    except (DamagedFileError, pa.ArrowException) as error:
+        raise DamagedFileError(f"in column {quoted(name)}, {error}") from error
 
 
 class _Dictionaries:

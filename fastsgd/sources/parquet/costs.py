@@ -19,7 +19,7 @@ _WORST_BATCH = 4  # how far past the aim a batch may go, if every row holds a di
 
 
 @dataclass
-class Column:
+class ColumnCost:
     """One top-level column of a row group."""
 
     name: str
@@ -33,8 +33,8 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Reading:
-    columns: list[Column]
+class ReadPlan:
+    columns: list[ColumnCost]
     batch_rows: int
 
     @property
@@ -49,8 +49,8 @@ def afford_threads(request: Request) -> Request:
 
 
 def plan_reading(
-    stream: pa.NativeFile, group: Any, columns: list[Column], request: Request, buffer_bytes: int
-) -> Reading:
+    stream: pa.NativeFile, group: Any, columns: list[ColumnCost], request: Request, buffer_bytes: int
+) -> ReadPlan:
     rows = group.num_rows
     for column in columns:
         column.chunks = [group.column(leaf) for leaf in column.leaves]
@@ -72,18 +72,18 @@ def plan_reading(
                 _size_strings(stream, chunk, column, rows, batch_rows, wanted, request)
     if sum(column.reader_bytes for column in columns) > allowance(request):
         _size_readers(stream, columns, buffer_bytes)
-    return Reading(columns, _batch_rows(columns, request))
+    return ReadPlan(columns, _batch_rows(columns, request))
 
 
 def _fixed_bytes(chunk: Any, buffer_bytes: int) -> int:
     return _READER_BYTES + min(buffer_bytes, chunk.total_compressed_size)
 
 
-def _inner_path(column: Column) -> str:
+def _inner_path(column: ColumnCost) -> str:
     return column.chunks[0].path_in_schema[len(column.name) :]
 
 
-def _batch_rows(columns: list[Column], request: Request) -> int:
+def _batch_rows(columns: list[ColumnCost], request: Request) -> int:
     usual = sum(column.row_bytes for column in columns)
     worst = max((column.worst_row_bytes for column in columns), default=0)
     return max(1, min(_MAX_BATCH_ROWS, int(request.chunk_bytes / max(usual, worst / _WORST_BATCH, 1))))
@@ -92,7 +92,7 @@ def _batch_rows(columns: list[Column], request: Request) -> int:
 def _size_strings(
     stream: pa.NativeFile,
     chunk: Any,
-    column: Column,
+    column: ColumnCost,
     rows: int,
     batch_rows: int,
     wanted: bool,
@@ -127,7 +127,7 @@ def _dictionary_stays_small(chunk: Any, page: Page) -> bool:
     return only_codes and (page.size < _USUAL_DICTIONARY_LIMIT / 2 or data < _USUAL_DICTIONARY_LIMIT)
 
 
-def _size_readers(stream: pa.NativeFile, columns: list[Column], buffer_bytes: int) -> None:
+def _size_readers(stream: pa.NativeFile, columns: list[ColumnCost], buffer_bytes: int) -> None:
     """Replace the upper bounds by estimates from the first pages. Chunks of like size share one look."""
     seen: dict[tuple[str, int, bool], float] = {}
     for column in columns:
@@ -155,9 +155,9 @@ def _open_bytes(stream: pa.NativeFile, chunk: Any) -> float:
     return _ALLOCATOR_OVERHEAD * (decoded + pages)
 
 
-def share_out(columns: list[Column], threads: int) -> list[list[Column]]:
+def share_out(columns: list[ColumnCost], threads: int) -> list[list[ColumnCost]]:
     """The columns in at most this many lists, of about equal work."""
-    shares: list[list[Column]] = [[] for _ in range(min(threads, len(columns)))]
+    shares: list[list[ColumnCost]] = [[] for _ in range(min(threads, len(columns)))]
     loads = [0] * len(shares)
     for column in sorted(columns, key=lambda column: -column.work):
         least = loads.index(min(loads))
@@ -166,9 +166,9 @@ def share_out(columns: list[Column], threads: int) -> list[list[Column]]:
     return shares
 
 
-def bundles(columns: list[Column], most_bytes: float) -> list[list[Column]]:
+def bundles(columns: list[ColumnCost], most_bytes: float) -> list[list[ColumnCost]]:
     """The columns in lists whose readers fit in memory together."""
-    result: list[list[Column]] = [[]]
+    result: list[list[ColumnCost]] = [[]]
     held = 0.0
     for column in columns:
         if result[-1] and held + column.reader_bytes > most_bytes:

@@ -12,13 +12,13 @@ import pyarrow as pa
 from fastsgd._scratch import nameless_file, writing_temporary
 from fastsgd.sources.allowance import allowance
 from fastsgd.sources.base import Request
-from fastsgd.sources.parquet.costs import Column, Reading, bundles, share_out
+from fastsgd.sources.parquet.costs import ColumnCost, ReadPlan, bundles, share_out
 
 # The same rows of several sets of columns.
 Pieces = list[pa.RecordBatch]
 
 
-def _exact_batches(reader: Any, group: int, columns: list[Column], rows: int) -> Iterator[pa.RecordBatch]:
+def _exact_batches(reader: Any, group: int, columns: list[ColumnCost], rows: int) -> Iterator[pa.RecordBatch]:
     """Batches of exactly this many rows, but for the last. pyarrow may end one early."""
     leaves = [leaf for column in columns for leaf in column.leaves]
     held: Pieces = []
@@ -33,7 +33,7 @@ def _exact_batches(reader: Any, group: int, columns: list[Column], rows: int) ->
 
 
 def decode_together(
-    reader: Any, group: int, columns: list[Column], rows: int, threads: int
+    reader: Any, group: int, columns: list[ColumnCost], rows: int, threads: int
 ) -> Generator[Pieces, None, None]:
     """The caller's thread decodes one share of the columns, and a pool of ours the rest.
 
@@ -52,7 +52,7 @@ def decode_together(
 
 
 def decode_in_bundles(
-    reader: Any, group: int, reading: Reading, request: Request
+    reader: Any, group: int, reading: ReadPlan, request: Request
 ) -> Generator[Pieces, None, None]:
     """For columns too many to have open at once: decode a few at a time to disk, then read back by rows."""
     # Spilled batches are several chunks long, so that each column's piece is worth its overhead.

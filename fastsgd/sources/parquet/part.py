@@ -17,7 +17,7 @@ from fastsgd.sources.allowance import allowance, check_fits
 from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, Request
 from fastsgd.sources.columns import batch_of, ready, requested, stored_schema
 from fastsgd.sources.files import File
-from fastsgd.sources.parquet.costs import Column, afford_threads, plan_reading
+from fastsgd.sources.parquet.costs import ColumnCost, afford_threads, plan_reading
 from fastsgd.sources.parquet.decode import decode_in_bundles, decode_together, joined
 
 _LARGE_DICTIONARY_BYTES = 1_000_000
@@ -70,8 +70,8 @@ def _width(kind: pa.DataType) -> int:
     return max(4, kind.bit_width // 8) if pa.types.is_primitive(kind) and not pa.types.is_null(kind) else 0
 
 
-def _columns(reader: Any, names: list[str]) -> list[Column]:
-    columns = {name: Column(name, []) for name in names}
+def _columns(reader: Any, names: list[str]) -> list[ColumnCost]:
+    columns = {name: ColumnCost(name, []) for name in names}
     for leaf, path in enumerate(reader.column_paths):
         if path[0] in columns:
             columns[path[0]].leaves.append(leaf)
@@ -153,7 +153,7 @@ class ParquetPart(Part):
             [batch] = table.combine_chunks().to_batches()
         return Chunk(len(batch), Origin(self.name, block.first), columns=batch)
 
-    def _has_large_dictionary(self, column: Column) -> bool:
+    def _has_large_dictionary(self, column: ColumnCost) -> bool:
         """pyarrow would keep every value of the row group, and copy them all into each batch."""
         declared = pa.types.is_dictionary(self._schema.field(column.name).type) and not column.as_dictionary
         return declared and column.chunks[0].total_uncompressed_size > _LARGE_DICTIONARY_BYTES

@@ -1,7 +1,6 @@
 """The data files that a URL, or a path on a given file system, stands for."""
 
-import fnmatch
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,7 @@ from fastsgd.errors import DataError, option
 from fastsgd.sources import discover
 from fastsgd.sources.files import File
 from fastsgd.sources.remote.file import REQUESTS_IN_FLIGHT, RemoteFile, in_flight
-from fastsgd.sources.remote.stores import Stamp, Store, store_of, unwrapped
+from fastsgd.sources.remote.stores import ObjectStore, Stamp, store_of, unwrapped
 from fastsgd.sources.remote.urls import Url, parse_url, public_name, scrubbed
 
 
@@ -25,28 +24,28 @@ def find_files(source: str, filesystem: Any = None) -> Sequence[File]:
         path = _path_on(unwrapped(filesystem), source, url)
     if type(filesystem) is pa.fs.LocalFileSystem:
         return discover.find_files(path)
-    search = _Search(store_of(filesystem, url), name)
+    store = store_of(filesystem, url)
     path, is_folder = path.rstrip("/") or path, None
     try:
-        is_folder = search.store.retrying(name, lambda: search.store.is_folder(path))
+        is_folder = store.retrying(name, lambda: store.is_folder(path))
     except FileNotFoundError:
         if not discover.is_glob(path):
             raise DataError(f"{name}: no such file or folder. Check the path.") from None
     if is_folder is None:
         root, shown = discover.glob_root(path), discover.glob_root(name)
-        found = set(search.matches(root, path[len(root) :].split("/")))
+        found = _StoreWalk(store, name).glob(path)
     elif is_folder:
         root, shown = _inside(path), _inside(name)
-        found = set(search.walk(root))
+        found = set(_StoreWalk(store, name).files(root))
     else:
-        return remote_files(search.store, {path: name})
+        return remote_files(store, {path: name})
     if not found:
         raise DataError(f"There is no data file at {name}. Check the path.")
     names = {path: shown + path[len(root) :] for path in sorted(found, key=discover.natural_order)}
-    return remote_files(search.store, names, root)
+    return remote_files(store, names, root)
 
 
-def remote_files(store: Store, names: dict[str, str], root: str | None = None) -> list[RemoteFile]:
+def remote_files(store: ObjectStore, names: dict[str, str], root: str | None = None) -> list[RemoteFile]:
     """The objects at these paths as they are now, each under its name for messages."""
     stamps: dict[str, Stamp] = {}
 
@@ -97,37 +96,15 @@ def _path_on(filesystem: Any, source: str, url: Url | None) -> str:
 
 
 @dataclass(frozen=True)
-class _Search:
-    """Lists a folder at a time, so that a glob never lists what it cannot match. Folders end in a slash."""
-
-    store: Store
+class _StoreWalk(discover.FolderWalk):
+    store: ObjectStore
     name: str
 
-    def _children(self, folder: str) -> dict[str, bool]:
+    def children(self, folder: str) -> dict[str, bool]:
         try:
             return self.store.retrying(self.name, lambda: self.store.children(folder.rstrip("/") or folder))
         except FileNotFoundError:
             return {}
 
-    def walk(self, folder: str) -> Iterator[str]:
-        children = self._children(folder)
-        discover.check_plain_folder(public_name(folder), list(children))
-        for name, is_folder in children.items():
-            if not discover.is_side_file(name):
-                yield from self.walk(f"{folder}{name}/") if is_folder else [folder + name]
-
-    def matches(self, folder: str, patterns: list[str]) -> Iterator[str]:
-        if patterns in ([], ["**"]):
-            yield from self.walk(folder)
-            return
-        pattern, *rest = patterns
-        if pattern == "**":
-            yield from self.matches(folder, rest)
-        for name, is_folder in self._children(folder).items():
-            if fnmatch.fnmatchcase(name, pattern) and discover.is_side_file(name) <= discover.is_side_file(
-                pattern
-            ):
-                if is_folder:
-                    yield from self.matches(f"{folder}{name}/", patterns if pattern == "**" else rest)
-                elif not rest:
-                    yield folder + name
+    def resolve(self, folder: str) -> str:
+        return folder

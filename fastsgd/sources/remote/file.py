@@ -13,15 +13,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastsgd.sources.files import File
-from fastsgd.sources.remote.stores import Stamp, Store
+from fastsgd.sources.remote.stores import ObjectStore, Stamp
 
 T = TypeVar("T")
 
 REQUESTS_IN_FLIGHT = 16
 SECONDS_BETWEEN_CHECKS = 5.0
 _REQUEST_BYTES = 2**20
-_MAX_AHEAD_BYTES = 4 * 2**20
-_NEAR_BYTES = 4096  # A read that skips no more than this still counts as reading on.
+# After a jump, read ahead only what arrives in a fraction of a request's latency.
+_AHEAD_BYTES, _SEQUENTIAL_AHEAD_BYTES = 2**18, 4 * 2**20
 
 
 def in_flight(action: Callable[[T], object], items: Iterable[T], most: int = REQUESTS_IN_FLIGHT) -> None:
@@ -51,28 +51,29 @@ def in_flight(action: Callable[[T], object], items: Iterable[T], most: int = REQ
 
 
 @dataclass
-class _Watch:
-    checked: float  # when the object was last seen unchanged, by `time.monotonic`
+class _LastCheck:
+    time: float  # when the object was last seen unchanged, by `time.monotonic`
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Watch, (-np.inf,)  # Another machine's clock starts elsewhere.
+        return _LastCheck, (-np.inf,)  # Another machine's clock starts elsewhere.
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class RemoteFile(File):
     """It pickles with its file system, credentials included, for a worker. Never save one."""
 
-    store: Store
+    store: ObjectStore
     stamp: Stamp
-    watch: _Watch = field(compare=False, default_factory=lambda: _Watch(time.monotonic()))
+    last_check: _LastCheck = field(compare=False, default_factory=lambda: _LastCheck(time.monotonic()))
 
     buffer_bytes: ClassVar[int] = _REQUEST_BYTES
 
     def __repr__(self) -> str:
         return f"RemoteFile({self.name!r})"
 
-    def open(self) -> pa.NativeFile:
-        return pa.PythonFile(_Stream(self), "r")
+    def open(self, sequential: bool = False) -> pa.NativeFile:
+        ahead = _SEQUENTIAL_AHEAD_BYTES if sequential else _AHEAD_BYTES
+        return pa.PythonFile(io.BufferedReader(_RangeReader(self), ahead), "r")
 
     def read_ranges(self, offsets: NDArray[np.int64], sizes: NDArray[np.int64], into: NDArray[Any]) -> None:
         # Reading in order looks at the object now and then, and for certain with its last bytes.
@@ -109,7 +110,7 @@ class RemoteFile(File):
 
     def check_unchanged(self) -> None:
         """Readers ask after every chunk; the store is asked only every few seconds."""
-        if time.monotonic() - self.watch.checked > SECONDS_BETWEEN_CHECKS:
+        if time.monotonic() - self.last_check.time > SECONDS_BETWEEN_CHECKS:
             self._verify()
 
     def _verify(self) -> None:
@@ -119,15 +120,14 @@ class RemoteFile(File):
             raise self._changed("removed") from None
         if now != self.stamp:
             raise self._changed("truncated" if now.size < self.size else "changed")
-        self.watch.checked = time.monotonic()
+        self.last_check.time = time.monotonic()
 
 
-class _Stream(io.RawIOBase):
-    """Reads further ahead the longer it is read in order, and not at all after a jump."""
+class _RangeReader(io.RawIOBase):
+    """Each read fetches just its own range."""
 
     def __init__(self, file: RemoteFile) -> None:
         self._file, self._position = file, 0
-        self._held, self._held_from, self._ahead = memoryview(b""), 0, 0
 
     def readable(self) -> bool:
         return True
@@ -135,38 +135,14 @@ class _Stream(io.RawIOBase):
     def seekable(self) -> bool:
         return True
 
-    def tell(self) -> int:
-        return self._position
-
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._file.size)[whence]
         return self._position
 
-    def read(self, size: int = -1) -> bytes:
-        start = self._position
-        stop = self._file.size if size < 0 else min(self._file.size, start + size)
-        if stop <= start:
-            return b""
-        held_to = self._held_from + len(self._held)
-        known = (
-            self._held[start - self._held_from : stop - self._held_from] if start >= self._held_from else b""
-        )
-        self._position = stop
-        if len(known) == stop - start:
-            return bytes(known)
-        onward = len(self._held) > 0 and self._held_from <= start <= held_to + _NEAR_BYTES
-        self._ahead = min(_MAX_AHEAD_BYTES, 2 * self._ahead + stop - start) if onward else 0
-        first = start + len(known)
-        fetched = memoryview(bytearray(min(self._file.size, stop + self._ahead) - first))
-        self._file.fill([(first, len(fetched))], fetched)
-        kept = (
-            fetched
-            if len(fetched) <= 2 * _MAX_AHEAD_BYTES
-            else memoryview(bytes(fetched[-_MAX_AHEAD_BYTES:]))
-        )
-        self._held, self._held_from = kept, first + len(fetched) - len(kept)
-        return b"".join((known, fetched[: stop - first]))
-
-    def close(self) -> None:
-        self._held = memoryview(b"")
-        super().close()
+    def readinto(self, into: Any) -> int:
+        # `into` is valid only during this call, which an interrupted request's thread may outlive.
+        fetched = memoryview(bytearray(max(0, min(len(into), self._file.size - self._position))))
+        self._file.fill([(self._position, len(fetched))], fetched)
+        into[: len(fetched)] = fetched
+        self._position += len(fetched)
+        return len(fetched)

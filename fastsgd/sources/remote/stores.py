@@ -41,7 +41,7 @@ class Stamp(NamedTuple):
     version: str
 
 
-class Store(ABC):
+class ObjectStore(ABC):
     """A missing object is a `FileNotFoundError`; any other failure a `StorageError` without secrets."""
 
     def __init__(self, filesystem: Any, secrets: list[str]) -> None:
@@ -92,7 +92,7 @@ class Store(ABC):
         return [*self._secrets, *secrets_among(ambient)]
 
 
-class ArrowStore(Store):
+class ArrowStore(ObjectStore):
     def __init__(self, filesystem: Any, secrets: list[str]) -> None:
         super().__init__(filesystem, secrets)
         # Opening an object costs a request, so the handles of the last few are kept.
@@ -122,7 +122,9 @@ class ArrowStore(Store):
             raise
 
 
-class FsspecStore(Store):
+class FsspecStore(ObjectStore):
+    """pyarrow's `FSSpecHandler` drops the ETag, and reports a failed request as a missing file."""
+
     def is_folder(self, path: str) -> bool:
         self._filesystem.invalidate_cache(path)
         return self._filesystem.info(path)["type"] == "directory"
@@ -152,7 +154,7 @@ def _version(details: dict[str, Any]) -> str:
     return ",".join(f"{key}={details[key]!s}" for key in sorted(details) if key.lower() in _VERSION_FIELDS)
 
 
-def store_of(filesystem: Any, url: Url | None = None) -> Store:
+def store_of(filesystem: Any, url: Url | None = None) -> ObjectStore:
     secrets = url.secrets() if url else []
     filesystem = unwrapped(filesystem)
     if isinstance(filesystem, pa.fs.FileSystem):

@@ -1,1 +1,1 @@
-"""Text formats: bytes become UTF-8, are cut at line ends, and are parsed a piece at a time."""
+"""What all text formats share (decoding, cutting at line ends, scanning), with libsvm and VW."""

@@ -11,9 +11,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from fastsgd.errors import DataError
+from fastsgd.errors import DataError, option
 from fastsgd.sources.files import File
-from fastsgd.sources.text.encoding import Transcoder, wide_encoding
+from fastsgd.sources.text.encoding import wide_encoding
 
 _CODECS = {
     "gzip": rb"\x1f\x8b",
@@ -101,7 +101,7 @@ class _Bzip2(io.RawIOBase):
         return len(text)
 
 
-def _decoded(raw: Any, name: str, encoding: str | None) -> _Lookahead:
+def _decoded(raw: Any, encoding: str | None) -> _Lookahead:
     stream = _Lookahead(raw)
     if codec := compression(stream.look(0, 10)):
         packed = pa.PythonFile(stream, "r")
@@ -110,7 +110,7 @@ def _decoded(raw: Any, name: str, encoding: str | None) -> _Lookahead:
     # Wide text shows itself, and one option often has to serve files from several places.
     encoding = wide_encoding(head) or (None if head.startswith(codecs.BOM_UTF8) else encoding)
     if encoding not in (None, "utf-8"):
-        stream = _Lookahead(Transcoder(stream, encoding, name))
+        stream = _Lookahead(pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8"))
     while stream.look(0, 3) == codecs.BOM_UTF8:
         stream.read(3)
     return stream
@@ -134,6 +134,19 @@ class Content(ABC):
             buffer = memoryview(bytearray(size))
             return bytes(buffer[: fill(stream, buffer)])
 
+    @contextlib.contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError as error:
+            # One-byte codecs all call themselves "charmap".
+            codec = getattr(error, "encoding", "")
+            name = codec if codec.startswith("utf") else self.encoding or codec
+            raise DataError(
+                f"{self.name} is not valid {name.upper()} text. "
+                f"It may be truncated, or in another encoding: name that with {option('encoding')}."
+            ) from error
+
 
 class FileContent(Content):
     file: File
@@ -143,8 +156,8 @@ class FileContent(Content):
 
     @contextlib.contextmanager
     def open(self, peek: bool = False) -> Iterator[Any]:
-        with self.file.reading(), self.file.open() as raw:
-            yield _decoded(raw, self.name, self.encoding)
+        with self.file.reading(), self.file.open(sequential=not peek) as raw, self._decoding():
+            yield _decoded(raw, self.encoding)
 
     def check_unchanged(self) -> None:
         self.file.check_unchanged()
@@ -156,7 +169,7 @@ class PipedContent(Content):
     def __init__(self, pipe: Any, name: str, encoding: str | None) -> None:
         self.name, self.encoding, self._spent = name, encoding, False
         with self._reading():
-            self._stream = _decoded(_Pipe(pipe), name, encoding)
+            self._stream = _decoded(_Pipe(pipe), encoding)
 
     @contextlib.contextmanager
     def open(self, peek: bool = False) -> Iterator[Any]:
@@ -169,7 +182,8 @@ class PipedContent(Content):
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
         try:
-            yield
+            with self._decoding():
+                yield
         except (OSError, pa.ArrowException) as error:
             raise DataError(
                 f"{self.name} cannot be read: {error}. It may be truncated or damaged."

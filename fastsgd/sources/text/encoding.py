@@ -1,11 +1,7 @@
 """Finding a text's encoding, and reading it as UTF-8."""
 
 import codecs
-import io
 import re
-from typing import Any
-
-from fastsgd.errors import DataError, option
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -41,28 +37,3 @@ def from_western(text: bytes) -> bytes | None:
     if stray == high:
         return codecs.charmap_decode(text, "strict", _WESTERN)[0].encode()
     return _STRAY.sub(lambda match: _WESTERN[ord(match[0]) - 0xDC00], escaped).encode()
-
-
-class Transcoder(io.RawIOBase):
-    """A stream in another encoding, read as UTF-8."""
-
-    def __init__(self, stream: Any, encoding: str, name: str) -> None:
-        self._stream, self._encoding, self._name = stream, encoding, name
-        self._decoder = codecs.getincrementaldecoder(encoding)()
-        self._pending = memoryview(b"")
-
-    def readinto(self, into: Any) -> int:
-        while not self._pending:
-            raw = self._stream.read(max(len(into), 4096))
-            try:
-                self._pending = memoryview(self._decoder.decode(raw, not raw).encode())
-            except UnicodeError as error:
-                raise DataError(
-                    f"{self._name} is not valid {self._encoding.upper()} text. "
-                    f"It may be truncated, or in another encoding: name that with {option('encoding')}."
-                ) from error
-            if not raw:
-                break
-        count = min(len(into), len(self._pending))
-        into[:count], self._pending = self._pending[:count], self._pending[count:]
-        return count

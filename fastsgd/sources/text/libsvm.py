@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fastsgd._jit import bare_kernel, inline
 from fastsgd.errors import quoted
+from fastsgd.simd.scalar import byte_at, word_at
 from fastsgd.sources.base import (
     MAX_SPARSE_INDEX,
     Block,
@@ -24,7 +25,7 @@ from fastsgd.sources.base import (
 from fastsgd.sources.columns import with_nulls
 from fastsgd.sources.text.content import Content
 from fastsgd.sources.text.dialect import Dialect
-from fastsgd.sources.text.lines import Piece, read_pieces, skip_or_raise
+from fastsgd.sources.text.lines import Lines, read_lines, skip_or_raise
 from fastsgd.sources.text.scan import (
     COLON,
     CR,
@@ -34,12 +35,10 @@ from fastsgd.sources.text.scan import (
     TAB,
     ZERO,
     Bytes,
-    byte_at,
     digits_at,
     next_line,
     number_at,
     u64,
-    word_at,
 )
 
 _QID = int.from_bytes(b"qid:", "little")
@@ -58,11 +57,11 @@ class LibsvmPart(Part):
 
     def read(self, block: Block, request: Request) -> Iterator[Deferred]:
         # Short pairs such as `12:1` more than double in size when parsed.
-        for piece in read_pieces(self._content, request.chunk_bytes // 2, self._skip):
+        for piece in read_lines(self._content, request.chunk_bytes // 2, self._skip):
             yield functools.partial(_chunk, self.name, piece, request.skip_bad)
 
 
-def _chunk(name: str, piece: Piece, skip_bad: bool) -> Chunk:
+def _chunk(name: str, piece: Lines, skip_bad: bool) -> Chunk:
     labels, lines = np.empty(piece.lines), np.empty(piece.lines, np.int32)
     indptr = np.zeros(piece.lines + 1, np.int64)
     indices, values = np.empty(piece.colons, np.uint32), np.empty(piece.colons)

@@ -11,16 +11,17 @@ from numpy.typing import NDArray
 from fastsgd._jit import bare_kernel
 from fastsgd.errors import DataError, option
 from fastsgd.resources import format_bytes
+from fastsgd.simd.scalar import byte_at
 from fastsgd.sources.base import BadRows
 from fastsgd.sources.text.content import Content, fill
 from fastsgd.sources.text.encoding import from_western
-from fastsgd.sources.text.scan import COLON, CR, LF, PADDING, Bytes, byte_at
+from fastsgd.sources.text.scan import COLON, CR, LF, PADDING, Bytes
 
 MAX_LINE_BYTES = 32_000_000
 _LINE_END = re.compile(rb"\r\n?|\n")
 
 
-class Piece(NamedTuple):
+class Lines(NamedTuple):
     """Whole lines. A line ends in LF, CRLF or CR, and the last one does too."""
 
     text: Bytes  # `size` bytes, then `PADDING` zeros
@@ -31,7 +32,7 @@ class Piece(NamedTuple):
     last: bool  # whether the text is known to end here
 
     @classmethod
-    def of(cls, text: bytes, first: int, last: bool) -> "Piece":
+    def of(cls, text: bytes, first: int, last: bool) -> "Lines":
         padded = np.frombuffer(bytearray(text) + bytes(PADDING), np.uint8)
         return cls(padded, len(text), first, *_count(padded, len(text)), last)
 
@@ -58,9 +59,9 @@ def _count(text: Bytes, size: int) -> tuple[int, int]:
     return lines, colons
 
 
-def read_pieces(
+def read_lines(
     content: Content, size: int, skip: int = 0, peek: bool = False
-) -> Generator[Piece, None, None]:
+) -> Generator[Lines, None, None]:
     """The text after `skip` lines, in pieces of about `size` bytes, or of one line where that is longer."""
     with content.open(peek) as stream:
         rest, first, ended = bytearray(), 0, False
@@ -89,12 +90,12 @@ def read_pieces(
                 first, start = first + 1, end.end()
             if cut > start:
                 text = np.frombuffer(buffer, np.uint8)[start : cut + PADDING]
-                piece = Piece(text, cut - start, first, *_count(text, cut - start), ended)
+                piece = Lines(text, cut - start, first, *_count(text, cut - start), ended)
                 first += piece.lines
                 yield piece
 
 
-def as_utf8(piece: Piece, content: Content) -> Piece:
+def as_utf8(piece: Lines, content: Content) -> Lines:
     """The piece as valid UTF-8. Unless the user named an encoding, other bytes are taken as Latin-1."""
     offsets = pa.py_buffer(np.array([0, piece.size], np.int32))
     try:
@@ -103,7 +104,7 @@ def as_utf8(piece: Piece, content: Content) -> Piece:
     except pa.ArrowInvalid:
         text = piece.content()
     if content.encoding is None and (repaired := from_western(text)):
-        return Piece.of(repaired, piece.first, piece.last)
+        return Lines.of(repaired, piece.first, piece.last)
     valid = re.split("[\udc80-\udcff]", text.decode(errors="surrogateescape"), maxsplit=1)[0]
     raise DataError(
         f"{content.name}, line {piece.first + len(_LINE_END.findall(valid.encode())) + 1:,}: the text is not "

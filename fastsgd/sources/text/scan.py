@@ -3,18 +3,14 @@
 Every function needs its text to end in a line end followed by `PADDING` more bytes.
 """
 
-import functools
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from fastsgd._jit import inline
+from fastsgd.simd.scalar import byte_at, high_product, power_of_two, word_at
 
 Bytes = NDArray[np.uint8]
 PADDING = 8
@@ -35,50 +31,6 @@ def _leading_bits(power: int) -> tuple[int, int, int]:
 
 
 _WIDE_TENS = np.array([_leading_bits(n) for n in range(_LEAST_POWER, _GREATEST_POWER + 1)], np.uint64)
-
-
-def _load(context: Any, builder: Any, signature: Any, arguments: Any, size: int) -> Any:
-    text, at = context.make_array(signature.args[0])(context, builder, arguments[0]), arguments[1]
-    if context.enable_boundscheck:
-        for index in (at, builder.add(at, at.type(size - 1))):
-            cgutils.do_boundscheck(context, builder, index, text.nitems)
-    address = builder.bitcast(builder.gep(text.data, [at]), ir.IntType(8 * size).as_pointer())
-    return builder.load(address, align=1)
-
-
-@intrinsic
-def byte_at(typing: Any, text: Any, at: Any) -> Any:
-    """`text[at]` as an int64, with no test for a negative index."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.zext(_load(context, builder, signature, arguments, 1), ir.IntType(64))
-
-    return types.int64(text, types.int64), build
-
-
-@intrinsic
-def word_at(typing: Any, text: Any, at: Any) -> Any:
-    """The eight bytes from `at`, the first in the lowest bits."""
-    return types.uint64(text, types.int64), functools.partial(_load, size=8)
-
-
-@intrinsic
-def _high_product(typing: Any, left: Any, right: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        wide = ir.IntType(128)
-        product = builder.mul(*(builder.zext(value, wide) for value in arguments))
-        return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
-
-    return types.uint64(types.uint64, types.uint64), build
-
-
-@intrinsic
-def _power_of_two(typing: Any, exponent: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word = ir.IntType(64)
-        return builder.bitcast(builder.shl(builder.add(arguments[0], word(1023)), word(52)), ir.DoubleType())
-
-    return types.float64(types.int64), build
 
 
 @inline
@@ -108,11 +60,11 @@ def _scale(digits: Any, power: int) -> float:
     row = u64(min(max(power, _LEAST_POWER), _GREATEST_POWER) - _LEAST_POWER)
     shift = leading_zeros(digits)
     digits <<= shift
-    carried = _high_product(digits, _WIDE_TENS[row, 1])
+    carried = high_product(digits, _WIDE_TENS[row, 1])
     low = digits * _WIDE_TENS[row, 0] + carried
-    high = (_high_product(digits, _WIDE_TENS[row, 0]) + u64(low < carried)) | u64(low != 0)
+    high = (high_product(digits, _WIDE_TENS[row, 0]) + u64(low < carried)) | u64(low != 0)
     twos = int(np.int64(_WIDE_TENS[row, 2] - shift)) + 64
-    return float(high) * _power_of_two(twos >> 1) * _power_of_two(twos - (twos >> 1))
+    return float(high) * power_of_two(twos >> 1) * power_of_two(twos - (twos >> 1))
 
 
 @inline

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from fastsgd._jit import bare_kernel, inline
 from fastsgd.errors import DataError, quoted
+from fastsgd.simd.scalar import byte_at
 from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, Request, Terms
 from fastsgd.sources.columns import batch_of, with_nulls
 from fastsgd.sources.text.content import Content
 from fastsgd.sources.text.dialect import Dialect
-from fastsgd.sources.text.lines import MAX_LINE_BYTES, Piece, as_utf8, read_pieces, skip_or_raise
+from fastsgd.sources.text.lines import MAX_LINE_BYTES, Lines, as_utf8, read_lines, skip_or_raise
 from fastsgd.sources.text.scan import (
     APOSTROPHE,
     BAR,
@@ -26,7 +27,6 @@ from fastsgd.sources.text.scan import (
     SPACE,
     TAB,
     Bytes,
-    byte_at,
     next_line,
     number_at,
     u64,
@@ -58,11 +58,11 @@ class VwPart(Part):
 
     def read(self, block: Block, request: Request) -> Iterator[Deferred]:
         named = self._has_named_labels()
-        for piece in read_pieces(self._content, request.chunk_bytes // 3, self._skip):
+        for piece in read_lines(self._content, request.chunk_bytes // 3, self._skip):
             yield functools.partial(_chunk, self._content, piece, named, request.skip_bad)
 
     def _has_named_labels(self) -> bool:
-        with contextlib.closing(read_pieces(self._content, 65_536, self._skip, peek=True)) as pieces:
+        with contextlib.closing(read_lines(self._content, 65_536, self._skip, peek=True)) as pieces:
             head = next((piece.content() for piece in pieces), b"")
         labels = re.findall(rb"(?:^|[\r\n])[ \t]*([^\s|'][^\s|]*)[ \t]", head)
         return 2 * sum(re.fullmatch(rb"[-+.\d][-+.\deE]*", label) is None for label in labels) > len(labels)
@@ -85,7 +85,7 @@ class _Parsed(NamedTuple):
     name_ends: NDArray[np.int32]
 
     @classmethod
-    def empty(cls, piece: Piece, name_bytes: int) -> "_Parsed":
+    def empty(cls, piece: Lines, name_bytes: int) -> "_Parsed":
         rows, terms = piece.lines, piece.size // 2
         texts = [(piece.size, rows), (piece.size, rows), (name_bytes, terms)]
         arrays: list[Any] = [np.empty(rows, np.int32), np.empty(rows, np.bool_)]
@@ -104,7 +104,7 @@ def _strings(text: Bytes, ends: NDArray[np.int32], count: int, empty_is_null: bo
     return pa.Array.from_buffers(pa.string(), count, buffers)
 
 
-def _chunk(content: Content, piece: Piece, named: bool, skip_bad: bool) -> Chunk:
+def _chunk(content: Content, piece: Lines, named: bool, skip_bad: bool) -> Chunk:
     piece, room, needed = as_utf8(piece, content), -1, 2 * piece.size
     while needed > room:  # Every name repeats its namespace, so names can outgrow the text.
         if needed > 8 * max(MAX_LINE_BYTES, piece.size) or needed >= 2**31:

@@ -14,8 +14,8 @@ import numpy as np
 
 from fastsgd.errors import DataError
 from fastsgd.sources.base import MAX_SPARSE_INDEX, Block, Request
+from fastsgd.sources.csv.part import CsvPart
 from fastsgd.sources.text.content import PipedContent
-from fastsgd.sources.text.csv import CsvPart
 from fastsgd.sources.text.dialect import Dialect
 from fastsgd.sources.text.libsvm import LibsvmPart
 from fastsgd.sources.text.vw import VwPart

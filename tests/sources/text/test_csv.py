@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from fastsgd.errors import DataError
 from fastsgd.sources.base import Block, Request
+from fastsgd.sources.csv import syntax
 from fastsgd.sources.files import File
 from fastsgd.sources.formats import open_file
-from fastsgd.sources.text import syntax
 
 ROWS = [
     ["price", "city", "n", "y"],

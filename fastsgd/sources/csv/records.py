@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from fastsgd.errors import option, quoted
 from fastsgd.sources.columns import column_of, strings_of
+from fastsgd.sources.csv.tidy import ESCAPE, NONE, OPEN_QUOTE, SEPARATOR, SWALLOWS, Syntax, tidy
 from fastsgd.sources.text.content import Content
-from fastsgd.sources.text.lines import Piece, as_utf8, read_pieces
+from fastsgd.sources.text.lines import Lines, as_utf8, read_lines
 from fastsgd.sources.text.scan import LF, Bytes
-from fastsgd.sources.text.tidy import ESCAPE, NONE, OPEN_QUOTE, SEPARATOR, SWALLOWS, Syntax, tidy
 
 NO_COLUMNS = np.zeros(0, np.bool_)
 WIDE = 300  # From here pyarrow's cost for each column outweighs parsing all cells as one.
@@ -33,7 +33,7 @@ _ESCAPED = re.compile(f"{chr(ESCAPE)}.", re.DOTALL)
 class Records(NamedTuple):
     """The records of a piece that are not blank."""
 
-    piece: Piece
+    piece: Lines
     syntax: Syntax
     plain: Bytes  # those without a fault, in the plain form
     lines: NDArray[np.int32]  # from the piece's first
@@ -96,7 +96,7 @@ def _parse(plain: Bytes, positions: Sequence[int], missing: Sequence[str]) -> li
     return [cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks() for cells in table.columns]
 
 
-def split(piece: Piece, syntax: Syntax, numeric: NDArray[np.bool_] = NO_COLUMNS) -> Records:
+def split(piece: Lines, syntax: Syntax, numeric: NDArray[np.bool_] = NO_COLUMNS) -> Records:
     """A UTF-8 piece's records. `numeric` marks the columns that help to tell rows from quoted prose."""
     plain = np.empty(2 * piece.size + 2, np.uint8)
     found, tally = np.empty((piece.lines, 4), np.int32), np.zeros(3, np.int64)
@@ -110,14 +110,14 @@ def read_records(
 ) -> Generator[Callable[[], Records], None, None]:
     """Functions that give the text's records, in order, about `size` bytes at a time."""
 
-    def records_of(piece: Piece) -> Records:
+    def records_of(piece: Lines) -> Records:
         return split(as_utf8(piece, content), syntax, numeric)
 
     rest, first = b"", 0
-    with contextlib.closing(read_pieces(content, size, skip, peek)) as pieces:
+    with contextlib.closing(read_lines(content, size, skip, peek)) as pieces:
         for piece in pieces:
             if rest:
-                piece = Piece.of(rest + piece.content(), first, piece.last)
+                piece = Lines.of(rest + piece.content(), first, piece.last)
             elif syntax.quote == NONE or not (piece.text == syntax.quote).any():
                 yield functools.partial(records_of, piece)
                 continue

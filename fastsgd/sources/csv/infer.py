@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fastsgd.sources.columns import as_mask, column_of, strings_of, values_of
-from fastsgd.sources.text.cells import NO_VALUE, Column
-from fastsgd.sources.text.dates import DATE, TIMESTAMP
-from fastsgd.sources.text.numbers import CURRENCIES, WITH_COMMA, WITH_POINT, standard_signs
+from fastsgd.sources.csv.cells import NO_VALUE, ColumnType
+from fastsgd.sources.csv.dates import DATE, TIMESTAMP
+from fastsgd.sources.csv.numbers import CURRENCIES, WITH_COMMA, WITH_POINT, standard_signs
 
 _AMOUNT = r"[+-]?\d[\d.,]*"
 _WITH_UNIT = (
@@ -20,7 +20,7 @@ _WITH_UNIT = (
 )
 
 
-class Traits(NamedTuple):
+class CellKinds(NamedTuple):
     """What each of some cells could be."""
 
     absent: NDArray[np.bool_]
@@ -36,7 +36,7 @@ class Traits(NamedTuple):
     identity: NDArray[np.int32]  # equal for equal cells
 
     @classmethod
-    def of(cls, columns: Sequence[pa.Array]) -> "Traits":
+    def of(cls, columns: Sequence[pa.Array]) -> "CellKinds":
         """For columns of one length. Each array has a row a column."""
         encoded = pc.coalesce(pa.concat_arrays(columns), strings_of([""])[0]).dictionary_encode()
         texts, at = standard_signs(encoded.dictionary), values_of(encoded.indices).reshape(len(columns), -1)
@@ -51,40 +51,40 @@ class Traits(NamedTuple):
     def typed(self) -> NDArray[np.bool_]:
         return self.point | self.comma | self.date | self.truth
 
-    def at(self, index: object) -> "Traits":
-        return Traits(*(array[index] for array in self))  # type: ignore[call-overload]
+    def at(self, index: object) -> "CellKinds":
+        return CellKinds(*(array[index] for array in self))  # type: ignore[call-overload]
 
 
-def infer_columns(columns: Sequence[pa.Array]) -> tuple[list[Column], str | None]:
+def infer_columns(columns: Sequence[pa.Array]) -> tuple[list[ColumnType], str | None]:
     """The types of columns that are not empty, and the decimal mark if their numbers show it."""
-    traits = Traits.of(columns)
+    traits = CellKinds.of(columns)
     found = [_infer(cells, traits.at(at)) for at, cells in enumerate(columns)]
     numeric = traits.at(np.array([column.type == pa.float64() for column in found]))
     points, commas = (numeric.point & ~numeric.comma).sum(), (numeric.comma & ~numeric.point).sum()
     return found, None if not points + commas else "." if points >= commas else ","
 
 
-def _infer(cells: pa.Array, traits: Traits) -> Column:
+def _infer(cells: pa.Array, traits: CellKinds) -> ColumnType:
     is_number, present = traits.point | traits.comma, ~traits.absent
     if traits.absent.any():
         cells, traits, is_number = cells.filter(column_of(present)), traits.at(present), is_number[present]
     if traits.truth.all():
-        return Column(pa.bool_())
+        return ColumnType(pa.bool_())
     if _but_for_strays(traits.date, traits):
-        return Column(TIMESTAMP)
+        return ColumnType(TIMESTAMP)
     one_length = traits.length.min() == traits.length.max() >= 4
     if traits.hexadecimal.all() and one_length and not traits.whole.all():
-        return Column(pa.string())
+        return ColumnType(pa.string())
     if traits.code.any() and traits.whole[is_number].all():
-        return Column(pa.string())
+        return ColumnType(pa.string())
     if _but_for_strays(is_number, traits):
-        return Column(pa.int64() if traits.whole[is_number].all() else pa.float64())
+        return ColumnType(pa.int64() if traits.whole[is_number].all() else pa.float64())
     if traits.unit.any() and _but_for_strays(is_number | traits.unit, traits):
         return _with_units(cells.filter(column_of(traits.unit)).unique().to_pylist()[:200])
-    return Column(pa.string())
+    return ColumnType(pa.string())
 
 
-def _but_for_strays(fits: NDArray[np.bool_], traits: Traits) -> bool:
+def _but_for_strays(fits: NDArray[np.bool_], traits: CellKinds) -> bool:
     """Whether cells that do not fit are faults in a column of those that do, and not categories like them."""
     count, strays = int(fits.sum()), int((~fits).sum())
     if strays * 9 <= count or (strays <= 2 and strays < count):
@@ -96,10 +96,12 @@ def _but_for_strays(fits: NDArray[np.bool_], traits: Traits) -> bool:
     )
 
 
-def _with_units(amounts: list[str]) -> Column:
+def _with_units(amounts: list[str]) -> ColumnType:
     """Amounts in one unit are numbers. Only a currency sign can be dropped safely; others fail when read."""
     units = {re.sub(r"[-+\d.,\s]", "", amount) for amount in amounts}
     if len(units) == 1 and (unit := min(units)) in CURRENCIES:
-        return Column(pa.float64(), unit)
+        return ColumnType(pa.float64(), unit)
     measured = len(amounts) > 20 or any(re.search(r"\d[.,]\d", amount) for amount in amounts)
-    return Column(pa.float64() if measured and (len(units) == 1 or units <= set(CURRENCIES)) else pa.string())
+    return ColumnType(
+        pa.float64() if measured and (len(units) == 1 or units <= set(CURRENCIES)) else pa.string()
+    )

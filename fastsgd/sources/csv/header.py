@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from fastsgd.errors import DataError, option, quoted
 from fastsgd.sources.columns import as_mask, strings_of
+from fastsgd.sources.csv.infer import CellKinds
+from fastsgd.sources.csv.records import split
+from fastsgd.sources.csv.tidy import Syntax
 from fastsgd.sources.text.dialect import Dialect
-from fastsgd.sources.text.infer import Traits
-from fastsgd.sources.text.lines import Piece
-from fastsgd.sources.text.records import split
-from fastsgd.sources.text.tidy import Syntax
+from fastsgd.sources.text.lines import Lines
 
 _ROWS = 400  # that are looked at
 _MOST_TITLES = 50
@@ -24,7 +24,7 @@ _POSITION = re.compile(r"c\d+")
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
 
 
-class Top(NamedTuple):
+class Header(NamedTuple):
     names: list[str] | None  # the header's cells
     skip: int  # lines before the first row
     numeric: NDArray[np.bool_]  # columns that seem to hold numbers
@@ -34,7 +34,7 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
-def find_top(name: str, sample: Piece, syntax: Syntax, dialect: Dialect) -> Top:
+def find_header(name: str, sample: Lines, syntax: Syntax, dialect: Dialect) -> Header:
     records = split(sample, syntax._replace(width=0, strict=False))
     rows, width = records.first_rows(_ROWS), syntax.width
     lines = [*(sample.first + records.lines[: len(rows) + 1]).tolist(), sample.first + records.lines_read]
@@ -43,9 +43,9 @@ def find_top(name: str, sample: Piece, syntax: Syntax, dialect: Dialect) -> Top:
     table = _Rows(rows, lines, width, dialect)
     header = None if dialect.header is False else table.header(name)
     if header is None:
-        return Top(None, lines[table.first_row()], table.numeric)
+        return Header(None, lines[table.first_row()], table.numeric)
     names = [re.sub(r"^# +", "", rows[header][0]), *rows[header][1:]]
-    return Top(names, lines[header + 1], table.numeric)
+    return Header(names, lines[header + 1], table.numeric)
 
 
 class _Rows:
@@ -56,7 +56,7 @@ class _Rows:
         self._expected = {_folded(name) for name in dialect.expected_names}
         rows = rows[: max(4, 2_000_000 // width)]
         cells = strings_of([cell for row in rows for cell in (row + [""] * width)[:width]])
-        traits = Traits._make(array.reshape(-1, width) for array in Traits.of([cells]))
+        traits = CellKinds._make(array.reshape(-1, width) for array in CellKinds.of([cells]))
         absent = traits.absent | as_mask(pc.is_in(cells, strings_of(list(dialect.na_values or ())))).reshape(
             -1, width
         )

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from fastsgd.errors import option, quoted
 from fastsgd.sources.columns import as_mask, column_of, strings_of
-from fastsgd.sources.text.dates import TIMESTAMP, parse_dates
-from fastsgd.sources.text.numbers import parse_numbers
+from fastsgd.sources.csv.dates import TIMESTAMP, parse_dates
+from fastsgd.sources.csv.numbers import parse_numbers
 
 MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "Null", "?", "\\N", "#N/A", "<NA>")
 # These could be categories, so they are missing only where a number, a date or a truth value belongs.
@@ -22,7 +22,7 @@ _TRUTHS = strings_of(["false", "true", "0", "1", "0.0", "1.0"])
 _ONE, _MILLION = column_of(np.array([1, 10**6], np.int32))
 
 
-class Style(NamedTuple):
+class ValueFormat(NamedTuple):
     """How a file writes its values. None where nothing shows."""
 
     missing: tuple[str, ...]
@@ -31,12 +31,14 @@ class Style(NamedTuple):
     day_first: bool | None = None
 
 
-class Column(NamedTuple):
+class ColumnType(NamedTuple):
     type: pa.DataType
     currency: str = ""  # a sign that its numbers may carry
 
 
-def convert(cells: pa.Array, column: Column, use: str, style: Style) -> tuple[pa.Array, NDArray[Any] | None]:
+def convert(
+    cells: pa.Array, column: ColumnType, use: str, style: ValueFormat
+) -> tuple[pa.Array, NDArray[Any] | None]:
     """The values for a `Request`'s use, and a mask of the cells that cannot be read, if there are any."""
     if use == "string" or (use == "any" and column.type == pa.string()):
         return cells, None
@@ -60,7 +62,7 @@ def convert(cells: pa.Array, column: Column, use: str, style: Style) -> tuple[pa
     return values, unread if unread.any() else None
 
 
-def convert_alike(texts: Sequence[pa.Array], column: Column, style: Style) -> list[pa.Array] | None:
+def convert_alike(texts: Sequence[pa.Array], column: ColumnType, style: ValueFormat) -> list[pa.Array] | None:
     """Several columns of one kind as numbers, in one step. None if some cell cannot be read."""
     values, unread = convert(pa.concat_arrays(texts), column, "number", style)
     rows = len(texts[0])
@@ -79,7 +81,7 @@ def _whole(cells: pa.Array, values: pa.Array) -> pa.Array:
     return values
 
 
-def two_readings(cells: pa.Array, column: Column, style: Style) -> tuple[int, str] | None:
+def two_readings(cells: pa.Array, column: ColumnType, style: ValueFormat) -> tuple[int, str] | None:
     """The first of these unread cells that an option would make readable, and a message that names it."""
     if column.type == TIMESTAMP and style.day_first is None:
         readable = parse_dates(cells, True).is_valid()
@@ -99,7 +101,7 @@ def two_readings(cells: pa.Array, column: Column, style: Style) -> tuple[int, st
     return (at, f"{quoted(cells[at].as_py())} {problem}") if readable.true_count else None
 
 
-def explain(cell: str, name: str, column: Column, style: Style) -> str:
+def explain(cell: str, name: str, column: ColumnType, style: ValueFormat) -> str:
     """Why `convert` could not read a cell, and what to do."""
     one, shown = strings_of([cell]), quoted(cell)
     remedy = f"Treat the column as categories with {option('categorical', [name])}"

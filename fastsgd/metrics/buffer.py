@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from fastsgd.metrics.checks import Scored
+from fastsgd.metrics.checks import ScoredRows
 
 
-class Waiting:
+class ScoreBuffer:
     """A buffer that grows by doubling, up to `capacity` rows whose scores have one type."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self._buffer = Scored(np.empty(0, bool), np.empty(0), None)
+        self._buffer = ScoredRows(np.empty(0, bool), np.empty(0), None)
         self.count = 0
 
-    def has_room_for(self, rows: Scored) -> bool:
+    def has_room_for(self, rows: ScoredRows) -> bool:
         alike = not self.count or rows.scores.dtype == self._buffer.scores.dtype
         return alike and self.count + len(rows.scores) <= self.capacity
 
-    def append(self, rows: Scored) -> None:
+    def append(self, rows: ScoredRows) -> None:
         start, stop = self.count, self.count + len(rows.scores)
         labels, scores, weights = self._buffer
         if stop > len(scores):
@@ -31,9 +31,9 @@ class Waiting:
         scores[start:stop] = rows.scores
         if weights is not None:
             weights[start:stop] = 1.0 if rows.weights is None else rows.weights
-        self._buffer, self.count = Scored(labels, scores, weights), stop
+        self._buffer, self.count = ScoredRows(labels, scores, weights), stop
 
-    def rows(self) -> Scored:
+    def rows(self) -> ScoredRows:
         return self._buffer.take(slice(self.count))
 
 

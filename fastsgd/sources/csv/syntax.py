@@ -5,11 +5,11 @@ import re
 import numpy as np
 
 from fastsgd.errors import DataError, option
+from fastsgd.sources.csv.records import Records, split
+from fastsgd.sources.csv.tidy import BROKEN, NEEDED, NONE, QUOTED, Syntax
 from fastsgd.sources.text.dialect import Dialect
-from fastsgd.sources.text.lines import Piece
-from fastsgd.sources.text.records import Records, split
+from fastsgd.sources.text.lines import Lines
 from fastsgd.sources.text.scan import TAB
-from fastsgd.sources.text.tidy import BROKEN, NEEDED, NONE, QUOTED, Syntax
 
 MAX_COLUMNS = 100_000
 
@@ -18,7 +18,7 @@ _STRONG = re.compile(r"[\t;|]")  # Unlike a comma, these are seldom part of a va
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 
 
-def find_syntax(name: str, sample: Piece, dialect: Dialect) -> Syntax:
+def find_syntax(name: str, sample: Lines, dialect: Dialect) -> Syntax:
     """How to split the sample. Its width is the commonest count of cells."""
     quote = ord('"') if dialect.quote is None else ord(dialect.quote) if dialect.quote else NONE
     hint = re.match(rb'"?sep=([^\w\r\n"])', sample.line_at(0), re.IGNORECASE)  # Excel's
@@ -48,7 +48,7 @@ def _common_width(records: Records) -> tuple[int, float]:
     return (int(counts[best]), share) if is_table else (1, 0.0)
 
 
-def _find_delimiter(sample: Piece, quote: int) -> int:
+def _find_delimiter(sample: Lines, quote: int) -> int:
     text, scores = sample.content(), {ord(","): 0.0}
     for delimiter in (*_DELIMITERS, ord(" ")):
         if (
@@ -71,7 +71,7 @@ def _find_delimiter(sample: Piece, quote: int) -> int:
     return max(scores, key=scores.__getitem__)
 
 
-def _find_quoting(sample: Piece, syntax: Syntax, dialect: Dialect) -> Syntax:
+def _find_quoting(sample: Lines, syntax: Syntax, dialect: Dialect) -> Syntax:
     if syntax.quote == NONE:
         return syntax
     records = split(sample, syntax)

@@ -10,12 +10,12 @@ import pyarrow as pa
 from fastsgd.errors import DataError, option, quoted, suggestion
 from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, Request
 from fastsgd.sources.columns import batch_of, column_of, with_nulls
-from fastsgd.sources.text.cells import convert, convert_alike, explain, two_readings
+from fastsgd.sources.csv.cells import convert, convert_alike, explain, two_readings
+from fastsgd.sources.csv.format import CsvFormat, infer_format
+from fastsgd.sources.csv.records import WIDE, Records, read_records
 from fastsgd.sources.text.content import Content
 from fastsgd.sources.text.dialect import Dialect
 from fastsgd.sources.text.lines import skip_or_raise
-from fastsgd.sources.text.records import WIDE, Records, read_records
-from fastsgd.sources.text.survey import Survey, survey
 
 _TOTAL = re.compile(rb'\W*((grand )?totals?|sum)[: "]*(?=[,;\t|])', re.IGNORECASE)
 _MOST_PLACEHOLDER_CELLS = 20_000_000
@@ -27,20 +27,20 @@ class CsvPart(Part):
     def __init__(self, content: Content, dialect: Dialect) -> None:
         self.name, self.once, self.file = content.name, content.once, content.file
         self._content, self._dialect = content, dialect
-        self._found: tuple[Survey, Layout] | None = None
+        self._found: tuple[CsvFormat, Layout] | None = None
 
-    def _survey(self) -> tuple[Survey, Layout]:
+    def _format(self) -> tuple[CsvFormat, Layout]:
         if self._found is None:
-            found = survey(self._content, self._dialect)
+            found = infer_format(self._content, self._dialect)
             schema = pa.schema([(name, column.type) for name, column in found.columns.items()])
-            self._found = found, Layout("table", schema, named=found.top.names is not None)
+            self._found = found, Layout("table", schema, named=found.header.names is not None)
         return self._found
 
     def layout(self) -> Layout:
-        return self._survey()[1]
+        return self._format()[1]
 
     def read(self, block: Block, request: Request) -> Iterator[Deferred]:
-        found = self._survey()[0]
+        found = self._format()[0]
         uses = dict.fromkeys(found.columns, "any") if request.columns is None else request.columns
         for name in uses:
             if name not in found.columns:
@@ -48,12 +48,14 @@ class CsvPart(Part):
                     f"{self.name} has no column {quoted(name)}. {suggestion(name, found.columns)}"
                 )
         size = int(request.chunk_bytes * found.line_bytes / (found.line_bytes + 6 * found.syntax.width))
-        for records in read_records(self._content, found.syntax, found.top.numeric, size, found.top.skip):
+        for records in read_records(
+            self._content, found.syntax, found.header.numeric, size, found.header.skip
+        ):
             yield functools.partial(_chunk, self.name, found, records, uses, request.skip_bad)
 
 
 def _chunk(
-    name: str, found: Survey, deferred: Callable[[], Records], uses: Mapping[str, str], skip_bad: bool
+    name: str, found: CsvFormat, deferred: Callable[[], Records], uses: Mapping[str, str], skip_bad: bool
 ) -> Chunk:
     records = deferred()
     origin = Origin(name, records.piece.first, "line", records.lines.copy())
@@ -80,7 +82,7 @@ def _chunk(
             if open_question := two_readings(failed, found.columns[column], found.style):
                 raise origin.error(rows[open_question[0]], open_question[1], column)
             problem = explain(failed[0].as_py(), column, found.columns[column], found.style)
-            problems.append((int(rows[0]), problem + _top_hint(found, origin, rows[0]), column))
+            problems.append((int(rows[0]), problem + _header_hint(found, origin, rows[0]), column))
             bad[rows] = True
     skipped = None
     if problems:
@@ -94,7 +96,7 @@ def _chunk(
     return Chunk(len(bad), origin, columns=batch_of(arrays, list(uses), len(bad)), bad=skipped)
 
 
-def _numbers(texts: Mapping[str, pa.Array], uses: Mapping[str, str], found: Survey) -> dict[str, pa.Array]:
+def _numbers(texts: Mapping[str, pa.Array], uses: Mapping[str, str], found: CsvFormat) -> dict[str, pa.Array]:
     """The number columns of a wide table, read a kind at a time. Kinds with a bad cell are left out."""
     kinds: dict[tuple[int, str], list[str]] = {}
     for name in texts if len(texts) >= WIDE else ():
@@ -117,9 +119,9 @@ def _ends_in_totals(records: Records) -> bool:
     return bool(_TOTAL.match(line)) and not all(cell.strip(b' "') for cell in cells)
 
 
-def _top_hint(found: Survey, origin: Origin, row: int) -> str:
-    if row or origin.first != found.top.skip:
+def _header_hint(found: CsvFormat, origin: Origin, row: int) -> str:
+    if row or origin.first != found.header.skip:
         return ""
-    if found.top.names is None:
+    if found.header.names is None:
         return f" If the line is a header, use {option('header', True)}."
     return " If the line holds units, remove it."

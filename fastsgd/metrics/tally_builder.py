@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from fastsgd.metrics.bins import Bins
-from fastsgd.metrics.checks import Scored
+from fastsgd.metrics.checks import ScoredRows
 from fastsgd.metrics.limits import Limits
-from fastsgd.metrics.runs import Run, compacted, merge_runs
+from fastsgd.metrics.runs import SortedRun, compacted, merge_runs
 from fastsgd.metrics.spill import Spill
 from fastsgd.metrics.tally import Tally
 
@@ -17,7 +17,7 @@ _MOST_WINDOW = 1 << 17  # Merging more records at once falls out of the cache.
 
 
 @dataclass(frozen=True)
-class Tallier:
+class TallyBuilder:
     """Each method returns a new tally, so an error or an interruption loses nothing."""
 
     kind: str
@@ -25,7 +25,7 @@ class Tallier:
     limits: Limits
     spill: Spill | None  # Given for exact metrics.
 
-    def with_rows(self, tally: Tally, rows: Scored) -> Tally:
+    def with_rows(self, tally: Tally, rows: ScoredRows) -> Tally:
         count, most = len(rows.scores), self.limits.batch_rows(rows.weights is not None)
         if self.spill:
             lanes, most, max_bins = 1, min(most, self.limits.exact_rows), sys.maxsize
@@ -78,4 +78,4 @@ class Tallier:
 
     @staticmethod
     def _spilled(tally: Tally, spill: Spill) -> Tally:
-        return replace(tally, bins=Bins(), runs=(*tally.runs, Run.of(tally.bins, spill.file())))
+        return replace(tally, bins=Bins(), runs=(*tally.runs, SortedRun.of(tally.bins, spill.file())))

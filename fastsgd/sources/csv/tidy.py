@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd._jit import bare_kernel, inline
-from fastsgd.sources.text.scan import CR, LF, SPACE, TAB, ZERO, Bytes, byte_at, next_line, u64, word_at
+from fastsgd.simd.scalar import byte_at, word_at
+from fastsgd.sources.text.scan import CR, LF, SPACE, TAB, ZERO, Bytes, next_line, u64
 
 SEPARATOR, ESCAPE = 0x1F, 0x1B  # of the plain form
 MAX_SPANNING_BYTES = 4_000_000  # of a record that spans lines
