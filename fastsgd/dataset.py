@@ -80,7 +80,7 @@ class Dataset:
             numeric=_columns(numeric, "numeric"),
             categorical=_columns(categorical, "categorical"),
             text=_columns(text, "text"),
-            labels_apart=y is not None,
+            separate_labels=y is not None,
         )
         self._streams: list[Part] | None = None
 
@@ -106,10 +106,10 @@ class Dataset:
         return parts
 
     def _open_labels(self) -> list[AddressablePart]:
-        return _open_apart(self._y, "y", self._filesystem)
+        return _open_separate(self._y, "y", self._filesystem)
 
     def _open_weights(self) -> list[AddressablePart]:
-        return _open_apart(self._weights, "weight", self._filesystem)
+        return _open_separate(self._weights, "weight", self._filesystem)
 
 
 def as_dataset(data: Any) -> Dataset:
@@ -138,8 +138,8 @@ def _is_npy(path: str) -> bool:
     return public_name(path).endswith(".npy")
 
 
-def _open_apart(values: Any, role: str, filesystem: Any) -> list[AddressablePart]:
-    """Labels or weights that are kept apart from the features."""
+def _open_separate(values: Any, role: str, filesystem: Any) -> list[AddressablePart]:
+    """Labels or weights that are separate from the features."""
     if values is None:
         return []
     paths = values if isinstance(values, list | tuple) else [values]

@@ -19,7 +19,7 @@ from fastsgd.features.labels import LabelEncoder, encode_weights
 from fastsgd.features.numbers import as_floats, decoded
 from fastsgd.features.tokens import _as_text
 from fastsgd.reading.budget import Budget
-from fastsgd.reading.raw import RawReader, RawRows
+from fastsgd.reading.tables import TableChunk, TableReader
 from fastsgd.render.progress import Progress
 from fastsgd.resources import Resources, format_bytes
 from fastsgd.sinks.tables import write_batches
@@ -31,52 +31,52 @@ _MOST_HELD = 256_000_000  # A permutation of more is slower, as it misses the pr
 
 def convert(data: Dataset, path: str, kind: str, resources: Resources, seed: int | None) -> dict[str, Any]:
     """Write `data` as "arrow" or "parquet", shuffled if there is a `seed`. Gives the counts."""
-    job = _Conversion(data, resources, path, kind, seed is not None)
-    with Progress(resources.progress) as progress, contextlib.closing(job.batches(progress)) as batches:
-        ordered = batches if seed is None else job.shuffled(batches, seed, progress)
+    conversion = _Conversion(data, resources, path, kind, seed is not None)
+    with (
+        Progress(resources.progress) as progress,
+        contextlib.closing(conversion.batches(progress)) as batches,
+    ):
+        ordered = batches if seed is None else conversion.shuffled(batches, seed, progress)
         with contextlib.closing(ordered):
             rows = write_batches(path, kind, ordered, pa.schema([]), resources)
-    if job.skipped:
-        warn(f"{job.skipped:,} bad rows were skipped. The first: {job.first_skipped}")
-    targets = {"label": job.reader.label, "weight": job.reader.weight}
-    return {"rows": rows, "skipped_rows": job.skipped, "columns": job.columns, **targets}
+    if conversion.reader.skipped:
+        warn(conversion.reader.skipped_note)
+    targets = {"label": conversion.reader.label, "weight": conversion.reader.weight}
+    return {"rows": rows, "skipped_rows": conversion.reader.skipped, "columns": conversion.columns, **targets}
 
 
 class _Conversion:
     def __init__(self, data: Dataset, resources: Resources, path: str, kind: str, shuffle: bool) -> None:
-        self.reader, self._resources = RawReader(data), resources
+        self.reader, self._resources = TableReader(data), resources
         self._path, self._kind, self._shuffle = path, kind, shuffle
         self._room = min(resources.memory // 5, _MOST_HELD)
         # A libsvm or VW file may be one to score, so its labels may be absent.
-        named = data._roles.label is not None or data._roles.labels_apart
-        self._book = LabelEncoder(object_to_none) if named else None
-        self._roles = {name: self.reader.role(name) for name in self.reader.types}
+        named = data._roles.label is not None or data._roles.separate_labels
+        self._encoder = LabelEncoder(object_to_none) if named else None
+        self._roles = {name: self.reader.columns.role(name) for name in self.reader.columns.types}
         self._plain_schema = pa.schema([])
         self.columns: list[str] = []
-        self.rows = self.skipped = 0
-        self.first_skipped: str | None = None
+        self.rows = 0
 
     def batches(self, progress: Progress) -> Generator[pa.RecordBatch, None, None]:
-        reader, budget = self.reader, Budget.of(self._resources)
-        uses = {name: reader.use(name) for name in reader.types if reader.roles.get(name) != "ignore"}
-        if reader.kind == "table" and not uses:
-            raise DataError(f"{reader.name} has no columns left to write. It has {listing(reader.types)}.")
-        if lacking := [name for name in uses if None in reader.types[name]]:
+        reader, columns, budget = self.reader, self.reader.columns, Budget.of(self._resources)
+        uses = {name: reader.use(name) for name in columns.types if columns.given.get(name) != "ignore"}
+        if columns.kind == "table" and not uses:
+            raise DataError(f"{reader.name} has no columns left to write. It has {listing(columns.types)}.")
+        if lacking := [name for name in uses if name in columns.lacking]:
             warn(f"Some shards lack {listing(lacking)}. Those values are written as missing.")
-        progress.stage("Reading" if self._shuffle else "Converting", reader.rows)
-        with contextlib.closing(reader.scan(budget, uses)) as scan:
-            for rows in scan:
-                for batch in _slices(self._checked(rows), budget.request().chunk_bytes):
+        stage = "Reading" if self._shuffle else "Converting"
+        with contextlib.closing(reader.scan(budget, uses, progress, stage)) as scan:
+            for table in scan:
+                for batch in _slices(self._checked(table), budget.request().chunk_bytes):
                     batch = self._plain(batch)
                     if not self.rows:
                         self.columns = batch.schema.names
                         self._check_room(batch)
                     self.rows += batch.num_rows
                     yield batch
-                progress.advance(rows.rows)
         if not self.rows:
-            skipped = f" All were skipped; the first: {self.first_skipped}" if self.skipped else ""
-            raise DataError(f"{reader.name} has no rows to convert.{skipped}")
+            raise reader.no_rows(" to convert")
 
     def shuffled(
         self, batches: Iterator[pa.RecordBatch], seed: int, progress: Progress
@@ -90,20 +90,17 @@ class _Conversion:
                 yield batch
                 progress.advance(batch.num_rows)
 
-    def _checked(self, rows: RawRows) -> pa.RecordBatch:
+    def _checked(self, table: TableChunk) -> pa.RecordBatch:
         """The good rows. Faults are found now, while a message can still name the line."""
         reader = self.reader
-        if self._book is not None and reader.label is not None:
-            rows.checked(reader.label, self._book.encode)
+        if self._encoder is not None and reader.label is not None:
+            table.checked(reader.label, self._encoder.encode)
         if reader.weight is not None:
-            rows.checked(reader.weight, encode_weights)
-        for name, role in reader.roles.items():
-            if role == "numeric" and kind_of(rows.columns[name].type) == "string":
-                rows.columns[name] = column_of(as_floats(rows.columns[name], name, rows.faults))
-        if rows.faults.bad is not None:
-            self.skipped += int(rows.faults.bad.sum())
-            self.first_skipped = self.first_skipped or rows.faults.first
-        return rows.good()
+            table.checked(reader.weight, encode_weights)
+        for name, role in reader.columns.given.items():
+            if role == "numeric" and kind_of(table.columns[name].type) == "string":
+                table.columns[name] = column_of(as_floats(table.columns[name], name, table.faults))
+        return table.good()
 
     def _plain(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Numbers that are categories become text, which hashes alike and needs no option to say so."""

@@ -68,16 +68,16 @@ class Shuffler:
         counts = self._random.multinomial(len(order), np.full(len(piles), 1 / len(piles)))
         for pile, count in zip(piles, counts.tolist(), strict=True):
             sizes.append(0)
-            for rows in self._pieces(batch, order.slice(start, count)):
+            for rows in self._slices(batch, order.slice(start, count)):
                 pile.add(rows)
                 sizes[-1] += _size(rows)
             start += count
         return sizes
 
     def _permuted(self, held: list[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
-        return self._pieces(*self._taken(held))
+        return self._slices(*self._taken(held))
 
-    def _pieces(self, batch: pa.RecordBatch, order: pa.Array) -> Iterable[pa.RecordBatch]:
+    def _slices(self, batch: pa.RecordBatch, order: pa.Array) -> Iterable[pa.RecordBatch]:
         size = min(self._room, max(_OUT_BYTES, _OUT_COLUMN_BYTES * batch.num_columns))
         step = max(1, batch.num_rows * size // _size(batch))
         return (batch.take(order.slice(start, step)) for start in range(0, len(order), step))

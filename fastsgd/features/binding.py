@@ -82,8 +82,8 @@ def bind(features: Features, roles: Roles, part: Part, labelled: bool, optional:
         binding = Binding(features, narrow=False)
     else:
         binding = _bind_columns(features, roles, part, labelled, optional)
-    if labelled and binding.label is None and not (roles.labels_apart or layout.labelled):
-        how = f"Name their column with {option('label')}, or give them apart with {option('y')}."
+    if labelled and binding.label is None and not (roles.separate_labels or layout.labelled):
+        how = f"Name their column with {option('label')}, or give them separately with {option('y')}."
         if features.label is not None and layout.named:
             how = f"It has no column {quoted(features.label)}. {suggestion(features.label, names_of(layout))} {how}"
         raise DataError(f"{part.name} has no labels. {how}")
@@ -147,7 +147,7 @@ def _bind_columns(
         ignored = [names.get(column, "ignore") for column in roles.ignore]
         columns = _by_position(features, names, layout, label, weight, ignored)
     # With no word on labels, the data is taken to have the roles that the training data had.
-    if label is None and not roles.labels_apart:
+    if label is None and not roles.separate_labels:
         label = columns.get(features.label or "", (None,))[0]
         weight = weight or columns.get(features.weight or "", (None,))[0]
     used = {name: columns[name] for name in features.used if name in columns}
@@ -156,8 +156,13 @@ def _bind_columns(
     _check_dates(features, part, used)
     numbers = [actual for name, _ in features.numeric for actual in used.get(name, ())]
     targets = (label, weight) if labelled else (None, None)
+    return Binding(features, used, *targets, _is_narrow(layout, numbers), label_use(roles, names, label))
+
+
+def label_use(roles: Roles, names: Names, label: str | None) -> Use:
+    """A label that is also named as categorical is read as it is written, so that 01 is not 1."""
     as_text = any(isinstance(column, str) and names.find(column) == label for column in roles.categorical)
-    return Binding(features, used, *targets, _is_narrow(layout, numbers), "string" if as_text else "any")
+    return "string" if as_text else "any"
 
 
 def _check_dates(features: Features, part: Part, used: Mapping[str, tuple[str, ...]]) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from fastsgd._jit import bare_kernel
 from fastsgd.errors import DataError, quoted
 from fastsgd.features.binding import Binding
-from fastsgd.features.faults import Faults
+from fastsgd.features.faults import RowFaults
 from fastsgd.features.hashing import hash_columns, hash_terms
 from fastsgd.features.numbers import table_matrix
 from fastsgd.rows import Rows, frozen
@@ -34,7 +34,9 @@ def table_of(chunk: Chunk, names: list[str]) -> pa.RecordBatch:
     return batch_of([column_of(column(chunk, name)) for name in names], names, chunk.rows)
 
 
-def encode(chunk: Chunk, binding: Binding, dtype: DTypeLike, values_dtype: DTypeLike, faults: Faults) -> Rows:
+def encode(
+    chunk: Chunk, binding: Binding, dtype: DTypeLike, values_dtype: DTypeLike, faults: RowFaults
+) -> Rows:
     """Dense values get `dtype`, and sparse ones `values_dtype`. Bad rows are flagged, and still there."""
     features = binding.features
     with np.errstate(over="ignore"):  # What overflows is infinite, and is reported below.
@@ -50,7 +52,7 @@ def encode(chunk: Chunk, binding: Binding, dtype: DTypeLike, values_dtype: DType
     return Rows(dense, *hash_columns(table_of(chunk, names), binding, faults.origin))
 
 
-def _dense(chunk: Chunk, binding: Binding, dtype: DTypeLike, faults: Faults) -> NDArray[Any]:
+def _dense(chunk: Chunk, binding: Binding, dtype: DTypeLike, faults: RowFaults) -> NDArray[Any]:
     numeric = binding.features.numeric
     if chunk.sparse is not None:
         out: NDArray[Any] = np.zeros((chunk.rows, binding.features.dense), dtype)
@@ -91,7 +93,7 @@ def _has_infinity(values: NDArray[Any]) -> bool:
     return count != 0
 
 
-def _check_dense(dense: NDArray[Any], binding: Binding, faults: Faults) -> None:
+def _check_dense(dense: NDArray[Any], binding: Binding, faults: RowFaults) -> None:
     if not dense.size or not _has_infinity(frozen(dense).reshape(-1)):
         return
     infinite = np.isinf(dense)
@@ -103,7 +105,7 @@ def _check_dense(dense: NDArray[Any], binding: Binding, faults: Faults) -> None:
     faults.flag(infinite.any(axis=1), describe)
 
 
-def _checked_values(sparse: Sparse, dtype: DTypeLike, faults: Faults) -> NDArray[Any]:
+def _checked_values(sparse: Sparse, dtype: DTypeLike, faults: RowFaults) -> NDArray[Any]:
     """The values as `dtype`, or none at all if every one is 1."""
     low, high = np.array([sparse.values.min(initial=1), sparse.values.max(initial=1)]).astype(dtype)
     if low == high:

@@ -1,6 +1,7 @@
 """What happens to a bad row: an error that names it, or a mark to skip it."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +13,26 @@ from fastsgd.sources.base import Origin
 Describe = Callable[[int], tuple[str, str | None]]
 
 
-class Faults:
+class RowFaults:
     """The bad rows of one chunk."""
 
     def __init__(self, origin: Origin, skip: bool) -> None:
         self.origin, self._skip = origin, skip
         self.bad: NDArray[np.bool_] | None = None
         self.first: str | None = None
+
+    @property
+    def count(self) -> int:
+        return 0 if self.bad is None else int(self.bad.sum())
+
+    @contextlib.contextmanager
+    def located(self, origin: Origin) -> Iterator[None]:
+        """Meanwhile, messages name this origin, as that of separate labels."""
+        own, self.origin = self.origin, origin
+        try:
+            yield
+        finally:
+            self.origin = own
 
     def flag(self, bad: NDArray[np.bool_], describe: Describe) -> None:
         if not bad.any():

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastsgd.errors import DataError, quoted
-from fastsgd.features.faults import Faults
+from fastsgd.features.faults import RowFaults
 from fastsgd.features.kinds import kind_of
 from fastsgd.features.numbers import as_floats, decoded
 from fastsgd.sources.columns import column_of, values_of
@@ -97,7 +97,7 @@ class LabelEncoder:
         self._codes = {label: code for code, label in enumerate(labels)}
 
     def encode(
-        self, labels: pa.Array | NDArray[Any], column: str | None, faults: Faults
+        self, labels: pa.Array | NDArray[Any], column: str | None, faults: RowFaults
     ) -> NDArray[np.uint16]:
         origin = faults.origin
         values, which = _distinct(labels, origin.name)
@@ -138,7 +138,7 @@ class LabelEncoder:
 
 
 def encode_weights(
-    weights: pa.Array | NDArray[Any], column: str | None, faults: Faults
+    weights: pa.Array | NDArray[Any], column: str | None, faults: RowFaults
 ) -> NDArray[np.float64]:
     if isinstance(weights, np.ndarray) and weights.dtype.kind not in "biuf":
         weights = column_of(weights)

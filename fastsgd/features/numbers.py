@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from fastsgd._jit import kernel
 from fastsgd.errors import DataError, option, quoted
-from fastsgd.features.faults import Faults
+from fastsgd.features.faults import RowFaults
 from fastsgd.features.kinds import is_list, kind_of
 from fastsgd.rows import frozen
 from fastsgd.simd.transpose import transpose
@@ -37,7 +37,7 @@ def list_lengths(column: pa.Array) -> NDArray[np.int64]:
     return np.where(validity(lengths), values_of(lengths), 0)
 
 
-def as_floats(column: pa.Array, name: str, faults: Faults) -> NDArray[Any]:
+def as_floats(column: pa.Array, name: str, faults: RowFaults) -> NDArray[Any]:
     """One number a row, as float32 if the column is, else float64. Dates and times are UTC seconds."""
     unit = 1.0
     if not isinstance(column, pa.FloatArray | pa.DoubleArray):
@@ -50,7 +50,7 @@ def as_floats(column: pa.Array, name: str, faults: Faults) -> NDArray[Any]:
     return values
 
 
-def _cast(column: pa.Array, name: str, faults: Faults) -> tuple[pa.Array, float]:
+def _cast(column: pa.Array, name: str, faults: RowFaults) -> tuple[pa.Array, float]:
     """The column as floats, and how many of them make one."""
     kind, unit = column.type, 1.0
     if kind_of(kind) == "string":
@@ -67,7 +67,7 @@ def _cast(column: pa.Array, name: str, faults: Faults) -> tuple[pa.Array, float]
     return column.cast(pa.float32() if single else pa.float64(), safe=False), unit
 
 
-def _parsed(column: pa.Array, name: str, faults: Faults) -> pa.Array:
+def _parsed(column: pa.Array, name: str, faults: RowFaults) -> pa.Array:
     text = pc.ascii_trim_whitespace(column.cast(pa.large_binary()).view(pa.large_string()))
     number = pc.match_substring_regex(text, _NUMBER)
     word = pc.and_not(pc.match_substring_regex(text, "."), number)
@@ -79,7 +79,7 @@ def _parsed(column: pa.Array, name: str, faults: Faults) -> pa.Array:
     return pc.if_else(number, text, pa.nulls(len(text), text.type))
 
 
-def _as_block(column: pa.Array, name: str, length: int, faults: Faults) -> NDArray[Any]:
+def _as_block(column: pa.Array, name: str, length: int, faults: RowFaults) -> NDArray[Any]:
     """A column of lists, as (rows, length). A null list is a row of missing values."""
     column = decoded(column)
     if pa.types.is_null(column.type):
@@ -111,7 +111,10 @@ def _with_nans(values: NDArray[Any], valid: NDArray[np.bool_]) -> NDArray[Any]:
 
 
 def table_matrix(
-    table: pa.RecordBatch, columns: Sequence[tuple[str | None, int | None]], dtype: DTypeLike, faults: Faults
+    table: pa.RecordBatch,
+    columns: Sequence[tuple[str | None, int | None]],
+    dtype: DTypeLike,
+    faults: RowFaults,
 ) -> NDArray[Any]:
     """These columns side by side. Each is a name, or None for one that is absent, and a length for lists."""
     out = np.empty((table.num_rows, sum(1 if length is None else length for _, length in columns)), dtype)

@@ -17,7 +17,7 @@ class Roles:
     numeric: tuple[Column, ...] = ()
     categorical: tuple[Column, ...] = ()
     text: tuple[Column, ...] = ()
-    labels_apart: bool = False  # whether labels come from `y`
+    separate_labels: bool = False  # whether labels come from `y`
 
     @property
     def names(self) -> list[str]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fastsgd.features.faults import Faults
+from fastsgd.features.faults import RowFaults
 from fastsgd.features.kinds import is_list, kind_of
 from fastsgd.features.numbers import as_floats, decoded
 from fastsgd.sinks.widening import plain
@@ -21,7 +21,7 @@ _LEAST_SHARD_ROWS = 100
 
 def numbers_of(column: pa.Array) -> NDArray[Any]:
     """As training reads them, with NaN for what is missing or is not a number."""
-    return as_floats(column, "", Faults(Origin(""), skip=True))
+    return as_floats(column, "", RowFaults(Origin(""), skip=True))
 
 
 @dataclass

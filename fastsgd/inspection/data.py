@@ -10,68 +10,65 @@ import numpy as np
 import pyarrow as pa
 
 from fastsgd.dataset import Dataset
-from fastsgd.errors import DataError
 from fastsgd.features.kinds import is_date
 from fastsgd.inspection import traps
 from fastsgd.inspection.columns import ColumnFacts
 from fastsgd.inspection.labels import LabelFacts
 from fastsgd.inspection.sample import Sample
 from fastsgd.reading.budget import Budget
-from fastsgd.reading.raw import RawReader, RawRows
+from fastsgd.reading.columns import FEATURE_ROLES
+from fastsgd.reading.tables import TableChunk, TableReader
 from fastsgd.render.progress import Progress
 from fastsgd.resources import Resources
 from fastsgd.sources import packed
 
-_FEATURES = ("numeric", "categorical", "text")
 _LISTS = {packed.INDICES: "indices", packed.NAMES: "names", packed.VALUES: "values"}
 
 
 def inspect_data(data: Dataset, resources: Resources) -> dict[str, Any]:
     """Counts and ranges are of all rows. Distinct values, ids and leaks are judged on a sample."""
-    reader = RawReader(data)
-    job = _Inspection(reader, data._positive, resources.memory // 10)
-    uses = {name: reader.use(name) for name in reader.types}
+    reader = TableReader(data)
+    inspection = _Inspection(reader, data._positive, resources.memory // 10)
+    uses = {name: reader.use(name) for name in reader.columns.types}
     with (
         Progress(resources.progress) as progress,
-        contextlib.closing(reader.scan(Budget.of(resources), uses)) as scan,
+        contextlib.closing(reader.scan(Budget.of(resources), uses, progress, "Inspecting")) as scan,
     ):
-        progress.stage("Inspecting", reader.rows)
-        for rows in scan:
-            job.add(rows)
-            progress.advance(rows.rows)
-    return job.result()
+        for table in scan:
+            inspection.add(table)
+    return inspection.result()
 
 
 class _Inspection:
-    def __init__(self, reader: RawReader, positive: Any, room: int) -> None:
+    def __init__(self, reader: TableReader, positive: Any, room: int) -> None:
         self._reader, self._sample = reader, Sample(room)
         self._labels = None if reader.label is None else LabelFacts(reader.label, positive)
         self._columns: dict[str, ColumnFacts] = {}
-        self._part = self._rows = self._skipped = 0
-        self._first_skipped: str | None = None
+        self._part = self._rows = 0
 
-    def add(self, rows: RawRows) -> None:
-        if rows.part != self._part:
+    def add(self, table: TableChunk) -> None:
+        if table.part != self._part:
             self._end_shard()
-            self._part = rows.part
-        batch, origin = rows.good(), rows.faults.origin
-        self._rows, self._skipped = self._rows + batch.num_rows, self._skipped + rows.rows - batch.num_rows
-        self._first_skipped = self._first_skipped or rows.faults.first
+            self._part = table.part
+        batch, origin = table.good(), table.faults.origin
+        self._rows += batch.num_rows
         if not batch.num_rows:
             return
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
             if name not in self._columns:
-                sparse = name in _LISTS and self._reader.kind != "table"
-                self._columns[name] = ColumnFacts(name, "sparse" if sparse else self._reader.role(name))
+                sparse = name in _LISTS and self._reader.columns.kind != "table"
+                self._columns[name] = ColumnFacts(
+                    name, "sparse" if sparse else self._reader.columns.role(name)
+                )
             self._columns[name].add(column)
         codes = np.full(batch.num_rows, -1)
         if self._labels is not None:
-            codes = self._labels.add(batch[self._labels.name], rows.origins.get(self._labels.name, origin))
+            codes = self._labels.add(batch[self._labels.name], table.origins.get(self._labels.name, origin))
         if names := [name for name, facts in self._columns.items() if self._is_sampled(facts)]:
             self._sample.add(batch.select(names), codes)
 
     def _is_sampled(self, facts: ColumnFacts) -> bool:
-        return facts.role in _FEATURES or (facts.role == "sparse" and facts.name != packed.VALUES)
+        return facts.role in FEATURE_ROLES or (facts.role == "sparse" and facts.name != packed.VALUES)
 
     def _end_shard(self) -> None:
         for facts in (*self._columns.values(), self._labels):
@@ -81,15 +78,14 @@ class _Inspection:
     def result(self) -> dict[str, Any]:
         reader, labels = self._reader, self._labels
         if not self._rows:
-            skipped = f" All were skipped; the first: {self._first_skipped}" if self._skipped else ""
-            raise DataError(f"{reader.name} has no rows.{skipped}")
+            raise reader.no_rows()
         self._end_shard()
         positive = None if labels is None else labels.positive(reader.name)
         classes = self._sample.codes
         if labels is not None and labels.refusal is not None:
             classes = np.full(len(classes), -1)
         elif labels is not None and positive is not None:
-            classes = np.where(classes < 0, -1, classes == labels.book.code(positive))
+            classes = np.where(classes < 0, -1, classes == labels.encoder.code(positive))
         warnings = [(None, *warning) for warning in self._general_warnings()]
         columns = []
         for facts in self._columns.values():
@@ -100,7 +96,7 @@ class _Inspection:
             "source": reader.name,
             "rows": self._rows,
             "shards": len(reader.parts),
-            "skipped_rows": self._skipped,
+            "skipped_rows": self._reader.skipped,
             "sampled_rows": len(classes),
             "columns": columns,
             "label": reader.label,
@@ -110,8 +106,8 @@ class _Inspection:
         }
 
     def _general_warnings(self) -> Iterator[tuple[str, str]]:
-        if self._skipped:
-            yield "bad_rows", f"{self._skipped:,} bad rows were skipped. The first: {self._first_skipped}"
+        if self._reader.skipped:
+            yield "bad_rows", self._reader.skipped_note
         if self._labels is not None:
             yield from self._labels.warnings()
 
@@ -128,15 +124,15 @@ class _Inspection:
         found: list[tuple[str, str]] = []
         if facts.role not in ("ignore", "label"):
             found += traps.faults(facts, self._rows)
-        if facts.role != "ignore" and facts.name in self._reader.types:
-            found += traps.disagreements(facts, self._reader.types[facts.name])
-        pieces = self._sample.pieces(facts.name) if self._is_sampled(facts) else []
+        if facts.role != "ignore" and facts.name in self._reader.columns.types:
+            found += traps.disagreements(facts, self._reader.columns)
+        arrays = self._sample.arrays(facts.name) if self._is_sampled(facts) else []
         if facts.role == "sparse":
             described["entries_per_row"] = facts.values / self._rows
-            found += traps.sparse_giveaway(pieces, classes) if pieces else []
-        elif (values := traps.comparable(pieces, facts.role != "numeric")) is not None:
+            found += traps.sparse_giveaway(arrays, classes) if arrays else []
+        elif (values := traps.comparable(arrays, facts.role != "numeric")) is not None:
             described["distinct_in_sample"] = len(np.unique(values[~np.isnan(values)]))
-            found += [*traps.id_like(facts, pieces, values), *traps.giveaway(facts, values, classes)]
+            found += [*traps.id_like(facts, arrays, values), *traps.giveaway(facts, values, classes)]
         return described, found
 
 

@@ -54,8 +54,8 @@ class Sample:
         self._batches, self._keys, self.codes = kept, self._keys[keep], self.codes[keep]
         self._bytes = sum(batch.nbytes for batch in kept)
 
-    def pieces(self, name: str) -> list[pa.Array]:
-        """A column, in pieces whose types may differ."""
+    def arrays(self, name: str) -> list[pa.Array]:
+        """A column, in arrays whose types may differ."""
         return [batch[name] for batch in self._batches if batch.num_rows]
 
 

@@ -12,13 +12,13 @@ from fastsgd.dataset import Dataset
 from fastsgd.errors import DataError, SettingError, listing, option, quoted
 from fastsgd.features.binding import Use
 from fastsgd.features.classes import Classes, find_positive, object_to_none
-from fastsgd.features.faults import Faults
+from fastsgd.features.faults import RowFaults
 from fastsgd.features.kinds import kind_of
 from fastsgd.features.labels import Label, LabelEncoder, encode_weights, match, ordered
 from fastsgd.features.numbers import as_floats, decoded, list_lengths
 from fastsgd.metrics import BinaryMetrics, GroupedMetrics, Report
 from fastsgd.reading.budget import Budget
-from fastsgd.reading.raw import RawReader, RawRows
+from fastsgd.reading.tables import TableChunk, TableReader
 from fastsgd.render.progress import Progress
 from fastsgd.resources import Resources
 from fastsgd.sinks.spool import Spool
@@ -38,30 +38,30 @@ def measure(
     """The report on the scores in `column`, which are of this `kind`: "logit", "probability" or "score"."""
     make: Any = BinaryMetrics._within if group_by is None else GroupedMetrics
     metrics = make(kind, resources.memory // 2, threshold=threshold, exact=exact, temp_dir=resources.temp_dir)
-    job = _Scores(data, kind, column, group_by)
+    scores = _ScoreFile(data, kind, column, group_by)
     # Which label is positive may be known only once both have been seen. Until then, rows wait on disk.
     with (
         Progress(resources.progress) as progress,
-        contextlib.closing(job.reader.scan(Budget.of(resources), job.uses)) as scan,
+        contextlib.closing(
+            scores.reader.scan(Budget.of(resources), scores.uses, progress, "Measuring")
+        ) as scan,
         contextlib.ExitStack() as stack,
     ):
-        progress.stage("Measuring", job.reader.rows)
         waiting = None
-        for rows in scan:
-            batch = job.checked(rows)
-            if job.positive is None and len(job.book.labels) < 2:
+        for table in scan:
+            batch = scores.checked(table)
+            if scores.positive is None and len(scores.encoder.labels) < 2:
                 waiting = waiting or stack.enter_context(contextlib.closing(Spool(resources.temp_dir)))
                 waiting.add(batch)
             else:
-                job.add(batch, metrics)
-            progress.advance(rows.rows)
-        classes = job.classes()
+                scores.add(batch, metrics)
+        classes = scores.classes()
         for batch in waiting.batches() if waiting else ():
-            job.add(batch, metrics)
-    notes = [f"{job.skipped:,} bad rows were skipped. The first: {job.first_skipped}"] if job.skipped else []
-    if job.reader.weight in job.reader.types:
-        notes.append(f"Rows are weighted by the column {quoted(job.reader.weight)}.")
-    counts = {"skipped_rows": job.skipped} if job.skipped else None
+            scores.add(batch, metrics)
+    notes = [scores.reader.skipped_note] if scores.reader.skipped else []
+    if scores.reader.weight in scores.reader.columns.types:
+        notes.append(f"Rows are weighted by the column {quoted(scores.reader.weight)}.")
+    counts = {"skipped_rows": scores.reader.skipped} if scores.reader.skipped else None
     return metrics.result()._annotated(classes=classes, notes=notes, counts=counts)
 
 
@@ -74,39 +74,37 @@ def _object_to_third(label: Label, seen: Any) -> str | None:
     )
 
 
-class _Scores:
+class _ScoreFile:
     def __init__(self, data: Dataset, kind: str, column: str, group_by: str | None) -> None:
         expected = tuple(name for name in (column, group_by) if name and not name.lstrip("-").isdecimal())
-        reader = self.reader = RawReader(data, expected)
+        reader = self.reader = TableReader(data, expected)
         if reader.label is None:
             raise DataError(
                 f"{reader.name} has no labels. Name their column with {option('label')}, "
-                f"or give them apart with {option('y')}."
+                f"or give them separately with {option('y')}."
             )
         self._label, self._kind, self.positive = reader.label, kind, data._positive
-        self._column = reader.names.get(column, kind) if reader.kind == "table" else column
-        if self._column == reader.label and reader.kind == "table":
+        self._column = reader.columns.names.get(column, kind) if reader.columns.kind == "table" else column
+        if self._column == reader.label and reader.columns.kind == "table":
             raise SettingError(f"Column {quoted(self._column)} is given for both the labels and the scores.")
-        if group_by is not None and reader.kind == "sparse":
-            raise DataError(f"{reader.name} has no columns for {option('group_by')} to name. Leave it out.")
-        self._group = None if group_by is None else reader.names.get(group_by, "group_by")
+        if group_by is not None and reader.columns.kind == "sparse":
+            reader.columns.require_table("group_by")
+        self._group = None if group_by is None else reader.columns.names.get(group_by, "group_by")
         uses: dict[str | None, Use] = {
             self._group: "string" if self._group and reader.use(self._group) == "string" else "any",
             reader.weight: "number",
             self._column: "number",
-            reader.label: "any",
+            reader.label: reader.use(reader.label),
         }
-        self.uses = {name: use for name, use in uses.items() if name in reader.types}
-        if reader.kind == "sparse" and not column.removeprefix("c").isdecimal():
+        self.uses = {name: use for name, use in uses.items() if name in reader.columns.types}
+        if reader.columns.kind == "sparse" and not column.removeprefix("c").isdecimal():
             raise SettingError(f"{reader.name} has indices, not columns. Give one, as in {option(kind, 1)}.")
-        self.book = LabelEncoder(_object_to_third if self.positive is None else object_to_none)
-        self._found = reader.kind == "table"
-        self.skipped = 0
-        self.first_skipped: str | None = None
+        self.encoder = LabelEncoder(_object_to_third if self.positive is None else object_to_none)
+        self._found = reader.columns.kind == "table"
 
-    def checked(self, rows: RawRows) -> pa.RecordBatch:
+    def checked(self, table: TableChunk) -> pa.RecordBatch:
         """The good rows' label codes, scores, weights and groups."""
-        scores, faults, name = self._scores(rows), rows.faults, self._column
+        scores, faults, name = self._scores(table), table.faults, self._column
         faults.flag(np.isnan(scores), lambda row: ("the score is missing or NaN", name))
         faults.flag(np.isinf(scores), lambda row: ("the score is infinite", name))
         if self._kind == "probability":
@@ -116,41 +114,38 @@ class _Scores:
             )
         columns = {"scores": column_of(scores)}
         if self.reader.weight is not None and len(
-            weights := rows.checked(self.reader.weight, encode_weights)
+            weights := table.checked(self.reader.weight, encode_weights)
         ):
             columns["weights"] = column_of(weights)
-        columns["codes"] = column_of(rows.checked(self._label, self.book.encode))
+        columns["codes"] = column_of(table.checked(self._label, self.encoder.encode))
         if self._group is not None:
-            columns["groups"] = decoded(rows.columns[self._group])
-        if faults.bad is not None:
-            self.skipped += int(faults.bad.sum())
-            self.first_skipped = self.first_skipped or faults.first
-        return RawRows(rows.part, columns, faults, {}, rows.rows).good()
+            columns["groups"] = decoded(table.columns[self._group])
+        return TableChunk(table.part, table.rows, columns, faults).good()
 
-    def _scores(self, rows: RawRows) -> NDArray[Any]:
+    def _scores(self, table: TableChunk) -> NDArray[Any]:
         """A column; or in sparse rows one index or feature, which is 0 where it is left out."""
-        if self.reader.kind == "table":
-            values = rows.columns[self._column]
+        if self.reader.columns.kind == "table":
+            values = table.columns[self._column]
             if kind_of(values.type) == "string":  # The usual advice, to make it categories, does not apply.
-                return as_floats(values, self._column, _word_faults(rows.faults, values, self._column))
-            return as_floats(values, self._column, rows.faults)
-        if self.reader.kind == "sparse":
-            keys = rows.columns[packed.INDICES]
+                return as_floats(values, self._column, _word_faults(table.faults, values, self._column))
+            return as_floats(values, self._column, table.faults)
+        if self.reader.columns.kind == "sparse":
+            keys = table.columns[packed.INDICES]
             chosen = values_of(keys.flatten()) == int(self._column.removeprefix("c"))
         else:
-            keys, name = rows.columns[packed.NAMES], self._column
+            keys, name = table.columns[packed.NAMES], self._column
             chosen = as_mask(
                 pc.match_substring_regex(keys.flatten(), _pattern(name if "^" in name else f"^{name}"))
             )
         self._found |= bool(chosen.any())
-        owners = np.repeat(np.arange(rows.rows), list_lengths(keys))
-        stored = as_floats(rows.columns[packed.VALUES].flatten(), packed.VALUES, rows.faults)
-        return np.bincount(owners[chosen], stored[chosen], rows.rows).astype(np.float64)
+        owners = np.repeat(np.arange(table.rows), list_lengths(keys))
+        stored = as_floats(table.columns[packed.VALUES].flatten(), packed.VALUES, table.faults)
+        return np.bincount(owners[chosen], stored[chosen], table.rows).astype(np.float64)
 
     def add(self, batch: pa.RecordBatch, metrics: Any) -> None:
         if not batch.num_rows:
             return
-        labels, names = self.book.labels, batch.schema.names
+        labels, names = self.encoder.labels, batch.schema.names
         positive = ordered(labels)[1] if self.positive is None else self.positive
         truth = np.array([match(positive, [label]) is not None for label in labels])
         if self.positive is None:
@@ -164,10 +159,9 @@ class _Scores:
 
     def classes(self) -> list[Label] | None:
         """Their names, once all rows have been read. A lone label of the usual kind shows its own class."""
-        labels, where = self.book.labels, self.reader.name
+        labels, where = self.encoder.labels, self.reader.name
         if not labels:
-            skipped = f" All were skipped; the first: {self.first_skipped}" if self.skipped else ""
-            raise DataError(f"{where} has no rows to measure.{skipped}")
+            raise self.reader.no_rows(" to measure")
         if not self._found:
             raise DataError(
                 f"{where} has no feature {quoted(self._column)} for {option(self._kind).rstrip('=')}."
@@ -189,9 +183,9 @@ def _pattern(name: str) -> str:
     return "^" + "".join(f"\\x{{{ord(character):x}}}" for character in name) + "$"
 
 
-def _word_faults(faults: Faults, values: pa.Array, name: str) -> Faults:
+def _word_faults(faults: RowFaults, values: pa.Array, name: str) -> RowFaults:
     """Flag the cells that are not numbers. Gives faults that only mark, for reading the rest."""
-    quiet = Faults(faults.origin, skip=True)
+    quiet = RowFaults(faults.origin, skip=True)
     as_floats(values, name, quiet)
     if quiet.bad is not None:
         faults.flag(quiet.bad, lambda row: (f"the score {quoted(values[row].as_py())} is not a number", name))

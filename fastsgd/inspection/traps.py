@@ -1,7 +1,7 @@
 """Warnings about columns: those that name a row or give the label away, and shards that disagree."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from fastsgd.errors import option, quoted
 from fastsgd.features.kinds import is_date, kind_of
 from fastsgd.features.numbers import list_lengths
 from fastsgd.inspection.columns import ColumnFacts, numbers_of
+from fastsgd.reading.columns import MatchedColumns
 from fastsgd.sources.columns import values_of
 
 Warnings = Iterator[tuple[str, str]]
@@ -22,19 +23,19 @@ _GIVEAWAY = 0.98  # balanced accuracy
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|uuid|guid)$)|[a-z]I[Dd]$")
 
 
-def comparable(pieces: list[pa.Array], as_text: bool) -> NDArray[Any] | None:
+def comparable(arrays: list[pa.Array], as_text: bool) -> NDArray[Any] | None:
     """A sampled column as numbers that are equal for equal values, and NaN for missing ones."""
-    if not pieces or any(kind_of(piece.type) not in ("number", "string", "null") for piece in pieces):
+    if not arrays or any(kind_of(array.type) not in ("number", "string", "null") for array in arrays):
         return None
     if not as_text:
-        return np.concatenate([numbers_of(piece) for piece in pieces])
-    texts = [piece.cast(pa.string()) if kind_of(piece.type) != "string" else piece for piece in pieces]
+        return np.concatenate([numbers_of(array) for array in arrays])
+    texts = [array.cast(pa.string()) if kind_of(array.type) != "string" else array for array in arrays]
     return numbers_of(
         pa.concat_arrays([text.cast(pa.binary()) for text in texts]).dictionary_encode().indices
     )
 
 
-def id_like(facts: ColumnFacts, pieces: list[pa.Array], values: NDArray[Any]) -> Warnings:
+def id_like(facts: ColumnFacts, arrays: list[pa.Array], values: NDArray[Any]) -> Warnings:
     present, name = values[~np.isnan(values)], quoted(facts.name)
     if len(present) < _LEAST_ROWS or facts.role == "text":
         return
@@ -44,7 +45,7 @@ def id_like(facts: ColumnFacts, pieces: list[pa.Array], values: NDArray[Any]) ->
         counts = facts.rising or facts.high - facts.low < 2 * facts.values or _ID_NAME.search(facts.name)
         if is_date(facts.type) or not counts or distinct < 0.999 or (present != np.round(present)).any():
             return
-    elif distinct > 0.5 and _spaces(pieces) > 3 * len(present):
+    elif distinct > 0.5 and _spaces(arrays) > 3 * len(present):
         yield (
             "free_text",
             f"Column {name} looks like free text. Learn from its words with {option('text', [facts.name])}.",
@@ -58,8 +59,8 @@ def id_like(facts: ColumnFacts, pieces: list[pa.Array], values: NDArray[Any]) ->
         )
 
 
-def _spaces(pieces: list[pa.Array]) -> int:
-    texts = (piece for piece in pieces if piece.type == pa.string())
+def _spaces(arrays: list[pa.Array]) -> int:
+    texts = (array for array in arrays if array.type == pa.string())
     return sum(pc.sum(pc.count_substring(text, " ")).as_py() or 0 for text in texts)
 
 
@@ -98,12 +99,12 @@ def giveaway(facts: ColumnFacts, values: NDArray[Any], classes: NDArray[np.int64
         )
 
 
-def sparse_giveaway(pieces: list[pa.Array], classes: NDArray[np.int64]) -> Warnings:
+def sparse_giveaway(arrays: list[pa.Array], classes: NDArray[np.int64]) -> Warnings:
     """An index or feature that is present in the rows of one of two classes, and in no others."""
     sizes = np.bincount(classes[classes >= 0])
     if len(sizes) != 2 or sizes.min() < 2 * _LEAST_CLASS_ROWS:
         return
-    lists = pa.concat_arrays(pieces)
+    lists = pa.concat_arrays(arrays)
     coded = lists.flatten().dictionary_encode()
     if not (count := len(coded.dictionary)):
         return
@@ -139,15 +140,18 @@ def faults(facts: ColumnFacts, rows: int) -> Warnings:
         yield "constant", f"Column {name} has the same value in every row."
 
 
-def disagreements(facts: ColumnFacts, types: Mapping[pa.DataType | None, str]) -> Warnings:
+def disagreements(facts: ColumnFacts, columns: MatchedColumns) -> Warnings:
     name, missing, means = quoted(facts.name), facts.shard_missing, facts.shard_means
     kinds = {
-        "dates" if is_date(kind) else {"string": "text"}.get(kind_of(kind), "numbers"): shard
-        for kind, shard in types.items()
-        if kind is not None and kind_of(kind) in ("number", "string")
+        "dates" if is_date(kind) else {"string": "text"}.get(kind_of(kind), "numbers"): shard.name
+        for kind, shard in columns.types[facts.name].items()
+        if kind_of(kind) in ("number", "string")
     }
-    if None in types:
-        yield "shards", f"{types[None]} lacks the column {name}, which other shards have."
+    if facts.name in columns.lacking:
+        yield (
+            "shards",
+            f"{columns.lacking[facts.name].name} lacks the column {name}, which other shards have.",
+        )
     elif len(kinds) > 1:
         yield (
             "shards",

@@ -28,7 +28,7 @@ from fastsgd.sources.columns import column_of, with_nulls
 
 
 class Scoring:
-    """Each piece's `result` holds its `Scores`. `counts` gathers what was missing, unseen and skipped."""
+    """Each chunk's `result` holds its `Scores`. `counts` gathers what was missing, unseen and skipped."""
 
     def __init__(self, fitted: Fitted, data: Any, resources: Resources, labelled: bool) -> None:
         data = as_dataset(data)
@@ -48,23 +48,23 @@ class Scoring:
         scan = self.reader.scan(budget, encoder, places, extra=extra, work=self.fitted.linear.score)
         with Progress(self.resources.progress) as progress, contextlib.closing(scan):
             progress.stage("Scoring" if encoder is None else "Evaluating", self.reader.rows)
-            for piece in scan:
-                margins, missing, unseen = piece.result
+            for encoded in scan:
+                margins, missing, unseen = encoded.result
                 problem = "its values are too large for the margin to be a finite number"
                 wrong = ~np.isfinite(margins).all(axis=1)
-                piece.faults.flag(wrong, lambda row, problem=problem: (problem, None))  # type: ignore[misc]
+                encoded.faults.flag(wrong, lambda row, problem=problem: (problem, None))  # type: ignore[misc]
                 self.counts.update(missing_values=missing, unseen_indices=unseen)
-                if piece.faults.bad is not None:
-                    margins[piece.faults.bad] = np.nan
-                    self.counts.update(skipped_rows=int(piece.faults.bad.sum()))
-                    self.first_skipped = self.first_skipped or piece.faults.first
-                yield piece
+                if encoded.faults.bad is not None:
+                    margins[encoded.faults.bad] = np.nan
+                    self.counts.update(skipped_rows=encoded.faults.count)
+                    self.first_skipped = self.first_skipped or encoded.faults.first
+                yield encoded
                 progress.advance(len(margins))
 
-    def column(self, piece: EncodedChunk, name: Column, role: str) -> tuple[str, pa.Array]:
+    def column(self, encoded: EncodedChunk, name: Column, role: str) -> tuple[str, pa.Array]:
         """One of the `extra` columns."""
-        found = self.reader.find(piece.place.part, name, role)
-        values = column(piece.chunk, found)
+        found = self.reader.find(encoded.place.part, name, role)
+        values = column(encoded.chunk, found)
         return found, column_of(values) if isinstance(values, np.ndarray) else decoded(values)
 
     def warn_of_losses(self) -> None:
@@ -78,11 +78,11 @@ class Scoring:
     def margins(self) -> Floats:
         """Of all rows, as (rows, outputs)."""
         out, filled = np.empty((self.reader.rows or 0, len(self.fitted.linear.offset))), 0
-        for piece in self.pieces():
-            count = len(piece.rows)
+        for encoded in self.pieces():
+            count = len(encoded.rows)
             if filled + count > len(out):  # Resizing in place never holds the margins twice.
                 out.resize((filled + count + filled // 8, out.shape[1]), refcheck=False)
-            out[filled : filled + count] = piece.result.margins
+            out[filled : filled + count] = encoded.result.margins
             filled += count
         out.resize((filled, out.shape[1]), refcheck=False)
         self.warn_of_losses()
@@ -90,19 +90,26 @@ class Scoring:
 
     def batches(self, keep: Sequence[Column]) -> Generator[pa.RecordBatch, None, None]:
         columns = [KeptColumn(self.reader, name) for name in keep]
-        with contextlib.closing(self.pieces(extra=[(name, "keep") for name in keep])) as pieces:
-            for piece in pieces:
+        with contextlib.closing(self.pieces(extra=[(name, "keep") for name in keep])) as scan:
+            for encoded in scan:
                 kept = {
-                    each.name: each.conform(self.column(piece, name, "keep")[1], piece.chunk.origin)
+                    each.name: each.conform(self.column(encoded, name, "keep")[1], encoded.chunk.origin)
                     for name, each in zip(keep, columns, strict=True)
                 }
-                scores = score_columns(self.fitted, piece.result.margins, piece.faults.bad)
-                if clashes := [name for name in kept if name in scores]:
-                    raise SettingError(
-                        f"{option('keep')} names {listing(clashes)}, which the output has too. Rename it first."
-                    )
-                yield pa.RecordBatch.from_arrays([*kept.values(), *scores.values()], [*kept, *scores])
+                yield self.batch(encoded, kept)
         self.warn_of_losses()
+
+    def batch(
+        self, encoded: EncodedChunk, kept: dict[str, pa.Array], only: Sequence[str] = ()
+    ) -> pa.RecordBatch:
+        """The kept columns, then the scores: all of them, or `only` these."""
+        scores = score_columns(self.fitted, encoded.result.margins, encoded.faults.bad)
+        scores = {name: scores[name] for name in only or scores}
+        if clashes := [name for name in kept if name in scores]:
+            raise SettingError(
+                f"{option('keep')} names {listing(clashes)}, which the output has too. Rename it first."
+            )
+        return pa.RecordBatch.from_arrays([*kept.values(), *scores.values()], [*kept, *scores])
 
 
 def class_numbers(fitted: Fitted, margins: Floats) -> NDArray[np.int64]:

@@ -1,4 +1,4 @@
-"""Choosing each column's role for training, from the user's options and the types in every shard."""
+"""The features to train on, from the roles of a dataset's columns."""
 
 import contextlib
 import itertools
@@ -9,101 +9,41 @@ import pyarrow as pa
 
 from fastsgd.errors import DataError, SettingError, listing, option, quoted, warn
 from fastsgd.features.kinds import Kind, is_date, kind_of, plain_type
-from fastsgd.features.names import Names, names_of
+from fastsgd.features.names import Names
 from fastsgd.features.numbers import list_lengths
 from fastsgd.features.spec import Column, Features, Roles
+from fastsgd.reading.columns import FEATURE_ROLES, MatchedColumns
 from fastsgd.sources.base import Part, Request
-
-_NOUNS = {"table": "named columns", "matrix": "a matrix", "sparse": "sparse rows", "terms": "VW features"}
 
 
 def infer(parts: Sequence[Part], roles: Roles, cross: Sequence[tuple[Column, Column]] = ()) -> Features:
     """The features of these parts. `slots` is set only where the parts declare it."""
-    first = parts[0].layout()
-    for part in parts[1:]:
-        layout = part.layout()
-        if layout.kind != first.kind and {layout.kind, first.kind} != {"table", "matrix"}:
-            raise DataError(
-                f"{part.name} holds {_NOUNS[layout.kind]}, but {parts[0].name} holds {_NOUNS[first.kind]}. "
-                "Train on one kind of data at a time."
-            )
-    if first.kind in ("table", "matrix"):
-        return _infer_columns(parts, roles, cross)
-    for name in ("label", "weight", "features", "ignore", "numeric", "categorical", "text"):
-        if getattr(roles, name) not in (None, ()):
-            raise DataError(f"{parts[0].name} has no columns for {option(name)} to name. Leave it out.")
+    columns = MatchedColumns(parts, roles)
     if cross:
-        raise DataError(f"{parts[0].name} has no columns for {option('cross')} to name. Leave it out.")
-    if first.kind == "sparse":
+        columns.require_table("cross")
+    if columns.kind == "sparse":
         return Features("indexed", slots=max(part.layout().width or 0 for part in parts))
-    return Features("terms")
-
-
-def _types(part: Part) -> dict[str, pa.DataType]:
-    layout = part.layout()
-    if layout.schema is not None:
-        return dict(zip(layout.schema.names, layout.schema.types, strict=True))
-    assert layout.dtype is not None
-    if layout.dtype.kind not in "biufSUO":
-        raise DataError(f"{part.name} holds {layout.dtype} values. Convert them to real numbers.")
-    return dict.fromkeys(names_of(layout), pa.float64() if layout.dtype.kind in "biuf" else pa.string())
-
-
-def _union(parts: Sequence[Part]) -> tuple[dict[str, dict[pa.DataType, Part]], dict[str, Part]]:
-    """Each column's types, each with a part that has it; and a part that lacks it, for those some lack."""
-    columns: dict[str, dict[pa.DataType, Part]] = {}
-    lacking: dict[str, Part] = {}
-    first, previous = parts[0], None
+    if columns.kind == "terms":
+        return Features("terms")
     for part in parts:
-        if (types := _types(part)) == previous:
-            continue
-        previous, known = types, Names(first.name, list(columns))
-        if not (part.layout().named and first.layout().named) and columns:
-            if len(types) != len(columns):
-                raise DataError(
-                    f"{part.name} has {len(types):,} columns, but {first.name} has {len(columns):,}. "
-                    "Columns without names are matched by position, so every file needs the same number."
-                )
-            types = dict(zip(columns, types.values(), strict=True))
-        types = {known.find(name) or name: kind for name, kind in types.items()}
-        lacking |= {name: part for name in columns if name not in types and name not in lacking}
-        for name, kind in types.items():
-            if name not in columns and part is not first:
-                lacking[name] = first
-            columns.setdefault(name, {}).setdefault(kind, part)
-    return columns, lacking
-
-
-def _infer_columns(parts: Sequence[Part], roles: Roles, cross: Sequence[tuple[Column, Column]]) -> Features:
-    columns, lacking = _union(parts)
-    names = Names.of(parts[0], list(columns))
-    given: dict[str, str] = {}
-    for role in ("label", "weight", "ignore", "numeric", "categorical", "text"):
-        value = getattr(roles, role)
-        for column in value if isinstance(value, tuple) else [] if value is None else [value]:
-            name = names.get(column, role)
-            if given.setdefault(name, role) != role and (given[name], role) != ("label", "categorical"):
-                raise SettingError(
-                    f"Column {quoted(name)} is given for both {option(given[name])} and {option(role)}. Choose one."
-                )
-    chosen = list(columns)
-    if roles.features is not None:
-        chosen = list(dict.fromkeys(names.get(column, "features") for column in roles.features))
-        if leaked := [name for name in chosen if given.get(name) == "label"]:
-            raise SettingError(
-                f"The label {listing(leaked)} is among the features. Take it out of {option('features')}."
-            )
-        chosen += [name for name, role in given.items() if role in ("numeric", "categorical", "text")]
-    chosen = [name for name in dict.fromkeys(chosen) if given.get(name) not in ("label", "weight", "ignore")]
+        if (dtype := part.layout().dtype) is not None and dtype.kind not in "biufSUO":
+            raise DataError(f"{part.name} holds {dtype} values. Convert them to real numbers.")
+    names, types, given, label = columns.names, columns.types, columns.given, columns.with_role("label")
+    if label is not None and label in columns.listed:
+        raise SettingError(
+            f"The label {listing([label])} is among the features. Take it out of {option('features')}."
+        )
+    ordered = dict.fromkeys(types if roles.features is None else [*columns.listed, *given])
+    chosen = [name for name in ordered if name not in given or given[name] in FEATURE_ROLES]
     if not chosen:
         raise DataError(
-            f"{parts[0].name} has no columns left to learn from. It has {listing(columns) or 'none'}."
+            f"{parts[0].name} has no columns left to learn from. It has {listing(types) or 'none'}."
         )
-
-    uses = {name: _use(name, columns[name], given.get(name)) for name in chosen}
-    optional = tuple(name for name in chosen if name in lacking)
-    for part, group in itertools.groupby(optional, lacking.get):
-        assert part is not None
+    for name in chosen:
+        _check_types(name, types[name], name in given)
+    uses = {name: columns.role(name) for name in chosen}
+    optional = tuple(name for name in chosen if name in columns.lacking)
+    for part, group in itertools.groupby(optional, columns.lacking.__getitem__):
         warn(f"{part.name} lacks {listing(group)}, which other shards have. Those values count as missing.")
     pairs = tuple(dict.fromkeys((names.get(a, "cross"), names.get(b, "cross")) for a, b in cross))
     for name in itertools.chain(*pairs):
@@ -115,19 +55,19 @@ def _infer_columns(parts: Sequence[Part], roles: Roles, cross: Sequence[tuple[Co
     return Features(
         "columns",
         named=parts[0].layout().named,
-        columns=tuple(columns),
-        label=next((name for name, role in given.items() if role == "label"), None),
-        weight=next((name for name, role in given.items() if role == "weight"), None),
-        numeric=tuple((name, _length(name, columns[name])) for name in chosen if uses[name] == "numeric"),
+        columns=tuple(types),
+        label=label,
+        weight=columns.with_role("weight"),
+        numeric=tuple((name, _length(name, types[name])) for name in chosen if uses[name] == "numeric"),
         categorical=tuple(name for name in chosen if uses[name] == "categorical"),
         text=tuple(name for name in chosen if uses[name] == "text"),
         cross=pairs,
-        dates=tuple(name for name in chosen if uses[name] == "numeric" and any(map(is_date, columns[name]))),
+        dates=tuple(name for name in chosen if uses[name] == "numeric" and any(map(is_date, types[name]))),
         optional=optional,
     )
 
 
-def _use(name: str, types: dict[pa.DataType, Part], given: str | None) -> str:
+def _check_types(name: str, types: dict[pa.DataType, Part], has_role: bool) -> None:
     kinds: dict[Kind, Part] = {}
     for kind, part in types.items():
         if kind_of(kind) == "unusable":
@@ -136,18 +76,13 @@ def _use(name: str, types: dict[pa.DataType, Part], given: str | None) -> str:
                 f"Flatten it, or leave it out with {option('ignore', [name])}."
             )
         kinds.setdefault(kind_of(kind), part)
-    if given is not None:
-        return given
     strings = kinds.get("string") or kinds.get("strings")
     numbers = kinds.get("number") or kinds.get("numbers")
-    if strings and numbers:
+    if strings and numbers and not has_role:
         warn(
             f"Column {quoted(name)} holds numbers in {numbers.name} but text in {strings.name}, so it is read as "
             f"categories. Say which it is with {option('categorical', [name])} or {option('numeric', [name])}."
         )
-    # A dictionary of numbers is how pandas and Polars mark numbers that are codes.
-    coded = any(pa.types.is_dictionary(kind) for kind in types)
-    return "categorical" if strings or coded else "numeric"
 
 
 def _length(name: str, types: dict[pa.DataType, Part]) -> int | None:

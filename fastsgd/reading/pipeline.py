@@ -28,28 +28,28 @@ def ahead(items: Generator[T, None, None], stop: threading.Event | None = None) 
 
 
 def in_order(
-    jobs: Generator[Callable[[], T], None, None], threads: int, spare: int = 0
+    tasks: Generator[Callable[[], T], None, None], threads: int, spare: int = 0
 ) -> Generator[T, None, None]:
-    """The results of jobs that run on several threads. Errors, too, come in the order of the jobs.
+    """The results of tasks that run on several threads. Errors, too, come in the order of the tasks.
 
-    Two more jobs than threads are under way at once, and `spare` more still.
+    Two more tasks than threads are under way at once, and `spare` more still.
     """
-    with contextlib.closing(jobs):
+    with contextlib.closing(tasks):
         if threads == 1:
-            yield from (job() for job in jobs)
+            yield from (task() for task in tasks)
             return
         running: collections.deque[Future[T]] = collections.deque()
         pool = ThreadPoolExecutor(threads, "fastsgd-decode")
         try:
             while True:
                 try:
-                    job = next(jobs, None)
+                    task = next(tasks, None)
                 except Exception:
                     yield from (future.result() for future in running)
                     raise
-                if job is None:
+                if task is None:
                     break
-                running.append(pool.submit(job))
+                running.append(pool.submit(task))
                 while len(running) > threads + 1 + spare or (running and running[0].done()):
                     yield running.popleft().result()
             while running:

@@ -3,34 +3,27 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastsgd.dataset import Dataset
 from fastsgd.errors import DataError, listing, warn
 from fastsgd.features.binding import Use, anchored, bind
 from fastsgd.features.encode import column, encode
-from fastsgd.features.faults import Faults
+from fastsgd.features.faults import RowFaults
 from fastsgd.features.labels import LabelEncoder, encode_weights
 from fastsgd.features.names import Names, names_of
 from fastsgd.features.spec import Column, Features
 from fastsgd.reading.budget import Budget
-from fastsgd.reading.joined import Numbers, SeparateValues
-from fastsgd.reading.pipeline import ahead, in_order
+from fastsgd.reading.joined import Numbers
+from fastsgd.reading.separate import SeparateValues
+from fastsgd.reading.shards import BlockRef as BlockRef
+from fastsgd.reading.shards import Shards
 from fastsgd.rows import Rows, row_numbers
-from fastsgd.sources.base import Block, Chunk, Deferred, Origin, Part, Request
-
-
-class BlockRef(NamedTuple):
-    """A block, among all the parts."""
-
-    part: int
-    block: Block
-    first: int | None  # rows of the whole dataset before it, where that is known without reading
+from fastsgd.sources.base import Chunk, Deferred, Origin, Part, Request
 
 
 @dataclass
@@ -40,24 +33,21 @@ class EncodedChunk:
     place: BlockRef
     chunk: Chunk
     rows: Rows
-    faults: Faults
+    faults: RowFaults
     result: Any = None  # of the work that `scan` was given
 
     def good(self) -> Rows:
         return self.rows if self.faults.bad is None else self.rows.take(np.flatnonzero(~self.faults.bad))
 
 
-class Reader:
+class Reader(Shards):
     """`labelled` says whether labels and weights are wanted; `training` allows sparse values to be float32."""
 
     def __init__(
         self, data: Dataset, parts: Sequence[Part], features: Features, *, labelled: bool, training: bool
     ) -> None:
-        self.parts, self.features, self.skip_bad = list(parts), features, data._skip_bad
-        self.name = (
-            parts[0].name if len(parts) == 1 else f"{parts[0].name} with the {len(parts) - 1:,} after it"
-        )
-        optional = {*features.optional, *(() if training else self._partly_present())}
+        self.features, self._training, self._roles = features, training, data._roles
+        optional = {*features.optional, *(() if training else _partly_present(features, parts))}
         self.bindings = [
             bind(features, anchored(data._roles, parts[0], part), part, labelled, optional) for part in parts
         ]
@@ -65,52 +55,7 @@ class Reader:
         typed = training or all(part.addressable or part.file is not None for part in parts)
         narrow = not features.dense or (typed and all(binding.narrow for binding in self.bindings))
         self.dtype = np.dtype(np.float32 if narrow else np.float64)
-        self._training, self._roles = training, data._roles
-        self._labels, self._weights = (
-            SeparateValues(found) if labelled and (found := find()) else None
-            for find in (data._open_labels, data._open_weights)
-        )
-        self.places: list[BlockRef] = []
-        self.rows: int | None = 0
-        for number, part in enumerate(parts):
-            for block in part.blocks():
-                self.places.append(BlockRef(number, block, self.rows))
-                self.rows = None if self.rows is None or block.rows is None else self.rows + block.rows
-        if self.rows is not None:
-            self.check_lengths(self.rows)
-
-    @property
-    def has_separate_values(self) -> bool:
-        return self._labels is not None or self._weights is not None
-
-    @property
-    def all_parts(self) -> list[Part]:
-        """The parts of the features, then those of separate labels and weights."""
-        separate = (values for values in (self._labels, self._weights) if values)
-        return [*self.parts, *(part for values in separate for part in values.parts)]
-
-    def _partly_present(self) -> list[str]:
-        if len(self.parts) == 1 or not all(part.layout().named for part in self.parts):
-            return []
-        shapes = {tuple(names_of(part.layout())): part for part in self.parts}
-        shards = [Names(part.name, names) for names, part in shapes.items()]
-        partly = [name for name in self.features.used if len({bool(each.find(name)) for each in shards}) == 2]
-        for shard in shards:
-            if absent := [name for name in partly if not shard.find(name)]:
-                warn(
-                    f"{shard.owner} lacks {listing(absent)}, which other shards have. Those values count as missing."
-                )
-        return partly
-
-    def check_lengths(self, rows: int, more: bool = False) -> None:
-        for apart, noun in ((self._labels, "labels"), (self._weights, "weights")):
-            if apart is not None and (apart.rows < rows or (apart.rows > rows and not more)):
-                count = f"over {apart.rows:,}" if more else f"{rows:,}"
-                raise DataError(
-                    f"{self.name} has {count} rows, but {apart.name} has {apart.rows:,} {noun}. Give one a row."
-                )
-
-    _check_lengths = check_lengths
+        super().__init__(data, parts, labelled)
 
     def find(self, part: int, name: Column, role: str) -> str:
         return Names.of(self.parts[part]).get(name, role)
@@ -149,92 +94,78 @@ class Reader:
         extra: Sequence[tuple[Column, str]] = (),
         work: Callable[[Rows], Any] | None = None,
     ) -> Generator[EncodedChunk, None, None]:
-        """The chunks of these blocks, in order; with labels and weights if there is a `encoder`.
+        """The chunks of these blocks, in order; with labels and weights if there is an `encoder`.
 
         `extra` names more columns to read, each with the option that asked for it. `work` runs on the decoding
         threads. With `features` off, only labels and weights are read.
         """
-        chosen = self.places if places is None else places
 
-        def jobs() -> Generator[Callable[[], EncodedChunk], None, None]:
-            part = None
-            for place in chosen:
-                if place.part != part:
-                    part = place.part
-                    request = self.request(part, budget, features, [self.find(part, *each) for each in extra])
-                chunks: Any = self.parts[place.part].read(place.block, request)
-                if not features and self._all_apart(place):
-                    chunks = self._blank_chunks(place, request)
-                with contextlib.closing(chunks):
-                    for deferred in chunks:
-                        yield functools.partial(self._decode, place, deferred, features, work)
+        def request(part: int) -> Request:
+            return self.request(part, budget, features, [self.find(part, *each) for each in extra])
 
-        # A user's iterator stays on the caller's thread, which a database cursor insists on.
-        overlap = budget.decoders > 1 and all(part.file is not None for part in self.parts)
-        place, first = None, 0
-        # A block of known size may come whole, as several chunks' worth, which takes up the spare room.
-        spare = budget.spare_chunks if overlap and all(each.block.rows is None for each in chosen) else 0
-        pieces = in_order(ahead(jobs()) if overlap else jobs(), budget.decoders, spare)
-        with contextlib.closing(pieces):
-            for piece in pieces:
-                if piece.place is not place:
-                    place = piece.place
-                    first = first if place.first is None else place.first
-                if count := piece.chunk.rows:
-                    self.check_lengths(first + count, more=True)
-                    if encoder is not None:
-                        self.label(piece, encoder, np.array([first]), np.array([count]))
-                    first += count
-                    yield piece
-        if places is None:
-            self.check_lengths(first if self.rows is None else self.rows)
+        def decode(place: BlockRef, chunk: Chunk) -> EncodedChunk:
+            encoded = self.encode(place, chunk, features)
+            if work is not None:
+                encoded.result = work(encoded.rows)
+            return encoded
 
-    def _all_apart(self, place: BlockRef) -> bool:
-        labelled = self.parts[place.part].layout().labelled
-        return place.block.rows is not None and not labelled and not self.bindings[place.part].target_uses()
+        read = self._read if features else self._read_targets
+        with contextlib.closing(self._scan(budget, request, decode, places, read)) as scan:
+            for first, encoded in scan:
+                if encoder is not None:
+                    self.label(encoded, encoder, np.array([first]), np.array([encoded.chunk.rows]))
+                yield encoded
 
-    def _blank_chunks(self, place: BlockRef, request: Request) -> Generator[Deferred, None, None]:
-        rows, step = place.block.rows or 0, request.chunk_bytes // 16
-        for first in range(0, rows, step):
-            origin = Origin(self.parts[place.part].name, place.block.first + first)
-            yield functools.partial(Chunk, min(step, rows - first), origin)
-
-    def _decode(
-        self, place: BlockRef, deferred: Deferred, features: bool, work: Callable[[Rows], Any] | None
-    ) -> EncodedChunk:
-        piece = self.encode(place, deferred(), features)
-        if work is not None:
-            piece.result = work(piece.rows)
-        return piece
-
-    def encode(self, place: BlockRef, chunk: Chunk, features: bool = True) -> EncodedChunk:
-        faults = Faults(chunk.origin, self.skip_bad)
-        if chunk.bad is not None:
-            faults.mark(*chunk.bad)
-        if not features:
-            return EncodedChunk(place, chunk, Rows(np.empty((chunk.rows, 0), self.dtype)), faults)
-        values = np.float32 if self._training else np.float64
-        return EncodedChunk(
-            place, chunk, encode(chunk, self.bindings[place.part], self.dtype, values, faults), faults
+    def _read_targets(self, place: BlockRef, request: Request) -> Iterator[Deferred]:
+        """A block of known size that holds neither labels nor weights is not read: its chunks are blank."""
+        part, rows, step = self.parts[place.part], place.block.rows, request.chunk_bytes // 16
+        if rows is None or part.layout().labelled or self.bindings[place.part].target_uses():
+            return self._read(place, request)
+        return (
+            functools.partial(Chunk, min(step, rows - first), Origin(part.name, place.block.first + first))
+            for first in range(0, rows, step)
         )
 
-    def label(self, piece: EncodedChunk, encoder: LabelEncoder, starts: Numbers, lengths: Numbers) -> None:
-        """Add labels and weights to a piece that holds these ranges of the whole dataset's rows."""
-        chunk, faults, binding = piece.chunk, piece.faults, self.bindings[piece.place.part]
+    def encode(self, place: BlockRef, chunk: Chunk, features: bool = True) -> EncodedChunk:
+        faults = self._faults(chunk)
+        if not features:
+            return EncodedChunk(place, chunk, Rows(np.empty((chunk.rows, 0), self.dtype)), faults)
+        rows = encode(
+            chunk, self.bindings[place.part], self.dtype, np.float32 if self._training else np.float64, faults
+        )
+        return EncodedChunk(place, chunk, rows, faults)
 
-        def values(apart: SeparateValues | None, name: str | None, own: Any) -> Any:
-            faults.origin = chunk.origin
-            if apart is None:
-                return own if name is None else column(chunk, name)
+    def label(self, encoded: EncodedChunk, encoder: LabelEncoder, starts: Numbers, lengths: Numbers) -> None:
+        """Add labels and weights to a chunk that holds these ranges of the whole dataset's rows."""
+        chunk, faults, binding = encoded.chunk, encoded.faults, self.bindings[encoded.place.part]
+
+        def checked(
+            check: Callable[..., Any], separate: SeparateValues | None, name: str | None, own: Any
+        ) -> Any:
+            if separate is None:
+                values = own if name is None else column(chunk, name)
+                return None if values is None else check(values, name, faults)
             offsets = row_numbers(starts - starts[0], lengths) if len(starts) > 1 else None
-            faults.origin = Origin(apart.name, int(starts[0]), offsets=offsets)
-            return apart.take(starts, lengths)
+            with faults.located(Origin(separate.name, int(starts[0]), offsets=offsets)):
+                return check(separate.take(starts, lengths), None, faults)
 
-        weights: NDArray[np.float64] = np.empty(0)
-        if (found := values(self._weights, binding.weight, chunk.weights)) is not None:
-            weights = encode_weights(found, None if self._weights else binding.weight, faults)
-        if (found := values(self._labels, binding.label, chunk.labels)) is None:
+        weights = checked(encode_weights, self._weights, binding.weight, chunk.weights)
+        if (codes := checked(encoder.encode, self._labels, binding.label, chunk.labels)) is None:
             raise DataError(f"{chunk.origin.place(0)}: the labels are missing from here on.")
-        codes = encoder.encode(found, None if self._labels else binding.label, faults)
-        faults.origin = chunk.origin
-        piece.rows = dataclasses.replace(piece.rows, codes=codes, weights=weights)
+        encoded.rows = dataclasses.replace(
+            encoded.rows, codes=codes, weights=np.empty(0) if weights is None else weights
+        )
+
+
+def _partly_present(features: Features, parts: Sequence[Part]) -> list[str]:
+    if len(parts) == 1 or not all(part.layout().named for part in parts):
+        return []
+    shapes = {tuple(names_of(part.layout())): part for part in parts}
+    shards = [Names(part.name, names) for names, part in shapes.items()]
+    partly = [name for name in features.used if len({bool(each.find(name)) for each in shards}) == 2]
+    for shard in shards:
+        if absent := [name for name in partly if not shard.find(name)]:
+            warn(
+                f"{shard.owner} lacks {listing(absent)}, which other shards have. Those values count as missing."
+            )
+    return partly

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.features.encode import table_of
-from fastsgd.features.frequent import Frequent, Side
 from fastsgd.features.hashing import column_of_field, cross, hash_tokens, salt, tokenise
+from fastsgd.features.heavy_hitters import HeavyHitters, TokenSpans
 from fastsgd.features.tokens import strings
 from fastsgd.reading.budget import Budget
 from fastsgd.reading.reader import EncodedChunk, Reader
@@ -27,22 +27,22 @@ class Vocabulary:
     def __init__(self, reader: Reader, budget: Budget) -> None:
         self._reader, self._features, self._budget = reader, reader.features, budget
         self._entries = min(MAX_NAMES, 1 << (budget.memory // 16 // _ENTRY_BYTES).bit_length() - 1)
-        self._table: Frequent | None = None
+        self._table: HeavyHitters | None = None
         self._columns = (*self._features.categorical, *self._features.text)
         self._fields = [*((name,) for name in self._columns), *self._features.cross] or [("",)]
         self._tokens = np.zeros(len(self._fields), np.int64)  # looked at, by field
         self._rows = self._passed = self._clock = 0
 
-    def note(self, piece: EncodedChunk) -> None:
+    def note(self, encoded: EncodedChunk) -> None:
         if not self._features.hashed:
             return
-        self._passed += piece.chunk.rows
+        self._passed += encoded.chunk.rows
         # In data known to be large, the runs that follow add up to enough.
         first = _FIRST_ROWS // 4 if (self._reader.rows or 0) >= 8 * _EVERY else _FIRST_ROWS
         if self._rows < first:
-            self._look(piece, first - self._rows)
+            self._count(encoded, first - self._rows)
         elif self._passed >= _EVERY:
-            self._look(piece, _RUN)
+            self._count(encoded, _RUN)
 
     def names(self, earlier: dict[int, str]) -> dict[int, str]:
         """By full hash, commonest first. Those of a model that is being continued take turns with them."""
@@ -60,26 +60,26 @@ class Vocabulary:
         places = places[:: -(-len(places) // _HEADS) or 1]
         for done, place in enumerate(places, 1):
             wanted = _FIRST_ROWS * done // len(places)
-            with contextlib.closing(reader.scan(self._budget.for_a_glance, None, [place])) as pieces:
-                while self._rows < wanted and (piece := next(pieces, None)):
-                    self._look(piece, wanted - self._rows)
+            with contextlib.closing(reader.scan(self._budget.for_a_glance, None, [place])) as scan:
+                while self._rows < wanted and (encoded := next(scan, None)):
+                    self._count(encoded, wanted - self._rows)
 
-    def _look(self, piece: EncodedChunk, most: int) -> None:
+    def _count(self, encoded: EncodedChunk, most: int) -> None:
         chunk, binding, rows = (
-            piece.chunk,
-            self._reader.bindings[piece.place.part],
-            min(most, piece.chunk.rows),
+            encoded.chunk,
+            self._reader.bindings[encoded.place.part],
+            min(most, encoded.chunk.rows),
         )
         self._rows, self._passed = self._rows + rows, 0
         if chunk.terms is not None:
             terms = strings(chunk.terms.names.slice(0, int(chunk.terms.indptr[rows])))
-            self._add(hash_tokens(terms, 0, tidy=False).values, 0, Side.of(terms, False))
+            self._add(hash_tokens(terms, 0, tidy=False).values, 0, TokenSpans.of(terms, False))
             return
         wanted = [name for name, use in binding.uses().items() if use == "string"]
         table, crossed = table_of(chunk, wanted).slice(0, rows), {}
         for field, name in enumerate(self._columns):
             tokens = tokenise(column_of_field(table, binding, name), name, binding, chunk.origin)
-            side = Side.of(tokens, name not in self._features.text)
+            side = TokenSpans.of(tokens, name not in self._features.text)
             hashes = hash_tokens(tokens, salt(name), side.tidy)
             self._add(hashes.values, field, side)
             if any(name in pair for pair in self._features.cross):
@@ -88,13 +88,15 @@ class Vocabulary:
             hashes, *picks = cross(crossed[pair[0]][0], crossed[pair[1]][0], rows)
             self._add(hashes.values, field, *map(_picked, (crossed[name][1] for name in pair), picks))
 
-    def _add(self, hashes: NDArray[np.uint32], field: int, left: Side, right: Side | None = None) -> None:
-        self._table = self._table or Frequent.empty(self._entries)
+    def _add(
+        self, hashes: NDArray[np.uint32], field: int, left: TokenSpans, right: TokenSpans | None = None
+    ) -> None:
+        self._table = self._table or HeavyHitters.empty(self._entries)
         self._table.add(hashes, field, left, right, self._clock)
         self._tokens[field] += len(hashes)
         self._clock += len(hashes)
 
-    def _spelled(self, table: Frequent) -> dict[int, str]:
+    def _spelled(self, table: HeavyHitters) -> dict[int, str]:
         # A column whose values hardly ever repeat holds ids, which have no place in a model file.
         repeats = np.bincount(table.fields, table.counts * (table.counts > 1), len(self._fields))
         ids = (self._tokens >= 100) & (repeats < self._tokens / 10)
@@ -117,5 +119,5 @@ class Vocabulary:
         return [prefix + (token or "(missing)") for token in tokens]
 
 
-def _picked(side: Side, picks: NDArray[np.int64]) -> Side:
+def _picked(side: TokenSpans, picks: NDArray[np.int64]) -> TokenSpans:
     return side._replace(starts=frozen(side.starts[picks]), stops=frozen(side.stops[picks]))

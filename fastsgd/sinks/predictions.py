@@ -6,7 +6,6 @@ from collections.abc import Generator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from fastsgd.errors import SettingError, listing, option
 from fastsgd.features.spec import Column
 from fastsgd.model.scoring import Scoring, score_columns
 from fastsgd.sinks.tables import write_batches
@@ -16,15 +15,10 @@ def _batches(
     scoring: Scoring, keep: Sequence[Column], scores: list[str]
 ) -> Generator[pa.RecordBatch, None, None]:
     """Kept columns have the types in which they were read. A file can widen them later, as a stream cannot."""
-    with contextlib.closing(scoring.pieces(extra=[(name, "keep") for name in keep])) as pieces:
-        for piece in pieces:
-            kept = dict(scoring.column(piece, name, "keep") for name in keep)
-            if clashes := [name for name in kept if name in scores]:
-                raise SettingError(
-                    f"{option('keep')} names {listing(clashes)}, which the output has too. Rename it first."
-                )
-            found = score_columns(scoring.fitted, piece.result.margins, piece.faults.bad)
-            yield pa.RecordBatch.from_arrays([*kept.values(), *map(found.get, scores)], [*kept, *scores])
+    with contextlib.closing(scoring.pieces(extra=[(name, "keep") for name in keep])) as scan:
+        for encoded in scan:
+            kept = dict(scoring.column(encoded, name, "keep") for name in keep)
+            yield scoring.batch(encoded, kept, scores)
 
 
 def write_predictions(scoring: Scoring, keep: Sequence[Column], path: str, kind: str) -> int:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from fastsgd._scratch import atomic_output
 from fastsgd.errors import DataError, SettingError
-from fastsgd.features.faults import Faults
+from fastsgd.features.faults import RowFaults
 from fastsgd.features.kinds import is_list
 from fastsgd.features.numbers import table_matrix
 from fastsgd.resources import Resources
@@ -130,7 +130,7 @@ def _write_npy(file: IO[bytes], batches: Iterable[pa.RecordBatch], first: pa.Fie
     file.seek(_NPY_HEADER_BYTES)
     for batch in batches:
         file.write(
-            table_matrix(batch, [(first.name, length)], np.float64, Faults(Origin(""), False)).tobytes()
+            table_matrix(batch, [(first.name, length)], np.float64, RowFaults(Origin(""), False)).tobytes()
         )
         rows += batch.num_rows
     file.seek(0)

@@ -139,3 +139,9 @@ def test_edited_sparse_rows_are_checked(tmp_path, indices, values, said):
     pq.write_table(table, tmp_path / "rows.parquet")
     with pytest.raises(DataError, match=said):
         fastsgd.train(tmp_path / "rows.parquet")
+
+
+def test_a_label_may_also_be_called_categorical(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n" + "0.5,1\n1.5,01\n" * 20)
+    path = converted(Dataset(tmp_path / "a.csv", label="y", categorical="y"), tmp_path)
+    assert pq.read_table(path)["y"].to_pylist() == ["1", "01"] * 20

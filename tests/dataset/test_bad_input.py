@@ -71,7 +71,7 @@ def test_skipped_lines_are_null_in_scores_and_skipping_is_not_inherited(tmp_path
         model.predict(path)
 
 
-def test_labels_apart_stay_aligned_past_a_skipped_row(tmp_path, model):
+def test_separate_labels_stay_aligned_past_a_skipped_row(tmp_path, model):
     path = saved(tmp_path / "x.npy", np.insert(X, 7, np.inf, axis=0))
     with pytest.raises(DataError, match=r'x.npy, row 8, column "c0": .*infinite'):
         train(Dataset(path, np.insert(Y, 7, 1)))

@@ -10,8 +10,8 @@ from fastsgd.inspection.display import data_summary
 from fastsgd.resources import Resources
 
 
-def inspected(source, *apart, **options):
-    found = inspect_data(Dataset(source, *apart, **options), Resources.resolve("32MB"))
+def inspected(source, *separate, **options):
+    found = inspect_data(Dataset(source, *separate, **options), Resources.resolve("32MB"))
     assert f"{found['rows']:,} row" in data_summary(found).title
     return found
 
@@ -136,3 +136,11 @@ def test_sparse_rows_are_described(tmp_path, line, leak):
     assert (values["min"], values["max"], values["entries_per_row"]) == (1, 400, 2)
     [warning] = found["warnings"]
     assert warning["message"].startswith(leak[:-1])
+
+
+def test_a_label_may_also_be_called_categorical(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("x,y\n" + "0.5,1\n1.5,01\n2.5,01\n" * 20)
+    found = inspected(path, label="y", categorical="y")
+    assert {each["label"]: each["rows"] for each in found["labels"]} == {"1": 20, "01": 40}
+    assert [each["role"] for each in found["columns"]] == ["numeric", "label"]

@@ -14,7 +14,7 @@ _TEXT = 80  # bytes kept of a token; the two tokens of a cross get half each
 _u = np.uint64
 
 
-class Side(NamedTuple):
+class TokenSpans(NamedTuple):
     """One token for each hash. `tidy` is set for categories, which are shown as they are hashed."""
 
     data: NDArray[np.uint8]
@@ -23,11 +23,11 @@ class Side(NamedTuple):
     tidy: bool
 
     @classmethod
-    def of(cls, tokens: Tokens, tidy: bool) -> "Side":
+    def of(cls, tokens: Tokens, tidy: bool) -> "TokenSpans":
         return cls(tokens.data, tokens.starts, tokens.stops, tidy)
 
 
-class Frequent(NamedTuple):
+class HeavyHitters(NamedTuple):
     """Each array has a row for each entry. An entry with a count of 0 is free."""
 
     hashes: NDArray[np.uint32]
@@ -37,14 +37,16 @@ class Frequent(NamedTuple):
     text: NDArray[np.uint8]
 
     @classmethod
-    def empty(cls, entries: int) -> "Frequent":
+    def empty(cls, entries: int) -> "HeavyHitters":
         """`entries` is a power of two."""
         hashes, counts, fields = (np.zeros(entries, np.uint32) for _ in range(3))
         return cls(
             hashes, counts, fields, np.zeros((entries, 2), np.uint8), np.zeros((entries, _TEXT), np.uint8)
         )
 
-    def add(self, hashes: NDArray[np.uint32], field: int, left: Side, right: Side | None, clock: int) -> None:
+    def add(
+        self, hashes: NDArray[np.uint32], field: int, left: TokenSpans, right: TokenSpans | None, clock: int
+    ) -> None:
         """`clock` counts the hashes added so far."""
         _add(self, hashes, field, left, right or left, right is not None, clock)
 
@@ -60,22 +62,22 @@ class Frequent(NamedTuple):
 
 
 @inline
-def _keep(side: Side, at: int, text: NDArray[np.uint8], entry: int, put: int, room: int) -> int:
-    start, stop, fold = side.starts[at], side.stops[at], 0
-    if side.tidy:
-        start, stop, fold = canonical(side.data, start, stop)
+def _keep(spans: TokenSpans, at: int, text: NDArray[np.uint8], entry: int, put: int, room: int) -> int:
+    start, stop, fold = spans.starts[at], spans.stops[at], 0
+    if spans.tidy:
+        start, stop, fold = canonical(spans.data, start, stop)
     for byte in range(min(stop - start, room)):
-        text[_u(entry), _u(put + byte)] = side.data[_u(start + byte)] | fold
+        text[_u(entry), _u(put + byte)] = spans.data[_u(start + byte)] | fold
     return min(stop - start, room + 1)
 
 
 @bare_kernel
 def _add(
-    table: Frequent,
+    table: HeavyHitters,
     hashes: NDArray[np.uint32],
     field: int,
-    left: Side,
-    right: Side,
+    left: TokenSpans,
+    right: TokenSpans,
     crossed: bool,
     clock: int,
 ) -> None:

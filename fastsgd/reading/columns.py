@@ -1,0 +1,105 @@
+"""A dataset's columns, matched across its shards, each with its role."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from fastsgd.errors import DataError, SettingError, option, quoted
+from fastsgd.features.kinds import kind_of
+from fastsgd.features.names import Names, names_of
+from fastsgd.features.spec import Roles
+from fastsgd.sources.base import Layout, Part
+from fastsgd.sources.columns import column_of
+
+FEATURE_ROLES = ("numeric", "categorical", "text")
+_NOUNS = {"table": "named columns", "matrix": "a matrix", "sparse": "sparse rows", "terms": "VW features"}
+
+
+class MatchedColumns:
+    """Shards are matched by name, or by position where one has no names. A matrix counts as a table."""
+
+    def __init__(self, parts: Sequence[Part], roles: Roles) -> None:
+        self._first, self.kind = parts[0], _kind(parts[0].layout())
+        self.types: dict[str, dict[pa.DataType, Part]] = {}  # each column's, with the first part that has it
+        self.lacking: dict[str, Part] = {}  # the first part without it, for a column that some lack
+        self.in_part: list[dict[str, str]] = []  # for each part, its own name for each column
+        for number, part in enumerate(parts):
+            same = number and part.layout() == parts[number - 1].layout()
+            self.in_part.append(self.in_part[-1] if same else self._match(part))
+        self.names = Names.of(parts[0], list(self.types))
+        self.given: dict[str, str] = {}  # the role of each column for which an option names one
+        for role in ("label", "weight", "ignore", *FEATURE_ROLES):
+            for name in self._named(roles, role):
+                # A label may be called categorical too, which keeps it as it is written.
+                both = self.given.setdefault(name, role), role
+                if both not in ((role, role), ("label", "categorical")):
+                    raise SettingError(
+                        f"Column {quoted(name)} is given for both {option(both[0])} and {option(role)}. Choose one."
+                    )
+        self.listed = self._named(roles, "features")
+        if roles.features is not None:
+            unlisted = self.types.keys() - {*self.listed, *self.given}
+            self.given |= dict.fromkeys(unlisted, "ignore")
+
+    def _match(self, part: Part) -> dict[str, str]:
+        first, layout = self._first, part.layout()
+        if _kind(layout) != self.kind:
+            raise DataError(
+                f"{part.name} holds {_NOUNS[layout.kind]}, but {first.name} holds {_NOUNS[first.layout().kind]}. "
+                "Use one kind of data at a time."
+            )
+        own, known = _types(layout), Names(first.name, list(self.types))
+        if not self.types or self.kind != "table" or (layout.named and first.layout().named):
+            matched = {known.find(name) or name: name for name in own}
+        elif len(own) == len(self.types):
+            matched = dict(zip(self.types, own, strict=True))
+        else:
+            raise DataError(
+                f"{part.name} has {len(own):,} columns, but {first.name} has {len(self.types):,}. "
+                "Columns without names are matched by position, so every file needs the same number."
+            )
+        self.lacking = {name: part for name in self.types if name not in matched} | self.lacking
+        for name, actual in matched.items():
+            if name not in self.types and part is not first:
+                self.lacking[name] = first
+            self.types.setdefault(name, {}).setdefault(own[actual], part)
+        return matched
+
+    def _named(self, roles: Roles, role: str) -> list[str]:
+        value = getattr(roles, role)
+        columns = value if isinstance(value, tuple) else () if value is None else (value,)
+        if columns:
+            self.require_table(role)
+        return [self.names.get(column, role) for column in columns]
+
+    def require_table(self, role: str) -> None:
+        if self.kind != "table":
+            raise DataError(f"{self._first.name} has no columns for {option(role)} to name. Leave it out.")
+
+    def with_role(self, role: str) -> str | None:
+        return next((name for name, given in self.given.items() if given == role), None)
+
+    def role(self, name: str) -> str:
+        """The role given to a column, or else the one that its types imply, which may be "unusable"."""
+        if name in self.given or self.kind != "table":
+            return self.given.get(name, "ignore")
+        kinds = set(map(kind_of, self.types[name]))
+        if "unusable" in kinds:
+            return "unusable"
+        # A dictionary of numbers is how pandas and Polars mark numbers that are codes.
+        coded = kinds & {"string", "strings"} or any(map(pa.types.is_dictionary, self.types[name]))
+        return "categorical" if coded else "numeric"
+
+
+def _kind(layout: Layout) -> str:
+    return "table" if layout.kind == "matrix" else layout.kind
+
+
+def _types(layout: Layout) -> dict[str, pa.DataType]:
+    if layout.schema is not None:
+        return dict(zip(layout.schema.names, layout.schema.types, strict=True))
+    if layout.kind != "matrix":
+        return {}
+    empty = np.empty(0, layout.dtype)
+    return dict.fromkeys(names_of(layout), pa.string() if empty.dtype == object else column_of(empty).type)
