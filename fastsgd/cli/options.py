@@ -165,7 +165,7 @@ DATASET = Group(
     "Data",
     (
         Flag("label", str, "The label column, by name or position.", "COL", column),
-        Flag("label_file", list[str], "Labels kept apart from the features.", "Y.npy"),
+        Flag("label_file", list[str], "Labels separate from the features.", "Y.npy"),
         Flag("positive", str, "The positive label; all others are negative.", "VALUE"),
         Flag("weight", str, "The column of row weights, or a .npy file beside --label-file.", "COL", column),
         Flag("features", list[str], "Use only these columns.", "COL,...", columns),

@@ -33,7 +33,7 @@ RUN = Group(
     "Run",
     (
         Flag("validation", list[str], "Data to validate on, or the share of rows to hold out.", "DATA|SHARE"),
-        Flag("validation_label_file", list[str], "The validation data's labels, if kept apart.", "Y.npy"),
+        Flag("validation_label_file", list[str], "The validation data's labels, if separate.", "Y.npy"),
         Flag("init", str, "A model to continue from.", "MODEL"),
     ),
 )
