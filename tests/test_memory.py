@@ -5,19 +5,25 @@ import pytest
 from bench.memory import ALLOWANCE, CALLS, MB, SOURCES, measure
 
 BUDGET = 32 * MB
+SLACK = 32 * MB  # for threads, and code and allocator pages that a tiny file never touches
 
 
 @pytest.mark.parametrize("name", ["parquet-one-group", "parquet-click-log", "csv"])
 def test_each_call_stays_within_the_budget_and_imports_no_heavy_library(tmp_path, name):
+    # The allowance alone could hide all of these rows, so the peak is also held against that of a tiny file.
+    idle = measure("train", SOURCES[name].make(tmp_path, MB // 10)[0], SOURCES[name], BUDGET, 16)["peak"]
     path, rows = SOURCES[name].make(tmp_path, 60 * MB)
     for call in CALLS:
         found = measure(call, path, SOURCES[name], BUDGET, threads=16)
         assert (found["rows"], found["imported"]) == (rows, [])
         assert found["peak"] <= BUDGET + ALLOWANCE
+        assert found["peak"] - idle <= BUDGET + SLACK
     path.unlink()
 
 
-@pytest.mark.parametrize(("name", "size"), [("memmap", 100 * MB), ("parquet-one-group", 30 * MB)])
+@pytest.mark.parametrize(
+    ("name", "size"), [("memmap", 100 * MB), ("parquet-one-group", 30 * MB), ("csv", 12 * MB)]
+)
 def test_memory_is_flat_in_rows_and_in_epochs(tmp_path, name, size):
     peaks = []
     for factor, all_epochs in ((1, (1, 10)), (10, (1,))):

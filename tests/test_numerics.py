@@ -45,10 +45,10 @@ def test_columns_of_very_different_sizes_land_near_the_optimum(form):
 
 @every_form
 @pytest.mark.parametrize(("rows", "at"), [(2000, 0), (2000, 1234), (300_000, 0), (300_000, 200_001)])
-@pytest.mark.parametrize("scale", [True, False])
-def test_one_huge_cell_is_named_or_leaves_the_other_columns_learned(form, rows, at, scale):
-    Z, y, _ = problem([0, 1, -1.5], rows)
-    best, X = best_margins(Z, y), Z.copy()
+@pytest.mark.parametrize(("scale", "weight"), [(True, 0), (True, 1), (False, 1)])
+def test_one_huge_cell_is_named_or_leaves_the_other_columns_learned(form, rows, at, scale, weight):
+    Z, y, _ = problem([weight, 1, -1.5], rows)
+    best, X = best_margins(Z[:, 1:] if weight else Z, y), Z.copy()
     X[at, 0] = 1e20
     if not scale:
         with pytest.raises(DataError, match=f"row {at + 1:,}.*too large"):
@@ -59,6 +59,34 @@ def test_one_huge_cell_is_named_or_leaves_the_other_columns_learned(form, rows, 
         model = train(Dataset(form(X), y))
     assert np.isfinite(model.decision_function(form(X))).all()
     assert excess_loss(y, model.decision_function(form(Z)), best) < 0.02
+
+
+def lost(*values):
+    reason = "Outliers set the column's scale, so it is not learned, and no warning names it."
+    return pytest.param(*values, marks=pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("form", "rows", "outliers"),
+    [
+        ("float32", 2000, {0: 1e20}),
+        ("float64", 300_000, {200_001: 1e20}),
+        ("float32", 1_000_000, {123_457: 1e3, 500_009: -2e3, 900_001: 3e3}),
+        lost("float32", 300_000, {0: 1e20}),
+        lost("float64", 1_000_000, {123_457: 1e7, 500_009: -2e7, 900_001: 3e7}),
+        lost("sparse", 2000, {0: 1e20}),
+        lost("sparse", 1_000_000, {123_457: 1e3, 500_009: -2e3, 900_001: 3e3}),
+    ],
+)
+def test_a_column_that_matters_is_learned_despite_outliers_or_is_named(form, rows, outliers):
+    Z, y, margins = problem([1, 1, -1.5], rows)
+    X = Z.copy()
+    X[list(outliers), 0] = list(outliers.values())
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", FastSGDWarning)
+        model = train(Dataset(FORMS[form](X), y), epochs=1 if rows > 2000 else 10)
+    named = any('"c0"' in str(warning.message) for warning in caught)
+    assert named or excess_loss(y, model.decision_function(FORMS[form](Z)), margins) < 0.02
 
 
 @every_form
