@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FLOORS := build/floors
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-floors lint bench
 
 demo: .venv/.demo
 	mkdir -p build
@@ -9,6 +10,14 @@ demo: .venv/.demo
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2
+
+# Polars is held back too: scikit-learn 1.6 cannot see the column names of a Polars 2 frame.
+test-floors:
+	$(PYTHON) -m venv --clear $(FLOORS)
+	sed -n '/^dependencies/,/^]/p; /^sklearn =/p; /"polars/p' pyproject.toml \
+		| grep -oE '[a-z-]+>=[0-9.]+' | sed 's/>=/==/' > $(FLOORS)/floors.txt
+	$(FLOORS)/bin/pip install --quiet --constraint $(FLOORS)/floors.txt --editable ".[dev]"
+	$(FLOORS)/bin/pytest --numprocesses 2 $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
