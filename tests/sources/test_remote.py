@@ -146,8 +146,8 @@ def test_a_store_that_keeps_failing_ends_in_a_storage_error(s3, format, fault):
 def test_ranges_are_fetched_several_at_once_and_nothing_else_is(s3, monkeypatch):
     s3.put("data", encoded("npy"))
     (part,) = opened(s3, "data")
-    together, read = threading.Barrier(4, timeout=20), stores.ArrowStore.read
-    monkeypatch.setattr(stores.ArrowStore, "read", lambda *args: (together.wait(), read(*args))[1])
+    together, read = threading.Barrier(4, timeout=20), stores.ObjectStore.read
+    monkeypatch.setattr(stores.ObjectStore, "read", lambda *args: (together.wait(), read(*args))[1])
     s3.requests.clear()
     starts = np.arange(3900, 0, -200)
     chunk = part.take(starts, np.full(20, 2), SMALL)

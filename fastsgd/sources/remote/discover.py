@@ -10,7 +10,7 @@ import pyarrow.fs
 from fastsgd.errors import DataError, option
 from fastsgd.sources import discover
 from fastsgd.sources.files import File
-from fastsgd.sources.remote.file import REQUESTS_IN_FLIGHT, RemoteFile, in_flight
+from fastsgd.sources.remote.file import RemoteFile, in_flight
 from fastsgd.sources.remote.stores import ObjectStore, Stamp, store_of, unwrapped
 from fastsgd.sources.remote.urls import Url, parse_url, public_name, scrubbed
 
@@ -55,7 +55,7 @@ def remote_files(store: ObjectStore, names: dict[str, str], root: str | None = N
         except FileNotFoundError:
             raise DataError(f"{names[path]}: no such file. Check the path.") from None
 
-    in_flight(look, names, max(1, min(len(names), REQUESTS_IN_FLIGHT)))
+    in_flight(look, names)
     return [
         RemoteFile(
             name=name,

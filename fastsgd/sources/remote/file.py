@@ -1,7 +1,7 @@
 """A remote object as a `File`, so that every reader works on it unchanged."""
 
 import io
-import threading
+import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -24,30 +24,13 @@ _REQUEST_BYTES = 2**20
 _AHEAD_BYTES, _SEQUENTIAL_AHEAD_BYTES = 2**18, 4 * 2**20
 
 
-def in_flight(action: Callable[[T], object], items: Iterable[T], most: int = REQUESTS_IN_FLIGHT) -> None:
-    """Do several at once, and start no more once one has failed."""
-    pending, lock, stop = iter(items), threading.Lock(), threading.Event()
-
-    def work() -> None:
-        try:
-            while not stop.is_set():
-                with lock:
-                    item = next(pending, None)
-                if item is None:
-                    return
-                action(item)
-        except BaseException:
-            stop.set()
-            raise
-
-    with ThreadPoolExecutor(most, "fastsgd-remote") as pool:
-        others = [pool.submit(work) for _ in range(most - 1)]
-        work()
-        try:
-            for future in others:
-                future.result()
-        finally:
-            stop.set()
+def in_flight(action: Callable[[T], object], items: Iterable[T]) -> None:
+    """Do several at once. A failure cancels those that have not started."""
+    pending = iter(items)
+    with ThreadPoolExecutor(REQUESTS_IN_FLIGHT, "fastsgd-remote") as pool:
+        # `map` holds a future for every item, and a buffer in Fortran order can take a million ranges.
+        while some := list(itertools.islice(pending, 1024)):
+            list((pool.map if len(some) > 1 else map)(action, some))
 
 
 @dataclass
@@ -95,8 +78,7 @@ class RemoteFile(File):
                     yield offset + start, into[at + start : at + min(size, start + _REQUEST_BYTES)]
                 at += size
 
-        requests = sum(-(-size // _REQUEST_BYTES) for _, size in ranges)
-        in_flight(lambda piece: self._fetch(*piece), pieces(), max(1, min(requests, REQUESTS_IN_FLIGHT)))
+        in_flight(lambda piece: self._fetch(*piece), pieces())
 
     def _fetch(self, offset: int, into: memoryview) -> None:
         def attempt() -> None:

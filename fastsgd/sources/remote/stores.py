@@ -4,7 +4,6 @@ import functools
 import os
 import re
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,16 +21,7 @@ _DENIED = re.compile(
     r"ACCESS_DENIED|AccessDenied|Forbidden|Unauthorized|status 40[13]\b|INVALID_ACCESS_KEY|InvalidAccessKey"
     r"|SIGNATURE_DOES_NOT_MATCH|SignatureDoesNotMatch|ExpiredToken"
 )
-_VERSION_FIELDS = {
-    "etag",
-    "generation",
-    "versionid",
-    "mtime",
-    "lastmodified",
-    "last_modified",
-    "created",
-    "ino",
-}
+_VERSION_FIELD = re.compile("etag|generation|versionid|mtime|last_?modified|created|ino", re.IGNORECASE)
 
 
 class Stamp(NamedTuple):
@@ -41,28 +31,40 @@ class Stamp(NamedTuple):
     version: str
 
 
-class ObjectStore(ABC):
+class ObjectStore:
     """A missing object is a `FileNotFoundError`; any other failure a `StorageError` without secrets."""
 
     def __init__(self, filesystem: Any, secrets: list[str]) -> None:
         self._filesystem, self._secrets = filesystem, secrets
+        # Opening an object costs a request, so the handles of the last few are kept.
+        self._opened = functools.lru_cache(maxsize=16)(lambda path: filesystem.open_input_file(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._filesystem, self._secrets)
 
-    @abstractmethod
-    def is_folder(self, path: str) -> bool: ...
+    def is_folder(self, path: str) -> bool:
+        kind = self._filesystem.get_file_info(path).type
+        if kind == pa.fs.FileType.NotFound:
+            raise FileNotFoundError(path)
+        return kind == pa.fs.FileType.Directory
 
-    @abstractmethod
     def children(self, folder: str) -> dict[str, bool]:
         """The names in a folder, each with whether it is a folder."""
+        found = self._filesystem.get_file_info(pa.fs.FileSelector(folder))
+        return {info.base_name: info.type == pa.fs.FileType.Directory for info in found}
 
-    @abstractmethod
     def stamp(self, path: str) -> Stamp:
-        """Asks the store each time."""
+        """Asks the store each time. Its times are in whole seconds; its tags change with every write."""
+        with self._filesystem.open_input_file(path) as stream:
+            size, version = stream.size(), _version(stream.metadata())
+        return Stamp(size, version or str(self._filesystem.get_file_info(path).mtime_ns))
 
-    @abstractmethod
-    def read(self, path: str, offset: int, size: int) -> bytes: ...
+    def read(self, path: str, offset: int, size: int) -> bytes:
+        try:
+            return self._opened(path).read_at(size, offset)
+        except OSError:
+            self._opened.cache_clear()
+            raise
 
     def retrying(self, name: str, action: Callable[[], T]) -> T:
         attempt = 0
@@ -90,36 +92,6 @@ class ObjectStore(ABC):
     def _all_secrets(self) -> list[str]:
         ambient = [item for item in os.environ.items() if item[0].startswith(("AWS_", "AZURE_", "HF_"))]
         return [*self._secrets, *secrets_among(ambient)]
-
-
-class ArrowStore(ObjectStore):
-    def __init__(self, filesystem: Any, secrets: list[str]) -> None:
-        super().__init__(filesystem, secrets)
-        # Opening an object costs a request, so the handles of the last few are kept.
-        self._opened = functools.lru_cache(maxsize=16)(filesystem.open_input_file)
-
-    def is_folder(self, path: str) -> bool:
-        kind = self._filesystem.get_file_info(path).type
-        if kind == pa.fs.FileType.NotFound:
-            raise FileNotFoundError(path)
-        return kind == pa.fs.FileType.Directory
-
-    def children(self, folder: str) -> dict[str, bool]:
-        found = self._filesystem.get_file_info(pa.fs.FileSelector(folder))
-        return {info.base_name: info.type == pa.fs.FileType.Directory for info in found}
-
-    def stamp(self, path: str) -> Stamp:
-        # A store's times are in whole seconds; its tags change with every write.
-        with self._filesystem.open_input_file(path) as stream:
-            size, version = stream.size(), _version(stream.metadata())
-        return Stamp(size, version or str(self._filesystem.get_file_info(path).mtime_ns))
-
-    def read(self, path: str, offset: int, size: int) -> bytes:
-        try:
-            return self._opened(path).read_at(size, offset)
-        except OSError:
-            self._opened.cache_clear()
-            raise
 
 
 class FsspecStore(ObjectStore):
@@ -151,14 +123,14 @@ class FsspecStore(ObjectStore):
 
 
 def _version(details: dict[str, Any]) -> str:
-    return ",".join(f"{key}={details[key]!s}" for key in sorted(details) if key.lower() in _VERSION_FIELDS)
+    return ",".join(f"{key}={details[key]!s}" for key in sorted(details) if _VERSION_FIELD.fullmatch(key))
 
 
 def store_of(filesystem: Any, url: Url | None = None) -> ObjectStore:
     secrets = url.secrets() if url else []
     filesystem = unwrapped(filesystem)
     if isinstance(filesystem, pa.fs.FileSystem):
-        return ArrowStore(filesystem, secrets + _secrets_of(filesystem))
+        return ObjectStore(filesystem, secrets + _secrets_of(filesystem))
     if all(hasattr(filesystem, method) for method in ("cat_file", "info", "ls", "invalidate_cache")):
         return FsspecStore(
             filesystem, secrets + secrets_among(getattr(filesystem, "storage_options", {}).items())
