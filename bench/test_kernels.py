@@ -9,13 +9,13 @@ import pytest
 from data_tools import ClickProblem, DenseProblem, SparseProblem
 from fastsgd.features.hashing import hash_tokens
 from fastsgd.features.tokens import strings
-from fastsgd.kernels.workspace import Recipe, Shape
+from fastsgd.kernels.workspace import Constants, Shape
 from fastsgd.optimizers import OPTIMIZERS
 from fastsgd.rows import Rows
+from fastsgd.solvers.sgd.round import run_lane
+from fastsgd.solvers.sgd.state import State, Updater, to_linear
 from fastsgd.stream.order import Strata
 from fastsgd.stream.plan import WINDOW_ROWS
-from fastsgd.training.learner import Learner, State, to_linear
-from fastsgd.training.round import run_lane
 from fastsgd.transforms.scaling import fit_scaling
 
 ROWS = 200_000
@@ -34,12 +34,12 @@ def data(request: Any) -> tuple[Rows, Shape]:
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_learn(benchmark: Any, data: tuple[Rows, Shape], optimizer: str) -> None:
     rows, shape = data
-    recipe, signs = Recipe(0, 16, 0.0, 1 / ROWS, True, shape.head), np.array([-1, 1], np.float32)
-    learner = Learner(optimizer, recipe, 0.01, "constant", signs, np.ones(2))
-    scaling, state = fit_scaling(rows, scale=True, centred=True), State.start(learner.rule, shape, 0.0)
+    constants, signs = Constants(0, 16, 0.0, 1 / ROWS, True, shape.head), np.array([-1, 1], np.float32)
+    updater = Updater(optimizer, constants, 0.01, "constant", signs, np.ones(2))
+    scaling, state = fit_scaling(rows, scale=True, centred=True), State.start(updater.rule, shape, 0.0)
     order, jobs = (
         Strata.of(ROWS, WINDOW_ROWS, 0).shuffled(0, ROWS),
-        [(learner, state, np.full(ROWS // 16, 0.01))],
+        [(updater, state, np.full(ROWS // 16, 0.01))],
     )
     benchmark.extra_info["rows"] = ROWS
     benchmark.pedantic(

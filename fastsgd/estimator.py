@@ -35,7 +35,8 @@ from fastsgd.model.scoring import probabilities
 from fastsgd.resources import DEFAULT_MEMORY, Memory, PathLike, Resources, usable_cores
 from fastsgd.settings import Settings
 from fastsgd.training.defaults import BATCH
-from fastsgd.training.run import Run, settings_for
+from fastsgd.training.fit import fit_one
+from fastsgd.training.options import Options, settings_for
 from fastsgd.training.targets import ChunkSettings
 
 # The settings that scikit-learn has another name for.
@@ -122,11 +123,11 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         """Learn from all the rows; with `warm_start`, from where the last fit ended."""
         given, resources = self._settings(), self._resources()
         init = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
-        run = Run(validation=self.validation_fraction if self.early_stopping else None, init=init)
+        options = Options(validation=self.validation_fraction if self.early_stopping else None, init=init)
         X, y, weights = self._checked(X, y, sample_weight, init)
         classes = self.classes_ if init else _classes(y)
         settings = settings_for(given | self._by_class(classes), init)
-        model = run.fit_one(Dataset(X, _codes(y, classes), weight=weights), settings, resources)
+        model = fit_one(Dataset(X, _codes(y, classes), weight=weights), settings, options, resources)
         self._seen, self._early = (0, 0.0), None
         return self._keep(model, classes)
 
@@ -161,8 +162,8 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         rows, mass = rows + int(np.count_nonzero(each)), mass + float(each.sum())
         settings = ChunkSettings(**dataclasses.asdict(settings), mean_weight=mass / rows if mass > 0 else 1.0)
         labels = Classes(tuple(range(len(known))), 1 if len(known) == 2 else None)
-        run = Run(init=init, classes=labels, quiet=True)
-        model = run.fit_one(Dataset(chunk.X, chunk.codes, weight=chunk.weights), settings, resources)
+        options = Options(init=init, classes=labels, quiet=True)
+        model = fit_one(Dataset(chunk.X, chunk.codes, weight=chunk.weights), settings, options, resources)
         too_few = init is None and len(chunk.codes) < _EARLY_ROWS
         self._seen, self._early = (rows, mass), copy.deepcopy(chunk) if too_few else None
         return self._keep(model, known)

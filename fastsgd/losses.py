@@ -15,6 +15,8 @@ from fastsgd.simd.vector import Vec, exp, log1p, maximum, where
 class Loss:
     # The positive class's probability from margins, for the losses that estimate one.
     probability: ClassVar[Any] = None
+    log_odds: ClassVar[bool] = False  # whether the margin is the logarithm of the odds
+    ranks_models: ClassVar[bool] = True  # whether a lower mean loss makes a better model
 
     @staticmethod
     def value(z: Vec) -> Vec:
@@ -33,6 +35,8 @@ class Loss:
 
 class LogLoss(Loss):
     """log(1 + exp(-z))"""
+
+    log_odds = True
 
     @staticmethod
     def value(z: Vec) -> Vec:
@@ -98,6 +102,8 @@ class ModifiedHuber(Loss):
 
 class Perceptron(Loss):
     """max(0, -z)"""
+
+    ranks_models = False  # It is least for weights of zero.
 
     @staticmethod
     def value(z: Vec) -> Vec:

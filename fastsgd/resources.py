@@ -64,6 +64,9 @@ class Resources:
     threads: int
     temp_dir: str | None = None
     progress: bool | None = None
+    threads_given: bool = (
+        False  # by the caller; else they are this machine's cores, which say nothing of a worker's
+    )
 
     @classmethod
     def resolve(
@@ -82,4 +85,5 @@ class Resources:
             usable_cores() if threads is None else int(threads),
             None if temp_dir is None else os.path.abspath(temp_dir),
             progress,
+            threads is not None,
         )

@@ -1,1 +1,1 @@
-"""Where rounds run."""
+"""Where tasks run: on this machine's threads, or on a Dask cluster."""

@@ -7,19 +7,17 @@ import pickle
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from fastsgd import errors
 from fastsgd._version import __version__
 from fastsgd.errors import DataError, FastSGDError, SettingError, import_extra, option
-from fastsgd.reading.reader import BlockRef, Reader
+from fastsgd.executors.base import Executor, T
+from fastsgd.reading.reader import Reader
 from fastsgd.resources import Resources, usable_cores
-from fastsgd.sources.base import Part
 from fastsgd.sources.files import File
 
-T = TypeVar("T")
 _WAIT_FOR_WORKERS_SECONDS = 300
-_GROUPS_A_WORKER = 4
 
 
 def _task(function: Callable[..., T], as_flags: bool, *packed: bytes) -> tuple[bytes, list[str]]:
@@ -42,14 +40,7 @@ def _unseen(files: Sequence[File]) -> str | None:
     return None
 
 
-def all_parts(reader: Reader) -> list[Part]:
-    return [
-        *reader.parts,
-        *(part for apart in (reader._labels, reader._weights) if apart for part in apart.parts),
-    ]
-
-
-class Cluster:
+class Cluster(Executor):
     """A client's workers, counted once, at the start."""
 
     def __init__(self, client: Any) -> None:
@@ -67,7 +58,7 @@ class Cluster:
 
     def resources(self, resources: Resources) -> Resources:
         """Each worker's: the same memory, and no more threads than every worker has."""
-        asked = self.threads if resources.threads == usable_cores() else resources.threads
+        asked = resources.threads if resources.threads_given else self.threads
         return dataclasses.replace(resources, threads=min(asked, self.threads))
 
     def _wait_for_workers(self) -> list[str]:
@@ -96,13 +87,13 @@ class Cluster:
 
     def check_files(self, reader: Reader) -> None:
         """Workers read for themselves, so all that a reader reads must be files that each of them sees."""
-        for part in all_parts(reader):
+        for part in reader.all_parts:
             if part.file is None:
                 raise SettingError(
                     f"On a cluster the workers read the data themselves, and {part.name} is not a file that they can "
                     f"open. Give paths or URLs, or leave out {option('client')}."
                 )
-        local = [part.file for part in all_parts(reader) if type(part.file) is File]
+        local = [part.file for part in reader.all_parts if type(part.file) is File]
         for address, name in sorted(self._client.run(_unseen, local).items()):
             if name is not None:
                 raise DataError(
@@ -110,22 +101,11 @@ class Cluster:
                     "system that every worker mounts at the same path, or in object storage."
                 )
 
-    def all_see(self, path: str) -> bool:
-        return all(self._client.run(os.path.isdir, path).values())
-
-    def groups(self, reader: Reader) -> list[list[BlockRef]]:
-        """A reader's blocks, in runs of about equal length."""
-        places = reader.places
-        # Labels kept apart line up only with rows whose numbers are known.
-        count = (
-            1
-            if reader.rows is None and reader.has_separate_values
-            else min(len(places), self.workers * _GROUPS_A_WORKER)
-        )
-        return [places[at * len(places) // count : (at + 1) * len(places) // count] for at in range(count)]
+    def all_see(self, folder: str) -> bool:
+        return all(self._client.run(os.path.isdir, folder).values())
 
     def share(self, *arguments: Any) -> Any:
-        """Send arguments once, for many tasks. The scheduler keeps them, so they outlive any worker."""
+        """The scheduler keeps them, so they outlive any worker."""
         return self._submit(bytes, pickle.dumps(arguments, pickle.HIGHEST_PROTOCOL))
 
     def _submit(self, *arguments: Any, **options: Any) -> Any:
@@ -136,7 +116,7 @@ class Cluster:
     def map(
         self, function: Callable[..., T], shared: Sequence[Any], each: Iterable[tuple[Any, ...]]
     ) -> Iterator[T]:
-        """`function(*shared, *arguments)` for each of the arguments, in order, one at a time on each worker."""
+        """One task at a time on each worker."""
         running: collections.deque[Any] = collections.deque()
         addresses = self._wait_for_workers()
         try:
@@ -153,10 +133,6 @@ class Cluster:
         finally:
             if running and self._client.status == "running":
                 self._client.cancel(list(running))
-
-    def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        [result] = self.map(function, [], [arguments])
-        return result
 
     def _result(self, future: Any) -> Any:
         while True:

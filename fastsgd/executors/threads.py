@@ -1,14 +1,14 @@
-"""Running the tasks of a round on this machine's cores."""
+"""Running tasks on this machine's cores."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self, TypeVar
+from typing import Any, Self
 
-T = TypeVar("T")
+from fastsgd.executors.base import Executor, T
 
 
-class Threads:
+class Threads(Executor):
     """Tasks call `nogil` kernels in short slices, and give up between two of them once `stop` is set."""
 
     def __init__(self, count: int) -> None:
@@ -22,8 +22,10 @@ class Threads:
         self.stop.set()
         self._pool.shutdown(cancel_futures=True)
 
-    def run(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
-        """The tasks' results, in their order."""
+    def map(
+        self, function: Callable[..., T], shared: Sequence[Any], each: Iterable[tuple[Any, ...]]
+    ) -> Iterator[T]:
+        tasks = [(*(argument for some in shared for argument in some), *arguments) for arguments in each]
         if self.count == 1 or len(tasks) == 1:
-            return [task() for task in tasks]
-        return [future.result() for future in [self._pool.submit(task) for task in tasks]]
+            return (function(*arguments) for arguments in tasks)
+        return self._pool.map(lambda arguments: function(*arguments), tasks)

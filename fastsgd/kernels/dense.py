@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from fastsgd._jit import inline
 from fastsgd.kernels.workspace import AHEAD, GRADIENT, MARGIN, SLOPE, TILE, DenseInput, Scratch
 from fastsgd.simd.memory import (
-    any_lane,
-    first_lanes,
+    any_set,
     load,
     load_scaled,
+    mask_first,
     prefetch,
     splat,
     store,
@@ -35,7 +35,7 @@ def dense_margins(
     """
     matrix, scaling, tile, cells = dense.matrix, dense.scaling, scratch.tile, scratch.cells
     width, pad, stride = matrix.shape[1], scaling.shape[1], tile.shape[1]
-    whole, lanes = width - width % WIDTH, first_lanes(width % WIDTH)
+    whole, elements = width - width % WIDTH, mask_first(width % WIDTH)
     last, end = first + count - 1, len(order) - 1
     for row in range(first + 2 * AHEAD, first + 2 * AHEAD + count):
         far = np.int64(order[_u(min(row, end))]) * width
@@ -62,8 +62,8 @@ def dense_margins(
             peak = maximum(maximum(peak, abs(x)), abs(y))
             column += WIDTH
         if whole < width:
-            x = load_scaled(matrix, one + whole, scaling, whole, pad, lanes)
-            y = load_scaled(matrix, two + whole, scaling, whole, pad, lanes)
+            x = load_scaled(matrix, one + whole, scaling, whole, pad, elements)
+            y = load_scaled(matrix, two + whole, scaling, whole, pad, elements)
             weight = load(cells, whole)
             store(tile, out + whole, x)
             store(tile, out + stride + whole, y)
@@ -83,9 +83,9 @@ def dense_margins(
 def _add_up(scratch: Scratch, count: int) -> bool:
     any_nan = False
     for row in range(0, TILE, WIDTH):
-        margins = where(first_lanes(count - row), totals(scratch.sums, row * WIDTH), 0)
+        margins = where(mask_first(count - row), totals(scratch.sums, row * WIDTH), 0)
         store(scratch.rows, MARGIN + row, margins)
-        any_nan |= any_lane(margins != margins)
+        any_nan |= any_set(margins != margins)
     return any_nan
 
 

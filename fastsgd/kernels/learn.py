@@ -21,10 +21,10 @@ from fastsgd.kernels.sparse import (
     sparse_gradient,
     sparse_margins,
 )
-from fastsgd.kernels.workspace import DenseInput, Recipe, Scratch, SparseInput, Targets
+from fastsgd.kernels.workspace import Constants, DenseInput, Labels, Scratch, SparseInput
 from fastsgd.optimizers.base import Tick
 from fastsgd.simd.indexed import gather, scatter
-from fastsgd.simd.memory import first_lanes, load, splat, store, total
+from fastsgd.simd.memory import load, mask_first, splat, store, total
 from fastsgd.simd.vector import WIDTH, Vec, where
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
@@ -34,10 +34,10 @@ _f: Any = np.float32
 @bare_kernel
 def learn(
     rule: Any,
-    recipe: Recipe,
+    constants: Constants,
     dense: DenseInput | None,
     sparse: SparseInput | None,
-    targets: Targets,
+    targets: Labels,
     order: NDArray[np.uint32],
     steps: NDArray[np.float64],
     table: NDArray[np.float32],
@@ -49,7 +49,7 @@ def learn(
 
     If `pending` is not empty, the gradient is added to it instead, and the steps must be zero.
     """
-    cells, head = scratch.cells, recipe.head
+    cells, head = scratch.cells, constants.head
     intercept = head - WIDTH
     # Indicators that have never been set stay at zero under every rule, so they are skipped until one is.
     active = intercept // 2
@@ -62,8 +62,8 @@ def learn(
     peak = splat(0)
 
     for batch in range(len(steps)):
-        start = batch * recipe.batch
-        stop = min(start + recipe.batch, len(order))
+        start = batch * constants.batch
+        stop = min(start + constants.batch, len(order))
         used = head
         for first in range(start, stop, ws.TILE):
             count = min(ws.TILE, stop - first)
@@ -79,10 +79,10 @@ def learn(
             if sparse is not None:
                 filled = copy_rows(sparse, order, first, count, scratch)
                 known, used = used, enlist(table, filled, head, used, scratch)
-                tick = _tick(0.0, 1, 0.0, recipe.l2, tally, rule.sparse_ratio)
+                tick = _tick(0.0, 1, 0.0, constants.l2, tally, rule.sparse_ratio)
                 fetch(rule, table, known, used, _f(tally[ws.ROUND_CLOCK]), tick, scratch)
                 sparse_margins(count, scratch)
-            _slopes(recipe, targets, first, count, tally, scratch)
+            _slopes(constants, targets, first, count, tally, scratch)
             if dense is not None:
                 dense_gradient(intercept if missing else intercept // 2, count, scratch)
             if sparse is not None:
@@ -93,32 +93,32 @@ def learn(
                 pending[scratch.slots[cell]] += cells[ws.GRADIENT, cell]
                 cells[ws.GRADIENT, cell] = 0
         step, rows = steps[_u(batch)], stop - start
-        gap = advance(rule, step, rows, recipe.l2)
+        gap = advance(rule, step, rows, constants.l2)
         tally[ws.CLOCK] += gap
-        tally[ws.L1_DUE] += gap * recipe.l1
-        tally[ws.L2_DUE] += gap * recipe.l2
+        tally[ws.L1_DUE] += gap * constants.l1
+        tally[ws.L2_DUE] += gap * constants.l2
         if dense is not None:
-            _update_cells(rule, 0, active, _tick(step, rows, gap, recipe.l2, tally, 1.0), scratch)
+            _update_cells(rule, 0, active, _tick(step, rows, gap, constants.l2, tally, 1.0), scratch)
         free = Tick(_f(step), _f(rows), _f(gap), _f(tally[ws.CLOCK]), _f(0), _f(0), _f(0))
         _update_cells(rule, intercept, head, free, scratch)
         if sparse is not None:
             tally[ws.ROUND_CLOCK] += gap * rule.sparse_ratio
-            tick = _tick(step, rows, gap, recipe.l2, tally, rule.sparse_ratio)
+            tick = _tick(step, rows, gap, constants.l2, tally, rule.sparse_ratio)
             put_back(rule, table, head, used, _f(tally[ws.ROUND_CLOCK]), tick, scratch)
 
     for slot in range(head):
         for field in range(3):
             table[slot, field] = cells[field, slot]
     store(scratch.sums, 0, peak)
-    for lane in range(WIDTH):
-        tally[ws.PEAK] = max(tally[ws.PEAK], scratch.sums[0, lane])
+    for element in range(WIDTH):
+        tally[ws.PEAK] = max(tally[ws.PEAK], scratch.sums[0, element])
 
 
 @kernel
 def in_order(
     codes: NDArray[np.uint16], weights: NDArray[np.float64], order: NDArray[np.uint32]
 ) -> tuple[NDArray[np.uint16], NDArray[np.float64]]:
-    """The labels and any weights of these rows, for `Targets`."""
+    """The labels and any weights of these rows, for `Labels`."""
     picked, weighed = np.empty(len(order), np.uint16), np.empty(len(order) if len(weights) else 0)
     for at in range(len(picked)):
         picked[at] = codes[order[at]]
@@ -129,14 +129,14 @@ def in_order(
 
 @bare_kernel
 def settle(
-    rule: Any, recipe: Recipe, table: NDArray[np.float32], tally: NDArray[np.float64], scratch: Scratch
+    rule: Any, constants: Constants, table: NDArray[np.float32], tally: NDArray[np.float64], scratch: Scratch
 ) -> None:
     """Make every sparse slot pay what it owes, and restart the round's clock, which float32 keeps short."""
-    now, head = _f(tally[ws.ROUND_CLOCK]), recipe.head
-    tick = _tick(0.0, 1, 0.0, recipe.l2, tally, rule.sparse_ratio)
+    now, head = _f(tally[ws.ROUND_CLOCK]), constants.head
+    tick = _tick(0.0, 1, 0.0, constants.l2, tally, rule.sparse_ratio)
     for first in range(head, len(table), WIDTH):
-        for lane in range(WIDTH):
-            scratch.slots[_u(head + lane)] = first + lane
+        for element in range(WIDTH):
+            scratch.slots[_u(head + element)] = first + element
         weight, a, b, mark = gather(table, scratch.slots, head)
         weight, a, b = idle(rule, weight, a, b, now - mark, tick)
         scatter(table, scratch.slots, head, (weight, a, b, splat(0)))
@@ -158,15 +158,15 @@ def _tick(step: float, rows: int, gap: float, l2: float, tally: NDArray[np.float
 
 @inline
 def _slopes(
-    recipe: Recipe,
-    targets: Targets,
+    constants: Constants,
+    targets: Labels,
     first: int,
     count: int,
     tally: NDArray[np.float64],
     scratch: Scratch,
 ) -> None:
     """Turn the tile's margins into weighted slopes, and tally each row's loss before it is learned."""
-    rows, intercept = scratch.rows, _u(recipe.head - WIDTH)
+    rows, intercept = scratch.rows, _u(constants.head - WIDTH)
     for row in range(count):
         index = _u(first + row)
         code = targets.codes[index]
@@ -179,20 +179,20 @@ def _slopes(
     mass = slopes = splat(0)
     for row in range(0, count, WIDTH):
         sign = load(rows, ws.SIGN + row)
-        weights = where(first_lanes(count - row), load(rows, ws.ROW_WEIGHT + row), 0)
+        weights = where(mask_first(count - row), load(rows, ws.ROW_WEIGHT + row), 0)
         margin = load(rows, ws.MARGIN + row) + scratch.cells[ws.WEIGHT, intercept]
-        value, slope = value_and_slope(recipe.loss, sign * margin)
+        value, slope = value_and_slope(constants.loss, sign * margin)
         slope = slope * sign * weights
         store(rows, ws.SLOPE + row, slope)
         losses, mass, slopes = losses + value * weights, mass + weights, slopes + slope
     tally[ws.LOSS] += total(losses)
     tally[ws.MASS] += total(mass)
-    if recipe.fit_intercept:
-        gradient = ws.GRADIENT * scratch.cells.shape[1] + recipe.head - WIDTH
+    if constants.fit_intercept:
+        gradient = ws.GRADIENT * scratch.cells.shape[1] + constants.head - WIDTH
         store(
             scratch.cells,
             gradient,
-            load(scratch.cells, gradient) + where(first_lanes(1), splat(total(slopes)), 0),
+            load(scratch.cells, gradient) + where(mask_first(1), splat(total(slopes)), 0),
         )
 
 

@@ -22,7 +22,7 @@ from fastsgd.kernels.workspace import (
 )
 from fastsgd.optimizers.base import Tick
 from fastsgd.simd.indexed import flat_integers, gather, scatter
-from fastsgd.simd.memory import first_lanes, load, load_some, prefetch, splat, store
+from fastsgd.simd.memory import load, load_some, mask_first, prefetch, splat, store
 from fastsgd.simd.vector import WIDTH
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
@@ -43,13 +43,13 @@ def copy_rows(
         source, coming = indptr[this], indptr[later]
         length, done = indptr[this + _u(1)] - source, 0
         while done < length:
-            lanes = first_lanes(length - done)
+            elements = mask_first(length - done)
             prefetch(indices, coming + done)
-            store(scratch.cell_of, filled + done, load_some(indices, source + done, lanes))
+            store(scratch.cell_of, filled + done, load_some(indices, source + done, elements))
             scaled = splat(inverse[0] if len(inverse) == 1 else 1)
             if len(values):
                 prefetch(values, coming + done)
-                scaled = scaled * load_some(values, source + done, lanes)
+                scaled = scaled * load_some(values, source + done, elements)
             store(scratch.value_of, filled + done, scaled)
             done += WIDTH
         prefetch(indices, indptr[later + _u(1)] - 1)

@@ -2,7 +2,7 @@
 
 A model's state is a *table* of float32 with a row for each weight: the weight, its optimizer's two numbers,
 and a mark that only the kernel uses. First comes the *head*: the dense weights and then their missing-value
-indicators, each padded to whole vectors, and one vector whose first lane is the intercept. The sparse slots
+indicators, each padded to whole vectors, and one vector whose first element is the intercept. The sparse slots
 follow. While a batch is worked, the head and the slots that the batch touches are copied to `Scratch.cells`,
 column by column, so that one vectorised update serves both.
 """
@@ -66,7 +66,7 @@ class SparseInput(NamedTuple):
     inverse: NDArray[np.float32]  # the inverse scale: one for all slots, or one for each
 
 
-class Targets(NamedTuple):
+class Labels(NamedTuple):
     """In the order in which the rows are visited: fetched beside each row, they would cost a fifth more time."""
 
     codes: NDArray[np.uint16]  # each row's label
@@ -75,7 +75,7 @@ class Targets(NamedTuple):
     factors: NDArray[np.float64]  # what each code's row weights are multiplied by
 
 
-class Recipe(NamedTuple):
+class Constants(NamedTuple):
     loss: int
     batch: int
     l1: float
@@ -90,7 +90,7 @@ class Scratch(NamedTuple):
     marks: NDArray[np.int32]  # each cell's mark as the batch found it: the bits of a clock reading
     # Scaled values, then indicators. Rows lie an odd number of cache lines apart, or a column would share one set.
     tile: NDArray[np.float32]
-    sums: NDArray[np.float32]  # (TILE, WIDTH): each row's margin, still in lanes
+    sums: NDArray[np.float32]  # (TILE, WIDTH): each row's margin, still as a vector
     rows: NDArray[np.float32]  # (4, TILE): margins, signs, weights and slopes
     cell_of: NDArray[np.uint32]  # for each non-zero of the tile
     value_of: NDArray[np.float32]

@@ -13,10 +13,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastsgd.errors import DataError, SettingError, option, quoted
-from fastsgd.executors.cluster import Cluster
+from fastsgd.executors.base import Executor
 from fastsgd.features.classes import Classes, find_positive, object_to_none
 from fastsgd.features.labels import Label, LabelEncoder, match
 from fastsgd.features.spec import Column
+from fastsgd.losses import LOSSES
 from fastsgd.metrics import BinaryMetrics, GroupedMetrics, MulticlassMetrics
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Floats
@@ -81,7 +82,7 @@ class Accumulator:
         temp_dir: str | None,
         asked: ReportOptions | None = None,
     ) -> None:
-        scores, asked = "logit" if loss == "log_loss" else "score", asked or ReportOptions()
+        scores, asked = "logit" if LOSSES[loss].log_odds else "score", asked or ReportOptions()
         self._binary = classes.positive is not None
         self.metrics: Any
         if not self._binary:
@@ -163,14 +164,14 @@ def accumulate(scoring: Scoring, asked: ReportOptions, places: Sequence[BlockRef
     )
 
 
-def accumulate_on(cluster: Cluster, scoring: Scoring, asked: ReportOptions) -> Evaluated:
+def accumulate_on(cluster: Executor, scoring: Scoring, asked: ReportOptions) -> Evaluated:
     """The same as `accumulate`, from the merged accumulators of a cluster's workers."""
     reader, remote = scoring.reader, copy.copy(scoring)
     cluster.check_files(reader)
     remote.resources = dataclasses.replace(cluster.resources(scoring.resources), progress=False)
     remote.fitted = dataclasses.replace(scoring.fitted, state=np.empty(0, np.float32), names={})
     shares = cluster.map(
-        accumulate, [cluster.share(remote, asked)], [(group,) for group in cluster.groups(reader)]
+        accumulate, [cluster.share(remote, asked)], [(group,) for group in cluster.split(reader)]
     )
     total: Evaluated | None = None
     with Progress(scoring.resources.progress) as progress:
@@ -179,7 +180,7 @@ def accumulate_on(cluster: Cluster, scoring: Scoring, asked: ReportOptions) -> E
             progress.advance(found.rows)
             total = found if total is None else total.merge(found)
     assert total is not None
-    reader._check_lengths(total.rows)
+    reader.check_lengths(total.rows)
     return total
 
 

@@ -32,7 +32,9 @@ def _rows(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]
     """For the arguments (table, slots, offset): the addresses of the eight rows."""
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
     start = address_of(context, builder, signature, values, 1)
-    slots = [builder.zext(builder.load(builder.gep(start, [_I32(lane)])), _I64) for lane in range(WIDTH)]
+    slots = [
+        builder.zext(builder.load(builder.gep(start, [_I32(element)])), _I64) for element in range(WIDTH)
+    ]
     return [builder.gep(data, [builder.mul(slot, _I64(_FIELDS))]) for slot in slots]
 
 

@@ -25,10 +25,16 @@ def emit_load(builder: ir.IRBuilder, address: Any, kind: ir.Type) -> Any:
     return builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
 
 
-def _load_masked(builder: ir.IRBuilder, address: Any, kind: ir.VectorType, lanes: Any) -> Any:
+def _load_masked(builder: ir.IRBuilder, address: Any, kind: ir.VectorType, elements: Any) -> Any:
     name = f"llvm.masked.load.v8{kind.element.intrinsic_name}.p0"
     return call(
-        builder, name, kind, builder.bitcast(address, kind.as_pointer()), _I32(1), lanes, kind([0.0] * WIDTH)
+        builder,
+        name,
+        kind,
+        builder.bitcast(address, kind.as_pointer()),
+        _I32(1),
+        elements,
+        kind([0.0] * WIDTH),
     )
 
 
@@ -67,8 +73,8 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
 
 
 @intrinsic
-def first_lanes(_: Any, count: Any) -> Any:
-    """A mask of the first `count` lanes."""
+def mask_first(_: Any, count: Any) -> Any:
+    """A mask of the first `count` elements."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> Any:
         limit = spread(builder, context.cast(builder, values[0], count, types.int32))
@@ -78,10 +84,12 @@ def first_lanes(_: Any, count: Any) -> Any:
 
 
 @intrinsic
-def load_scaled(_: Any, matrix: Any, offset: Any, scaling: Any, column: Any, stride: Any, lanes: Any) -> Any:
+def load_scaled(
+    _: Any, matrix: Any, offset: Any, scaling: Any, column: Any, stride: Any, elements: Any
+) -> Any:
     """(value - centre) * inverse, worked out in the matrix's own precision and then rounded to float32.
 
-    `scaling` holds the centres from `column` and the inverses `stride` further on. `lanes` is a mask, or
+    `scaling` holds the centres from `column` and the inverses `stride` further on. `elements` is a mask, or
     None for all eight; memory outside the mask is not touched.
     """
 
@@ -90,7 +98,7 @@ def load_scaled(_: Any, matrix: Any, offset: Any, scaling: Any, column: Any, str
         source = address_of(context, builder, signature, values)
         raw = (
             _load_masked(builder, source, kind, values[5])
-            if lanes == mask
+            if elements == mask
             else emit_load(builder, source, kind)
         )
         centre = address_of(context, builder, signature, values, 2)
@@ -100,11 +108,11 @@ def load_scaled(_: Any, matrix: Any, offset: Any, scaling: Any, column: Any, str
         )
         return scaled if matrix.dtype == types.float32 else builder.fptrunc(scaled, FLOATS)
 
-    return vec(matrix, offset, scaling, column, types.intp, lanes), emit
+    return vec(matrix, offset, scaling, column, types.intp, elements), emit
 
 
 @intrinsic
-def load_some(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
+def load_some(_: Any, array: Any, offset: Any, elements: Any) -> Any:
     """As `load`, with zeros outside the mask, where memory is not touched."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> Any:
@@ -128,7 +136,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def any_lane(_: Any, lanes: Any) -> Any:
+def any_set(_: Any, elements: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> Any:
         return any_bit(builder, values[0])
 
@@ -143,7 +151,7 @@ def _pair_sums(builder: ir.IRBuilder, x: Any, y: Any) -> Any:
 
 @intrinsic
 def total(_: Any, value: Any) -> Any:
-    """The sum of the lanes, always in the same order."""
+    """The sum of the elements, always in the same order."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> Any:
         x = values[0]

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import uuid
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -70,3 +72,32 @@ class Cache(Appender):
         codes, weights = (self._read(name, starts, lengths) for name in ("codes", "weights"))
         rows = Rows(dense.reshape(count, self.width), *sparse, codes=codes, weights=weights)  # type: ignore[misc]
         buffer.append(rows, dense_is_in_place=True)
+
+
+class SharedCache(Cache):
+    """One task's share of the cache, in named files that any worker can open."""
+
+    def __init__(self, width: int, dtype: DTypeLike, folder: Path) -> None:
+        super().__init__(width, dtype, str(folder.parent))
+        self._stem = folder / uuid.uuid4().hex  # A task that is done again never meets its first attempt.
+        self._mode = "ab"
+        self.recode = np.empty(0, np.uint16)  # from the task's own label codes to the run's
+
+    def _file(self, name: str) -> IO[bytes]:
+        if name not in self._files:
+            self._files[name] = open(f"{self._stem}.{name}", self._mode)  # noqa: SIM115
+        return self._files[name]
+
+    def close(self) -> None:
+        super().close()
+        self._mode = "rb"
+
+    def _read(
+        self, name: str, starts: Numbers, lengths: Numbers, into: NDArray[Any] | None = None
+    ) -> NDArray[Any]:
+        found = super()._read(name, starts, lengths, into)
+        return self.recode[found] if name == "codes" else found
+
+    def load(self, starts: Numbers, lengths: Numbers, buffer: Buffer) -> None:
+        with contextlib.closing(self):  # There may be more shares than a process can keep open.
+            super().load(starts, lengths, buffer)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from fastsgd.errors import DataError
 from fastsgd.features.labels import LabelEncoder
@@ -27,7 +27,7 @@ _STEP_BYTES = 16_000_000  # read between two looks at whether the run was stoppe
 
 
 @dataclass(frozen=True)
-class Load:
+class BufferView:
     """One buffer: positions `start` to `stop` of an order over `rows`. Valid until the next is asked for."""
 
     rows: Rows
@@ -52,24 +52,31 @@ class Load:
         return np.add((starts + lengths - ends)[np.searchsorted(ends, order, "right")], order)
 
 
+def sample_rows(budget: Budget, row_bytes: float) -> int:
+    """How many rows the sample has."""
+    return max(64, min(65_536, int(min(8_000_000, budget.memory / 8) / row_bytes)))
+
+
 class Feed(ABC):
     route: Route
     rows: int
+    row_bytes: float  # on average, once encoded
+    held_bytes = 0  # of the memory budget, for as long as it is open
+    in_memory = False  # whether every buffer is a view of all the rows
+    decodes = False  # whether each epoch decodes whole blocks of the source again
+    unchecked = False  # whether a matrix may come as it is stored, with no look for infinities
 
     @abstractmethod
-    def loads(self, plan: Plan, epoch: int, buffers: range) -> Generator[Load, None, None]:
+    def buffers(self, plan: Plan, epoch: int, buffers: range) -> Generator[BufferView, None, None]:
         """These buffers of an epoch."""
 
     @abstractmethod
-    def sample(self, count: int) -> Load:
+    def sample(self, count: int) -> BufferView:
         """About `count` rows, spread over all the data and the same every time."""
 
-    def close(self) -> None:  # noqa: B027
-        """Free the cache, if there is one."""
-
-    def everything(self, plan: Plan) -> Generator[Load, None, None]:
+    def everything(self, plan: Plan) -> Generator[BufferView, None, None]:
         """All rows, in the order in which they are stored."""
-        return self.loads(replace(plan, shuffle=False), 0, range(plan.buffers))
+        return self.buffers(replace(plan, shuffle=False), 0, range(plan.buffers))
 
     def _sample_ranges(self, count: int) -> Ranges:
         strata = Strata.of(self.rows, count, seed=0)
@@ -80,26 +87,29 @@ class MemoryFeed(Feed):
     """Rows that are all in memory. Nothing is copied: a buffer is a stretch of the order."""
 
     route = "memory"
+    in_memory = unchecked = True
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, held_bytes: int) -> None:
         self.rows, self.held = len(rows), rows
+        self.row_bytes, self.held_bytes = rows.nbytes / len(rows), held_bytes
 
-    def loads(self, plan: Plan, epoch: int, buffers: range) -> Generator[Load, None, None]:
+    def buffers(self, plan: Plan, epoch: int, buffers: range) -> Generator[BufferView, None, None]:
         strata = plan.strata(epoch) if plan.shuffle else None
         for number in buffers:
-            yield Load(self.held, strata, plan.start(number), plan.start(number + 1))
+            yield BufferView(self.held, strata, plan.start(number), plan.start(number + 1))
 
-    def sample(self, count: int) -> Load:
+    def sample(self, count: int) -> BufferView:
         ranges = self._sample_ranges(count)
         rows = self.held if count >= self.rows else self.held.take(row_numbers(*ranges))
-        return Load(rows, None, 0, len(rows), ranges)
+        return BufferView(rows, None, 0, len(rows), ranges)
 
 
 class _BufferedFeed(Feed):
     """Fills one buffer on another thread while the one before it is learned from."""
 
-    def __init__(self, rows: int, width: int, dtype: DTypeLike, budget: Budget) -> None:
-        self.rows, self._width, self._dtype, self._budget = rows, width, dtype, budget
+    def __init__(self, reader: Reader, rows: int, row_bytes: float, budget: Budget) -> None:
+        self.rows, self.row_bytes, self._budget = rows, row_bytes, budget
+        self._width, self._dtype = reader.features.dense, reader.dtype
 
     def _buffer(self) -> Buffer:
         return Buffer(self._width, self._dtype, self._budget.buffer_bytes())
@@ -110,14 +120,14 @@ class _BufferedFeed(Feed):
     ) -> Generator[Ranges, None, None]:
         """Fill each buffer in turn, and give the ranges of rows that it holds."""
 
-    def loads(self, plan: Plan, epoch: int, buffers: range) -> Generator[Load, None, None]:
+    def buffers(self, plan: Plan, epoch: int, buffers: range) -> Generator[BufferView, None, None]:
         numbered = list(zip(buffers, itertools.cycle([self._buffer(), self._buffer()])))
         stop = threading.Event()
         filled = self._fill(plan, epoch, numbered, stop)
         with contextlib.closing(ahead(filled, stop) if self._overlaps() else filled) as all_ranges:
             for ranges, (number, buffer) in zip(all_ranges, numbered, strict=True):
                 windows = plan.windows(epoch, number) if plan.shuffle else None
-                yield Load(buffer.view(), windows, 0, buffer.rows, ranges)
+                yield BufferView(buffer.view(), windows, 0, buffer.rows, ranges)
 
     def _overlaps(self) -> bool:
         return True
@@ -129,8 +139,6 @@ class Store(Protocol):
     rows: int
 
     def load(self, starts: Numbers, lengths: Numbers, buffer: Buffer) -> None: ...
-
-    def close(self) -> None: ...
 
 
 class PartStore:
@@ -159,24 +167,15 @@ class PartStore:
             self._reader.label(piece, self._encoder, ranges[0] + (self._place.first or 0), ranges[1])
             buffer.append(replace(piece.rows, dense=into) if in_place else piece.rows, in_place)  # type: ignore[arg-type]
 
-    def close(self) -> None:
-        pass
-
 
 class BlockFeed(_BufferedFeed):
     """Each buffer holds one block from every stretch of the data."""
 
     def __init__(
-        self,
-        route: Route,
-        stores: Sequence[Store],
-        width: int,
-        dtype: DTypeLike,
-        row_bytes: float,
-        budget: Budget,
+        self, route: Route, stores: Sequence[Store], reader: Reader, row_bytes: float, budget: Budget
     ) -> None:
-        super().__init__(sum(store.rows for store in stores), width, dtype, budget)
-        self.route, self._stores = route, stores
+        super().__init__(reader, sum(store.rows for store in stores), row_bytes, budget)
+        self.route, self._stores, self.unchecked = route, stores, route == "blocks"
         self._step = max(1, int(min(_STEP_BYTES, budget.memory / 16) / max(row_bytes, 64)))
 
     def _read(self, ranges: Ranges, buffer: Buffer, stop: threading.Event) -> None:
@@ -198,29 +197,31 @@ class BlockFeed(_BufferedFeed):
             self._read(ranges, buffer, stop)
             yield ranges
 
-    def sample(self, count: int) -> Load:
+    def sample(self, count: int) -> BufferView:
         ranges, buffer = self._sample_ranges(count), self._buffer()
         self._read(ranges, buffer, threading.Event())
-        return Load(buffer.view(), None, 0, buffer.rows, ranges)
-
-    def close(self) -> None:
-        for store in self._stores:
-            store.close()
+        return BufferView(buffer.view(), None, 0, buffer.rows, ranges)
 
 
 class DirectFeed(_BufferedFeed):
     """The source's own blocks, such as row groups, decoded one after another in a shuffled order."""
 
     route = "direct"
+    decodes = True
     HEADS = 8
 
     def __init__(
-        self, reader: Reader, encoder: LabelEncoder, block_rows: Sequence[int], budget: Budget
+        self,
+        reader: Reader,
+        encoder: LabelEncoder,
+        block_rows: Sequence[int],
+        row_bytes: float,
+        budget: Budget,
     ) -> None:
-        super().__init__(sum(block_rows), reader.features.dense, reader.dtype, budget)
+        super().__init__(reader, sum(block_rows), row_bytes, budget)
         self._reader, self._encoder, self._sizes = reader, encoder, np.array(block_rows)
         self._firsts = np.cumsum(self._sizes) - self._sizes
-        self._sampled: Load | None = None
+        self._sampled: BufferView | None = None
 
     def _overlaps(self) -> bool:
         return self._budget.threads > 1 and all(part.file is not None for part in self._reader.parts)
@@ -282,7 +283,7 @@ class DirectFeed(_BufferedFeed):
                 starts, lengths = np.array(ranges, np.int64).reshape(-1, 2).T
                 yield starts, lengths
 
-    def sample(self, count: int) -> Load:
+    def sample(self, count: int) -> BufferView:
         """The heads of blocks spread over the data; or, with too few blocks for that, rows from a whole pass."""
         if self._sampled is not None:
             return self._sampled
@@ -303,5 +304,5 @@ class DirectFeed(_BufferedFeed):
                 numbers.append(wanted[slice(*np.searchsorted(wanted, [first, first + len(rows)]))])
                 buffer.append(rows.take(numbers[-1] - first))
         ranges = np.concatenate(numbers), np.ones(buffer.rows, np.int64)
-        self._sampled = Load(buffer.view(), None, 0, buffer.rows, ranges)
+        self._sampled = BufferView(buffer.view(), None, 0, buffer.rows, ranges)
         return self._sampled

@@ -1,1 +1,1 @@
-"""The epoch loop, and all that it decides: defaults, stopping, checkpoints, tuning."""
+"""A run and all that it decides: defaults, stopping, checkpoints, tuning. `fit.py` tells the story."""

@@ -6,63 +6,43 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from fastsgd._scratch import check_writable
 from fastsgd.errors import DataError, SettingError, listing, option, warn
-from fastsgd.kernels.workspace import Shape
+from fastsgd.executors.base import Executor
 from fastsgd.model.archive import Archive, Arrays, is_archive
 from fastsgd.model.fitted import scaling_arrays, scaling_from
-from fastsgd.optimizers.base import Optimizer
 from fastsgd.resources import format_bytes, memory_option
 from fastsgd.settings import Settings
+from fastsgd.solvers.base import Best, Position, Setup, Solver, States, TrialState
 from fastsgd.stream.plan import Plan
 from fastsgd.training import identity
 from fastsgd.training.identity import Record
-from fastsgd.training.job import Earlier, Job
-from fastsgd.training.learner import CLOCKS, TOTALS, State, pack, unpack
-from fastsgd.training.loop import Loop
-from fastsgd.training.position import Best, Course, Position
+from fastsgd.training.options import Options
+from fastsgd.training.planning import Resumed
+from fastsgd.training.training_set import TrainingSet
+from fastsgd.training.validation import Validation
 
 _ARCHIVE = Archive("checkpoint", version=1)
 
 
-def _state_arrays(prefix: str, shape: Shape, states: tuple[State, ...]) -> dict[str, NDArray[Any]]:
-    return {
-        f"{prefix}/state": np.stack([pack(shape, state.table[:, :3]) for state in states]),
-        f"{prefix}/clocks": np.stack([state.tally[CLOCKS] for state in states]),
-        f"{prefix}/totals": np.stack([state.tally[TOTALS] for state in states]),
-        f"{prefix}/pending": np.stack(
-            [pack(shape, each.pending) if len(each.pending) else each.pending for each in states]
-        ),
-    }
-
-
-def _states_from(arrays: Arrays, prefix: str, shape: Shape, rule: Optimizer) -> Iterator[State]:
-    for packed, clocks, totals, pending in zip(
-        *(arrays[f"{prefix}/{name}"] for name in ("state", "clocks", "totals", "pending")), strict=True
-    ):
-        state = dataclasses.replace(
-            State.start(rule, shape, 0.0), pending=np.zeros(shape.size if len(pending) else 0)
-        )
-        unpack(shape, packed, state.table[:, :3])
-        unpack(shape, pending, state.pending)
-        state.tally[CLOCKS], state.tally[TOTALS] = clocks, totals
-        yield state
-
-
 class Checkpoint:
-    """The checkpoint of one run. `given` is all that the user set, as JSON."""
-
-    def __init__(self, path: str, every: float, resume: bool, given: Record, memory: int) -> None:
-        self.path, self._every, self._given, self._memory = path, every, identity.as_stored(given), memory
+    def __init__(self, options: Options, settings: Settings, memory: int) -> None:
+        self.path = path = os.fspath(options.checkpoint or "")
+        self._every, self._memory = options.checkpoint_every, memory
+        self._given = identity.as_stored(
+            {
+                **settings.to_json(),
+                "validation": options.held_out or (None if options.validation is None else "a dataset"),
+                "init": identity.model_record(options.init._fitted if options.init else None),
+                "client": options.client is not None,
+            }
+        )
         self._document: Record = {}
         self._arrays: Arrays = {}
         self._saved: Position | None = None
         self._saved_at = time.monotonic()
         check_writable(path)
-        if resume and os.path.exists(path):
+        if options.resume and os.path.exists(path):
             self._document, self._arrays = _ARCHIVE.read(path)
             changes = identity.setting_changes(
                 self._document["given"], self._document["settings"], self._given
@@ -79,6 +59,10 @@ class Checkpoint:
                 f"{path} is not a checkpoint, and would be overwritten. Remove it, or choose another path."
             )
 
+    @classmethod
+    def of(cls, options: Options, settings: Settings, memory: int) -> "Checkpoint | None":
+        return None if options.checkpoint is None else cls(options, settings, memory)
+
     def _refuse(self, changes: Iterable[str], error: type[Exception]) -> None:
         if found := list(changes):
             raise error(
@@ -87,12 +71,11 @@ class Checkpoint:
             )
 
     @property
-    def earlier(self) -> Earlier | None:
-        """What the run being resumed had settled on, which holds even where this release would choose otherwise."""
+    def resumed(self) -> Resumed | None:
         if not self._document:
             return None
         document = self._document
-        return Earlier(
+        return Resumed(
             Settings.of(document["settings"]),
             tuple(document["chosen"]),
             Plan(**document["plan"]),
@@ -100,16 +83,24 @@ class Checkpoint:
             self._memory,
         )
 
-    def begin(self, job: Job, data: Record, validation: Record | None) -> Position | None:
+    def begin(
+        self, rows: TrainingSet, setup: Setup, solver: Solver, held: Validation | None, executor: Executor
+    ) -> Position | None:
         """Check the data against the checkpoint's, and give its position; None if there is none."""
-        document, self._job = self._document, job
+        document, self._trial, self._solver = self._document, setup.trials[0], solver
+        data, validation = executor.call(identity.data_record, rows, setup.plan), None
+        if held is not None and held.rows.selection is None:
+            validation = {
+                "rows": held.rows.feed.rows,
+                "content": identity.checksum(held.rows.feed, held.rows.plan),
+            }
         self._about = {
             "given": self._given,
-            "settings": job.trials[0].settings.to_json(),
-            "chosen": job.trials[0].chosen,
+            "settings": setup.trials[0].settings.to_json(),
+            "chosen": setup.trials[0].chosen,
             "memory": self._memory,
-            "plan": dataclasses.asdict(job.work.plan),
-            "workers": job.work.workers,
+            "plan": dataclasses.asdict(setup.plan),
+            "workers": setup.workers,
             "data": data,
             "validation": validation,
         }
@@ -118,7 +109,7 @@ class Checkpoint:
         changes = list(identity.data_changes(document["data"], data))
         if document["validation"] != validation:
             changes.append("the validation data differs")
-        if not changes and job.work.plan != Plan(**document["plan"]):
+        if not changes and setup.plan != Plan(**document["plan"]):
             changes.append(f"the data can no longer be read by the route {document['plan']['route']}")
         self._refuse(changes, DataError)
         if names := identity.rewritten(document["data"], data):
@@ -133,57 +124,59 @@ class Checkpoint:
         return self._saved
 
     def _position(self, fields: Mapping[str, Any], arrays: Arrays) -> Position:
-        shape, rule, best = self._job.work.shape, self._job.trials[0].learners[0].rule, None
-        if fields["best"] is not None:
-            states = tuple(_states_from(arrays, "best", shape, rule))
+        def states(prefix: str) -> States:
+            own = {
+                name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)
+            }
+            return self._solver.restore(self._trial, own)
+
+        best = fields["best"]
+        if best is not None:
             best = Best(
-                fields["best"]["epoch"],
-                float(fields["best"]["score"]),
-                states,
-                scaling_from(arrays, "best/scaling"),
+                best["epoch"], float(best["score"]), states("best/"), scaling_from(arrays, "best/scaling")
             )
-        states = tuple(_states_from(arrays, "optimizer", shape, rule))
-        course = Course(fields["step"], states, tuple(fields["history"]), best, fields["stopped"])
+        trial = TrialState(
+            fields["step"], states("optimizer/"), tuple(fields["history"]), best, fields["stopped"]
+        )
         return Position(
-            fields["epoch"], fields["buffer"], scaling_from(arrays), (course,), fields["missing_values"]
+            fields["epoch"], fields["buffer"], scaling_from(arrays), (trial,), fields["missing_values"]
         )
 
-    def _reached(self, position: Position) -> None:
-        self._saved = None  # so as not to keep old states alive
-        if time.monotonic() - self._saved_at >= self._every:
-            self._save(position)
-
     def _save(self, position: Position) -> None:
-        [course], shape = position.courses, self._job.work.shape
-        if position is self._saved or course.failure is not None:
+        def named(prefix: str, states: States) -> dict[str, Any]:
+            return {prefix + name: array for name, array in self._solver.arrays(states).items()}
+
+        [trial] = position.trials
+        if position is self._saved or trial.failure is not None:
             return
-        arrays = {**scaling_arrays(position.scaling), **_state_arrays("optimizer", shape, course.states)}
-        if best := course.best:
-            arrays |= {
-                **scaling_arrays(best.scaling, "best/scaling"),
-                **_state_arrays("best", shape, best.states),
-            }
+        arrays = scaling_arrays(position.scaling) | named("optimizer/", trial.states)
+        if best := trial.best:
+            arrays |= scaling_arrays(best.scaling, "best/scaling") | named("best/", best.states)
         fields = {
             "epoch": position.epoch,
             "buffer": position.buffer,
             "missing_values": position.missing,
-            "step": course.step,
-            "history": course.history,
-            "stopped": course.stopped,
+            "step": trial.step,
+            "history": trial.history,
+            "stopped": trial.stopped,
             "best": best and {"epoch": best.epoch, "score": repr(best.score)},
         }
         _ARCHIVE.write(self.path, {**self._about, "position": fields}, arrays)
         self._saved, self._saved_at = position, time.monotonic()
 
-    def keep(self, loop: Loop) -> Position:
-        """Run the loop, saving as it goes, and where it stands when it ends or is interrupted."""
+    def keep(self, positions: Iterator[Position]) -> Position:
+        """Follow a run, saving as it goes, and where it stands when it ends or is interrupted."""
+        position = next(positions)
         try:
-            loop.run(self._reached)
+            for position in positions:
+                self._saved = None  # so as not to keep old states alive
+                if time.monotonic() - self._saved_at >= self._every:
+                    self._save(position)
         except KeyboardInterrupt as interrupt:
-            self._save(loop.position)
+            self._save(position)
             interrupt.add_note(
                 f"A checkpoint is in {self.path}; go on from it with {option('resume', True)}."
             )
             raise
-        self._save(loop.position)
-        return loop.position
+        self._save(position)
+        return position

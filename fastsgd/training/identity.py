@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from fastsgd.errors import listing, option
-from fastsgd.executors.cluster import all_parts
 from fastsgd.model.fitted import Fitted
 from fastsgd.stream.feeds import Feed
 from fastsgd.stream.plan import Plan
-from fastsgd.training.job import Job
+from fastsgd.training.training_set import TrainingSet
 
 Record = dict[str, Any]
 # Up to this much, every value is checksummed. Past it, that would cost as much as an epoch.
@@ -27,27 +26,27 @@ def as_stored(value: Any) -> Any:
     return json.loads(json.dumps(value))
 
 
-def checksum(feed: Feed, plan: Plan, row_bytes: float) -> str | None:
+def checksum(feed: Feed, plan: Plan) -> str | None:
     """Of the encoded rows, however they are cut into buffers; None if there are too many."""
-    if feed.route != "memory" and feed.rows * row_bytes > _CHECKSUM_BYTES:
+    if not feed.in_memory and feed.rows * feed.row_bytes > _CHECKSUM_BYTES:
         return None
     sums: dict[str, int] = {}
-    with contextlib.closing(feed.everything(plan)) as loads:
-        for load in loads:
-            for name, array in load.rows.arrays().items():
+    with contextlib.closing(feed.everything(plan)) as views:
+        for view in views:
+            for name, array in view.rows.arrays().items():
                 values = np.diff(array) if name == "indptr" else array.reshape(-1)
                 sums[name] = zlib.crc32(values.data, sums.get(name, 0))
-            if feed.route == "memory":  # Each of its buffers is a view of all the rows.
+            if feed.in_memory:
                 break
     return "".join(f"{value:08x}" for value in sums.values())
 
 
-def data_record(job: Job) -> Record:
-    parts = all_parts(job.reader)
-    content = checksum(job.feed, job.work.plan, job.row_bytes)
+def data_record(data: TrainingSet, plan: Plan) -> Record:
+    parts = data.reader.all_parts
+    content = checksum(data.feed, plan)
     sampled = None
-    if content is None and job.feed.route != "direct" and any(part.file is None for part in parts):
-        sampled = [zlib.crc32(array.tobytes()) for array in job.feed.sample(4096).rows.arrays().values()]
+    if content is None and not data.feed.decodes and any(part.file is None for part in parts):
+        sampled = [zlib.crc32(array.tobytes()) for array in data.feed.sample(4096).rows.arrays().values()]
     return as_stored(
         {
             # A base name holds no credentials, and lets the data move between runs.
@@ -56,10 +55,10 @@ def data_record(job: Job) -> Record:
                 for part in parts
                 if part.file
             ],
-            "rows": job.survey.rows,
-            "labels": [job.census.labels, job.census.counts.tolist(), job.census.mass.tolist()],
-            "positive": job.census.classes.positive,
-            "features": dataclasses.asdict(job.features),
+            "rows": data.counts.rows,
+            "labels": [data.targets.labels, data.targets.counts.tolist(), data.targets.mass.tolist()],
+            "positive": data.targets.classes.positive,
+            "features": dataclasses.asdict(data.features),
             "content": content or sampled,
         }
     )

@@ -1,44 +1,102 @@
-"""From the counted data and the resources to buffers, lanes and workers."""
+"""From the counted data, the settings and the resources to a solver's setup."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
-from fastsgd.kernels.workspace import Shape
+from fastsgd.model.fitted import Fitted
+from fastsgd.optimizers import OPTIMIZERS
+from fastsgd.reading.budget import Budget
 from fastsgd.settings import Settings
-from fastsgd.stream.feeds import Feed
-from fastsgd.stream.intake import Intake
-from fastsgd.stream.plan import ROW_OVERHEAD, Plan
+from fastsgd.solvers.base import Setup, Trial
+from fastsgd.stream.plan import ROW_OVERHEAD, Plan, round_rows
+from fastsgd.stream.selection import Selection
 from fastsgd.training import defaults
-from fastsgd.training.cluster_intake import round_rows
+from fastsgd.training.training_set import Context, TrainingSet
 
 
-def make_plan(
-    settings: Settings,
-    intake: Intake,
-    feed: Feed,
-    shape: Shape,
-    footprint: defaults.Footprint,
-    workers: int | None,
+@dataclass(frozen=True)
+class Resumed:
+    """What a run that is being resumed had settled on, which holds even where this release would choose otherwise."""
+
+    settings: Settings
+    chosen: tuple[str, ...]
+    plan: Plan
+    workers: int | None
+    memory: int
+
+
+def set_up(
+    data: TrainingSet,
+    candidates: Sequence[Settings],
+    context: Context,
+    held_out: float = 0.0,
+    init: Fitted | None = None,
+    resumed: Resumed | None = None,
+) -> Setup:
+    settings, targets, features = candidates[0], data.targets, data.features
+    plan, workers = _plan(settings, data, context.budget, context.executor.workers)
+    if resumed is not None and (resumed.plan.route, resumed.plan.rows) == (plan.route, plan.rows):
+        plan, workers = resumed.plan, resumed.workers
+    rows = max(1.0, float((targets.counts * targets.kept(settings)).sum()) * (1 - held_out))
+    rows_seen = rows + (init.training["rows_seen"] if init else 0)
+    epochs = defaults.epochs(settings, int(targets.counts.sum()), features)
+    lanes = 1 if plan.accumulates else plan.lanes * (workers or 1)
+
+    def trial(given: Settings) -> Trial:
+        optimizer = given.optimizer or "adagrad"
+        choices: dict[str, Any] = {
+            "optimizer": optimizer,
+            "learning_rate": defaults.step(OPTIMIZERS[optimizer], features, lanes),
+            "schedule": "constant" if given.patience else "linear",
+            "alpha": defaults.alpha(rows_seen, features),
+            "epochs": epochs,
+            "batch_size": defaults.batch_size(given, plan.rows),
+            "hash_bits": features.slots.bit_length() - 1 if features.hashed else None,
+        }
+        chosen = {name: value for name, value in choices.items() if getattr(given, name) is None}
+        in_force = replace(given, **chosen)
+        return Trial(in_force, resumed.chosen if resumed else tuple(chosen), targets.objective(in_force))
+
+    weightless = bool(data.counts.rows > targets.counts.sum())
+    selection = Selection(settings.seed, weightless, held_out, settings.negative_rate, targets.numbers == 0)
+    return Setup(
+        features,
+        data.feed,
+        data.counts,
+        plan,
+        workers,
+        selection,
+        rows,
+        round(rows_seen),
+        epochs,
+        tuple(map(trial, candidates)),
+    )
+
+
+def _plan(
+    settings: Settings, data: TrainingSet, budget: Budget, workers: int | None
 ) -> tuple[Plan, int | None]:
     """The plan, and how many of a cluster's workers the data is large enough to use."""
-    budget, rows = intake.budget, feed.rows
+    feed, rows = data.feed, data.feed.rows
     batch = defaults.batch_size(settings, rows)
 
     def plan(lanes: int, sharing: int = 1) -> Plan:
-        size = budget.buffer_bytes(footprint.bytes(shape.sparse, lanes))
+        size = budget.buffer_bytes(data.footprint.bytes(lanes))
         if sharing > 1:
-            size = min(size, int(round_rows(rows, sharing) * (intake.row_bytes + ROW_OVERHEAD)))
+            size = min(size, int(round_rows(rows, sharing) * (feed.row_bytes + ROW_OVERHEAD)))
         return Plan.make(
-            feed.route, rows, intake.row_bytes, size, batch, lanes, settings.shuffle, settings.seed
+            feed.route, rows, feed.row_bytes, size, batch, lanes, settings.shuffle, settings.seed
         )
 
     # Decoding takes more time than learning, so a source that is streamed keeps half the threads for it.
-    threads = max(1, budget.threads // 2) if feed.route == "direct" else budget.threads
+    threads = max(1, budget.threads // 2) if feed.decodes else budget.threads
     lanes = threads * (workers or 1)
     if not plan(1).accumulates:  # Where it does, lanes only share out a sum, which costs no accuracy.
-        nonzeros = intake.survey.nonzeros or rows * len(intake.reader.features.categorical)
-        lanes = defaults.lanes(lanes if settings.shuffle else 1, rows, nonzeros, shape, batch)
+        nonzeros = data.counts.nonzeros or rows * len(data.features.categorical)
+        lanes = defaults.lanes(lanes if settings.shuffle else 1, rows, nonzeros, data.features, batch)
     used = min(workers or 1, lanes)
-    chosen = plan(footprint.lanes(lanes // used, shape.sparse, intake.held_bytes), used)
+    chosen = plan(data.footprint.lanes(lanes // used, budget, feed.held_bytes), used)
     if not chosen.accumulates:  # Every worker gets as many buffers as the others.
         chosen = replace(chosen, buffers=min(chosen.batches, -(-chosen.buffers // used) * used))
     return chosen, workers and used

@@ -1,5 +1,7 @@
-"""From labels, class weights and down-sampling to each learner's signs, factors and first intercept."""
+"""From labels, class weights and down-sampling to the objective."""
 
+import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,6 +11,8 @@ from numpy.typing import NDArray
 from fastsgd.errors import DataError, SettingError, listing, option, quoted
 from fastsgd.features.classes import Classes
 from fastsgd.features.labels import Label, match
+from fastsgd.losses import LOSSES
+from fastsgd.objective import Objective
 from fastsgd.settings import Rule, Settings
 
 Floats = NDArray[np.float64]
@@ -22,7 +26,7 @@ class ChunkSettings(Settings):
 
 
 @dataclass(frozen=True)
-class Census:
+class Targets:
     """The training rows by label code."""
 
     classes: Classes
@@ -30,7 +34,7 @@ class Census:
     counts: Floats  # of rows that have weight
     mass: Floats
 
-    @property
+    @functools.cached_property
     def numbers(self) -> NDArray[np.int64]:
         return self.classes.numbers(self.labels)
 
@@ -84,14 +88,26 @@ class Census:
             return weights / settings.mean_weight
         return weights * ((self.counts * kept).sum() / ((self.mass * kept * weights).sum() or 1))
 
-    def signs(self, output: int) -> NDArray[np.float32]:
-        positive = output if self.classes.positive is None else 1
-        return np.where(self.numbers == positive, np.float32(1), np.float32(-1))
-
-    def rate(self, settings: Settings, output: int) -> float:
-        """The positive share of the weight that a learner sees."""
-        mass = self.mass * self.kept(settings) * self.factors(settings)
-        positive = self.signs(output) > 0
-        if not (mass[positive].any() and mass[~positive].any()):  # One side alone says nothing of the odds.
-            return 1 / len(self.classes.names)
-        return float(np.clip(mass[positive].sum() / mass.sum(), 1e-9, 1 - 1e-9))
+    def objective(self, settings: Settings) -> Objective:
+        assert settings.alpha is not None
+        classes, factors, kept = self.classes, self.factors(settings), self.kept(settings)
+        positives = np.arange(len(classes.labels)) if classes.positive is None else np.array([1])
+        is_positive, mass = self.numbers == positives[:, None], self.mass * kept * factors
+        # One side alone says nothing of the odds.
+        rates = [
+            np.clip(mass[own].sum() / mass.sum(), 1e-9, 1 - 1e-9)
+            if mass[own].any() and mass[~own].any()
+            else 1 / len(classes.names)
+            for own in is_positive
+        ]
+        return Objective(
+            LOSSES[settings.loss],
+            np.where(is_positive, np.float32(1), np.float32(-1)),
+            factors,
+            kept,
+            np.array(rates),
+            settings.alpha * settings.l1_ratio,
+            settings.alpha * (1 - settings.l1_ratio),
+            settings.fit_intercept,
+            math.log(settings.negative_rate),
+        )

@@ -9,7 +9,8 @@ from fastsgd.dataset import as_dataset
 from fastsgd.model.model import Model
 from fastsgd.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
 from fastsgd.settings import Settings
-from fastsgd.training.run import Callback, Run, settings_for
+from fastsgd.training.fit import fit_one
+from fastsgd.training.options import Callback, Options, settings_for
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -55,7 +56,7 @@ def train(
     [0, 1]
     """
     resources = Resources.resolve(memory, threads, temp_dir, progress)
-    run = Run(
+    options = Options(
         validation,
         init,
         callback,
@@ -64,4 +65,4 @@ def train(
         resume=resume,
         client=client,
     )
-    return run.fit_one(as_dataset(data), settings_for(settings, init), resources)
+    return fit_one(as_dataset(data), settings_for(settings, init), options, resources)

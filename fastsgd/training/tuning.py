@@ -9,11 +9,13 @@ import pyarrow as pa
 
 from fastsgd.dataset import as_dataset
 from fastsgd.errors import DivergenceError, SettingError, option, quoted
+from fastsgd.losses import LOSSES
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.model import Model
 from fastsgd.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
 from fastsgd.settings import Settings
-from fastsgd.training.run import Callback, Run, settings_for
+from fastsgd.training.fit import fit
+from fastsgd.training.options import Callback, Options, settings_for
 from fastsgd.training.train import takes_settings
 from fastsgd.training.validation import ranking
 
@@ -93,9 +95,7 @@ def tune(
             f"Tuning compares models on {option('validation')}: a dataset, or a share of the rows."
         )
     trials = [settings_for({**settings, **point}, init) for point in _points(grid, settings)]
-    outcomes = Run(validation=validation, init=init, callback=callback).fit(
-        as_dataset(data), trials, resources
-    )
+    outcomes = fit(as_dataset(data), trials, Options(validation, init, callback), resources)
     models = {at: each for at, each in enumerate(outcomes) if isinstance(each, Fitted)}
     if not models:
         raise DivergenceError(f"Every combination in the grid diverged. The first: {outcomes[0]}")
@@ -130,9 +130,9 @@ def _points(grid: Mapping[str, Iterable[Any]], fixed: Mapping[str, Any]) -> list
 
 
 def _share_a_loss(trials: Sequence[Settings]) -> bool:
-    """Whether validation losses can be compared. The perceptron's is least for weights of zero, so it cannot."""
+    """Whether validation losses can be compared."""
     first = trials[0]
-    return first.loss != "perceptron" and all(
+    return LOSSES[first.loss].ranks_models and all(
         (each.loss, each.class_weight) == (first.loss, first.class_weight) for each in trials
     )
 

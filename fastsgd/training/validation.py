@@ -8,110 +8,71 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.dataset import Dataset
+from fastsgd.dataset import Dataset, as_dataset
 from fastsgd.errors import DataError, option
+from fastsgd.executors.base import Executor
+from fastsgd.executors.threads import Threads
 from fastsgd.losses import LOSSES
 from fastsgd.metrics.annotated import json_safe
 from fastsgd.model.evaluation import Accumulator, LabelMapping
 from fastsgd.model.linear import Linear
 from fastsgd.reading.budget import Budget
 from fastsgd.reading.reader import Reader
-from fastsgd.render.progress import Progress
 from fastsgd.settings import Settings
-from fastsgd.stream.feeds import Feed, Load
-from fastsgd.stream.intake import Intake, Wishes
+from fastsgd.solvers.base import Setup
+from fastsgd.stream.cells import BadCell, naming_bad_cells
+from fastsgd.stream.feeds import BufferView, Feed
+from fastsgd.stream.first_pass import FirstPass
+from fastsgd.stream.footprint import Footprint
 from fastsgd.stream.plan import Plan
-from fastsgd.training.job import Job
-from fastsgd.training.round import BadCell
-from fastsgd.training.selection import Selection
-from fastsgd.training.targets import Census
+from fastsgd.stream.route import Demands
+from fastsgd.stream.selection import Selection
+from fastsgd.training.options import Options
+from fastsgd.training.targets import Targets
+from fastsgd.training.training_set import Context, TrainingSet
 
 _STEP_BYTES = 2_000_000
 _COUNTED_ROWS = 100_000  # With more, a share that takes none or all of them is no accident.
 
 
 @dataclass(frozen=True)
-class Validation:
+class ValidationRows:
     feed: Feed
     plan: Plan
     numbers: NDArray[np.int64]  # the class of each label code
     selection: Selection | None  # set where the rows are a share of the training data
-    census: Census
+    targets: Targets
     budget: Budget
 
-    @classmethod
-    def share_of(cls, job: Job, budget: Budget) -> "Validation":
-        rows, selection = job.feed.rows, job.work.selection
-        if rows <= _COUNTED_ROWS and (held := selection.held_out_among(rows)) in (0, rows):
-            raise DataError(
-                f"{option('validation', selection.held_out)} holds out {'all' if held else 'none'} of the "
-                f"{rows:,} rows. Give it a {'smaller' if held else 'larger'} share."
-            )
-        return cls(job.feed, job.work.plan, job.census.numbers, job.work.selection, job.census, budget)
-
-    @classmethod
-    def on(
-        cls, data: Dataset, job: Job, budget: Budget, progress: Progress, cleanup: contextlib.ExitStack
-    ) -> "Validation":
-        """A dataset of its own is read now, so that its faults show before training and not after an epoch."""
-        features, truth = job.features, LabelMapping(job.census.classes, data._positive)
-        reader = Reader(
-            data,
-            data._open(features.columns if features.named else ()),
-            features,
-            labelled=True,
-            training=False,
-        )
-        share = replace(budget, memory=budget.memory // 4)
-        cache = False if job.trials[0].settings.cache is False else None
-        intake = Intake(
-            reader,
-            truth.encoder(),
-            share,
-            Wishes(cache, False, 0, lambda rows: job.work.epochs, lambda slots: 0),
-            progress,
-        )
-        feed = intake.open()
-        cleanup.callback(feed.close)
-        truth.names(intake.encoder.labels, reader.name)
-        plan = Plan.make(feed.route, feed.rows, intake.row_bytes, share.buffer_bytes(), 1, 1, False, 0)
-        validation = cls(feed, plan, truth.numbers(intake.encoder.labels), None, job.census, budget)
-        if feed.route in ("memory", "blocks"):  # These take a matrix as it is, with no look at its values.
-            with replace(job, reader=reader, survey=intake.survey).naming_bad_cells():
-                for load, picks in validation._steps():
-                    if np.isinf(load.rows.dense[picks]).any():
-                        raise _worst_cell(load, picks)
-        return validation
-
-    def _steps(self) -> Iterator[tuple[Load, NDArray[np.uint32]]]:
-        with contextlib.closing(self.feed.everything(self.plan)) as loads:
-            for load in loads:
-                order = load.order()
+    def steps(self) -> Iterator[tuple[BufferView, NDArray[np.uint32]]]:
+        with contextlib.closing(self.feed.everything(self.plan)) as views:
+            for view in views:
+                order = view.order()
                 if self.selection is not None:
-                    order = order[self.selection.is_held_out(load, order)]
-                row_bytes = load.rows.nbytes / len(load.rows) + 32 * len(self.census.classes.outputs)
+                    order = order[self.selection.is_held_out(view, order)]
+                row_bytes = view.rows.nbytes / len(view.rows) + 32 * len(self.targets.classes.outputs)
                 step = max(1, int(_STEP_BYTES / row_bytes))
                 for first in range(0, len(order), step):
-                    yield load, order[first : first + step]
+                    yield view, order[first : first + step]
 
     def measure(self, models: Sequence[tuple[Settings, Linear]]) -> list[dict[str, Any]]:
         """A record for each model. `validation_loss` is its own loss, with its class weights and no penalty."""
-        classes, share = self.census.classes, self.budget.memory // 8 // len(models)
+        classes, share = self.targets.classes, self.budget.memory // 8 // len(models)
         accumulators = [
             Accumulator(classes, each.loss, 0.0, share, self.budget.temp_dir) for each, _ in models
         ]
-        class_weights = [self.census.class_weights(settings) for settings, _ in models]
+        class_weights = [self.targets.class_weights(settings) for settings, _ in models]
         positives = np.arange(len(classes.labels)) if classes.positive is None else np.array([1])
         losses, mass = np.zeros(len(models)), np.zeros(len(models))
-        for load, picks in self._steps():
-            rows = load.rows.take(picks)
+        for view, picks in self.steps():
+            rows = view.rows.take(picks)
             truth, weights = self.numbers[rows.codes], rows.weights if len(rows.weights) else None
             signs = np.where(truth[:, None] == positives, 1.0, -1.0)
             for at, (settings, linear) in enumerate(models):
                 margins = linear.score(rows).margins
                 if not np.isfinite(margins).all():
                     if np.isinf(rows.dense).any():
-                        raise _worst_cell(load, picks)
+                        raise BadCell.largest(view, picks)
                     raise DataError("The validation data holds a value too large to score. Correct it.")
                 accumulators[at].update(truth, margins, weights)
                 each = class_weights[at][truth] * (1 if weights is None else weights)
@@ -127,10 +88,49 @@ class Validation:
         ]
 
 
-def _worst_cell(load: Load, picks: NDArray[np.uint32]) -> BadCell:
-    dense = load.rows.dense[picks]
-    row, column = np.unravel_index(np.nanargmax(np.abs(dense)), dense.shape)
-    return BadCell(int(load.numbers(picks[[row]])[0]), int(column), float(dense[row, column]))
+@dataclass(frozen=True)
+class Validation:
+    rows: ValidationRows
+    executor: Executor  # that can read them
+
+    def measure(self, models: Sequence[tuple[Settings, Linear]]) -> list[dict[str, Any]]:
+        return self.executor.call(ValidationRows.measure, self.rows, models)
+
+
+def open_validation(options: Options, data: TrainingSet, setup: Setup, context: Context) -> Validation | None:
+    if options.validation is None:
+        return None
+    if not options.held_out:
+        here = replace(context, executor=context.cleanup.enter_context(Threads(1)))
+        return Validation(_read(as_dataset(options.validation), data, setup, here), here.executor)
+    rows, selection, targets = setup.feed.rows, setup.selection, data.targets
+    if rows <= _COUNTED_ROWS and (held := selection.held_out_among(rows)) in (0, rows):
+        raise DataError(
+            f"{option('validation', selection.held_out)} holds out {'all' if held else 'none'} of the "
+            f"{rows:,} rows. Give it a {'smaller' if held else 'larger'} share."
+        )
+    share = ValidationRows(setup.feed, setup.plan, targets.numbers, selection, targets, context.budget)
+    return Validation(share, context.executor)
+
+
+def _read(dataset: Dataset, data: TrainingSet, setup: Setup, context: Context) -> ValidationRows:
+    """A dataset of its own is read now, so that its faults show before training and not after an epoch."""
+    features, mapping = data.features, LabelMapping(data.targets.classes, dataset._positive)
+    parts = dataset._open(features.columns if features.named else ())
+    reader, encoder = Reader(dataset, parts, features, labelled=True, training=False), mapping.encoder()
+    share = replace(context.budget, memory=context.budget.memory // 4)
+    demands = Demands(False if setup.settings.cache is False else None, False, 0, setup.epochs)
+    feed, counts = FirstPass(
+        reader, encoder, share, Footprint(), demands, context.executor, context.progress, context.cleanup
+    ).open()
+    mapping.names(encoder.labels, reader.name)
+    plan = Plan.make(feed.route, feed.rows, feed.row_bytes, share.buffer_bytes(), 1, 1, False, 0)
+    rows = ValidationRows(feed, plan, mapping.numbers(encoder.labels), None, data.targets, context.budget)
+    with naming_bad_cells(reader, counts, setup.settings.scale):
+        for view, picks in rows.steps() if feed.unchecked else ():
+            if np.isinf(view.rows.dense[picks]).any():
+                raise BadCell.largest(view, picks)
+    return rows
 
 
 def _headlines(report: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """The centre and scale of every feature, taken from a sample and widened if the data outgrows them."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,9 @@ from fastsgd.rows import Rows, frozen
 CONSTANT = 1e-30
 _SPARSE_SAMPLE = 100_000  # non-zeros, which are plenty for one root mean square
 _OUTLIER = 16  # A sparse value this many times the common scale gets its slot a scale of its own.
+
+# Beyond this, a raw value's square leaves float32 no room to sum gradients.
+RAW_LIMIT = 1e15
 
 Entries = tuple[NDArray[np.uint32], NDArray[Any]]  # sparse indices and their values
 
@@ -107,6 +111,11 @@ def _centre(mean: NDArray[np.float64], dtype: np.dtype[Any], centred: bool) -> N
     return np.nan_to_num(mean).astype(dtype).astype(np.float64) * centred
 
 
+def largest_scaled(rows: float, scale: bool) -> float:
+    """The largest scaled value that is learned from as it is."""
+    return max(512.0, math.sqrt(rows)) if scale else RAW_LIMIT
+
+
 def peaks(scaling: Scaling, rows: Rows, picks: NDArray[np.uint32]) -> NDArray[np.float64]:
     """The largest scaled magnitude in each column."""
     with np.errstate(over="ignore"):
@@ -134,7 +143,7 @@ def widen(scaling: Scaling, rows: Rows, picks: NDArray[np.uint32], limit: float,
 
 
 def fit_sparse_scale(
-    scaling: Scaling, sample: Rows, slots: int, largest: float, everything: Callable[[], Iterable[Entries]]
+    scaling: Scaling, sample: Rows, slots: int, largest: float, everything: Iterable[Entries]
 ) -> Scaling:
     """Add the sparse scale: one root mean square for all slots, since one a slot would inflate rare words.
 
@@ -165,7 +174,7 @@ def fit_sparse_scale(
     each[present[odd]] = own[odd]
     if largest > _OUTLIER * min(common, own[odd].min(initial=np.inf)):
         usual = each.copy()
-        for indices, values in everything():
+        for indices, values in everything:
             far = np.abs(values) / _OUTLIER > usual[indices]
             np.maximum.at(each, indices[far], np.abs(values[far]) / (_OUTLIER / 2))
     return dataclasses.replace(scaling, sparse_scale=np.maximum(each, np.float32(CONSTANT)))

@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_svmlight_file
 
 from fastsgd import Dataset
+from fastsgd.executors.threads import Threads
 from fastsgd.reading.budget import Budget
 from fastsgd.render.progress import Progress
 from fastsgd.settings import Settings
 from fastsgd.stream.plan import ROW_OVERHEAD, Plan
-from fastsgd.training.job import prepare
+from fastsgd.training.training_set import Context, read
 
 SIZES = [701, 1, 0, 1298, 400, 600]
 ROWS = sum(SIZES)
@@ -75,9 +76,8 @@ def case(request, tmp_path_factory):
     data = write(kind, tmp_path_factory.mktemp("shards"))
     budget = (Budget if route == "memory" else NoRoom)(64_000_000, 2, None)
     with contextlib.ExitStack() as cleanup:
-        job = prepare(
-            data, [Settings(cache=route == "cache", shuffle=False)], budget, Progress(False), cleanup
-        )
+        context = Context(budget, Threads(1), Progress(False), cleanup)
+        job = read(data, [Settings(cache=route == "cache", shuffle=False)], context)
         assert job.feed.route == route
         yield kind, route, job
 
@@ -90,7 +90,7 @@ def checked_numbers(kind, job, load):
     """The numbers of a buffer's rows, once each is seen to hold what was written."""
     order = load.order()
     ids, rows = load.numbers(order), load.rows.take(order)
-    assert np.array_equal(np.array(job.census.labels)[rows.codes], LABELS[ids])
+    assert np.array_equal(np.array(job.targets.labels)[rows.codes], LABELS[ids])
     if not kind.startswith("dense"):
         assert np.array_equal(np.diff(rows.indptr), ids % 4)
     owners = np.repeat(ids, ids % 4)
@@ -107,7 +107,7 @@ def checked_numbers(kind, job, load):
 
 
 def visit(kind, job, plan, epoch=0, buffers=None, feed=None):
-    loads = (feed or job.feed).loads(plan, epoch, range(plan.buffers) if buffers is None else buffers)
+    loads = (feed or job.feed).buffers(plan, epoch, range(plan.buffers) if buffers is None else buffers)
     return [checked_numbers(kind, job, load).tolist() for load in loads]
 
 
@@ -154,4 +154,4 @@ def test_the_sample_is_spread_over_all_the_rows(case):
 def test_a_feed_over_the_source_gives_the_same_buffers_after_pickling(case):
     kind, route, job = case
     plan = plan_for(route)
-    assert visit(kind, job, plan, feed=pickle.loads(pickle.dumps(job.feed))) == visit(kind, job, plan)
+    assert visit(kind, job, plan, feed=pickle.buffers(pickle.dumps(job.feed))) == visit(kind, job, plan)

@@ -12,6 +12,7 @@ import data_tools
 import fastsgd
 from fastsgd import DataError, Dataset, FastSGDError, SettingError
 from fastsgd.executors.cluster import Cluster
+from fastsgd.resources import Resources, usable_cores
 from tests.s3_server import ACCESS_KEY, SECRET_KEY
 
 PROBLEM = data_tools.DenseProblem(28, positive_rate=0.05)
@@ -91,6 +92,23 @@ def test_shuffled_data_is_streamed_with_no_cache(client, files):
     assert excess(model) < 0.01
 
 
+def test_date_sorted_parquet_is_noticed_as_on_one_machine(client, files, tmp_path):
+    table = pq.read_table(files / "shuffled.parquet")
+    days = (np.arange(len(table)) // 1000).astype(np.float32)
+    pq.write_table(table.append_column("day", [days]), tmp_path / "a.parquet", row_group_size=20_000)
+    data = Dataset(tmp_path / "a.parquet", label="label")
+    assert [fastsgd.train(data, **OPTIONS, client=each).plan["route"] for each in (client, None)] == [
+        "cache"
+    ] * 2
+
+
+@pytest.mark.parametrize(("threads", "expected"), [(None, 64), (usable_cores(), usable_cores()), (100, 64)])
+def test_threads_that_equal_the_drivers_cores_still_limit_a_larger_worker(client, threads, expected):
+    cluster = Cluster(client)
+    cluster.threads = 64
+    assert cluster.resources(Resources.resolve(threads=threads)).threads == expected
+
+
 def test_sorted_shards_with_no_cache_warn(client, files):
     with pytest.warns(fastsgd.FastSGDWarning) as caught:
         fastsgd.train(shards(files), **OPTIONS, cache=False, client=client)
@@ -123,7 +141,7 @@ def test_merged_metrics_equal_those_of_one_machine(client, files):
         assert getattr(there, name) == pytest.approx(getattr(here, name), rel=1e-12)
 
 
-@pytest.mark.parametrize("function", ["_look", "_share_of_round"])
+@pytest.mark.parametrize("function", ["run", "_share_of_round"])
 def test_killing_a_worker_mid_task_changes_no_bit(client, files, tmp_path, monkeypatch, function):
     unbroken = fastsgd.train(shards(files), **OPTIONS, client=client)
     before, real_map, marker = set(client.run(os.getpid).values()), Cluster.map, tmp_path / "killed"

@@ -16,7 +16,7 @@ import pytest
 import data_tools
 import fastsgd
 from fastsgd import DataError, Dataset, ModelFileError, SettingError
-from fastsgd.training.loop import Loop
+from fastsgd.solvers.sgd.solver import SGD
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests" / "stored"
@@ -52,14 +52,14 @@ def position_in(path):
 
 def interrupt_after(monkeypatch, rounds):
     """Ctrl-C arrives once this many rounds have been learned from."""
-    checked, calls = Loop._checked, iter(range(10**9))
+    checked, calls = SGD._checked, iter(range(10**9))
 
     def counting(self, *arguments):
         if next(calls) == rounds:
             raise KeyboardInterrupt
         return checked(self, *arguments)
 
-    monkeypatch.setattr(Loop, "_checked", counting)
+    monkeypatch.setattr(SGD, "_checked", counting)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd._jit import kernel
-from fastsgd.stream.feeds import Load
+from fastsgd.stream.feeds import BufferView
 from fastsgd.stream.order import derive, mix
 
 _HOLD_OUT, _NEGATIVES = 3, 4
@@ -31,21 +31,21 @@ class Selection:
     negative_rate: float
     negative: NDArray[np.bool_]  # for each label code
 
-    def is_held_out(self, load: Load, order: NDArray[np.uint32]) -> NDArray[np.bool_]:
-        return _below(load.numbers(order), derive(self.seed, _HOLD_OUT), self.held_out)
+    def is_held_out(self, view: BufferView, order: NDArray[np.uint32]) -> NDArray[np.bool_]:
+        return _below(view.numbers(order), derive(self.seed, _HOLD_OUT), self.held_out)
 
     def held_out_among(self, rows: int) -> int:
         """How many of the first rows are held out."""
         return int(_below(np.arange(rows), derive(self.seed, _HOLD_OUT), self.held_out).sum())
 
-    def training_rows(self, load: Load, order: NDArray[np.uint32]) -> NDArray[np.uint32]:
-        if self.weightless and len(load.rows.weights):
-            order = order[load.rows.weights[order] > 0]
-        return order[~self.is_held_out(load, order)] if self.held_out else order
+    def training_rows(self, view: BufferView, order: NDArray[np.uint32]) -> NDArray[np.uint32]:
+        if self.weightless and len(view.rows.weights):
+            order = order[view.rows.weights[order] > 0]
+        return order[~self.is_held_out(view, order)] if self.held_out else order
 
-    def keep(self, load: Load, order: NDArray[np.uint32], epoch: int) -> NDArray[np.uint32]:
-        order = self.training_rows(load, order)
+    def keep(self, view: BufferView, order: NDArray[np.uint32], epoch: int) -> NDArray[np.uint32]:
+        order = self.training_rows(view, order)
         if self.negative_rate == 1:
             return order
-        drawn = _below(load.numbers(order), derive(self.seed, _NEGATIVES, epoch), self.negative_rate)
-        return order[drawn | ~self.negative[load.rows.codes[order]]]
+        drawn = _below(view.numbers(order), derive(self.seed, _NEGATIVES, epoch), self.negative_rate)
+        return order[drawn | ~self.negative[view.rows.codes[order]]]

@@ -3,53 +3,63 @@
 Threads, checkpoints, cluster workers and several models on one read all rest on this.
 """
 
-import functools
+import math
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.executors.threads import Threads
 from fastsgd.kernels import workspace as ws
+from fastsgd.kernels.dispatch import loss_number
 from fastsgd.kernels.learn import in_order, learn, settle
-from fastsgd.kernels.workspace import DenseInput, Shape, SparseInput, Targets
+from fastsgd.kernels.workspace import Constants, DenseInput, Labels, Shape, SparseInput
 from fastsgd.rows import Rows, frozen
-from fastsgd.stream.feeds import Load
-from fastsgd.stream.plan import Plan
-from fastsgd.training.learner import Learner, Merge, State, apply_pending
-from fastsgd.training.selection import Selection
-from fastsgd.transforms.scaling import Scaling, peaks, widen
+from fastsgd.solvers.base import Setup, Trial
+from fastsgd.solvers.sgd.state import Merge, State, Updater, apply_pending
+from fastsgd.stream.cells import BadCell
+from fastsgd.stream.feeds import BufferView
+from fastsgd.transforms.scaling import Scaling, largest_scaled, peaks, widen
 
 # The kernel is called on this much at a time: short, for Ctrl-C. Several models need it to stay in the cache.
 _SLICE_BYTES, _SHARED_SLICE_BYTES = 32_000_000, 8_000_000
 _SLICE_UPDATES = 8192
 # Rows whose gradient is summed in float32 before it is added to a large batch's, in float64.
-SUMMING_BATCH = 256
+_SUMMING_BATCH = 256
 
 
-class BadCell(Exception):
-    """A dense value that cannot be learned from. Its arguments are the row's number, the column and the value."""
+def shape_of(setup: Setup) -> Shape:
+    return Shape(setup.features.dense, setup.features.slots)
 
 
-@dataclass(frozen=True)
-class Work:
-    """What every round of a run shares."""
+def updaters_of(setup: Setup, trial: Trial, step: float) -> list[Updater]:
+    """One for each output."""
+    settings, objective, plan = trial.settings, trial.objective, setup.plan
+    batch = _SUMMING_BATCH if plan.accumulates else plan.batch
+    constants = Constants(
+        loss_number(settings.loss),
+        batch,
+        objective.l1,
+        objective.l2,
+        settings.fit_intercept,
+        shape_of(setup).head,
+    )
+    return [
+        Updater(str(settings.optimizer), constants, step, str(settings.schedule), signs, objective.factors)
+        for signs in objective.signs
+    ]
 
-    plan: Plan
-    shape: Shape
-    selection: Selection
-    epochs: int
-    updates: int  # an epoch, over the rows that the selection keeps
-    limit: float  # the largest scaled value that a round accepts
-    scales: bool  # whether a larger one widens the scaling; else it is an error
-    centred: bool
-    workers: int | None = None  # of a cluster
 
-    def updates_before(self, epoch: int, buffer: int) -> float:
-        """Where in the schedule a buffer begins."""
-        return (epoch + -(-self.plan.start(buffer) // self.plan.batch) / self.plan.batches) * self.updates
+def _updates(setup: Setup) -> int:
+    """An epoch, over the rows that the selection keeps."""
+    return setup.plan.batches if setup.plan.accumulates else math.ceil(setup.rows / setup.plan.batch)
+
+
+def updates_before(setup: Setup, epoch: int, buffer: int) -> float:
+    """Where in the schedule a buffer begins."""
+    plan = setup.plan
+    return (epoch + -(-plan.start(buffer) // plan.batch) / plan.batches) * _updates(setup)
 
 
 def kernel_inputs(rows: Rows, shape: Shape, scaling: Scaling) -> tuple[DenseInput | None, SparseInput | None]:
@@ -71,15 +81,15 @@ def run_lane(
     order: NDArray[np.uint32],
     shape: Shape,
     scaling: Scaling,
-    jobs: Sequence[tuple[Learner, State, NDArray[np.float64]]],
+    jobs: Sequence[tuple[Updater, State, NDArray[np.float64]]],
     stop: threading.Event,
     limit: float = np.inf,
 ) -> None:
-    """Take each learner's state through these rows, with these step sizes. All share one batch size.
+    """Take each updater's state through these rows, with these step sizes. All share one batch size.
 
     It gives up once `stop` is set, or a scaled value has passed `limit`.
     """
-    batch, order = jobs[0][0].recipe.batch, frozen(order)
+    batch, order = jobs[0][0].constants.batch, frozen(order)
     dense, sparse = kernel_inputs(rows, shape, scaling)
     scratch = ws.allocate(shape, batch, rows.longest)
     size = _SLICE_BYTES if len(jobs) == 1 else _SHARED_SLICE_BYTES
@@ -87,13 +97,13 @@ def run_lane(
     for first in range(0, -(-len(order) // batch), updates):
         some = order[first * batch : (first + updates) * batch]
         codes, weights = in_order(rows.codes, rows.weights, some)
-        for learner, state, steps in jobs:
+        for updater, state, steps in jobs:
             if stop.is_set() or jobs[0][1].tally[ws.PEAK] > limit:
                 return
-            targets = Targets(codes, weights, learner.signs, learner.factors)
+            targets = Labels(codes, weights, updater.signs, updater.factors)
             learn(
-                learner.rule,
-                learner.recipe,
+                updater.rule,
+                updater.constants,
                 dense,
                 sparse,
                 targets,
@@ -104,18 +114,18 @@ def run_lane(
                 state.pending,
                 scratch,
             )
-    for learner, state, _ in jobs:
+    for updater, state, _ in jobs:
         state.tally[[ws.ROWS, ws.PENDING_ROWS]] += len(order)
         if sparse is not None:
-            settle(learner.rule, learner.recipe, state.table, state.tally, scratch)
+            settle(updater.rule, updater.constants, state.table, state.tally, scratch)
 
 
 def run_round(
-    work: Work,
-    learners: Sequence[Learner],
+    setup: Setup,
+    updaters: Sequence[Updater],
     states: Sequence[State],
     scaling: Scaling,
-    load: Load,
+    view: BufferView,
     epoch: int,
     span: tuple[float, float],
     threads: Threads,
@@ -124,40 +134,38 @@ def run_round(
 
     Every lane goes through the same `span` of the schedule.
     """
-    plan, rows = work.plan, load.stop - load.start
-    batch = learners[0].recipe.batch
-    batches = -(-rows // batch)
+    plan, rows = setup.plan, view.stop - view.start
+    batch = updaters[0].constants.batch
+    batches, limit = -(-rows // batch), largest_scaled(setup.rows, setup.settings.scale)
     lanes = min(plan.lanes, batches)
     cuts = [min(rows, lane * batches // lanes * batch) for lane in range(lanes + 1)]
-    groups = min(len(learners), -(-threads.count // lanes))
+    groups = min(len(updaters), -(-threads.count // lanes))
 
     def task(lane: int, group: int, scaling: Scaling) -> list[State]:
-        order = work.selection.keep(load, load.order(cuts[lane], cuts[lane + 1]), epoch)
+        order = setup.selection.keep(view, view.order(cuts[lane], cuts[lane + 1]), epoch)
         updates = np.linspace(*span, -(-len(order) // batch), endpoint=False)
         jobs = [
             (
-                learner,
+                updater,
                 state.fork(plan.accumulates),
-                0 * updates if plan.accumulates else learner.steps(updates, work.epochs * work.updates),
+                0 * updates if plan.accumulates else updater.steps(updates, setup.epochs * _updates(setup)),
             )
-            for learner, state in zip(learners[group::groups], states[group::groups], strict=True)
+            for updater, state in zip(updaters[group::groups], states[group::groups], strict=True)
         ]
-        run_lane(load.rows, order, work.shape, scaling, jobs, threads.stop, work.limit)
+        run_lane(view.rows, order, shape_of(setup), scaling, jobs, threads.stop, limit)
         return [state for _, state, _ in jobs]
 
     while True:
-        done = threads.run(
-            [
-                functools.partial(task, lane, group, scaling)
-                for lane in range(lanes)
-                for group in range(groups)
-            ]
+        done = list(
+            threads.map(
+                task, [], [(lane, group, scaling) for lane in range(lanes) for group in range(groups)]
+            )
         )
-        if max(found[0].tally[ws.PEAK] for found in done) <= work.limit:
+        if max(found[0].tally[ws.PEAK] for found in done) <= limit:
             break
         del done
-        scaling = _widened(work, scaling, load, epoch)
-    merges = [Merge(learner, state) for learner, state in zip(learners, states, strict=True)]
+        scaling = _widened(setup, scaling, view, epoch, limit)
+    merges = [Merge(updater, state) for updater, state in zip(updaters, states, strict=True)]
     for at, merge in enumerate(merges):
         for found in done[at % groups :: groups]:
             merge.add(found[at // groups])
@@ -165,28 +173,28 @@ def run_round(
 
 
 def finish_batch(
-    work: Work, learners: Sequence[Learner], states: list[State], epoch: int, buffer: int
+    setup: Setup, updaters: Sequence[Updater], states: list[State], epoch: int, buffer: int
 ) -> list[State]:
     """If this buffer completes a batch whose gradient was being summed, make its update."""
-    plan = work.plan
+    plan = setup.plan
     stop = plan.start(buffer + 1)
     if not plan.accumulates or (stop % plan.batch and stop < plan.rows):
         return states
     number = (stop - 1) // plan.batch
-    update = np.array([(epoch + number / plan.batches) * work.updates])
+    update = np.array([(epoch + number / plan.batches) * _updates(setup)])
     return [
-        apply_pending(learner, state, float(learner.steps(update, work.epochs * work.updates)[0]))
-        for learner, state in zip(learners, states, strict=True)
+        apply_pending(updater, state, float(updater.steps(update, setup.epochs * _updates(setup))[0]))
+        for updater, state in zip(updaters, states, strict=True)
     ]
 
 
-def _widened(work: Work, scaling: Scaling, load: Load, epoch: int) -> Scaling:
-    order = np.sort(work.selection.keep(load, load.order(), epoch))
-    if work.scales:
-        wider = widen(scaling, load.rows, order, work.limit, work.centred)
+def _widened(setup: Setup, scaling: Scaling, view: BufferView, epoch: int, limit: float) -> Scaling:
+    order = np.sort(setup.selection.keep(view, view.order(), epoch))
+    if setup.settings.scale:
+        wider = widen(scaling, view.rows, order, limit, setup.settings.fit_intercept)
         if (wider.scale != scaling.scale).any() or (wider.centre != scaling.centre).any():
             return wider
-    column = int(peaks(scaling, load.rows, order).argmax())
-    values = np.nan_to_num(np.abs(load.rows.dense[order, column]), posinf=np.inf)
+    column = int(peaks(scaling, view.rows, order).argmax())
+    values = np.nan_to_num(np.abs(view.rows.dense[order, column]), posinf=np.inf)
     row = order[values == values.max()].min(keepdims=True)
-    raise BadCell(int(load.numbers(row)[0]), column, float(load.rows.dense[row[0], column]))
+    raise BadCell(int(view.numbers(row)[0]), column, float(view.rows.dense[row[0], column]))

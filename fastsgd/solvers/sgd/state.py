@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.kernels import workspace as ws
-from fastsgd.kernels.workspace import Recipe, Shape
+from fastsgd.kernels.workspace import Constants, Shape
 from fastsgd.model.linear import Linear
 from fastsgd.optimizers import OPTIMIZERS
 from fastsgd.optimizers.base import Cell, Optimizer, Tick
@@ -21,9 +21,9 @@ _STRIDE = 1 << 16  # weights at a time, where NumPy works on a table
 
 
 @dataclass(frozen=True)
-class Learner:
+class Updater:
     optimizer: str
-    recipe: Recipe
+    constants: Constants
     step: float
     schedule: str
     signs: NDArray[np.float32]  # for each label code
@@ -34,7 +34,7 @@ class Learner:
         return OPTIMIZERS[self.optimizer]
 
     def steps(self, updates: NDArray[np.float64], total: float) -> NDArray[np.float64]:
-        return SCHEDULES[self.schedule](self.step, updates, total, self.recipe.l1 + self.recipe.l2)
+        return SCHEDULES[self.schedule](self.step, updates, total, self.constants.l1 + self.constants.l2)
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,8 @@ class State:
 class Merge:
     """The mean of the lanes that forked from `base`, summed in the order they are added. It uses up the first."""
 
-    def __init__(self, learner: Learner, base: State) -> None:
-        self._learner, self._base, self._lanes = learner, base, 0
+    def __init__(self, updater: Updater, base: State) -> None:
+        self._learner, self._base, self._lanes = updater, base, 0
 
     def add(self, lane: State) -> None:
         self._lanes += 1
@@ -86,44 +86,44 @@ class Merge:
         self._sum.tally[CLOCKS] += 0 if summing else lane.tally[CLOCKS]
 
     def result(self) -> State:
-        merged, learner = self._sum, self._learner
+        merged, updater = self._sum, self._learner
         merged.tally[TOTALS] += self._base.tally[TOTALS]
         if len(self._base.pending):
             np.add(merged.pending, self._base.pending, out=merged.pending)
         if self._lanes > 1 and not len(merged.pending):
             np.divide(merged.table, self._lanes, out=merged.table)
             merged.tally[CLOCKS] /= self._lanes
-            if learner.recipe.l1:  # A mean erodes zeros; what the weight still owes restores them.
+            if updater.constants.l1:  # A mean erodes zeros; what the weight still owes restores them.
                 _apply(
-                    learner,
+                    updater,
                     merged,
                     0.0,
                     1,
                     0.0,
-                    lambda cell, at, tick: learner.rule.idle(*cell, 0 * cell[0], tick),
+                    lambda cell, at, tick: updater.rule.idle(*cell, 0 * cell[0], tick),
                 )
         return merged
 
 
-def apply_pending(learner: Learner, state: State, step: float) -> State:
+def apply_pending(updater: Updater, state: State, step: float) -> State:
     """Make the one update of a batch whose gradient is complete. It uses up `state`."""
-    recipe, rows = learner.recipe, max(1, int(state.tally[ws.PENDING_ROWS]))
+    constants, rows = updater.constants, max(1, int(state.tally[ws.PENDING_ROWS]))
     state.tally[ws.PENDING_ROWS] = 0
-    gap = learner.rule.advance(step, rows, recipe.l2)
-    state.tally[CLOCKS] += gap * np.array([1, recipe.l1, recipe.l2])
+    gap = updater.rule.advance(step, rows, constants.l2)
+    state.tally[CLOCKS] += gap * np.array([1, constants.l1, constants.l2])
     _apply(
-        learner,
+        updater,
         state,
         step,
         rows,
         gap,
-        lambda cell, at, tick: learner.rule.update(*cell, state.pending[at], tick),
+        lambda cell, at, tick: updater.rule.update(*cell, state.pending[at], tick),
     )
     return State(state.table, state.tally, np.zeros(0))
 
 
 def _apply(
-    learner: Learner,
+    updater: Updater,
     state: State,
     step: float,
     rows: int,
@@ -131,12 +131,12 @@ def _apply(
     change: Callable[[Cell, slice, Tick], Cell],
 ) -> None:
     """Run a rule's formula over a whole table in NumPy: the dense weights, the intercept, the sparse slots."""
-    head, (clock, l1_due, l2_due) = learner.recipe.head, state.tally[CLOCKS]
+    head, (clock, l1_due, l2_due) = updater.constants.head, state.tally[CLOCKS]
     intercept = head - WIDTH
     for start, stop, ratio, penalty in (
         (0, intercept, 1.0, 1.0),
         (intercept, head, 1.0, 0.0),
-        (head, len(state.table), learner.rule.sparse_ratio, 1.0),
+        (head, len(state.table), updater.rule.sparse_ratio, 1.0),
     ):
         due = ratio * penalty
         tick = Tick(
@@ -144,7 +144,7 @@ def _apply(
             rows,
             gap * ratio,
             clock * ratio,
-            learner.recipe.l2 * penalty,
+            updater.constants.l2 * penalty,
             l1_due * due,
             l2_due * due,
         )

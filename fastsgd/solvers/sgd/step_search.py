@@ -9,8 +9,8 @@ import numpy as np
 from fastsgd.kernels.workspace import Shape
 from fastsgd.losses import LOSSES
 from fastsgd.rows import Rows
-from fastsgd.training.learner import Learner, State, to_linear
-from fastsgd.training.round import run_lane
+from fastsgd.solvers.sgd.round import run_lane
+from fastsgd.solvers.sgd.state import State, Updater, to_linear
 from fastsgd.transforms.scaling import Scaling
 
 _ROWS = 16_384
@@ -19,36 +19,36 @@ _LEAST_ROWS = 64
 
 
 def search_step(
-    sample: Rows, learner: Learner, start: State, shape: Shape, scaling: Scaling, batch: int
+    sample: Rows, updater: Updater, start: State, shape: Shape, scaling: Scaling, batch: int
 ) -> float:
     """Half the step that gives the least objective after a short run at that step, for safety's sake."""
     shuffled = np.random.default_rng(0).permutation(len(sample))[:_ROWS].astype(np.uint32)
     batch = min(batch, len(shuffled))
     order = np.tile(shuffled, -(-_LEAST_UPDATES * batch // len(shuffled)))
-    learner = dataclasses.replace(learner, optimizer="sgd", recipe=learner.recipe._replace(batch=batch))
-    rows, recipe = sample.take(shuffled), learner.recipe
-    weights = learner.factors[rows.codes] * (rows.weights if len(rows.weights) else 1)
+    updater = dataclasses.replace(updater, optimizer="sgd", constants=updater.constants._replace(batch=batch))
+    rows, constants = sample.take(shuffled), updater.constants
+    weights = updater.factors[rows.codes] * (rows.weights if len(rows.weights) else 1)
     # The perceptron's loss is least for weights of zero, so it cannot rank steps; the hinge is its near kin.
-    loss = list(LOSSES.values())[recipe.loss]
-    loss = LOSSES["hinge"] if loss is LOSSES["perceptron"] else loss
+    loss = list(LOSSES.values())[constants.loss]
+    loss = loss if loss.ranks_models else LOSSES["hinge"]
     unscaled = dataclasses.replace(scaling, scale=np.ones(shape.dense), sparse_scale=np.ones(1, np.float32))
 
     @functools.cache
     def objective(power: int) -> float:
         state = start.fork(accumulates=False)
         steps = np.full(-(-len(order) // batch), 2.0**power)
-        run_lane(sample, order, shape, scaling, [(learner, state, steps)], threading.Event())
+        run_lane(sample, order, shape, scaling, [(updater, state, steps)], threading.Event())
         with np.errstate(all="ignore"):
-            margins = to_linear(learner.rule, shape, scaling, [state], 0.0).score(rows).margins[:, 0]
-            scaled = to_linear(learner.rule, shape, unscaled, [state], 0.0)
+            margins = to_linear(updater.rule, shape, scaling, [state], 0.0).score(rows).margins[:, 0]
+            scaled = to_linear(updater.rule, shape, unscaled, [state], 0.0)
             each = np.concatenate([scaled.numeric[0], scaled.indicator[0], scaled.sparse[0]])
-            penalty = recipe.l1 * np.abs(each).sum() + recipe.l2 / 2 * np.square(each).sum()
-            value = np.mean(weights * loss.value(learner.signs[rows.codes] * margins)) + penalty
+            penalty = constants.l1 * np.abs(each).sum() + constants.l2 / 2 * np.square(each).sum()
+            value = np.mean(weights * loss.value(updater.signs[rows.codes] * margins)) + penalty
 
         return float(value) if np.isfinite(value) else np.inf
 
     # A few rows, or rows of one class, are fitted best by a step without limit.
-    telling = len(rows) >= _LEAST_ROWS and np.ptp(learner.signs[rows.codes]) > 0
+    telling = len(rows) >= _LEAST_ROWS and np.ptp(updater.signs[rows.codes]) > 0
     highest = 20 if telling else 1 - (shape.dense + rows.longest).bit_length()
     power = min(-2, highest)
     while power > -120 and (objective(power - 1) < objective(power) or objective(power) > 1e3):

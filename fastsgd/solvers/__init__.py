@@ -1,0 +1,1 @@
+"""Ways of minimising the objective. Training knows them only through `base.Solver`."""

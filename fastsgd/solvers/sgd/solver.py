@@ -1,0 +1,174 @@
+"""SGD behind the solver interface."""
+
+import contextlib
+import math
+from collections.abc import Generator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.errors import option
+from fastsgd.executors.base import Executor
+from fastsgd.executors.threads import Threads
+from fastsgd.features.spec import Features
+from fastsgd.kernels import workspace as ws
+from fastsgd.kernels.workspace import Shape
+from fastsgd.model.fitted import Fitted
+from fastsgd.model.linear import Linear
+from fastsgd.optimizers import OPTIMIZERS
+from fastsgd.rows import Rows
+from fastsgd.settings import Settings
+from fastsgd.solvers.base import Position, Setup, States, Totals, Trial, TrialState
+from fastsgd.solvers.sgd.epoch import dealt_rounds, local_rounds
+from fastsgd.solvers.sgd.round import shape_of, updaters_of
+from fastsgd.solvers.sgd.state import CLOCKS, TOTALS, State, pack, to_linear, unpack
+from fastsgd.solvers.sgd.step_search import search_step
+from fastsgd.stream.footprint import Footprint
+from fastsgd.transforms.scaling import Scaling
+
+# No loss here starts above 1, so a mean this large over a whole buffer is no passing excursion.
+_DIVERGED_LOSS = 1e4
+
+
+def footprint(settings: Settings, features: Features, trials: int) -> Footprint:
+    large = settings.batch_size == "full" or int(settings.batch_size or 0) > 256
+    slot = ws.SLOT_BYTES + 8 * large  # A large batch keeps its gradient, in float64.
+    return Footprint(
+        dense=2 * features.dense + 1,
+        slots=features.slots,
+        head_bytes=Shape(features.dense, 0).size * slot,
+        slot_bytes=slot,
+        copies=1 + (settings.patience is not None),
+        lane_bytes=(2 * ws.TILE * 4 + 64) * features.dense,
+        lane_slot_bytes=24 * large,
+        trials=trials,
+        multiclass=bool(settings.multiclass),
+    )
+
+
+class SGD:
+    def __init__(self, setup: Setup, executor: Executor, threads: int) -> None:
+        self._setup, self._executor, self._shape = setup, executor, shape_of(setup)
+        self._shared = executor.share(setup, threads)
+
+    def start(self, trial: Trial, scaling: Scaling, sample: Rows, init: Fitted | None) -> TrialState:
+        setup, step = self._setup, trial.settings.learning_rate or 0.0
+        updaters = updaters_of(setup, trial, step)
+        states = tuple(State.start(updaters[0].rule, self._shape, each) for each in trial.objective.constants)
+        if not step:
+            # One step serves every class, so that it can be stated as a setting.
+            tried = list(zip(updaters, states, strict=True))[:: -(-len(states) // 4)]
+            step = min(search_step(sample, *each, self._shape, scaling, setup.plan.batch) for each in tried)
+        if init is not None:
+            for output, state in enumerate(states):
+                self._continue(state, trial, init, output)
+        return TrialState(step, states)
+
+    def _continue(self, state: State, trial: Trial, init: Fitted, output: int) -> None:
+        """Set a fresh state to an earlier model's. Another optimizer keeps the weights alone."""
+        shape, rule, packed = self._shape, OPTIMIZERS[str(trial.settings.optimizer)], init.state[output]
+        earlier = OPTIMIZERS[init.settings["optimizer"]]
+        if earlier is rule:
+            state.tally[CLOCKS] = init.clocks[output]
+        else:
+            packed = np.transpose(rule.start(earlier.result(*packed.T)))
+        unpack(shape, packed, state.table[:, :3])
+        if change := np.log(init.settings["negative_rate"] / trial.settings.negative_rate):
+            state.table[shape.intercept, :3] = rule.start(
+                rule.result(*state.table[shape.intercept, :3]) + change
+            )
+
+    def steps(self, position: Position) -> Generator[Position, None, None]:
+        setup, running, executor = self._setup, position.running, self._executor
+        updaters = [
+            each for at in running for each in updaters_of(setup, setup.trials[at], position.trials[at].step)
+        ]
+        outputs = len(updaters) // len(running)
+        states = [state for at in running for state in position.trials[at].states]
+        arguments = setup, updaters, (position.buffer, states, position.scaling), position.epoch
+        if isinstance(executor, Threads):
+            rounds = local_rounds(*arguments, executor)
+        else:
+            rounds = dealt_rounds(*arguments, executor, self._shared)
+        del arguments  # so as not to keep old states alive
+        with contextlib.closing(rounds):
+            for buffer, states, scaling in rounds:
+                moved = {
+                    at: self._checked(position, at, tuple(states[number * outputs : (number + 1) * outputs]))
+                    for number, at in enumerate(running)
+                }
+                position = position.updated(moved, buffer=buffer, scaling=scaling)
+                yield position
+                if position.running != running:
+                    return
+
+    def _checked(self, position: Position, at: int, states: States) -> TrialState:
+        before, counts, shape = position.trials[at], self._setup.counts, self._shape
+        loss = _mean_loss(states, before.states)
+        if loss <= _DIVERGED_LOSS and all(
+            np.isfinite(state.table[: shape.head, 0]).all() for state in states
+        ):
+            return replace(before, states=states)
+        size = (
+            states[0].tally[ws.PEAK] * shape.dense**0.5
+            + counts.largest * (counts.nonzeros / counts.rows) ** 0.5
+        )
+        failure = divergence(self._setup.trials[at], before.step, position.epoch, loss, max(1.0, size))
+        return replace(before, stopped=True, failure=failure)
+
+    def totals(self, states: States) -> Totals:
+        return Totals(int(states[0].tally[ws.ROWS]), _mean_loss(states), int(states[0].tally[ws.MISSING]))
+
+    def next_epoch(self, states: States) -> States:
+        return tuple(state.with_totals_cleared() for state in states)
+
+    def weights(self, trial: Trial, states: States, scaling: Scaling) -> Linear:
+        rule = OPTIMIZERS[str(trial.settings.optimizer)]
+        return to_linear(rule, self._shape, scaling, states, trial.objective.shift)
+
+    def arrays(self, states: States) -> dict[str, NDArray[Any]]:
+        tables = [pack(self._shape, state.table[:, :3]) for state in states]
+        return {
+            "state": tables[0][None] if len(tables) == 1 else np.stack(tables),
+            "clocks": np.stack([state.tally[CLOCKS] for state in states]),
+            "totals": np.stack([state.tally[TOTALS] for state in states]),
+            "pending": np.stack(
+                [pack(self._shape, each.pending) if len(each.pending) else each.pending for each in states]
+            ),
+        }
+
+    def restore(self, trial: Trial, arrays: Mapping[str, NDArray[Any]]) -> States:
+        shape, rule, states = self._shape, OPTIMIZERS[str(trial.settings.optimizer)], []
+        for packed, clocks, totals, pending in zip(
+            *(arrays[name] for name in ("state", "clocks", "totals", "pending")), strict=True
+        ):
+            state = replace(
+                State.start(rule, shape, 0.0), pending=np.zeros(shape.size if len(pending) else 0)
+            )
+            unpack(shape, packed, state.table[:, :3])
+            unpack(shape, pending, state.pending)
+            state.tally[CLOCKS], state.tally[TOTALS] = clocks, totals
+            states.append(state)
+        return tuple(states)
+
+
+def _mean_loss(states: States, before: States = ()) -> float:
+    now, then = (sum(state.tally[[ws.LOSS, ws.MASS]] for state in each) for each in (states, before))
+    loss, mass = np.subtract(now, then)
+    return float(loss / mass) if mass else 0.0
+
+
+def divergence(trial: Trial, step: float, epoch: int, loss: float, size: float = 1.0) -> str:
+    """`size` bounds the length of a row as the kernel sees it."""
+    shown = f"the loss reached {loss:.3g}" if _DIVERGED_LOSS < loss < np.inf else "the numbers overflowed"
+    # A loss that is bounded in slope grows in proportion to the step; others grow without limit.
+    smaller = step / (10 ** math.ceil(math.log10(loss)) if _DIVERGED_LOSS < loss < 1e12 else 100)
+    if not trial.settings.scale:  # Where the loss has curvature, a step past 2 / size^2 overshoots.
+        smaller = min(smaller, 1 / size**2)
+    scale = "" if trial.settings.scale else f", or leave out {option('scale', False)}"
+    return (
+        f"Training diverged in epoch {epoch + 1} with a step size of {step:g}: {shown}. "
+        f"Try {option('learning_rate', float(f'{min(smaller, 0.01):.1g}'))}{scale}."
+    )

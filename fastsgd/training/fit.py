@@ -1,0 +1,86 @@
+"""A whole run, from a dataset to fitted models. `train`, `tune` and the estimator are all this."""
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+
+from fastsgd._scratch import reclaim
+from fastsgd.dataset import Dataset
+from fastsgd.errors import DivergenceError
+from fastsgd.executors.cluster import Cluster
+from fastsgd.executors.threads import Threads
+from fastsgd.model.fitted import Fitted
+from fastsgd.model.model import Model
+from fastsgd.reading.budget import Budget
+from fastsgd.render.progress import Progress
+from fastsgd.resources import Resources
+from fastsgd.settings import Settings
+from fastsgd.solvers.base import Position, Setup, Solver
+from fastsgd.solvers.sgd.solver import SGD
+from fastsgd.stream.cells import naming_bad_cells
+from fastsgd.training import result
+from fastsgd.training.checkpoint import Checkpoint
+from fastsgd.training.epochs import positions
+from fastsgd.training.options import Options
+from fastsgd.training.planning import set_up
+from fastsgd.training.signals import unwinding_on_sigterm
+from fastsgd.training.training_set import Context, TrainingSet, read
+from fastsgd.training.transform import fit_transforms
+from fastsgd.training.validation import open_validation
+
+
+def fit(
+    dataset: Dataset, candidates: Sequence[Settings], options: Options, resources: Resources
+) -> list[Fitted | DivergenceError]:
+    """A model for each of the candidate settings, or the reason why there is none."""
+    options.check(candidates[0])
+    init = options.init._fitted if options.init else None
+    checkpoint = Checkpoint.of(options, candidates[0], resources.memory)
+    if resumed := checkpoint.resumed if checkpoint else None:
+        candidates, resources = [resumed.settings], dataclasses.replace(resources, memory=resumed.memory)
+    with unwinding_on_sigterm(), contextlib.ExitStack() as cleanup:
+        context = _context(options, resources, cleanup)
+        data = read(
+            dataset, candidates, context, init, options.classes, resumed.plan.route if resumed else None
+        )
+        cleanup.enter_context(naming_bad_cells(data.reader, data.counts, candidates[0].scale))
+        setup = set_up(data, candidates, context, options.held_out, init, resumed)
+        validation = open_validation(options, data, setup, context)
+        solver = SGD(setup, context.executor, context.budget.threads)
+        start = checkpoint.begin(data, setup, solver, validation, context.executor) if checkpoint else None
+        start = start or _first_position(data, setup, solver, context, init)
+        run = positions(setup, solver, start, validation, options.callback, context.progress)
+        del start  # so as not to keep old states alive
+        with contextlib.closing(run):
+            end = checkpoint.keep(run) if checkpoint else collections.deque(run, maxlen=1)[0]
+        outcomes = [result.outcome(data, setup, solver, end, at) for at in range(len(candidates))]
+        if not options.quiet:
+            result.judge(setup, outcomes, context)
+        return outcomes
+
+
+def fit_one(dataset: Dataset, settings: Settings, options: Options, resources: Resources) -> Model:
+    [outcome] = fit(dataset, [settings], options, resources)
+    if isinstance(outcome, DivergenceError):
+        raise outcome
+    return Model(outcome)
+
+
+def _first_position(
+    data: TrainingSet, setup: Setup, solver: Solver, context: Context, init: Fitted | None
+) -> Position:
+    earlier = init.scaling if init else None
+    sample, scaling = context.executor.call(fit_transforms, setup, data.reader, context.budget, earlier)
+    return Position(0, 0, scaling, tuple(solver.start(each, scaling, sample, init) for each in setup.trials))
+
+
+def _context(options: Options, resources: Resources, cleanup: contextlib.ExitStack) -> Context:
+    executor = (
+        cleanup.enter_context(Threads(resources.threads))
+        if options.client is None
+        else Cluster(options.client)
+    )
+    reclaim(resources.temp_dir)
+    progress = cleanup.enter_context(Progress(resources.progress))
+    return Context(Budget.of(executor.resources(resources)), executor, progress, cleanup)

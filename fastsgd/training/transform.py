@@ -1,0 +1,105 @@
+"""Fitting the transforms on a sample of the data, before the first update."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastsgd.errors import DataError, option, quoted, warn
+from fastsgd.reading.budget import Budget
+from fastsgd.reading.reader import Reader
+from fastsgd.rows import Rows
+from fastsgd.solvers.base import Setup
+from fastsgd.stream.cells import BadCell, place_of
+from fastsgd.stream.feeds import sample_rows
+from fastsgd.transforms.scaling import (
+    RAW_LIMIT,
+    Entries,
+    Scaling,
+    fit_scaling,
+    fit_sparse_scale,
+    largest_scaled,
+    peaks,
+    widen,
+)
+
+_ENTRIES = 1 << 18
+
+
+def training_sample(setup: Setup, budget: Budget) -> Rows:
+    """Rows that training will learn from, spread over all the data."""
+    view = setup.feed.sample(sample_rows(budget, setup.feed.row_bytes))
+    order = setup.selection.training_rows(view, view.order())
+    order = order if len(order) else view.order()
+    rows = view.rows if len(order) == len(view.rows) else view.rows.take(order)
+    if np.isinf(rows.dense).any():
+        raise BadCell.largest(view, order)
+    return rows
+
+
+def fit_transforms(
+    setup: Setup, reader: Reader, budget: Budget, earlier: Scaling | None
+) -> tuple[Rows, Scaling]:
+    """The sample, and the scaling. `earlier` is that of a model that is being continued."""
+    settings, largest = setup.settings, setup.counts.largest
+    if not settings.scale and largest > RAW_LIMIT:
+        raise _too_large(setup, reader)
+    sample = training_sample(setup, budget)
+    if earlier is not None:
+        return sample, _continued(earlier, setup, sample)
+    scaling = fit_scaling(sample, scale=settings.scale, centred=settings.fit_intercept)
+    if not settings.scale:
+        return sample, scaling
+    _warn_of_swamped_columns(setup, scaling, sample)
+    valued = sample
+    if len(sample.indices) and not len(sample.values):
+        valued = dataclasses.replace(
+            sample, values=np.ones(len(sample.indices) if largest > 1 else 1, np.float32)
+        )
+    return sample, fit_sparse_scale(scaling, valued, setup.features.slots, largest, _entries(setup))
+
+
+def _entries(setup: Setup) -> Iterator[Entries]:
+    """Every stored sparse value with its index, a few at a time."""
+    for view in setup.feed.everything(setup.plan):
+        rows = view.rows
+        stop = min(len(rows.values), rows.indptr[view.stop])
+        for first in range(rows.indptr[view.start], stop, _ENTRIES):
+            some = slice(first, min(stop, first + _ENTRIES))
+            yield rows.indices[some], rows.values[some]
+
+
+def _continued(scaling: Scaling, setup: Setup, sample: Rows) -> Scaling:
+    """With room for new sparse indices, and for columns that have outgrown it."""
+    if (known := len(scaling.sparse_scale)) > 1:
+        padded = np.pad(scaling.sparse_scale, (0, setup.features.slots - known), "median")
+        scaling = dataclasses.replace(scaling, sparse_scale=padded)
+    if not (setup.settings.scale and setup.features.dense):
+        return scaling
+    picks = np.arange(len(sample), dtype=np.uint32)
+    return widen(scaling, sample, picks, largest_scaled(setup.rows, True), setup.settings.fit_intercept)
+
+
+def _warn_of_swamped_columns(setup: Setup, scaling: Scaling, sample: Rows) -> None:
+    if len(sample) < 400 or not len(scaling.scale):
+        return
+    sizes = peaks(scaling, sample, np.arange(len(sample), dtype=np.uint32))
+    for column in np.flatnonzero((sizes > 0.99 * np.sqrt(len(sample))) | np.isinf(scaling.scale)).tolist():
+        values = sample.dense[:, column]
+        outlier = values[np.nanargmax(np.abs(values - scaling.centre[column]))]
+        warn(
+            f"Column {quoted(setup.features.dense_names[column])} has one value, {outlier:g}, "
+            "so far from the rest that little can be learned from it. If that value is a mistake, make it missing."
+        )
+
+
+def _too_large(setup: Setup, reader: Reader) -> DataError:
+    for view in setup.feed.everything(setup.plan):
+        if (found := np.flatnonzero(np.abs(view.rows.values) > RAW_LIMIT)).size:
+            row = np.searchsorted(view.rows.indptr, found[:1], "right") - 1
+            place = place_of(reader, setup.counts, int(view.numbers(row.astype(np.uint32))[0]))
+            return DataError(
+                f"{place}: the value {view.rows.values[found[0]]:g} at index {view.rows.indices[found[0]]} "
+                f"is too large to train on. Correct it, or leave out {option('scale', False)}."
+            )
+    return DataError(f"{reader.name} changed while in use. Run again once nothing is writing to it.")
