@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from fastsgd.reading.reader import BlockRef, Reader
+from fastsgd.reading.reader import Reader
+from fastsgd.reading.shards import BlockRef
 from fastsgd.resources import Resources
 
 T = TypeVar("T")
@@ -43,9 +44,9 @@ class Executor:
 
     def split(self, reader: Reader) -> Sequence[list[BlockRef] | None]:
         """A reader's blocks, as a share for each task. None stands for all of them."""
-        places = reader.places
+        refs = reader.refs
         # Separate labels line up only with rows whose numbers are known.
         if self.workers is None or (reader.rows is None and reader.has_separate_values):
             return [None]
-        count = min(len(places), self.workers * _SHARES_A_WORKER)
-        return [places[at * len(places) // count : (at + 1) * len(places) // count] for at in range(count)]
+        count = min(len(refs), self.workers * _SHARES_A_WORKER)
+        return [refs[at * len(refs) // count : (at + 1) * len(refs) // count] for at in range(count)]

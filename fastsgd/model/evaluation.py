@@ -22,7 +22,7 @@ from fastsgd.metrics import BinaryMetrics, GroupedMetrics, MulticlassMetrics
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Floats
 from fastsgd.model.scoring import Scoring
-from fastsgd.reading.reader import BlockRef
+from fastsgd.reading.shards import BlockRef
 from fastsgd.render import Boundary
 from fastsgd.render.progress import Progress
 from fastsgd.sources.columns import column_of
@@ -126,7 +126,7 @@ class Evaluated:
         )
 
 
-def accumulate(scoring: Scoring, asked: ReportOptions, places: Sequence[BlockRef] | None = None) -> Evaluated:
+def accumulate(scoring: Scoring, asked: ReportOptions, refs: Sequence[BlockRef] | None = None) -> Evaluated:
     fitted, resources = scoring.fitted, scoring.resources
     truth = LabelMapping(fitted.classes, scoring.positive)
     encoder, numbers = truth.encoder(), np.empty(0, np.int64)
@@ -143,13 +143,13 @@ def accumulate(scoring: Scoring, asked: ReportOptions, places: Sequence[BlockRef
         fitted.features.dense == 2 and not fitted.features.slots and fitted.classes.positive is not None
     )
     points, stride, total = np.empty((0, 3)), 1, 0
-    with contextlib.closing(scoring.pieces(encoder, extra, places)) as pieces:
-        for piece in pieces:
+    with contextlib.closing(scoring.scan(encoder, extra, refs)) as chunks:
+        for encoded in chunks:
             if len(numbers) != len(encoder.labels):
                 numbers = truth.numbers(encoder.labels)
-            rows, margins = piece.good(), piece.result.margins
-            groups = [scoring.column(piece, *each)[1] for each in extra]
-            if (bad := piece.faults.bad) is not None:
+            rows, margins = encoded.good(), encoded.result.margins
+            groups = [scoring.column(encoded, *each)[1] for each in extra]
+            if (bad := encoded.faults.bad) is not None:
                 margins, groups = margins[~bad], [group.filter(column_of(~bad)) for group in groups]
             classes = numbers[rows.codes]
             accumulator.update(classes, margins, rows.weights if len(rows.weights) else None, *groups)
@@ -158,7 +158,7 @@ def accumulate(scoring: Scoring, asked: ReportOptions, places: Sequence[BlockRef
                 points = np.concatenate([points, np.column_stack([rows.dense[picks], classes[picks]])])
                 while len(points) > _POINTS:
                     points, stride = points[::2], stride * 2
-            total += len(piece.rows)
+            total += len(encoded.rows)
     return Evaluated(
         total, accumulator.metrics, encoder.labels, dict(scoring.counts), scoring.first_skipped, points
     )

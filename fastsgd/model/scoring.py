@@ -21,7 +21,8 @@ from fastsgd.model.kept import KeptColumn
 from fastsgd.model.linear import Floats
 from fastsgd.model.weights import class_column
 from fastsgd.reading.budget import Budget
-from fastsgd.reading.reader import BlockRef, EncodedChunk, Reader
+from fastsgd.reading.reader import EncodedChunk, Reader
+from fastsgd.reading.shards import BlockRef
 from fastsgd.render.progress import Progress
 from fastsgd.resources import Resources
 from fastsgd.sources.columns import column_of, with_nulls
@@ -38,14 +39,14 @@ class Scoring:
         self.counts = collections.Counter[str]()
         self.first_skipped: str | None = None
 
-    def pieces(
+    def scan(
         self,
         encoder: LabelEncoder | None = None,
         extra: Sequence[tuple[Column, str]] = (),
-        places: Sequence[BlockRef] | None = None,
+        refs: Sequence[BlockRef] | None = None,
     ) -> Generator[EncodedChunk, None, None]:
         budget = Budget.of(self.resources, outputs=len(self.fitted.linear.offset))
-        scan = self.reader.scan(budget, encoder, places, extra=extra, work=self.fitted.linear.score)
+        scan = self.reader.scan(budget, encoder, refs, extra=extra, work=self.fitted.linear.score)
         with Progress(self.resources.progress) as progress, contextlib.closing(scan):
             progress.stage("Scoring" if encoder is None else "Evaluating", self.reader.rows)
             for encoded in scan:
@@ -63,7 +64,7 @@ class Scoring:
 
     def column(self, encoded: EncodedChunk, name: Column, role: str) -> tuple[str, pa.Array]:
         """One of the `extra` columns."""
-        found = self.reader.find(encoded.place.part, name, role)
+        found = self.reader.find(encoded.ref.part, name, role)
         values = column(encoded.chunk, found)
         return found, column_of(values) if isinstance(values, np.ndarray) else decoded(values)
 
@@ -78,7 +79,7 @@ class Scoring:
     def margins(self) -> Floats:
         """Of all rows, as (rows, outputs)."""
         out, filled = np.empty((self.reader.rows or 0, len(self.fitted.linear.offset))), 0
-        for encoded in self.pieces():
+        for encoded in self.scan():
             count = len(encoded.rows)
             if filled + count > len(out):  # Resizing in place never holds the margins twice.
                 out.resize((filled + count + filled // 8, out.shape[1]), refcheck=False)
@@ -90,7 +91,7 @@ class Scoring:
 
     def batches(self, keep: Sequence[Column]) -> Generator[pa.RecordBatch, None, None]:
         columns = [KeptColumn(self.reader, name) for name in keep]
-        with contextlib.closing(self.pieces(extra=[(name, "keep") for name in keep])) as scan:
+        with contextlib.closing(self.scan(extra=[(name, "keep") for name in keep])) as scan:
             for encoded in scan:
                 kept = {
                     each.name: each.conform(self.column(encoded, name, "keep")[1], encoded.chunk.origin)

@@ -18,10 +18,9 @@ from fastsgd.features.labels import LabelEncoder, encode_weights
 from fastsgd.features.names import Names, names_of
 from fastsgd.features.spec import Column, Features
 from fastsgd.reading.budget import Budget
-from fastsgd.reading.joined import Numbers
+from fastsgd.reading.ranges import Numbers
 from fastsgd.reading.separate import SeparateValues
-from fastsgd.reading.shards import BlockRef as BlockRef
-from fastsgd.reading.shards import Shards
+from fastsgd.reading.shards import BlockRef, Shards
 from fastsgd.rows import Rows, row_numbers
 from fastsgd.sources.base import Chunk, Deferred, Origin, Part, Request
 
@@ -30,7 +29,7 @@ from fastsgd.sources.base import Chunk, Deferred, Origin, Part, Request
 class EncodedChunk:
     """One chunk, encoded. Bad rows that are to be skipped are still in it, marked in `faults`."""
 
-    place: BlockRef
+    ref: BlockRef
     chunk: Chunk
     rows: Rows
     faults: RowFaults
@@ -88,7 +87,7 @@ class Reader(Shards):
         self,
         budget: Budget,
         encoder: LabelEncoder | None,
-        places: Sequence[BlockRef] | None = None,
+        refs: Sequence[BlockRef] | None = None,
         *,
         features: bool = True,
         extra: Sequence[tuple[Column, str]] = (),
@@ -103,41 +102,41 @@ class Reader(Shards):
         def request(part: int) -> Request:
             return self.request(part, budget, features, [self.find(part, *each) for each in extra])
 
-        def decode(place: BlockRef, chunk: Chunk) -> EncodedChunk:
-            encoded = self.encode(place, chunk, features)
+        def decode(ref: BlockRef, chunk: Chunk) -> EncodedChunk:
+            encoded = self.encode(ref, chunk, features)
             if work is not None:
                 encoded.result = work(encoded.rows)
             return encoded
 
         read = self._read if features else self._read_targets
-        with contextlib.closing(self._scan(budget, request, decode, places, read)) as scan:
+        with contextlib.closing(self._scan(budget, request, decode, refs, read)) as scan:
             for first, encoded in scan:
                 if encoder is not None:
                     self.label(encoded, encoder, np.array([first]), np.array([encoded.chunk.rows]))
                 yield encoded
 
-    def _read_targets(self, place: BlockRef, request: Request) -> Iterator[Deferred]:
+    def _read_targets(self, ref: BlockRef, request: Request) -> Iterator[Deferred]:
         """A block of known size that holds neither labels nor weights is not read: its chunks are blank."""
-        part, rows, step = self.parts[place.part], place.block.rows, request.chunk_bytes // 16
-        if rows is None or part.layout().labelled or self.bindings[place.part].target_uses():
-            return self._read(place, request)
+        part, rows, step = self.parts[ref.part], ref.block.rows, request.chunk_bytes // 16
+        if rows is None or part.layout().labelled or self.bindings[ref.part].target_uses():
+            return self._read(ref, request)
         return (
-            functools.partial(Chunk, min(step, rows - first), Origin(part.name, place.block.first + first))
+            functools.partial(Chunk, min(step, rows - first), Origin(part.name, ref.block.first + first))
             for first in range(0, rows, step)
         )
 
-    def encode(self, place: BlockRef, chunk: Chunk, features: bool = True) -> EncodedChunk:
+    def encode(self, ref: BlockRef, chunk: Chunk, features: bool = True) -> EncodedChunk:
         faults = self._faults(chunk)
         if not features:
-            return EncodedChunk(place, chunk, Rows(np.empty((chunk.rows, 0), self.dtype)), faults)
+            return EncodedChunk(ref, chunk, Rows(np.empty((chunk.rows, 0), self.dtype)), faults)
         rows = encode(
-            chunk, self.bindings[place.part], self.dtype, np.float32 if self._training else np.float64, faults
+            chunk, self.bindings[ref.part], self.dtype, np.float32 if self._training else np.float64, faults
         )
-        return EncodedChunk(place, chunk, rows, faults)
+        return EncodedChunk(ref, chunk, rows, faults)
 
     def label(self, encoded: EncodedChunk, encoder: LabelEncoder, starts: Numbers, lengths: Numbers) -> None:
         """Add labels and weights to a chunk that holds these ranges of the whole dataset's rows."""
-        chunk, faults, binding = encoded.chunk, encoded.faults, self.bindings[encoded.place.part]
+        chunk, faults, binding = encoded.chunk, encoded.faults, self.bindings[encoded.ref.part]
 
         def checked(
             check: Callable[..., Any], separate: SeparateValues | None, name: str | None, own: Any

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastsgd.reading.joined import Numbers, split_ranges
+from fastsgd.reading.ranges import Numbers, split_ranges
 from fastsgd.sources.addressable import AddressablePart
 from fastsgd.sources.base import Part, Request
 from fastsgd.sources.columns import column_of

@@ -36,11 +36,11 @@ class Shards:
             SeparateValues(found) if labelled and (found := find()) else None
             for find in (data._open_labels, data._open_weights)
         )
-        self.places: list[BlockRef] = []
+        self.refs: list[BlockRef] = []
         self.rows: int | None = 0
         for number, part in enumerate(parts):
             for block in part.blocks():
-                self.places.append(BlockRef(number, block, self.rows))
+                self.refs.append(BlockRef(number, block, self.rows))
                 self.rows = None if self.rows is None or block.rows is None else self.rows + block.rows
         if self.rows is not None:
             self.check_lengths(self.rows)
@@ -64,40 +64,38 @@ class Shards:
                     f"{self.name} has {count} rows, but {values.name} has {values.rows:,} {noun}. Give one a row."
                 )
 
-    _check_lengths = check_lengths
-
     def _faults(self, chunk: Chunk) -> RowFaults:
         faults = RowFaults(chunk.origin, self.skip_bad)
         if chunk.bad is not None:
             faults.mark(*chunk.bad)
         return faults
 
-    def _read(self, place: BlockRef, request: Request) -> Iterator[Deferred]:
-        return self.parts[place.part].read(place.block, request)
+    def _read(self, ref: BlockRef, request: Request) -> Iterator[Deferred]:
+        return self.parts[ref.part].read(ref.block, request)
 
     def _scan(
         self,
         budget: Budget,
         request_for: Callable[[int], Request],
         decode: Callable[[BlockRef, Chunk], T],
-        places: Sequence[BlockRef] | None = None,
+        refs: Sequence[BlockRef] | None = None,
         read: Callable[[BlockRef, Request], Iterator[Deferred]] | None = None,
     ) -> Generator[tuple[int, T], None, None]:
         """Each chunk of these blocks that has rows, decoded, after the number of its first row in the dataset."""
-        chosen = self.places if places is None else places
+        chosen = self.refs if refs is None else refs
 
-        def finish(place: BlockRef, deferred: Deferred) -> tuple[BlockRef, int, T]:
+        def finish(ref: BlockRef, deferred: Deferred) -> tuple[BlockRef, int, T]:
             chunk = deferred()
-            return place, chunk.rows, decode(place, chunk)
+            return ref, chunk.rows, decode(ref, chunk)
 
         def tasks() -> Generator[Callable[[], tuple[BlockRef, int, T]], None, None]:
             part = None
-            for place in chosen:
-                if place.part != part:
-                    part, request = place.part, request_for(place.part)
-                with contextlib.closing((read or self._read)(place, request)) as chunks:  # type: ignore[type-var]
+            for ref in chosen:
+                if ref.part != part:
+                    part, request = ref.part, request_for(ref.part)
+                with contextlib.closing((read or self._read)(ref, request)) as chunks:  # type: ignore[type-var]
                     for deferred in chunks:
-                        yield functools.partial(finish, place, deferred)
+                        yield functools.partial(finish, ref, deferred)
 
         # A user's iterator stays on the caller's thread, which a database cursor insists on.
         overlap = budget.decoders > 1 and all(part.file is not None for part in self.parts)
@@ -107,12 +105,12 @@ class Shards:
         with contextlib.closing(
             in_order(ahead(tasks()) if overlap else tasks(), budget.decoders, spare)
         ) as done:
-            for place, count, decoded in done:
-                if place is not current:
-                    current, first = place, first if place.first is None else place.first
+            for ref, count, decoded in done:
+                if ref is not current:
+                    current, first = ref, first if ref.first is None else ref.first
                 if count:
                     self.check_lengths(first + count, more=True)
                     yield first, decoded
                     first += count
-        if places is None:
+        if refs is None:
             self.check_lengths(first if self.rows is None else self.rows)

@@ -119,8 +119,8 @@ class TableReader(Shards):
                 self._first_skipped = self._first_skipped or table.faults.first
                 progress.advance(table.rows)
 
-    def _table(self, names: list[str], place: BlockRef, chunk: Chunk) -> TableChunk:
-        own = self.columns.in_part[place.part]
+    def _table(self, names: list[str], ref: BlockRef, chunk: Chunk) -> TableChunk:
+        own = self.columns.in_part[ref.part]
         stored = _stored(chunk, [own[name] for name in names if name in own])
         columns = {name: stored[own[name]] if name in own else pa.nulls(chunk.rows) for name in names}
         if (lists := chunk.sparse or chunk.terms) is not None:
@@ -129,7 +129,7 @@ class TableReader(Shards):
                 if name is not None:
                     absent = pa.nulls(chunk.rows) if name == self.label else np.ones(chunk.rows)
                     columns[name] = as_column(absent if values is None else values)
-        return TableChunk(place.part, chunk.rows, columns, self._faults(chunk))
+        return TableChunk(ref.part, chunk.rows, columns, self._faults(chunk))
 
     @property
     def skipped_note(self) -> str:

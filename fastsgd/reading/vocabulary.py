@@ -56,18 +56,18 @@ class Vocabulary:
 
     def _read_heads(self) -> None:
         reader = self._reader
-        places = [place for place in reader.places if not reader.parts[place.part].once]
-        places = places[:: -(-len(places) // _HEADS) or 1]
-        for done, place in enumerate(places, 1):
-            wanted = _FIRST_ROWS * done // len(places)
-            with contextlib.closing(reader.scan(self._budget.for_a_glance, None, [place])) as scan:
+        refs = [ref for ref in reader.refs if not reader.parts[ref.part].once]
+        refs = refs[:: -(-len(refs) // _HEADS) or 1]
+        for done, ref in enumerate(refs, 1):
+            wanted = _FIRST_ROWS * done // len(refs)
+            with contextlib.closing(reader.scan(self._budget.for_a_glance, None, [ref])) as scan:
                 while self._rows < wanted and (encoded := next(scan, None)):
                     self._count(encoded, wanted - self._rows)
 
     def _count(self, encoded: EncodedChunk, most: int) -> None:
         chunk, binding, rows = (
             encoded.chunk,
-            self._reader.bindings[encoded.place.part],
+            self._reader.bindings[encoded.ref.part],
             min(most, encoded.chunk.rows),
         )
         self._rows, self._passed = self._rows + rows, 0

@@ -15,7 +15,7 @@ def _batches(
     scoring: Scoring, keep: Sequence[Column], scores: list[str]
 ) -> Generator[pa.RecordBatch, None, None]:
     """Kept columns have the types in which they were read. A file can widen them later, as a stream cannot."""
-    with contextlib.closing(scoring.pieces(extra=[(name, "keep") for name in keep])) as scan:
+    with contextlib.closing(scoring.scan(extra=[(name, "keep") for name in keep])) as scan:
         for encoded in scan:
             kept = dict(scoring.column(encoded, name, "keep") for name in keep)
             yield scoring.batch(encoded, kept, scores)

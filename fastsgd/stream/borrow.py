@@ -33,10 +33,10 @@ def borrow(reader: Reader, encoder: LabelEncoder, budget: Budget, room: int) -> 
         return None
     starts, lengths = np.array([0]), np.array([count])
     chunk = part.take(starts, lengths, request)
-    piece = reader.encode(reader.places[0], chunk, features=chunk.matrix is None)
-    reader.label(piece, encoder, starts, lengths)
+    encoded = reader.encode(reader.refs[0], chunk, features=chunk.matrix is None)
+    reader.label(encoded, encoder, starts, lengths)
     # The kernel notices an infinity, so a matrix needs no pass of its own.
-    rows = piece.rows if chunk.matrix is None else replace(piece.rows, dense=chunk.matrix)
+    rows = encoded.rows if chunk.matrix is None else replace(encoded.rows, dense=chunk.matrix)
     counts = Counts()
-    counts.add(piece, rows)
+    counts.add(encoded, rows)
     return MemoryFeed(rows, int(extra)), counts

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from fastsgd._scratch import nameless_file, temp_folder, writing_temporary
 from fastsgd.errors import StorageError
-from fastsgd.reading.joined import Numbers
+from fastsgd.reading.ranges import Numbers
 from fastsgd.rows import Rows
 from fastsgd.sources.files import read_ranges
 from fastsgd.stream.buffer import Appender, Buffer

@@ -45,7 +45,7 @@ class Counts:
 
     def add(self, chunk: EncodedChunk, rows: Rows) -> None:
         """Count a chunk, of which `rows` are the good rows."""
-        key = chunk.place.part, chunk.place.block.number
+        key = chunk.ref.part, chunk.ref.block.number
         self.block_rows[key] = self.block_rows.get(key, 0) + len(rows)
         self.rows, self.nbytes = self.rows + len(rows), self.nbytes + rows.nbytes
         self.skipped += len(chunk.rows) - len(rows)
@@ -101,7 +101,7 @@ class Counts:
         )
 
     def _is_fair(self, blocks: list[BlockKey], plan: Plan) -> bool:
-        steps = [piece for block in blocks for piece in self.along.get(block, [])]
+        steps = [encoded for block in blocks for encoded in self.along.get(block, [])]
         edges = np.cumsum([0] + [count for count, _ in steps])
         cuts = np.array([plan.start(buffer) for buffer in range(plan.buffers + 1)])
         for code in range(max(len(counts) for _, counts in steps)):

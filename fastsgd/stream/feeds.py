@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from fastsgd.errors import DataError
 from fastsgd.features.labels import LabelEncoder
 from fastsgd.reading.budget import Budget
-from fastsgd.reading.joined import Numbers, split_ranges
 from fastsgd.reading.pipeline import ahead
+from fastsgd.reading.ranges import Numbers, split_ranges
 from fastsgd.reading.reader import Reader
 from fastsgd.rows import Rows, row_numbers
 from fastsgd.sources.addressable import batches_of_ranges
@@ -145,9 +145,9 @@ class PartStore:
     """An addressable part of the source itself."""
 
     def __init__(self, reader: Reader, number: int, encoder: LabelEncoder, budget: Budget) -> None:
-        self._reader, self._place, self._encoder = reader, reader.places[number], encoder
+        self._reader, self._ref, self._encoder = reader, reader.refs[number], encoder
         self._part, self._request = reader.parts[number], reader.request(number, budget)
-        self.rows = self._place.block.rows or 0
+        self.rows = self._ref.block.rows or 0
         layout = self._part.layout()
         whole = layout.kind == "matrix" and not reader.features.hashed and reader.features.kind == "columns"
         self._as_stored = (
@@ -163,9 +163,9 @@ class PartStore:
             chunk = self._part.take(ranges[0], ranges[1], self._request, into)
             in_place = into is not None and chunk.matrix is into
             # The kernel notices an infinity, so rows read in place need no pass of their own.
-            piece = self._reader.encode(self._place, chunk, features=not in_place)
-            self._reader.label(piece, self._encoder, ranges[0] + (self._place.first or 0), ranges[1])
-            buffer.append(replace(piece.rows, dense=into) if in_place else piece.rows, in_place)  # type: ignore[arg-type]
+            encoded = self._reader.encode(self._ref, chunk, features=not in_place)
+            self._reader.label(encoded, self._encoder, ranges[0] + (self._ref.first or 0), ranges[1])
+            buffer.append(replace(encoded.rows, dense=into) if in_place else encoded.rows, in_place)  # type: ignore[arg-type]
 
 
 class BlockFeed(_BufferedFeed):
@@ -226,20 +226,18 @@ class DirectFeed(_BufferedFeed):
     def _overlaps(self) -> bool:
         return self._budget.threads > 1 and all(part.file is not None for part in self._reader.parts)
 
-    def _pieces(self, blocks: Sequence[int]) -> Generator[tuple[int, Rows], None, None]:
+    def _chunks(self, blocks: Sequence[int]) -> Generator[tuple[int, Rows], None, None]:
         """The rows of these blocks, each chunk with the number of its first row."""
-        places = {block: self._reader.places[block] for block in blocks if self._sizes[block]}
+        refs = {block: self._reader.refs[block] for block in blocks if self._sizes[block]}
         if not self._reader.skip_bad:
-            places = {
-                block: place._replace(first=int(self._firsts[block])) for block, place in places.items()
-            }
-        numbers = {id(place): block for block, place in places.items()}
-        left = {block: int(self._sizes[block]) for block in places}
+            refs = {block: ref._replace(first=int(self._firsts[block])) for block, ref in refs.items()}
+        numbers = {id(ref): block for block, ref in refs.items()}
+        left = {block: int(self._sizes[block]) for block in refs}
         with contextlib.closing(
-            self._reader.scan(self._budget, self._encoder, list(places.values()))
-        ) as pieces:
-            for piece in pieces:
-                block, rows = numbers[id(piece.place)], piece.good()
+            self._reader.scan(self._budget, self._encoder, list(refs.values()))
+        ) as chunks:
+            for encoded in chunks:
+                block, rows = numbers[id(encoded.ref)], encoded.good()
                 if len(rows) > left[block]:
                     break
                 yield int(self._firsts[block] + self._sizes[block]) - left[block], rows
@@ -263,7 +261,7 @@ class DirectFeed(_BufferedFeed):
         last = int(np.searchsorted(ends, plan.start(buffers[-1][0] + 1), "left"))
         used = position - int(ends[first] - self._sizes[order[first]])  # A read cannot start inside a block.
         number, rows = 0, Rows(np.empty((0, 0)))
-        with contextlib.closing(self._pieces(order[first : last + 1].tolist())) as pieces:
+        with contextlib.closing(self._chunks(order[first : last + 1].tolist())) as chunks:
             for index, buffer in buffers:
                 buffer.clear()
                 ranges = []
@@ -272,14 +270,14 @@ class DirectFeed(_BufferedFeed):
                 ) and not stop.is_set():
                     if used >= len(rows):
                         used -= len(rows)
-                        number, rows = next(pieces)
+                        number, rows = next(chunks)
                         continue
                     count = min(wanted, len(rows) - used)
                     buffer.append(rows if count == len(rows) else rows.take(np.arange(used, used + count)))
                     ranges.append((number + used, count))
                     used += count
                 if index + 1 == plan.buffers and not stop.is_set():
-                    next(pieces, None)  # This checks that no rows are left over.
+                    next(chunks, None)  # This checks that no rows are left over.
                 starts, lengths = np.array(ranges, np.int64).reshape(-1, 2).T
                 yield starts, lengths
 
@@ -293,14 +291,14 @@ class DirectFeed(_BufferedFeed):
         if len(spread) >= self.HEADS // 2:
             for block in spread.tolist():
                 goal = buffer.rows + count // len(spread) + 1
-                with contextlib.closing(self._pieces([block])) as pieces:
-                    while buffer.rows < goal and (piece := next(pieces, None)):
-                        picks = np.arange(min(len(piece[1]), goal - buffer.rows))
-                        buffer.append(piece[1].take(picks))
-                        numbers.append(piece[0] + picks)
+                with contextlib.closing(self._chunks([block])) as chunks:
+                    while buffer.rows < goal and (encoded := next(chunks, None)):
+                        picks = np.arange(min(len(encoded[1]), goal - buffer.rows))
+                        buffer.append(encoded[1].take(picks))
+                        numbers.append(encoded[0] + picks)
         else:
             wanted = row_numbers(*self._sample_ranges(count))
-            for first, rows in self._pieces(filled.tolist()):
+            for first, rows in self._chunks(filled.tolist()):
                 numbers.append(wanted[slice(*np.searchsorted(wanted, [first, first + len(rows)]))])
                 buffer.append(rows.take(numbers[-1] - first))
         ranges = np.concatenate(numbers), np.ones(buffer.rows, np.int64)

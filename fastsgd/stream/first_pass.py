@@ -59,7 +59,7 @@ class FirstPass:
         row_bytes = self.executor.call(estimate_row_bytes, reader, budget) if known else _UNKNOWN_ROW_BYTES
         size = known * row_bytes if known else None
         addressable = all(part.addressable for part in reader.parts)
-        facts = Facts(size, room, len(reader.places), addressable, once, disk_holds(size or 0, budget))
+        facts = Facts(size, room, len(reader.refs), addressable, once, disk_holds(size or 0, budget))
         folder = None
         if self.executor.workers and choose_route(demands, facts) != "blocks":
             folder = self._shared_folder()
@@ -94,12 +94,12 @@ class FirstPass:
         results = self.executor.map(
             Spool.run, [self.executor.share(spool)], [(each, *watchers) for each in shares]
         )
-        for places, (found, labels, kept) in zip(shares, results, strict=True):
+        for refs, (found, labels, kept) in zip(shares, results, strict=True):
             if kept is not None and not isinstance(kept, Buffer):
                 self.cleanup.callback(kept.close)
             for label in labels:
                 if (objection := encoder.admit(label)) is not None:
-                    name = reader.parts[places[0].part if places else 0].name
+                    name = reader.parts[refs[0].part if refs else 0].name
                     raise DataError(f"{name}, or a file soon after it: {objection}")
             recode = np.array([encoder.code(label) for label in labels], np.uint16)
             counts.merge(found, recode)
@@ -123,7 +123,7 @@ class FirstPass:
         return DirectFeed(reader, encoder, sizes, row_bytes, budget), counts
 
     def _blocks(self) -> list[tuple[int, int]]:
-        return [(place.part, place.block.number) for place in self.reader.places]
+        return [(ref.part, ref.block.number) for ref in self.reader.refs]
 
     def _check_rows(self, counts: Counts) -> None:
         if not counts.rows:
@@ -152,7 +152,7 @@ class FirstPass:
         plan = Plan.make("direct", feed.rows, feed.row_bytes, size, 1, 1, True, self.demands.seed)
         if not counts.mixes(self._blocks(), plan):
             return False
-        many = len(self.reader.places) >= 64 * plan.buffers
+        many = len(self.reader.refs) >= 64 * plan.buffers
         return many or not self.executor.call(_drifts, feed, sample_rows(self.budget, feed.row_bytes))
 
     def _warn_of_order(self, feed: Feed, unshared: bool) -> None:
@@ -189,9 +189,9 @@ def estimate_row_bytes(reader: Reader, budget: Budget) -> float:
     if features.categorical and not (features.text or lists):
         row_bytes += 8 + 4 * (len(features.categorical) + len(features.cross))
     elif features.kind != "columns" or features.hashed:
-        spread = reader.places[:: -(-len(reader.places) // 2)]
-        for place in spread if reader.rows and reader.rows > 100_000 else []:
-            with contextlib.closing(reader.scan(budget.for_a_glance, None, [place])) as pieces:
-                if piece := next(pieces, None):
-                    row_bytes = max(row_bytes, piece.rows.nbytes / len(piece.rows) + 2 + 8 * weighted)
+        spread = reader.refs[:: -(-len(reader.refs) // 2)]
+        for ref in spread if reader.rows and reader.rows > 100_000 else []:
+            with contextlib.closing(reader.scan(budget.for_a_glance, None, [ref])) as chunks:
+                if encoded := next(chunks, None):
+                    row_bytes = max(row_bytes, encoded.rows.nbytes / len(encoded.rows) + 2 + 8 * weighted)
     return row_bytes

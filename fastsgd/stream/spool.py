@@ -9,7 +9,8 @@ from fastsgd._scratch import free_bytes
 from fastsgd.errors import StorageError, option
 from fastsgd.features.labels import Label, LabelEncoder
 from fastsgd.reading.budget import Budget
-from fastsgd.reading.reader import BlockRef, Reader
+from fastsgd.reading.reader import Reader
+from fastsgd.reading.shards import BlockRef
 from fastsgd.reading.vocabulary import Vocabulary
 from fastsgd.render.progress import Progress
 from fastsgd.resources import memory_option
@@ -48,7 +49,7 @@ class Spool:
     folder: Path | None  # of a cluster's cache
 
     def run(
-        self, places: list[BlockRef] | None, progress: Progress | None, vocabulary: Vocabulary | None
+        self, refs: list[BlockRef] | None, progress: Progress | None, vocabulary: Vocabulary | None
     ) -> Spooled:
         reader, budget, counts = self.reader, self.budget, Counts(self.step)
         kept: Buffer | Cache | None = self._cache() if self.route == "cache" else None
@@ -59,9 +60,7 @@ class Spool:
         reading = budget.for_a_glance if local and not self.features else budget
         with contextlib.ExitStack() as unless_kept:
             unless_kept.callback(lambda: _close(kept))
-            with contextlib.closing(
-                reader.scan(reading, self.encoder, places, features=self.features)
-            ) as scan:
+            with contextlib.closing(reader.scan(reading, self.encoder, refs, features=self.features)) as scan:
                 for chunk in scan:
                     rows = chunk.good()
                     counts.add(chunk, rows)
