@@ -1,8 +1,8 @@
 """What training minimises, apart from any way of minimising it:
 
-    sum(s_i * loss(y_i * margin_i)) / sum(s_i) + l1 * |w|_1 + l2 / 2 * |w|^2
+    sum(s_i * loss(y_i * margin_i)) / sum(s_i) + sum(f_j * (l1 * |w_j| + l2 / 2 * w_j^2))
 
-for each output, with labels y of -1 and +1, row weights s, and w on the scaled features.
+for each output, with labels y of -1 and +1, row weights s, penalty factors f, and w on the scaled features.
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.losses import Loss
+from fastsgd.penalty import PenaltyFactors
 from fastsgd.rows import Rows
 
 Floats = NDArray[np.float64]
@@ -27,6 +28,7 @@ class Objective:
     rates: Floats  # by output: the positive share of the weight
     l1: float
     l2: float
+    penalty_factors: PenaltyFactors
     fit_intercept: bool
     shift: float  # from the margin that is learned to the model's, where negatives are left out
 

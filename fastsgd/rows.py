@@ -27,6 +27,8 @@ class Rows:
     values: NDArray[Any] = field(default_factory=lambda: np.empty(0, np.float32))  # empty if all are 1
     codes: NDArray[np.uint16] = field(default_factory=lambda: np.empty(0, np.uint16))  # of labels
     weights: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))  # empty if all are 1
+    # Which of `Features.fields` each non-zero came from; empty if there is one, or every row has each once, in turn.
+    fields: NDArray[np.uint16] = field(default_factory=lambda: np.empty(0, np.uint16))
 
     def __post_init__(self) -> None:
         for name, array in self.arrays().items():
@@ -50,6 +52,17 @@ class Rows:
         """The most non-zeros in a row."""
         return int(np.diff(self.indptr).max(initial=0))
 
+    def slice(self, start: int, stop: int) -> "Rows":
+        """A view of adjacent rows."""
+        indptr = self.indptr[start : stop + 1]
+        rows, entries = slice(start, stop), slice(*indptr[[0, -1]]) if len(indptr) else slice(0)
+        sparse = (
+            indptr - entries.start if len(indptr) else indptr,
+            self.indices[entries],
+            self.values[entries],
+        )
+        return Rows(self.dense[rows], *sparse, self.codes[rows], self.weights[rows], self.fields[entries])
+
     def take(self, picks: NDArray[np.integer[Any]]) -> "Rows":
         """A copy of these rows."""
 
@@ -62,7 +75,13 @@ class Rows:
             lengths = indptr[1:][picks] - starts
             indptr, entries = np.append(0, np.cumsum(lengths)), row_numbers(starts, lengths)
         sparse = indptr, some(self.indices, entries), some(self.values, entries)
-        return Rows(some(self.dense, picks), *sparse, some(self.codes, picks), some(self.weights, picks))
+        return Rows(
+            some(self.dense, picks),
+            *sparse,
+            some(self.codes, picks),
+            some(self.weights, picks),
+            some(self.fields, entries),
+        )
 
 
 def row_numbers(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -65,6 +65,14 @@ def _class_weights(value: Any) -> Any:
     return _require(weights, all(isinstance(label, str | int | float) for label in weights))
 
 
+def _factors(value: Any) -> dict[str, float]:
+    """A cross may be given as a tuple of its columns, and a sparse index as a number."""
+    return {
+        " & ".join(name) if isinstance(name, tuple) else str(name): _POSITIVE.convert(factor)
+        for name, factor in _require(value, isinstance(value, Mapping)).items()
+    }
+
+
 def _pairs(value: Any) -> tuple[tuple[str | int, str | int], ...]:
     _require(value, not isinstance(value, str))
     pairs = [value] if len(value) == 2 and all(isinstance(name, str | int) for name in value) else value
@@ -102,11 +110,21 @@ class Settings:
     schedule: str | None = _setting(
         None, _one_of(*SCHEDULE_NAMES), "How the step falls: " + ", ".join(SCHEDULE_NAMES) + "."
     )
-    alpha: float | None = _setting(None, _NOT_NEGATIVE, "The penalty's strength; by default 1 / rows.")
+    alpha: float | None = _setting(
+        None, _NOT_NEGATIVE, "The penalty's strength; by default learned from the data."
+    )
     l1_ratio: float = _setting(
         0.0,
         _real("a number from 0 to 1", lambda value: 0 <= value <= 1),
         "The share of the penalty that is L1.",
+    )
+    penalty_factors: dict[str, float] | None = _setting(  # noqa: RUF009
+        None,
+        Rule("a number above 0 for each column named", _factors),
+        "A multiple of alpha for each column named; learned, if alpha is too.",
+    )
+    tol: float | None = _setting(
+        None, _POSITIVE, "Go on until the model lacks at most this share of the best one's gain."
     )
     epochs: int | None = _setting(None, _whole(1), "Passes over the data.")
     batch_size: int | str | None = _setting(

@@ -112,7 +112,7 @@ def columns(texts: list[str]) -> list[str]:
     return [column(name) for text in texts for name in items(text)]
 
 
-def _class_weight(text: str) -> Any:
+def _named_numbers(text: str) -> Any:
     try:
         if text.startswith("{"):
             return json.loads(text)
@@ -132,7 +132,8 @@ def _pairs(texts: list[str]) -> list[list[str]]:
 
 _SETTING_FORMS: dict[str, tuple[Any, str | None, Callable[[Any], Any]]] = {
     "batch_size": (str, "N|full", lambda text: int(text) if text.isdecimal() else text),
-    "class_weight": (str, "balanced|LABEL=W,...", _class_weight),
+    "class_weight": (str, "balanced|LABEL=W,...", _named_numbers),
+    "penalty_factors": (str, "COL=F,...", _named_numbers),
     "cross": (list[str], "COL,COL", _pairs),
 }
 

@@ -49,7 +49,8 @@ def encode(
     if not features.hashed:
         return Rows(dense)
     names = [name for name, use in binding.uses().items() if use == "string"]
-    return Rows(dense, *hash_columns(table_of(chunk, names), binding, faults.origin))
+    indptr, indices, fields = hash_columns(table_of(chunk, names), binding, faults.origin)
+    return Rows(dense, indptr, indices, fields=fields)
 
 
 def _dense(chunk: Chunk, binding: Binding, dtype: DTypeLike, faults: RowFaults) -> NDArray[Any]:

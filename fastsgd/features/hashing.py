@@ -172,14 +172,15 @@ def cross(left: Hashes, right: Hashes, rows: int) -> tuple[Hashes, NDArray[np.in
 
 def hash_columns(
     table: pa.RecordBatch, binding: Binding, origin: Origin
-) -> tuple[NDArray[np.int64], NDArray[np.uint32]]:
-    """The slots of each row, as `indptr` and `indices`. Every value is 1, and a repeated slot adds up."""
+) -> tuple[NDArray[np.int64], NDArray[np.uint32], NDArray[np.uint16]]:
+    """The slots of each row, as `indptr`, `indices` and `fields` of `Rows`. A repeated slot adds up."""
     features, rows = binding.features, table.num_rows
     named = {
         name: _hash_column(column_of_field(table, binding, name), name, binding, origin)
         for name in (*features.categorical, *features.text)
     }
     fields = [*named.values(), *(cross(named[a], named[b], rows)[0] for a, b in features.cross)]
+    owners = np.empty(0, np.uint16)
     if all(field.indptr is None for field in fields):
         indptr, slots = np.arange(rows + 1) * len(fields), np.empty((rows, len(fields)), np.uint32)
         transpose([field.values for field in fields], slots)
@@ -192,5 +193,7 @@ def hash_columns(
         for field, count in zip(fields, counts, strict=True):
             slots[row_numbers(cursor, count)] = field.values
             cursor += count
+        if len(fields) > 1:
+            owners = np.repeat(np.tile(np.arange(len(fields), dtype=np.uint16), rows), np.ravel(counts, "F"))
     slots &= np.uint32(features.slots - 1)
-    return indptr, slots.reshape(-1)
+    return indptr, slots.reshape(-1), owners

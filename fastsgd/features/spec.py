@@ -72,6 +72,11 @@ class Features:
         return (*(name for name, _ in self.numeric), *self.categorical, *self.text)
 
     @property
+    def fields(self) -> tuple[str, ...]:
+        """What a row's hashed slots come from, in order: a column, or a cross."""
+        return (*self.categorical, *self.text, *(" & ".join(names) for names in self.cross))
+
+    @property
     def dense_names(self) -> list[str]:
         return [
             name if length is None else f"{name}[{at}]"

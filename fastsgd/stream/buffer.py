@@ -55,6 +55,7 @@ class Appender:
         else:
             self._add("dense", rows.dense)
         self._add("indices", rows.indices)
+        self._add("fields", rows.fields)
         self._add("codes", rows.codes)
         self.rows += len(rows)
 

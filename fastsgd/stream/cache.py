@@ -63,14 +63,16 @@ class Cache(Appender):
         dense = buffer.room("dense", count * self.width)
         self._read("dense", starts * self.width, lengths * self.width, dense)
         sparse: list[NDArray[Any]] = []
+        fields = np.empty(0, np.uint16)
         if self.sizes["indptr"]:
             edges = self._read("indptr", starts, lengths + 1)
             lasts = np.cumsum(lengths + 1) - 1
             firsts, counts = edges[lasts - lengths], edges[lasts] - edges[lasts - lengths]
             indptr = np.append(0, np.cumsum(np.delete(np.diff(edges), lasts[:-1])))
             sparse = [indptr, self._read("indices", firsts, counts), self._read("values", firsts, counts)]
+            fields = self._read("fields", firsts, counts)
         codes, weights = (self._read(name, starts, lengths) for name in ("codes", "weights"))
-        rows = Rows(dense.reshape(count, self.width), *sparse, codes=codes, weights=weights)  # type: ignore[misc]
+        rows = Rows(dense.reshape(count, self.width), *sparse, codes=codes, weights=weights, fields=fields)  # type: ignore[misc]
         buffer.append(rows, dense_is_in_place=True)
 
 

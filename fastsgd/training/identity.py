@@ -34,6 +34,8 @@ def checksum(feed: Feed, plan: Plan) -> str | None:
     with contextlib.closing(feed.everything(plan)) as views:
         for view in views:
             for name, array in view.rows.arrays().items():
+                if name == "fields":  # They follow from the features.
+                    continue
                 values = np.diff(array) if name == "indptr" else array.reshape(-1)
                 sums[name] = zlib.crc32(values.data, sums.get(name, 0))
             if feed.in_memory:
@@ -46,7 +48,11 @@ def data_record(data: TrainingSet, plan: Plan) -> Record:
     content = checksum(data.feed, plan)
     sampled = None
     if content is None and not data.feed.decodes and any(part.file is None for part in parts):
-        sampled = [zlib.crc32(array.tobytes()) for array in data.feed.sample(4096).rows.arrays().values()]
+        sampled = [
+            zlib.crc32(array.tobytes())
+            for name, array in data.feed.sample(4096).rows.arrays().items()
+            if name != "fields"
+        ]
     return as_stored(
         {
             # A base name holds no credentials, and lets the data move between runs.

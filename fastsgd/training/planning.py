@@ -56,7 +56,9 @@ def set_up(
         }
         chosen = {name: value for name, value in choices.items() if getattr(given, name) is None}
         in_force = replace(given, **chosen)
-        return Trial(in_force, resumed.chosen if resumed else tuple(chosen), targets.objective(in_force))
+        return Trial(
+            in_force, resumed.chosen if resumed else tuple(chosen), targets.objective(in_force, features)
+        )
 
     weightless = bool(data.counts.rows > targets.counts.sum())
     selection = Selection(settings.seed, weightless, held_out, settings.negative_rate, targets.numbers == 0)

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from fastsgd.errors import DataError, SettingError, listing, option, quoted
 from fastsgd.features.classes import Classes
 from fastsgd.features.labels import Label, match
+from fastsgd.features.spec import Features
 from fastsgd.losses import LOSSES
 from fastsgd.objective import Objective
+from fastsgd.penalty import PenaltyFactors
 from fastsgd.settings import Rule, Settings
 
 Floats = NDArray[np.float64]
@@ -88,7 +90,7 @@ class Targets:
             return weights / settings.mean_weight
         return weights * ((self.counts * kept).sum() / ((self.mass * kept * weights).sum() or 1))
 
-    def objective(self, settings: Settings) -> Objective:
+    def objective(self, settings: Settings, features: Features) -> Objective:
         assert settings.alpha is not None
         classes, factors, kept = self.classes, self.factors(settings), self.kept(settings)
         positives = np.arange(len(classes.labels)) if classes.positive is None else np.array([1])
@@ -108,6 +110,7 @@ class Targets:
             np.array(rates),
             settings.alpha * settings.l1_ratio,
             settings.alpha * (1 - settings.l1_ratio),
+            PenaltyFactors.of(settings.penalty_factors, features),
             settings.fit_intercept,
             math.log(settings.negative_rate),
         )
