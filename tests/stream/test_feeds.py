@@ -154,4 +154,4 @@ def test_the_sample_is_spread_over_all_the_rows(case):
 def test_a_feed_over_the_source_gives_the_same_buffers_after_pickling(case):
     kind, route, job = case
     plan = plan_for(route)
-    assert visit(kind, job, plan, feed=pickle.buffers(pickle.dumps(job.feed))) == visit(kind, job, plan)
+    assert visit(kind, job, plan, feed=pickle.loads(pickle.dumps(job.feed))) == visit(kind, job, plan)
