@@ -107,6 +107,8 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         batch_size: int | str | None = None,
         scale: bool = True,
         negative_rate: float = 1.0,
+        penalty_factors: Mapping[Any, float] | None = None,
+        tol: float | None = None,
         memory: Memory = DEFAULT_MEMORY,
         temp_dir: PathLike | None = None,
     ) -> None:
@@ -117,6 +119,7 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         self.validation_fraction, self.n_iter_no_change = validation_fraction, n_iter_no_change
         self.class_weight, self.warm_start, self.optimizer = class_weight, warm_start, optimizer
         self.batch_size, self.scale, self.negative_rate = batch_size, scale, negative_rate
+        self.penalty_factors, self.tol = penalty_factors, tol
         self.memory, self.temp_dir = memory, temp_dir
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -126,7 +129,7 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         options = Options(validation=self.validation_fraction if self.early_stopping else None, init=init)
         X, y, weights = self._checked(X, y, sample_weight, init)
         classes = self.classes_ if init else _classes(y)
-        settings = settings_for(given | self._by_class(classes), init)
+        settings = settings_for(given | self._by_class(classes) | self._by_column(X), init)
         model = fit_one(Dataset(X, _codes(y, classes), weight=weights), settings, options, resources)
         self._seen, self._early = (0, 0.0), None
         return self._keep(model, classes)
@@ -147,7 +150,11 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
             raise SettingError(f"classes is not the same as on the first call: {listing(known.tolist())}.")
         X, y, weights = self._checked(X, y, sample_weight, init)
         chunk = _Chunk(X, _codes(y, known), np.ones(len(y)) if weights is None else weights)
-        given |= self._by_class(known) | {"epochs": 1, "schedule": self.learning_rate or "constant"}
+        given |= (
+            self._by_class(known)
+            | self._by_column(X)
+            | {"epochs": 1, "tol": None, "schedule": self.learning_rate or "constant"}
+        )
         if init and not chunk.weights.any():
             return self
         if init and self._early is not None:
@@ -239,7 +246,21 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
                     f"class_weight names {quoted(unknown[0])}, which is not a class. The classes are {listing(labels)}."
                 )
             weights = {code: weights.get(label, 1.0) for code, label in enumerate(labels)}
-        return {"class_weight": weights, "multiclass": "ovr" if len(labels) > 2 else None}
+        multiclass = "ovr" if len(labels) > 2 else None
+        return {"class_weight": weights, "multiclass": multiclass}
+
+    def _by_column(self, X: Any) -> dict[str, Any]:
+        """Penalty factors go by a frame's names or by position, and the engine is given a matrix."""
+        if not isinstance(self.penalty_factors, Mapping):
+            return {}
+        places = {name: at for at, name in enumerate(getattr(self, "feature_names_in_", ()))}
+        prefix = "" if sparse.issparse(X) else "c"
+        found = {places.get(name, name): factor for name, factor in self.penalty_factors.items()}
+        return {
+            "penalty_factors": {
+                name if isinstance(name, str) else f"{prefix}{name}": each for name, each in found.items()
+            }
+        }
 
     def _checked(self, X: Any, y: Any, weights: Any, init: Model | None) -> tuple[Any, NDArray[Any], Any]:
         matrix, y = validate_data(self, X, y, reset=init is None, **_ARRAYS)

@@ -11,12 +11,19 @@ from numpy.typing import NDArray
 
 from fastsgd.simd.vector import Vec, exp, log1p, maximum, where
 
+Floats = NDArray[np.float64]
+# The value, the slope, the second derivative, and any duality gap that smoothing leaves.
+Terms = tuple[Floats, Floats, Floats, Floats | None]
+
 
 class Loss:
     # The positive class's probability from margins, for the losses that estimate one.
     probability: ClassVar[Any] = None
     log_odds: ClassVar[bool] = False  # whether the margin is the logarithm of the odds
     ranks_models: ClassVar[bool] = True  # whether a lower mean loss makes a better model
+    has_kink: ClassVar[bool] = False
+    # The L2 penalty that does for this loss what a penalty of 1 does for the log loss, by their shapes near 0.
+    penalty_ratio: ClassVar[float] = 1.0
 
     @staticmethod
     def value(z: Vec) -> Vec:
@@ -25,6 +32,11 @@ class Loss:
     @staticmethod
     def slope(z: Vec) -> Vec:
         """The derivative of `value`."""
+        raise NotImplementedError
+
+    @classmethod
+    def derivatives(cls, z: Floats, width: float) -> Terms:
+        """For exact passes, in NumPy. A loss with a kink is smoothed over about `width`."""
         raise NotImplementedError
 
     @staticmethod
@@ -47,6 +59,15 @@ class LogLoss(Loss):
         small = exp(-abs(z))
         return -where(z < 0, 1, small) / (1 + small)
 
+    @classmethod
+    def derivatives(cls, z: Floats, width: float = 0.0) -> Terms:
+        # NumPy vectorises exp and log only in float32. The last term restores what 1 + small rounded off.
+        small = np.exp(-np.minimum(np.abs(z), 60).astype(np.float32))
+        total = 1 + small
+        value = np.log(total) + (small - (total - 1)) / total - np.minimum(z, 0)
+        slope = np.maximum(small, z < 0) / -total
+        return value, slope.astype(np.float64), (small / (total * total)).astype(np.float64), None
+
     @staticmethod
     def probability(margins: NDArray[np.float64]) -> NDArray[np.float64]:
         return -LogLoss.slope(-margins)
@@ -59,6 +80,9 @@ class LogLoss(Loss):
 class Hinge(Loss):
     """max(0, 1 - z)"""
 
+    has_kink = True
+    penalty_ratio = 2.0
+
     @staticmethod
     def value(z: Vec) -> Vec:
         return maximum(1 - z, 0)
@@ -66,6 +90,11 @@ class Hinge(Loss):
     @staticmethod
     def slope(z: Vec) -> Vec:
         return where(z <= 1, -1, 0)
+
+    @classmethod
+    def derivatives(cls, z: Floats, width: float) -> Terms:
+        value, slope, curvature, _ = LogLoss.derivatives((z - 1) / width)
+        return value * width, slope, curvature / width, cls.value(z) + slope * (1 - z)
 
     @staticmethod
     def best_constant(rate: float) -> float:
@@ -75,6 +104,8 @@ class Hinge(Loss):
 class SquaredHinge(Loss):
     """max(0, 1 - z)^2"""
 
+    penalty_ratio = 8.0
+
     @staticmethod
     def value(z: Vec) -> Vec:
         return maximum(1 - z, 0) * maximum(1 - z, 0)
@@ -83,9 +114,15 @@ class SquaredHinge(Loss):
     def slope(z: Vec) -> Vec:
         return -2 * maximum(1 - z, 0)
 
+    @classmethod
+    def derivatives(cls, z: Floats, width: float) -> Terms:
+        return cls.value(z), cls.slope(z), 2.0 * (z <= 1), None
+
 
 class ModifiedHuber(Loss):
     """max(0, 1 - z)^2 from z = -1 up, and -4z below (Zhang, 2004)"""
+
+    penalty_ratio = 8.0
 
     @staticmethod
     def value(z: Vec) -> Vec:
@@ -94,6 +131,10 @@ class ModifiedHuber(Loss):
     @staticmethod
     def slope(z: Vec) -> Vec:
         return where(z < -1, -4, -2 * maximum(1 - z, 0))
+
+    @classmethod
+    def derivatives(cls, z: Floats, width: float) -> Terms:
+        return cls.value(z), cls.slope(z), 2.0 * (np.abs(z) <= 1), None
 
     @staticmethod
     def probability(margins: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -122,6 +163,8 @@ class Perceptron(Loss):
 class SquaredError(Loss):
     """(1 - z)^2 / 2, which is (margin - label)^2 / 2"""
 
+    penalty_ratio = 4.0
+
     @staticmethod
     def value(z: Vec) -> Vec:
         return (1 - z) * (1 - z) * 0.5
@@ -129,6 +172,10 @@ class SquaredError(Loss):
     @staticmethod
     def slope(z: Vec) -> Vec:
         return z - 1
+
+    @classmethod
+    def derivatives(cls, z: Floats, width: float) -> Terms:
+        return cls.value(z), cls.slope(z), np.ones(z.shape), None
 
 
 LOSSES: dict[str, type[Loss]] = {

@@ -176,6 +176,14 @@ class Settings:
             raise SettingError(
                 f"{option('negative_rate')} is for two classes. Leave it or {option('multiclass')} out."
             )
+        if self.tol is not None and self.patience is not None:
+            raise SettingError(
+                f"{option('tol')} goes on to the optimum, and {option('patience')} stops short of it. Give one."
+            )
+        if self.tol is not None and self.loss == "perceptron":
+            raise SettingError(
+                f"The perceptron's optimum is zero, so it takes no {option('tol')}. Give {option('epochs')}."
+            )
         if self.schedule == "optimal" and self.alpha == 0:
             raise SettingError(
                 f"{option('schedule', 'optimal')} falls at a rate set by {option('alpha')}, which must be above 0."

@@ -43,7 +43,17 @@ def test_the_public_names_are_exactly_these():
 
 def test_a_model_has_exactly_these_members():
     scoring = {"decision_function", "predict_proba", "predict", "predict_batches", "evaluate"}
-    facts = {"coef", "intercept", "classes", "threshold", "history", "settings", "plan", "weights"}
+    facts = {
+        "coef",
+        "intercept",
+        "classes",
+        "threshold",
+        "history",
+        "settings",
+        "plan",
+        "weights",
+        "convergence",
+    }
     others = {"with_threshold", "to_sklearn", "save", "plot_boundary", "plot_learning_curve"}
     assert {name for name in dir(fastsgd.Model) if not name.startswith("_")} == scoring | facts | others
     for name in scoring:

@@ -83,6 +83,7 @@ def training_result(model: "Model", stopwatch: Stopwatch) -> dict[str, Any]:
         **stopwatch.costs(training["rows"] * len(history)),
         "settings": model.settings,
         "plan": model.plan,
+        "convergence": model.convergence,
         "history": history,
     }
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from fastsgd import errors
+from fastsgd._blas import one_blas_thread
 from fastsgd._version import __version__
 from fastsgd.errors import DataError, FastSGDError, SettingError, import_extra, option
 from fastsgd.executors.base import Executor, T
@@ -23,7 +24,7 @@ _WAIT_FOR_WORKERS_SECONDS = 300
 def _task(function: Callable[..., T], as_flags: bool, *packed: bytes) -> tuple[bytes, list[str]]:
     """Arguments travel as bytes, so that every attempt at a task starts from a copy of its own."""
     errors.spell_options_as_flags(as_flags)
-    with errors.collected_warnings() as messages:
+    with errors.collected_warnings() as messages, one_blas_thread():
         result = function(*(argument for each in packed for argument in pickle.loads(each)))
     return pickle.dumps(result, pickle.HIGHEST_PROTOCOL), messages
 

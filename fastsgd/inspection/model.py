@@ -37,6 +37,8 @@ def inspect_model(path: str, top: int) -> tuple[dict[str, Any], Summary]:
         "text": features.text,
         "settings": fitted.settings,
         "history": fitted.history,
+        "convergence": fitted.training.get("convergence"),
+        "useless": fitted.training.get("useless", []),
         "crowding": crowd and {name: value for name, value in crowd._asdict().items() if name != "warning"},
         "strongest": strongest,
         "warnings": [{"kind": "crowding", "column": None, "message": text} for text in warnings],
@@ -45,9 +47,12 @@ def inspect_model(path: str, top: int) -> tuple[dict[str, Any], Summary]:
     settings = [
         (name, f"{value:g}" if isinstance(value, float) else str(value))
         for name, value in fitted.settings.items()
-        if value not in (None, [], ())
+        if value not in (None, [], ()) and name != "penalty_factors"
     ]
     tables = [*summary.tables, Table("Settings", settings)]
+    if factors := fitted.settings.get("penalty_factors"):
+        ranked = [(shortened(name, 48), f"{factors[name]:g}") for name in sorted(factors, key=factors.get)]
+        tables.append(Table("Penalty factors (the larger, the smaller a column's weights)", ranked))
     if crowd is not None:
         rows = [
             ("Slots in use", f"{crowd.used:,} of {crowd.slots:,}"),

@@ -17,6 +17,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def _convergence(gap: float | None, measured_on: str | None, passes: int) -> str:
+    made = f"{passes:,} pass{'es' * (passes > 1)}"
+    if gap is None:
+        return f"not measured; {made}"
+    amount = "under 0.01%" if gap < 1e-4 else f"{100 * gap:.2g}%" if gap < 0.995 else f"{gap:.0%}"
+    where = "a sample" if measured_on == "sample" else measured_on
+    return f"lacks {amount} of the best model's gain over a constant, measured on {where}; {made}"
+
+
 def describe(fitted: Fitted) -> Summary:
     features, classes, training, settings = fitted.features, fitted.classes, fitted.training, fitted.settings
     kinds = {
@@ -32,6 +41,7 @@ def describe(fitted: Fitted) -> Summary:
         others = listing(label for label in classes.labels if label != classes.positive)
         share = training["positives"] / training["rows"]
         labels = f"positive {quoted(classes.positive)} ({share:.2%} of rows), negative {others}"
+    finishing = training.get("finishing_passes", 0)
     plan, last = training["plan"], fitted.history[training["kept_epoch"] - 1]
     rows = [
         ("Rows", f"{training['rows']:,}"),
@@ -44,15 +54,20 @@ def describe(fitted: Fitted) -> Summary:
         (
             "Optimizer",
             f"{settings['optimizer']}, {settings['schedule']} step from {settings['learning_rate']:.3g}, "
-            f"batch {settings['batch_size']}, {counted(len(fitted.history), 'epoch')}",
+            f"batch {settings['batch_size']}, {counted(len(fitted.history) - finishing, 'epoch')}"
+            + (f", then {finishing:,} of L-BFGS" if finishing else ""),
         ),
         (
             "Plan",
             f"{_ROUTES[plan['route']]}, {counted(plan['buffers'], 'buffer')} an epoch, "
             f"{counted(plan['lanes'], 'lane')}",
         ),
-        ("Progressive loss", number(last["loss"])),
+        ("Training loss" if finishing else "Progressive loss", number(last["loss"])),
     ]
+    if convergence := training.get("convergence"):
+        rows.append(("Convergence", _convergence(**convergence)))
+    if useless := training.get("useless"):
+        rows.append(("Of no use", f"{listing(useless)}: their weights are held near zero"))
     if crowd := crowding(fitted):
         amount = "at least" if crowd.used == crowd.slots else "about"
         text = f"{crowd.used:,} slots used by {amount} {crowd.features:,} features, {crowd.colliding:.1%} colliding"

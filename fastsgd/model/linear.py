@@ -37,6 +37,12 @@ class Linear:
     def intercept(self) -> Floats:
         return self.offset - self.numeric @ self.centre
 
+    @property
+    def is_finite(self) -> bool:
+        return all(
+            np.isfinite(each).all() for each in (self.numeric, self.indicator, self.sparse, self.offset)
+        )
+
     def score(self, rows: Rows) -> Scores:
         margins, missing, unseen = np.tile(self.offset, (len(rows), 1)), 0, 0
         for output, weights in enumerate(self.numeric):

@@ -73,6 +73,11 @@ class Model:
         """How training read the data: `route`, `buffers`, `buffer_rows`, `lanes` and `workers`."""
         return dict(self._fitted.training["plan"])
 
+    @property
+    def convergence(self) -> dict[str, Any] | None:
+        """How near the optimum training ended: `gap`, `measured_on` and `passes`. None for a model of 0.1."""
+        return copy.deepcopy(self._fitted.training.get("convergence"))
+
     def decision_function(
         self,
         data: Any,

@@ -5,12 +5,14 @@
 for each output, with labels y of -1 and +1, row weights s, penalty factors f, and w on the scaled features.
 """
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.losses import Loss
+from fastsgd.objective.coordinates import Tile
 from fastsgd.penalty import PenaltyFactors
 from fastsgd.rows import Rows
 
@@ -32,20 +34,25 @@ class Objective:
     fit_intercept: bool
     shift: float  # from the margin that is learned to the model's, where negatives are left out
 
-    @property
+    @functools.cached_property
     def constants(self) -> Floats:
         """The best margin of each output, if it knew no features."""
         return np.array([self.loss.best_constant(rate) if self.fit_intercept else 0.0 for rate in self.rates])
 
+    @functools.cached_property
+    def baselines(self) -> Floats:
+        """The loss of each of those constants."""
+        value, constants = self.loss.value, self.constants
+        return self.rates * value(constants) + (1 - self.rates) * value(-constants)
+
     @property
     def baseline(self) -> float:
-        """The mean loss of those constants."""
-        value, constants = self.loss.value, self.constants
-        return float(np.mean(self.rates * value(constants) + (1 - self.rates) * value(-constants)))
+        return float(np.mean(self.baselines))
 
-    def weights(self, rows: Rows) -> Floats:
+    def weights(self, rows: Rows | Tile) -> Floats:
         """Of rows from which no negatives have been left out."""
-        return (self.factors * self.kept)[rows.codes] * (rows.weights if len(rows.weights) else 1)
+        weights = (self.factors * self.kept).take(rows.codes)
+        return weights * rows.weights if len(rows.weights) else weights
 
     def losses(self, rows: Rows, margins: Floats) -> Floats:
         """Each row's loss, as a mean over the outputs."""

@@ -12,6 +12,8 @@ from fastsgd.model.linear import Linear
 from fastsgd.objective import Objective
 from fastsgd.rows import Rows
 from fastsgd.settings import Settings
+from fastsgd.solvers.gap import Gap
+from fastsgd.solvers.lbfgs.solver import Iterate
 from fastsgd.stream.counts import Counts
 from fastsgd.stream.feeds import Feed
 from fastsgd.stream.plan import Plan
@@ -42,7 +44,7 @@ class Setup:
     selection: Selection
     rows: float  # that an epoch is expected to learn from
     rows_seen: int  # by this run and those it continues
-    epochs: int
+    epochs: int  # of SGD
     trials: tuple[Trial, ...]
 
     @property
@@ -61,6 +63,24 @@ class Best:
     scaling: Scaling
 
 
+class Ending(NamedTuple):
+    """How near the optimum a trial ended."""
+
+    gap: float | None = None
+    measured_on: str | None = None
+    least: float = 0.0  # what the gap is known to exceed, where it is unknown
+    shortage: float = 0.0  # bytes that finishing passes lacked
+
+    @classmethod
+    def of(cls, gap: Gap | None, whole: bool) -> "Ending":
+        """A gap counts as measured where sampling errs by no more than a quarter of it, or a quarter of a point."""
+        if gap is None:
+            return cls()
+        if gap.is_complete and gap.error <= max(gap.estimate / 4, 0.0025):
+            return cls(gap.estimate, "all rows" if whole else "sample")
+        return cls(least=max(0.0, gap.estimate - 3 * gap.error))
+
+
 @dataclass(frozen=True)
 class TrialState:
     step: float  # the first step size
@@ -69,6 +89,8 @@ class TrialState:
     best: Best | None = None
     stopped: bool = False
     failure: str | None = None  # why it diverged
+    iterate: Iterate | None = None  # of the finishing passes
+    ending: Ending | None = None
 
 
 @dataclass(frozen=True)
@@ -109,6 +131,9 @@ class Solver(Protocol):
         """The states with their totals at zero."""
 
     def weights(self, trial: Trial, states: States, scaling: Scaling) -> Linear: ...
+
+    def moved_to(self, trial: Trial, states: States, linear: Linear, scaling: Scaling) -> States:
+        """The states with these weights, which another solver reached."""
 
     def arrays(self, states: States) -> dict[str, NDArray[Any]]:
         """The states as files hold them."""

@@ -13,7 +13,8 @@ from fastsgd.model.archive import Archive, Arrays, is_archive
 from fastsgd.model.fitted import scaling_arrays, scaling_from
 from fastsgd.resources import format_bytes, memory_option
 from fastsgd.settings import Settings
-from fastsgd.solvers.base import Best, Position, Setup, Solver, States, TrialState
+from fastsgd.solvers.base import Best, Ending, Position, Setup, Solver, States, TrialState
+from fastsgd.solvers.lbfgs.solver import arrays_of, iterate_from
 from fastsgd.stream.plan import Plan
 from fastsgd.training import identity
 from fastsgd.training.identity import Record
@@ -81,13 +82,14 @@ class Checkpoint:
             Plan(**document["plan"]),
             document["workers"],
             self._memory,
+            document.get("epochs", document["settings"]["epochs"]),
         )
 
     def begin(
         self, rows: TrainingSet, setup: Setup, solver: Solver, held: Validation | None, executor: Executor
     ) -> Position | None:
         """Check the data against the checkpoint's, and give its position; None if there is none."""
-        document, self._trial, self._solver = self._document, setup.trials[0], solver
+        document, self._setup, self._solver = self._document, setup, solver
         data, validation = executor.call(identity.data_record, rows, setup.plan), None
         if held is not None and held.rows.selection is None:
             validation = {
@@ -101,6 +103,7 @@ class Checkpoint:
             "memory": self._memory,
             "plan": dataclasses.asdict(setup.plan),
             "workers": setup.workers,
+            "epochs": setup.epochs,
             "data": data,
             "validation": validation,
         }
@@ -124,11 +127,13 @@ class Checkpoint:
         return self._saved
 
     def _position(self, fields: Mapping[str, Any], arrays: Arrays) -> Position:
-        def states(prefix: str) -> States:
-            own = {
+        def under(prefix: str) -> Arrays:
+            return {
                 name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)
             }
-            return self._solver.restore(self._trial, own)
+
+        def states(prefix: str) -> States:
+            return self._solver.restore(self._setup.trials[0], under(prefix))
 
         best = fields["best"]
         if best is not None:
@@ -138,9 +143,13 @@ class Checkpoint:
         trial = TrialState(
             fields["step"], states("optimizer/"), tuple(fields["history"]), best, fields["stopped"]
         )
-        return Position(
-            fields["epoch"], fields["buffer"], scaling_from(arrays), (trial,), fields["missing_values"]
-        )
+        scaling, setup = scaling_from(arrays), self._setup
+        if own := under("finishing/"):
+            iterate = iterate_from(own, scaling, setup.features.slots, setup.settings.fit_intercept)
+            trial = dataclasses.replace(trial, iterate=iterate)
+        if fields.get("ending"):
+            trial = dataclasses.replace(trial, ending=Ending(**fields["ending"]))
+        return Position(fields["epoch"], fields["buffer"], scaling, (trial,), fields["missing_values"])
 
     def _save(self, position: Position) -> None:
         def named(prefix: str, states: States) -> dict[str, Any]:
@@ -152,7 +161,10 @@ class Checkpoint:
         arrays = scaling_arrays(position.scaling) | named("optimizer/", trial.states)
         if best := trial.best:
             arrays |= scaling_arrays(best.scaling, "best/scaling") | named("best/", best.states)
+        if trial.iterate:
+            arrays |= {f"finishing/{name}": array for name, array in arrays_of(trial.iterate).items()}
         fields = {
+            "ending": trial.ending and trial.ending._asdict(),
             "epoch": position.epoch,
             "buffer": position.buffer,
             "missing_values": position.missing,

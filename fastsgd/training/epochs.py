@@ -38,9 +38,14 @@ def positions(
             continue
         position = _close_epoch(setup, solver, position, validation)
         yield position
-        if callback is not None:
-            for at in running:
-                callback(position.trials[at].history[-1] | ({"trial": at} if len(setup.trials) > 1 else {}))
+        announce(position, running, callback)
+
+
+def announce(position: Position, trials: list[int], callback: Callback | None) -> None:
+    """Give the caller the latest record of each of these trials."""
+    if callback is not None:
+        for at in trials:
+            callback(position.trials[at].history[-1] | ({"trial": at} if len(position.trials) > 1 else {}))
 
 
 def _close_epoch(setup: Setup, solver: Solver, position: Position, validation: Validation | None) -> Position:

@@ -3,15 +3,16 @@
 import collections
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 
+from fastsgd._blas import one_blas_thread
 from fastsgd._scratch import reclaim
 from fastsgd.dataset import Dataset
 from fastsgd.errors import DivergenceError
 from fastsgd.executors.cluster import Cluster
 from fastsgd.executors.threads import Threads
-from fastsgd.model.fitted import Fitted
 from fastsgd.model.model import Model
+from fastsgd.objective.sample import Sample
 from fastsgd.reading.budget import Budget
 from fastsgd.render.progress import Progress
 from fastsgd.resources import Resources
@@ -19,27 +20,30 @@ from fastsgd.settings import Settings
 from fastsgd.solvers.base import Position, Setup, Solver
 from fastsgd.solvers.sgd.solver import SGD
 from fastsgd.stream.cells import naming_bad_cells
-from fastsgd.training import result
 from fastsgd.training.checkpoint import Checkpoint
 from fastsgd.training.epochs import positions
+from fastsgd.training.finishing import finishing
 from fastsgd.training.options import Options
+from fastsgd.training.penalties import with_penalties
 from fastsgd.training.planning import set_up
+from fastsgd.training.result import Result, outcome
+from fastsgd.training.sampling import sample_of
 from fastsgd.training.signals import unwinding_on_sigterm
-from fastsgd.training.training_set import Context, TrainingSet, read
+from fastsgd.training.training_set import Context, read
 from fastsgd.training.transform import fit_transforms
-from fastsgd.training.validation import open_validation
+from fastsgd.training.validation import Validation, open_validation
 
 
 def fit(
     dataset: Dataset, candidates: Sequence[Settings], options: Options, resources: Resources
-) -> list[Fitted | DivergenceError]:
+) -> list[Result | DivergenceError]:
     """A model for each of the candidate settings, or the reason why there is none."""
     options.check(candidates[0])
     init = options.init._fitted if options.init else None
     checkpoint = Checkpoint.of(options, candidates[0], resources.memory)
     if resumed := checkpoint.resumed if checkpoint else None:
         candidates, resources = [resumed.settings], dataclasses.replace(resources, memory=resumed.memory)
-    with unwinding_on_sigterm(), contextlib.ExitStack() as cleanup:
+    with unwinding_on_sigterm(), one_blas_thread(), contextlib.ExitStack() as cleanup:
         context = _context(options, resources, cleanup)
         data = read(
             dataset, candidates, context, init, options.classes, resumed.plan.route if resumed else None
@@ -47,32 +51,50 @@ def fit(
         cleanup.enter_context(naming_bad_cells(data.reader, data.counts, candidates[0].scale))
         setup = set_up(data, candidates, context, options.held_out, init, resumed)
         validation = open_validation(options, data, setup, context)
+        rows, scaling = context.executor.call(
+            fit_transforms, setup, data.reader, context.budget, init and init.scaling
+        )
+        sample = sample_of(setup, rows, scaling, context)
+        setup = setup if resumed else with_penalties(setup, data.targets, sample, options)
         solver = SGD(setup, context.executor, context.budget.threads)
         start = checkpoint.begin(data, setup, solver, validation, context.executor) if checkpoint else None
-        start = start or _first_position(data, setup, solver, context, init)
-        run = positions(setup, solver, start, validation, options.callback, context.progress)
-        del start  # so as not to keep old states alive
+        start = start or Position(
+            0, 0, scaling, tuple(solver.start(each, scaling, rows, init) for each in setup.trials)
+        )
+        run = _solve(setup, solver, sample, start, validation, options, context)
+        del start, rows  # so as not to keep them alive
         with contextlib.closing(run):
             end = checkpoint.keep(run) if checkpoint else collections.deque(run, maxlen=1)[0]
-        outcomes = [result.outcome(data, setup, solver, end, at) for at in range(len(candidates))]
-        if not options.quiet:
-            result.judge(setup, outcomes, context)
-        return outcomes
+        return [
+            outcome(data, setup, solver, end, at, None if options.quiet else sample, context.budget)
+            for at in range(len(candidates))
+        ]
+
+
+def _solve(
+    setup: Setup,
+    solver: Solver,
+    sample: Sample,
+    position: Position,
+    validation: Validation | None,
+    options: Options,
+    context: Context,
+) -> Generator[Position, None, None]:
+    with contextlib.closing(
+        positions(setup, solver, position, validation, options.callback, context.progress)
+    ) as epochs:
+        for position in epochs:
+            yield position
+    finish = finishing(setup, solver, sample, position, validation, options, context)
+    del position
+    yield from finish
 
 
 def fit_one(dataset: Dataset, settings: Settings, options: Options, resources: Resources) -> Model:
-    [outcome] = fit(dataset, [settings], options, resources)
-    if isinstance(outcome, DivergenceError):
-        raise outcome
-    return Model(outcome)
-
-
-def _first_position(
-    data: TrainingSet, setup: Setup, solver: Solver, context: Context, init: Fitted | None
-) -> Position:
-    earlier = init.scaling if init else None
-    sample, scaling = context.executor.call(fit_transforms, setup, data.reader, context.budget, earlier)
-    return Position(0, 0, scaling, tuple(solver.start(each, scaling, sample, init) for each in setup.trials))
+    [found] = fit(dataset, [settings], options, resources)
+    if isinstance(found, DivergenceError):
+        raise found
+    return found.model()
 
 
 def _context(options: Options, resources: Resources, cleanup: contextlib.ExitStack) -> Context:

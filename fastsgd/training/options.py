@@ -19,6 +19,7 @@ _INHERITED = (
     "optimizer",
     "learning_rate",
     "alpha",
+    "penalty_factors",
     "l1_ratio",
     "batch_size",
     "class_weight",
@@ -41,7 +42,7 @@ def settings_for(given: Mapping[str, Any], init: Model | None) -> Settings:
             )
     if settings.optimizer not in (None, earlier["optimizer"]):
         chosen.add("learning_rate")
-    inherited = {name: earlier[name] for name in _INHERITED if name not in chosen}
+    inherited = {name: earlier[name] for name in _INHERITED if name in earlier and name not in chosen}
     return Settings.of(
         {
             **inherited,

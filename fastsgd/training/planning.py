@@ -12,7 +12,10 @@ from fastsgd.solvers.base import Setup, Trial
 from fastsgd.stream.plan import ROW_OVERHEAD, Plan, round_rows
 from fastsgd.stream.selection import Selection
 from fastsgd.training import defaults
+from fastsgd.training.stopping import sgd_epochs, tol_in_force
 from fastsgd.training.training_set import Context, TrainingSet
+
+_MOST_FINISHING_PASSES = 200
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Resumed:
     plan: Plan
     workers: int | None
     memory: int
+    epochs: int  # of SGD
 
 
 def set_up(
@@ -40,21 +44,27 @@ def set_up(
         plan, workers = resumed.plan, resumed.workers
     rows = max(1.0, float((targets.counts * targets.kept(settings)).sum()) * (1 - held_out))
     rows_seen = rows + (init.training["rows_seen"] if init else 0)
-    epochs = defaults.epochs(settings, int(targets.counts.sum()), features)
+    epochs = resumed.epochs if resumed else sgd_epochs(settings, int(targets.counts.sum()), features)
     lanes = 1 if plan.accumulates else plan.lanes * (workers or 1)
 
     def trial(given: Settings) -> Trial:
         optimizer = given.optimizer or "adagrad"
+        tol = tol_in_force(given, init is not None)
         choices: dict[str, Any] = {
             "optimizer": optimizer,
             "learning_rate": defaults.step(OPTIMIZERS[optimizer], features, lanes),
             "schedule": "constant" if given.patience else "linear",
             "alpha": defaults.alpha(rows_seen, features),
-            "epochs": epochs,
+            "tol": tol,
+            "epochs": epochs + _MOST_FINISHING_PASSES * (tol is not None),
             "batch_size": defaults.batch_size(given, plan.rows),
             "hash_bits": features.slots.bit_length() - 1 if features.hashed else None,
         }
-        chosen = {name: value for name, value in choices.items() if getattr(given, name) is None}
+        chosen = {
+            name: value
+            for name, value in choices.items()
+            if getattr(given, name) is None and (value or name != "tol")
+        }
         in_force = replace(given, **chosen)
         return Trial(
             in_force, resumed.chosen if resumed else tuple(chosen), targets.objective(in_force, features)

@@ -1,40 +1,59 @@
-"""From a finished trial to a model, and the warnings that it has earned."""
+"""From a finished trial to a model."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-import numpy as np
-
-from fastsgd.errors import DivergenceError, option, warn
+from fastsgd.errors import DivergenceError, warn
 from fastsgd.model.fitted import Fitted
-from fastsgd.model.linear import Linear
-from fastsgd.model.weights import crowding
+from fastsgd.model.model import Model
+from fastsgd.objective.sample import Sample
 from fastsgd.reading.budget import Budget
-from fastsgd.solvers.base import Position, Setup, Solver
+from fastsgd.solvers.base import Ending, Position, Setup, Solver
 from fastsgd.solvers.sgd.solver import divergence
-from fastsgd.training.training_set import Context, TrainingSet
-from fastsgd.training.transform import training_sample
+from fastsgd.training.training_set import TrainingSet
+from fastsgd.training.verdict import objections, useless_columns
+
+
+class Result(NamedTuple):
+    fitted: Fitted
+    warnings: list[str]
+
+    def model(self) -> Model:
+        """Hand the model over, with the warnings that it has earned."""
+        for message in self.warnings:
+            warn(message)
+        return Model(self.fitted)
 
 
 def outcome(
-    data: TrainingSet, setup: Setup, solver: Solver, position: Position, at: int
-) -> Fitted | DivergenceError:
+    data: TrainingSet,
+    setup: Setup,
+    solver: Solver,
+    position: Position,
+    at: int,
+    sample: Sample | None,
+    budget: Budget,
+) -> Result | DivergenceError:
+    """The model is judged on the `sample`, if one is given."""
     trial, end, plan = setup.trials[at], position.trials[at], setup.plan
     if end.failure is not None:
         return DivergenceError(end.failure)
     states, scaling = (end.best.states, end.best.scaling) if end.best else (end.states, position.scaling)
     epoch = end.best.epoch if end.best else len(end.history)
     linear = solver.weights(trial, states, scaling)
-    if not all(
-        np.isfinite(each).all() for each in (linear.numeric, linear.indicator, linear.sparse, linear.offset)
-    ):
+    if end.iterate is not None:
+        linear = end.iterate.linear(trial.objective)
+        states = solver.moved_to(trial, states, linear, scaling)
+    if not linear.is_finite:
         return DivergenceError(divergence(trial, end.step, epoch - 1, math.inf))
     settings = replace(trial.settings, learning_rate=end.step).to_json()
+    if settings["tol"] is not None:  # `epochs` was only a limit.
+        settings["epochs"] = epoch
     settings["validation"] = setup.selection.held_out or None
     if settings["patience"] and not settings["validation"] and settings["schedule"] != "linear":
         settings |= {"patience": None, "epochs": epoch}  # The same model, without the validation data.
-    targets = data.targets
+    targets, ending = data.targets, end.ending or Ending()
     training = {
         "rows": data.counts.rows,
         "positives": None
@@ -44,6 +63,9 @@ def outcome(
         "missing_values": position.missing,
         "skipped_rows": data.counts.skipped,
         "kept_epoch": epoch,
+        "convergence": {"gap": ending.gap, "measured_on": ending.measured_on, "passes": len(end.history)},
+        "finishing_passes": max(0, len(end.history) - setup.epochs),
+        "useless": useless_columns(setup.features, trial, linear, sample) if sample else [],
         "chosen": list(trial.chosen),
         "plan": {
             "route": plan.route,
@@ -54,7 +76,7 @@ def outcome(
         },
     }
     arrays = solver.arrays(states)
-    return Fitted(
+    fitted = Fitted(
         setup.features,
         targets.classes,
         linear,
@@ -66,29 +88,4 @@ def outcome(
         training,
         data.names,
     )
-
-
-def judge(setup: Setup, outcomes: Sequence[Fitted | DivergenceError], context: Context) -> None:
-    if not isinstance(fitted := outcomes[0], Fitted):
-        return
-    # Progressive loss includes the noise of early steps, so it can only raise the question.
-    progressive = fitted.history[fitted.training["kept_epoch"] - 1]["loss"]
-    if len(outcomes) == 1 and 0 < setup.trials[0].objective.baseline <= progressive * (1 + 1e-6):
-        model, constant = context.executor.call(_sample_losses, setup, fitted.linear, context.budget)
-        if model > 1.001 * constant:
-            step = float(f"{fitted.settings['learning_rate'] / 10:.1g}")
-            warn(
-                f"The model is worse than a constant prediction: its training loss is {model:.4g}, against "
-                f"{constant:.4g}. Try a smaller step, such as {option('learning_rate', step)}, or more epochs."
-            )
-    if (crowd := crowding(fitted)) and crowd.warning:
-        warn(crowd.warning)
-
-
-def _sample_losses(setup: Setup, linear: Linear, budget: Budget) -> list[float]:
-    """The model's loss, and the best constant's."""
-    sample, objective = training_sample(setup, budget), setup.trials[0].objective
-    return [
-        float(np.average(objective.losses(sample, margins), weights=objective.weights(sample) + 1e-300))
-        for margins in (linear.score(sample).margins - objective.shift, objective.constants)
-    ]
+    return Result(fitted, objections(fitted, trial, ending, sample, budget) if sample else [])

@@ -26,6 +26,7 @@ from fastsgd.stream.footprint import Footprint
 from fastsgd.stream.plan import Route
 from fastsgd.stream.route import Demands
 from fastsgd.training import defaults
+from fastsgd.training.stopping import expected_passes
 from fastsgd.training.targets import Targets
 
 
@@ -73,7 +74,7 @@ def read(
     reader = Reader(data, parts, features, labelled=True, training=True)
     if not settings.multiclass:  # Otherwise the size is known only once the classes are counted.
         models.check(budget)
-    epochs = defaults.epochs(settings, reader.rows or 1, features)
+    epochs = expected_passes(settings, reader.rows or 1, features, init is not None)
     demands, vocabulary = (
         Demands(settings.cache, settings.shuffle, settings.seed, epochs, resumed),
         Vocabulary(reader, budget),

@@ -16,6 +16,7 @@ from fastsgd.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
 from fastsgd.settings import Settings
 from fastsgd.training.fit import fit
 from fastsgd.training.options import Callback, Options, settings_for
+from fastsgd.training.result import Result
 from fastsgd.training.train import takes_settings
 from fastsgd.training.validation import ranking
 
@@ -96,7 +97,8 @@ def tune(
         )
     trials = [settings_for({**settings, **point}, init) for point in _points(grid, settings)]
     outcomes = fit(as_dataset(data), trials, Options(validation, init, callback), resources)
-    models = {at: each for at, each in enumerate(outcomes) if isinstance(each, Fitted)}
+    results = {at: each for at, each in enumerate(outcomes) if isinstance(each, Result)}
+    models = {at: each.fitted for at, each in results.items()}
     if not models:
         raise DivergenceError(f"Every combination in the grid diverged. The first: {outcomes[0]}")
     measure, scores = ranking([_record(each) for each in models.values()], _share_a_loss(trials))
@@ -108,7 +110,7 @@ def tune(
         for at, trial in enumerate(trials)
     ]
     schema = _SCHEMA.with_metadata({"ranked_by": measure})
-    return Tuning(Model(models[order[0]]), pa.Table.from_pylist(rows, schema), measure)
+    return Tuning(results[order[0]].model(), pa.Table.from_pylist(rows, schema), measure)
 
 
 def _points(grid: Mapping[str, Iterable[Any]], fixed: Mapping[str, Any]) -> list[dict[str, Any]]:

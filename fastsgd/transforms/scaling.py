@@ -36,6 +36,14 @@ class Scaling:
     def fill(self) -> NDArray[np.float64]:
         return np.nan_to_num(self.mean)
 
+    def transform(self, rows: Rows) -> Rows:
+        """A slice of rows as solvers see them, before the scales are applied."""
+        return rows
+
+    def sparse_offset(self, sparse: NDArray[np.float64]) -> NDArray[np.float64] | float:
+        """The margin that these raw weights, a row for each output, give at the centres of the sparse columns."""
+        return 0.0
+
     def widened(self, other: "Scaling") -> "Scaling":
         """The wider of two scalings that grew from the same one."""
         unseen = np.isnan(self.mean)

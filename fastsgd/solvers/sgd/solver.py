@@ -128,6 +128,9 @@ class SGD:
         rule = OPTIMIZERS[str(trial.settings.optimizer)]
         return to_linear(rule, self._shape, scaling, states, trial.objective.shift)
 
+    def moved_to(self, trial: Trial, states: States, linear: Linear, scaling: Scaling) -> States:
+        return states
+
     def arrays(self, states: States) -> dict[str, NDArray[Any]]:
         tables = [pack(self._shape, state.table[:, :3]) for state in states]
         return {

@@ -1,0 +1,172 @@
+"""A penalty for each column, learned on the sample by maximising the evidence (MacKay, 1992).
+
+The penalty of a group of weights is the precision of their Gaussian prior. Between a few solver passes it is
+set to the number of weights that the rows determine, over their squared length.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.losses import LogLoss
+from fastsgd.objective import Floats, Objective
+from fastsgd.objective.derivatives import Curvature, Sketch
+from fastsgd.objective.sample import Sample
+from fastsgd.penalty import PenaltyFactors
+from fastsgd.solvers.lbfgs.preconditioner import Preconditioner
+from fastsgd.solvers.lbfgs.search import Problem, Search, advanced, proposed
+
+_MOST_OUTPUTS = 6
+_ROUNDS, _PASSES, _STEPS = 8, 4, 5
+_LARGEST_MOVE, _SETTLED = 4.0, 0.1
+_RANGE = 1e-4, 1e6
+
+
+class Prior(NamedTuple):
+    """Precisions: penalties on the summed log loss of `rows` rows."""
+
+    dense: float
+    fields: Floats
+    common: float  # of the sparse weights as one group, or else the dense
+    rows: float
+
+
+class _Fit(NamedTuple):
+    search: Search
+    determined: Floats
+    variances: list[Floats]  # by tile
+    left_out: float  # the loss that each row would have if it were left out, from those variances
+
+
+def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) -> Prior:
+    """`words` marks the fields of text. The evidence would penalise those far too much, so they keep a prior of 1."""
+    some = np.unique(np.linspace(0, len(objective.signs) - 1, _MOST_OUTPUTS).round().astype(int))
+    objective = replace(
+        objective, loss=LogLoss, signs=objective.signs[some], rates=objective.rates[some], l1=0.0
+    )
+    in_sample, in_all = _effective_rows(sample, objective)
+    objective = replace(sample.weighed(objective), l2=1 / in_sample)
+    sketch = sample.sketch(len(some))
+    # Group 0 is the dense weights with their indicators. The intercept has a group of its own, with no penalty.
+    groups, precisions = _groups(sample, len(words)), np.ones(1 + len(words))
+    sizes = np.bincount(groups, minlength=2 + len(words))[:-1]
+    precisions[0] = max(1.0, sizes[0] / 10)
+    precisions[1:] = np.where(words, 1, max(1, np.count_nonzero(~words) / 2))
+    learned = np.append(True, ~words) & (sizes > 0)
+    categories = learned & (np.arange(len(sizes)) > 0)
+
+    def fit(precisions: Floats, before: _Fit | None) -> _Fit:
+        return _fit(
+            sample, Problem.of(objective, np.append(precisions, 0)[groups], sketch, _STEPS), in_sample, before
+        )
+
+    fitted, common = None, 1.0
+    for _ in range(_ROUNDS if learned.any() else 0):
+        fitted, used = fit(precisions, fitted), precisions
+        counts, squares = (
+            np.bincount(groups, each.sum(axis=1), len(sizes) + 1)[:-1]
+            for each in (fitted.determined, fitted.search.point**2)
+        )
+        # A column with little to go on leans towards the others, as if it had two more weights like theirs.
+        pooled = categories if categories.any() else learned
+        common = (counts[pooled].sum() + 0.5) / (squares[pooled].sum() + 1e-3)
+        wanted = (counts + 2) / (squares + 2 / common)
+        wanted[0] = max(counts[0] - 1, counts[0] / 2, 0.1) / (
+            squares[0] + 1e-4
+        )  # A flat prior on their spread.
+        moves = np.where(
+            learned, np.clip(np.clip(wanted, *_RANGE) / precisions, 1 / _LARGEST_MOVE, _LARGEST_MOVE), 1
+        )
+        precisions = precisions * moves
+        if np.average(np.abs(np.log(moves)), weights=counts * learned + 1e-9) < _SETTLED:
+            break
+    # The mode of a skewed posterior lies nearer zero than its mean, so rare categories can seem too weak.
+    if fitted is not None and categories.any():
+        relaxed = fit(np.where(categories, used / 2, used), fitted)
+        if (fitted.left_out - relaxed.left_out) * in_sample > 1:
+            precisions, common = np.where(categories, precisions / 2, precisions), common / 2
+    return Prior(precisions[0], precisions[1:], float(np.clip(common, *_RANGE)), in_all)
+
+
+def _fit(sample: Sample, problem: Problem, rows: float, before: _Fit | None) -> _Fit:
+    """A few passes towards this problem's optimum, and what the posterior looks like there."""
+    objective = problem.objective
+    if before is None:
+        point = np.zeros((len(problem.l2), len(objective.constants)))
+        point[0] = objective.constants
+        search = Search.start(point)
+    else:
+        search = proposed(problem, replace(before.search, decreases=before.search.decreases[:0]))
+    for _ in range(_PASSES + 2 * (before is None)):
+        search = advanced(
+            problem, search, sample.derivatives(objective, search.proposal, search.wanted(problem), 0)
+        )
+        if search.has_converged(problem, 0.002):
+            break
+    scale = rows / objective.weights(sample.rows).sum()
+    weights = [objective.weights(tile)[:, None] * scale for tile in sample.tiles()]
+    agreements = [objective.signs.T[tile.codes] * tile.times(search.point) for tile in sample.tiles()]
+    terms = [LogLoss.derivatives(each) for each in agreements]
+    curvatures = [weight * each[2] for weight, each in zip(weights, terms, strict=True)]
+    variances = before.variances if before else _posterior(sample, problem, rows, curvatures)[1]
+    # A row's curvature is damped by its margin's variance, or wide data would count more weights than it has rows.
+    damped = [each / (1 + each * variance) for each, variance in zip(curvatures, variances, strict=True)]
+    determined, found = _posterior(sample, problem, rows, damped)
+    variances = [(new + old) / 2 for new, old in zip(found, variances, strict=True)]
+    left_out = sum(
+        (weight * LogLoss.derivatives(agreement + weight * each[1] * variance)[0]).sum()
+        for weight, agreement, each, variance in zip(weights, agreements, terms, found, strict=True)
+    )
+    return _Fit(search, determined, variances, left_out / rows)
+
+
+def _posterior(
+    sample: Sample, problem: Problem, rows: float, curvatures: list[Floats]
+) -> tuple[Floats, list[Floats]]:
+    """The share of each weight that the rows determine, and the variance of each row's margin.
+
+    The dense weights have their whole covariance, and the slots are taken as independent.
+    """
+    dense, precisions = sample.coordinates.dense, problem.l2 * rows
+    sketch = Sketch(dense, min(dense, problem.sketch.rank), problem.sketch.share)
+    curvature = Curvature.zeros(np.empty((len(precisions), curvatures[0].shape[1])), dense, sketch)
+    for tile, each in zip(sample.tiles(), curvatures, strict=True):
+        curvature.add(tile, each, sketch)
+    inverse, sparse = Preconditioner(curvature, precisions), 1 / (curvature.diagonal + precisions + 1e-300)
+    sparse[:dense] = 0
+    determined = curvature.diagonal * sparse
+    determined[:dense] = np.clip(1 - inverse.head_variances() * precisions[:dense], 0, 1)
+    squared = (tile._replace(values=np.square(tile.values)) for tile in sample.tiles())
+    return determined, [tile.times(sparse) + inverse.row_variances(tile.dense) for tile in squared]
+
+
+def _effective_rows(sample: Sample, objective: Objective) -> tuple[float, float]:
+    """How many rows of weight 1 would tell as much as the sample does, and as all the data.
+
+    Unequal weights tell less than their sum, by the ratio of the loss's curvature to its gradient's variance.
+    Weights that count repeats of a row tell as much as the rows that they stand for.
+    """
+    rows, rates = sample.rows, objective.rates
+    weights, copies = objective.weights(rows), sample.stands_for[rows.codes]
+    errors = np.square((objective.signs.T > 0) - rates).sum(axis=1)[rows.codes]
+    known = (weights * copies).sum() * (weights * copies) @ errors
+    noise = weights * copies * errors * (weights / rows.weights if _are_counts(sample) else weights)
+    return known / (noise @ copies), known / noise.sum()
+
+
+def _are_counts(sample: Sample) -> bool:
+    """Whether the weights are whole numbers, and rows share their features only where their labels differ."""
+    rows = sample.rows
+    if not len(rows.weights) or (rows.weights % 1).any() or not rows.weights.all():
+        return False
+    direction = np.random.default_rng(0).integers(1, 2**20, (sample.coordinates.size, 1)).astype(np.float64)
+    keys = np.concatenate([tile.times(direction)[:, 0] for tile in sample.tiles()]).round(3)
+    return len(np.unique(keys)) < 0.95 * len(rows) <= 0.95 / 0.99 * len(np.unique(keys + 1j * rows.codes))
+
+
+def _groups(sample: Sample, fields: int) -> NDArray[np.int64]:
+    coordinates = sample.coordinates
+    numbers = PenaltyFactors(np.zeros(coordinates.dense - 1), np.arange(1.0, fields + 1))
+    return coordinates.spread(numbers.dense, sample.claimed(numbers), fields + 1).astype(np.int64)

@@ -1,0 +1,93 @@
+"""Settling `alpha` and `penalty_factors`, where the caller left them to the engine."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.features.spec import Features
+from fastsgd.model.fitted import Fitted
+from fastsgd.objective import Floats
+from fastsgd.objective.sample import Sample
+from fastsgd.solvers.base import Setup, Trial
+from fastsgd.solvers.evidence import Prior, learn_prior
+from fastsgd.training.options import Options
+from fastsgd.training.targets import Targets
+
+# A prior does not depend on the number of rows, so that of a small part of large data serves all of it.
+_ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
+_FEWEST_ROWS = 20
+
+
+def with_penalties(setup: Setup, targets: Targets, sample: Sample, options: Options) -> Setup:
+    priors: dict[bytes, Prior] = {}  # Trials that weigh the rows alike share one.
+
+    def settled(trial: Trial) -> Trial:
+        if "alpha" not in trial.chosen or options.quiet or not trial.objective.loss.ranks_models:
+            return trial
+        if options.init is not None:
+            found = _inherited(options.init._fitted, setup.rows_seen)
+        elif len(sample.rows) >= _FEWEST_ROWS:
+            if (key := trial.objective.factors.tobytes()) not in priors:
+                priors[key] = learn_prior(_thinned(sample), trial.objective, _words(setup.features, sample))
+            found = _as_settings(priors[key], trial, setup.features)
+        else:
+            found = {}
+        if not found:
+            return trial
+        if given := trial.settings.penalty_factors:
+            found["penalty_factors"] = given
+        settings = replace(trial.settings, **found)
+        chosen = trial.chosen if given else (*trial.chosen, "penalty_factors")
+        return Trial(settings, chosen, targets.objective(settings, setup.features))
+
+    return replace(setup, trials=tuple(map(settled, setup.trials)))
+
+
+def _inherited(earlier: Fitted, rows_seen: int) -> dict[str, Any]:
+    """A prior that was learned stays, and weighs less as the rows add up."""
+    if "penalty_factors" not in earlier.training["chosen"]:
+        return {}
+    alpha = earlier.settings["alpha"] * earlier.training["rows_seen"] / rows_seen
+    return {"alpha": alpha, "penalty_factors": earlier.settings["penalty_factors"]}
+
+
+def _thinned(sample: Sample) -> Sample:
+    rows, dense = sample.rows, sample.coordinates.dense
+    count = min(_ROWS, int(_VALUES / (dense + len(rows.indices) / len(rows))))
+    return sample if sample.is_whole else sample.thinned(max(count, _ROWS_A_COLUMN * dense))
+
+
+def _words(features: Features, sample: Sample) -> NDArray[np.bool_]:
+    """Which fields are text. Sparse rows are taken for it where their lengths vary and features outnumber them."""
+    if features.kind != "columns":
+        lengths = np.diff(sample.rows.indptr)
+        return np.array([lengths.std() > lengths.mean() / 4 and sample.coordinates.size > len(lengths)])
+    sources = [*((name,) for name in (*features.categorical, *features.text)), *features.cross]
+    return np.array([any(name in features.text for name in each) for each in sources] or [False])
+
+
+def _as_settings(prior: Prior, trial: Trial, features: Features) -> dict[str, Any]:
+    """Rounded, so that they read well. Numeric columns pay `alpha` itself."""
+    ratio, share = trial.objective.loss.penalty_ratio, trial.settings.l1_ratio
+
+    def strength(precision: Floats | float) -> Any:
+        # A Laplace prior of the same variance has the rate sqrt(2 * precision).
+        precision = precision * ratio
+        return 1 / (share / np.sqrt(2 * precision) + (1 - share) / precision) / prior.rows
+
+    if trial.settings.penalty_factors:
+        return {"alpha": _rounded(strength(prior.common))}
+    several = len(features.fields) + bool(features.dense) > 1
+    alpha = strength(prior.dense if features.dense else prior.common if several else prior.fields[0])
+    factors = (
+        dict(zip(features.fields, map(_rounded, strength(prior.fields) / alpha), strict=True))
+        if several
+        else None
+    )
+    return {"alpha": _rounded(alpha), "penalty_factors": factors}
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")
