@@ -11,6 +11,7 @@ from fastsgd.features.hashing import hash_tokens
 from fastsgd.features.tokens import strings
 from fastsgd.kernels.workspace import Constants, Shape
 from fastsgd.optimizers import OPTIMIZERS
+from fastsgd.penalty import PenaltyFactors
 from fastsgd.rows import Rows
 from fastsgd.solvers.sgd.round import run_lane
 from fastsgd.solvers.sgd.state import State, Updater, to_linear
@@ -35,7 +36,15 @@ def data(request: Any) -> tuple[Rows, Shape]:
 def test_learn(benchmark: Any, data: tuple[Rows, Shape], optimizer: str) -> None:
     rows, shape = data
     constants, signs = Constants(0, 16, 0.0, 1 / ROWS, True, shape.head), np.array([-1, 1], np.float32)
-    updater = Updater(optimizer, constants, 0.01, "constant", signs, np.ones(2))
+    updater = Updater(
+        optimizer,
+        constants,
+        0.01,
+        "constant",
+        signs,
+        np.ones(2),
+        PenaltyFactors(np.ones(shape.dense), np.ones(1)),
+    )
     scaling, state = fit_scaling(rows, scale=True, centred=True), State.start(updater.rule, shape, 0.0)
     order, jobs = (
         Strata.of(ROWS, WINDOW_ROWS, 0).shuffled(0, ROWS),

@@ -1,7 +1,7 @@
 """The training loop: mini-batch updates over rows taken in a given order.
 
-It minimises  sum(s_i * loss(y_i * (w . x_i + b))) / sum(s_i) + l1 * |w|_1 + l2 / 2 * |w|^2,  where the
-caller has brought the row weights s to a mean of 1.
+It minimises  sum(s_i * loss(y_i * (w . x_i + b))) / sum(s_i) + sum(f_j * (l1 * |w_j| + l2 / 2 * w_j^2)),
+where the caller has brought the row weights s to a mean of 1.
 """
 
 from typing import Any
@@ -21,10 +21,10 @@ from fastsgd.kernels.sparse import (
     sparse_gradient,
     sparse_margins,
 )
-from fastsgd.kernels.workspace import Constants, DenseInput, Labels, Scratch, SparseInput
-from fastsgd.optimizers.base import Tick
+from fastsgd.kernels.workspace import Constants, DenseInput, Labels, Scratch, SparseInput, WeightFactors
+from fastsgd.optimizers.base import Tick, with_factor
 from fastsgd.simd.indexed import gather, scatter
-from fastsgd.simd.memory import load, mask_first, splat, store, total
+from fastsgd.simd.memory import load, load_some, mask_first, splat, store, total
 from fastsgd.simd.vector import WIDTH, Vec, where
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
@@ -35,6 +35,7 @@ _f: Any = np.float32
 def learn(
     rule: Any,
     constants: Constants,
+    factors: WeightFactors,
     dense: DenseInput | None,
     sparse: SparseInput | None,
     targets: Labels,
@@ -56,9 +57,11 @@ def learn(
     for slot in range(head):
         for field in range(3):
             cells[field, slot] = table[slot, field]
-        cells[ws.GRADIENT, slot] = 0
+        cells[ws.GRADIENT, slot], cells[ws.FACTOR, slot] = 0, 1
         if intercept // 2 <= slot < intercept and (table[slot, 0] != 0 or table[slot, 2] != 0):
             active = intercept
+    for column in range(len(factors.dense)):
+        cells[ws.FACTOR, column] = cells[ws.FACTOR, intercept // 2 + column] = factors.dense[column]
     peak = splat(0)
 
     for batch in range(len(steps)):
@@ -80,7 +83,7 @@ def learn(
                 filled = copy_rows(sparse, order, first, count, scratch)
                 known, used = used, enlist(table, filled, head, used, scratch)
                 tick = _tick(0.0, 1, 0.0, constants.l2, tally, rule.sparse_ratio)
-                fetch(rule, table, known, used, _f(tally[ws.ROUND_CLOCK]), tick, scratch)
+                fetch(rule, table, factors.slots, head, known, used, _f(tally[ws.ROUND_CLOCK]), tick, scratch)
                 sparse_margins(count, scratch)
             _slopes(constants, targets, first, count, tally, scratch)
             if dense is not None:
@@ -99,7 +102,7 @@ def learn(
         tally[ws.L2_DUE] += gap * constants.l2
         if dense is not None:
             _update_cells(rule, 0, active, _tick(step, rows, gap, constants.l2, tally, 1.0), scratch)
-        free = Tick(_f(step), _f(rows), _f(gap), _f(tally[ws.CLOCK]), _f(0), _f(0), _f(0))
+        free = Tick(_f(step), _f(rows), _f(gap), _f(tally[ws.CLOCK]), _f(0), _f(0), _f(0), _f(1))
         _update_cells(rule, intercept, head, free, scratch)
         if sparse is not None:
             tally[ws.ROUND_CLOCK] += gap * rule.sparse_ratio
@@ -129,7 +132,12 @@ def in_order(
 
 @bare_kernel
 def settle(
-    rule: Any, constants: Constants, table: NDArray[np.float32], tally: NDArray[np.float64], scratch: Scratch
+    rule: Any,
+    constants: Constants,
+    factors: WeightFactors,
+    table: NDArray[np.float32],
+    tally: NDArray[np.float64],
+    scratch: Scratch,
 ) -> None:
     """Make every sparse slot pay what it owes, and restart the round's clock, which float32 keeps short."""
     now, head = _f(tally[ws.ROUND_CLOCK]), constants.head
@@ -138,7 +146,9 @@ def settle(
         for element in range(WIDTH):
             scratch.slots[_u(head + element)] = first + element
         weight, a, b, mark = gather(table, scratch.slots, head)
-        weight, a, b = idle(rule, weight, a, b, now - mark, tick)
+        left = len(factors.slots) - (first - head)
+        factor = load_some(factors.slots, first - head, mask_first(left)) if left > 0 else splat(1)
+        weight, a, b = idle(rule, weight, a, b, now - mark, with_factor(tick, factor))
         scatter(table, scratch.slots, head, (weight, a, b, splat(0)))
     tally[ws.ROUND_CLOCK] = 0
 
@@ -153,6 +163,7 @@ def _tick(step: float, rows: int, gap: float, l2: float, tally: NDArray[np.float
         _f(l2),
         _f(tally[ws.L1_DUE] * ratio),
         _f(tally[ws.L2_DUE] * ratio),
+        _f(1),
     )
 
 
@@ -206,7 +217,7 @@ def _update_cells(rule: Any, start: int, stop: int, tick: Tick, scratch: Scratch
             load(cells, ws.A * stride + cell),
             load(cells, ws.B * stride + cell),
             load(cells, ws.GRADIENT * stride + cell),
-            tick,
+            with_factor(tick, load(cells, ws.FACTOR * stride + cell)),
         )
         store(cells, ws.WEIGHT * stride + cell, weight)
         store(cells, ws.A * stride + cell, a)

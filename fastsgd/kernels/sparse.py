@@ -9,6 +9,7 @@ from fastsgd._jit import inline
 from fastsgd.kernels.dispatch import idle, update
 from fastsgd.kernels.workspace import (
     AHEAD,
+    FACTOR,
     GRADIENT,
     MARGIN,
     SLOPE,
@@ -20,7 +21,7 @@ from fastsgd.kernels.workspace import (
     Scratch,
     SparseInput,
 )
-from fastsgd.optimizers.base import Tick
+from fastsgd.optimizers.base import Tick, with_factor
 from fastsgd.simd.indexed import flat_integers, gather, scatter
 from fastsgd.simd.memory import load, load_some, mask_first, prefetch, splat, store
 from fastsgd.simd.vector import WIDTH
@@ -87,13 +88,26 @@ def enlist(table: NDArray[np.float32], filled: int, head: int, used: int, scratc
 
 @inline
 def fetch(
-    rule: Any, table: NDArray[np.float32], start: int, stop: int, now: float, tick: Tick, scratch: Scratch
+    rule: Any,
+    table: NDArray[np.float32],
+    factors: NDArray[np.float32],
+    head: int,
+    start: int,
+    stop: int,
+    now: float,
+    tick: Tick,
+    scratch: Scratch,
 ) -> None:
     """Copy newly enlisted slots to their cells, with the penalty they owe since they were last used."""
     cells, stride = scratch.cells, scratch.cells.shape[1]
+    if len(factors):
+        for cell in range(start, stop + WIDTH):
+            cells[FACTOR, _u(cell)] = factors[_u(max(np.int64(scratch.slots[_u(cell)]) - head, 0))]
     for cell in range(start, stop, WIDTH):
+        factor = load(cells, FACTOR * stride + cell) if len(factors) else splat(1)
         weight, a, b, _ = gather(table, scratch.slots, cell)
-        weight, a, b = idle(rule, weight, a, b, now - load(scratch.marks, cell), tick)
+        weight, a, b = idle(rule, weight, a, b, now - load(scratch.marks, cell), with_factor(tick, factor))
+        store(cells, FACTOR * stride + cell, factor)
         store(cells, WEIGHT * stride + cell, weight)
         store(cells, A * stride + cell, a)
         store(cells, B * stride + cell, b)
@@ -136,6 +150,6 @@ def put_back(
             load(cells, A * stride + cell),
             load(cells, B * stride + cell),
             load(cells, GRADIENT * stride + cell),
-            tick,
+            with_factor(tick, load(cells, FACTOR * stride + cell)),
         )
         scatter(table, scratch.slots, cell, (weight, a, b, splat(now)))

@@ -20,7 +20,7 @@ SLOTS_AHEAD = 96  # and how many non-zeros early a slot is
 SLOT_BYTES = 16
 
 # The rows of `Scratch.cells`.
-WEIGHT, A, B, GRADIENT = range(4)
+WEIGHT, A, B, GRADIENT, FACTOR = range(5)
 # The entries of a lane's tally, in float64. The first three are state; the others are totals for the round.
 CLOCK, L1_DUE, L2_DUE, ROUND_CLOCK, LOSS, MASS, MISSING, ROWS, PENDING_ROWS, PEAK = range(10)
 TALLY_SIZE = 10
@@ -75,6 +75,13 @@ class Labels(NamedTuple):
     factors: NDArray[np.float64]  # what each code's row weights are multiplied by
 
 
+class WeightFactors(NamedTuple):
+    """The multiple of the penalty that each weight pays."""
+
+    dense: NDArray[np.float32]  # for each column, and its indicator; empty if all are 1
+    slots: NDArray[np.float32]  # empty if all are 1
+
+
 class Constants(NamedTuple):
     loss: int
     batch: int
@@ -85,7 +92,7 @@ class Constants(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    cells: NDArray[np.float32]  # (4, head + touched slots)
+    cells: NDArray[np.float32]  # (5, head + touched slots)
     slots: NDArray[np.uint32]  # the table row of each cell
     marks: NDArray[np.int32]  # each cell's mark as the batch found it: the bits of a clock reading
     # Scaled values, then indicators. Rows lie an odd number of cache lines apart, or a column would share one set.
@@ -113,7 +120,7 @@ def allocate(shape: Shape, batch: int, longest_row: int) -> Scratch:
     slots = np.zeros(cells, np.uint32)
     slots[: shape.head] = np.arange(shape.head)
     return Scratch(
-        _aligned(4, cells),
+        _aligned(5, cells),
         slots,
         np.zeros(cells, np.int32),
         _aligned(TILE, shape.intercept | 16),

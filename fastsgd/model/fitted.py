@@ -36,6 +36,8 @@ class Fitted:
         default_factory=dict
     )  # of frequent hashed features, by hash, commonest first
     threshold: float = 0.0
+    # The penalty factor of each sparse slot; empty if all are 1.
+    slot_factors: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
 
 
 def scaling_arrays(scaling: Scaling, prefix: str = "scaling") -> dict[str, NDArray[Any]]:
@@ -65,6 +67,8 @@ def write(fitted: Fitted, path: PathLike) -> None:
         "optimizer/clocks": fitted.clocks,
         "names/hashes": np.array(list(fitted.names), np.uint32),
     }
+    if len(fitted.slot_factors):
+        arrays["optimizer/slot_factors"] = fitted.slot_factors
     _ARCHIVE.write(path, document, arrays)
 
 
@@ -84,6 +88,7 @@ def read(path: PathLike) -> Fitted:
             document["training"],
             dict(zip(arrays["names/hashes"].tolist(), document["names"], strict=True)),
             float(document["threshold"]),
+            slot_factors=arrays.get("optimizer/slot_factors", np.empty(0)).astype(np.float32),
         )
         if document["hash"] != (hashing.IDENTITY if features.hashed else None):
             raise ValueError(f"it uses an unknown hash, {document['hash']}")
@@ -115,6 +120,8 @@ def _check(fitted: Fitted, arrays: Arrays) -> None:
             raise ValueError(f"{name} is not finite")
         if name.endswith("scale") and not (arrays[name] > 0).all():
             raise ValueError(f"{name} is not positive")
+    if fitted.slot_factors.shape not in ((0,), (slots,)):
+        raise ValueError("optimizer/slot_factors does not have one for each slot")
     if len(fitted.classes.labels) < 2 or fitted.classes.positive not in (None, *fitted.classes.labels):
         raise ValueError("the labels do not make classes")
     if np.isnan(fitted.threshold):

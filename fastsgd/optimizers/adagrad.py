@@ -24,17 +24,23 @@ class AdaGrad(NamedTuple):
         root = sqrt(squares)
         rate = 1 / root
         # One sum, so that a decay too small for float32 still counts on average.
-        weight = weight + (weight * expm1(-tick.l2 * tick.gap * rate) - tick.step * rate * gradient)
-        weight, paid = pay_l1(weight, paid, tick.l1_due, rate, root)
+        weight = weight + (
+            weight * expm1(-tick.l2 * tick.gap * tick.factor * rate) - tick.step * rate * gradient
+        )
+        weight, paid = pay_l1(weight, paid, tick, rate, root)
         return weight, squares, paid
 
     @staticmethod
     def idle(weight: Vec, squares: Vec, paid: Vec, gap: Vec, tick: Tick) -> Cell:
         root = sqrt(squares)
         rate = 1 / root
-        weight = weight + weight * expm1(-tick.l2 * gap * rate)
-        weight, paid = pay_l1(weight, paid, tick.l1_due, rate, root)
+        weight = weight + weight * expm1(-tick.l2 * gap * tick.factor * rate)
+        weight, paid = pay_l1(weight, paid, tick, rate, root)
         return weight, squares, paid
+
+    @staticmethod
+    def multiply(weight: Vec, squares: Vec, paid: Vec, ratio: Vec, l1_due: Vec) -> Cell:
+        return weight * ratio, squares, paid
 
     @staticmethod
     def result(weight: Vec, squares: Vec, paid: Vec) -> Vec:

@@ -45,6 +45,10 @@ class AveragedSGD(NamedTuple):
         return moved, distance - (move + (distance - move * 0.5) * _share(gap, tick)), paid
 
     @staticmethod
+    def multiply(weight: Vec, distance: Vec, paid: Vec, ratio: Vec, l1_due: Vec) -> Cell:
+        return weight * ratio, distance * ratio, paid
+
+    @staticmethod
     def result(weight: Vec, distance: Vec, paid: Vec) -> Vec:
         """A weight that L1 holds at zero stays zero, which a mean alone would never be."""
         return where(weight == 0, 0, weight + distance)

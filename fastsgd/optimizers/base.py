@@ -22,6 +22,7 @@ class Tick(NamedTuple):
     l2: float
     l1_due: float  # the sum of l1 * gap, since training began
     l2_due: float  # likewise
+    factor: Vec = 1.0  # the multiple of both penalties that each weight pays
 
 
 class Optimizer(Protocol):
@@ -52,19 +53,29 @@ class Optimizer(Protocol):
         """Apply the penalty for a gap in the clock during which the gradient was zero."""
 
     @staticmethod
+    def multiply(weight: Vec, a: Vec, b: Vec, ratio: Vec, l1_due: Vec) -> Cell:
+        """The state of a weight that is `ratio` times as large, as when its column's scale changes."""
+
+    @staticmethod
     def result(weight: Vec, a: Vec, b: Vec) -> Vec:
         """The weights that the model gets."""
 
 
 @formula
-def pay_l1(weight: Vec, paid: Vec, due: float, rate: Vec, price: Vec) -> tuple[Vec, Vec]:
+def with_factor(tick: Tick, factor: Vec) -> Tick:
+    return Tick(tick.step, tick.rows, tick.gap, tick.clock, tick.l2, tick.l1_due, tick.l2_due, factor)
+
+
+@formula
+def pay_l1(weight: Vec, paid: Vec, tick: Tick, rate: Vec, price: Vec) -> tuple[Vec, Vec]:
     """The cumulative L1 penalty (Tsuruoka, Tsujii and Ananiadou, 2009): move towards zero, never past it.
 
     `paid` is signed, so that noise which pushes a weight both ways does not use up what is due. A unit of
     penalty moves the weight by `rate`; `price` is `1 / rate`.
     """
-    if due == 0:
+    if tick.l1_due == 0:
         return weight, paid
+    due = tick.l1_due * tick.factor
     down = minimum(weight, maximum(due + paid, 0) * rate)
     up = minimum(-weight, maximum(due - paid, 0) * rate)
     move = where(weight > 0, -down, up)

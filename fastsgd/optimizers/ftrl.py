@@ -12,7 +12,8 @@ from fastsgd.simd.vector import Vec, formula, maximum, minimum, sqrt
 
 @formula
 def _minimiser(root: Vec, pull: Vec, tick: Tick) -> Vec:
-    return (minimum(maximum(pull, -tick.l1_due), tick.l1_due) - pull) / (root + tick.l2_due)
+    due = tick.l1_due * tick.factor
+    return (minimum(maximum(pull, -due), due) - pull) / (root + tick.l2_due * tick.factor)
 
 
 class FTRL(NamedTuple):
@@ -37,6 +38,11 @@ class FTRL(NamedTuple):
     @staticmethod
     def idle(weight: Vec, squares: Vec, pull: Vec, gap: Vec, tick: Tick) -> Cell:
         return _minimiser(sqrt(squares), pull, tick), squares, pull
+
+    @staticmethod
+    def multiply(weight: Vec, squares: Vec, pull: Vec, ratio: Vec, l1_due: Vec) -> Cell:
+        held = minimum(maximum(pull, -l1_due), l1_due)
+        return weight * ratio, squares, held + (pull - held) * ratio
 
     @staticmethod
     def result(weight: Vec, squares: Vec, pull: Vec) -> Vec:

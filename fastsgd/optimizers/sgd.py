@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from fastsgd.optimizers.base import Cell, Tick, pay_l1
-from fastsgd.simd.vector import Vec, expm1, formula
+from fastsgd.simd.vector import Vec, expm1, formula, where
 
 
 @formula
@@ -15,14 +15,22 @@ def decay_clock(step: float, rows: float, l2: float) -> float:
 
 @formula
 def descend(weight: Vec, paid: Vec, gradient: Vec, tick: Tick) -> tuple[Vec, Vec]:
+    """A weight decays by (1 - step * l2) ** factor, which one clock can settle late and no factor makes unstable.
+
+    Its whole step is changed in proportion, so the optimum stays where it is.
+    """
+    linear = tick.step * tick.l2 * tick.factor
+    share = where(
+        linear * abs(tick.factor - 1) > 1e-20, -expm1(-tick.l2 * tick.gap * tick.factor) / linear, 1
+    )
     # One sum, so that a decay too small for float32 still counts on average.
-    weight = weight - (weight * (tick.step * tick.l2) + gradient * (tick.step / tick.rows))
-    return pay_l1(weight, paid, tick.l1_due, 1, 1)
+    weight = weight - (weight * (linear * share) + gradient * (tick.step / tick.rows * share))
+    return pay_l1(weight, paid, tick, 1, 1)
 
 
 @formula
 def decay(weight: Vec, paid: Vec, gap: Vec, tick: Tick) -> tuple[Vec, Vec]:
-    return pay_l1(weight + weight * expm1(-tick.l2 * gap), paid, tick.l1_due, 1, 1)
+    return pay_l1(weight + weight * expm1(-tick.l2 * gap * tick.factor), paid, tick, 1, 1)
 
 
 class SGD(NamedTuple):
@@ -46,6 +54,10 @@ class SGD(NamedTuple):
     def idle(weight: Vec, unused: Vec, paid: Vec, gap: Vec, tick: Tick) -> Cell:
         weight, paid = decay(weight, paid, gap, tick)
         return weight, unused, paid
+
+    @staticmethod
+    def multiply(weight: Vec, unused: Vec, paid: Vec, ratio: Vec, l1_due: Vec) -> Cell:
+        return weight * ratio, unused, paid
 
     @staticmethod
     def result(weight: Vec, unused: Vec, paid: Vec) -> Vec:

@@ -16,6 +16,7 @@ class Footprint:
     copies: int = 0  # besides one for each lane
     lane_bytes: int = 0  # of a lane's working arrays
     lane_slot_bytes: int = 0
+    trial_slot_bytes: int = 0  # that all outputs and lanes share
     trials: int = 1
     multiclass: bool = False
     outputs: int = 1
@@ -29,7 +30,8 @@ class Footprint:
         """Each lane works on a copy of every model, so that a round can be given up or done again."""
         model = self.head_bytes + self.slot_bytes * (self.slots + -self.slots % 8)
         lane = self.lane_bytes + self.lane_slot_bytes * self.slots
-        return self.trials * self.outputs * (self.copies + lanes) * model + lanes * lane
+        trial = self.outputs * (self.copies + lanes) * model + self.trial_slot_bytes * self.slots
+        return self.trials * trial + lanes * lane
 
     def fits(self, budget: Budget) -> bool:
         return self.bytes() + MIN_BUFFERS <= budget.working

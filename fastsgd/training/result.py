@@ -87,5 +87,6 @@ def outcome(
         list(end.history),
         training,
         data.names,
+        slot_factors=arrays.get("slot_factors", np.empty(0, np.float32)),
     )
     return Result(fitted, objections(fitted, trial, ending, sample, budget) if sample else [])

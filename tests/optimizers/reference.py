@@ -23,12 +23,12 @@ SCHEDULE_FORMULAS = {
 
 
 class Rule:
-    """`l1` and `l2` hold each weight's penalty, which is 0 for the intercept."""
+    """`l1` and `l2` hold each weight's penalty, which is 0 for the intercept, and `factors` its multiple."""
 
     sparse_ratio = 1.0
 
-    def __init__(self, w, l1, l2):
-        self.w, self.l1, self.l2 = w.copy(), l1, l2
+    def __init__(self, w, l1, l2, factors):
+        self.w, self.l1, self.l2, self.plain_l2 = w.copy(), l1 * factors, l2 * factors, l2.max()
         self.clock, self.paid, self.squares = 0.0, np.zeros(len(w)), np.ones(len(w))
 
     def cumulative_l1(self, rate):
@@ -44,8 +44,10 @@ class Rule:
 
 class SGD(Rule):
     def update(self, gradient, step, rows):
-        self.w = self.w - step * (gradient / rows + self.l2 * self.w)
-        l2 = self.l2.max()
+        l2, own = self.plain_l2, step * np.ones(len(self.w))
+        if l2:
+            np.divide(1 - (1 - step * l2) ** (self.l2 / l2), self.l2, out=own, where=self.l2 > 0)
+        self.w = self.w - own * (gradient / rows + self.l2 * self.w)
         self.gap = -np.log1p(-step * l2) / l2 if l2 else step
         self.clock = self.clock + self.gap
         self.cumulative_l1(1.0)
@@ -77,8 +79,8 @@ class AdaGrad(Rule):
 class FTRL(Rule):
     sparse_ratio = 1 / 3
 
-    def __init__(self, w, l1, l2):
-        super().__init__(w, l1, l2)
+    def __init__(self, w, *penalties):
+        super().__init__(w, *penalties)
         self.z = -w
 
     def update(self, gradient, step, rows):
@@ -113,6 +115,7 @@ def naive_train(
     loss="log_loss",
     l1_ratio=0.0,
     fit_intercept=True,
+    factors=1.0,
 ):
     """The weights with the intercept last, and each epoch's progressive loss. `is_sparse` marks columns."""
     count, width = X.shape
@@ -120,7 +123,9 @@ def naive_train(
     weights = np.ones(count) if weights is None else weights / weights.mean()
     start, penalty = np.zeros(width + 1), np.append(np.full(width, alpha), 0)
     start[-1] = fit_intercept * first_intercept(loss, np.average(signs > 0, weights=weights))
-    rule = RULES[optimizer](start, penalty * l1_ratio, penalty * (1 - l1_ratio))
+    rule = RULES[optimizer](
+        start, penalty * l1_ratio, penalty * (1 - l1_ratio), np.append(np.ones(width) * factors, 1)
+    )
     ratio = np.append(np.where(np.broadcast_to(is_sparse, width), rule.sparse_ratio, 1), 1)
     size = count if batch_size == "full" else batch_size
     batches = [slice(first, first + size) for first in range(0, count, size)]

@@ -6,6 +6,7 @@ Threads, checkpoints, cluster workers and several models on one read all rest on
 import math
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,7 +47,15 @@ def updaters_of(setup: Setup, trial: Trial, step: float) -> list[Updater]:
         shape_of(setup).head,
     )
     return [
-        Updater(str(settings.optimizer), constants, step, str(settings.schedule), signs, objective.factors)
+        Updater(
+            str(settings.optimizer),
+            constants,
+            step,
+            str(settings.schedule),
+            signs,
+            objective.factors,
+            objective.penalty_factors,
+        )
         for signs in objective.signs
     ]
 
@@ -104,6 +113,7 @@ def run_lane(
             learn(
                 updater.rule,
                 updater.constants,
+                updater.weight_factors(state),
                 dense,
                 sparse,
                 targets,
@@ -117,7 +127,27 @@ def run_lane(
     for updater, state, _ in jobs:
         state.tally[[ws.ROWS, ws.PENDING_ROWS]] += len(order)
         if sparse is not None:
-            settle(updater.rule, updater.constants, state.table, state.tally, scratch)
+            settle(
+                updater.rule,
+                updater.constants,
+                updater.weight_factors(state),
+                state.table,
+                state.tally,
+                scratch,
+            )
+
+
+def claimed(updaters: Sequence[Updater], states: Sequence[State], rows: Rows) -> list[State]:
+    """The states, with the penalty factors of the slots that these rows use."""
+    found = {}
+    for updater, state in zip(updaters, states, strict=True):
+        if id(updater.penalty) not in found:  # The outputs of a trial share one.
+            found[id(updater.penalty)] = factors = state.slot_factors.copy()
+            updater.penalty.claim(factors, rows)
+    return [
+        replace(state, slot_factors=found[id(updater.penalty)])
+        for updater, state in zip(updaters, states, strict=True)
+    ]
 
 
 def run_round(
@@ -140,6 +170,9 @@ def run_round(
     lanes = min(plan.lanes, batches)
     cuts = [min(rows, lane * batches // lanes * batch) for lane in range(lanes + 1)]
     groups = min(len(updaters), -(-threads.count // lanes))
+    # Rows in memory are all in view from the start, and every worker of a cluster needs their slots.
+    if not epoch and not (setup.feed.in_memory and span[0]):
+        states = claimed(updaters, states, view.rows)
 
     def task(lane: int, group: int, scaling: Scaling) -> list[State]:
         order = setup.selection.keep(view, view.order(cuts[lane], cuts[lane + 1]), epoch)

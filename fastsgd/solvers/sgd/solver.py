@@ -18,11 +18,12 @@ from fastsgd.kernels.workspace import Shape
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Linear
 from fastsgd.optimizers import OPTIMIZERS
+from fastsgd.penalty import SlotFactors
 from fastsgd.rows import Rows
 from fastsgd.settings import Settings
 from fastsgd.solvers.base import Position, Setup, States, Totals, Trial, TrialState
 from fastsgd.solvers.sgd.epoch import dealt_rounds, local_rounds
-from fastsgd.solvers.sgd.round import shape_of, updaters_of
+from fastsgd.solvers.sgd.round import claimed, shape_of, updaters_of
 from fastsgd.solvers.sgd.state import CLOCKS, TOTALS, State, pack, to_linear, unpack
 from fastsgd.solvers.sgd.step_search import search_step
 from fastsgd.stream.footprint import Footprint
@@ -35,6 +36,8 @@ _DIVERGED_LOSS = 1e4
 def footprint(settings: Settings, features: Features, trials: int) -> Footprint:
     large = settings.batch_size == "full" or int(settings.batch_size or 0) > 256
     slot = ws.SLOT_BYTES + 8 * large  # A large batch keeps its gradient, in float64.
+    # Penalty factors, given or learned: those of the slots, and their copy while a round adds to them.
+    factors = bool(settings.penalty_factors) or (settings.alpha is None and len(features.fields) > 1)
     return Footprint(
         dense=2 * features.dense + 1,
         slots=features.slots,
@@ -43,6 +46,7 @@ def footprint(settings: Settings, features: Features, trials: int) -> Footprint:
         copies=1 + (settings.patience is not None),
         lane_bytes=(2 * ws.TILE * 4 + 64) * features.dense,
         lane_slot_bytes=24 * large,
+        trial_slot_bytes=8 * factors,
         trials=trials,
         multiclass=bool(settings.multiclass),
     )
@@ -56,7 +60,12 @@ class SGD:
     def start(self, trial: Trial, scaling: Scaling, sample: Rows, init: Fitted | None) -> TrialState:
         setup, step = self._setup, trial.settings.learning_rate or 0.0
         updaters = updaters_of(setup, trial, step)
-        states = tuple(State.start(updaters[0].rule, self._shape, each) for each in trial.objective.constants)
+        factors = self._slot_factors(trial, init)
+        fresh = [
+            replace(State.start(updaters[0].rule, self._shape, each), slot_factors=factors)
+            for each in trial.objective.constants
+        ]
+        states = tuple(claimed(updaters, fresh, sample))
         if not step:
             # One step serves every class, so that it can be stated as a setting.
             tried = list(zip(updaters, states, strict=True))[:: -(-len(states) // 4)]
@@ -65,6 +74,14 @@ class SGD:
             for output, state in enumerate(states):
                 self._continue(state, trial, init, output)
         return TrialState(step, states)
+
+    def _slot_factors(self, trial: Trial, init: Fitted | None) -> SlotFactors:
+        """Before any row is seen. An earlier model's hold for as long as its columns' factors do."""
+        factors = trial.objective.penalty_factors.unclaimed(self._shape.sparse)
+        same = init is not None and init.settings.get("penalty_factors") == trial.settings.penalty_factors
+        if same and init is not None and len(init.slot_factors) == len(factors):
+            return init.slot_factors
+        return factors
 
     def _continue(self, state: State, trial: Trial, init: Fitted, output: int) -> None:
         """Set a fresh state to an earlier model's. Another optimizer keeps the weights alone."""
@@ -133,7 +150,8 @@ class SGD:
 
     def arrays(self, states: States) -> dict[str, NDArray[Any]]:
         tables = [pack(self._shape, state.table[:, :3]) for state in states]
-        return {
+        factors = {"slot_factors": states[0].slot_factors} if len(states[0].slot_factors) else {}
+        return factors | {
             "state": tables[0][None] if len(tables) == 1 else np.stack(tables),
             "clocks": np.stack([state.tally[CLOCKS] for state in states]),
             "totals": np.stack([state.tally[TOTALS] for state in states]),
@@ -144,11 +162,19 @@ class SGD:
 
     def restore(self, trial: Trial, arrays: Mapping[str, NDArray[Any]]) -> States:
         shape, rule, states = self._shape, OPTIMIZERS[str(trial.settings.optimizer)], []
+        factors = arrays.get("slot_factors", np.empty(0, np.float32))
+        if (factors.shape, factors.dtype) != (
+            trial.objective.penalty_factors.unclaimed(shape.sparse).shape,
+            np.float32,
+        ):
+            raise ValueError("the slots' penalty factors are not those of the settings")
         for packed, clocks, totals, pending in zip(
             *(arrays[name] for name in ("state", "clocks", "totals", "pending")), strict=True
         ):
             state = replace(
-                State.start(rule, shape, 0.0), pending=np.zeros(shape.size if len(pending) else 0)
+                State.start(rule, shape, 0.0),
+                pending=np.zeros(shape.size if len(pending) else 0),
+                slot_factors=factors,
             )
             unpack(shape, packed, state.table[:, :3])
             unpack(shape, pending, state.pending)

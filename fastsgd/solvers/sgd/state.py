@@ -1,16 +1,18 @@
 """One weight vector being learned: what stays fixed, the state that changes, and the merge of states."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.kernels import workspace as ws
-from fastsgd.kernels.workspace import Constants, Shape
+from fastsgd.kernels.workspace import Constants, Shape, WeightFactors
 from fastsgd.model.linear import Linear
 from fastsgd.optimizers import OPTIMIZERS
 from fastsgd.optimizers.base import Cell, Optimizer, Tick
+from fastsgd.penalty import PenaltyFactors, SlotFactors
+from fastsgd.rows import frozen
 from fastsgd.schedules import SCHEDULES
 from fastsgd.simd.vector import WIDTH, Vec
 from fastsgd.transforms.scaling import Scaling
@@ -28,10 +30,14 @@ class Updater:
     schedule: str
     signs: NDArray[np.float32]  # for each label code
     factors: NDArray[np.float64]
+    penalty: PenaltyFactors
 
     @property
     def rule(self) -> Optimizer:
         return OPTIMIZERS[self.optimizer]
+
+    def weight_factors(self, state: "State") -> WeightFactors:
+        return WeightFactors(frozen(self.penalty.dense.astype(np.float32)), frozen(state.slot_factors))
 
     def steps(self, updates: NDArray[np.float64], total: float) -> NDArray[np.float64]:
         return SCHEDULES[self.schedule](self.step, updates, total, self.constants.l1 + self.constants.l2)
@@ -44,6 +50,8 @@ class State:
     table: NDArray[np.float32]
     tally: NDArray[np.float64]
     pending: NDArray[np.float64]  # the gradient so far of a batch that spans lanes or buffers; else empty
+    # Shared by a trial's outputs and lanes, so never changed in place.
+    slot_factors: SlotFactors = field(default_factory=lambda: np.empty(0, np.float32))
 
     @classmethod
     def start(cls, rule: Optimizer, shape: Shape, intercept: float) -> "State":
@@ -58,12 +66,13 @@ class State:
         """A copy for one lane to change, with its totals at zero."""
         tally = np.zeros(ws.TALLY_SIZE)
         tally[CLOCKS] = self.tally[CLOCKS]
-        return State(self.table.copy(), tally, np.zeros(len(self.table) if accumulates else 0))
+        pending = np.zeros(len(self.table) if accumulates else 0)
+        return replace(self, table=self.table.copy(), tally=tally, pending=pending)
 
     def with_totals_cleared(self) -> "State":
         tally = self.tally.copy()
         tally[TOTALS] = 0
-        return State(self.table, tally, self.pending)
+        return replace(self, tally=tally)
 
 
 class Merge:
@@ -82,6 +91,8 @@ class Merge:
         total, more = (self._sum.pending, lane.pending) if summing else (self._sum.table, lane.table)
         with np.errstate(all="ignore"):
             np.add(total, more, out=total)
+        if lane.slot_factors is not self._sum.slot_factors:
+            self._sum = replace(self._sum, slot_factors=np.minimum(self._sum.slot_factors, lane.slot_factors))
         self._sum.tally[TOTALS] += lane.tally[TOTALS]
         self._sum.tally[CLOCKS] += 0 if summing else lane.tally[CLOCKS]
 
@@ -119,7 +130,16 @@ def apply_pending(updater: Updater, state: State, step: float) -> State:
         gap,
         lambda cell, at, tick: updater.rule.update(*cell, state.pending[at], tick),
     )
-    return State(state.table, state.tally, np.zeros(0))
+    return replace(state, pending=np.zeros(0))
+
+
+def table_factors(updater: Updater, state: State) -> NDArray[np.float32]:
+    """The penalty factor of each row of the table."""
+    head, dense = updater.constants.head, updater.penalty.dense
+    factors = np.ones(len(state.table), np.float32)
+    factors[: head - WIDTH].reshape(2, -1)[:, : len(dense)] = dense
+    factors[head : head + len(state.slot_factors)] = state.slot_factors
+    return factors
 
 
 def _apply(
@@ -132,7 +152,7 @@ def _apply(
 ) -> None:
     """Run a rule's formula over a whole table in NumPy: the dense weights, the intercept, the sparse slots."""
     head, (clock, l1_due, l2_due) = updater.constants.head, state.tally[CLOCKS]
-    intercept = head - WIDTH
+    intercept, factors = head - WIDTH, table_factors(updater, state)
     for start, stop, ratio, penalty in (
         (0, intercept, 1.0, 1.0),
         (intercept, head, 1.0, 0.0),
@@ -152,7 +172,9 @@ def _apply(
             at = slice(first, min(stop, first + _STRIDE))
             with np.errstate(all="ignore"):
                 weight, a, b = state.table[at, :3].T.astype(np.float64)
-                state.table[at, :3] = np.transpose(change((weight, a, b), at, tick))
+                state.table[at, :3] = np.transpose(
+                    change((weight, a, b), at, tick._replace(factor=factors[at]))
+                )
 
 
 def to_linear(

@@ -10,7 +10,7 @@ from fastsgd.kernels.workspace import Shape
 from fastsgd.losses import LOSSES
 from fastsgd.rows import Rows
 from fastsgd.solvers.sgd.round import run_lane
-from fastsgd.solvers.sgd.state import State, Updater, to_linear
+from fastsgd.solvers.sgd.state import State, Updater, pack, table_factors, to_linear
 from fastsgd.transforms.scaling import Scaling
 
 _ROWS = 16_384
@@ -32,6 +32,7 @@ def search_step(
     loss = list(LOSSES.values())[constants.loss]
     loss = loss if loss.ranks_models else LOSSES["hinge"]
     unscaled = dataclasses.replace(scaling, scale=np.ones(shape.dense), sparse_scale=np.ones(1, np.float32))
+    factors = np.delete(pack(shape, table_factors(updater, start)), 2 * shape.dense)
 
     @functools.cache
     def objective(power: int) -> float:
@@ -42,7 +43,7 @@ def search_step(
             margins = to_linear(updater.rule, shape, scaling, [state], 0.0).score(rows).margins[:, 0]
             scaled = to_linear(updater.rule, shape, unscaled, [state], 0.0)
             each = np.concatenate([scaled.numeric[0], scaled.indicator[0], scaled.sparse[0]])
-            penalty = constants.l1 * np.abs(each).sum() + constants.l2 / 2 * np.square(each).sum()
+            penalty = factors @ (constants.l1 * np.abs(each) + constants.l2 / 2 * np.square(each))
             value = np.mean(weights * loss.value(updater.signs[rows.codes] * margins)) + penalty
 
         return float(value) if np.isfinite(value) else np.inf
