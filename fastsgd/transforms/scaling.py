@@ -44,10 +44,6 @@ class Scaling:
         """The margin that these raw weights, a row for each output, give at the centres of the sparse columns."""
         return 0.0
 
-
-        """The rows as they are learned from, but for the scales and the dense centres. It may copy them."""
-        return rows
-
     def widened(self, other: "Scaling") -> "Scaling":
         """The wider of two scalings that grew from the same one."""
         unseen = np.isnan(self.mean)
