@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from fastsgd.errors import DivergenceError, warn
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.model import Model
