@@ -6,7 +6,8 @@
 0.0
 """
 
-from data_tools.clicks import ClickProblem
+from data_tools.clicks import ClickProblem, IdProblem
+from data_tools.dense import CorrelatedProblem, HeavyTailedProblem
 from data_tools.loss import constant_log_loss, excess_loss, log_loss
 from data_tools.sparse import SparseProblem
 from data_tools.writers import FORMATS, Problem, labels_path, write
@@ -15,7 +16,10 @@ from fastsgd._synthetic import DenseProblem
 __all__ = [
     "FORMATS",
     "ClickProblem",
+    "CorrelatedProblem",
     "DenseProblem",
+    "HeavyTailedProblem",
+    "IdProblem",
     "Problem",
     "SparseProblem",
     "constant_log_loss",

@@ -4,11 +4,28 @@ import argparse
 import inspect
 import sys
 
-from data_tools import FORMATS, ClickProblem, DenseProblem, SparseProblem, labels_path, write
+from data_tools import (
+    FORMATS,
+    ClickProblem,
+    CorrelatedProblem,
+    DenseProblem,
+    HeavyTailedProblem,
+    IdProblem,
+    SparseProblem,
+    labels_path,
+    write,
+)
 from fastsgd.errors import FastSGDError
 from fastsgd.resources import format_bytes
 
-PROBLEMS = {"dense": DenseProblem, "sparse": SparseProblem, "clicks": ClickProblem}
+PROBLEMS = {
+    "dense": DenseProblem,
+    "correlated": CorrelatedProblem,
+    "heavy-tailed": HeavyTailedProblem,
+    "sparse": SparseProblem,
+    "clicks": ClickProblem,
+    "ids": IdProblem,
+}
 
 
 def count(text: str) -> int:
@@ -29,15 +46,24 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--seed", type=int, default=0, help="of the rows: change it for a test set")
     parser.add_argument("--model-seed", type=int, default=0, help="of the true model: keep it for a test set")
     parser.add_argument("--chunk-rows", type=count, help="rows of a Parquet row group or an Arrow batch")
-    parser.add_argument("--positive-rate", type=float, help="by default 0.5, and 0.25 for clicks")
-    parser.add_argument("--features", type=count, help="by default 28 if dense, and 2^20 if sparse")
+    parser.add_argument("--positive-rate", type=float, help="by default 0.5, and 0.25 for clicks and ids")
+    parser.add_argument(
+        "--features",
+        type=count,
+        help="by default 28 if dense, 50 if correlated, 10 if heavy-tailed, 2^20 if sparse",
+    )
+    parser.add_argument("--condition", type=float, help="of correlated columns; by default 1e4")
+    parser.add_argument("--sigma", type=float, help="of heavy-tailed columns' logarithms; by default 3")
     parser.add_argument("--nonzeros", type=count, help="in a sparse row; by default 39")
     parser.add_argument(
         "--categories", type=count, help="in the largest column of clicks; by default 500,000"
     )
     args = parser.parse_args(argv)
 
-    kind, names = PROBLEMS[args.kind], ("positive_rate", "features", "nonzeros", "categories")
+    kind, names = (
+        PROBLEMS[args.kind],
+        ("positive_rate", "features", "condition", "sigma", "nonzeros", "categories"),
+    )
     shape = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     for name in shape.keys() - inspect.signature(kind).parameters:
         parser.error(f"--{name} does not apply to {args.kind} data")

@@ -1,7 +1,7 @@
-"""Rows shaped like a click log: heavy-tailed counts with gaps, and ids of which most are rare."""
+"""Tables of counts and ids: a click log, and id columns of unequal worth."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,8 +46,8 @@ class _Counts:
 class _Ids:
     """Strings of eight hexadecimal digits, each with its own effect on the margin."""
 
-    def __init__(self, rng: np.random.Generator, missing: float, count: int) -> None:
-        self.levels = Levels(_with_missing(power_law(count), missing), rng.normal(0, _SPREAD, count + 1))
+    def __init__(self, rng: np.random.Generator, missing: float, count: int, spread: float = _SPREAD) -> None:
+        self.levels = Levels(_with_missing(power_law(count), missing), rng.normal(0, spread, count + 1))
         self._salt = rng.integers(2**32, dtype=np.uint32)
 
     def encode(self, levels: NDArray[Any]) -> pa.Array:
@@ -69,24 +69,12 @@ class _Ids:
         return levels
 
 
-class ClickProblem:
-    """Arrow rows of 13 counts (`n0`, ...) and 26 ids (`s0`, ...), with the methods of `DenseProblem`.
+class TableProblem:
+    """Arrow rows whose columns are independent given the label, with the methods of `DenseProblem`."""
 
-    The id columns have from 4 to `categories` distinct values. As in real logs, a count acts through its
-    logarithm, so a model that is linear in the raw counts cannot quite reach the true margins.
-    """
-
-    def __init__(self, categories: int = 500_000, positive_rate: float = 0.25, seed: int = 0) -> None:
-        if categories < 4:
-            raise ValueError(f"The largest column needs at least 4 categories, not {categories}.")
+    def __init__(self, positive_rate: float) -> None:
         self.positive_rate, self.intercept = positive_rate, log_odds(positive_rate)
-        rng = model_rng(seed)
-        sizes = rng.permutation(np.geomspace(4, categories, len(CATEGORICAL)).round().astype(int))
         self._columns: dict[str, _Counts | _Ids] = {}
-        for number, name in enumerate(NUMERIC):
-            self._columns[name] = _Counts(rng, missing=(0.0, 0.05, 0.2, 0.45)[number % 4])
-        for number, name in enumerate(CATEGORICAL):
-            self._columns[name] = _Ids(rng, missing=(0.0, 0.0, 0.03, 0.3)[number % 4], count=sizes[number])
 
     def margins(self, X: pa.RecordBatch | pa.Table) -> NDArray[np.float64]:
         """The true log odds of each row."""
@@ -111,3 +99,40 @@ class ClickProblem:
         """The rows of `chunks`, all at once."""
         batches, labels = zip(*self.chunks(rows, seed=seed, sort=sort), strict=True)
         return pa.Table.from_batches(batches), np.concatenate(labels)
+
+
+class ClickProblem(TableProblem):
+    """Arrow rows of 13 counts (`n0`, ...) and 26 ids (`s0`, ...).
+
+    The id columns have from 4 to `categories` distinct values. As in real logs, a count acts through its
+    logarithm, so a model that is linear in the raw counts cannot quite reach the true margins.
+    """
+
+    def __init__(self, categories: int = 500_000, positive_rate: float = 0.25, seed: int = 0) -> None:
+        if categories < 4:
+            raise ValueError(f"The largest column needs at least 4 categories, not {categories}.")
+        super().__init__(positive_rate)
+        rng = model_rng(seed)
+        sizes = rng.permutation(np.geomspace(4, categories, len(CATEGORICAL)).round().astype(int))
+        for number, name in enumerate(NUMERIC):
+            self._columns[name] = _Counts(rng, missing=(0.0, 0.05, 0.2, 0.45)[number % 4])
+        for number, name in enumerate(CATEGORICAL):
+            self._columns[name] = _Ids(rng, missing=(0.0, 0.0, 0.03, 0.3)[number % 4], count=sizes[number])
+
+
+class IdProblem(TableProblem):
+    """Id columns `s0`, `s1`, ..., each given as its number of ids and the standard deviation of their effects.
+
+    The best penalty on a column's summed loss is `1 / deviation**2`, so no one penalty suits them all. By
+    default a large column and a small one matter, one matters a little, and three are noise.
+    """
+
+    COLUMNS = ((5000, 1.5), (30, 0.7), (1000, 0.2), (20_000, 0.0), (5000, 0.0), (500, 0.0))
+
+    def __init__(
+        self, columns: Sequence[tuple[int, float]] = COLUMNS, positive_rate: float = 0.25, seed: int = 0
+    ) -> None:
+        super().__init__(positive_rate)
+        rng = model_rng(seed)
+        for number, (count, spread) in enumerate(columns):
+            self._columns[f"s{number}"] = _Ids(rng, 0.0, count, spread)

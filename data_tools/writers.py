@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from data_tools.clicks import ClickProblem
+from data_tools.clicks import TableProblem
 from data_tools.sparse import SparseProblem
 from data_tools.text import libsvm_lines, vw_lines
 from fastsgd._scratch import atomic_output, check_writable, free_bytes
@@ -21,7 +21,7 @@ from fastsgd._synthetic import DenseProblem, Labels, dense_batch
 from fastsgd.errors import StorageError
 from fastsgd.resources import PathLike, format_bytes
 
-Problem = DenseProblem | SparseProblem | ClickProblem
+Problem = DenseProblem | SparseProblem | TableProblem
 Chunks = Iterator[tuple[Any, Labels]]
 
 _SAMPLE_ROWS = 1000
@@ -75,11 +75,11 @@ def _write_text(
 # Each format's writer, and the problems whose rows it can hold.
 _WRITERS: dict[str, tuple[Callable[..., None], tuple[type, ...]]] = {
     "npy": (_write_npy, (DenseProblem,)),
-    "parquet": (functools.partial(_write_table, _parquet_writer), (DenseProblem, ClickProblem)),
-    "arrow": (functools.partial(_write_table, pa.ipc.new_file), (DenseProblem, ClickProblem)),
-    "csv": (functools.partial(_write_table, _csv_writer), (DenseProblem, ClickProblem)),
+    "parquet": (functools.partial(_write_table, _parquet_writer), (DenseProblem, TableProblem)),
+    "arrow": (functools.partial(_write_table, pa.ipc.new_file), (DenseProblem, TableProblem)),
+    "csv": (functools.partial(_write_table, _csv_writer), (DenseProblem, TableProblem)),
     "libsvm": (functools.partial(_write_text, libsvm_lines), (DenseProblem, SparseProblem)),
-    "vw": (functools.partial(_write_text, vw_lines), (DenseProblem, SparseProblem, ClickProblem)),
+    "vw": (functools.partial(_write_text, vw_lines), (DenseProblem, SparseProblem, TableProblem)),
 }
 FORMATS = tuple(_WRITERS)
 

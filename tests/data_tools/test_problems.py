@@ -12,11 +12,24 @@ from scipy import sparse, special, stats
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
-from data_tools import ClickProblem, DenseProblem, SparseProblem, constant_log_loss, excess_loss, log_loss
+from data_tools import (
+    ClickProblem,
+    CorrelatedProblem,
+    DenseProblem,
+    HeavyTailedProblem,
+    IdProblem,
+    SparseProblem,
+    constant_log_loss,
+    excess_loss,
+    log_loss,
+)
 from fastsgd._synthetic import write_parquet
 
 PROBLEMS = {
     "dense": lambda **options: DenseProblem(9, **options),
+    "correlated": lambda **options: CorrelatedProblem(9, 1e6, **options),
+    "heavy-tailed": lambda **options: HeavyTailedProblem(6, **options),
+    "ids": IdProblem,
     "sparse": lambda **options: SparseProblem(3000, 7, binary=False, **options),
     "clicks": lambda **options: ClickProblem(2000, **options),
 }
@@ -91,6 +104,24 @@ def test_dense_columns_are_correlated_and_unlike():
     assert X.std(axis=0).max() > 100 * X.std(axis=0).min()
     assert np.abs(X.mean(axis=0) / X.std(axis=0)).max() > 2
     assert np.abs(np.triu(np.corrcoef(X.T), 1)).max() > 0.4
+
+
+@pytest.mark.parametrize("condition", [1, 1e4, 1e6])
+def test_correlated_columns_have_the_condition_number_asked_for(condition):
+    X, y = CorrelatedProblem(20, condition).arrays(40_000)
+    assert np.linalg.cond(np.corrcoef(X[y == 0].T)) == pytest.approx(condition, rel=0.15)
+
+
+def test_heavy_tails_flatten_a_standardised_column():
+    X, _ = HeavyTailedProblem(sigma=3).arrays(50_000)
+    np.testing.assert_allclose(np.log(X).std(axis=0), 3, rtol=0.05)
+    assert (X.std(axis=0) > 50 * stats.iqr(X, axis=0)).all()
+
+
+def test_only_some_id_columns_tell_of_the_label():
+    X, y = IdProblem([(20, 1.0), (20, 0.0)]).arrays(20_000)
+    tables = [stats.contingency.crosstab(column.to_pylist(), y).count for column in X.columns]
+    assert stats.chi2_contingency(tables[0]).pvalue < 1e-9 < 1e-3 < stats.chi2_contingency(tables[1]).pvalue
 
 
 def test_sparse_rows_have_distinct_indices_that_are_mostly_rare():
