@@ -18,7 +18,7 @@ from fastsgd.cli.options import (
     with_flags,
 )
 from fastsgd.cli.outputs import check_outputs
-from fastsgd.cli.reports import QUESTIONS, TARGET, ReportPath, check_target, finished
+from fastsgd.cli.reports import QUESTIONS, TARGET, ReportPath, check_target, finished, named_columns
 from fastsgd.errors import SettingError
 
 
@@ -57,8 +57,10 @@ def evaluate(
     check_outputs([report_path], [model])
     if target and len(loaded.classes) > 2:
         raise SettingError(f"A working point is for two classes, and {model} has {len(loaded.classes):,}.")
+    source = dataset(data, reading)
+    questions["group_by"] = named_columns(questions.get("group_by", []), source)
     with connected(cluster) as client:
-        report = loaded.evaluate(dataset(data, reading), **questions, **resources, **client)
+        report = loaded.evaluate(source, **questions, **resources, **client)
     report, said = finished(report, target, report_path)
     if saved is not None:
         loaded.with_threshold(report._annotations.working_point.threshold).save(saved)

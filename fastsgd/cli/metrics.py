@@ -19,7 +19,7 @@ from fastsgd.cli.options import (
     with_flags,
 )
 from fastsgd.cli.outputs import check_outputs
-from fastsgd.cli.reports import QUESTIONS, TARGET, ReportPath, check_target, finished
+from fastsgd.cli.reports import QUESTIONS, TARGET, ReportPath, check_target, finished, named_columns
 from fastsgd.errors import SettingError
 
 SCORES = Group(
@@ -59,8 +59,8 @@ def metrics(
     check_target(target)
     check_outputs([report_path], inputs(data, reading))
     ((kind, name),) = scores.items()
-    report = measure(
-        dataset(data, reading), kind, name, Resources.resolve(**resources), threshold, **questions
-    )
+    source = dataset(data, reading)
+    questions["group_by"] = named_columns(questions.get("group_by", []), source)
+    report = measure(source, kind, name, Resources.resolve(**resources), threshold, **questions)
     report, said = finished(report, target, report_path)
     show(report.to_dict(), as_json, report, *said)

@@ -1,11 +1,14 @@
 """The flags that `evaluate` and `metrics` share, and what they add to a report."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fastsgd.cli.options import Flag, Group, Options, column
+from fastsgd.cli.options import Flag, Group, Options, column, columns
 from fastsgd.errors import SettingError, option
+
+if TYPE_CHECKING:
+    from fastsgd.dataset import Dataset
 
 ReportPath = Annotated[
     str | None, typer.Option("--report", metavar="OUT.html", help="Also write a page with pictures.")
@@ -27,7 +30,7 @@ QUESTIONS = Group(
     "Options",
     (
         Flag("exact", bool, "Spill scores to disk rather than merge close ones.", negatable=False),
-        Flag("group_by", str, "Add a report for each value of this column.", "COL", column),
+        Flag("group_by", list[str], "Add a report for each value of these columns.", "COL,..."),
     ),
 )
 TARGET = Group(
@@ -41,6 +44,18 @@ TARGET = Group(
         Flag("best", str, "The best F1.", "f1"),
     ),
 )
+
+
+def named_columns(texts: list[str], data: "Dataset") -> list[str]:
+    """The columns that a flag names. A text is split at its commas unless a column has that very name."""
+    from fastsgd.features.names import Names
+
+    found: list[str] = []
+    for text in texts:
+        split = columns([text])
+        whole = "," not in text or Names.of(data._open(split)[0]).find(text)
+        found += [column(text)] if whole else split
+    return found
 
 
 def check_target(target: Options) -> None:

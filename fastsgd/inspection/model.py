@@ -7,6 +7,7 @@ import numpy as np
 
 from fastsgd.model.describe import describe
 from fastsgd.model.fitted import Fitted, read
+from fastsgd.model.threshold import threshold_probability
 from fastsgd.model.weights import crowding, weights_table
 from fastsgd.render.summary import Summary, Table, shortened
 from fastsgd.sources.columns import values_of
@@ -30,6 +31,8 @@ def inspect_model(path: str, top: int) -> tuple[dict[str, Any], Summary]:
         "rows": fitted.training["rows"],
         "classes": fitted.classes.names,
         "threshold": fitted.threshold,
+        "threshold_unit": "margin",
+        "threshold_probability": threshold_probability(fitted),
         "label": features.label,
         "weight": features.weight,
         "numeric": [name for name, _ in features.numeric],

@@ -1,6 +1,7 @@
 """The metrics of a file of labels and scores, from any model."""
 
 import contextlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from fastsgd.features.faults import RowFaults
 from fastsgd.features.kinds import kind_of
 from fastsgd.features.labels import Label, LabelEncoder, encode_weights, match, ordered
 from fastsgd.features.numbers import as_floats, decoded, list_lengths
-from fastsgd.metrics import BinaryMetrics, GroupedMetrics, Report
+from fastsgd.metrics import BinaryMetrics, Report
 from fastsgd.reading.budget import Budget
 from fastsgd.reading.tables import TableChunk, TableReader
 from fastsgd.render.progress import Progress
@@ -24,6 +25,9 @@ from fastsgd.resources import Resources
 from fastsgd.sinks.spool import Spool
 from fastsgd.sources import packed
 from fastsgd.sources.columns import as_mask, column_of, values_of
+
+# Takes the classes, each column of scores, the weights if there are any, and each column of groups.
+Update = Callable[[NDArray[np.bool_], list[Any], Any, list[pa.Array]], None]
 
 
 def measure(
@@ -33,12 +37,22 @@ def measure(
     resources: Resources,
     threshold: float | None = None,
     exact: bool = False,
-    group_by: str | None = None,
+    group_by: Sequence[str] = (),
 ) -> Report:
     """The report on the scores in `column`, which are of this `kind`: "logit", "probability" or "score"."""
-    make: Any = BinaryMetrics._within if group_by is None else GroupedMetrics
-    metrics = make(kind, resources.memory // 2, threshold=threshold, exact=exact, temp_dir=resources.temp_dir)
-    scores = _ScoreFile(data, kind, column, group_by)
+    metrics = BinaryMetrics._within(
+        kind, resources.memory // 2, threshold=threshold, exact=exact, temp_dir=resources.temp_dir
+    )
+
+    def update(truth: NDArray[np.bool_], scores: list[Any], weights: Any, groups: list[pa.Array]) -> None:
+        metrics.update(truth, scores[0], weights, dict(enumerate(groups)) or None)
+
+    found = _read(_ScoreFile(data, [(column, kind)], group_by), resources, update)
+    return metrics.result()._annotated(**found)
+
+
+def _read(scores: "_ScoreFile", resources: Resources, update: Update) -> dict[str, Any]:
+    """Pass on every good row, and give what a report should be annotated with."""
     # Which label is positive may be known only once both have been seen. Until then, rows wait on disk.
     with (
         Progress(resources.progress) as progress,
@@ -54,15 +68,15 @@ def measure(
                 waiting = waiting or stack.enter_context(contextlib.closing(Spool(resources.temp_dir)))
                 waiting.add(batch)
             else:
-                scores.add(batch, metrics)
+                scores.add(batch, update)
         classes = scores.classes()
         for batch in waiting.batches() if waiting else ():
-            scores.add(batch, metrics)
+            scores.add(batch, update)
     notes = [scores.reader.skipped_note] if scores.reader.skipped else []
     if scores.reader.weight in scores.reader.columns.types:
         notes.append(f"Rows are weighted by the column {quoted(scores.reader.weight)}.")
     counts = {"skipped_rows": scores.reader.skipped} if scores.reader.skipped else None
-    return metrics.result()._annotated(classes=classes, notes=notes, counts=counts)
+    return {"classes": classes, "notes": notes, "counts": counts}
 
 
 def _object_to_third(label: Label, seen: Any) -> str | None:
@@ -75,74 +89,87 @@ def _object_to_third(label: Label, seen: Any) -> str | None:
 
 
 class _ScoreFile:
-    def __init__(self, data: Dataset, kind: str, column: str, group_by: str | None) -> None:
-        expected = tuple(name for name in (column, group_by) if name and not name.lstrip("-").isdecimal())
+    def __init__(self, data: Dataset, columns: Sequence[tuple[str, str]], group_by: Sequence[str]) -> None:
+        """`columns` has the name and the kind of each column of scores."""
+        named = (*(name for name, _ in columns), *group_by)
+        expected = tuple(name for name in named if name and not name.lstrip("-").isdecimal())
         reader = self.reader = TableReader(data, expected)
         if reader.label is None:
             raise DataError(
                 f"{reader.name} has no labels. Name their column with {option('label')}, "
                 f"or give them separately with {option('y')}."
             )
-        self._label, self._kind, self.positive = reader.label, kind, data._positive
-        self._column = reader.columns.names.get(column, kind) if reader.columns.kind == "table" else column
-        if self._column == reader.label and reader.columns.kind == "table":
-            raise SettingError(f"Column {quoted(self._column)} is given for both the labels and the scores.")
-        if group_by is not None and reader.columns.kind == "sparse":
+        self._label, self.positive = reader.label, data._positive
+        is_table = reader.columns.kind == "table"
+        self.kinds: dict[str, str] = {}
+        for column, kind in columns:
+            name = reader.columns.names.get(column, kind) if is_table else column
+            if name == reader.label and is_table:
+                raise SettingError(f"Column {quoted(name)} is given for both the labels and the scores.")
+            if name in self.kinds:
+                raise SettingError(f"Column {quoted(name)} is given twice. Name each column of scores once.")
+            if reader.columns.kind == "sparse" and not name.removeprefix("c").isdecimal():
+                raise SettingError(
+                    f"{reader.name} has indices, not columns. Give one, as in {option(kind, 1)}."
+                )
+            self.kinds[name] = kind
+        if group_by and reader.columns.kind == "sparse":
             reader.columns.require_table("group_by")
-        self._group = None if group_by is None else reader.columns.names.get(group_by, "group_by")
+        self._groups = [reader.columns.names.get(name, "group_by") for name in group_by]
         uses: dict[str | None, Use] = {
-            self._group: "string" if self._group and reader.use(self._group) == "string" else "any",
-            reader.weight: "number",
-            self._column: "number",
-            reader.label: reader.use(reader.label),
+            name: "string" if reader.use(name) == "string" else "any" for name in self._groups
         }
+        for number in (reader.weight, *self.kinds):
+            uses[number] = "number"
+        uses[reader.label] = reader.use(reader.label)
         self.uses = {name: use for name, use in uses.items() if name in reader.columns.types}
-        if reader.columns.kind == "sparse" and not column.removeprefix("c").isdecimal():
-            raise SettingError(f"{reader.name} has indices, not columns. Give one, as in {option(kind, 1)}.")
         self.encoder = LabelEncoder(_object_to_third if self.positive is None else object_to_none)
-        self._found = reader.columns.kind == "table"
+        self._found = set(self.kinds if is_table else ())
 
     def checked(self, table: TableChunk) -> pa.RecordBatch:
         """The good rows' label codes, scores, weights and groups."""
-        scores, faults, name = self._scores(table), table.faults, self._column
-        faults.flag(np.isnan(scores), lambda row: ("the score is missing or NaN", name))
-        faults.flag(np.isinf(scores), lambda row: ("the score is infinite", name))
-        if self._kind == "probability":
-            hint = f"is outside [0, 1] (other scores go in {option('logit')} or {option('score')})"
-            faults.flag(
-                (scores < 0) | (scores > 1), lambda row: (f"the probability {scores[row]} {hint}", name)
-            )
-        columns = {"scores": column_of(scores)}
+        columns = {f"scores {name}": column_of(self._checked_scores(table, name)) for name in self.kinds}
         if self.reader.weight is not None and len(
             weights := table.checked(self.reader.weight, encode_weights)
         ):
             columns["weights"] = column_of(weights)
         columns["codes"] = column_of(table.checked(self._label, self.encoder.encode))
-        if self._group is not None:
-            columns["groups"] = decoded(table.columns[self._group])
-        return TableChunk(table.part, table.rows, columns, faults).good()
+        columns |= {f"groups {name}": decoded(table.columns[name]) for name in self._groups}
+        return TableChunk(table.part, table.rows, columns, table.faults).good()
 
-    def _scores(self, table: TableChunk) -> NDArray[Any]:
+    def _checked_scores(self, table: TableChunk, name: str) -> NDArray[Any]:
+        scores, faults = self._scores(table, name), table.faults
+        faults.flag(np.isnan(scores), lambda row: ("the score is missing or NaN", name))
+        faults.flag(np.isinf(scores), lambda row: ("the score is infinite", name))
+        if self.kinds[name] == "probability":
+            hint = f"is outside [0, 1] (other scores go in {option('logit')} or {option('score')})"
+            faults.flag(
+                (scores < 0) | (scores > 1), lambda row: (f"the probability {scores[row]} {hint}", name)
+            )
+        return scores
+
+    def _scores(self, table: TableChunk, name: str) -> NDArray[Any]:
         """A column; or in sparse rows one index or feature, which is 0 where it is left out."""
         if self.reader.columns.kind == "table":
-            values = table.columns[self._column]
+            values = table.columns[name]
             if kind_of(values.type) == "string":  # The usual advice, to make it categories, does not apply.
-                return as_floats(values, self._column, _word_faults(table.faults, values, self._column))
-            return as_floats(values, self._column, table.faults)
+                return as_floats(values, name, _word_faults(table.faults, values, name))
+            return as_floats(values, name, table.faults)
         if self.reader.columns.kind == "sparse":
             keys = table.columns[packed.INDICES]
-            chosen = values_of(keys.flatten()) == int(self._column.removeprefix("c"))
+            chosen = values_of(keys.flatten()) == int(name.removeprefix("c"))
         else:
-            keys, name = table.columns[packed.NAMES], self._column
+            keys = table.columns[packed.NAMES]
             chosen = as_mask(
                 pc.match_substring_regex(keys.flatten(), _pattern(name if "^" in name else f"^{name}"))
             )
-        self._found |= bool(chosen.any())
+        if chosen.any():
+            self._found.add(name)
         owners = np.repeat(np.arange(table.rows), list_lengths(keys))
         stored = as_floats(table.columns[packed.VALUES].flatten(), packed.VALUES, table.faults)
         return np.bincount(owners[chosen], stored[chosen], table.rows).astype(np.float64)
 
-    def add(self, batch: pa.RecordBatch, metrics: Any) -> None:
+    def add(self, batch: pa.RecordBatch, update: Update) -> None:
         if not batch.num_rows:
             return
         labels, names = self.encoder.labels, batch.schema.names
@@ -150,11 +177,11 @@ class _ScoreFile:
         truth = np.array([match(positive, [label]) is not None for label in labels])
         if self.positive is None:
             truth = np.array([label is positive for label in labels])
-        metrics.update(
+        update(
             truth[values_of(batch["codes"])],
-            values_of(batch["scores"]),
+            [values_of(batch[f"scores {name}"]) for name in self.kinds],
             values_of(batch["weights"]) if "weights" in names else None,
-            *([batch["groups"]] if "groups" in names else []),
+            [batch[f"groups {name}"] for name in self._groups],
         )
 
     def classes(self) -> list[Label] | None:
@@ -162,10 +189,9 @@ class _ScoreFile:
         labels, where = self.encoder.labels, self.reader.name
         if not labels:
             raise self.reader.no_rows(" to measure")
-        if not self._found:
-            raise DataError(
-                f"{where} has no feature {quoted(self._column)} for {option(self._kind).rstrip('=')}."
-            )
+        for name, kind in self.kinds.items():
+            if name not in self._found:
+                raise DataError(f"{where} has no feature {quoted(name)} for {option(kind).rstrip('=')}.")
         if self.positive is not None:
             find_positive(self.positive, labels, where)
         if len(labels) > 1:

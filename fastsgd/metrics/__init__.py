@@ -2,7 +2,6 @@
 
 from fastsgd.metrics.binary import BinaryMetrics
 from fastsgd.metrics.confusion import Confusion
-from fastsgd.metrics.grouped import GroupedMetrics
 from fastsgd.metrics.multiclass import MulticlassMetrics
 from fastsgd.metrics.multiclass_report import MulticlassReport
 from fastsgd.metrics.report import Report
@@ -11,7 +10,6 @@ from fastsgd.metrics.working_points import WorkingPoint
 __all__ = [
     "BinaryMetrics",
     "Confusion",
-    "GroupedMetrics",
     "MulticlassMetrics",
     "MulticlassReport",
     "Report",

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastsgd._scratch import atomic_output
+from fastsgd.metrics.units import ScoreUnit
 from fastsgd.metrics.working_points import WorkingPoint
 from fastsgd.render import charts, page, terminal
 from fastsgd.render.model_charts import Boundary, boundary_chart, learning_chart
@@ -28,6 +29,7 @@ class Annotations:
     history: tuple[Mapping[str, Any], ...] = ()
     boundary: Boundary | None = None
     working_point: WorkingPoint | None = None
+    unit: ScoreUnit | None = None  # where a model says more of its scores than their kind does
 
 
 class Annotated(ABC):
@@ -51,6 +53,7 @@ class Annotated(ABC):
         history: Sequence[Mapping[str, Any]] | None = None,
         boundary: Boundary | None = None,
         working_point: WorkingPoint | None = None,
+        unit: ScoreUnit | None = None,
     ) -> Self:
         """A copy with these added. Notes and counts join earlier ones; the others replace them."""
         old, report = self._annotations, copy.copy(self)
@@ -61,6 +64,7 @@ class Annotated(ABC):
             old.history if history is None else tuple(history),
             boundary or old.boundary,
             working_point or old.working_point,
+            unit or old.unit,
         )
         report._pass_on_annotations()
         return report
@@ -109,7 +113,8 @@ def json_keys(values: Iterable[Any]) -> list[str]:
     """Distinct text for distinct values, even for a null beside the word "null"."""
     keys: dict[str, None] = {}
     for value in values:
-        key = "null" if value is None else str(value)
+        parts = value if isinstance(value, tuple) else (value,)
+        key = ", ".join("null" if part is None else str(part) for part in parts)
         while key in keys:
             key += " (missing)" if value is None else f" ({type(value).__name__})"
         keys[key] = None

@@ -105,6 +105,8 @@ def column(name: str, values: Any) -> np.ndarray:
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise DataError(f"{name} has masked values. Leave those rows out.")
     try:
+        if _is_bfloat16(values):  # NumPy lacks the type, and float32 holds it exactly.
+            values = values.float() if hasattr(values, "float") else np.asarray(values, np.float32)
         array = np.asarray(values)
     except (TypeError, ValueError) as error:
         raise DataError(f"{name} is not an array of numbers: {error}") from error
@@ -122,6 +124,13 @@ def column(name: str, values: Any) -> np.ndarray:
         row = next(row for row, value in enumerate(array) if type(value) in others)
         raise DataError(f"{name}[{row}] is {quoted(array[row])}. {remedy}")
     return array.astype(np.float64)
+
+
+def _is_bfloat16(values: Any) -> bool:
+    """PyTorch's, or that of ml_dtypes, which JAX and TensorFlow use."""
+    dtype = getattr(values, "dtype", None)
+    # Naming one of NumPy's own types would slow every small update.
+    return getattr(dtype, "kind", "V") == "V" and "bfloat16" in str(dtype)
 
 
 def _check_labels(labels: np.ndarray, negative: int | None) -> int | None:

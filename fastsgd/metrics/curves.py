@@ -46,6 +46,15 @@ def pr_curve(chunks: Iterable[np.ndarray], areas: Areas, max_points: int) -> Cur
     return precision[::-1], tp[::-1], thresholds[:0:-1]
 
 
+def largest_gap(chunks: Iterable[np.ndarray], areas: Areas) -> float:
+    """The Kolmogorov-Smirnov statistic: the most that the two classes' distributions of scores differ."""
+    if not (areas.positives and areas.negatives):
+        return np.nan
+    return max(
+        float(np.abs(tp / areas.positives - fp / areas.negatives).max()) for _, tp, fp in sweep(chunks)
+    )
+
+
 def interpolated_pr_area(chunks: Iterable[np.ndarray], areas: Areas) -> float:
     """Between two points, false positives grow in step with true ones; this integrates that precision."""
     area = 0.0

@@ -7,24 +7,39 @@ import numpy as np
 from fastsgd.metrics.areas import Areas
 from fastsgd.metrics.bins import HIGH, LOW, NEGATIVE, POSITIVE
 from fastsgd.metrics.curves import sweep
+from fastsgd.metrics.units import logistic
 
 _TAIL = 0.002  # The share of each class that a histogram may leave out at either end.
 
 
-def calibration(
+def band_sums(
     chunks: Iterable[np.ndarray], areas: Areas, kind: str, n_bins: int, by_quantile: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The share of positives and the mean probability in each band that has rows, from the lowest band up."""
+) -> np.ndarray:
+    """The mass, positive mass and predicted mass of each band that has rows, from the lowest band up."""
     sums, edges = np.zeros((3, n_bins)), np.linspace(0, 1, n_bins + 1)[1:-1]
     for table, tp, fp in sweep(chunks):
         mass, probability = table[:, POSITIVE] + table[:, NEGATIVE], _middle(table)
         if kind == "logit":
-            probability = np.exp(-np.logaddexp(0, -probability))
+            probability = logistic(probability)
         rank = 1 - (tp + fp - mass / 2) / (areas.positives + areas.negatives)
         band = edges.searchsorted(rank if by_quantile else probability)
         sums += [np.bincount(band, w, n_bins) for w in (mass, table[:, POSITIVE], mass * probability)]
-    mass, positive, predicted = sums[:, sums[0] > 0]
-    return positive / mass, predicted / mass
+    return sums[:, sums[0] > 0]
+
+
+def lift_columns(
+    chunks: Iterable[np.ndarray], areas: Areas, kind: str, bands: int, weighted: bool
+) -> dict[str, np.ndarray]:
+    """Bands of equal mass from the top scores down. What is undefined is NaN."""
+    mass, positive, predicted = band_sums(chunks, areas, kind, bands, by_quantile=True)[:, ::-1]
+    recall, count = positive / (areas.positives or np.nan), np.float64 if weighted else np.int64
+    return {
+        "rows": mass.astype(count),
+        "positives": positive.astype(count),
+        "mean_prediction": predicted / (np.nan if kind == "score" else mass),
+        "lift": recall / (mass / mass.sum()),
+        "cumulative_recall": positive.cumsum() / (positive.sum() or np.nan),
+    }
 
 
 def central_range(chunks: Iterable[np.ndarray], areas: Areas) -> tuple[float, float]:

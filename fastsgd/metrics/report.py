@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from fastsgd.errors import DataError, SettingError, option
 from fastsgd.metrics import curves, delong, distributions, flags
@@ -15,6 +16,7 @@ from fastsgd.metrics.areas import measure_areas
 from fastsgd.metrics.checks import check_count
 from fastsgd.metrics.confusion import confusion_of, matthews, ratio
 from fastsgd.metrics.tally import Tally
+from fastsgd.metrics.units import UNITS, ScoreUnit
 from fastsgd.metrics.working_points import WorkingPoint, check_costs, find_working_point
 from fastsgd.render import charts, plots
 from fastsgd.render.summary import Summary, binary_summary
@@ -24,8 +26,9 @@ if TYPE_CHECKING:
 
 _METRICS = (
     *("accuracy", "balanced_accuracy", "precision", "recall", "f1", "mcc"),
-    *("log_loss", "brier", "roc_auc", "average_precision", "pr_auc"),
+    *("log_loss", "brier", "roc_auc", "average_precision", "pr_auc", "ks"),
 )
+_OF_GROUPS = ("rows", "roc_auc", "average_precision", "log_loss", "f1")
 _DRAWN_POINTS = 600
 
 
@@ -64,6 +67,19 @@ class Report(Annotated):
         """The area under the precision-recall curve, with Davis and Goadrich's interpolation."""
         return curves.interpolated_pr_area(self._tally.chunks(), self._areas)
 
+    @cached_property
+    def ks(self) -> float:
+        """The Kolmogorov-Smirnov statistic: the widest gap between the true and the false positive rate."""
+        return curves.largest_gap(self._tally.chunks(), self._areas)
+
+    def lift_table(self, bands: int = 10) -> pa.Table:
+        """`rows`, `positives`, `mean_prediction`, `lift` and `cumulative_recall`, from the top scores down.
+
+        The bands have equal mass, except that equal scores are never split. What is undefined is null.
+        """
+        columns = self._lift(check_count("bands", bands, 1))
+        return pa.table({name: pa.array(values, mask=np.isnan(values)) for name, values in columns.items()})
+
     def cost(self, false_positive: float, false_negative: float) -> float:
         """The mean cost a row at the threshold, given the price of each kind of mistake."""
         alarm, miss = check_costs((false_positive, false_negative))
@@ -95,7 +111,7 @@ class Report(Annotated):
         """
         floors = {"min_precision": min_precision, "min_recall": min_recall, "max_fpr": max_fpr}
         targets = {**floors, "top_k": top_k, "costs": costs, "best": best}
-        return find_working_point(self._tally.chunks, self._areas, self._tally.weighted, targets)
+        return find_working_point(self._tally.chunks, self._areas, self._tally.weighted, self._unit, targets)
 
     def roc_auc_interval(self, level: float = 0.95) -> tuple[float, float]:
         """DeLong's interval for the sampling error of `roc_auc`. Weights count as repeats of a row."""
@@ -112,12 +128,17 @@ class Report(Annotated):
         if strategy not in ("quantile", "uniform"):
             raise SettingError(f'{option("strategy", strategy)} is unknown. Choose "quantile" or "uniform".')
         n_bins = check_count("n_bins", n_bins, 1)
-        return distributions.calibration(
+        mass, positive, predicted = distributions.band_sums(
             self._tally.chunks(), self._areas, self._kind, n_bins, strategy == "quantile"
         )
+        return positive / mass, predicted / mass
 
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON-safe values. An undefined metric is `None`, with its reason in `undefined`."""
+        reports = (report.to_dict() for report in self.groups.values())
+        return {**self._overall(), "groups": dict(zip(json_keys(self.groups), reports, strict=True))}
+
+    def _overall(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in _METRICS}
         values |= {"base_rate": self._base_rate, "mean_prediction": self._mean_prediction}
         checked = {**values, "roc_auc_interval": self._auc_variance}
@@ -125,6 +146,8 @@ class Report(Annotated):
             "rows": self.rows,
             "scores": self._kind,
             "threshold": self._threshold,
+            "threshold_unit": self._unit.name,
+            "threshold_probability": self._unit.probability(self._threshold),
             "classes": self._annotations.classes,
             "confusion": asdict(self.confusion),
             **values,
@@ -139,8 +162,7 @@ class Report(Annotated):
         }
         if point := self._annotations.working_point:
             result["working_point"] = {name.lstrip("_"): value for name, value in asdict(point).items()}
-        reports = (report.to_dict() for report in self.groups.values())
-        return {**json_safe(result), "groups": dict(zip(json_keys(self.groups), reports, strict=True))}
+        return json_safe(result)
 
     def plot_roc(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the ROC curve. Like every `plot_` method, it needs the `plot` extra."""
@@ -161,6 +183,15 @@ class Report(Annotated):
     def plot_confusion(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the confusion matrix."""
         return plots.draw(self._confusion_chart(), ax)
+
+    @property
+    def _unit(self) -> ScoreUnit:
+        return self._annotations.unit or UNITS[self._kind]
+
+    def _lift(self, bands: int) -> dict[str, np.ndarray]:
+        return distributions.lift_columns(
+            self._tally.chunks(), self._areas, self._kind, bands, self._tally.weighted
+        )
 
     @cached_property
     def _auc_variance(self) -> float:
@@ -194,11 +225,21 @@ class Report(Annotated):
         return found
 
     def _pass_on_annotations(self) -> None:
-        classes = self._annotations.classes
-        self.groups = {value: report._annotated(classes=classes) for value, report in self.groups.items()}
+        classes, unit = self._annotations.classes, self._annotations.unit
+        self.groups = {
+            key: report._annotated(classes=classes, unit=unit) for key, report in self.groups.items()
+        }
 
     def _summary(self, most_rows: int) -> Summary:
-        return binary_summary(self.to_dict(), most_rows)
+        # Only what is at hand already, as there may be thousands of groups.
+        groups = {
+            key: {name: getattr(report, name) for name in _OF_GROUPS}
+            | {"base_rate": report._base_rate, "mean_prediction": report._mean_prediction}
+            for key, report in zip(json_keys(self.groups), self.groups.values(), strict=True)
+        }
+        return binary_summary(
+            self._overall() | json_safe({"groups": groups, "lift": self._lift(10)}), most_rows
+        )
 
     def _pictures(self) -> list[charts.Chart | charts.Matrix]:
         if not self._mass:
@@ -212,10 +253,13 @@ class Report(Annotated):
         marks, c = [], self.confusion
         if self._threshold is not None:
             rates = self.precision, self.recall, ratio(c.fp, c.fp + c.tn)
-            marks.append(charts.Mark(f"threshold {self._threshold:.4g}", self._threshold, *rates))
+            marks.append(
+                charts.Mark(f"threshold: {self._unit.text(self._threshold, '.4g')}", self._threshold, *rates)
+            )
         if (point := self._annotations.working_point) and point.threshold != self._threshold:
             rates = point.precision, point.recall, point.fpr
-            marks.append(charts.Mark(f"working point {point.threshold:.4g}", point.threshold, *rates))
+            label = f"working point: {self._unit.text(point.threshold, '.4g')}"
+            marks.append(charts.Mark(label, point.threshold, *rates))
         return marks
 
     def _roc_chart(self) -> charts.Chart:
@@ -232,7 +276,7 @@ class Report(Annotated):
         low, high = distributions.central_range(self._tally.chunks(), self._areas)
         edges = np.linspace(*charts.extent([low, high], margin=0), 41)
         shares = distributions.histogram(self._tally.chunks(), self._areas, edges)
-        return charts.scores_chart(edges, shares, self._kind, self._annotations.classes, self._marks())
+        return charts.scores_chart(edges, shares, self._unit.name, self._annotations.classes, self._marks())
 
     def _confusion_chart(self) -> charts.Matrix:
         c = self.confusion

@@ -14,6 +14,8 @@ from fastsgd.metrics.areas import Areas
 from fastsgd.metrics.bins import LOW
 from fastsgd.metrics.confusion import Confusion, confusion_of, ratio
 from fastsgd.metrics.curves import sweep
+from fastsgd.metrics.units import ScoreUnit
+from fastsgd.render.thresholds import threshold_text
 
 Chunks = Callable[[], Iterable[np.ndarray]]
 # The worth of each threshold, from its true and false positives: NaN where it misses the target.
@@ -32,9 +34,18 @@ class WorkingPoint:
     recall: float
     fpr: float
     _target: str = field(default="", repr=False, compare=False)
+    _threshold_unit: str = field(default="score", repr=False, compare=False)
+    _threshold_probability: float | None = field(default=None, repr=False, compare=False)
+
+    def __repr__(self) -> str:
+        threshold = threshold_text(self.threshold, self._threshold_unit, self._threshold_probability, "")
+        rates = f"precision={self.precision}, recall={self.recall}, fpr={self.fpr}"
+        return f"WorkingPoint(threshold={threshold}, confusion={self.confusion}, {rates})"
 
 
-def find_working_point(chunks: Chunks, areas: Areas, weighted: bool, targets: dict[str, Any]) -> WorkingPoint:
+def find_working_point(
+    chunks: Chunks, areas: Areas, weighted: bool, unit: ScoreUnit, targets: dict[str, Any]
+) -> WorkingPoint:
     """The best threshold for the one target that is not `None`; the highest of equally good ones."""
     (name, value), positives, negatives = check_target(targets), areas.positives, areas.negatives
     worth, target = _goal(name, value, positives, negatives)
@@ -46,11 +57,11 @@ def find_working_point(chunks: Chunks, areas: Areas, weighted: bool, targets: di
         raise DataError(f"There is no working point for {option(name, value)}, as no row is negative.")
     best = _best(chunks(), worth)
     if best is None:
-        raise DataError(_unreachable(value, chunks(), areas))
+        raise DataError(_unreachable(value, chunks(), areas, unit))
     threshold, tp, fp = best
     confusion = confusion_of(tp, fp, positives - tp, negatives - fp, weighted=weighted)
     rates = ratio(tp, tp + fp), ratio(tp, positives), ratio(fp, negatives)
-    return WorkingPoint(threshold, confusion, *rates, target)
+    return WorkingPoint(threshold, confusion, *rates, target, unit.name, unit.probability(threshold))
 
 
 def check_target(targets: dict[str, Any]) -> tuple[str, Any]:
@@ -122,7 +133,7 @@ def _best(chunks: Iterable[np.ndarray], worth: Worth) -> tuple[float, float, flo
     return best
 
 
-def _unreachable(floor: float, chunks: Iterable[np.ndarray], areas: Areas) -> str:
+def _unreachable(floor: float, chunks: Iterable[np.ndarray], areas: Areas, unit: ScoreUnit) -> str:
     """Only a precision floor can be out of reach: flagging all rows, or none, meets every other target."""
     threshold, tp, fp = _best(chunks, lambda tp, fp: tp / (tp + fp)) or (math.inf, 0.0, 0.0)
     reachable = math.floor(1e6 * ratio(tp, tp + fp)) / 1e6  # Rounded down, so that asking for it works.
@@ -131,5 +142,5 @@ def _unreachable(floor: float, chunks: Iterable[np.ndarray], areas: Areas) -> st
     )
     return (
         f"No threshold reaches {option('min_precision', floor)}. The highest precision is {reachable:g}, "
-        f"with recall {tp / areas.positives:.4g}, at threshold {threshold:.6g}.{finer}"
+        f"with recall {tp / areas.positives:.4g}, at {unit.text(threshold)}.{finer}"
     )

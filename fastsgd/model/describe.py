@@ -2,6 +2,7 @@
 
 from fastsgd.errors import listing, quoted
 from fastsgd.model.fitted import Fitted
+from fastsgd.model.threshold import described_threshold
 from fastsgd.model.weights import crowding
 from fastsgd.render.summary import Summary, Table, number
 
@@ -78,5 +79,5 @@ def describe(fitted: Fitted) -> Summary:
         if training[name]:
             rows.append((name.replace("_", " ").capitalize(), f"{training[name]:,}"))
     if fitted.threshold:
-        rows.append(("Threshold", f"margin {fitted.threshold:.6g}"))
+        rows.append(("Threshold", described_threshold(fitted)))
     return Summary("fastsgd model", [Table("", rows)])

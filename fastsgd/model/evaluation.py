@@ -18,7 +18,8 @@ from fastsgd.features.classes import Classes, find_positive, object_to_none
 from fastsgd.features.labels import Label, LabelEncoder, match
 from fastsgd.features.spec import Column
 from fastsgd.losses import LOSSES
-from fastsgd.metrics import BinaryMetrics, GroupedMetrics, MulticlassMetrics
+from fastsgd.metrics import BinaryMetrics, MulticlassMetrics
+from fastsgd.metrics.units import ScoreUnit
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Floats
 from fastsgd.model.scoring import Scoring
@@ -67,7 +68,7 @@ class ReportOptions:
     """What an evaluation is asked for, beyond the usual."""
 
     exact: bool = False
-    group_by: Column | None = None
+    group_by: Sequence[Column] = ()
 
 
 class Accumulator:
@@ -86,20 +87,21 @@ class Accumulator:
         self._binary = classes.positive is not None
         self.metrics: Any
         if not self._binary:
-            if asked.group_by is not None:
+            if asked.group_by:
                 raise SettingError(f"{option('group_by')} is for two classes, and this model has more.")
             self.metrics = MulticlassMetrics(
                 classes.names, scores, budget, exact=asked.exact, temp_dir=temp_dir
             )
             return
-        make: Any = BinaryMetrics._within if asked.group_by is None else GroupedMetrics
-        self.metrics = make(scores, budget, threshold=threshold, exact=asked.exact, temp_dir=temp_dir)
+        self.metrics = BinaryMetrics._within(
+            scores, budget, threshold=threshold, exact=asked.exact, temp_dir=temp_dir
+        )
 
     def update(
         self, truth: NDArray[np.int64], margins: Floats, weights: Floats | None, *groups: pa.Array
     ) -> None:
         if self._binary:
-            self.metrics.update(truth.astype(bool), margins[:, 0], weights, *groups)
+            self.metrics.update(truth.astype(bool), margins[:, 0], weights, dict(enumerate(groups)) or None)
         else:
             self.metrics.update(truth, margins, weights)
 
@@ -138,7 +140,7 @@ def accumulate(scoring: Scoring, asked: ReportOptions, refs: Sequence[BlockRef] 
         resources.temp_dir,
         asked,
     )
-    extra = [] if asked.group_by is None else [(asked.group_by, "group_by")]
+    extra = [(name, "group_by") for name in asked.group_by]
     is_plane = (
         fitted.features.dense == 2 and not fitted.features.slots and fitted.classes.positive is not None
     )
@@ -209,5 +211,6 @@ def report(scoring: Scoring, found: Evaluated) -> Any:
         notes=notes,
         counts={name: count for name, count in found.counts.items() if count},
         history=fitted.history,
+        unit=ScoreUnit("margin", LOSSES[fitted.settings["loss"]].probability),
         boundary=boundary(fitted, found.points) if np.isfinite(found.points).all(axis=1).any() else None,
     )

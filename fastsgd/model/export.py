@@ -6,6 +6,7 @@ import numpy as np
 
 from fastsgd.errors import SettingError, import_extra, listing
 from fastsgd.model.fitted import Fitted
+from fastsgd.model.threshold import described_threshold
 
 
 def to_sklearn(fitted: Fitted) -> Any:
@@ -39,6 +40,6 @@ def _check(fitted: Fitted) -> None:
         )
     if fitted.threshold != 0:
         raise SettingError(
-            f"to_sklearn needs a threshold of 0, and this model's is {fitted.threshold:g}. Export "
+            f"to_sklearn needs a threshold of 0, and this model's is {described_threshold(fitted)}. Export "
             "with_threshold(0), and wrap that in scikit-learn's FixedThresholdClassifier."
         )

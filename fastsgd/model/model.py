@@ -21,6 +21,7 @@ from fastsgd.model.describe import describe
 from fastsgd.model.fitted import Fitted, read, write
 from fastsgd.model.linear import Floats
 from fastsgd.model.scoring import Scoring, class_numbers, probabilities
+from fastsgd.model.threshold import margin_for
 from fastsgd.render import facts_html, plots
 from fastsgd.render.terminal import plain_text, rich_view
 from fastsgd.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
@@ -139,14 +140,14 @@ class Model:
         scoring = Scoring(
             self._fitted, data, Resources.resolve(memory, threads, temp_dir, progress), labelled=False
         )
-        return scoring.batches([keep] if isinstance(keep, str | int) else list(keep))
+        return scoring.batches(_listed(keep))
 
     def evaluate(
         self,
         data: Any,
         *,
         exact: bool = False,
-        group_by: Column | None = None,
+        group_by: Column | Iterable[Column] | None = None,
         memory: Memory = DEFAULT_MEMORY,
         threads: int | None = None,
         temp_dir: PathLike | None = None,
@@ -155,23 +156,27 @@ class Model:
     ) -> Any:
         """A `Report` on labelled data, from one pass; a `MulticlassReport`, past two classes.
 
-        `exact` spills scores to disk rather than merge close ones. `group_by` names a column, and adds a
-        report for each of its values. With a Dask `client`, its workers share the pass.
+        `exact` spills scores to disk rather than merge close ones. `group_by` names a column or several,
+        and adds a report for each value or combination. With a Dask `client`, its workers share the pass.
         """
         scoring = Scoring(
             self._fitted, data, Resources.resolve(memory, threads, temp_dir, progress), labelled=True
         )
-        asked = evaluation.ReportOptions(exact, group_by)
+        asked = evaluation.ReportOptions(exact, _listed(group_by))
         if client is None:
             return evaluation.report(scoring, evaluation.accumulate(scoring, asked))
         return evaluation.report(scoring, evaluation.accumulate_on(Cluster(client), scoring, asked))
 
-    def with_threshold(self, threshold: float) -> "Model":
-        """A copy that predicts the positive class at margins of `threshold` or more, such as a working point's."""
+    def with_threshold(self, threshold: float | None = None, *, probability: float | None = None) -> "Model":
+        """A copy whose positive class starts at a margin, such as a working point's, or at a `probability`."""
         if self._fitted.classes.positive is None:
             raise SettingError(
                 "A threshold is for two classes. This model predicts the class of largest margin."
             )
+        if probability is not None:
+            if threshold is not None:
+                raise SettingError(f"Give the threshold as a margin or as {option('probability')}, not both.")
+            threshold = margin_for(self._fitted, probability)
         if not isinstance(threshold, numbers.Real) or math.isnan(threshold):
             raise SettingError(f"The threshold must be a margin, which is a number, not {threshold!r}.")
         return Model(dataclasses.replace(self._fitted, threshold=float(threshold)))
@@ -218,6 +223,12 @@ class Model:
 
     def _margins(self, data: Any, resources: Resources) -> Floats:
         return Scoring(self._fitted, data, resources, labelled=False).margins()
+
+
+def _listed(columns: Column | Iterable[Column] | None) -> tuple[Column, ...]:
+    if isinstance(columns, Iterable) and not isinstance(columns, str):
+        return tuple(columns)
+    return () if columns is None else (columns,)
 
 
 def load(path: PathLike) -> Model:

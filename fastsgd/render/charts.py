@@ -113,7 +113,7 @@ def calibration_chart(observed: np.ndarray, predicted: np.ndarray, base_rate: fl
 
 
 def scores_chart(
-    edges: np.ndarray, shares: np.ndarray, kind: str, classes: Sequence[Any] | None, marks: Sequence[Mark]
+    edges: np.ndarray, shares: np.ndarray, unit: str, classes: Sequence[Any] | None, marks: Sequence[Mark]
 ) -> Chart:
     span, top = (float(edges[0]), float(edges[-1])), 1.08 * float(shares.max()) or 1.0
     series = [
@@ -123,7 +123,7 @@ def scores_chart(
     for mark, color in zip(marks, (GREY, GREEN), strict=False):
         if span[0] <= mark.threshold <= span[1]:
             series.append(Series("guide", [mark.threshold] * 2, [0, top], color, mark.label))
-    return Chart("Scores by class", kind.capitalize(), "Share of the class", span, (0.0, top), series)
+    return Chart("Scores by class", unit.capitalize(), "Share of the class", span, (0.0, top), series)
 
 
 def _colored(marks: Sequence[Mark]) -> list[tuple[Mark, str]]:

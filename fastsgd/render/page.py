@@ -16,6 +16,7 @@ grid-template-columns:repeat(auto-fill,minmax(min(310px,100%),1fr))}
 .fastsgd .facts{grid-template-columns:repeat(auto-fit,minmax(min(310px,100%),1fr))}
 .fastsgd section,.fastsgd figure{margin:0;padding:14px 16px;border:1px solid var(--rule);border-radius:8px;
 overflow-x:auto}
+.fastsgd>section{margin:14px 0}
 .fastsgd .large{grid-column:1/-1}
 .fastsgd .large svg{max-width:760px;margin:auto}
 .fastsgd table{border-collapse:collapse;width:100%;margin:0;font-size:inherit;table-layout:auto;
@@ -26,6 +27,7 @@ font-variant-numeric:tabular-nums}
 .fastsgd th{opacity:.75;white-space:pre}
 .fastsgd th:first-child{text-align:left;padding-left:0}
 .fastsgd thead{border-bottom:1px solid var(--rule)}
+.fastsgd .finding{font-size:16px;margin:8px 0;overflow-wrap:anywhere}
 .fastsgd .note{margin:8px 0;padding:8px 12px;border-left:3px solid #e8710a;background:#e8710a18}
 .fastsgd svg{display:block;width:100%;height:auto;font-size:11px;stroke-linecap:round;stroke-linejoin:round}
 .fastsgd text{fill:currentColor;opacity:.75}
@@ -54,10 +56,11 @@ def document(summary: Summary, pictures: Sequence[Chart | Matrix]) -> str:
 def fragment(summary: Summary, pictures: Sequence[Chart | Matrix] = ()) -> str:
     tables = [table for table in summary.tables if not (table.pictured and pictures)]
     parts = [f"<h1>{escaped(summary.title)}</h1>"]
+    parts += [f'<p class="finding">{escaped(sentence)}</p>' for sentence in summary.findings]
     parts += [f'<p class="note">{escaped(note)}</p>' for note in summary.notes]
     parts.append(_cards("cards facts", [_table(table) for table in tables if not table.header]))
     parts.append(_cards("cards", [figure(picture) for picture in pictures]))
-    parts += [_table(table) for table in tables if table.header]
+    parts += [_table(table) for table in (*summary.details, *tables) if table.header]
     # The last two classes keep Jupyter from reading dollar signs in user text as mathematics.
     return "\n".join(
         [f'<div class="fastsgd tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>', *parts, "</div>"]

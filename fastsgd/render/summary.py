@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fastsgd.render.thresholds import threshold_text
+
 Values = Mapping[str, Any]
 
 _NAMES = {
     "roc_auc": "ROC AUC",
     "average_precision": "Average precision",
     "pr_auc": "PR AUC, interpolated",
+    "ks": "KS",
     "log_loss": "Log loss",
     "brier": "Brier score",
     "mean_prediction": "Mean prediction",
@@ -43,6 +46,8 @@ class Summary:
     tables: Sequence[Table]
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()  # shown only in a terminal
+    details: Sequence[Table] = ()  # shown only on a page
+    findings: Sequence[str] = ()  # sentences that lead every display
 
 
 def printable(value: object) -> str:
@@ -70,10 +75,10 @@ def mass(value: float | None) -> str:
 
 
 def binary_summary(report: Values, most_rows: int) -> Summary:
-    """The summary of a `Report.to_dict()`."""
+    """The summary of a `Report.to_dict()`, with the columns of its lift table under "lift"."""
     negative, positive = (shortened(name, 24) for name in report["classes"] or ("negative", "positive"))
     cells = {name: mass(value) for name, value in report["confusion"].items()}
-    at = "Of the predictions" if report["threshold"] is None else f"At threshold {report['threshold']:.6g}"
+    at = "Of the predictions" if report["threshold"] is None else f"At {_threshold(report, '.6g')}"
     tables = [
         _overall(report),
         Table(at, [(_NAMES[name], _metric(report, name)) for name in _AT_THRESHOLD]),
@@ -91,12 +96,12 @@ def binary_summary(report: Values, most_rows: int) -> Summary:
         tables.append(_working_point(point))
     tables += _counts(report)
     if report["groups"]:
-        loss = () if report["scores"] == "score" else ("log_loss",)
-        columns = ("base_rate", "roc_auc", "average_precision", *loss, "f1")
+        columns = ["base_rate", "mean_prediction", "roc_auc", "average_precision", "log_loss", "f1"]
+        columns = [name for name in columns if report["scores"] != "score" or name not in _PROBABILISTIC]
         sizes = {name: group["rows"] for name, group in report["groups"].items()}
         tables.append(_breakdown("Groups", report["groups"], sizes, columns, most_rows))
     title = _title(report) + (f", positive class {positive}" if report["classes"] else "")
-    return Summary(title, tables, [*report["flags"].values(), *report["notes"]])
+    return Summary(title, tables, [*report["flags"].values(), *report["notes"]], details=_lift(report))
 
 
 def multiclass_summary(report: Values, most_rows: int) -> Summary:
@@ -140,11 +145,34 @@ def _counts(report: Values) -> list[Table]:
     return [Table("In the data", rows)] if rows else []
 
 
+def _threshold(values: Values, form: str) -> str:
+    return threshold_text(
+        values["threshold"], values["threshold_unit"], values["threshold_probability"], form
+    )
+
+
+def _lift(report: Values) -> list[Table]:
+    lift = report["lift"]
+    if not any(lift["positives"]):
+        return []
+    columns = {
+        "": [f"Band {at + 1}" for at in range(len(lift["rows"]))],
+        "Rows" if isinstance(lift["rows"][0], int) else "Weight": map(mass, lift["rows"]),
+        "Positives": map(mass, lift["positives"]),
+        "Mean prediction": map(number, lift["mean_prediction"]),
+        "Lift": map(number, lift["lift"]),
+        "Cumulative recall": map(number, lift["cumulative_recall"]),
+    }
+    if report["scores"] == "score":
+        del columns["Mean prediction"]
+    return [Table("Lift, from the top scores down", list(zip(*columns.values(), strict=True)), list(columns))]
+
+
 def _working_point(point: Values) -> Table:
     cells = point["confusion"]
     rows = [
         # Every digit, as a rounded threshold can give another point.
-        ("Threshold", "infinity: flag nothing" if point["threshold"] is None else repr(point["threshold"])),
+        ("Threshold", "infinity: flag nothing" if point["threshold"] is None else _threshold(point, "")),
         ("Precision", number(point["precision"])),
         ("Recall", number(point["recall"])),
         ("False positive rate", number(point["fpr"])),

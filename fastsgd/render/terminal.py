@@ -10,7 +10,7 @@ def plain_text(summary: Summary) -> str:
     blocks = ["\n".join(_plain_lines(table)) for table in summary.tables]
     if summary.notes:
         blocks.append("\n".join(f"Note: {printable(note)}" for note in summary.notes))
-    return "\n\n".join([printable(summary.title), *blocks])
+    return "\n\n".join([printable(summary.title), *map(printable, summary.findings), *blocks])
 
 
 def _plain_lines(table: Table) -> list[str]:
@@ -35,6 +35,8 @@ def rich_view(summary: Summary) -> Any:
     from rich.text import Text
 
     parts: list[Any] = [Text(printable(summary.title), style="bold")]
+    for sentence in summary.findings:
+        parts += [Text(), Text(printable(sentence))]
     for index, table in enumerate(summary.tables):
         if index or table.title:
             parts.append(Text())

@@ -46,7 +46,7 @@ def test_the_later_label_is_positive_whichever_comes_first(labels):
         rng.integers(2, size=150_500),
     )
     data = Dataset(pa.table({"y": y, "s": scores, "g": groups}), label="y")
-    report = measure(data, "logit", "s", RESOURCES, exact=True, group_by="g")
+    report = measure(data, "logit", "s", RESOURCES, exact=True, group_by=["g"])
     assert report.roc_auc == pytest.approx(roc_auc_score(y, scores), abs=1e-12)
     assert report.groups[1].roc_auc == pytest.approx(
         roc_auc_score(y[groups == 1], scores[groups == 1]), abs=1e-12

@@ -23,7 +23,7 @@ def run(budget, updates):
     if form == "binary":
         metrics = BinaryMetrics._within("logit", budget, exact=exact)
     elif form == "groups":
-        metrics = GroupedMetrics("logit", budget, exact=exact)
+        metrics = BinaryMetrics._within("logit", budget, exact=exact)
     else:
         metrics = MulticlassMetrics(range(4), "logit", budget, exact=exact)
     for index in range(updates):

@@ -11,7 +11,7 @@ from rich.console import Console
 from sklearn import metrics as sk
 
 from fastsgd.errors import MissingExtraError, StorageError
-from fastsgd.metrics import BinaryMetrics, GroupedMetrics, MulticlassMetrics
+from fastsgd.metrics import BinaryMetrics, MulticlassMetrics
 from fastsgd.render import Boundary, facts_html, facts_table, plots
 from fastsgd.render.model_charts import boundary_chart
 
@@ -40,7 +40,7 @@ class Page(HTMLParser):
 
 @pytest.fixture
 def report():
-    metrics = GroupedMetrics("logit", 10**8)
+    metrics = BinaryMetrics._within("logit", 10**8)
     metrics.update(Y, SCORES, None, pa.array(AWKWARD * 200))
     report = metrics.result()
     return report._annotated(
