@@ -1,26 +1,64 @@
 """The container of models and checkpoints: a zip of one JSON document and `.npy` arrays, with a checksum."""
 
+import contextlib
 import hashlib
+import io
 import json
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._scratch import atomic_output
+from fastsgd._scratch import atomic_output, writing
 from fastsgd._version import __version__
-from fastsgd.errors import ModelFileError
+from fastsgd.errors import ModelFileError, SettingError
 from fastsgd.resources import PathLike
 
 _DOCUMENT = "fastsgd.json"
 _SEAL = b"sha256:"
 _DIGEST_LENGTH = 64
 Arrays = Mapping[str, NDArray[Any]]
+File = PathLike | IO[bytes]
+
+
+def _name_of(file: File) -> str:
+    if isinstance(file, str | os.PathLike):
+        return os.fspath(file)
+    return name if isinstance(name := getattr(file, "name", None), str) else "The file object"
+
+
+def _is_path(file: File, method: str) -> TypeGuard[PathLike]:
+    if isinstance(file, str | os.PathLike):
+        return True
+    if isinstance(file, io.TextIOBase):
+        raise SettingError(f'{_name_of(file)} is open for text. Open it with "{method[0]}b".')
+    if not hasattr(file, method):
+        hint = " Wrap a file's bytes in io.BytesIO." if isinstance(file, bytes) else ""
+        raise SettingError(f"Give a path or a binary file object, not {type(file).__name__}.{hint}")
+    return False
+
+
+@contextlib.contextmanager
+def _output(file: Any) -> Iterator[IO[bytes]]:
+    """A file that can be read back for its checksum, which a caller's own may not be."""
+    if _is_path(file, "write"):
+        with atomic_output(file) as output:
+            yield output
+        return
+    yield (buffer := io.BytesIO())
+    with writing(_name_of(file)):
+        left = buffer.getbuffer()
+        while left:  # An unbuffered file may take only a part.
+            left = left[file.write(left) or len(left) :]
+
+
+def _input(file: Any) -> IO[bytes]:
+    return open(file, "rb") if _is_path(file, "read") else io.BytesIO(file.read())
 
 
 def _digest(file: IO[bytes]) -> bytes:
@@ -48,9 +86,9 @@ class Archive:
     kind: str
     version: int
 
-    def write(self, path: PathLike, document: Mapping[str, Any], arrays: Arrays) -> None:
+    def write(self, path: File, document: Mapping[str, Any], arrays: Arrays) -> None:
         head = {"format": f"fastsgd-{self.kind}", "version": self.version, "written_by": __version__}
-        with atomic_output(path) as file:
+        with _output(path) as file:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
                 archive.comment = _SEAL + bytes(_DIGEST_LENGTH)
                 # Members opened by name carry a fixed date, so equal models are equal files.
@@ -63,12 +101,13 @@ class Archive:
             file.seek(-_DIGEST_LENGTH, os.SEEK_END)
             file.write(digest)
 
-    def read(self, path: PathLike) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-        name = os.fspath(path)
+    def read(self, path: File) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        name = _name_of(path)
         try:
-            file = open(path, "rb")  # noqa: SIM115
+            file = _input(path)
         except OSError as error:
-            raise ModelFileError(f"{name}: {error.strerror}. Give the path of a {self.kind} file.") from error
+            reason = error.strerror or f"it cannot be read ({error})"
+            raise ModelFileError(f"{name}: {reason}. Give the path of a {self.kind} file.") from error
         try:
             with file, zipfile.ZipFile(file) as archive:
                 sealed = archive.comment.startswith(_SEAL)
@@ -101,8 +140,8 @@ class Archive:
                 "Check the path, or copy the file again."
             ) from error
 
-    def damaged(self, path: PathLike, reason: str) -> ModelFileError:
-        return ModelFileError(f"{os.fspath(path)} is damaged: {reason}. Copy the file again, or train again.")
+    def damaged(self, path: File, reason: str) -> ModelFileError:
+        return ModelFileError(f"{_name_of(path)} is damaged: {reason}. Copy the file again, or train again.")
 
     def _check_kind(self, name: str, document: Mapping[str, Any]) -> None:
         if document["format"] != f"fastsgd-{self.kind}":

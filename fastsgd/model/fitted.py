@@ -11,9 +11,8 @@ from fastsgd.features import hashing
 from fastsgd.features.classes import Classes
 from fastsgd.features.spec import Features
 from fastsgd.losses import LOSSES
-from fastsgd.model.archive import Archive, Arrays
+from fastsgd.model.archive import Archive, Arrays, File
 from fastsgd.model.linear import Linear
-from fastsgd.resources import PathLike
 from fastsgd.transforms.scaling import Scaling
 
 _ARCHIVE = Archive("model", version=1)
@@ -48,7 +47,7 @@ def scaling_from(arrays: Arrays, prefix: str = "scaling") -> Scaling:
     return Scaling(*(arrays[f"{prefix}/{each.name}"] for each in dataclasses.fields(Scaling)))
 
 
-def write(fitted: Fitted, path: PathLike) -> None:
+def write(fitted: Fitted, path: File) -> None:
     document = {
         "features": dataclasses.asdict(fitted.features),
         "hash": hashing.IDENTITY if fitted.features.hashed else None,
@@ -72,7 +71,7 @@ def write(fitted: Fitted, path: PathLike) -> None:
     _ARCHIVE.write(path, document, arrays)
 
 
-def read(path: PathLike) -> Fitted:
+def read(path: File) -> Fitted:
     document, arrays = _ARCHIVE.read(path)
     try:
         features, scaling = Features.from_json(document["features"]), scaling_from(arrays)

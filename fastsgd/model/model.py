@@ -17,6 +17,7 @@ from fastsgd.features.labels import Label
 from fastsgd.features.spec import Column
 from fastsgd.losses import LOSSES
 from fastsgd.model import evaluation
+from fastsgd.model.archive import File
 from fastsgd.model.describe import describe
 from fastsgd.model.fitted import Fitted, read, write
 from fastsgd.model.linear import Floats
@@ -204,8 +205,8 @@ class Model:
 
         return to_sklearn(self._fitted)
 
-    def save(self, path: PathLike) -> None:
-        """Write the model. The file appears whole or not at all."""
+    def save(self, path: File) -> None:
+        """Write the model to a binary file object, or to a path, where it appears whole or not at all."""
         write(self._fitted, path)
 
     def __repr__(self) -> str:
@@ -231,6 +232,9 @@ def _listed(columns: Column | Iterable[Column] | None) -> tuple[Column, ...]:
     return () if columns is None else (columns,)
 
 
-def load(path: PathLike) -> Model:
-    """Read a model that `Model.save` or `fastsgd train` wrote. Nothing in the file is ever run."""
+def load(path: File) -> Model:
+    """Read a model that `Model.save` or `fastsgd train` wrote, from a path or a binary file object.
+
+    Nothing in the file is ever run.
+    """
     return Model(read(path))
