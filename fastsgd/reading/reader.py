@@ -55,6 +55,7 @@ class Reader(Shards):
         narrow = not features.dense or (typed and all(binding.narrow for binding in self.bindings))
         self.dtype = np.dtype(np.float32 if narrow else np.float64)
         super().__init__(data, parts, labelled)
+        self._own_labels = labelled and self._labels is None
 
     def find(self, part: int, name: Column, role: str) -> str:
         return Names.of(self.parts[part]).get(name, role)
@@ -81,7 +82,7 @@ class Reader(Shards):
             request = dataclasses.replace(
                 request, block_bytes=0, chunk_bytes=request.chunk_bytes // self.features.dense + 1
             )
-        return dataclasses.replace(request, columns=uses, skip_bad=self.skip_bad)
+        return dataclasses.replace(request, columns=uses, skip_bad=self.skip_bad, own_labels=self._own_labels)
 
     def scan(
         self,

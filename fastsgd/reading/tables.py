@@ -63,7 +63,8 @@ class TableReader(Shards):
         super().__init__(data, parts, labelled=True)
         self._separate: dict[str, SeparateValues] = {}
         self.label = self._target("label", self._labels, parts[0].layout().labelled)
-        self.weight = self._target("weight", self._weights, self.columns.kind == "terms")
+        weighted = self.columns.kind == "terms" or any(part.layout().weighted for part in parts)
+        self.weight = self._target("weight", self._weights, weighted)
         self._label_use = label_use(data._roles, self.columns.names, self.label)
         self.skipped = 0
         self._first_skipped: str | None = None

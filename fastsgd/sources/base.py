@@ -85,6 +85,7 @@ class Layout:
     dtype: np.dtype[Any] | None = None  # a matrix's element type
     named: bool = True  # False where the columns have no names of their own, and go by c0, c1, ...
     labelled: bool = False  # whether chunks come with `labels`
+    weighted: bool = False  # whether sparse rows come with `weights`
 
 
 class Block(NamedTuple):
@@ -109,6 +110,8 @@ class Request:
     threads: int = 1
     temp_dir: str | None = None
     skip_bad: bool = False  # whether a line that cannot be read is marked in `Chunk.bad`, or raises
+    # Whether the part's own labels are needed, if that is known. It settles text that reads with or without.
+    own_labels: bool | None = None
 
 
 # The rest of the work on one chunk. A reader does in order what must be (reading, cutting at line ends),

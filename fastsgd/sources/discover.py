@@ -8,20 +8,7 @@ from collections.abc import Iterator
 from fastsgd.errors import DataError, FastSGDError, quoted, suggestion
 from fastsgd.sources.files import File
 from fastsgd.sources.remote.urls import public_name
-
-# What Spark, Hive, Delta and Hugging Face write beside data. Anything else is read, or refused by name.
-_SIDE_FILE = re.compile(
-    r"""\..* | .*\.(crc|lock|md5|sha1|sha256) | .*_\$folder\$
-    | __MACOSX | __pycache__ | Thumbs\.db | desktop\.ini
-    | _SUCCESS | _(common_|spark_)?metadata | _temporary | _(started|committed)_.*
-    | (dataset_info|dataset_infos|dataset_dict|state)\.json | (README|LICEN[CS]E|NOTICE)(\.(md|txt|rst))?""",
-    re.VERBOSE | re.IGNORECASE | re.DOTALL,
-)
-
-
-def _is_side_file(name: str) -> bool:
-    """Whether a file or folder of this name is known to hold no rows of the data."""
-    return _SIDE_FILE.fullmatch(name) is not None
+from fastsgd.sources.side_files import is_side_file
 
 
 def is_glob(path: str) -> bool:
@@ -113,7 +100,7 @@ class FolderWalk:
             raise DataError(f"Cannot list {shown}: {error.strerror}. Make the folder readable.") from error
         _check_plain_folder(shown, list(children))
         for name, is_folder in children.items():
-            if not _is_side_file(name):
+            if not is_side_file(name):
                 yield from self.files(f"{folder}{name}/", above | {real}) if is_folder else [folder + name]
 
     def glob(self, pattern: str) -> set[str]:
@@ -144,7 +131,7 @@ class FolderWalk:
             if not any(rest):
                 return
         for name, is_folder in children.items():
-            if not fnmatch.fnmatchcase(name, pattern) or (_is_side_file(name) and not _is_side_file(pattern)):
+            if not fnmatch.fnmatchcase(name, pattern) or is_side_file(name, pattern):
                 continue
             if is_folder and pattern == "**":
                 yield from self._matches(f"{folder}{name}/", patterns, above | {real})

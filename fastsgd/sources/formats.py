@@ -10,6 +10,7 @@ from fastsgd.sources import sniff
 from fastsgd.sources.base import Part
 from fastsgd.sources.files import File
 from fastsgd.sources.packed import unpacked
+from fastsgd.sources.text import archive
 from fastsgd.sources.text.content import Content, FileContent, PipedContent, compression
 from fastsgd.sources.text.dialect import Dialect
 from fastsgd.sources.text.encoding import wide_encoding
@@ -49,8 +50,9 @@ def open_file(file: File, format: str | None = None, dialect: Dialect | None = N
     head = file.head(sniff.HEAD_BYTES)
     if found := sniff.binary_format(head):
         return unpacked(FORMATS[_agreed(file.name, found, format)].load()(file))
-    content = FileContent(file, dialect.encoding)
-    if not (compression(head) or wide_encoding(head) or sniff.is_text(head)):
+    member = archive.only_member(file) if head.startswith(archive.SIGNATURE) else None
+    content = FileContent(file, dialect.encoding, dialect.warned, member)
+    if not (member or compression(head) or wide_encoding(head) or sniff.is_text(head)):
         _refuse_foreign(file.name, head)
         if format and not FORMATS[format].text:
             return FORMATS[format].load()(file)  # Old Arrow streams have no signature; the reader can tell.

@@ -61,7 +61,7 @@ class PackedPart(Part):
                 raise DataError(f"{self.name}, column {quoted(name)} holds {kind}. Convert its source again.")
         labelled = LABEL in self._own
         self._layout = (
-            Layout("sparse", labelled=labelled)
+            Layout("sparse", labelled=labelled, weighted=WEIGHT in self._own)
             if key == INDICES
             else Layout("terms", others, labelled=labelled)
         )

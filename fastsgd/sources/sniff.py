@@ -15,14 +15,14 @@ _FOREIGN = (
     (rb"PK\x03\x04.{26}\w+\.json", "a model file, or another zip archive", "Give a data file here."),
     (rb"PK\x03\x04.{26}\w+\.npy", "a zip of NumPy arrays (.npz)", "Unzip it, and give a .npy file."),
     (rb"PK\x03\x04.*(xl/|Content_Types|opendocument)|\xd0\xcf\x11\xe0", "a spreadsheet", _EXPORT),
-    (rb"PK(\x03\x04|\x05\x06)", "a zip archive", "Unzip it first."),
+    (rb"PK(\x03\x04|\x05\x06)", "a zip archive", "Unzip it first, or give a zip file of one text file."),
     (rb"\x80[\x02-\x05]", "a Python pickle, which is not safe to load", _EXPORT),
+    (rb"7z\xbc\xaf", "a 7-Zip archive", "Unpack it first."),
     (
-        rb"\xfd7zXZ|\x04\x22\x4d\x18|7z\xbc\xaf",
-        "compressed with xz, LZ4 or 7-Zip",
-        "Use gzip, bzip2 or zstd.",
+        rb"\x1f\x8b|BZh[1-9]1AY|\x28\xb5\x2f\xfd|\xfd7zXZ|\x04\x22\x4d\x18",
+        "compressed twice",
+        "Decompress it once.",
     ),
-    (rb"\x1f\x8b|BZh[1-9]1AY|\x28\xb5\x2f\xfd", "compressed twice", "Decompress it once."),
     (rb".{257}ustar", "a tar archive", "Unpack it first."),
     (rb"\x89HDF", "an HDF5 file", _EXPORT),
     (rb"SQLite format 3\x00|.{8}DUCK", "a database", _EXPORT),
@@ -34,9 +34,12 @@ _FOREIGN_TEXT = (
     (rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', "JSON", _EXPORT),
 )
 _CONTROL = re.compile(rb"[\x00\x02-\x08\x0e-\x19\x1c-\x1d]")
-_LIBSVM_LINE = re.compile(rb"([+-]?[\d.]+([eE][+-]?\d+)?(,\d+)*|\d+:[^\s,;:]*)(\s+(-?\d+|qid):[^\s,;:]*)*")
+_LIBSVM_LINE = re.compile(
+    rb"([+-]?[\d.]+([eE][+-]?\d+)?((,\d+)*|:[-+.\deE]+(?=\s))|\d+:[^\s,;:]*)(\s+(-?\d+|qid):[^\s,;:]*)*"
+)
 _VW_START = re.compile(
-    rb"([+-]?[\d.]+([eE][+-]?\d+)?\s+){1,3}[^\s|]*\|"  # a label, and perhaps a weight, a base and a tag
+    rb"([+-]?[\d.]+([eE][+-]?\d+)?\s+){1,3}('[^\s|]*\s+|[^\s|]*)\|"  # a label, and perhaps a weight, a base and a tag
+    rb"|[^\t|]+\t([+-]?[\d.]+ +){1,3}('[^\s|]* *)?\|\S*\s+\S"  # the same after an id and a tab
     rb"|([^\s|,;]+ +([\d.]+ +)?)?('[^\s|]* *)?\|[^|]*\s"  # a named label, or none
     rb"|[^\s|,;]+\|[A-Za-z]\w*\s+[^\s|]+:[-+.\deE]+(\s|$)"  # a tag alone
 )
@@ -44,6 +47,8 @@ _VW_START = re.compile(
 
 def is_text(head: bytes) -> bool:
     text = head[:4096]
+    if text.startswith(b"PK\x03\x04"):  # A zip archive may store text as it is.
+        return False
     return len(_CONTROL.findall(text)) <= (len(text) + 25) // 50
 
 

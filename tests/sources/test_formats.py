@@ -26,9 +26,10 @@ def ipc(new, sink):
         writer.write_table(TABLE)
 
 
-def zipped(member, sink):
+def zipped(members, sink):
     with zipfile.ZipFile(sink, "w") as archive:
-        archive.writestr(member, "{}")
+        for member in members.split():
+            archive.writestr(member, "{}")
 
 
 SAMPLES = [
@@ -79,7 +80,7 @@ def test_a_wrong_format_names_the_right_one(file, format, content):
     [
         ("empty", b""),
         ("empty", b"\xef\xbb\xbf \r\n"),
-        ("a zip archive", written(lambda sink: zipped("a.csv", sink))),
+        ("a zip archive", written(lambda sink: zipped("a.csv b.csv", sink))),
         ("a model file", written(lambda sink: zipped("model.json", sink))),
         ("a spreadsheet", written(lambda sink: zipped("xl/workbook.xml", sink))),
         ("a zip of NumPy arrays", written(lambda sink: np.savez(sink, np.ones(3)))),

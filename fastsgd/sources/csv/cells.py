@@ -33,7 +33,7 @@ class ValueFormat(NamedTuple):
 
 class ColumnType(NamedTuple):
     type: pa.DataType
-    currency: str = ""  # a sign that its numbers may carry
+    unit: str = ""  # a currency sign that its numbers may carry, or "%"
 
 
 def convert(
@@ -52,7 +52,7 @@ def convert(
         if use == "number":
             values = pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), _MILLION)
     else:
-        values = parse_numbers(cells, style.decimal, style.favour_point, column.currency)
+        values = parse_numbers(cells, style.decimal, style.favour_point, column.unit)
         if use == "any" and column.type == pa.int64():
             values = _whole(cells, values)
     if values.null_count == cells.null_count:
@@ -90,7 +90,7 @@ def two_readings(cells: pa.Array, column: ColumnType, style: ValueFormat) -> tup
             f"{option('day_first', True)} or {option('day_first', False)}, or write dates as 2024-01-31."
         )
     elif column.type not in (TIMESTAMP, pa.bool_()) and style.decimal is None:
-        readable = parse_numbers(cells, ".", True, column.currency).is_valid()
+        readable = parse_numbers(cells, ".", True, column.unit).is_valid()
         problem = (
             "may have a decimal mark or a thousands separator. Say which mark is the decimal one with "
             f"{option('decimal', '.')} or {option('decimal', ',')}."
@@ -113,10 +113,12 @@ def explain(cell: str, name: str, column: ColumnType, style: ValueFormat) -> str
         if parse_dates(one, not style.day_first)[0].is_valid:
             return f"{shown} is not a date with the {'day' if style.day_first else 'month'} first. {remedy}."
         return f"{shown} is not a date, as the column's other values are. {remedy}."
-    if parse_numbers(one, "," if style.decimal == "." else ".", True, column.currency)[0].is_valid:
+    if parse_numbers(one, "," if style.decimal == "." else ".", True, column.unit)[0].is_valid:
         return (
             f"{shown} is not a number where the decimal mark is {quoted(style.decimal)}. "
             f"Check {option('decimal')}. {remedy}."
         )
+    if column.unit == "%" and parse_numbers(one, style.decimal or ".", True)[0].is_valid:
+        return f"{shown} has no % sign, as the column's other values do. Write it as a percentage. {remedy}."
     advice = " Write it in plain digits, with no unit." * bool(re.search(r"^[^#]*\d", cell))
     return f"{shown} is not a number.{advice} {remedy}."

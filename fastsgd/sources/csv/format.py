@@ -54,6 +54,8 @@ def infer_format(content: Content, dialect: Dialect) -> CsvFormat:
         name or f"c{at}"
         for at, name in enumerate(((header.names or []) + [""] * len(columns))[: len(columns)])
     ]
+    if header.row_names:
+        del names[0], columns[0]
     if len(set(names)) < len(names):
         raise DataError(
             f"{content.name} has two columns named {quoted(Counter(names).most_common(1)[0][0])}. "

@@ -1,5 +1,6 @@
 """Finding where a table starts: past any titles, with a header or without."""
 
+import contextlib
 import re
 import unicodedata
 from collections import Counter
@@ -22,12 +23,14 @@ _MOST_TITLES = 50
 _LONG_NAME = 40  # A longer cell may well be a sentence in a column of text.
 _POSITION = re.compile(r"c\d+")
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
+_FRACTION = re.compile(r"[-+]?\d*[.,]\d+([eE][-+]?\d+)?")
 
 
 class Header(NamedTuple):
     names: list[str] | None  # the header's cells
     skip: int  # lines before the first row
     numeric: NDArray[np.bool_]  # columns that seem to hold numbers
+    row_names: bool = False  # whether rows start with a cell that has no name in the header, as R writes them
 
 
 def _folded(name: str) -> str:
@@ -41,11 +44,35 @@ def find_header(name: str, sample: Lines, syntax: Syntax, dialect: Dialect) -> H
     if not rows:
         raise DataError(f"{name} holds no rows. Check the job that wrote it, and {option('skip_rows')}.")
     table = _Rows(rows, lines, width, dialect)
+    at = table.first_row()
+    if at and width == 2 and _folded(rows[at - 1][0]) in map(_folded, dialect.expected_names):
+        at -= 1  # The header of one column looks like a title.
+    in_quotes = sample.line_at(records.starts[-1]).startswith(b'"')
+    if dialect.header is not False and _may_name_rows(rows, at, width, in_quotes):
+        shifted = _Rows([*rows[:at], ["", *rows[at]], *rows[at + 1 :]], lines, width, dialect)
+        with contextlib.suppress(DataError):  # Among words alone, a line that is one cell short is no row.
+            at = at if shifted.header(name) == at else -1
+        if at >= 0:
+            return Header(["", *rows[at]], lines[at + 1], shifted.numeric, row_names=True)
     header = None if dialect.header is False else table.header(name)
     if header is None:
         return Header(None, lines[table.first_row()], table.numeric)
     names = [re.sub(r"^# +", "", rows[header][0]), *rows[header][1:]]
     return Header(names, lines[header + 1], table.numeric)
+
+
+def _may_name_rows(rows: list[list[str]], at: int, width: int, in_quotes: bool) -> bool:
+    """Whether this record lacks one cell, and those below it start with what could be their names."""
+    below = [row for row in rows[at + 1 :] if len(row) == width]
+    if len(rows[at]) != width - 1 or not all(rows[at]) or not any(row[-1] for row in below):
+        return False
+    names = {row[0] for row in below}
+    if not in_quotes and len(names) < 10 and all(name.isdecimal() and len(name) < 20 for name in names):
+        # A few bare numbers differ by chance, unless they count the rows.
+        return max(map(int, names)) <= len(names) == len(below)
+    # Fractions are measurements, under a header that has lost a name. R's 1.1 is a second copy of row 1.
+    fractions = sum(bool(_FRACTION.fullmatch(name)) for name in names)
+    return len(names) == len(below) and "" not in names and 2 * fractions <= len(names)
 
 
 class _Rows:

@@ -15,9 +15,9 @@ from fastsgd.sources.csv.dates import DATE, TIMESTAMP
 from fastsgd.sources.csv.numbers import CURRENCIES, WITH_COMMA, WITH_POINT, standard_signs
 
 _AMOUNT = r"[+-]?\d[\d.,]*"
-_WITH_UNIT = (
-    rf"^[+-]?[{CURRENCIES}] ?{_AMOUNT}$|^{_AMOUNT} ?[{CURRENCIES}%]$|^{_AMOUNT} ?[\pL°][\pL/²³]{{0,5}}$"
-)
+_PERCENTAGE = r"^[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)? ?%$|^\(\d[\d.,]*%\)$"
+_MONEY = rf"^[+-]?[{CURRENCIES}] ?{_AMOUNT}$|^{_AMOUNT} ?[{CURRENCIES}]$"
+_WITH_UNIT = rf"{_MONEY}|^{_AMOUNT} ?[\pL°][\pL/²³]{{0,5}}$|{_PERCENTAGE}"
 
 
 class CellKinds(NamedTuple):
@@ -97,11 +97,13 @@ def _but_for_strays(fits: NDArray[np.bool_], traits: CellKinds) -> bool:
 
 
 def _with_units(amounts: list[str]) -> ColumnType:
-    """Amounts in one unit are numbers. Only a currency sign can be dropped safely; others fail when read."""
+    """Amounts in one unit are numbers. Only currencies and percentages are safe to read; others fail then."""
     units = {re.sub(r"[-+\d.,\s]", "", amount) for amount in amounts}
     if len(units) == 1 and (unit := min(units)) in CURRENCIES:
         return ColumnType(pa.float64(), unit)
     measured = len(amounts) > 20 or any(re.search(r"\d[.,]\d", amount) for amount in amounts)
+    if all("%" in amount for amount in amounts):
+        return ColumnType(pa.float64() if measured else pa.string(), "%")
     return ColumnType(
         pa.float64() if measured and (len(units) == 1 or units <= set(CURRENCIES)) else pa.string()
     )

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from fastsgd.sources.columns import as_mask, column_of
 
 CURRENCIES = "$€£¥₹"
+_ZERO, _HUNDRED = column_of(np.array([0.0, 100.0]))
 
 
 def _pattern(decimal: str, group: str) -> str:
@@ -49,19 +50,29 @@ def _read(cells: pa.Array, decimal: str) -> pa.Array:
     return pc.replace_substring(cells, ",", ".").cast(pa.float64())
 
 
-def parse_numbers(cells: pa.Array, decimal: str | None, favour_point: bool, currency: str = "") -> pa.Array:
+def _percentages(cells: pa.Array, decimal: str | None, favour_point: bool) -> pa.Array:
+    """As fractions. A cell without the sign may be on either scale, so it is no number unless it is zero."""
+    signed = pc.or_(pc.ends_with(cells, "%"), pc.ends_with(cells, "%)"))
+    digits = pc.utf8_rtrim_whitespace(pc.replace_substring(cells, "%", "", max_replacements=1))
+    values = pc.divide(parse_numbers(digits, decimal, favour_point), _HUNDRED)
+    return pc.if_else(pc.or_(signed, pc.equal(values, _ZERO)), values, pa.NA)
+
+
+def parse_numbers(cells: pa.Array, decimal: str | None, favour_point: bool, unit: str = "") -> pa.Array:
     """Float64, null where a cell is no number.
 
     While `decimal` is not known, so is a cell with two readings, such as 1,234. With `favour_point`,
     1.234 has only one.
     """
+    if unit == "%":
+        return _percentages(cells, decimal, favour_point)
     with contextlib.suppress(pa.ArrowInvalid):
         if decimal == "." or (decimal is None and favour_point):
             return cells.cast(pa.float64())
         if not _holds(cells, b"."):
             return (pc.replace_substring(cells, ",", ".") if decimal else cells).cast(pa.float64())
-    if currency:
-        cells = pc.utf8_trim_whitespace(pc.replace_substring(cells, currency, "", max_replacements=1))
+    if unit:
+        cells = pc.utf8_trim_whitespace(pc.replace_substring(cells, unit, "", max_replacements=1))
     cells = standard_signs(cells)
     if decimal:
         return _read(cells, decimal)

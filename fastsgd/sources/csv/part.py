@@ -66,7 +66,7 @@ def _chunk(
     if _ends_in_totals(records):
         problems.append((len(bad) - 1, "the last line holds totals, and is no row. Remove it.", ""))
         bad[-1] = True
-    positions = {column: at for at, column in enumerate(found.columns)}
+    positions = {column: at for at, column in enumerate(found.columns, found.header.row_names)}
     texts = records.columns([positions[column] for column in uses], found.style.missing)
     by_name = dict(zip(uses, texts, strict=True))
     numbers, arrays = _numbers(by_name, uses, found), []
@@ -102,7 +102,7 @@ def _numbers(texts: Mapping[str, pa.Array], uses: Mapping[str, str], found: CsvF
     for name in texts if len(texts) >= WIDE else ():
         column = found.columns[name]
         if uses[name] == "number" or (uses[name] == "any" and pa.types.is_float64(column.type)):
-            kinds.setdefault((column.type.id, column.currency), []).append(name)
+            kinds.setdefault((column.type.id, column.unit), []).append(name)
     numbers: dict[str, pa.Array] = {}
     for names in kinds.values():
         if values := convert_alike([texts[name] for name in names], found.columns[names[0]], found.style):

@@ -16,6 +16,7 @@ MAX_COLUMNS = 100_000
 _DELIMITERS = b"\t;|,\x01"  # in order of preference, where they fit equally
 _STRONG = re.compile(r"[\t;|]")  # Unlike a comma, these are seldom part of a value.
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+_R_HEADER = re.compile(rb'"[^"]*"( "[^"]*")+')  # as `write.table` writes it by default
 
 
 def find_syntax(name: str, sample: Lines, dialect: Dialect) -> Syntax:
@@ -24,6 +25,8 @@ def find_syntax(name: str, sample: Lines, dialect: Dialect) -> Syntax:
     hint = re.match(rb'"?sep=([^\w\r\n"])', sample.line_at(0), re.IGNORECASE)  # Excel's
     if dialect.delimiter or (hint and hint[1].isascii()):
         delimiter = ord(dialect.delimiter or (hint[1] if hint else ""))
+    elif quote == ord('"') and _R_HEADER.fullmatch(sample.line_at(0)) and _splits_at_spaces(sample):
+        delimiter = ord(" ")
     else:
         delimiter = _find_delimiter(sample, quote)
     syntax = _find_quoting(sample, Syntax(delimiter, NONE if quote == delimiter else quote), dialect)
@@ -34,6 +37,12 @@ def find_syntax(name: str, sample: Lines, dialect: Dialect) -> Syntax:
             f"Check its line ends and {option('delimiter')}, or save it as .npy or libsvm."
         )
     return syntax._replace(width=width)
+
+
+def _splits_at_spaces(sample: Lines) -> bool:
+    """Whether most rows have a cell for each name of the first line, and perhaps one for a row name."""
+    cells = split(sample, Syntax(ord(" "), ord('"'), backslash=True)).cells
+    return len(cells) > 1 and bool(np.isin(cells[1:] - cells[0], (0, 1)).mean() > 0.5)
 
 
 def _common_width(records: Records) -> tuple[int, float]:

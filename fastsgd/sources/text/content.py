@@ -4,22 +4,27 @@ import bz2
 import codecs
 import contextlib
 import io
+import lzma
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
-from fastsgd.errors import DataError, option
+from fastsgd.errors import DataError, option, warn
 from fastsgd.sources.files import File
+from fastsgd.sources.text.archive import open_member
 from fastsgd.sources.text.encoding import wide_encoding
 
 _CODECS = {
     "gzip": rb"\x1f\x8b",
     "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "xz": rb"\xfd7zXZ\x00",
+    "lz4": rb"\x04\x22\x4d\x18",
 }
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {"bz2": bz2.BZ2Decompressor, "xz": lzma.LZMADecompressor}
 
 
 def compression(head: bytes) -> str | None:
@@ -80,11 +85,14 @@ class _Pipe(io.RawIOBase):
         return int(self._read(into))
 
 
-class _Bzip2(io.RawIOBase):
-    """pyarrow's reader fails on an empty member, and `bz2.open` ignores a damaged one and all after it."""
+class _Members(io.RawIOBase):
+    """bzip2 or xz. `bz2.open` and `lzma.open` ignore a damaged member and all after it.
 
-    def __init__(self, stream: Any) -> None:
-        self._stream, self._member = stream, bz2.BZ2Decompressor()
+    pyarrow has no xz, and its bzip2 fails on an empty member.
+    """
+
+    def __init__(self, stream: Any, decompressor: Callable[[], Any]) -> None:
+        self._stream, self._decompressor, self._member = stream, decompressor, decompressor()
 
     def readinto(self, into: Any) -> int:
         text = b""
@@ -93,7 +101,7 @@ class _Bzip2(io.RawIOBase):
             if self._member.eof:
                 if not (packed := self._member.unused_data or self._stream.read(65_536)):
                     return 0
-                self._member = bz2.BZ2Decompressor()
+                self._member = self._decompressor()
             elif self._member.needs_input and not (packed := self._stream.read(65_536)):
                 raise OSError("Truncated compressed stream")
             text = self._member.decompress(packed, len(into))
@@ -105,7 +113,8 @@ def _decoded(raw: Any, encoding: str | None) -> _Lookahead:
     stream = _Lookahead(raw)
     if codec := compression(stream.look(0, 10)):
         packed = pa.PythonFile(stream, "r")
-        stream = _Lookahead(_Bzip2(packed) if codec == "bz2" else pa.CompressedInputStream(packed, codec))
+        own = _DECOMPRESSORS.get(codec)
+        stream = _Lookahead(_Members(packed, own) if own else pa.CompressedInputStream(packed, codec))
     head = stream.look(0, 2048)
     # Wide text shows itself, and one option often has to serve files from several places.
     encoding = wide_encoding(head) or (None if head.startswith(codecs.BOM_UTF8) else encoding)
@@ -121,6 +130,7 @@ class Content(ABC):
     encoding: str | None  # as the user gave it
     once = False
     file: File | None = None
+    _warned: set[str]
 
     @abstractmethod
     def open(self, peek: bool = False) -> contextlib.AbstractContextManager[Any]:
@@ -128,6 +138,12 @@ class Content(ABC):
 
     def check_unchanged(self) -> None:  # noqa: B027
         """Raise if what was just read cannot be trusted."""
+
+    def warn_once(self, topic: str, message: str) -> None:
+        """Once for a source, however many files, chunks and epochs give cause."""
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warn(message)
 
     def head(self, size: int) -> bytes:
         with self.open(peek=True) as stream:
@@ -138,6 +154,8 @@ class Content(ABC):
     def _decoding(self) -> Iterator[None]:
         try:
             yield
+        except lzma.LZMAError as error:
+            raise OSError(error) from error
         except UnicodeError as error:
             # One-byte codecs all call themselves "charmap".
             codec = getattr(error, "encoding", "")
@@ -149,15 +167,22 @@ class Content(ABC):
 
 
 class FileContent(Content):
+    """A file's text, or that of the `member` of a zip archive."""
+
     file: File
 
-    def __init__(self, file: File, encoding: str | None) -> None:
+    def __init__(self, file: File, encoding: str | None, warned: set[str], member: str | None = None) -> None:
         self.name, self.encoding, self.file = file.name, encoding, file
+        self._warned, self._member = warned, member
 
     @contextlib.contextmanager
     def open(self, peek: bool = False) -> Iterator[Any]:
         with self.file.reading(), self.file.open(sequential=not peek) as raw, self._decoding():
-            yield _decoded(raw, self.encoding)
+            if self._member is None:
+                yield _decoded(raw, self.encoding)
+            else:
+                with open_member(self.name, raw, self._member) as stream:
+                    yield _decoded(stream, self.encoding)
 
     def check_unchanged(self) -> None:
         self.file.check_unchanged()
@@ -167,7 +192,7 @@ class PipedContent(Content):
     once = True
 
     def __init__(self, pipe: Any, name: str, encoding: str | None) -> None:
-        self.name, self.encoding, self._spent = name, encoding, False
+        self.name, self.encoding, self._spent, self._warned = name, encoding, False, set()
         with self._reading():
             self._stream = _decoded(_Pipe(pipe), encoding)
 

@@ -3,7 +3,7 @@
 import codecs
 import numbers
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fastsgd.errors import SettingError, option
@@ -27,6 +27,8 @@ class Dialect:
     expected_names: tuple[
         str, ...
     ] = ()  # columns that the caller will ask for: a hint for finding the header
+    # The topics already warned of, which all the files that are opened with this dialect share.
+    warned: set[str] = field(default_factory=set, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in ("header", "day_first"):

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastsgd._jit import bare_kernel
-from fastsgd.errors import DataError, option
+from fastsgd.errors import DataError, option, quoted
 from fastsgd.resources import format_bytes
 from fastsgd.simd.scalar import byte_at
 from fastsgd.sources.base import BadRows
@@ -19,6 +19,7 @@ from fastsgd.sources.text.scan import COLON, CR, LF, PADDING, Bytes
 
 MAX_LINE_BYTES = 32_000_000
 _LINE_END = re.compile(rb"\r\n?|\n")
+_WORD_END = re.compile(rb'[\s,;|"]')
 
 
 class Lines(NamedTuple):
@@ -103,13 +104,21 @@ def as_utf8(piece: Lines, content: Content) -> Lines:
         return piece
     except pa.ArrowInvalid:
         text = piece.content()
-    if content.encoding is None and (repaired := from_western(text)):
-        return Lines.of(repaired, piece.first, piece.last)
-    valid = re.split("[\udc80-\udcff]", text.decode(errors="surrogateescape"), maxsplit=1)[0]
-    raise DataError(
-        f"{content.name}, line {piece.first + len(_LINE_END.findall(valid.encode())) + 1:,}: the text is not "
-        f"UTF-8. Name its encoding, such as {option('encoding', 'cp1251')} or {option('encoding', 'gbk')}."
+    valid = re.split("[\udc80-\udcff]", text.decode(errors="surrogateescape"), maxsplit=1)[0].encode()
+    line = piece.first + valid.count(b"\n") + valid.count(b"\r") - valid.count(b"\r\n") + 1
+    problem = f"{content.name}, line {line:,}: the text is not UTF-8."
+    if content.encoding is not None or not (repaired := from_western(text)):
+        raise DataError(
+            f"{problem} Name its encoding, such as {option('encoding', 'cp1251')} or {option('encoding', 'gbk')}."
+        )
+    before, after = repaired[max(0, len(valid) - 30) : len(valid)], repaired[len(valid) : len(valid) + 30]
+    word = (_WORD_END.split(before)[-1] + _WORD_END.split(after)[0]).decode(errors="ignore")
+    content.warn_once(
+        "encoding",
+        f"{problem} Its encoding is assumed to be Windows-1252 (Latin-1), which gives {quoted(word)}. Confirm "
+        f"that with {option('encoding', 'cp1252')}, or name another, such as {option('encoding', 'cp1250')}.",
     )
+    return Lines.of(repaired, piece.first, piece.last)
 
 
 def skip_or_raise(mask: NDArray[np.bool_], first: DataError, skip: bool) -> BadRows:

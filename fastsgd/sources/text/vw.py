@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fastsgd._jit import bare_kernel, inline
 from fastsgd.errors import DataError, quoted
-from fastsgd.simd.scalar import byte_at
+from fastsgd.simd.scalar import byte_at, word_at
 from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, Request, Terms
 from fastsgd.sources.columns import batch_of, with_nulls
 from fastsgd.sources.text.content import Content
@@ -24,8 +24,11 @@ from fastsgd.sources.text.scan import (
     COLON,
     CR,
     LF,
+    MINUS,
+    PLUS,
     SPACE,
     TAB,
+    ZERO,
     Bytes,
     next_line,
     number_at,
@@ -33,7 +36,11 @@ from fastsgd.sources.text.scan import (
 )
 
 _SCHEMA = pa.schema([("tag", pa.string())])
-_CARET, _COMMA = b"^,"
+_CARET, _COMMA, _UNDERSCORE = b"^,_"
+_NAN, _INF, _INFINITY = (int.from_bytes(word, "little") for word in (b"nan", b"inf", b"infinity"))
+_ID = re.compile(
+    rb"(?<![^\r\n]) *[^\s|][^\t\r\n|]*\t+(?= *[^\s|'][^\s|]* [^\t\r\n|]*\|)"
+)  # as `_after_id` finds it
 _NO_BAR, _LABEL, _SEVERAL, _WEIGHT, _EXTRA, _VALUE, _NAMELESS = range(1, 8)
 _PROBLEMS = {
     _NO_BAR: 'the line has no "|". Each line is a label, a "|", then features.',
@@ -41,7 +48,7 @@ _PROBLEMS = {
     _SEVERAL: "the label {} is a list or has costs, which is not supported. Keep one label a line.",
     _WEIGHT: '{} is not a number. A tag starts with an apostrophe, or touches the "|".',
     _EXTRA: '{} is one word too many. Before the "|" come a label, a weight, a base and a tag.',
-    _VALUE: "the value in {} is not a finite number. A name cannot hold a colon.",
+    _VALUE: "the value in {} is not a finite number, or a word. A name or a word cannot hold a colon.",
     _NAMELESS: "the feature {} has no name. Give it one.",
 }
 
@@ -64,7 +71,7 @@ class VwPart(Part):
     def _has_named_labels(self) -> bool:
         with contextlib.closing(read_lines(self._content, 65_536, self._skip, peek=True)) as pieces:
             head = next((piece.content() for piece in pieces), b"")
-        labels = re.findall(rb"(?:^|[\r\n])[ \t]*([^\s|'][^\s|]*)[ \t]", head)
+        labels = re.findall(rb"(?:^|[\r\n])[ \t]*([^\s|'][^\s|]*)[ \t]", _ID.sub(b"", head))
         return 2 * sum(re.fullmatch(rb"[-+.\d][-+.\deE]*", label) is None for label in labels) > len(labels)
 
 
@@ -112,12 +119,18 @@ def _chunk(content: Content, piece: Lines, named: bool, skip_bad: bool) -> Chunk
                 f"{content.name}, from line {piece.first + 1:,}: namespaces are too long. Shorten them."
             )
         room, out = needed, _Parsed.empty(piece, needed)
-        rows, needed, fault, at = _parse(piece.text, piece.size, named, out)
+        rows, needed, fault, at, based = _parse(piece.text, piece.size, named, out)
     origin = Origin(content.name, piece.first, "line", None if rows == piece.lines else out.lines[:rows])
     bad, stored = None, int(out.indptr[rows])
     if fault:
         problem = _PROBLEMS[fault].format(quoted(re.split(rb"[ \t|]", piece.line_at(at), maxsplit=1)[0]))
         bad = skip_or_raise(out.bad[:rows], origin.error(int(out.bad[:rows].argmax()), problem), skip_bad)
+    if based >= 0:
+        content.warn_once(
+            "base",
+            f"{origin.place(based)}: base predictions are ignored, whereas VW adds them to the margin. "
+            "To learn from them, write them as a feature.",
+        )
     if named:
         labels = _strings(out.label_text, out.label_ends, rows, empty_is_null=True)
     else:
@@ -149,14 +162,66 @@ def _copy(text: Bytes, start: int, stop: int, into: Bytes, put: int) -> int:
     return put
 
 
+@inline
+def _after_id(text: Bytes, start: int) -> int:
+    """Where a line's label is to be sought. VW drops what precedes a tab, such as the id that `paste` adds.
+
+    A tab that leads to no label, or one of several between words, is only a space: VW would find no label.
+    """
+    at, after, words = start, start, 0
+    while byte_at(text, at) != BAR:
+        byte = byte_at(text, at)
+        if (byte == LF) | (byte == CR):
+            return start
+        if (byte == TAB) & (words > 0):
+            if (after > start) & (after < at):
+                return start
+            after = at + 1
+        words += (byte != SPACE) & (byte != TAB)
+        at += 1
+    if after == start:
+        return start
+    while byte_at(text, after) == SPACE:
+        after += 1
+    at = after
+    while not _ends_token(byte_at(text, at)):
+        at += 1
+    return after if (byte_at(text, at) == SPACE) & (byte_at(text, after) != APOSTROPHE) else start
+
+
+@inline
+def _word_end(text: Bytes, start: int) -> int:
+    """Where the string value at `start` ends; `start` if it is none, or is a number badly written, as $3 is."""
+    at, has_digit = start, False
+    while not _ends_token(byte_at(text, at)):
+        byte = byte_at(text, at)
+        if byte == COLON:
+            return start
+        has_digit |= u64(byte - ZERO) < u64(10)
+        at += 1
+    first = byte_at(text, start)
+    # In UTF-8, currency signs and dashes start with C2 or E2.
+    is_letter = (97 <= first | 32 <= 122) | (first == _UNDERSCORE) | ((first > 0xC2) & (first != 0xE2))
+    name = start + ((first == PLUS) | (first == MINUS))
+    lower = word_at(text, name) | u64(0x2020202020202020)
+    short = lower & u64(0xFFFFFF)
+    not_finite = (at - name == 3) & ((short == u64(_NAN)) | (short == u64(_INF)))
+    not_finite |= (at - name == 8) & (lower == u64(_INFINITY))
+    return start if not_finite | (has_digit & (not is_letter)) else at
+
+
 @bare_kernel
-def _parse(text: Bytes, size: int, named: bool, out: _Parsed) -> tuple[int, int, int, int]:
-    """Fill `out`. Gives the rows, the room that names need, and the first fault with its place."""
+def _parse(text: Bytes, size: int, named: bool, out: _Parsed) -> tuple[int, int, int, int, int]:
+    """Fill `out`. Gives the rows, the room that names need, the first fault with its place, and the first row
+    with a base prediction, or -1.
+    """
+    based = -1
     at = rows = line = stored = put = first_fault = first_place = 0
     while at < size:
         label, weight, scale = np.nan, 1.0, 1.0
         label_start = label_stop = tag_start = tag_stop = space_start = space_stop = 0
         words = bars = fault = 0
+        at = _after_id(text, at)
         line_put, token = put, at
         while not fault:
             byte = byte_at(text, at)
@@ -175,11 +240,15 @@ def _parse(text: Bytes, size: int, named: bool, out: _Parsed) -> tuple[int, int,
                     break
                 is_list |= (byte == COLON) | (byte == _COMMA)
                 at += 1
-            stop, value = at, 1.0
+            stop, colon, value, factor = at, 0, 1.0, scale
             if (bars == 0) | (byte == COLON):
                 value, end = number_at(text, at + 1 if bars else token)
                 value = value if _ends_token(byte_at(text, end)) else np.nan
                 at = end if bars else at
+                if np.isnan(value) and bars > 0 and stop > token and not is_namespace:
+                    end = _word_end(text, stop + 1)
+                    if end > stop + 1:  # VW gives a string value 1, whatever the namespace's scale.
+                        colon, stop, at, value, factor = stop, end, end, 1.0, 1.0
             if bars == 0:
                 words += 1
                 if tag_stop:
@@ -192,19 +261,22 @@ def _parse(text: Bytes, size: int, named: bool, out: _Parsed) -> tuple[int, int,
                 else:
                     fault = _EXTRA if words > 3 else 0 if abs(value) < np.inf else _WEIGHT
                     weight = value if words == 2 else weight
-            elif not abs(value if is_namespace else value * scale) < np.inf:
+                    based = rows if (based < 0) & (words == 3) & (value != 0) else based
+            elif not abs(value if is_namespace else value * factor) < np.inf:
                 fault = _VALUE
             elif is_namespace:
                 space_start, space_stop, scale = token, stop, value
             elif stop == token:
                 fault = _NAMELESS
-            elif value * scale != 0:
+            elif value * factor != 0:
                 end = put + space_stop - space_start + 1 + stop - token
                 if end <= len(out.name_text):
                     put = _copy(text, space_start, space_stop, out.name_text, put)
                     out.name_text[u64(put)] = _CARET
                     _copy(text, token, stop, out.name_text, put + 1)
-                out.values[u64(stored)], out.name_ends[u64(stored + 1)] = value * scale, end
+                    if colon:
+                        out.name_text[u64(put + 1 + colon - token)] = _CARET
+                out.values[u64(stored)], out.name_ends[u64(stored + 1)] = value * factor, end
                 put, stored = end, stored + 1
         if fault:
             if not first_fault:
@@ -224,4 +296,4 @@ def _parse(text: Bytes, size: int, named: bool, out: _Parsed) -> tuple[int, int,
             out.indptr[rows + 1] = stored
             rows += 1
         at, line = next_line(text, at), line + 1
-    return rows, put, first_fault, first_place
+    return rows, put, first_fault, first_place, based

@@ -3,6 +3,7 @@
 test_fuzz.py runs it with bounds checks on. For a longer run: python fuzz_parsers.py SEED ROUNDS
 """
 
+import contextlib
 import io
 import math
 import random
@@ -29,8 +30,21 @@ BITS = [
     "\r\n",
     '""',
 ]
-LIBSVM = ["1 qid:2 3:0.5 12:-1e-3 2147483646:1 # note", "-1 1:1 2:1 123456789:.12345678901234567890", "0", ""]
-VW = ["1 2 0.5 'tag |space:2 a b:1.5 | c:0 d", "-1 tag|a x:1e3", "| a", "0 |" + "n" * 30 + " a b c d e", ""]
+LIBSVM = [
+    "1 qid:2 3:0.5 12:-1e-3 2147483646:1 # note",
+    "-1 1:1 2:1 123456789:.12345678901234567890",
+    "0 9:1 4:2 7:3 1:4 8:5",
+    "0",
+    "",
+]
+VW = [
+    "1 2 0.5 'tag |space:2 a b:1.5 | c:0 d",
+    "-1 tag|a x:1e3",
+    "| a",
+    "7\t1 |a c:oslo d:inf",
+    "0 |" + "n" * 30 + " a b c d e",
+    "",
+]
 CSV = ['1,"a, b",2024-01-02', '2.5,"x\ny ""z""",3/4/2024', " 3 , c ,", ",,", ""]
 
 
@@ -52,14 +66,29 @@ def slow_libsvm(line):
     for index, _, value in (word.partition(":") for word in words):
         value = number(value)
         if index != "qid" or pairs:
-            if not (index.isdigit() and (pairs[-1][0] if pairs else -1) < int(index) <= MAX_SPARSE_INDEX):
+            if not (index.isdigit() and int(index) not in dict(pairs) and int(index) <= MAX_SPARSE_INDEX):
                 raise ValueError(index)
             pairs.append((int(index), value))
-    return label, pairs
+    return label, sorted(pairs)
+
+
+def slow_weighted(line):
+    first = re.match(r"[ \t]*([^ \t#:]*):([^ \t#]*)", line)
+    with contextlib.suppress(ValueError):
+        line = f"{number(first[1])} {line[first.end() :]}" if first and number(first[2]) < math.inf else line
+    return slow_libsvm(line)
+
+
+def is_word(value):
+    if not value or ":" in value or re.fullmatch(r"(?i)[+-]?(nan|inf|infinity)", value):
+        return False
+    return bool(re.match("[A-Za-z_é\ufeff]", value)) or not re.search(r"\d", value)
 
 
 def slow_vw(line):
     head, *spaces = line.split("|")
+    if spaces and (after := re.fullmatch(r"[ \t]*[^ \t][^\t]*\t+( *[^ \t'][^ \t]* [^\t]*)", head)):
+        head = after[1]
     words, pairs = words_of(head), []
     if not spaces:
         return number("no bar") if words else None
@@ -71,6 +100,9 @@ def slow_vw(line):
         space, colon, scale = (features.pop(0) if text[:1] not in " \t" else "").partition(":")
         scale = number(scale) if colon else 1.0
         for name, colon, value in (feature.partition(":") for feature in features):
+            if name and is_word(value):
+                pairs.append((f"{space}^{name}^{value}", 1.0))
+                continue
             value = number(repr(scale * (number(value) if colon else 1.0)) if name else "no name")
             pairs += [(f"{space}^{name}", value)] if value else []
     return label, pairs
@@ -122,6 +154,8 @@ def main(seed, rounds):
     for turn in range(rounds):
         # Clean first lines settle the encoding, and that VW's labels are numbers.
         rows += compare(rng, LibsvmPart, slow_libsvm, "1 1:1\n" * 30 + damaged(rng, LIBSVM)) - 30
+        weighted = damaged(rng, [*LIBSVM, "-1:2.5 qid:1 4:1 2:2", " 1:3"])
+        rows += compare(rng, LibsvmPart, slow_weighted, "+1:2 1:1\n" * 30 + weighted) - 30
         rows += compare(rng, VwPart, slow_vw, "1 | a\n" * 30 + damaged(rng, VW)) - 30
         try:
             for chunk in chunks_of(rng, CsvPart, damaged(rng, CSV)) if turn % 4 == 0 else ():

@@ -1,18 +1,20 @@
 import bz2
 import gzip
 import io
+import lzma
 import sys
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from fastsgd.errors import DataError, SettingError
+from fastsgd.errors import DataError, FastSGDWarning, SettingError
 from fastsgd.sources.base import Block, Request
 from fastsgd.sources.formats import open_stdin
 from fastsgd.sources.text.dialect import Dialect
 
 CODECS = {"gzip": gzip.compress, "bz2": bz2.compress, "zstd": lambda x: pa.compress(x, "zstd", asbytes=True)}
+CODECS |= {"xz": lambda x: lzma.compress(x, preset=0), "lz4": lambda x: pa.compress(x, "lz4", asbytes=True)}
 LINES = {"table": "{},1\n", "sparse": "{} 1:1\n", "terms": "{} |a x\n"}
 codecs, kinds = pytest.mark.parametrize("codec", CODECS), pytest.mark.parametrize("kind", LINES)
 
@@ -108,7 +110,8 @@ def test_other_scripts_need_their_encoding(read, encoding, word):
 
 def test_a_named_encoding_is_held_to(read):
     mixed = "n,t\n1,é\n".encode() + "2,é\n".encode("latin-1")
-    assert read(mixed).table["t"] == ["é", "é"]
+    with pytest.warns(FastSGDWarning, match="line 3: .* assumed"):
+        assert read(mixed).table["t"] == ["é", "é"]
     with pytest.raises(DataError, match="line 3: the text is not UTF-8"):
         read(mixed, encoding="UTF8")
     with pytest.raises(DataError, match="not valid UTF-16"):

@@ -108,7 +108,8 @@ def test_a_line_with_no_label_has_a_null_one(write):
         ("1 3:.", "not a number"),
         ("1 3:1,5", "not a number"),
         ("1 3:1:2", "not a number"),
-        ("1 5:1 2:1", "index 2 follows index 5"),
+        ("1 5:1 2:1 7:1 5:2 # x", "index 5 appears twice"),
+        ("-1:2 5:1", "a label with a weight, but the first lines have none"),
         ("1 5:1 5:1", "index 5 appears twice"),
         ("1 -5:1", "out of range"),
         (f"1 {MAX_SPARSE_INDEX + 1}:1", "out of range"),
@@ -160,6 +161,9 @@ def test_public_files_are_read_or_refused(real_data):
     for name, expected in json.loads((folder / "expected.json").read_text())["svmlight"].items():
         path = folder / "svmlight" / name
         assert open_file(File.local(str(path))).layout().kind == "sparse"
+        if name == "svmlight_invalid_order.txt":  # to scikit-learn, but not to XGBoost
+            assert rows_of(path) == [(-1, {2: -5.2, 5: 2.5, 15: 1.5})]
+            continue
         if "error" in expected or isinstance(expected["labels"][0], list):
             with pytest.raises(DataError, match=r"line \d"):
                 rows_of(path)

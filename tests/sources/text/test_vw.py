@@ -7,6 +7,7 @@ import pytest
 from fastsgd.errors import DataError
 
 CLEAN = "1 |a x y:2 |b:0.5 x:3 z\n-1 2.5 'id7 | w:-1e1 zero:0\n0 1 0.5 tag|é\tü\n'only |a x x\n"
+pytestmark = pytest.mark.filterwarnings("ignore:.*(base predictions|encoding is assumed)")
 
 
 def rows_of(result):
