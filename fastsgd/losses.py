@@ -178,6 +178,12 @@ class SquaredError(Loss):
         return cls.value(z), cls.slope(z), np.ones(z.shape), None
 
 
+def log_softmax(margins: Floats) -> Floats:
+    """Along the last axis."""
+    shifted = margins - margins.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
 LOSSES: dict[str, type[Loss]] = {
     "log_loss": LogLoss,
     "hinge": Hinge,

@@ -143,7 +143,11 @@ class Settings:
         _real("a number above 0, up to 1", lambda value: 0 < value <= 1),
         "The share of negative rows to learn from.",
     )
-    multiclass: str | None = _setting(None, _one_of("ovr"), '"ovr" allows more than two labels.')
+    multiclass: str | None = _setting(
+        None,
+        _one_of("ovr", "softmax"),
+        'For more than two labels: "softmax", or "ovr" (one against the rest).',
+    )
     hash_bits: int | None = _setting(
         None, _whole(1, MAX_HASH_BITS), "Categories and words share 2^bits weights."
     )
@@ -175,6 +179,11 @@ class Settings:
         if self.negative_rate < 1 and self.multiclass:
             raise SettingError(
                 f"{option('negative_rate')} is for two classes. Leave it or {option('multiclass')} out."
+            )
+        if self.multiclass == "softmax" and self.loss != "log_loss":
+            raise SettingError(
+                f"{option('multiclass', 'softmax')} needs {option('loss', 'log_loss')}. "
+                f"For {option('loss', self.loss)}, use {option('multiclass', 'ovr')}."
             )
         if self.tol is not None and self.patience is not None:
             raise SettingError(

@@ -3,6 +3,7 @@
 Weights have a row for each coordinate and a column for each output, so that a non-zero touches one stretch.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -130,3 +131,22 @@ def spread_head(
         for at in range(_u(indptr[picks[row]]), _u(indptr[picks[row] + 1])):
             if indices[at] < out.shape[1]:
                 out[row, indices[at]] += values[at]
+
+
+@bare_kernel
+def softmax_terms(
+    margins: Floats, classes: NDArray[np.int64], value: Floats, slope: Floats, curvature: Floats
+) -> None:
+    """Each row's cross-entropy, with its first and second derivative with respect to each margin."""
+    for row in range(len(margins)):
+        top, total = margins[row, 0], 0.0
+        for at in range(_u(margins.shape[1])):
+            top = max(top, margins[row, at])
+        for at in range(_u(margins.shape[1])):
+            slope[row, at] = math.exp(max(margins[row, at] - top, -60.0))
+            total += slope[row, at]
+        for at in range(_u(margins.shape[1])):
+            slope[row, at] = probability = slope[row, at] / total
+            curvature[row, at] = probability * (1 - probability)
+        slope[row, classes[row]] -= 1
+        value[row, 0] = math.log(total) + top - margins[row, classes[row]]

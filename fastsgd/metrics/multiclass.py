@@ -27,10 +27,31 @@ _LEAST_CLASS_BYTES = 16_000
 _STEP_CELLS = 1 << 16
 
 
+def _log_odds(margins: np.ndarray) -> np.ndarray:
+    """Of each class against the rest. The likeliest class is left out of the sum, which would lose its digits."""
+    top = np.arange(len(margins)), margins.argmax(axis=1)
+    shifted = margins - margins[top][:, None].astype(np.float64)
+    shifted[top] = -np.inf
+    second = shifted.max(axis=1, keepdims=True)
+    others = np.exp(shifted - second)
+    rest = others.sum(axis=1, keepdims=True)
+    odds = shifted - np.log1p((rest - others) * np.exp(second))
+    odds[top] = -(second + np.log(rest))[:, 0]
+    return odds
+
+
+def _log_losses(log_odds: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    """Each row's, once its classes' probabilities are scaled to sum to 1."""
+    logs = np.minimum(log_odds, 0) - np.log1p(np.exp(-np.abs(log_odds)))
+    logs -= logs.max(axis=1, keepdims=True)
+    return np.log(np.exp(logs).sum(axis=1)) - logs[np.arange(len(logs)), actual]
+
+
 class MulticlassMetrics:
     """The prediction is the class of the highest score, the first in a tie.
 
-    Each class is also ranked against the rest by its own score, in an even share of the budget.
+    Each class is also ranked against the rest by its own score, in an even share of the budget. `scores` is
+    as for two classes, or "softmax" for margins whose softmax gives the probabilities.
     """
 
     def __init__(
@@ -53,11 +74,12 @@ class MulticlassMetrics:
                 f"The metrics of {count:,} classes do not fit. "
                 f"Raise {option('memory')} about {np.ceil(factor):.0f} times."
             )
-        spill = Spill(temp_dir)
+        spill, self._softmax = Spill(temp_dir), scores == "softmax"
+        self._settings = {"classes": self._classes, "scores": scores, "exact": bool(exact)}
+        scores = "logit" if self._softmax else scores
         self._each = [BinaryMetrics._within(scores, share, exact=exact, spill=spill) for _ in range(count)]
         self._kind = scores
-        self._settings = {"classes": self._classes, "scores": scores, "exact": bool(exact)}
-        self._matrix = np.zeros((count, count))
+        self._matrix, self._loss = np.zeros((count, count)), 0.0 if scores == "logit" else np.nan
 
     def update(
         self, class_index: ArrayLike, margins: ArrayLike, sample_weight: ArrayLike | None = None
@@ -65,21 +87,28 @@ class MulticlassMetrics:
         """Add rows: each one's position in `classes`, and its score for every class."""
         actual, scores, weights = self._checked(class_index, margins, sample_weight)
         count, matrix, each = len(self._classes), self._matrix.copy(), [one._draft() for one in self._each]
-        step = max(count, _STEP_CELLS // count)
+        step, loss = max(count, _STEP_CELLS // count), self._loss
+        ranked = np.empty(scores.shape) if self._softmax else scores
         for start in range(0, len(actual), step):
             part = ScoredRows(actual, scores, weights).take(slice(start, start + step))
             cells = part.labels.astype(np.intp) * count + part.scores.argmax(axis=1)
             mass = None if part.weights is None else part.weights.astype(np.float64)
             matrix += np.bincount(cells, mass, count * count).reshape(count, count)
+            if self._softmax:
+                ranked[start : start + step] = _log_odds(part.scores)
+            if self._kind == "logit":
+                losses = _log_losses(ranked[start : start + step], part.labels)
+                loss += losses.sum() if mass is None else losses @ mass
         for index, one in enumerate(each):
-            one._add(ScoredRows(actual == index, scores[:, index], weights))
-        self._matrix, self._each = matrix, each
+            one._add(ScoredRows(actual == index, ranked[:, index], weights))
+        self._matrix, self._each, self._loss = matrix, each, loss
 
     def merge(self, other: "MulticlassMetrics") -> Self:
         """Add all of `other`'s rows to this accumulator, and return it. `other` stays usable."""
         check_alike(self, other)
         each = [mine._draft().merge(theirs) for mine, theirs in zip(self._each, other._each, strict=True)]
         self._matrix, self._each = self._matrix + other._matrix, each
+        self._loss += other._loss
         return self
 
     def result(self) -> MulticlassReport:
@@ -93,7 +122,7 @@ class MulticlassMetrics:
             report = Report(replace(one._finished(), outcomes=outcomes), self._kind, None)
             reports[name] = report._annotated(classes=("the rest", name))
         weighted = self._each[0]._tally.weighted
-        return MulticlassReport(matrix.astype(np.float64 if weighted else np.int64), reports)
+        return MulticlassReport(matrix.astype(np.float64 if weighted else np.int64), reports, self._loss)
 
     def _checked(self, class_index: Any, margins: Any, sample_weight: Any) -> ScoredRows:
         actual, scores, count = column("class_index", class_index), np.asarray(margins), len(self._classes)

@@ -32,13 +32,17 @@ class Macro(dict[str, float]):
 class MulticlassReport(Annotated):
     """`confusion[i, j]` is the mass of class `i` predicted as class `j`, in the order of `per_class`.
 
+    `log_loss` is that of the probabilities of all the classes together.
     `per_class` sets each class against the rest. `macro` averages each metric over the classes that have it.
     """
 
-    def __init__(self, confusion: np.ndarray, per_class: dict[Any, Report]) -> None:
+    def __init__(
+        self, confusion: np.ndarray, per_class: dict[Any, Report], summed_loss: float = math.nan
+    ) -> None:
         self.rows = next(iter(per_class.values())).rows
         self.confusion = confusion
         self.accuracy = ratio(float(confusion.trace()), float(confusion.sum()))
+        self.log_loss = ratio(float(summed_loss), float(confusion.sum()))
         self.per_class = per_class
         self.macro = Macro()
         for name in _MACRO:
@@ -49,6 +53,8 @@ class MulticlassReport(Annotated):
         """The report as JSON-safe values. An undefined metric is `None`, with its reason in `undefined`."""
         reports = list(self.per_class.values())
         undefined = {"accuracy": reports[0]._reason("accuracy")} if math.isnan(self.accuracy) else {}
+        if math.isnan(self.log_loss):
+            undefined["log_loss"] = reports[0]._reason("log_loss")
         for name, value in self.macro.items():
             if math.isnan(value):
                 undefined[f"macro_{name}"] = "it is undefined for every class"
@@ -57,6 +63,7 @@ class MulticlassReport(Annotated):
                 "rows": self.rows,
                 "classes": self._names(),
                 "accuracy": self.accuracy,
+                "log_loss": self.log_loss,
                 "confusion": self.confusion,
                 "macro": self.macro,
                 "per_class": dict(zip(json_keys(self._names()), (r.to_dict() for r in reports), strict=True)),

@@ -15,7 +15,7 @@ from fastsgd.features.encode import column
 from fastsgd.features.labels import LabelEncoder
 from fastsgd.features.numbers import decoded
 from fastsgd.features.spec import Column
-from fastsgd.losses import LOSSES
+from fastsgd.losses import LOSSES, log_softmax
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.kept import KeptColumn
 from fastsgd.model.linear import Floats
@@ -128,6 +128,9 @@ def probabilities(fitted: Fitted, margins: Floats) -> Floats:
         some = margins[first : first + (1 << 16)]
         if fitted.classes.positive is not None:
             out[first : first + len(some)] = probability(np.hstack([-some, some]))
+            continue
+        if fitted.settings["multiclass"] == "softmax":
+            out[first : first + len(some)] = np.exp(log_softmax(some))
             continue
         # Where every margin is far below zero, all are raised alike so that their ratios survive.
         each = probability(some - np.minimum(some.max(axis=1, keepdims=True) + 600, 0))

@@ -3,20 +3,24 @@
     sum(s_i * loss(y_i * margin_i)) / sum(s_i) + sum(f_j * (l1 * |w_j| + l2 / 2 * w_j^2))
 
 for each output, with labels y of -1 and +1, row weights s, penalty factors f, and w on the scaled features.
+Under `Softmax` the outputs share one loss, and their penalties add up.
 """
 
 import functools
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.losses import Loss
+from fastsgd.kernels.products import softmax_terms
+from fastsgd.losses import Loss, Terms, log_softmax
 from fastsgd.objective.coordinates import Tile
 from fastsgd.penalty import PenaltyFactors
 from fastsgd.rows import Rows
 
 Floats = NDArray[np.float64]
+Codes = NDArray[np.uint16]
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Objective:
     penalty_factors: PenaltyFactors
     fit_intercept: bool
     shift: float  # from the margin that is learned to the model's, where negatives are left out
+    coupled: ClassVar[bool] = False  # whether the outputs are one problem, and not one each
 
     @functools.cached_property
     def constants(self) -> Floats:
@@ -54,6 +59,47 @@ class Objective:
         weights = (self.factors * self.kept).take(rows.codes)
         return weights * rows.weights if len(rows.weights) else weights
 
-    def losses(self, rows: Rows, margins: Floats) -> Floats:
+    def losses(self, codes: Codes, margins: Floats) -> Floats:
         """Each row's loss, as a mean over the outputs."""
-        return self.loss.value(self.signs.T[rows.codes] * margins).mean(axis=1)
+        return self.loss.value(self.signs.T[codes] * margins).mean(axis=1)
+
+    def terms(self, codes: Codes, margins: Floats, width: float = 0.0) -> Terms:
+        """As `Loss.derivatives`, but with respect to the margins."""
+        signs = self.signs.T.take(codes, axis=0)
+        value, slope, curvature, slack = self.loss.derivatives(signs * margins, width)
+        return value, slope * signs, curvature, slack
+
+    def centred(self, point: Floats) -> Floats:
+        """Softmax ignores what all the classes' weights share, so an L2 penalty leaves none of it."""
+        return point - point.mean(axis=1, keepdims=True) if self.coupled and not self.l1 else point
+
+
+@dataclass(frozen=True)
+class Softmax(Objective):
+    """Multinomial logistic regression: a row's loss is -log(softmax(margins)[its class])."""
+
+    coupled: ClassVar[bool] = True
+
+    @functools.cached_property
+    def constants(self) -> Floats:
+        logs = np.log(self.rates) * self.fit_intercept
+        return logs - logs.mean()
+
+    @functools.cached_property
+    def baselines(self) -> Floats:
+        return np.full(len(self.rates), -self.rates @ log_softmax(self.constants) / self.rates.sum())
+
+    @functools.cached_property
+    def classes(self) -> NDArray[np.int64]:
+        """The output of each label code."""
+        return self.signs.argmax(axis=0)
+
+    def losses(self, codes: Codes, margins: Floats) -> Floats:
+        logs = np.broadcast_to(log_softmax(margins), (len(codes), len(self.rates)))
+        return -logs[np.arange(len(codes)), self.classes[codes]]
+
+    def terms(self, codes: Codes, margins: Floats, width: float = 0.0) -> Terms:
+        """The loss has one column, and the curvature is the diagonal of the row's Hessian."""
+        value, slope, curvature = np.empty((len(codes), 1)), np.empty(margins.shape), np.empty(margins.shape)
+        softmax_terms(margins, self.classes.take(codes), value, slope, curvature)
+        return value, slope, curvature, None

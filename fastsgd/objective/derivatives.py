@@ -111,12 +111,12 @@ class Derivatives:
         self, tile: Tile, objective: Objective, point: Floats, sketch: Sketch | None, width: float
     ) -> None:
         """`width` is that of the smoothing, for a loss with a kink."""
-        weights, signs = objective.weights(tile), objective.signs.T.take(tile.codes, axis=0)
+        weights = objective.weights(tile)
         with np.errstate(over="ignore", invalid="ignore"):
-            value, slope, curvature, slack = objective.loss.derivatives(signs * tile.times(point), width)
+            value, slope, curvature, slack = objective.terms(tile.codes, tile.times(point), width)
             self.loss += weights @ value
             self.slack += 0 if slack is None else weights @ slack
-            tile.add_transposed(slope * signs * weights[:, None], self.gradient)
+            tile.add_transposed(slope * weights[:, None], self.gradient)
             if sketch is not None and self.curvature is not None:
                 self.curvature.add(tile, curvature * weights[:, None], sketch)
         self.mass, self.rows = self.mass + float(weights.sum()), self.rows + len(weights)

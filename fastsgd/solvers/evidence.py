@@ -42,13 +42,13 @@ class _Fit(NamedTuple):
 
 def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) -> Prior:
     """`words` marks the fields of text. The evidence would penalise those far too much, so they keep a prior of 1."""
-    some = np.unique(np.linspace(0, len(objective.signs) - 1, _MOST_OUTPUTS).round().astype(int))
-    objective = replace(
-        objective, loss=LogLoss, signs=objective.signs[some], rates=objective.rates[some], l1=0.0
-    )
+    if not objective.coupled:
+        some = np.unique(np.linspace(0, len(objective.signs) - 1, _MOST_OUTPUTS).round().astype(int))
+        objective = replace(objective, signs=objective.signs[some], rates=objective.rates[some])
+    objective = replace(objective, loss=LogLoss, l1=0.0)
     in_sample, in_all = _effective_rows(sample, objective)
     objective = replace(sample.weighed(objective), l2=1 / in_sample)
-    sketch = sample.sketch(len(some))
+    sketch = sample.sketch(len(objective.signs))
     # Group 0 is the dense weights with their indicators. The intercept has a group of its own, with no penalty.
     groups, precisions = _groups(sample, len(words)), np.ones(1 + len(words))
     sizes = np.bincount(groups, minlength=2 + len(words))[:-1]
@@ -107,17 +107,20 @@ def _fit(sample: Sample, problem: Problem, rows: float, before: _Fit | None) -> 
             break
     scale = rows / objective.weights(sample.rows).sum()
     weights = [objective.weights(tile)[:, None] * scale for tile in sample.tiles()]
-    agreements = [objective.signs.T[tile.codes] * tile.times(search.point) for tile in sample.tiles()]
-    terms = [LogLoss.derivatives(each) for each in agreements]
+    margins = [tile.times(search.point) for tile in sample.tiles()]
+    codes = [tile.codes for tile in sample.tiles()]
+    terms = list(map(objective.terms, codes, margins))
     curvatures = [weight * each[2] for weight, each in zip(weights, terms, strict=True)]
     variances = before.variances if before else _posterior(sample, problem, rows, curvatures)[1]
     # A row's curvature is damped by its margin's variance, or wide data would count more weights than it has rows.
     damped = [each / (1 + each * variance) for each, variance in zip(curvatures, variances, strict=True)]
     determined, found = _posterior(sample, problem, rows, damped)
     variances = [(new + old) / 2 for new, old in zip(found, variances, strict=True)]
+    if objective.coupled:  # Adding the same to every class's weight changes nothing.
+        determined *= 1 - 1 / determined.shape[1]
     left_out = sum(
-        (weight * LogLoss.derivatives(agreement + weight * each[1] * variance)[0]).sum()
-        for weight, agreement, each, variance in zip(weights, agreements, terms, found, strict=True)
+        (weight * objective.terms(own, margin + weight * each[1] * variance)[0]).sum()
+        for weight, own, margin, each, variance in zip(weights, codes, margins, terms, found, strict=True)
     )
     return _Fit(search, determined, variances, left_out / rows)
 

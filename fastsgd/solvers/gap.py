@@ -33,7 +33,10 @@ def problem_on(sample: Sample, objective: Objective) -> Problem:
 
 def measure_gap(sample: Sample, objective: Objective, linear: Linear) -> Gap | None:
     """Solve the sample's own problem from the model, and take off what that gains by fitting the sample's noise."""
-    problem, point = problem_on(sample, objective), sample.coordinates.point(linear, objective.shift)
+    problem, point = (
+        problem_on(sample, objective),
+        objective.centred(sample.coordinates.point(linear, objective.shift)),
+    )
     if sample.is_whole:
         return _solved(sample, problem, point, None)
     head, sketch = problem.sketch.head, problem.sketch
@@ -64,8 +67,7 @@ def _solved(sample: Sample, problem: Problem, start: Floats, held: Floats | None
 
     def value(point: Floats) -> float:
         losses = sum(
-            objective.weights(tile)
-            @ objective.loss.value(objective.signs.T[tile.codes] * tile.times(whole(point)))
+            objective.weights(tile) @ objective.losses(tile.codes, tile.times(whole(point)))
             for tile in sample.tiles()
         )
         return float(np.mean(losses / objective.weights(sample.rows).sum() + problem.penalty(point)))
@@ -97,9 +99,7 @@ def _optimism(sample: Sample, problem: Problem, search: Search, point: Floats) -
     objective, (head, outputs) = problem.objective, search.point.shape
     noise, mass = np.zeros((outputs, head, head)), objective.weights(sample.rows).sum()
     for tile in sample.tiles():
-        slopes = objective.loss.derivatives(objective.signs.T[tile.codes] * tile.times(point), search.width)[
-            1
-        ]
+        slopes = objective.terms(tile.codes, tile.times(point), search.width)[1]
         slopes *= (
             objective.weights(tile) / mass * np.sqrt(np.maximum(1 - 1 / sample.stands_for[tile.codes], 0))
         )[:, None]
@@ -111,6 +111,6 @@ def _optimism(sample: Sample, problem: Problem, search: Search, point: Floats) -
     inverse = Preconditioner(search.curvature, problem.l2, free).inverse
     assert inverse is not None
     ratio = inverse @ noise
-    return float(np.einsum("kii->", ratio)) / 2 / outputs, float(
-        np.sqrt(np.einsum("kij,kji->", ratio, ratio) / 2 / outputs)
-    )
+    # Each output has its own objective, of which the mean counts; or they share one, and one output is redundant.
+    share = (outputs - 1) / outputs if objective.coupled else 1 / outputs
+    return share * np.einsum("kii->", ratio) / 2, np.sqrt(share * np.einsum("kij,kji->", ratio, ratio) / 2)

@@ -13,7 +13,7 @@ from fastsgd.features.classes import Classes
 from fastsgd.features.labels import Label, match
 from fastsgd.features.spec import Features
 from fastsgd.losses import LOSSES
-from fastsgd.objective import Objective
+from fastsgd.objective import Objective, Softmax
 from fastsgd.penalty import PenaltyFactors
 from fastsgd.settings import Rule, Settings
 
@@ -102,7 +102,7 @@ class Targets:
             else 1 / len(classes.names)
             for own in is_positive
         ]
-        return Objective(
+        return (Softmax if classes.positive is None and settings.multiclass == "softmax" else Objective)(
             LOSSES[settings.loss],
             np.where(is_positive, np.float32(1), np.float32(-1)),
             factors,

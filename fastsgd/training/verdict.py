@@ -55,7 +55,7 @@ def _worse_than_constant(fitted: Fitted, trial: Trial, sample: Sample) -> str | 
     weights /= weights.sum()
     with np.errstate(all="ignore"):
         model, constant = (
-            objective.losses(rows, margins)
+            objective.losses(rows.codes, margins)
             for margins in (fitted.linear.score(rows).margins - objective.shift, objective.constants)
         )
         chance = 0 if sample.is_whole else 2 * np.linalg.norm(weights * np.clip(model - constant, -5, 5))

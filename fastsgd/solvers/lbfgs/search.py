@@ -41,10 +41,17 @@ class Problem(NamedTuple):
 
     @property
     def is_newton(self) -> bool:
-        return self.sketch.rank == len(self.l2)
+        return self.sketch.rank == len(self.l2) and not self.objective.coupled
 
     def penalty(self, point: Floats) -> Floats:
-        return _dot(self.l2 * point, point) / 2 + (self.l1[:, 0] @ np.abs(point) if self.objective.l1 else 0)
+        l1 = self.dot(self.l1 * np.sign(point), point) if self.objective.l1 else 0
+        return self.dot(self.l2 * point, point) / 2 + l1
+
+    def dot(self, left: NDArray[np.floating], right: NDArray[np.floating]) -> Floats:
+        """For each output. Coupled outputs all get the sum, so that they decide and step as one."""
+        if left.shape[1] == 1 or self.objective.coupled:
+            return np.full(left.shape[1], np.vdot(left, right), np.float64)
+        return np.einsum("jk,jk->k", left, right, dtype=np.float64)
 
 
 @dataclass(frozen=True)
@@ -112,12 +119,6 @@ class Search:
         )
 
 
-def _dot(left: NDArray[np.floating], right: NDArray[np.floating]) -> Floats:
-    if left.shape[1] == 1:
-        return np.array([left[:, 0] @ right[:, 0]], np.float64)
-    return np.einsum("jk,jk->k", left, right, dtype=np.float64)
-
-
 def _steepest(problem: Problem, point: Floats, gradient: Floats) -> Floats:
     """The objective's subgradient of least size."""
     gradient = gradient + problem.l2 * point
@@ -135,7 +136,7 @@ def advanced(problem: Problem, search: Search, found: Derivatives) -> Search:
     move, unmeasured = search.proposal - search.point, np.isinf(search.loss)
     with np.errstate(all="ignore"):
         rise = found.loss + problem.penalty(search.proposal) - search.value(problem)
-        slope = np.minimum(_dot(_steepest(problem, search.point, search.gradient), move), 0)
+        slope = np.minimum(problem.dot(_steepest(problem, search.point, search.gradient), move), 0)
         taken = unmeasured | (rise <= _SUFFICIENT * slope + _ROUNDING * search.loss)
         shorter = np.clip(np.nan_to_num(slope / (2 * (slope - rise))), 0.1, 0.5)
 
@@ -196,7 +197,7 @@ def proposed(problem: Problem, search: Search) -> Search:
     free = (point != 0) | (steepest != 0) | (problem.l1 == 0) if problem.objective.l1 else None
     target = (
         _lasso_target(problem, search)
-        if free is not None and problem.sketch.rank == problem.sketch.head
+        if free is not None and problem.sketch.rank == problem.sketch.head and not problem.objective.coupled
         else None
     )
     if free is not None and target is not None:
@@ -204,12 +205,12 @@ def proposed(problem: Problem, search: Search) -> Search:
     step = -_inverse_hessian(
         problem, search, Preconditioner(search.curvature, problem.l2, free), steepest, free
     )
-    gap = np.maximum(-_dot(steepest, step) / 2, 0)
+    gap = np.maximum(-problem.dot(steepest, step) / 2, 0)
     proposal = _projected(problem, search, steepest, step * search.length)
     if target is not None:  # Until the head's signs settle, its own Newton step serves better.
         head = len(target)
         unsettled = ((np.sign(target) != np.sign(point[:head])) & (problem.l1[:head] > 0)).any(axis=0)
-        gained = -_dot(steepest[:head], target - point[:head]) / 2
+        gained = -problem.dot(steepest[:head], target - point[:head]) / 2
         if (unsettled := unsettled & (gained > gap / 20)).any():
             proposal[:, unsettled] = point[:, unsettled]
             proposal[:head, unsettled] += ((target - point[:head]) * search.length)[:, unsettled]
@@ -238,7 +239,9 @@ def _projected(problem: Problem, search: Search, steepest: Floats, step: Floats)
     bound = (problem.l1 > 0) | (walled & (point != 0))
     for _ in range(30):
         end = np.where(bound & ((point + step) * side <= 0), 0, point + step)
-        if not (uphill := _dot(steepest, end - point) > _dot(steepest, step) * _SUFFICIENT).any():
+        if not (
+            uphill := problem.dot(steepest, end - point) > problem.dot(steepest, step) * _SUFFICIENT
+        ).any():
             break
         step = np.where(uphill, step / 2, step)
     return end
@@ -265,18 +268,21 @@ def _inverse_hessian(
     shares, rhos, scale = {}, {}, np.ones(vector.shape[1])
     for at in reversed(range(len(pairs))):
         move, change = widened(at)
-        product = _dot(move, change)
+        product = problem.dot(move, change)
         rhos[at] = (product > 1e-300) / np.maximum(product, 1e-300)
         if at == len(pairs) - 1:
             scale = np.where(
-                rhos[at] > 0, product / np.maximum(_dot(change, precondition(change)), 1e-300), 1
+                rhos[at] > 0,
+                product
+                / np.maximum(problem.dot(change, problem.objective.centred(precondition(change))), 1e-300),
+                1,
             )
-        shares[at] = rhos[at] * _dot(move, vector)
+        shares[at] = rhos[at] * problem.dot(move, vector)
         vector -= shares[at] * change
-    vector = scale * precondition(vector)
+    vector = scale * problem.objective.centred(precondition(vector))
     for at in range(len(pairs)):
         move, change = widened(at)
-        vector += (shares[at] - rhos[at] * _dot(change, vector)) * move
+        vector += (shares[at] - rhos[at] * problem.dot(change, vector)) * move
     return vector
 
 

@@ -40,7 +40,11 @@ class LBFGS:
 
     def start(self, objective: Objective, linear: Linear, scaling: Scaling) -> Iterate:
         coordinates = replace(self._sample.coordinates, scaling=scaling).covering(linear)
-        return Iterate(coordinates, np.empty(0), Search.start(coordinates.point(linear, objective.shift)))
+        return Iterate(
+            coordinates,
+            np.empty(0),
+            Search.start(objective.centred(coordinates.point(linear, objective.shift))),
+        )
 
     def shortage(self, iterate: Iterate) -> float:
         """How many more bytes it would need, if any."""
