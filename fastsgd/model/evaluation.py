@@ -4,7 +4,7 @@ import collections
 import contextlib
 import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,18 +77,19 @@ class Accumulator:
     def __init__(
         self,
         classes: Classes,
-        loss: str,
+        settings: Mapping[str, Any],
         threshold: float,
         budget: int,
         temp_dir: str | None,
         asked: ReportOptions | None = None,
     ) -> None:
-        scores, asked = "logit" if LOSSES[loss].log_odds else "score", asked or ReportOptions()
+        scores, asked = "logit" if LOSSES[settings["loss"]].log_odds else "score", asked or ReportOptions()
         self._binary = classes.positive is not None
         self.metrics: Any
         if not self._binary:
             if asked.group_by:
                 raise SettingError(f"{option('group_by')} is for two classes, and this model has more.")
+            scores = "softmax" if settings["multiclass"] == "softmax" else scores
             self.metrics = MulticlassMetrics(
                 classes.names, scores, budget, exact=asked.exact, temp_dir=temp_dir
             )
@@ -134,7 +135,7 @@ def accumulate(scoring: Scoring, asked: ReportOptions, refs: Sequence[BlockRef] 
     encoder, numbers = truth.encoder(), np.empty(0, np.int64)
     accumulator = Accumulator(
         fitted.classes,
-        fitted.settings["loss"],
+        fitted.settings,
         fitted.threshold,
         resources.memory // 2,
         resources.temp_dir,

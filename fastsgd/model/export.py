@@ -10,16 +10,23 @@ from fastsgd.model.threshold import described_threshold
 
 
 def to_sklearn(fitted: Fitted) -> Any:
-    """A fitted `sklearn.linear_model.SGDClassifier`, which gives the model's margins for complete rows."""
+    """A fitted `sklearn.linear_model.SGDClassifier`, which gives the model's margins for complete rows.
+
+    That class has no softmax, so such a model becomes a `LogisticRegression`.
+    """
     _check(fitted)
     features, linear, settings = fitted.features, fitted.linear, fitted.settings
-    estimator = import_extra("sklearn.linear_model", "sklearn", "to_sklearn").SGDClassifier(
-        loss=settings["loss"],
-        penalty={0: "l2", 1: "l1"}.get(settings["l1_ratio"], "elasticnet"),
-        alpha=settings["alpha"],
-        l1_ratio=settings["l1_ratio"],
-        fit_intercept=settings["fit_intercept"],
-    )
+    module = import_extra("sklearn.linear_model", "sklearn", "to_sklearn")
+    if settings["multiclass"] == "softmax" and fitted.classes.positive is None:
+        estimator = module.LogisticRegression(fit_intercept=settings["fit_intercept"])
+    else:
+        estimator = module.SGDClassifier(
+            loss=settings["loss"],
+            penalty={0: "l2", 1: "l1"}.get(settings["l1_ratio"], "elasticnet"),
+            alpha=settings["alpha"],
+            l1_ratio=settings["l1_ratio"],
+            fit_intercept=settings["fit_intercept"],
+        )
     estimator.coef_ = np.array(linear.sparse if features.kind == "indexed" else linear.numeric, np.float64)
     estimator.intercept_ = np.array(linear.intercept)
     estimator.classes_ = np.array(fitted.classes.names)

@@ -107,6 +107,8 @@ def binary_summary(report: Values, most_rows: int) -> Summary:
 def multiclass_summary(report: Values, most_rows: int) -> Summary:
     """The summary of a `MulticlassReport.to_dict()`."""
     overall = [("Accuracy", _metric(report, "accuracy"))]
+    if report["log_loss"] is not None:
+        overall.append(("Log loss", number(report["log_loss"])))
     for name, value in report["macro"].items():
         label = _NAMES[name] if _NAMES[name].isupper() else _NAMES[name].lower()
         overall.append((f"Macro {label}", number(value)))

@@ -12,7 +12,7 @@ from fastsgd.dataset import Dataset, as_dataset
 from fastsgd.errors import DataError, option
 from fastsgd.executors.base import Executor
 from fastsgd.executors.threads import Threads
-from fastsgd.losses import LOSSES
+from fastsgd.losses import LOSSES, log_softmax
 from fastsgd.metrics.annotated import json_safe
 from fastsgd.model.evaluation import Accumulator, LabelMapping
 from fastsgd.model.linear import Linear
@@ -59,7 +59,7 @@ class ValidationRows:
         """A record for each model. `validation_loss` is its own loss, with its class weights and no penalty."""
         classes, share = self.targets.classes, self.budget.memory // 8 // len(models)
         accumulators = [
-            Accumulator(classes, each.loss, 0.0, share, self.budget.temp_dir) for each, _ in models
+            Accumulator(classes, each.to_json(), 0.0, share, self.budget.temp_dir) for each, _ in models
         ]
         class_weights = [self.targets.class_weights(settings) for settings, _ in models]
         positives = np.arange(len(classes.labels)) if classes.positive is None else np.array([1])
@@ -76,7 +76,10 @@ class ValidationRows:
                     raise DataError("The validation data holds a value too large to score. Correct it.")
                 accumulators[at].update(truth, margins, weights)
                 each = class_weights[at][truth] * (1 if weights is None else weights)
-                losses[at] += (each * LOSSES[settings.loss].value(signs * margins).mean(axis=1)).sum()
+                if settings.multiclass == "softmax" and classes.positive is None:
+                    losses[at] -= each @ log_softmax(margins)[signs > 0]
+                else:
+                    losses[at] += (each * LOSSES[settings.loss].value(signs * margins).mean(axis=1)).sum()
                 mass[at] += each.sum()
         if not mass.all():
             raise DataError(
