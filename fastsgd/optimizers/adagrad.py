@@ -39,8 +39,8 @@ class AdaGrad(NamedTuple):
         return weight, squares, paid
 
     @staticmethod
-    def multiply(weight: Vec, squares: Vec, paid: Vec, ratio: Vec, l1_due: Vec) -> Cell:
-        return weight * ratio, squares, paid
+    def place(weight: Vec, squares: Vec, paid: Vec, tick: Tick) -> Cell:
+        return weight, squares, paid
 
     @staticmethod
     def result(weight: Vec, squares: Vec, paid: Vec) -> Vec:

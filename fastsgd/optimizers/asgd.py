@@ -45,8 +45,8 @@ class AveragedSGD(NamedTuple):
         return moved, distance - (move + (distance - move * 0.5) * _share(gap, tick)), paid
 
     @staticmethod
-    def multiply(weight: Vec, distance: Vec, paid: Vec, ratio: Vec, l1_due: Vec) -> Cell:
-        return weight * ratio, distance * ratio, paid
+    def place(weight: Vec, distance: Vec, paid: Vec, tick: Tick) -> Cell:
+        return weight, 0 * distance, paid
 
     @staticmethod
     def result(weight: Vec, distance: Vec, paid: Vec) -> Vec:

@@ -53,8 +53,8 @@ class Optimizer(Protocol):
         """Apply the penalty for a gap in the clock during which the gradient was zero."""
 
     @staticmethod
-    def multiply(weight: Vec, a: Vec, b: Vec, ratio: Vec, l1_due: Vec) -> Cell:
-        """The state of a weight that is `ratio` times as large, as when its column's scale changes."""
+    def place(weight: Vec, a: Vec, b: Vec, tick: Tick) -> Cell:
+        """The state that gives this weight, and keeps what `a` and `b` have gathered."""
 
     @staticmethod
     def result(weight: Vec, a: Vec, b: Vec) -> Vec:

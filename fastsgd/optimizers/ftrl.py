@@ -7,7 +7,7 @@ The schedule enters as a weight on each batch: `pull` sums step * gradient.
 from typing import NamedTuple
 
 from fastsgd.optimizers.base import Cell, Tick
-from fastsgd.simd.vector import Vec, formula, maximum, minimum, sqrt
+from fastsgd.simd.vector import Vec, formula, maximum, minimum, sqrt, where
 
 
 @formula
@@ -40,9 +40,10 @@ class FTRL(NamedTuple):
         return _minimiser(sqrt(squares), pull, tick), squares, pull
 
     @staticmethod
-    def multiply(weight: Vec, squares: Vec, pull: Vec, ratio: Vec, l1_due: Vec) -> Cell:
-        held = minimum(maximum(pull, -l1_due), l1_due)
-        return weight * ratio, squares, held + (pull - held) * ratio
+    def place(weight: Vec, squares: Vec, pull: Vec, tick: Tick) -> Cell:
+        due = tick.l1_due * tick.factor
+        held = where(weight == 0, minimum(maximum(pull, -due), due), where(weight > 0, -due, due))
+        return weight, squares, held - weight * (sqrt(squares) + tick.l2_due * tick.factor)
 
     @staticmethod
     def result(weight: Vec, squares: Vec, pull: Vec) -> Vec:

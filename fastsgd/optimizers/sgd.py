@@ -56,8 +56,8 @@ class SGD(NamedTuple):
         return weight, unused, paid
 
     @staticmethod
-    def multiply(weight: Vec, unused: Vec, paid: Vec, ratio: Vec, l1_due: Vec) -> Cell:
-        return weight * ratio, unused, paid
+    def place(weight: Vec, unused: Vec, paid: Vec, tick: Tick) -> Cell:
+        return weight, unused, paid
 
     @staticmethod
     def result(weight: Vec, unused: Vec, paid: Vec) -> Vec:

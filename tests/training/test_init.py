@@ -10,6 +10,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import fastsgd
 from fastsgd.optimizers import OPTIMIZERS
+from fastsgd.settings import OPTIMIZER_NAMES
 from tests.training.problems import logistic, unread
 
 X, Y, _ = logistic(3200)
@@ -82,3 +83,20 @@ def test_its_settings_make_the_model_again(settings):
     again = fastsgd.train(DATA, **json.loads(json.dumps(model.settings)))
     np.testing.assert_array_equal(again.decision_function(X), model.decision_function(X))
     assert again.settings == model.settings
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZER_NAMES)
+@pytest.mark.parametrize("l1_ratio", [0.0, 0.5])
+@pytest.mark.filterwarnings("ignore:The model is worse")
+def test_a_finished_model_is_where_training_goes_on_from_even_on_a_wider_scale(optimizer, l1_ratio):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 3)).astype(np.float32)
+    y = X @ [2, 1, 0] + rng.logistic(size=len(X)) > 0
+    X[::50, 1] = np.nan
+    settings = {"optimizer": optimizer, "l1_ratio": l1_ratio, "alpha": 0.01, "learning_rate": 1e-3}
+    first = fastsgd.train(fastsgd.Dataset(X, y), tol=1e-4, **settings)
+    wider = X.copy()
+    wider[:, 0] *= 3000
+    second = fastsgd.train(fastsgd.Dataset(wider, y), init=first, epochs=1, learning_rate=1e-14)
+    assert second._fitted.scaling.scale[0] > 10 * first._fitted.scaling.scale[0]
+    np.testing.assert_allclose(second.decision_function(X), first.decision_function(X), atol=1e-4)

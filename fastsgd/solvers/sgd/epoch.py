@@ -12,7 +12,7 @@ from fastsgd.executors.base import Executor
 from fastsgd.executors.threads import Threads
 from fastsgd.solvers.base import Setup
 from fastsgd.solvers.sgd.round import finish_batch, run_round, updates_before
-from fastsgd.solvers.sgd.state import Merge, State, Updater
+from fastsgd.solvers.sgd.state import Merge, State, Updater, rescaled
 from fastsgd.transforms.scaling import Scaling
 
 # The buffer to go on from, the states, and the scaling.
@@ -60,7 +60,9 @@ def dealt_rounds(
             for merge, state in zip(merges, found, strict=True):
                 merge.add(state)
         if (wider.scale != scaling.scale).any() or (wider.centre != scaling.centre).any():
-            scaling = wider  # States on different scales cannot be merged, so the round is done again.
+            # States on different scales cannot be merged, so the round is done again.
+            states = [rescaled(*each, scaling, wider) for each in zip(updaters, states, strict=True)]
+            scaling = wider
             continue
         buffer = shares[-1].stop
         states = finish_batch(setup, updaters, [merge.result() for merge in merges], epoch, buffer - 1)

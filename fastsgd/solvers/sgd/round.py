@@ -18,7 +18,7 @@ from fastsgd.kernels.learn import in_order, learn, settle
 from fastsgd.kernels.workspace import Constants, DenseInput, Labels, Shape, SparseInput
 from fastsgd.rows import Rows, frozen
 from fastsgd.solvers.base import Setup, Trial
-from fastsgd.solvers.sgd.state import Merge, State, Updater, apply_pending
+from fastsgd.solvers.sgd.state import Merge, State, Updater, apply_pending, rescaled
 from fastsgd.stream.cells import BadCell
 from fastsgd.stream.feeds import BufferView
 from fastsgd.transforms.scaling import Scaling, largest_scaled, peaks, widen
@@ -197,7 +197,8 @@ def run_round(
         if max(found[0].tally[ws.PEAK] for found in done) <= limit:
             break
         del done
-        scaling = _widened(setup, scaling, view, epoch, limit)
+        narrower, scaling = scaling, _widened(setup, scaling, view, epoch, limit)
+        states = [rescaled(*each, narrower, scaling) for each in zip(updaters, states, strict=True)]
     merges = [Merge(updater, state) for updater, state in zip(updaters, states, strict=True)]
     for at, merge in enumerate(merges):
         for found in done[at % groups :: groups]:

@@ -24,7 +24,7 @@ from fastsgd.settings import Settings
 from fastsgd.solvers.base import Position, Setup, States, Totals, Trial, TrialState
 from fastsgd.solvers.sgd.epoch import dealt_rounds, local_rounds
 from fastsgd.solvers.sgd.round import claimed, shape_of, updaters_of
-from fastsgd.solvers.sgd.state import CLOCKS, TOTALS, State, pack, to_linear, unpack
+from fastsgd.solvers.sgd.state import CLOCKS, TOTALS, State, pack, placed, rescaled, to_linear, unpack
 from fastsgd.solvers.sgd.step_search import search_step
 from fastsgd.stream.footprint import Footprint
 from fastsgd.transforms.scaling import Scaling
@@ -73,6 +73,9 @@ class SGD:
         if init is not None:
             for output, state in enumerate(states):
                 self._continue(state, trial, init, output)
+            states = tuple(
+                rescaled(*each, init.scaling, scaling) for each in zip(updaters, states, strict=True)
+            )
         return TrialState(step, states)
 
     def _slot_factors(self, trial: Trial, init: Fitted | None) -> SlotFactors:
@@ -146,7 +149,11 @@ class SGD:
         return to_linear(rule, self._shape, scaling, states, trial.objective.shift)
 
     def moved_to(self, trial: Trial, states: States, linear: Linear, scaling: Scaling) -> States:
-        return states
+        pairs = zip(updaters_of(self._setup, trial, 0.0), states, strict=True)
+        return tuple(
+            placed(*each, self._shape, scaling, linear, output, trial.objective.shift)
+            for output, each in enumerate(pairs)
+        )
 
     def arrays(self, states: States) -> dict[str, NDArray[Any]]:
         tables = [pack(self._shape, state.table[:, :3]) for state in states]

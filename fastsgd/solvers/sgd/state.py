@@ -149,6 +149,7 @@ def _apply(
     rows: int,
     gap: float,
     change: Callable[[Cell, slice, Tick], Cell],
+    sparse: bool = True,
 ) -> None:
     """Run a rule's formula over a whole table in NumPy: the dense weights, the intercept, the sparse slots."""
     head, (clock, l1_due, l2_due) = updater.constants.head, state.tally[CLOCKS]
@@ -156,7 +157,7 @@ def _apply(
     for start, stop, ratio, penalty in (
         (0, intercept, 1.0, 1.0),
         (intercept, head, 1.0, 0.0),
-        (head, len(state.table), updater.rule.sparse_ratio, 1.0),
+        (head, len(state.table) if sparse else head, updater.rule.sparse_ratio, 1.0),
     ):
         due = ratio * penalty
         tick = Tick(
@@ -191,7 +192,50 @@ def to_linear(
         sparse /= scaling.sparse_scale
         numeric = weights(slice(shape.dense)) / scaling.scale
     offset = weights(slice(shape.intercept, shape.intercept + 1))[:, 0] + shift
+    offset -= scaling.sparse_offset(sparse)
     return Linear(scaling.centre, scaling.fill, numeric, weights(shape.indicators), sparse, offset)
+
+
+def placed(
+    updater: Updater, state: State, shape: Shape, scaling: Scaling, linear: Linear, output: int, shift: float
+) -> State:
+    """The reverse of `to_linear`, for one output. The rule keeps its accumulators."""
+    weights, sparse = np.zeros(shape.size), linear.sparse[output : output + 1]
+    weights[: shape.dense] = linear.numeric[output] * scaling.scale
+    weights[shape.indicators] = linear.indicator[output]
+    weights[shape.intercept] = linear.offset[output] - shift + np.sum(scaling.sparse_offset(sparse))
+    weights[shape.head : shape.head + shape.sparse] = sparse[0] * scaling.sparse_scale
+    return _with_weights(updater, state, weights)
+
+
+def rescaled(updater: Updater, state: State, old: Scaling, new: Scaling) -> State:
+    """The state that gives every row the same margin under the `new` dense scaling."""
+    if all(np.array_equal(getattr(old, name), getattr(new, name)) for name in ("fill", "centre", "scale")):
+        return state
+    shape = Shape(len(old.scale), 0)
+    weights = np.array(updater.rule.result(*state.table[: shape.head, :3].T), np.float64)
+    raw = weights[: shape.dense] / old.scale
+    weights[: shape.dense] = raw * new.scale
+    weights[shape.indicators] += raw * (old.fill - new.fill)
+    weights[shape.intercept] += raw @ (new.centre - old.centre)
+    pending = state.pending.copy()
+    if len(pending):  # A gradient in the making changes the other way.
+        pending[: shape.dense] *= old.scale
+        pending[: shape.dense] += (new.fill - old.fill) * pending[shape.indicators]
+        pending[: shape.dense] += (old.centre - new.centre) * pending[shape.intercept]
+        pending[: shape.dense] /= new.scale
+    return _with_weights(updater, replace(state, pending=pending), weights)
+
+
+def _with_weights(updater: Updater, state: State, weights: NDArray[np.float64]) -> State:
+    """`weights` are for the whole table, or for its head."""
+    moved = replace(state, table=state.table.copy())
+
+    def place(cell: Cell, at: slice, tick: Tick) -> Cell:
+        return updater.rule.place(weights[at], cell[1], cell[2], tick)
+
+    _apply(updater, moved, 0.0, 1, 0.0, place, sparse=len(weights) > updater.constants.head)
+    return moved
 
 
 def _segments(shape: Shape) -> list[tuple[slice, slice]]:
