@@ -1,7 +1,7 @@
-"""Categories, words and their crosses as hashed slots. docs/hashing.md specifies this, and it never changes."""
+"""Categories, words and their crosses as hashed slots. docs/hashing.md specifies each version of the rules."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +12,13 @@ from fastsgd.errors import DataError, quoted
 from fastsgd.features.binding import Binding
 from fastsgd.features.kinds import kind_of
 from fastsgd.features.murmur import murmur, murmur_word
+from fastsgd.features.spec import Features
 from fastsgd.features.tokens import Tokens, categories, strings, words
 from fastsgd.rows import frozen, row_numbers
 from fastsgd.simd.transpose import transpose
 from fastsgd.sources.base import Origin
 from fastsgd.sources.columns import validity, values_of
 
-IDENTITY = {"function": "murmur3_x86_32", "seed": 0, "rules": 1}
 _u = np.uint64
 _TRUE, _FALSE = tuple(b"true"), tuple(b"false")
 
@@ -26,6 +26,12 @@ _TRUE, _FALSE = tuple(b"true"), tuple(b"false")
 class Hashes(NamedTuple):
     values: NDArray[np.uint32]
     indptr: NDArray[np.int64] | None  # None where every row has exactly one
+
+
+def identity(features: Features) -> dict[str, Any] | None:
+    """How a model file names the hash and its rules."""
+    rules = 2 if features.distinct_words else 1
+    return {"function": "murmur3_x86_32", "seed": 0, "rules": rules} if features.hashed else None
 
 
 @inline
@@ -122,7 +128,8 @@ def _hash_column(column: pa.Array, name: str, binding: Binding, origin: Origin) 
     category = name not in binding.features.text
     coded = isinstance(column, pa.DictionaryArray) and kind_of(column.type) in ("string", "number")
     if not (category and coded and len(column.dictionary) <= len(column)):
-        return hash_tokens(tokenise(column, name, binding, origin), salt(name), category)
+        hashes = hash_tokens(tokenise(column, name, binding, origin), salt(name), category)
+        return _distinct(hashes) if binding.features.distinct_words and not category else hashes
     levels = hash_tokens(strings(column.dictionary), salt(name), True).values
     levels = np.append(levels, np.uint32(hash_bytes(b"", salt(name))))
     codes = frozen(values_of(column.indices).astype(np.int32, copy=False))
@@ -132,6 +139,32 @@ def _hash_column(column: pa.Array, name: str, binding: Binding, origin: Origin) 
             f"{origin.name}, column {quoted(name)} is damaged: a code has no value. Write it again."
         )
     return Hashes(out, None)
+
+
+def _distinct(hashes: Hashes) -> Hashes:
+    """Only the first of equal hashes in a row. It overwrites the values."""
+    assert hashes.indptr is not None
+    indptr = hashes.indptr.copy()
+    table = np.full(4 << int(np.diff(indptr).max(initial=0)).bit_length(), -1, np.int64)
+    _drop_repeats(hashes.values, indptr, table)
+    return Hashes(hashes.values[: indptr[-1]], indptr)
+
+
+@bare_kernel
+def _drop_repeats(values: NDArray[np.uint32], indptr: NDArray[np.int64], table: NDArray[np.int64]) -> None:
+    """`table` is an open-addressed set of positions in `values`. One of an earlier row counts as empty."""
+    mask, start, kept = len(table) - 1, 0, 0
+    for row in range(1, len(indptr)):
+        first = kept
+        for at in range(start, indptr[row]):
+            value = values[_u(at)]
+            probe = np.int64(value) & mask
+            while table[_u(probe)] >= first and values[_u(table[_u(probe)])] != value:
+                probe = (probe + 1) & mask
+            if table[_u(probe)] < first:
+                table[_u(probe)], values[_u(kept)] = kept, value
+                kept += 1
+        start, indptr[row] = indptr[row], kept
 
 
 @bare_kernel

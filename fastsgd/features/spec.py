@@ -1,9 +1,14 @@
 """What the user says about the columns, and the features that a model ends up with."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 Column = str | int
+# The fields of `Features` that format 1 has. A later one has a default that means what format 1 does.
+FORMAT_1_FIELDS = frozenset(
+    {"kind", "named", "columns", "label", "weight", "numeric", "categorical", "text", "cross"}
+    | {"dates", "optional", "slots"}
+)
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,7 @@ class Features:
     dates: tuple[str, ...] = ()  # the numeric columns that held dates or timestamps
     optional: tuple[str, ...] = ()  # columns that some training shards lacked
     slots: int = 0  # sparse weights: a power of two if hashed, else one for each index
+    distinct_words: bool = False  # whether a word counts once a cell, however often it occurs
 
     @property
     def hashed(self) -> bool:
@@ -83,6 +89,15 @@ class Features:
             for name, length in self.numeric
             for at in range(1 if length is None else length)
         ]
+
+    def to_json(self) -> dict[str, Any]:
+        """Without the later fields that are at their defaults, which a format-1 reader would refuse."""
+        blank = asdict(Features(self.kind))
+        return {
+            name: value
+            for name, value in asdict(self).items()
+            if name in FORMAT_1_FIELDS or value != blank[name]
+        }
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Features":

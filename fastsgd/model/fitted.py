@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from fastsgd.features import hashing
 from fastsgd.features.classes import Classes
-from fastsgd.features.spec import Features
+from fastsgd.features.spec import FORMAT_1_FIELDS, Features
 from fastsgd.losses import LOSSES
 from fastsgd.model.archive import Archive, Arrays, File
 from fastsgd.model.linear import Linear
 from fastsgd.transforms.scaling import Scaling
 
-_ARCHIVE = Archive("model", version=1)
+_ARCHIVE = Archive("model", version=2)
 _SEGMENTS = ("numeric", "indicator", "sparse", "offset")
 
 
@@ -47,10 +47,15 @@ def scaling_from(arrays: Arrays, prefix: str = "scaling") -> Scaling:
     return Scaling(*(arrays[f"{prefix}/{each.name}"] for each in dataclasses.fields(Scaling)))
 
 
+def needs_format_2(fitted: Fitted) -> bool:
+    """Whether a format-1 reader would get the model wrong. docs/model-file.md lists the cases."""
+    return not fitted.features.to_json().keys() <= FORMAT_1_FIELDS
+
+
 def write(fitted: Fitted, path: File) -> None:
     document = {
-        "features": dataclasses.asdict(fitted.features),
-        "hash": hashing.IDENTITY if fitted.features.hashed else None,
+        "features": fitted.features.to_json(),
+        "hash": hashing.identity(fitted.features),
         "labels": [{"type": type(label).__name__, "value": label} for label in fitted.classes.labels],
         "positive": fitted.classes.positive,
         "threshold": fitted.threshold if np.isfinite(fitted.threshold) else str(fitted.threshold),
@@ -68,7 +73,7 @@ def write(fitted: Fitted, path: File) -> None:
     }
     if len(fitted.slot_factors):
         arrays["optimizer/slot_factors"] = fitted.slot_factors
-    _ARCHIVE.write(path, document, arrays)
+    _ARCHIVE.write(path, document, arrays, 2 if needs_format_2(fitted) else 1)
 
 
 def read(path: File) -> Fitted:
@@ -89,7 +94,7 @@ def read(path: File) -> Fitted:
             float(document["threshold"]),
             slot_factors=arrays.get("optimizer/slot_factors", np.empty(0)).astype(np.float32),
         )
-        if document["hash"] != (hashing.IDENTITY if features.hashed else None):
+        if document["hash"] != hashing.identity(features):
             raise ValueError(f"it uses an unknown hash, {document['hash']}")
         _check(fitted, arrays)
     except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -83,6 +83,7 @@ class Checkpoint:
             document["workers"],
             self._memory,
             document.get("epochs", document["settings"]["epochs"]),
+            document["data"]["features"].get("distinct_words", False),
         )
 
     def begin(

@@ -46,7 +46,13 @@ def fit(
     with unwinding_on_sigterm(), one_blas_thread(), contextlib.ExitStack() as cleanup:
         context = _context(options, resources, cleanup)
         data = read(
-            dataset, candidates, context, init, options.classes, resumed.plan.route if resumed else None
+            dataset,
+            candidates,
+            context,
+            init,
+            options.classes,
+            resumed.plan.route if resumed else None,
+            not resumed or resumed.distinct_words,
         )
         cleanup.enter_context(naming_bad_cells(data.reader, data.counts, candidates[0].scale))
         setup = set_up(data, candidates, context, options.held_out, init, resumed)

@@ -1,7 +1,6 @@
 """What a run is a run of, recorded so that resuming with anything else is refused by name."""
 
 import contextlib
-import dataclasses
 import json
 import os
 import zlib
@@ -64,7 +63,7 @@ def data_record(data: TrainingSet, plan: Plan) -> Record:
             "rows": data.counts.rows,
             "labels": [data.targets.labels, data.targets.counts.tolist(), data.targets.mass.tolist()],
             "positive": data.targets.classes.positive,
-            "features": dataclasses.asdict(data.features),
+            "features": data.features.to_json(),
             "content": content or sampled,
         }
     )
@@ -101,7 +100,11 @@ def data_changes(old: Record, new: Record) -> Iterator[str]:
         yield f"the data had {old['rows']:,} rows and now has {new['rows']:,}"
     elif old["labels"] != new["labels"]:
         yield "the data's labels or weights differ"
-    elif roles := [name for name, value in old["features"].items() if new["features"].get(name) != value]:
+    elif roles := [
+        name
+        for name in old["features"] | new["features"]
+        if new["features"].get(name) != old["features"].get(name)
+    ]:
         yield f"the data's columns or their roles differ ({', '.join(roles)})"
     elif old["content"] != new["content"]:
         yield "the data's values differ"

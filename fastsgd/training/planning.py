@@ -28,6 +28,7 @@ class Resumed:
     workers: int | None
     memory: int
     epochs: int  # of SGD
+    distinct_words: bool
 
 
 def set_up(

@@ -58,6 +58,7 @@ def read(
     init: Fitted | None = None,
     known: Classes | None = None,
     resumed: Route | None = None,
+    distinct_words: bool = True,
 ) -> TrainingSet:
     """`known` fixes the classes, as `init` does."""
     settings, budget, executor = candidates[0], context.budget, context.executor
@@ -65,6 +66,8 @@ def read(
     encoder = _encoder(data, settings, known)
     parts = data._open(init.features.columns if init and init.features.named else ())
     features = init.features if init else infer(parts, data._roles, settings.cross)
+    if features.text and not init:
+        features = replace(features, distinct_words=distinct_words)
     models = footprint(settings, features, len(candidates)).grown(len(known.labels) if known else 2, 0)
     if features.hashed and not init:
         bits = settings.hash_bits or defaults.hash_bits(

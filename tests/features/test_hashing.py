@@ -58,7 +58,7 @@ def words(text):
 
 def hashes(features, name, value):
     items = value if isinstance(value, list) else [value]
-    tokens = words(value) if name in features["text"] else map(category, items)
+    tokens = set(words(value)) if name in features["text"] else map(category, items)
     return [murmur(token, murmur(name.encode())) for token in tokens]
 
 

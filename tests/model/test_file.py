@@ -122,8 +122,8 @@ def test_another_kind_of_file_is_refused(tmp_path):
 
 
 def test_a_newer_version_is_refused_by_name(path):
-    Archive("model", 2).write(path, {"written_by": "9.1"}, {})
-    with pytest.raises(ModelFileError, match=r"version 2, from fastsgd 9\.1.*upgrade"):
+    Archive("model", 3).write(path, {"written_by": "9.1"}, {})
+    with pytest.raises(ModelFileError, match=r"version 3, from fastsgd 9\.1.*upgrade"):
         load(path)
 
 
