@@ -107,6 +107,7 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         batch_size: int | str | None = None,
         scale: bool = True,
         negative_rate: float = 1.0,
+        presampled_rate: float = 1.0,
         penalty_factors: Mapping[Any, float] | None = None,
         tol: float | None = None,
         memory: Memory = DEFAULT_MEMORY,
@@ -119,7 +120,7 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         self.validation_fraction, self.n_iter_no_change = validation_fraction, n_iter_no_change
         self.class_weight, self.warm_start, self.optimizer = class_weight, warm_start, optimizer
         self.batch_size, self.scale, self.negative_rate = batch_size, scale, negative_rate
-        self.penalty_factors, self.tol = penalty_factors, tol
+        self.presampled_rate, self.penalty_factors, self.tol = presampled_rate, penalty_factors, tol
         self.memory, self.temp_dir = memory, temp_dir
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

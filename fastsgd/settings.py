@@ -88,6 +88,7 @@ def _pairs(value: Any) -> tuple[tuple[str | int, str | int], ...]:
 _FLAG = Rule("True or False", lambda value: bool(_require(value, isinstance(value, bool | np.bool_))))
 _POSITIVE = _real("a number above 0", lambda value: value > 0)
 _NOT_NEGATIVE = _real("a number, 0 or more", lambda value: value >= 0)
+_SHARE = _real("a number above 0, up to 1", lambda value: 0 < value <= 1)
 _BATCH = Rule(
     'a whole number, 1 or more, or "full"',
     lambda value: value if value == "full" else _whole(1).convert(value),
@@ -96,6 +97,11 @@ _BATCH = Rule(
 
 def _setting(default: Any, rule: Rule, help: str) -> Any:
     return dataclasses.field(default=default, metadata={"rule": rule, "help": help})
+
+
+def intercept_shift(settings: Mapping[str, Any]) -> float:
+    """From the margin that is learned where negatives are left out, to that of all the rows."""
+    return math.log(settings["negative_rate"]) + math.log(settings.get("presampled_rate", 1.0))
 
 
 @dataclass(frozen=True)
@@ -140,8 +146,11 @@ class Settings:
     )
     negative_rate: float = _setting(
         1.0,
-        _real("a number above 0, up to 1", lambda value: 0 < value <= 1),
+        _SHARE,
         "The share of negative rows to learn from.",
+    )
+    presampled_rate: float = _setting(
+        1.0, _SHARE, "The share of negative rows that the data was already cut to."
     )
     multiclass: str | None = _setting(
         None,
@@ -171,15 +180,17 @@ class Settings:
                 raise SettingError(
                     f"{option(field.name, value)} is not valid. It must be {rule.expected}."
                 ) from None
-        if self.negative_rate < 1 and (self.loss != "log_loss" or not self.fit_intercept):
-            raise SettingError(
-                f"{option('negative_rate')} is corrected for in the intercept, which needs "
-                f"{option('loss', 'log_loss')} and {option('fit_intercept', True)}. Or use {option('class_weight')}."
-            )
-        if self.negative_rate < 1 and self.multiclass:
-            raise SettingError(
-                f"{option('negative_rate')} is for two classes. Leave it or {option('multiclass')} out."
-            )
+        for name in ("negative_rate", "presampled_rate"):
+            if getattr(self, name) < 1 and (self.loss != "log_loss" or not self.fit_intercept):
+                raise SettingError(
+                    f"{option(name)} is corrected for in the intercept, which needs "
+                    f"{option('loss', 'log_loss')} and {option('fit_intercept', True)}. "
+                    f"Or use {option('class_weight')}."
+                )
+            if getattr(self, name) < 1 and self.multiclass:
+                raise SettingError(
+                    f"{option(name)} is for two classes. Leave it or {option('multiclass')} out."
+                )
         if self.multiclass == "softmax" and self.loss != "log_loss":
             raise SettingError(
                 f"{option('multiclass', 'softmax')} needs {option('loss', 'log_loss')}. "

@@ -24,6 +24,7 @@ _INHERITED = (
     "batch_size",
     "class_weight",
     "negative_rate",
+    "presampled_rate",
 )
 _FIXED = ("fit_intercept", "scale", "multiclass", "hash_bits", "cross")
 

@@ -1,7 +1,6 @@
 """From labels, class weights and down-sampling to the objective."""
 
 import functools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -15,7 +14,7 @@ from fastsgd.features.spec import Features
 from fastsgd.losses import LOSSES
 from fastsgd.objective import Objective, Softmax
 from fastsgd.penalty import PenaltyFactors
-from fastsgd.settings import Rule, Settings
+from fastsgd.settings import Rule, Settings, intercept_shift
 
 Floats = NDArray[np.float64]
 
@@ -112,5 +111,5 @@ class Targets:
             settings.alpha * (1 - settings.l1_ratio),
             PenaltyFactors.of(settings.penalty_factors, features),
             settings.fit_intercept,
-            math.log(settings.negative_rate),
+            intercept_shift(vars(settings)),
         )

@@ -18,6 +18,7 @@ from fastsgd.model.evaluation import Accumulator, LabelMapping
 from fastsgd.model.linear import Linear
 from fastsgd.reading.budget import Budget
 from fastsgd.reading.reader import Reader
+from fastsgd.rows import Rows
 from fastsgd.settings import Settings
 from fastsgd.solvers.base import Setup
 from fastsgd.stream.cells import BadCell, naming_bad_cells
@@ -55,6 +56,15 @@ class ValidationRows:
                 for first in range(0, len(order), step):
                     yield view, order[first : first + step]
 
+    def _weights(
+        self, rows: Rows, truth: NDArray[np.int64], settings: Settings
+    ) -> NDArray[np.float64] | None:
+        """A negative held out of presampled data stands for those that were cut, as the model's margins do."""
+        weights = rows.weights if len(rows.weights) else None
+        if self.selection is None or settings.presampled_rate == 1:
+            return weights
+        return np.where(truth == 0, 1 / settings.presampled_rate, 1) * (1 if weights is None else weights)
+
     def measure(self, models: Sequence[tuple[Settings, Linear]]) -> list[dict[str, Any]]:
         """A record for each model. `validation_loss` is its own loss, with its class weights and no penalty."""
         classes, share = self.targets.classes, self.budget.memory // 8 // len(models)
@@ -66,10 +76,10 @@ class ValidationRows:
         losses, mass = np.zeros(len(models)), np.zeros(len(models))
         for view, picks in self.steps():
             rows = view.rows.take(picks)
-            truth, weights = self.numbers[rows.codes], rows.weights if len(rows.weights) else None
+            truth = self.numbers[rows.codes]
             signs = np.where(truth[:, None] == positives, 1.0, -1.0)
             for at, (settings, linear) in enumerate(models):
-                margins = linear.score(rows).margins
+                margins, weights = linear.score(rows).margins, self._weights(rows, truth, settings)
                 if not np.isfinite(margins).all():
                     if np.isinf(rows.dense).any():
                         raise BadCell.largest(view, picks)

@@ -63,6 +63,34 @@ def test_probabilities_are_corrected_for_down_sampling(optimizer):
     assert model.evaluate(DATA).log_loss < 1.01 * np.logaddexp(0, np.where(Y, -MARGINS, MARGINS)).mean()
 
 
+CUT = Y | (np.arange(len(Y)) % 20 == 0)
+PRESAMPLED = fastsgd.Dataset(X[CUT], Y[CUT])
+
+
+@pytest.mark.parametrize("settings", [{}, {"epochs": 5}, {"negative_rate": 0.5}])
+def test_presampled_negatives_move_the_intercept_alone(settings):
+    plain, model = (fastsgd.train(PRESAMPLED, presampled_rate=rate, **settings) for rate in (1, 0.05))
+    assert model.coef == pytest.approx(plain.coef, abs=1e-6)
+    assert model.intercept == pytest.approx(plain.intercept + np.log(0.05), abs=1e-6)
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(Y.mean(), rel=0.08)
+
+
+@pytest.mark.filterwarnings("ignore:The model is worse")  # at a rate that is not the data's
+def test_a_continued_model_keeps_its_margins_whatever_the_presampled_rate():
+    first = fastsgd.SGDClassifier(presampled_rate=0.05).fit(X[CUT], Y[CUT])._model
+    for given, rate in (({}, 0.05), ({"presampled_rate": 1.0}, 1), ({"presampled_rate": 0.01}, 0.01)):
+        second = fastsgd.train(PRESAMPLED, init=first, epochs=1, learning_rate=1e-9, **given)
+        assert second.settings["presampled_rate"] == rate
+        assert weights_of(second) == pytest.approx(weights_of(first), abs=1e-4)
+
+
+@pytest.mark.parametrize("validation", [0.5, DATA])
+def test_validation_of_presampled_data_tells_of_all_the_rows(validation):
+    model = fastsgd.train(PRESAMPLED, presampled_rate=0.05, validation=validation)
+    for name in ("validation_loss", "validation_log_loss"):
+        assert model.history[-1][name] == pytest.approx(model.evaluate(DATA).log_loss, rel=0.1)
+
+
 def test_each_class_gets_the_model_it_would_get_alone():
     x, y = blobs(900)
     model = fastsgd.train(fastsgd.Dataset(x, y), multiclass="ovr", epochs=3)

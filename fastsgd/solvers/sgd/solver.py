@@ -20,7 +20,7 @@ from fastsgd.model.linear import Linear
 from fastsgd.optimizers import OPTIMIZERS
 from fastsgd.penalty import SlotFactors
 from fastsgd.rows import Rows
-from fastsgd.settings import Settings
+from fastsgd.settings import Settings, intercept_shift
 from fastsgd.solvers.base import Position, Setup, States, Totals, Trial, TrialState
 from fastsgd.solvers.sgd.epoch import dealt_rounds, local_rounds
 from fastsgd.solvers.sgd.round import claimed, shape_of, updaters_of
@@ -95,7 +95,7 @@ class SGD:
         else:
             packed = np.transpose(rule.start(earlier.result(*packed.T)))
         unpack(shape, packed, state.table[:, :3])
-        if change := np.log(init.settings["negative_rate"] / trial.settings.negative_rate):
+        if change := intercept_shift(init.settings) - trial.objective.shift:
             state.table[shape.intercept, :3] = rule.start(
                 rule.result(*state.table[shape.intercept, :3]) + change
             )
