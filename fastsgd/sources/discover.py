@@ -1,14 +1,24 @@
 """The data files that a path, a folder or a glob stands for."""
 
+import dataclasses
 import fnmatch
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
 from fastsgd.errors import DataError, FastSGDError, quoted, suggestion
+from fastsgd.sources.delta.log import LOG, read_log
 from fastsgd.sources.files import File
+from fastsgd.sources.folders import Folders
 from fastsgd.sources.remote.urls import public_name
 from fastsgd.sources.side_files import is_side_file
+from fastsgd.sources.table_logs import HUDI, ICEBERG, LogCheck, is_iceberg
+
+F = TypeVar("F", bound=File)
+NONE_FOUND = (
+    'Check the path. Names that start with "." or "_", or mark an unfinished file, must be spelled out.'
+)
 
 
 def is_glob(path: str) -> bool:
@@ -21,13 +31,11 @@ def natural_order(path: str) -> tuple[list[list[int | str]], str]:
     return [[int(text) if at % 2 else text for at, text in enumerate(pieces)] for pieces in split], path
 
 
-def _check_plain_folder(folder: str, names: list[str]) -> None:
+def _check_plain_folder(folders: Folders, path: str, folder: str, names: Iterable[str]) -> None:
     """Refuse folders whose files would give some rows twice."""
-    if "_delta_log" in names or ".hoodie" in names:
-        raise DataError(
-            f"{folder} is a Delta or Hudi table, whose files include deleted rows. "
-            "Open it with its own library, and pass the pyarrow Dataset."
-        )
+    if ".hoodie" in names or ("metadata" in names and is_iceberg(folders, path)):
+        kind = HUDI if ".hoodie" in names else ICEBERG
+        raise DataError(f"{folder} is {kind.title}, whose files include deleted rows. {kind.remedy}")
     if "dataset_info.json" in names and any(re.fullmatch(r"cache-\w+\.arrow", name) for name in names):
         raise DataError(
             f"{folder} holds a Hugging Face data set together with cached transforms of it (cache-*.arrow). "
@@ -35,26 +43,27 @@ def _check_plain_folder(folder: str, names: list[str]) -> None:
         )
 
 
-def find_files(source: str | os.PathLike[str]) -> list[File]:
+def find_files(source: str | os.PathLike[str], logs: LogCheck | None = None) -> list[File]:
     """A file itself, or the data files under a folder or matching a glob, in natural order."""
     path = os.path.expanduser(os.fsdecode(source))
-    root = path
+    root, walk = path, FolderWalk(Folders())
     if os.path.isdir(path):
-        found = list(FolderWalk().files(os.path.join(path, "")))
+        found = list(walk.files(os.path.join(path, "")))
         if not found:
-            raise DataError(f"The folder {path} holds no data files. Check the path.")
+            raise DataError(f"The folder {path} holds no data files. {NONE_FOUND}")
     elif os.path.lexists(path):
         found = [path]
     elif is_glob(path):
-        found, root = list(FolderWalk().glob(path)), glob_root(path)
+        found, root = list(walk.glob(path)), glob_root(path)
         if not found:
-            raise DataError(f"No data file matches {public_name(path)}. Check the pattern.")
+            raise DataError(f"No data file matches {public_name(path)}. {NONE_FOUND}")
     else:
         raise DataError(f"{public_name(path) or quoted(path)}: no such file or folder. {_nearest(path)}")
     for name in found:
         if os.path.exists(name) and not os.path.isfile(name):
             raise DataError(f"{name} is a pipe or a device, not a regular file. Save its data to a file.")
-    return [File.local(name, folders_between(root, name)) for name in sorted(found, key=natural_order)]
+    files = {name: File.local(name, folders_between(root, name)) for name in walk.ordered(found)}
+    return walk.logged(files, logs)
 
 
 def folders_between(root: str, path: str) -> tuple[str, ...]:
@@ -76,29 +85,48 @@ def glob_root(pattern: str) -> str:
 
 
 class FolderWalk:
-    """Lists a folder at a time, so that a glob never lists what it cannot match.
+    """Lists a folder at a time, so that a glob never lists what it cannot match."""
 
-    A folder's path ends in a slash, or is empty. A subclass walks another file system than the local one.
-    """
+    def __init__(self, folders: Folders) -> None:
+        self._folders = folders
+        self._entries: dict[str, Any] = {}  # the files of Delta tables
+        self._places: dict[str, tuple[str, int]] = {}  # for each of those, its table and its turn
 
-    def children(self, folder: str) -> dict[str, bool]:
-        """The names in a folder, each with whether it is a folder."""
-        return {name: os.path.isdir(folder + name) for name in os.listdir(folder or ".")}
+    def ordered(self, paths: Iterable[str]) -> list[str]:
+        """In natural order, but a Delta table's files in the order of its log."""
 
-    def resolve(self, folder: str) -> str:
-        return os.path.realpath(folder)
+        def key(path: str) -> Any:
+            name, turn = self._places.get(path, (path, 0))
+            return natural_order(name), turn
+
+        return sorted(paths, key=key)
+
+    def logged(self, files: dict[str, F], logs: LogCheck | None) -> list[F]:
+        """The files found, each with what a table's log says of it. Going behind a log gives a warning."""
+        plain = {path: file.name for path, file in files.items() if path not in self._entries}
+        (logs or LogCheck()).check(self._folders, plain)
+        return [
+            file if path in plain else dataclasses.replace(file, entry=self._entries[path])
+            for path, file in files.items()
+        ]
 
     def files(self, folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
-        if (real := self.resolve(folder)) in above:  # A link back to a folder that is being listed.
+        if (real := self._folders.resolve(folder)) in above:  # A link back to a folder that is being listed.
             return
         shown = public_name(folder.rstrip("/") or folder or ".")
         try:
-            children = self.children(folder)
+            children = self._folders.children(folder)
         except FastSGDError:
             raise
         except OSError as error:
             raise DataError(f"Cannot list {shown}: {error.strerror}. Make the folder readable.") from error
-        _check_plain_folder(shown, list(children))
+        if LOG in children:
+            entries = read_log(self._folders, folder)
+            self._entries |= entries
+            self._places |= {path: (folder, turn) for turn, path in enumerate(entries)}
+            yield from entries
+            return
+        _check_plain_folder(self._folders, folder, shown, children)
         for name, is_folder in children.items():
             if not is_side_file(name):
                 yield from self.files(f"{folder}{name}/", above | {real}) if is_folder else [folder + name]
@@ -118,10 +146,10 @@ class FolderWalk:
         if pattern in ("", ".", ".."):
             yield from self._matches(f"{folder}{pattern}/", rest)
             return
-        if (real := self.resolve(folder)) in above:
+        if (real := self._folders.resolve(folder)) in above:
             return
         try:
-            children = self.children(folder)
+            children = self._folders.children(folder)
         except FastSGDError:
             raise
         except OSError:  # As in a shell, nothing matches in a folder that is missing or unreadable.

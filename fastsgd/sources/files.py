@@ -5,7 +5,7 @@ import hashlib
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -73,6 +73,7 @@ class File:
     modified: int  # nanoseconds
     inode: int
     folders: tuple[str, ...] = ()  # those between the folder or glob that the user gave and the file
+    entry: Any = field(default=None, compare=False, repr=False)  # what a Delta table's log says of it
 
     buffer_bytes: ClassVar[int] = 2**16  # the least that is worth reading at once
 
@@ -106,7 +107,8 @@ class File:
         offsets = np.arange(count) * (self.size - size // count) // max(count - 1, 1)
         samples = np.empty(size, np.uint8)
         self.read_ranges(offsets, np.full(count, size // count), samples)
-        return f"{self.size}:{hashlib.sha256(samples.data).hexdigest()[:32]}"
+        deleted = "" if self.entry is None or self.entry.kept is None else f"-{self.entry.kept.false_count}"
+        return f"{self.size}:{hashlib.sha256(samples.data).hexdigest()[:32]}{deleted}"
 
     def check_unchanged(self) -> None:
         """Raise if the file was removed, truncated or rewritten since it was found. Cheap to call often."""

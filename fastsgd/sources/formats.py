@@ -49,7 +49,7 @@ def open_file(file: File, format: str | None = None, dialect: Dialect | None = N
     dialect = dialect or Dialect()
     head = file.head(sniff.HEAD_BYTES)
     if found := sniff.binary_format(head):
-        return unpacked(FORMATS[_agreed(file.name, found, format)].load()(file))
+        return unpacked(FORMATS[agreed_format(file.name, found, format)].load()(file))
     member = archive.only_member(file) if head.startswith(archive.SIGNATURE) else None
     content = FileContent(file, dialect.encoding, dialect.warned, member)
     if not (member or compression(head) or wide_encoding(head) or sniff.is_text(head)):
@@ -92,7 +92,9 @@ def _open_text(content: Content, given: str | None, dialect: Dialect) -> Part:
     else:
         mark = {"libsvm": b":", "vw": b"|"}.get(given or "")
         plausible = found == "csv" and mark is not None and (mark in head or b"," not in head)
-    return FORMATS[given if given and plausible else _agreed(name, found, given)].load()(content, dialect)
+    return FORMATS[given if given and plausible else agreed_format(name, found, given)].load()(
+        content, dialect
+    )
 
 
 def _refuse_foreign(name: str, head: bytes) -> None:
@@ -100,7 +102,7 @@ def _refuse_foreign(name: str, head: bytes) -> None:
         raise DataError(f"{name} is {other[0]}. {other[1]}")
 
 
-def _agreed(name: str, found: str, given: str | None) -> str:
+def agreed_format(name: str, found: str, given: str | None) -> str:
     if given not in (None, found):
         raise DataError(
             f"{name} is {FORMATS[found].title}, not {FORMATS[given].title}. "

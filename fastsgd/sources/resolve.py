@@ -2,18 +2,28 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastsgd.errors import DataError
 from fastsgd.sources.base import Part
 from fastsgd.sources.discover import find_files
 from fastsgd.sources.files import File
-from fastsgd.sources.formats import check_format, open_file, open_stdin
+from fastsgd.sources.formats import agreed_format, check_format, open_file, open_stdin
 from fastsgd.sources.objects import dimensions, is_a, is_pair, open_object
 from fastsgd.sources.partitions import with_partitions
 from fastsgd.sources.remote.urls import parse_url
 from fastsgd.sources.streams import is_stream, stream_part
+from fastsgd.sources.table_logs import LogCheck
 from fastsgd.sources.text.dialect import Dialect
+
+
+class _Options(NamedTuple):
+    """What all the items of a source share."""
+
+    format: str | None
+    filesystem: Any
+    dialect: Dialect
+    logs: LogCheck
 
 
 def open_source(
@@ -24,17 +34,17 @@ def open_source(
     A list of strings is a list of paths; to pass labels that are strings, use `objects.open_object`.
     """
     check_format(format)
+    return _open(source, _Options(format, filesystem, dialect or Dialect(), LogCheck()))
+
+
+def _open(source: Any, options: _Options) -> list[Part]:
     if isinstance(source, str | os.PathLike):
-        return _open_path(os.fsdecode(source), format, filesystem, dialect)
+        return _open_path(os.fsdecode(source), options)
     if isinstance(source, list | tuple) and not is_pair(source):
         if not source:
             raise DataError("The list of sources is empty. Give at least one file, array or table.")
         if _is_source(source[0]):
-            return [
-                part
-                for at, item in enumerate(source)
-                for part in _open_item(item, at, format, filesystem, dialect)
-            ]
+            return [part for at, item in enumerate(source) for part in _open_item(item, at, options)]
     if is_a(source, "pyarrow.dataset", "Dataset"):
         from fastsgd.sources.datasets import dataset_parts
 
@@ -49,19 +59,26 @@ def open_source(
     )
 
 
-def _open_path(path: str, format: str | None, filesystem: Any, dialect: Dialect | None) -> list[Part]:
+def _open_path(path: str, options: _Options) -> list[Part]:
+    format, filesystem, dialect, logs = options
+
     def open_one(file: File) -> Part:
+        if file.entry is not None:
+            from fastsgd.sources.delta.part import delta_part
+
+            agreed_format(file.name, "parquet", format)
+            return delta_part(file)
         return with_partitions(open_file(file, format, dialect), file)
 
     if path == "-":
         return [open_stdin(format, dialect)]
     if filesystem is None and parse_url(path) is None:
-        return [open_one(file) for file in find_files(path)]
+        return [open_one(file) for file in find_files(path, logs)]
     from fastsgd.sources.remote import discover
 
     # Each file's header takes several requests, nearly all of whose time is waiting.
     with ThreadPoolExecutor(8, "fastsgd-remote") as pool:
-        return list(pool.map(open_one, discover.find_files(path, filesystem)))
+        return list(pool.map(open_one, discover.find_files(path, filesystem, logs)))
 
 
 def _is_source(item: object) -> bool:
@@ -73,11 +90,9 @@ def _is_source(item: object) -> bool:
     return dimensions(item) == 0 and (is_stream(item) or is_a(item, "pyarrow.dataset", "Dataset"))
 
 
-def _open_item(
-    item: Any, at: int, format: str | None, filesystem: Any, dialect: Dialect | None
-) -> list[Part]:
+def _open_item(item: Any, at: int, options: _Options) -> list[Part]:
     name = f"item {at + 1:,} of the list"
     if not _is_source(item):
         raise DataError(f"{name} is a {type(item).__name__} with no rows and columns, unlike the first.")
     part = open_object(item, name)
-    return open_source(item, format, filesystem, dialect) if part is None else [part]
+    return _open(item, options) if part is None else [part]

@@ -1,7 +1,6 @@
 """The data files that a URL, or a path on a given file system, stands for."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -10,12 +9,14 @@ import pyarrow.fs
 from fastsgd.errors import DataError, option
 from fastsgd.sources import discover
 from fastsgd.sources.files import File
+from fastsgd.sources.folders import Folders, T
 from fastsgd.sources.remote.file import RemoteFile, in_flight
 from fastsgd.sources.remote.stores import ObjectStore, Stamp, store_of, unwrapped
 from fastsgd.sources.remote.urls import Url, parse_url, public_name, scrubbed
+from fastsgd.sources.table_logs import LogCheck
 
 
-def find_files(source: str, filesystem: Any = None) -> Sequence[File]:
+def find_files(source: str, filesystem: Any = None, logs: LogCheck | None = None) -> Sequence[File]:
     """By the rules for local files: folders and globs, natural order, and no side files."""
     url, name = parse_url(source), public_name(source)
     if filesystem is None and url is not None:
@@ -23,8 +24,9 @@ def find_files(source: str, filesystem: Any = None) -> Sequence[File]:
     else:
         path = _path_on(unwrapped(filesystem), source, url)
     if type(filesystem) is pa.fs.LocalFileSystem:
-        return discover.find_files(path)
+        return discover.find_files(path, logs)
     store = store_of(filesystem, url)
+    walk = discover.FolderWalk(_StoreFolders(store, name))
     path, is_folder = path.rstrip("/") or path, None
     try:
         is_folder = store.retrying(name, lambda: store.is_folder(path))
@@ -33,16 +35,16 @@ def find_files(source: str, filesystem: Any = None) -> Sequence[File]:
             raise DataError(f"{name}: no such file or folder. Check the path.") from None
     if is_folder is None:
         root, shown = discover.glob_root(path), discover.glob_root(name)
-        found = _StoreWalk(store, name).glob(path)
+        found = walk.glob(path)
     elif is_folder:
         root, shown = _inside(path), _inside(name)
-        found = set(_StoreWalk(store, name).files(root))
+        found = set(walk.files(root))
     else:
-        return remote_files(store, {path: name})
+        return walk.logged({path: remote_files(store, {path: name})[0]}, logs)
     if not found:
-        raise DataError(f"There is no data file at {name}. Check the path.")
-    names = {path: shown + path[len(root) :] for path in sorted(found, key=discover.natural_order)}
-    return remote_files(store, names, root)
+        raise DataError(f"There is no data file at {name}. {discover.NONE_FOUND}")
+    names = {path: shown + path[len(root) :] for path in walk.ordered(found)}
+    return walk.logged({file.path: file for file in remote_files(store, names, root)}, logs)
 
 
 def remote_files(store: ObjectStore, names: dict[str, str], root: str | None = None) -> list[RemoteFile]:
@@ -95,16 +97,38 @@ def _path_on(filesystem: Any, source: str, url: Url | None) -> str:
     return "/" + url.place.partition("/")[2] if url.scheme in ("hdfs://", "viewfs://") else url.place
 
 
-@dataclass(frozen=True)
-class _StoreWalk(discover.FolderWalk):
-    store: ObjectStore
-    name: str
+class _StoreFolders(Folders):
+    local = False
+
+    def __init__(self, store: ObjectStore, name: str) -> None:
+        self._store, self._name = store, name
+        self._listed: dict[str, dict[str, bool]] = {}
 
     def children(self, folder: str) -> dict[str, bool]:
+        if folder not in self._listed:
+            store, path = self._store, folder.rstrip("/") or folder
+            try:
+                self._listed[folder] = store.retrying(self._name, lambda: store.children(path))
+            except FileNotFoundError:
+                return {}
+        return self._listed[folder]
+
+    def known_children(self, folder: str) -> Iterable[str] | None:
+        return self._listed.get(folder)
+
+    def has_folder(self, folder: str, name: str) -> bool:
+        if folder in self._listed:
+            return self._listed[folder].get(name, False)
         try:
-            return self.store.retrying(self.name, lambda: self.store.children(folder.rstrip("/") or folder))
-        except FileNotFoundError:
-            return {}
+            return self._store.is_folder(folder + name)
+        except Exception:  # Credentials often reach no further than the data. Each client has its own errors.
+            return False
 
     def resolve(self, folder: str) -> str:
         return folder
+
+    def file(self, path: str) -> File:
+        return remote_files(self._store, {path: public_name(path)})[0]
+
+    def each(self, action: Callable[[T], object], items: Iterable[T]) -> None:
+        in_flight(action, items)
