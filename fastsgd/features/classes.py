@@ -89,7 +89,8 @@ def object_to_many(label: Label, seen: Sequence[Label]) -> str | None:
 
 
 def _object_to_fraction(label: Label, seen: Sequence[Label]) -> str | None:
-    if all(not isinstance(each, float) or each.is_integer() for each in (label, *seen)):
+    # Every label after the first two has been through this already.
+    if all(not isinstance(each, float) or each.is_integer() for each in (label, *seen[:2])):
         return None
     return (
         f"the labels ({listing([*seen[:5], label])}, ...) look continuous, not like classes. "

@@ -20,11 +20,13 @@ class Footprint:
     trials: int = 1
     multiclass: bool = False
     outputs: int = 1
+    hashed: bool = False  # whether the slots are chosen, and do not grow with the indices seen
 
     def grown(self, labels: int, slots: int) -> "Footprint":
         """For data that has shown this many labels and sparse slots."""
         outputs = labels if self.multiclass and labels > 2 else 1
-        return replace(self, outputs=max(self.outputs, outputs), slots=max(self.slots, slots))
+        slots = self.slots if self.hashed else max(self.slots, slots)
+        return replace(self, outputs=max(self.outputs, outputs), slots=slots)
 
     def bytes(self, lanes: int = 1) -> int:
         """Each lane works on a copy of every model, so that a round can be given up or done again."""

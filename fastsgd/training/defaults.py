@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from fastsgd.features.spec import Features
 from fastsgd.optimizers.base import Optimizer
-from fastsgd.reading.budget import Budget
+from fastsgd.reading.budget import MIN_BUFFERS, Budget
 from fastsgd.settings import Settings
 from fastsgd.stream.footprint import Footprint
 
 BATCH = 16
-HASH_BITS = 20
+HASH_BITS, FEWEST_HASH_BITS = 20, 12
 OPEN_ENDED_EPOCHS = 50
 _LANE_ROWS = 100_000
 
@@ -57,7 +57,12 @@ def lanes(threads: int, rows: int, nonzeros: float, features: Features, batch: i
     return max(1, min(threads, cap))
 
 
-def hash_bits(models: Footprint, budget: Budget) -> int:
-    """As many as leave half of the budget for rows."""
-    sizes = ((bits, replace(models, slots=2**bits).bytes()) for bits in range(HASH_BITS, 12, -1))
-    return next((bits for bits, size in sizes if size <= budget.memory * 0.4), 12)
+def hash_bits(models: Footprint, budget: Budget, held: int = 0) -> int:
+    """As many as leave half of the budget for rows, and room for the `held` bytes of them that are in memory."""
+    room = min(budget.memory * 0.4, budget.working - held - MIN_BUFFERS)
+    fitting = (
+        bits
+        for bits in range(FEWEST_HASH_BITS, HASH_BITS + 1)
+        if replace(models, slots=2**bits).bytes() <= room
+    )
+    return max(fitting, default=FEWEST_HASH_BITS)

@@ -22,6 +22,7 @@ from fastsgd.solvers.sgd.solver import footprint
 from fastsgd.stream.counts import Counts
 from fastsgd.stream.feeds import Feed
 from fastsgd.stream.first_pass import FirstPass
+from fastsgd.stream.folded import folded
 from fastsgd.stream.footprint import Footprint
 from fastsgd.stream.plan import Route
 from fastsgd.stream.route import Demands
@@ -69,11 +70,11 @@ def read(
     if features.text and not init:
         features = replace(features, distinct_words=distinct_words)
     models = footprint(settings, features, len(candidates)).grown(len(known.labels) if known else 2, 0)
+    # Until the classes are counted, rows get the most slots that they may keep, and the models the fewest.
+    folds = features.hashed and bool(settings.multiclass) and not (known or settings.hash_bits)
     if features.hashed and not init:
-        bits = settings.hash_bits or defaults.hash_bits(
-            replace(models, outputs=16 if settings.multiclass else 1), budget
-        )
-        features, models = replace(features, slots=2**bits), replace(models, slots=2**bits)
+        features = replace(features, slots=2 ** (settings.hash_bits or defaults.hash_bits(models, budget)))
+        models = replace(models, slots=2**defaults.FEWEST_HASH_BITS if folds else features.slots, hashed=True)
     reader = Reader(data, parts, features, labelled=True, training=True)
     if not settings.multiclass:  # Otherwise the size is known only once the classes are counted.
         models.check(budget)
@@ -89,6 +90,9 @@ def read(
     if counts.skipped:
         warn(f"{counts.skipped:,} bad rows were skipped. The first: {counts.first_skipped}")
     models = models.grown(len(encoder.labels), counts.slots)
+    if folds:
+        models = replace(models, slots=2 ** defaults.hash_bits(models, budget, feed.held_bytes))
+        feed = folded(feed, models.slots)
     models.check(budget)
     names = init.names if init else {}
     if features.hashed:

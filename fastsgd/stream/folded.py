@@ -1,0 +1,39 @@
+"""Hashed rows in fewer slots than they were read with. A slot is a hash's low bits, so nothing is read again."""
+
+import contextlib
+from collections.abc import Generator
+
+import numpy as np
+
+from fastsgd.stream.feeds import BufferView, Feed, MemoryFeed
+from fastsgd.stream.plan import Plan
+
+
+def folded(feed: Feed, slots: int) -> Feed:
+    """It changes the feed's buffers in place. Hashed rows are never the caller's own."""
+    if not isinstance(feed, MemoryFeed):
+        return _FoldedFeed(feed, slots)
+    _fold(feed.sample(feed.rows), slots)
+    return feed
+
+
+def _fold(view: BufferView, slots: int) -> BufferView:
+    indices = view.rows.indices.view()
+    indices.flags.writeable = True
+    indices &= np.uint32(slots - 1)
+    return view
+
+
+class _FoldedFeed(Feed):
+    def __init__(self, feed: Feed, slots: int) -> None:
+        self._feed, self._slots = feed, slots
+        self.route, self.rows, self.row_bytes = feed.route, feed.rows, feed.row_bytes
+        self.held_bytes, self.decodes, self.unchecked = feed.held_bytes, feed.decodes, feed.unchecked
+
+    def buffers(self, plan: Plan, epoch: int, buffers: range) -> Generator[BufferView, None, None]:
+        with contextlib.closing(self._feed.buffers(plan, epoch, buffers)) as views:
+            for view in views:
+                yield _fold(view, self._slots)
+
+    def sample(self, count: int) -> BufferView:
+        return _fold(self._feed.sample(count), self._slots)

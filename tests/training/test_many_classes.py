@@ -1,0 +1,48 @@
+"""The hash bits follow the number of classes, which only the first pass tells."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from fastsgd import DataError, Dataset, train
+
+
+def coded(classes, rows):
+    """Sorted by label, so that no glance at the data tells how many there are."""
+    y = np.arange(rows) * classes // rows
+    return pa.table({"code": pa.array(y).cast(pa.string()), "y": y})
+
+
+@pytest.mark.parametrize(("classes", "bits"), [(3, 17), (47, 13)])
+def test_the_bits_are_the_most_that_fit(classes, bits):
+    table = coded(classes, 2000)
+    model = train(Dataset(table, label="y"), multiclass="ovr", memory="48MB")
+    assert model.settings["hash_bits"] == bits
+    assert model.evaluate(table).accuracy > 0.95
+
+
+@pytest.mark.filterwarnings("ignore:Training stopped short", "ignore:.*not in a random order")
+@pytest.mark.parametrize("route", ["memory", "cache", "once"])
+def test_the_model_is_that_of_the_same_bits_given(tmp_path, route):
+    table, options = coded(47, 2000), {"multiclass": "ovr", "memory": "48MB", "epochs": 2}
+    pq.write_table(table, tmp_path / "t.parquet")
+
+    def data():
+        return Dataset(iter(table.to_batches(500)) if route == "once" else tmp_path / "t.parquet", label="y")
+
+    model = train(data(), cache=route == "cache" or None, **options)
+    again = train(data(), **model.settings, memory="48MB")
+    assert model.plan["route"] == ("cache" if route == "cache" else "memory")
+    assert np.array_equal(model.decision_function(table), again.decision_function(table))
+
+
+@pytest.mark.filterwarnings("ignore:Training stopped short")
+def test_the_budget_that_is_advised_will_do():
+    data = Dataset(coded(250, 1000), label="y")
+    with pytest.raises(DataError, match="would do") as refusal:
+        train(data, multiclass="ovr", memory="32MB")
+    memory = re.search(r'memory="(\w+)"', str(refusal.value))[1]
+    assert train(data, multiclass="ovr", memory=memory, epochs=1).settings["hash_bits"] == 12
