@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import math
 import numbers
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from fastsgd.features.spec import Column
 from fastsgd.losses import LOSSES
 from fastsgd.model import evaluation
 from fastsgd.model.archive import File
+from fastsgd.model.batches import ScoreBatches
 from fastsgd.model.describe import describe
 from fastsgd.model.fitted import Fitted, read, write
 from fastsgd.model.linear import Floats
@@ -136,12 +137,15 @@ class Model:
         threads: int | None = None,
         temp_dir: PathLike | None = None,
         progress: bool | None = None,
-    ) -> Iterator[pa.RecordBatch]:
-        """Record batches in file order: the columns in `keep`, `margin`, `probability` and `prediction`."""
+    ) -> ScoreBatches:
+        """Record batches in file order: the columns in `keep`, `margin`, `probability` and `prediction`.
+
+        Iterate over them, or hand them to DuckDB, Polars or pyarrow as a table.
+        """
         scoring = Scoring(
             self._fitted, data, Resources.resolve(memory, threads, temp_dir, progress), labelled=False
         )
-        return scoring.batches(_listed(keep))
+        return ScoreBatches(scoring, _listed(keep))
 
     def evaluate(
         self,
