@@ -20,6 +20,8 @@ from fastsgd.errors import (
 )
 
 if _typing.TYPE_CHECKING:
+    from fastsgd.comparison.models import compare
+    from fastsgd.comparison.result import Comparison
     from fastsgd.dataset import Dataset
     from fastsgd.estimator import SGDClassifier as SGDClassifier
     from fastsgd.metrics import BinaryMetrics, MulticlassReport, Report
@@ -29,6 +31,7 @@ if _typing.TYPE_CHECKING:
 
 __all__ = [
     "BinaryMetrics",
+    "Comparison",
     "DataError",
     "Dataset",
     "DivergenceError",
@@ -43,6 +46,7 @@ __all__ = [
     "StorageError",
     "Tuning",
     "__version__",
+    "compare",
     "load",
     "train",
     "tune",
@@ -51,6 +55,8 @@ __all__ = [
 # These load Numba or pyarrow, so each is imported when it is first asked for.
 _HOMES = {
     "BinaryMetrics": "metrics",
+    "Comparison": "comparison.result",
+    "compare": "comparison.models",
     "Dataset": "dataset",
     "Model": "model.model",
     "SGDClassifier": "estimator",

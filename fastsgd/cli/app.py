@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from fastsgd._version import __version__
-from fastsgd.cli import convert, demo, evaluate, inspect, metrics, predict, train, tune
+from fastsgd.cli import compare, convert, demo, evaluate, inspect, metrics, predict, train, tune
 from fastsgd.cli.help import SectionedCommand
 from fastsgd.errors import FastSGDError, FastSGDWarning, SettingError, spell_options_as_flags
 
@@ -75,6 +75,7 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
 for _command in (
     train.train,
     evaluate.evaluate,
+    compare.compare,
     predict.predict,
     metrics.metrics,
     tune.tune,

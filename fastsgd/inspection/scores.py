@@ -9,6 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fastsgd.comparison.accumulator import PairedRows
+from fastsgd.comparison.entrant import Entrant
+from fastsgd.comparison.paired import Block
+from fastsgd.comparison.result import Comparison
 from fastsgd.dataset import Dataset
 from fastsgd.errors import DataError, SettingError, listing, option, quoted
 from fastsgd.features.binding import Use
@@ -18,6 +22,7 @@ from fastsgd.features.kinds import kind_of
 from fastsgd.features.labels import Label, LabelEncoder, encode_weights, match, ordered
 from fastsgd.features.numbers import as_floats, decoded, list_lengths
 from fastsgd.metrics import BinaryMetrics, Report
+from fastsgd.metrics.checks import check_threshold
 from fastsgd.reading.budget import Budget
 from fastsgd.reading.tables import TableChunk, TableReader
 from fastsgd.render.progress import Progress
@@ -49,6 +54,33 @@ def measure(
 
     found = _read(_ScoreFile(data, [(column, kind)], group_by), resources, update)
     return metrics.result()._annotated(**found)
+
+
+def compare_columns(
+    data: Dataset,
+    columns: Sequence[tuple[str, str]],
+    resources: Resources,
+    threshold: float | None = None,
+    exact: bool = False,
+) -> Comparison:
+    """`columns` has the name and the kind of each. The first is the baseline."""
+    file = _ScoreFile(data, columns, ())
+    entrants = {name: Entrant(kind, check_threshold(threshold, kind)) for name, kind in file.kinds.items()}
+    with PairedRows(entrants, resources) as paired:
+        metrics = [
+            BinaryMetrics._within(
+                kind, paired.share, threshold=threshold, exact=exact, temp_dir=resources.temp_dir
+            )
+            for kind in file.kinds.values()
+        ]
+
+        def update(truth: NDArray[np.bool_], scores: list[Any], weights: Any, groups: list[pa.Array]) -> None:
+            for each, column in zip(metrics, scores, strict=True):
+                each.update(truth, column, weights)
+            paired.add(Block(truth, [column[:, None] for column in scores], weights))
+
+        found = _read(file, resources, update)
+        return paired.result([each.result()._annotated(**found) for each in metrics], found["notes"])
 
 
 def _read(scores: "_ScoreFile", resources: Resources, update: Update) -> dict[str, Any]:

@@ -46,6 +46,12 @@ def check_count(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
+def check_level(level: Any) -> float:
+    if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
+        raise SettingError(f"{option('level', level)} must lie between 0 and 1, such as 0.95.")
+    return float(level)
+
+
 def check_alike(accumulator: Any, other: Any) -> None:
     """Refuse to merge accumulators of different kinds or settings."""
     if not isinstance(other, type(accumulator)):

@@ -18,6 +18,7 @@ from fastsgd.metrics.checks import (
     check_weights,
     column,
 )
+from fastsgd.metrics.class_odds import log_probabilities, softmax_log_odds
 from fastsgd.metrics.multiclass_report import MulticlassReport
 from fastsgd.metrics.report import Report
 from fastsgd.metrics.spill import Spill
@@ -25,26 +26,6 @@ from fastsgd.metrics.spill import Spill
 _MATRICES = 4  # Alive at once: the state, its draft, a batch's and a report's.
 _LEAST_CLASS_BYTES = 16_000
 _STEP_CELLS = 1 << 16
-
-
-def _log_odds(margins: np.ndarray) -> np.ndarray:
-    """Of each class against the rest. The likeliest class is left out of the sum, which would lose its digits."""
-    top = np.arange(len(margins)), margins.argmax(axis=1)
-    shifted = margins - margins[top][:, None].astype(np.float64)
-    shifted[top] = -np.inf
-    second = shifted.max(axis=1, keepdims=True)
-    others = np.exp(shifted - second)
-    rest = others.sum(axis=1, keepdims=True)
-    odds = shifted - np.log1p((rest - others) * np.exp(second))
-    odds[top] = -(second + np.log(rest))[:, 0]
-    return odds
-
-
-def _log_losses(log_odds: np.ndarray, actual: np.ndarray) -> np.ndarray:
-    """Each row's, once its classes' probabilities are scaled to sum to 1."""
-    logs = np.minimum(log_odds, 0) - np.log1p(np.exp(-np.abs(log_odds)))
-    logs -= logs.max(axis=1, keepdims=True)
-    return np.log(np.exp(logs).sum(axis=1)) - logs[np.arange(len(logs)), actual]
 
 
 class MulticlassMetrics:
@@ -95,9 +76,10 @@ class MulticlassMetrics:
             mass = None if part.weights is None else part.weights.astype(np.float64)
             matrix += np.bincount(cells, mass, count * count).reshape(count, count)
             if self._softmax:
-                ranked[start : start + step] = _log_odds(part.scores)
+                ranked[start : start + step] = softmax_log_odds(part.scores)
             if self._kind == "logit":
-                losses = _log_losses(ranked[start : start + step], part.labels)
+                logs = log_probabilities(ranked[start : start + step])
+                losses = -logs[np.arange(len(logs)), part.labels]
                 loss += losses.sum() if mass is None else losses @ mass
         for index, one in enumerate(each):
             one._add(ScoredRows(actual == index, ranked[:, index], weights))

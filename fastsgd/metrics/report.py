@@ -1,7 +1,6 @@
 """The result of a two-class evaluation."""
 
 import math
-import numbers
 from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ from fastsgd.errors import DataError, SettingError, option
 from fastsgd.metrics import curves, delong, distributions, flags
 from fastsgd.metrics.annotated import Annotated, json_keys, json_safe
 from fastsgd.metrics.areas import measure_areas
-from fastsgd.metrics.checks import check_count
+from fastsgd.metrics.checks import check_count, check_level
 from fastsgd.metrics.confusion import confusion_of, matthews, ratio
 from fastsgd.metrics.tally import Tally
 from fastsgd.metrics.units import UNITS, ScoreUnit
@@ -115,9 +114,7 @@ class Report(Annotated):
 
     def roc_auc_interval(self, level: float = 0.95) -> tuple[float, float]:
         """DeLong's interval for the sampling error of `roc_auc`. Weights count as repeats of a row."""
-        if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
-            raise SettingError(f"{option('level', level)} must lie between 0 and 1, such as 0.95.")
-        return delong.auc_interval(self._areas, self._auc_variance, float(level))
+        return delong.auc_interval(self._areas, self._auc_variance, check_level(level))
 
     def calibration_curve(
         self, n_bins: int = 10, strategy: str = "quantile"

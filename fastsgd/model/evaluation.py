@@ -71,6 +71,13 @@ class ReportOptions:
     group_by: Sequence[Column] = ()
 
 
+def score_kind(classes: Classes, settings: Mapping[str, Any]) -> str:
+    """What a model's margins are, to the metrics."""
+    if classes.positive is None and settings["multiclass"] == "softmax":
+        return "softmax"
+    return "logit" if LOSSES[settings["loss"]].log_odds else "score"
+
+
 class Accumulator:
     """The metrics that suit a model, behind one way of adding rows."""
 
@@ -83,13 +90,12 @@ class Accumulator:
         temp_dir: str | None,
         asked: ReportOptions | None = None,
     ) -> None:
-        scores, asked = "logit" if LOSSES[settings["loss"]].log_odds else "score", asked or ReportOptions()
+        scores, asked = score_kind(classes, settings), asked or ReportOptions()
         self._binary = classes.positive is not None
         self.metrics: Any
         if not self._binary:
             if asked.group_by:
                 raise SettingError(f"{option('group_by')} is for two classes, and this model has more.")
-            scores = "softmax" if settings["multiclass"] == "softmax" else scores
             self.metrics = MulticlassMetrics(
                 classes.names, scores, budget, exact=asked.exact, temp_dir=temp_dir
             )
@@ -117,6 +123,13 @@ class Evaluated:
     counts: dict[str, int]
     first_skipped: str | None
     points: Floats  # for a model of two features, a thinned sample of rows: both values, and the class
+
+    @classmethod
+    def after(
+        cls, scoring: Scoring, rows: int, accumulator: Accumulator, labels: list[Label], points: Floats
+    ) -> "Evaluated":
+        """With what the `scoring` has counted."""
+        return cls(rows, accumulator.metrics, labels, dict(scoring.counts), scoring.first_skipped, points)
 
     def merge(self, other: "Evaluated") -> "Evaluated":
         return Evaluated(
@@ -162,9 +175,7 @@ def accumulate(scoring: Scoring, asked: ReportOptions, refs: Sequence[BlockRef] 
                 while len(points) > _POINTS:
                     points, stride = points[::2], stride * 2
             total += len(encoded.rows)
-    return Evaluated(
-        total, accumulator.metrics, encoder.labels, dict(scoring.counts), scoring.first_skipped, points
-    )
+    return Evaluated.after(scoring, total, accumulator, encoder.labels, points)
 
 
 def accumulate_on(cluster: Executor, scoring: Scoring, asked: ReportOptions) -> Evaluated:
