@@ -14,8 +14,10 @@ from fastsgd.sources.addressable import AddressablePart
 from fastsgd.sources.base import Part
 from fastsgd.sources.formats import check_format
 from fastsgd.sources.objects import open_object
+from fastsgd.sources.partitions import PartitionedPart
 from fastsgd.sources.remote.urls import public_name
 from fastsgd.sources.resolve import open_source
+from fastsgd.sources.spelling import spelled
 from fastsgd.sources.text.dialect import Dialect
 
 Columns = Column | Iterable[Column] | None
@@ -103,7 +105,7 @@ class Dataset:
         parts = self._streams or open_source(self._source, self._format, self._filesystem, dialect)
         if any(part.once for part in parts):
             self._streams = parts
-        return parts
+        return list(map(spelled, parts))
 
     def _open_labels(self) -> list[AddressablePart]:
         return _open_separate(self._y, "y", self._filesystem)
@@ -151,7 +153,8 @@ def _open_separate(values: Any, role: str, filesystem: Any) -> list[AddressableP
             raise DataError(
                 f"{public_name(values)}: no such .npy file. To name a column, use {option('label')}."
             )
-        parts: list[Any] = open_source(values, filesystem=filesystem)
+        found = open_source(values, filesystem=filesystem)
+        parts: list[Any] = [part.inner if isinstance(part, PartitionedPart) else part for part in found]
     else:
         parts = [open_object(values, role)]
     for part in parts:

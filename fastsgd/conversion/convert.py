@@ -25,6 +25,7 @@ from fastsgd.resources import Resources, format_bytes
 from fastsgd.sinks.tables import write_batches
 from fastsgd.sinks.widening import plain
 from fastsgd.sources.columns import column_of
+from fastsgd.sources.marks import with_marks
 
 _MOST_HELD = 256_000_000  # A permutation of more is slower, as it misses the processor's caches.
 
@@ -38,7 +39,7 @@ def convert(data: Dataset, path: str, kind: str, resources: Resources, seed: int
     ):
         ordered = batches if seed is None else conversion.shuffled(batches, seed, progress)
         with contextlib.closing(ordered):
-            rows = write_batches(path, kind, ordered, pa.schema([]), resources)
+            rows = write_batches(path, kind, ordered, conversion.marks(), resources)
     if conversion.reader.skipped:
         warn(conversion.reader.skipped_note)
     targets = {"label": conversion.reader.label, "weight": conversion.reader.weight}
@@ -57,6 +58,13 @@ class _Conversion:
         self._plain_schema = pa.schema([])
         self.columns: list[str] = []
         self.rows = 0
+
+    def marks(self) -> pa.Schema:
+        """An index is written too, and stays known as one."""
+        columns = self.reader.columns
+        return with_marks(
+            pa.schema([]), {mark: columns.marked(mark) for mark in ("row index", "named index")}
+        )  # type: ignore[misc]
 
     def batches(self, progress: Progress) -> Generator[pa.RecordBatch, None, None]:
         reader, columns, budget = self.reader, self.reader.columns, Budget.of(self._resources)

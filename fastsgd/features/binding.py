@@ -7,7 +7,7 @@ from typing import Literal
 
 from fastsgd.errors import DataError, listing, option, quoted, suggestion
 from fastsgd.features.kinds import fits_float32, is_date, kind_of
-from fastsgd.features.names import Names, names_of
+from fastsgd.features.names import Names, names_of, row_indexes
 from fastsgd.features.spec import Features, Roles
 from fastsgd.sources.base import Layout, Part
 
@@ -145,7 +145,7 @@ def _bind_columns(
         columns = {name: (actual,) for name, actual in found.items() if actual is not None}
     else:
         ignored = [names.get(column, "ignore") for column in roles.ignore]
-        columns = _by_position(features, names, layout, label, weight, ignored)
+        columns = _by_position(features, names, layout, label, weight, ignored + row_indexes(layout))
     # With no word on labels, the data is taken to have the roles that the training data had.
     if label is None and not roles.separate_labels:
         label = columns.get(features.label or "", (None,))[0]
@@ -200,6 +200,10 @@ def _by_position(
         list(features.used) if not features.hashed else [name for name in inputs if name in used],
     ]
     present = [name for name in names.all if name not in (label, weight)]
+    keys = [name for name in names.hidden if name in used and name in features.columns]
+    if keys:  # They go by name, and the other columns by position.
+        others = replace(features, columns=tuple(name for name in features.columns if name not in keys))
+        return _by_position(others, names, layout, label, weight, ignored) | {key: (key,) for key in keys}
     for available in (present, [name for name in present if name not in ignored]):
         for form in forms:
             if sum(lengths.get(name) or 1 for name in form) == len(available):

@@ -64,6 +64,8 @@ class Features:
     optional: tuple[str, ...] = ()  # columns that some training shards lacked
     slots: int = 0  # sparse weights: a power of two if hashed, else one for each index
     distinct_words: bool = False  # whether a word counts once a cell, however often it occurs
+    # Categories that were stored as UUIDs or INT96 times. None for a model of 0.1, which hashes those as 0.1 did.
+    respelled: tuple[str, ...] | None = None
 
     @property
     def hashed(self) -> bool:
@@ -96,7 +98,7 @@ class Features:
         return {
             name: value
             for name, value in asdict(self).items()
-            if name in FORMAT_1_FIELDS or value != blank[name]
+            if name in FORMAT_1_FIELDS or value not in (blank[name], ())
         }
 
     @classmethod

@@ -29,7 +29,7 @@ def inspect_data(data: Dataset, resources: Resources) -> dict[str, Any]:
     """Counts and ranges are of all rows. Distinct values, ids and leaks are judged on a sample."""
     reader = TableReader(data)
     inspection = _Inspection(reader, data._positive, resources.memory // 10)
-    uses = {name: reader.use(name) for name in reader.columns.types}
+    uses = {name: reader.use(name) for name in reader.columns.types if name not in reader.columns.hidden}
     with (
         Progress(resources.progress) as progress,
         contextlib.closing(reader.scan(Budget.of(resources), uses, progress, "Inspecting")) as scan,
@@ -57,9 +57,8 @@ class _Inspection:
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
             if name not in self._columns:
                 sparse = name in _LISTS and self._reader.columns.kind != "table"
-                self._columns[name] = ColumnFacts(
-                    name, "sparse" if sparse else self._reader.columns.role(name)
-                )
+                role = "ignore" if name in self._reader.columns.indexes else self._reader.columns.role(name)
+                self._columns[name] = ColumnFacts(name, "sparse" if sparse else role)
             self._columns[name].add(column)
         codes = np.full(batch.num_rows, -1)
         if self._labels is not None:

@@ -55,6 +55,7 @@ def needs_format_2(fitted: Fitted) -> bool:
 def write(fitted: Fitted, path: File) -> None:
     document = {
         "features": fitted.features.to_json(),
+        "uuids": "bytes" if fitted.features.respelled is None else "text",
         "hash": hashing.identity(fitted.features),
         "labels": [{"type": type(label).__name__, "value": label} for label in fitted.classes.labels],
         "positive": fitted.classes.positive,
@@ -80,6 +81,8 @@ def read(path: File) -> Fitted:
     document, arrays = _ARCHIVE.read(path)
     try:
         features, scaling = Features.from_json(document["features"]), scaling_from(arrays)
+        if document.get("uuids") == "text":
+            features = dataclasses.replace(features, respelled=features.respelled or ())
         fitted = Fitted(
             features,
             Classes(tuple(label["value"] for label in document["labels"]), document["positive"]),

@@ -1,5 +1,7 @@
 """A dataset's columns, matched across its shards, each with its role."""
 
+import itertools
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,10 +9,11 @@ import pyarrow as pa
 
 from fastsgd.errors import DataError, SettingError, option, quoted
 from fastsgd.features.kinds import kind_of
-from fastsgd.features.names import Names, names_of
+from fastsgd.features.names import Names, names_of, row_indexes
 from fastsgd.features.spec import Roles
 from fastsgd.sources.base import Layout, Part
 from fastsgd.sources.columns import column_of
+from fastsgd.sources.marks import Mark, marked, marks_of
 
 FEATURE_ROLES = ("numeric", "categorical", "text")
 _NOUNS = {"table": "named columns", "matrix": "a matrix", "sparse": "sparse rows", "terms": "VW features"}
@@ -24,9 +27,12 @@ class MatchedColumns:
         self.types: dict[str, dict[pa.DataType, Part]] = {}  # each column's, with the first part that has it
         self.lacking: dict[str, Part] = {}  # the first part without it, for a column that some lack
         self.in_part: list[dict[str, str]] = []  # for each part, its own name for each column
-        for number, part in enumerate(parts):
-            same = number and part.layout() == parts[number - 1].layout()
-            self.in_part.append(self.in_part[-1] if same else self._match(part))
+        self._marked: dict[Mark, dict[str, Part]] = {}
+        self._inner: set[str] = set()  # the columns that are more than a key in the given path
+        shapes = ((part.layout(), marks_of(part.layout().schema)) for part in parts)
+        for _, alike in itertools.groupby(zip(shapes, parts, strict=True), operator.itemgetter(0)):
+            first, *others = (part for _, part in alike)
+            self.in_part += [self._match(first)] * (1 + len(others))
         self.names = Names.of(parts[0], list(self.types))
         self.given: dict[str, str] = {}  # the role of each column for which an option names one
         for role in ("label", "weight", "ignore", *FEATURE_ROLES):
@@ -41,6 +47,15 @@ class MatchedColumns:
         if roles.features is not None:
             unlisted = self.types.keys() - {*self.listed, *self.given}
             self.given |= dict.fromkeys(unlisted, "ignore")
+        self.asked_for = {*self.listed, *(name for name, role in self.given.items() if role != "ignore")}
+        # Unless they are asked for, row indexes are no features, and keys in the given path are not even listed.
+        self.indexes = [name for name in self.marked("row index") if name not in self.asked_for]
+        self.hidden = self.types.keys() - self._inner - self.asked_for
+        self.given |= dict.fromkeys(self.hidden, "ignore")
+
+    def marked(self, mark: Mark) -> dict[str, Part]:
+        """The columns that have this mark, each with the first part in which it has."""
+        return self._marked.get(mark, {})
 
     def _match(self, part: Part) -> dict[str, str]:
         first, layout = self._first, part.layout()
@@ -50,13 +65,18 @@ class MatchedColumns:
                 "Use one kind of data at a time."
             )
         own, known = _types(layout), Names(first.name, list(self.types))
+        outer = marked(layout.schema, "outer key")
+        placed, inner = (
+            [name for name in self.types if name in self._inner],
+            [name for name in own if name not in outer],
+        )
         if not self.types or self.kind != "table" or (layout.named and first.layout().named):
             matched = {known.find(name) or name: name for name in own}
-        elif len(own) == len(self.types):
-            matched = dict(zip(self.types, own, strict=True))
+        elif len(inner) == len(placed):
+            matched = dict(zip(placed, inner, strict=True)) | {name: name for name in outer}
         else:
             raise DataError(
-                f"{part.name} has {len(own):,} columns, but {first.name} has {len(self.types):,}. "
+                f"{part.name} has {len(inner):,} columns, but {first.name} has {len(placed):,}. "
                 "Columns without names are matched by position, so every file needs the same number."
             )
         self.lacking = {name: part for name in self.types if name not in matched} | self.lacking
@@ -64,6 +84,11 @@ class MatchedColumns:
             if name not in self.types and part is not first:
                 self.lacking[name] = first
             self.types.setdefault(name, {}).setdefault(own[actual], part)
+        self._inner.update(name for name, actual in matched.items() if actual not in outer)
+        common = {actual: name for name, actual in matched.items()}
+        for mark, names in {**marks_of(layout.schema), "row index": row_indexes(layout)}.items():
+            for name in filter(common.__contains__, names):
+                self._marked.setdefault(mark, {}).setdefault(common[name], part)  # type: ignore[arg-type]
         return matched
 
     def _named(self, roles: Roles, role: str) -> list[str]:
@@ -89,7 +114,7 @@ class MatchedColumns:
             return "unusable"
         # A dictionary of numbers is how pandas and Polars mark numbers that are codes.
         coded = kinds & {"string", "strings"} or any(map(pa.types.is_dictionary, self.types[name]))
-        return "categorical" if coded else "numeric"
+        return "categorical" if coded or name in self.marked("categories") else "numeric"
 
 
 def _kind(layout: Layout) -> str:

@@ -35,6 +35,7 @@ def infer(parts: Sequence[Part], roles: Roles, cross: Sequence[tuple[Column, Col
         )
     ordered = dict.fromkeys(types if roles.features is None else [*columns.listed, *given])
     chosen = [name for name in ordered if name not in given or given[name] in FEATURE_ROLES]
+    chosen = [name for name in chosen if name not in columns.indexes]
     if not chosen:
         raise DataError(
             f"{parts[0].name} has no columns left to learn from. It has {listing(types) or 'none'}."
@@ -42,6 +43,12 @@ def infer(parts: Sequence[Part], roles: Roles, cross: Sequence[tuple[Column, Col
     for name in chosen:
         _check_types(name, types[name], name in given)
     uses = {name: columns.role(name) for name in chosen}
+    for name, part in columns.marked("named index").items():
+        if name in uses and name not in columns.asked_for:
+            warn(
+                f"Column {quoted(name)} of {part.name} is a data frame's index, and is being learned from. Leave it "
+                f"out with {option('ignore', [name])}, or keep it with {option(uses[name], [name])}."
+            )
     optional = tuple(name for name in chosen if name in columns.lacking)
     for part, group in itertools.groupby(optional, columns.lacking.__getitem__):
         warn(f"{part.name} lacks {listing(group)}, which other shards have. Those values count as missing.")
@@ -55,7 +62,7 @@ def infer(parts: Sequence[Part], roles: Roles, cross: Sequence[tuple[Column, Col
     return Features(
         "columns",
         named=parts[0].layout().named,
-        columns=tuple(types),
+        columns=tuple(name for name in types if name not in columns.hidden),
         label=label,
         weight=columns.with_role("weight"),
         numeric=tuple((name, _length(name, types[name])) for name in chosen if uses[name] == "numeric"),
@@ -64,6 +71,9 @@ def infer(parts: Sequence[Part], roles: Roles, cross: Sequence[tuple[Column, Col
         cross=pairs,
         dates=tuple(name for name in chosen if uses[name] == "numeric" and any(map(is_date, types[name]))),
         optional=optional,
+        respelled=tuple(
+            name for name in columns.marked("respelled") if uses.get(name) in ("categorical", "text")
+        ),
     )
 
 

@@ -82,6 +82,7 @@ class Reader(Shards):
             request = dataclasses.replace(
                 request, block_bytes=0, chunk_bytes=request.chunk_bytes // self.features.dense + 1
             )
+        request = dataclasses.replace(request, first_spelling=self.features.respelled is None)
         return dataclasses.replace(request, columns=uses, skip_bad=self.skip_bad, own_labels=self._own_labels)
 
     def scan(

@@ -110,7 +110,9 @@ def _write_typed(
             spool.add(batch)
         file.seek(0)
         file.truncate()
-        return _write_alike(file, kind, schema, spool.batches(), resources.memory)
+        return _write_alike(
+            file, kind, schema.with_metadata(first.metadata or {}), spool.batches(), resources.memory
+        )
 
 
 def _write_csv(file: IO[bytes], batches: Iterable[pa.RecordBatch], list_names: Sequence[object]) -> int:
@@ -150,7 +152,7 @@ def write_batches(
     resources: Resources,
     list_names: Sequence[object] = (),
 ) -> int:
-    """Returns the rows written. The batches set the types; `schema` serves if there is none."""
+    """Returns the rows written. The batches set the types; `schema` serves if there is none, and gives the metadata."""
     rest = iter(batches)
     first = next(rest, None)
     if first is None:
@@ -162,6 +164,8 @@ def write_batches(
         if kind == "csv":
             return _write_csv(file, every, list_names)
         try:
-            return _write_typed(file, kind, first.schema, every, resources)
+            return _write_typed(
+                file, kind, first.schema.with_metadata(schema.metadata or {}), every, resources
+            )
         except pa.ArrowNotImplementedError as error:
             raise DataError(f"{path} cannot hold these columns: {error}. Write an .arrow file.") from error

@@ -112,6 +112,7 @@ class Request:
     skip_bad: bool = False  # whether a line that cannot be read is marked in `Chunk.bad`, or raises
     # Whether the part's own labels are needed, if that is known. It settles text that reads with or without.
     own_labels: bool | None = None
+    first_spelling: bool = False  # whether UUIDs and the like are wanted as the first release hashed them
 
 
 # The rest of the work on one chunk. A reader does in order what must be (reading, cutting at line ends),

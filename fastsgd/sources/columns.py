@@ -8,7 +8,7 @@ import collections
 import functools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from fastsgd.errors import DataError, quoted, suggestion
 from fastsgd.sources.base import Chunk, Deferred, Request
+from fastsgd.sources.marks import Mark, with_marks
 
 _DTYPES = {
     getattr(pa, f"{name}Array"): np.dtype(dtype)
@@ -35,15 +36,17 @@ def check_names(name: str, columns: Sequence[str]) -> None:
             raise DataError(f"{name} has {count} columns named {quoted(column)}. Give each its own name.")
 
 
-def stored_schema(name: str, schema: pa.Schema) -> pa.Schema:
+def stored_schema(name: str, schema: pa.Schema, *marks: Mapping[Mark, Iterable[str]]) -> pa.Schema:
     """A file's columns, less the nameless index that pandas saves. Equal schemas share one object."""
     check_names(name, schema.names)
     fields = [field for field in schema if not re.fullmatch(r"__index_level_\d+__", field.name)]
-    return _shared(pa.schema(fields))
+    schema = with_marks(pa.schema(fields, schema.metadata), *marks)
+    return _shared(schema, schema.serialize().to_pybytes())
 
 
 @functools.lru_cache(maxsize=8)
-def _shared(schema: pa.Schema) -> pa.Schema:
+def _shared(schema: pa.Schema, serialized: bytes) -> pa.Schema:
+    """Schemas compare equal whatever their metadata, and their bytes do not."""
     return schema
 
 

@@ -16,7 +16,9 @@ from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, R
 from fastsgd.sources.columns import batch_of, check_names, ready, requested, value_bytes
 from fastsgd.sources.files import File
 from fastsgd.sources.ipc import IpcPart
+from fastsgd.sources.marks import marked, marks_of, with_marks
 from fastsgd.sources.parquet import ParquetPart
+from fastsgd.sources.partitions import key_column, path_keys
 from fastsgd.sources.remote.discover import remote_files
 from fastsgd.sources.remote.stores import store_of
 from fastsgd.sources.remote.urls import public_name, scrubbed
@@ -83,8 +85,20 @@ class FragmentPart(Part):
         self, inner: ParquetPart | IpcPart, schema: pa.Schema, partition: Any, condition: Any
     ) -> None:
         self.name, self.file = inner.name, inner.file
-        self._inner, self._schema, self._condition = inner, schema, condition
-        self._keys = ds.get_partition_keys(partition)
+        self._inner, self._condition = inner, condition
+        self._keys, stored = ds.get_partition_keys(partition), inner.layout().schema
+        assert stored is not None
+        texts = path_keys(inner.file)
+        # As in a folder, a key that only the path holds is a category, spelled as it is there.
+        self._texts = {key: texts[key] for key in self._keys if key in texts and key not in stored.names}
+        for name in marked(stored, "int96"):
+            if name in schema.names and schema.field(name).type == pa.timestamp("ns"):
+                schema = schema.set(schema.get_field_index(name), stored.field(name))
+        whole = [
+            key for key in self._texts if key in schema.names and pa.types.is_int32(schema.field(key).type)
+        ]
+        self._schema = with_marks(schema, marks_of(stored), {"categories": whole})
+        self._texts = {key: self._texts[key] for key in whole}
 
     def layout(self) -> Layout:
         return Layout("table", self._schema)
@@ -100,7 +114,17 @@ class FragmentPart(Part):
         inner = dataclasses.replace(request, columns={name: "any" for name in needed if name in stored})
         with contextlib.closing(self._inner.read(block, inner)) as chunks:  # type: ignore[type-var]
             for deferred in chunks:
-                yield functools.partial(self._finish, deferred, needed, names)
+                yield functools.partial(
+                    self._spelled, functools.partial(self._finish, deferred, needed, names), request
+                )
+
+    def _spelled(self, deferred: Deferred, request: Request) -> Chunk:
+        chunk: Any = deferred()
+        for key, text in self._texts.items():
+            if (request.columns or {}).get(key) == "string" and not request.first_spelling:
+                at, values = chunk.columns.schema.get_field_index(key), key_column(text, chunk.rows)
+                chunk = dataclasses.replace(chunk, columns=chunk.columns.set_column(at, key, values))
+        return chunk
 
     def _finish(self, deferred: Deferred, needed: list[str], names: list[str]) -> Chunk:
         chunk = deferred()

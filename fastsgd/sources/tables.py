@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fastsgd.sources.addressable import AddressablePart, Ranges, gather
 from fastsgd.sources.base import Chunk, Layout, Request
 from fastsgd.sources.columns import batch_of, check_names, column_of, requested
+from fastsgd.sources.marks import with_marks
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray | NDArray[Any]
 
@@ -18,7 +19,14 @@ class TablePart(AddressablePart):
 
     in_memory = True
 
-    def __init__(self, name: str, names: list[str] | None, columns: list[Column], rows: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        names: list[str] | None,
+        columns: list[Column],
+        rows: int,
+        schema: pa.Schema | None = None,
+    ) -> None:
         self.name, self.rows = name, rows
         self._names = [f"c{number}" for number in range(len(columns))] if names is None else names
         check_names(name, self._names)
@@ -27,10 +35,10 @@ class TablePart(AddressablePart):
         self._arrow = pa.Table.from_pydict(
             {key: column for key, column in by_name.items() if key not in self._numpy}
         )
-        types = [column_of(c[:0]).type if isinstance(c, np.ndarray) else c.type for c in columns]
-        self._layout = Layout(
-            "table", pa.schema(zip(self._names, types, strict=True)), named=names is not None
-        )
+        if schema is None:
+            types = [column_of(c[:0]).type if isinstance(c, np.ndarray) else c.type for c in columns]
+            schema = pa.schema(zip(self._names, types, strict=True))
+        self._layout = Layout("table", with_marks(schema), named=names is not None)
         self.row_bytes = sum(column.nbytes for column in columns) / max(rows, 1)
 
     def layout(self) -> Layout:
@@ -73,7 +81,7 @@ def arrow_part(table: Any, name: str = "the table") -> TablePart:
         if not pa.types.is_struct(table.type):
             return TablePart(name, None, [table], len(table))
         table = pa.Table.from_struct_array(table)
-    return TablePart(name, table.schema.names, table.columns, table.num_rows)
+    return TablePart(name, table.schema.names, table.columns, table.num_rows, table.schema)
 
 
 def polars_part(frame: Any, name: str = "the data frame") -> TablePart:
@@ -82,8 +90,19 @@ def polars_part(frame: Any, name: str = "the data frame") -> TablePart:
     if isinstance(frame, polars.Series):
         frame = frame.to_frame()
     # Column by column, as exporting a frame first copies each into one piece.
-    columns = [pa.chunked_array(series) for series in frame.get_columns()]
+    columns = [
+        # Exported, Python objects would be their addresses.
+        _object_column(series.to_numpy()) if series.dtype == polars.Object else pa.chunked_array(series)
+        for series in frame.get_columns()
+    ]
     return TablePart(name, frame.columns, columns, frame.height)
+
+
+def _object_column(values: NDArray[Any]) -> pa.Array:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return pa.array(np.where(np.equal(values, np.array(None)), values, values.astype(str)), pa.string())
 
 
 def pandas_part(frame: Any, name: str = "the data frame") -> TablePart:

@@ -21,7 +21,7 @@ def rows(source, columns=None):
 
 @pytest.fixture(params=["parquet", "ipc"])
 def folder(request, tmp_path):
-    root = tmp_path / "run=1"
+    root = tmp_path / "table"
     ds.write_dataset(
         TABLE, root, format=request.param, partitioning=["day", "place"], partitioning_flavor="hive"
     )
@@ -36,9 +36,12 @@ def test_keys_under_the_folder_or_glob_are_columns(folder, ending):
     )
 
 
-def test_keys_above_what_was_named_are_not(folder):
-    assert rows(folder / "day=10") == [{"n": 1, "place": "é=%"}, {"n": 3, "place": None}]
-    assert rows(next(folder.glob("day=007/*/*"))) == [{"n": 0}]
+def test_keys_above_what_was_named_are_columns_too(folder):
+    assert rows(folder / "day=10") == [
+        {"n": 1, "place": "é=%", "day": "10"},
+        {"n": 3, "place": None, "day": "10"},
+    ]
+    assert rows(next(folder.glob("day=007/*/*"))) == [{"n": 0, "day": "007", "place": "a/b c"}]
 
 
 def test_a_key_may_be_read_alone_and_as_a_number(folder):

@@ -1,6 +1,7 @@
 """Finding where a table starts: past any titles, with a header or without."""
 
 import contextlib
+import itertools
 import re
 import unicodedata
 from collections import Counter
@@ -31,6 +32,7 @@ class Header(NamedTuple):
     skip: int  # lines before the first row
     numeric: NDArray[np.bool_]  # columns that seem to hold numbers
     row_names: bool = False  # whether rows start with a cell that has no name in the header, as R writes them
+    indexes: int = 0  # columns at the start that hold a data frame's index, under blank cells
 
 
 def _folded(name: str) -> str:
@@ -58,7 +60,18 @@ def find_header(name: str, sample: Lines, syntax: Syntax, dialect: Dialect) -> H
     if header is None:
         return Header(None, lines[table.first_row()], table.numeric)
     names = [re.sub(r"^# +", "", rows[header][0]), *rows[header][1:]]
-    return Header(names, lines[header + 1], table.numeric)
+    return Header(names, lines[header + 1], table.numeric, indexes=_index_columns(names, rows[header + 1 :]))
+
+
+def _index_columns(names: list[str], rows: list[list[str]]) -> int:
+    """An index tells the rows apart, or counts up. Fractions, and a few levels, are data that has lost its name."""
+    count = next((at for at, name in enumerate(names) if name), 0)
+    labels = [tuple(row[:count]) for row in rows]
+    if not count or 2 * sum(any(map(_FRACTION.fullmatch, label)) for label in labels) > len(labels):
+        return 0
+    runs = [int(first) for first, _ in itertools.groupby(label[0] for label in labels) if first.isdecimal()]
+    counts_up = len(runs) > 10 and all(after in (0, before + 1) for before, after in itertools.pairwise(runs))
+    return count if counts_up or 2 * len(set(labels)) >= len(labels) else 0
 
 
 def _may_name_rows(rows: list[list[str]], at: int, width: int, in_quotes: bool) -> bool:

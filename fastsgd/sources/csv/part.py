@@ -13,6 +13,7 @@ from fastsgd.sources.columns import batch_of, column_of, with_nulls
 from fastsgd.sources.csv.cells import convert, convert_alike, explain, two_readings
 from fastsgd.sources.csv.format import CsvFormat, infer_format
 from fastsgd.sources.csv.records import WIDE, Records, read_records
+from fastsgd.sources.marks import with_marks
 from fastsgd.sources.text.content import Content
 from fastsgd.sources.text.dialect import Dialect
 from fastsgd.sources.text.lines import skip_or_raise
@@ -33,6 +34,7 @@ class CsvPart(Part):
         if self._found is None:
             found = infer_format(self._content, self._dialect)
             schema = pa.schema([(name, column.type) for name, column in found.columns.items()])
+            schema = with_marks(schema, {"row index": schema.names[: found.header.indexes]})
             self._found = found, Layout("table", schema, named=found.header.names is not None)
         return self._found
 

@@ -15,10 +15,11 @@ import pyarrow.parquet as pq
 from fastsgd.errors import quoted
 from fastsgd.sources.allowance import allowance, check_fits
 from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, Request
-from fastsgd.sources.columns import batch_of, ready, requested, stored_schema
+from fastsgd.sources.columns import batch_of, ready, requested
 from fastsgd.sources.files import File
 from fastsgd.sources.parquet.costs import ColumnCost, afford_threads, plan_reading
 from fastsgd.sources.parquet.decode import decode_in_bundles, decode_together, joined
+from fastsgd.sources.parquet.schema import schema_of
 
 _LARGE_DICTIONARY_BYTES = 1_000_000
 _KEPT_FOOTER_BYTES = 500_000  # as stored; parsed, a footer is about ten times that
@@ -53,6 +54,7 @@ def _open_reader(
         pre_buffer=False,
         page_checksum_verification=True,
         arrow_extensions_enabled=False,
+        coerce_int96_timestamp_unit="us",  # In nanoseconds, years outside 1677 to 2262 wrap round.
     )
     if footer is not None or file in _footers:
         return reader
@@ -83,7 +85,7 @@ class ParquetPart(Part):
         self.name, self.file = file.name, file
         with file.reading("Parquet"), file.open() as stream:
             reader = _open_reader(file, stream)
-            self._schema = stored_schema(self.name, reader.schema_arrow)
+            self._schema = schema_of(self.name, reader)
             self._rows = [reader.metadata.row_group(group).num_rows for group in range(reader.num_row_groups)]
 
     def layout(self) -> Layout:
