@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -13,54 +12,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastsgd.errors import DataError, FastSGDError, StorageError
+from fastsgd.sources.positioned import read_ranges
 
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
-_BYTES_IN_FLIGHT = 16_000_000
-
-
-def read_exactly(descriptor: int, offset: int, into: memoryview) -> bool:
-    """Fill `into` from `offset`. False if the file ends first."""
-    while len(into):
-        count = os.preadv(descriptor, [into], offset)
-        if count == 0:
-            return False
-        offset, into = offset + count, into[count:]
-    return True
-
-
-def read_ranges(
-    descriptor: int,
-    offsets: NDArray[np.int64],
-    sizes: NDArray[np.int64],
-    into: NDArray[Any],
-    scattered: bool = False,
-) -> bool:
-    """Fill the contiguous array `into` with these byte ranges, end to end. False if the file ends first.
-
-    For `scattered` ranges the system is told which come next, so that several reads are in flight, and not
-    to read ahead: that would fetch the neighbours of every range, which are needed only much later.
-    """
-    view, at = into.reshape(-1).view(np.uint8).data, 0
-    ranges = [(offset, size) for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True) if size]
-    announced, ahead = len(ranges), 0
-    if scattered and len(ranges) > 1 and sys.platform == "linux":
-        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
-        announced = 0
-    for offset, size in ranges:
-        while announced < len(ranges) and ahead < _BYTES_IN_FLIGHT:
-            _announce(descriptor, *ranges[announced])
-            announced, ahead = announced + 1, ahead + ranges[announced][1]
-        if not read_exactly(descriptor, offset, view[at : at + size]):
-            return False
-        at, ahead = at + size, ahead - size
-    return True
-
-
-def _announce(descriptor: int, offset: int, size: int) -> None:
-    if sys.platform == "linux":
-        # Linux heeds only so much of one piece of advice.
-        for start in range(0, min(size, _BYTES_IN_FLIGHT), 2**20):
-            os.posix_fadvise(descriptor, offset + start, min(2**20, size - start), os.POSIX_FADV_WILLNEED)
 
 
 @dataclass(frozen=True)

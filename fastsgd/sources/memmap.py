@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fastsgd.errors import DataError
 from fastsgd.sources.addressable import Ranges, batches_of_ranges, slices
 from fastsgd.sources.arrays import NumpyPart, as_rows
-from fastsgd.sources.files import read_ranges
+from fastsgd.sources.positioned import read_ranges
 from fastsgd.sources.strided import StridedArray
 
 _PIECE_BYTES = 4_000_000

@@ -13,7 +13,7 @@ from fastsgd._scratch import nameless_file, temp_folder, writing_temporary
 from fastsgd.errors import StorageError
 from fastsgd.reading.ranges import Numbers
 from fastsgd.rows import Rows
-from fastsgd.sources.files import read_ranges
+from fastsgd.sources.positioned import read_ranges
 from fastsgd.stream.buffer import Appender, Buffer
 
 

@@ -1,5 +1,6 @@
 """The three ways in which buffers of rows reach the kernel."""
 
+import bisect
 import contextlib
 import itertools
 import threading
@@ -145,9 +146,13 @@ class PartStore:
     """An addressable part of the source itself."""
 
     def __init__(self, reader: Reader, number: int, encoder: LabelEncoder, budget: Budget) -> None:
-        self._reader, self._ref, self._encoder = reader, reader.refs[number], encoder
+        self._reader, self._encoder = reader, encoder
+        first, stop = (
+            bisect.bisect_left(reader.refs, at, key=lambda ref: ref.part) for at in (number, number + 1)
+        )
+        self._ref = reader.refs[min(first, len(reader.refs) - 1)]  # A part with no rows may have no block.
         self._part, self._request = reader.parts[number], reader.request(number, budget)
-        self.rows = self._ref.block.rows or 0
+        self.rows = sum(ref.block.rows or 0 for ref in reader.refs[first:stop])
         layout = self._part.layout()
         whole = layout.kind == "matrix" and not reader.features.hashed and reader.features.kind == "columns"
         self._as_stored = (

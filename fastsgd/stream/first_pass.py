@@ -22,10 +22,12 @@ from fastsgd.stream.cache import SharedCache
 from fastsgd.stream.counts import Counts
 from fastsgd.stream.feeds import BlockFeed, DirectFeed, Feed, MemoryFeed, PartStore, sample_rows
 from fastsgd.stream.footprint import Footprint
+from fastsgd.stream.order import STRETCHES
 from fastsgd.stream.plan import ROW_OVERHEAD, Plan, Route, round_rows
 from fastsgd.stream.route import Demands, Facts, choose_route
 from fastsgd.stream.spool import Spool, disk_holds
 
+_LEAST_READ_BYTES = 1000
 _UNKNOWN_ROW_BYTES = 500.0  # until rows have been read
 
 
@@ -58,7 +60,9 @@ class FirstPass:
             return found
         row_bytes = self.executor.call(estimate_row_bytes, reader, budget) if known else _UNKNOWN_ROW_BYTES
         size = known * row_bytes if known else None
-        addressable = all(part.addressable for part in reader.parts)
+        addressable = all(
+            part.addressable and getattr(part, "reads_per_range", 1) <= self._reads for part in reader.parts
+        )
         facts = Facts(size, room, len(reader.refs), addressable, once, disk_holds(size or 0, budget))
         folder = None
         if self.executor.workers and choose_route(demands, facts) != "blocks":
@@ -72,6 +76,11 @@ class FirstPass:
             if isinstance(feed, DirectFeed):
                 self._warn_of_order(feed, unshared=bool(self.executor.workers) and folder is None)
         return feed, counts
+
+    @property
+    def _reads(self) -> int:
+        """The most reads that a block may be made of. Smaller ones cost more than the cache does."""
+        return max(1, self.budget.buffer_bytes() // (STRETCHES // 4 * _LEAST_READ_BYTES))
 
     def _read(self, facts: Facts, row_bytes: float, folder: Path | None) -> tuple[Feed, Counts]:
         """One pass, for the route that these facts call for."""

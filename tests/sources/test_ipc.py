@@ -5,10 +5,11 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from fastsgd.errors import DataError
+from fastsgd.errors import DataError, FastSGDWarning
 from fastsgd.sources.base import Request
 from fastsgd.sources.files import File
-from fastsgd.sources.ipc import IpcPart, body
+from fastsgd.sources.ipc import IpcPart, messages
+from fastsgd.sources.ipc import batches as fetching
 from fastsgd.sources.resolve import open_source
 
 ROWS = 203
@@ -87,12 +88,16 @@ def test_dictionaries_may_change_between_batches(tmp_path, deltas):
     assert rows(read(write(tmp_path / "t", batches, emit_dictionary_deltas=deltas))) == rows(batches)
 
 
-def test_a_stream_cut_between_batches_is_not_taken_for_complete(tmp_path):
+def test_a_stream_without_its_end_marker_is_read_with_a_warning(tmp_path):
     batch = pa.record_batch({"a": [1, 2]})
-    one = write(tmp_path / "one", [batch]).read_bytes()
-    (tmp_path / "cut").write_bytes(write(tmp_path / "two", [batch, batch]).read_bytes()[: len(one) - 8])
-    with pytest.raises(DataError, match="rows may be missing"):
-        read(tmp_path / "cut")
+    one, two = (write(tmp_path / "t", [batch] * count).read_bytes() for count in (1, 2))
+    (tmp_path / "open").write_bytes(two[: len(one) - 8])
+    with pytest.warns(FastSGDWarning, match="stops after 2 rows without the marker"):
+        assert rows(read(tmp_path / "open")) == batch.to_pylist()
+    for size in (len(one) - 5, len(one) + 20, len(two) - 9):
+        (tmp_path / "cut").write_bytes(two[:size])
+        with pytest.raises(DataError, match="ends too early"):
+            read(tmp_path / "cut")
     (tmp_path / "joined").write_bytes(one + one)
     with pytest.raises(DataError, match="more follows"):
         read(tmp_path / "joined")
@@ -100,10 +105,10 @@ def test_a_stream_cut_between_batches_is_not_taken_for_complete(tmp_path):
 
 def test_only_the_requested_columns_are_fetched(tmp_path, monkeypatch):
     path = write(tmp_path / "t", [pa.record_batch({name: np.arange(1000) for name in "abcde"})])
-    sizes, fetch = [], body.read_bytes
-    monkeypatch.setattr(body, "read_bytes", lambda *args: sizes.append(args[2]) or fetch(*args))
+    sizes, fetch = [], fetching.read_each
+    monkeypatch.setattr(fetching, "read_each", lambda *args: sizes.append(args[2].sum()) or fetch(*args))
     assert read(path, columns={"d": "any"})[0].to_pydict() == {"d": list(range(1000))}
-    assert sum(sizes) == 8000
+    assert 8000 <= sum(sizes) < 8500
 
 
 def test_a_compressed_batch_too_large_is_refused_with_a_budget_that_would_do(tmp_path):
@@ -128,3 +133,64 @@ def test_a_damaged_byte_gives_an_error_or_arrays_that_are_safe_to_follow(tmp_pat
         for batch in batches:
             batch.validate(full=True)
     assert refused > 200
+
+
+SLICEABLE = TABLE.drop_columns(["list view", "union", "runs"])
+
+
+@pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_any_ranges_of_any_type_can_be_taken(tmp_path, new):
+    # Sorting scatters the strings of views, and the second batch has no nulls among its numbers.
+    scattered = pl.from_arrow(TABLE["view"]).gather(np.arange(ROWS) * 50 % ROWS)
+    table = SLICEABLE.append_column("scattered", scattered.to_arrow(compat_level=pl.CompatLevel.newest()))
+    pieces = [table.slice(*each).to_batches()[0] for each in ((0, 31), (31, 2), (33, 100), (133, 70))]
+    (part,) = open_source(write(tmp_path / "t", [*pieces[:2], pieces[0][:0], *pieces[2:]], new))
+    assert part.addressable
+    rng, expected = np.random.default_rng(0), table.to_pylist()
+    for count in (0, 1, 2, 9, 30):
+        starts = rng.integers(ROWS, size=count)
+        lengths = np.minimum(rng.integers(0, 70, count), ROWS - starts)
+        taken = part.take(starts, lengths, Request()).columns
+        taken.validate(full=True)
+        assert taken.to_pylist() == [
+            row for at, n in zip(starts, lengths, strict=True) for row in expected[at : at + n]
+        ]
+    assert rows(read(tmp_path / "t", chunk_bytes=3000)) == expected
+
+
+def test_a_file_truncated_in_use_is_an_error(tmp_path):
+    (part,) = open_source(write(tmp_path / "t", SLICEABLE.to_batches(50), pa.ipc.new_file))
+    assert part.addressable
+    with open(tmp_path / "t", "r+b") as file:
+        file.truncate(5000)
+    with pytest.raises(DataError, match="truncated while in use"):
+        part.take(np.array([0, 150]), np.array([9, 9]), Request())
+
+
+@pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_a_dictionary_may_hold_dictionaries(tmp_path, new):
+    def batch(words):
+        lists = pa.ListArray.from_arrays([0, 1, 3], pa.array(words).dictionary_encode())
+        return pa.record_batch({"k": pa.DictionaryArray.from_arrays([1, 0, 1], lists), "n": [1, 2, 3]})
+
+    written = [batch(["a", "b", "a"]), batch(["a", "b", "a"] if new is pa.ipc.new_file else ["x", "y", "z"])]
+    assert rows(read(write(tmp_path / "t", written, new))) == rows(written)
+
+
+@pytest.mark.parametrize(("codec", "named"), [("lz4", "LZ4"), ("zstd", "zstd"), ("lz4", "BROTLI")])
+def test_the_codec_that_arrow_0_17_names_is_honoured_or_refused(tmp_path, codec, named):
+    batch, sink = pa.record_batch({"a": np.random.default_rng(0).random(50)}), pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, batch.schema, options=pa.ipc.IpcWriteOptions(compression=codec)) as writer:
+        writer.write_batch(batch, custom_metadata={"ARROW:experimental_compression": named})
+    content = bytearray(sink.getvalue())
+    stream = pa.BufferReader(sink.getvalue())
+    offset = int(messages.read_footer(stream, len(content)).structs(3, 3)[0, 0])
+    header = offset + 8 + messages.read_message(stream, offset, len(content)).header.at
+    fields = header - int.from_bytes(content[header : header + 4], "little", signed=True)
+    content[fields + 10 : fields + 12] = bytes(2)  # Takes out today's field for the codec.
+    (tmp_path / "t").write_bytes(content)
+    if named == "BROTLI":
+        with pytest.raises(DataError, match='compressed with "brotli"'):
+            read(tmp_path / "t")
+    else:
+        assert rows(read(tmp_path / "t")) == batch.to_pylist()

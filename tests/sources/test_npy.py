@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fastsgd.errors import DataError
-from fastsgd.sources import files, strided
+from fastsgd.sources import positioned, strided
 from fastsgd.sources.base import Request
 from fastsgd.sources.resolve import open_source
 
@@ -61,10 +61,8 @@ def test_a_damaged_header_is_named(tmp_path):
 def test_ranges_are_read_into_the_callers_buffer_and_no_other_byte_is(tmp_path, monkeypatch, order):
     values = np.random.default_rng(0).random((2000, 40), np.float32)
     (part,) = open_source(saved(tmp_path, np.asarray(values, order=order)))
-    sizes, read = [], files.read_exactly
-    monkeypatch.setattr(
-        files, "read_exactly", lambda fd, at, into: sizes.append(len(into)) or read(fd, at, into)
-    )
+    sizes, read = [], positioned.read_each
+    monkeypatch.setattr(positioned, "read_each", lambda *args: sizes.append(args[2].sum()) or read(*args))
     monkeypatch.setattr(strided, "_SCRATCH_BYTES", 1000)
     starts, into = np.arange(1900, 0, -100), np.empty((19 * 7, 40), np.float32)
     assert part.take(starts, np.full(19, 7), Request(), into).matrix is into

@@ -45,7 +45,7 @@ def excess(model, problem=PROBLEM, rows=100_000):
     [
         ("sorted.parquet", {"memory": "1GB"}, "memory"),
         ("sorted.npy", {}, "blocks"),
-        ("sorted.arrow", {}, "cache"),
+        ("sorted.arrow", {}, "blocks"),
         ("sorted.npy", {"cache": True}, "cache"),
         ("sorted.parquet", {}, "cache"),
         ("shuffled.parquet", {}, "direct"),

@@ -7,6 +7,7 @@ import pytest
 import data_tools
 import fastsgd
 from fastsgd import DataError, Dataset, StorageError
+from fastsgd.sources import positioned
 from fastsgd.stream import cache
 
 PROBLEM = data_tools.DenseProblem(28)
@@ -57,15 +58,15 @@ def test_a_file_that_changes_mid_run_is_named_and_the_checkpoint_stays_whole(tmp
 
 @pytest.mark.parametrize("failure", [OSError(errno.EIO, "Input/output error"), MemoryError("no room")])
 def test_a_failure_on_the_reading_thread_reaches_the_caller(tmp_path, monkeypatch, failure):
-    data, preadv = written(tmp_path, "data.npy"), os.preadv
+    data, read = written(tmp_path, "data.npy"), positioned.read_each
 
     def failing(*arguments):
         if threading.current_thread() is not threading.main_thread():
             raise failure
-        return preadv(*arguments)
+        return read(*arguments)
 
     def break_reads(record):
-        monkeypatch.setattr(os, "preadv", failing)
+        monkeypatch.setattr(positioned, "read_each", failing)
 
     expected = (
         (DataError, r"data.*\.npy.*Input/output")

@@ -1,18 +1,21 @@
-"""Arrow arrays of some rows of a record batch, built from just the bytes that those rows use."""
+"""Arrow arrays of any rows of some record batches, built from just the bytes that those rows use."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastsgd.sources.ipc.body import Body
-from fastsgd.sources.ipc.messages import BatchHeader, DamagedFileError
+from fastsgd.errors import quoted
+from fastsgd.sources.addressable import gather
+from fastsgd.sources.ipc.batches import Batches, Numbers
+from fastsgd.sources.ipc.fields import VIEWS, Fields, Node, is_unordered, lacks_validity, storage
+from fastsgd.sources.ipc.messages import DamagedFileError
 
-# The values of the dictionary with this id, which are of this type.
-Dictionaries = Callable[[int, pa.DataType], pa.Array]
+# The values of the dictionary with this id.
+Dictionaries = Callable[[int, Fields], pa.Array]
 
 _OFFSETS: dict[int, np.dtype[Any]] = {
     **dict.fromkeys((pa.string().id, pa.binary().id, pa.list_(pa.null()).id), np.dtype("<i4")),
@@ -21,151 +24,176 @@ _OFFSETS: dict[int, np.dtype[Any]] = {
     ),
     pa.map_(pa.int8(), pa.null()).id: np.dtype("<i4"),
 }
-_VIEWS = (pa.string_view().id, pa.binary_view().id)
+
 _LONGEST_INLINE_VIEW = 12
 
 
-@dataclass(slots=True)
-class Node:
-    """One array of a batch, and which buffers are its own."""
+class Pieces(NamedTuple):
+    """Ranges of rows, each within one batch."""
 
-    type: pa.DataType
-    length: int
-    nulls: int
-    buffers: range
-    children: list["Node"]
-    dictionary: int | None
-    whole: pa.Array | None = None
+    batch: Numbers
+    start: Numbers
+    stop: Numbers
 
-    def all_buffers(self) -> list[int]:
-        return [*self.buffers, *(number for child in self.children for number in child.all_buffers())]
-
-
-def _storage(kind: pa.DataType) -> pa.DataType:
-    return getattr(kind, "storage_type", kind)
-
-
-def locate(types: list[pa.DataType], header: BatchHeader, dictionary_ids: list[int]) -> list[Node]:
-    """Match the arrays and buffers that a batch lists, depth first, to its columns."""
-    nodes, variadic, ids = iter(header.nodes), iter(header.variadic), iter(dictionary_ids)
-    used = 0
-
-    def following(items: Iterator[Any]) -> Any:
-        if (item := next(items, None)) is None:
-            raise DamagedFileError("a batch does not match the schema")
-        return item
-
-    def node(declared: pa.DataType) -> Node:
-        nonlocal used
-        kind, (length, nulls) = _storage(declared), following(nodes)
-        count = kind.num_buffers - _lacks_validity(kind) + (following(variadic) if kind.id in _VIEWS else 0)
-        buffers, used = range(used, used + count), used + count
-        children = [node(kind.field(child).type) for child in range(kind.num_fields)]
-        dictionary = following(ids) if pa.types.is_dictionary(kind) else None
-        return Node(declared, length, nulls, buffers, children, dictionary)
-
-    columns = [node(kind) for kind in types]
-    if used != len(header.buffers) or any(column.length != header.rows for column in columns):
-        raise DamagedFileError("a batch does not match the schema")
-    return columns
-
-
-def _lacks_validity(kind: pa.DataType) -> bool:
-    return pa.types.is_null(kind) or pa.types.is_union(kind) or pa.types.is_run_end_encoded(kind)
+    @classmethod
+    def one(cls, start: int, stop: int) -> "Pieces":
+        return cls(*np.array([[0], [start], [stop]], np.int64))
 
 
 @dataclass(frozen=True)
 class Assembler:
     """Checks every offset and code as it goes: kernels follow them unchecked."""
 
-    body: Body
+    batches: Batches
     dictionaries: Dictionaries
+    gap: int = 2**31  # Strings of views that lie no further apart are read together.
+    _wholes: dict[int, pa.Array] = field(default_factory=dict)
 
-    def array(self, node: Node, start: int, stop: int) -> pa.Array:
-        if not 0 <= start <= stop <= node.length:
+    def columns(self, nodes: Mapping[str, Node], pieces: Pieces) -> list[pa.Array]:
+        plain = self._plain({name: node for name, node in nodes.items() if node.width}, pieces)
+        return [
+            plain[name] if name in plain else self._column(name, node, pieces) for name, node in nodes.items()
+        ]
+
+    def _plain(self, nodes: Mapping[str, Node], pieces: Pieces) -> dict[str, pa.Array]:
+        """Columns of fixed width, in one read for all. If one is damaged, none, for `_column` to name it."""
+        batches, rows = self.batches, int((pieces.stop - pieces.start).sum())
+        buffers = batches.buffers([node.start for node in nodes.values()], pieces.batch) + 1
+        widths = np.array([node.width for node in nodes.values()], np.int64)[:, None]
+        if not nodes or batches.is_outside(buffers, widths * pieces.start, widths * pieces.stop).any():
+            return {}
+        values = batches.read_each(buffers, widths * pieces.start, widths * pieces.stop)
+        nulls = batches.nulls[[node.number for node in nodes.values()]][:, pieces.batch].any(axis=1).tolist()
+        return {
+            name: _built(node.type, rows, [self._validity(node, pieces) if some else None, data])
+            for (name, node), data, some in zip(nodes.items(), values, nulls, strict=True)
+        }
+
+    def _column(self, name: str, node: Node, pieces: Pieces) -> pa.Array:
+        try:
+            return self.array(node, pieces)
+        except (DamagedFileError, pa.ArrowException) as error:
+            raise DamagedFileError(f"in column {quoted(name)}, {error}") from error
+
+    def array(self, node: Node, pieces: Pieces) -> pa.Array:
+        batch, start, stop = pieces
+        if ((start < 0) | (start > stop) | (stop > self.batches.lengths[node.number, batch])).any():
             raise DamagedFileError("an offset points outside its array")
-        kind = _storage(node.type)
-        array = self._stored(node, kind, start, stop)
+        kind, used = storage(node.type), start < stop
+        array = self._stored(node, kind, pieces if used.all() else Pieces(*(each[used] for each in pieces)))
         return array if kind is node.type else pa.ExtensionArray.from_storage(node.type, array)
 
-    def _stored(self, node: Node, kind: pa.DataType, start: int, stop: int) -> pa.Array:
-        rows = stop - start
+    def _stored(self, node: Node, kind: pa.DataType, pieces: Pieces) -> pa.Array:
+        batch, start, stop = pieces
+        rows = int((stop - start).sum())
         if rows == 0 or pa.types.is_null(kind):
             return pa.nulls(rows, kind)
-        if _lacks_validity(kind) or pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind):
-            return self._whole(node, kind).slice(start, rows)
-        valid = self._bits(node.buffers[0], start, stop) if node.nulls else None
+        if is_unordered(kind):
+            return self._whole(node, kind).slice(start.item(), rows)
+        valid, buffers = self._validity(node, pieces), self.batches.buffer(node.start, batch) + 1
         if kind.id in _OFFSETS:
-            offsets = self._values(node.buffers[1], _OFFSETS[kind.id], start, stop + 1)
-            if (offsets[1:] < offsets[:-1]).any():
-                raise DamagedFileError("its offsets are out of order")
-            low, high = int(offsets[0]), int(offsets[-1])
+            offsets, low, high = self._offsets(buffers, _OFFSETS[kind.id], pieces)
             if node.children:
-                items = self.array(node.children[0], low, high)
-                return _built(kind, rows, [valid, offsets - offsets[0]], [items])
-            text = self.body.read(node.buffers[2], low, high)
-            return _checked(_built(kind, rows, [valid, offsets - offsets[0], text]))
-        if kind.id in _VIEWS:
-            return _checked(_built(kind, rows, [valid, *self._views(node, start, stop, valid)]))
+                items = self.array(node.children[0], Pieces(batch, low, high))
+                return _built(kind, rows, [valid, offsets], [items])
+            return _checked(_built(kind, rows, [valid, offsets, self.batches.read(buffers + 1, low, high)]))
+        if kind.id in VIEWS:
+            return _checked(_built(kind, rows, [valid, *self._views(node, buffers, pieces, valid)]))
         if pa.types.is_struct(kind) or pa.types.is_fixed_size_list(kind):
             size = getattr(kind, "list_size", 1)
-            return _built(
-                kind, rows, [valid], [self.array(c, start * size, stop * size) for c in node.children]
-            )
+            within = Pieces(batch, start * size, stop * size)
+            return _built(kind, rows, [valid], [self.array(child, within) for child in node.children])
         if pa.types.is_boolean(kind):
-            return _built(kind, rows, [valid, self._bits(node.buffers[1], start, stop)])
+            return _built(kind, rows, [valid, self._bits(buffers, pieces, np.ones(len(batch), bool))])
         size = kind.bit_width // 8
-        data = self.body.read(node.buffers[1], start * size, stop * size)
+        data = self.batches.read(buffers, start * size, stop * size)
         if node.dictionary is None:
             return _built(kind, rows, [valid, data])
-        codes = _built(kind.index_type, rows, [valid, data])
-        values = self.dictionaries(node.dictionary, kind.value_type)
+        codes, values = _built(kind.index_type, rows, [valid, data]), self.dictionaries(*node.dictionary)
         return pa.DictionaryArray.from_arrays(codes, values, ordered=kind.ordered, safe=True)
 
-    def _values(self, buffer: int, dtype: np.dtype[Any], start: int, stop: int) -> NDArray[Any]:
-        return self.body.read(buffer, start * dtype.itemsize, stop * dtype.itemsize).view(dtype)
+    def _offsets(
+        self, buffers: Numbers, dtype: np.dtype[Any], pieces: Pieces
+    ) -> tuple[NDArray[Any], Numbers, Numbers]:
+        """The offsets of these rows once they lie end to end, and the items that each piece uses."""
+        _, start, stop = pieces
+        stored = self.batches.read(buffers, start * dtype.itemsize, (stop + 1) * dtype.itemsize).view(dtype)
+        lasts = np.cumsum(stop - start + 1) - 1
+        low, high = stored[lasts - (stop - start)].astype(np.int64), stored[lasts].astype(np.int64)
+        backwards = stored[1:] < stored[:-1]
+        backwards[lasts[:-1]] = False
+        if backwards.any() or (low < 0).any() or (high - low).sum() > np.iinfo(dtype).max:
+            raise DamagedFileError("its offsets are out of order")
+        shifts = (np.cumsum(high - low) - high).astype(dtype)
+        if len(lasts) == 1:
+            return stored + shifts[0], low, high
+        return np.delete(stored + np.repeat(shifts, stop - start + 1), lasts[:-1]), low, high
 
-    def _bits(self, buffer: int, start: int, stop: int) -> NDArray[np.uint8]:
-        packed = self.body.read(buffer, start // 8, -(-stop // 8))
-        if start % 8 == 0:
+    def _validity(self, node: Node, pieces: Pieces) -> NDArray[np.uint8] | None:
+        has_nulls = self.batches.nulls[node.number, pieces.batch] > 0
+        if not has_nulls.any():
+            return None
+        return self._bits(self.batches.buffer(node.start, pieces.batch), pieces, has_nulls)
+
+    def _bits(self, buffers: Numbers, pieces: Pieces, stored: NDArray[np.bool_]) -> NDArray[np.uint8]:
+        """Those of a piece that is not `stored` are all set."""
+        _, start, stop = pieces
+        low, high = start // 8, -(-stop // 8)
+        packed = self.batches.read(buffers[stored], low[stored], high[stored])
+        if not stored.all():
+            some, packed = packed, np.full((high - low).sum(), 255, np.uint8)
+            packed[np.repeat(stored, high - low)] = some
+        if not ((start % 8).any() or (stop[:-1] % 8).any()):
             return packed
-        return np.packbits(np.unpackbits(packed, bitorder="little")[start % 8 :], bitorder="little")
+        firsts = 8 * (np.cumsum(high - low) - high) + start
+        return np.packbits(
+            gather(np.unpackbits(packed, bitorder="little"), firsts, stop - start), bitorder="little"
+        )
 
     def _views(
-        self, node: Node, start: int, stop: int, valid: NDArray[np.uint8] | None
+        self, node: Node, buffers: Numbers, pieces: Pieces, valid: NDArray[np.uint8] | None
     ) -> list[NDArray[Any]]:
-        """The views of these rows, and the stretch that they use of each buffer of text."""
-        views = self._values(node.buffers[1], np.dtype("<i4"), 4 * start, 4 * stop).reshape(-1, 4).copy()
+        """The views of these rows, and the stretches of text that they use, in one buffer."""
+        batch, start, stop = pieces
+        views = self.batches.read(buffers, 16 * start, 16 * stop).view("<i4").reshape(-1, 4).copy()
         if valid is not None:
             views[np.unpackbits(valid, count=len(views), bitorder="little") == 0] = 0
-        outside = np.flatnonzero(views[:, 0] > _LONGEST_INLINE_VIEW)
-        homes = views[outside, 2]
-        texts: list[NDArray[np.uint8]] = []
-        for home in np.unique(homes).tolist():
-            if not 0 <= home < len(node.buffers) - 2:
-                raise DamagedFileError("a string lies in a buffer that does not exist")
-            rows = outside[homes == home]
-            low, high = (
-                int(views[rows, 3].min()),
-                int((views[rows, 3].astype(np.int64) + views[rows, 0]).max()),
-            )
-            views[rows, 2], views[rows, 3] = len(texts), views[rows, 3] - low
-            texts.append(self.body.read(node.buffers[2 + home], low, high))
-        return [views, *texts]
+        if not len(rows := np.flatnonzero(views[:, 0] > _LONGEST_INLINE_VIEW)):
+            return [views]
+        piece = np.searchsorted(np.cumsum(stop - start), rows, "right")
+        homes = buffers[piece] + 1 + views[rows, 2]
+        if (views[rows, 2:] < 0).any() or (homes >= self.batches.buffer(node.stop, batch)[piece]).any():
+            raise DamagedFileError("a string lies in a buffer that does not exist")
+        places = (homes << 34) + views[rows, 3]  # Buffers are then further apart than any gap.
+        order = places.argsort(kind="stable")
+        rows, places = rows[order], places[order]
+        ends = np.maximum.accumulate(places + views[rows, 0])
+        opens = np.append(True, places[1:] > ends[:-1] + self.gap)
+        low, high = places[opens], ends[np.roll(opens, -1)]
+        text = self.batches.read(low >> 34, low % 2**34, high % 2**34)
+        views[rows, 2], views[rows, 3] = 0, places + (np.cumsum(high - low) - high)[np.cumsum(opens) - 1]
+        return [views, text]
 
     def _whole(self, node: Node, kind: pa.DataType) -> pa.Array:
-        """For the rare types whose rows do not lie in order."""
-        if node.whole is None:
-            buffers: list[Any] = [
-                self.body.read(number, 0, self.body.size(number)) for number in node.buffers
-            ]
-            if _lacks_validity(kind):
+        """Of the one batch."""
+        if node.number not in self._wholes:
+            batches, zero = self.batches, np.zeros(1, np.int64)
+            own = (
+                batches.buffer(node.start, zero) + np.arange(kind.num_buffers - lacks_validity(kind))[:, None]
+            )
+            buffers: list[Any] = [batches.read(number, zero, batches.sizes[number]) for number in own]
+            if lacks_validity(kind):
                 buffers.insert(0, None)
-            elif not node.nulls:
+            elif not batches.nulls[node.number, 0]:
                 buffers[0] = None
-            children = [self.array(child, 0, child.length) for child in node.children]
-            node.whole = _checked(_built(kind, node.length, buffers, children))
-        return node.whole
+            children = [self.all_of(child) for child in node.children]
+            self._wholes[node.number] = _checked(
+                _built(kind, batches.lengths[node.number, 0], buffers, children)
+            )
+        return self._wholes[node.number]
+
+    def all_of(self, node: Node) -> pa.Array:
+        return self.array(node, Pieces.one(0, self.batches.lengths[node.number, 0]))
 
 
 def _built(kind: pa.DataType, rows: int, buffers: list[Any], children: list[Any] | None = None) -> pa.Array:

@@ -1,15 +1,32 @@
 """The framing and metadata of Arrow IPC. Field numbers are those of the format's FlatBuffers schemas."""
 
 import struct
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fastsgd.errors import quoted
+
 FILE_MAGIC = b"ARROW1"
 SCHEMA, DICTIONARY, BATCH = 1, 2, 3
+CODECS = ("", "lz4", "zstd")
+# A batch: its rows; where its body starts and ends; and where its metadata lists its arrays, its buffers and the
+# buffers of each array of views, with the length of each list. The lists are too large to keep for a whole file.
+ENTRY = np.dtype(
+    [
+        ("rows", "i8"),
+        ("body", "i8"),
+        ("end", "i8"),
+        ("lists", "i8", 3),
+        ("counts", "i8", 3),
+        ("codec", "u1"),
+        ("id", "i8"),
+        ("delta", "?"),
+    ]
+)
+_MOST_ROWS = 2**40  # of a batch, so that no size in bytes overflows
 _CONTINUATION = b"\xff" * 4
 _MAX_METADATA_BYTES = 64_000_000
 
@@ -54,7 +71,7 @@ class FlatTable(NamedTuple):
             raise DamagedFileError("its metadata is incomplete")
         return table
 
-    def _vector(self, field: int, item_bytes: int) -> range:
+    def vector(self, field: int, item_bytes: int) -> range:
         if (vector := self.optional(field)) is None:
             return range(0)
         items = range(vector.at + 4, vector.at + 4 + item_bytes * self._number("<I", vector.at), item_bytes)
@@ -62,12 +79,16 @@ class FlatTable(NamedTuple):
             raise DamagedFileError("its metadata points outside itself")
         return items
 
+    def text(self, field: int) -> str:
+        items = self.vector(field, 1)
+        return self.data[items.start : items.stop].decode(errors="replace")
+
     def tables(self, field: int) -> list["FlatTable"]:
-        return [self._follow(at) for at in self._vector(field, 4)]
+        return [self._follow(at) for at in self.vector(field, 4)]
 
     def structs(self, field: int, words: int) -> NDArray[np.int64]:
         """A vector of structs that are each so many 64-bit words."""
-        items = self._vector(field, 8 * words)
+        items = self.vector(field, 8 * words)
         return np.frombuffer(self.data, "<i8", len(items) * words, items.start).reshape(-1, words)
 
 
@@ -89,7 +110,7 @@ def read_bytes(stream: pa.NativeFile, offset: int, size: int) -> bytes:
 def read_message(stream: pa.NativeFile, offset: int, file_size: int) -> Message | None:
     """The message at this offset, or None for the marker that ends a stream."""
     if not 0 <= offset < file_size:
-        raise EOFError("it stops without the marker that ends a stream, so rows may be missing")
+        raise EOFError("it ends too early")
     head = stream.read_at(min(4096, file_size - offset), offset)
     start = 8 if head.startswith(_CONTINUATION) else 4  # Before Arrow 0.15 there was no such marker.
     size = int.from_bytes(head[start - 4 : start], "little")
@@ -121,35 +142,65 @@ def read_footer(stream: pa.NativeFile, file_size: int) -> FlatTable:
     return FlatTable.root(read_bytes(stream, file_size - 10 - size, size))
 
 
-def stream_messages(stream: pa.NativeFile, offset: int, file_size: int) -> Iterator[Message]:
-    while (message := read_message(stream, offset, file_size)) is not None:
-        yield message
-        offset = message.end
+class Index(NamedTuple):
+    """Where a file's batches and dictionaries lie, as arrays of `ENTRY`."""
+
+    batches: NDArray[Any]
+    dictionaries: NDArray[Any]
+    edges: NDArray[np.int64]  # the rows before each batch, and those of all
+    closed: bool  # False for a stream that stops between two messages, with no marker
 
 
-def dictionary_ids(fields: list[FlatTable]) -> list[int]:
-    """The id of every dictionary in these fields, depth first."""
-    ids = []
-    for field in fields:
-        if (encoding := field.optional(4)) is not None:
-            ids.append(encoding.number(0))
-        else:
-            ids += dictionary_ids(field.tables(5))
-    return ids
+def read_index(stream: pa.NativeFile, file_size: int, has_footer: bool) -> Index:
+    found: dict[int, list[Any]] = {DICTIONARY: [], BATCH: []}
+    closed = has_footer
+    if has_footer:
+        footer = read_footer(stream, file_size)
+        for field, kind in ((2, DICTIONARY), (3, BATCH)):
+            offsets = footer.structs(field, 3)[:, 0].tolist()
+            found[kind] = [_entry(expect_message(stream, offset, file_size, kind)) for offset in offsets]
+    else:
+        offset = expect_message(stream, 0, file_size, SCHEMA).end
+        while offset < file_size and not closed:
+            if (message := read_message(stream, offset, file_size)) is None:
+                closed = True
+            elif message.kind in found:
+                found[message.kind].append(_entry(message))
+                offset = message.end
+            else:
+                raise DamagedFileError(f"the message at byte {offset:,} is not a batch")
+    batches, dictionaries = np.array(found[BATCH], ENTRY), np.array(found[DICTIONARY], ENTRY)
+    return Index(batches, dictionaries, np.append(0, np.cumsum(batches["rows"])), closed)
 
 
-class BatchHeader(NamedTuple):
-    rows: int
-    nodes: list[Any]  # each array's length and null count, depth first
-    buffers: list[Any]  # each buffer's offset in the body, and size
-    variadic: list[int]  # how many buffers of text each array of views has
-    codec: str | None
+def _entry(message: Message) -> tuple[Any, ...]:
+    header, coded = message.header, message.kind == DICTIONARY
+    batch = header.table(1) if coded else header
+    if not 0 <= (rows := batch.number(0)) < _MOST_ROWS:
+        raise DamagedFileError(f"the batch at byte {message.offset:,} declares {rows:,} rows")
+    vectors, metadata = (batch.vector(1, 16), batch.vector(2, 16), batch.vector(4, 8)), len(header.data)
+    lists = [message.body - metadata + vector.start for vector in vectors]
+    dictionary = (header.number(0), header.number(2, "<B")) if coded else (0, 0)
+    return (
+        rows,
+        message.body,
+        message.end,
+        lists,
+        list(map(len, vectors)),
+        _codec(message, batch),
+        *dictionary,
+    )
 
-    @classmethod
-    def of(cls, batch: FlatTable) -> "BatchHeader":
-        compression = batch.optional(3)
-        codec = None if compression is None else "zstd" if compression.number(0, "<b") else "lz4"
-        nodes, buffers, variadic = batch.structs(1, 2), batch.structs(2, 2), batch.structs(4, 1).ravel()
-        if batch.number(0) < 0 or any((numbers < 0).any() for numbers in (nodes, buffers, variadic)):
-            raise DamagedFileError("a batch declares a negative size")
-        return cls(batch.number(0), nodes.tolist(), buffers.tolist(), variadic.tolist(), codec)
+
+def _codec(message: Message, batch: FlatTable) -> int:
+    if (compression := batch.optional(3)) is not None:
+        name = "zstd" if compression.number(0, "<b") else "lz4"
+    else:  # Arrow 0.17 named the codec among a message's own metadata.
+        pairs = FlatTable.root(batch.data).tables(4)
+        names = (pair.text(1).lower() for pair in pairs if pair.text(0) == "ARROW:experimental_compression")
+        name = next(names, "uncompressed").replace("uncompressed", "")
+    if name not in CODECS:
+        raise DamagedFileError(
+            f"it is compressed with {quoted(name)}, where Arrow has only LZ4 and Zstandard"
+        )
+    return CODECS.index(name)

@@ -1,32 +1,35 @@
-"""An Arrow IPC file or stream as a part: a block for each record batch."""
+"""An Arrow IPC file or stream as a part. Where it is local and uncompressed, any rows can be taken from it."""
 
+import contextlib
 import functools
-from collections.abc import Iterator
-from typing import NamedTuple
+import itertools
+from collections.abc import Generator, Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastsgd.errors import DataError, quoted
+from fastsgd.errors import DataError, warn
+from fastsgd.rows import row_numbers
+from fastsgd.sources.addressable import AddressablePart, Ranges
 from fastsgd.sources.allowance import check_fits
-from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, Request
+from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Request
 from fastsgd.sources.columns import batch_of, ready, requested, stored_schema
 from fastsgd.sources.files import File
 from fastsgd.sources.ipc import messages
-from fastsgd.sources.ipc.assemble import Assembler, Node, locate
-from fastsgd.sources.ipc.body import Body
-from fastsgd.sources.ipc.messages import BatchHeader, DamagedFileError, Message
+from fastsgd.sources.ipc.assemble import Assembler, Pieces
+from fastsgd.sources.ipc.batches import Batches, Fetch, fetch_from, fetch_local
+from fastsgd.sources.ipc.dictionaries import Dictionaries
+from fastsgd.sources.ipc.fields import Node, fields_of
 
 _KIND = "Arrow IPC"
+_BLOCK_BYTES = 32_000_000
+_SMALL_DICTIONARIES = 1_000_000  # as each `take` reads them anew
+_VIEW_GAP = 64
 
 
-class _Index(NamedTuple):
-    batches: NDArray[np.int64]  # offset and rows
-    dictionaries: NDArray[np.int64]  # offset, id, and whether it adds to the one before
-
-
-class IpcPart(Part):
+class IpcPart(AddressablePart):
     def __init__(self, file: File) -> None:
         self.name, self.file = file.name, file
         with file.reading(_KIND), file.open() as stream:
@@ -40,130 +43,158 @@ class IpcPart(Part):
                 schema = pa.ipc.read_schema(pa.py_buffer(messages.read_bytes(stream, 0, message.end)))
             if described.number(0, "<h"):
                 raise DataError(f"{self.name} is big-endian. Read it with pyarrow and write it again.")
-            self._dictionary_ids = messages.dictionary_ids(described.tables(1))
             self._schema = stored_schema(self.name, schema)
-        self._stored = self._schema if len(self._schema) == len(schema) else schema
+            self._fields = fields_of(schema, described.tables(1))
 
     def layout(self) -> Layout:
         return Layout("table", self._schema)
 
     @functools.cached_property
-    def _index(self) -> _Index:
-        batches, dictionaries = [], []
+    def _index(self) -> messages.Index:
         with self.file.reading(_KIND), self.file.open() as stream:
-            for message in self._messages(stream):
-                if message.kind == messages.BATCH and (rows := message.header.number(0)) >= 0:
-                    batches.append((message.offset, rows))
-                elif message.kind == messages.DICTIONARY:
-                    dictionaries.append(
-                        (message.offset, message.header.number(0), message.header.number(2, "<B"))
-                    )
-                else:
-                    raise DamagedFileError(f"the message at byte {message.offset:,} is not a batch")
-        return _Index(
-            np.array(batches, np.int64).reshape(-1, 2), np.array(dictionaries, np.int64).reshape(-1, 3)
-        )
+            index = messages.read_index(stream, self.file.size, self._has_footer)
+        if not index.closed:
+            warn(
+                f"{self.name} stops after {index.edges[-1]:,} rows without the marker that ends an Arrow stream. "
+                "If its writer or a copy was cut short, rows are missing."
+            )
+        return index
 
-    def _messages(self, stream: pa.NativeFile) -> Iterator[Message]:
-        size = self.file.size
-        if not self._has_footer:
-            first = messages.expect_message(stream, 0, size, messages.SCHEMA).end
-            yield from messages.stream_messages(stream, first, size)
-            return
-        footer = messages.read_footer(stream, size)
-        for field, kind in ((2, messages.DICTIONARY), (3, messages.BATCH)):
-            for offset in footer.structs(field, 3)[:, 0].tolist():
-                yield messages.expect_message(stream, offset, size, kind)
+    @property
+    def rows(self) -> int:  # type: ignore[override]
+        return int(self._index.edges[-1])
+
+    @property
+    def row_bytes(self) -> float:  # type: ignore[override]
+        return self.file.size / max(self.rows, 1)
+
+    @property
+    def reads_per_range(self) -> int:
+        return max(1, self._fields.buffers - self._fields.arrays)
 
     @functools.cached_property
-    def _is_one_block(self) -> bool:
-        """Where dictionaries are built up in many steps, each batch read alone would repeat them all."""
-        return bool(self._index.dictionaries[:, 2].any())
+    def addressable(self) -> bool:  # type: ignore[override]
+        """A remote file is not: a request for each column of each range would cost more than it fetched."""
+        batches, dictionaries = self._index.batches, self._index.dictionaries
+        constant = self._has_footer or (dictionaries["body"][:, None] < batches["body"][:1]).all()
+        return bool(
+            type(self.file) is File
+            and not (batches["codec"].any() or dictionaries["codec"].any())
+            and all(node.sliceable for node in self._fields.columns)
+            and constant
+            and (dictionaries["end"] - dictionaries["body"]).sum() <= _SMALL_DICTIONARIES
+        )
+
+    @functools.cached_property
+    def _cuts(self) -> Ranges:
+        """The batch with which each block begins, and the number of batches."""
+        bodies = self._index.batches["body"]
+        if self.addressable:
+            return np.append(np.flatnonzero(np.diff(bodies // _BLOCK_BYTES, prepend=-1)), len(bodies))
+        # Where dictionaries are built up in many steps, each batch read alone would repeat them all.
+        return (
+            np.array([0, len(bodies)])
+            if self._index.dictionaries["delta"].any()
+            else np.arange(len(bodies) + 1)
+        )
 
     def blocks(self) -> list[Block]:
-        rows = self._index.batches[:, 1]
-        if self._is_one_block:
-            return [Block(0, 0, int(rows.sum()))]
-        return list(map(Block, range(len(rows)), (np.cumsum(rows) - rows).tolist(), rows.tolist()))
+        edges = itertools.pairwise(self._index.edges[self._cuts].tolist())
+        return [Block(number, first, stop - first) for number, (first, stop) in enumerate(edges)]
+
+    def _nodes(self, request: Request) -> dict[str, Node]:
+        return {name: self._fields.named[name] for name in requested(self.name, self._schema.names, request)}
+
+    @contextlib.contextmanager
+    def _opened(self, scattered: bool = False) -> Iterator[tuple[pa.NativeFile, Fetch]]:
+        with self.file.reading(_KIND), self.file.open() as stream:
+            local = type(self.file) is File
+            yield stream, fetch_local(stream, scattered) if local else fetch_from(stream)
+
+    def take(
+        self, starts: Ranges, lengths: Ranges, request: Request, into: NDArray[Any] | None = None
+    ) -> Chunk:
+        if not self.addressable:
+            raise NotImplementedError
+        origin, nodes, edges = self.origin(starts, lengths), self._nodes(request), self._index.edges
+        starts, stops = starts[lengths > 0], (starts + lengths)[lengths > 0]
+        firsts = np.searchsorted(edges, starts, "right") - 1
+        counts = np.searchsorted(edges, stops) - firsts
+        batch = row_numbers(firsts, counts)
+        low, high = (
+            np.clip(np.repeat(each, counts), edges[batch], edges[batch + 1]) for each in (starts, stops)
+        )
+        touched, within = np.unique(batch, return_inverse=True)
+        pieces = Pieces(within, low - edges[batch], high - edges[batch])
+        with self._opened(scattered=len(starts) > 1) as (_, fetch):
+            batches = Batches(fetch, self._index.batches[touched], self._fields)
+            dictionaries = Dictionaries(self.name, fetch, self._index.dictionaries, request)
+            assembler = Assembler(batches, dictionaries.values, _VIEW_GAP)
+            arrays = assembler.columns(nodes, pieces)
+        rows = int(lengths.sum())
+        return Chunk(rows, origin, columns=batch_of(arrays, list(nodes), rows))
 
     def read(self, block: Block, request: Request) -> Iterator[Deferred]:
-        names = requested(self.name, self._schema.names, request)
-        batches = self._index.batches if self._is_one_block else self._index.batches[block.number :][:1]
-        first = block.first
-        with self.file.reading(_KIND), self.file.open() as stream:
-            dictionaries = _Dictionaries(self.file, stream, self._index.dictionaries, request)
-            for offset in batches[:, 0].tolist():
-                # A file's dictionaries hold for all its batches; a stream's for those that follow.
-                dictionaries.position = self.file.size if self._has_footer else offset
-                for batch in self._slices(stream, offset, names, dictionaries, request):
+        numbers = range(*self._cuts[block.number : block.number + 2])
+        if self.addressable:
+            for start, stop in itertools.pairwise(self._chunk_edges(numbers, request)):
+                yield functools.partial(self.take_range, start, stop - start, request)
+        elif len(numbers) == 1 and block.rows and self._is_small(numbers, request):
+            yield functools.partial(self._whole, numbers, request)
+        else:
+            with contextlib.closing(self._slices(numbers, request)) as chunks:
+                yield from map(ready, chunks)
+
+    def _chunk_edges(self, numbers: range, request: Request) -> list[int]:
+        """The rows at which to cut these batches into chunks of equal size."""
+        edges, nodes = (
+            self._index.edges[numbers.start : numbers.stop + 1],
+            list(self._nodes(request).values()),
+        )
+        if all(node.width for node in nodes):
+            sizes = np.diff(edges) * sum(node.width for node in nodes)
+        else:
+            with self._opened() as (_, fetch):
+                sizes = Batches(fetch, self._index.batches[numbers], self._fields).bytes_of(nodes)
+        ends = np.append(0, np.cumsum(np.maximum(sizes, 8 * np.diff(edges))))
+        even = np.linspace(0, ends[-1], 1 - (-ends[-1] // request.chunk_bytes))
+        return np.unique(np.interp(even, ends, edges).round().astype(np.int64)).tolist()
+
+    def _is_small(self, numbers: range, request: Request) -> bool:
+        """Whether a batch may be one chunk. Such batches are decompressed side by side, one a thread."""
+        if type(self.file) is not File or len(self._index.dictionaries):
+            return False
+        with self._opened() as (_, fetch):
+            entry = self._index.batches[numbers]
+            size = Batches(fetch, entry, self._fields).bytes_of(list(self._nodes(request).values()))[0]
+        return max(size, 8 * entry["rows"][0]) <= max(request.chunk_bytes, request.block_bytes)
+
+    def _whole(self, numbers: range, request: Request) -> Chunk:
+        [chunk] = self._slices(numbers, request, whole=True)
+        return chunk
+
+    def _slices(self, numbers: range, request: Request, whole: bool = False) -> Generator[Chunk, None, None]:
+        nodes, index = self._nodes(request), self._index
+        columns = list(nodes.values())
+        with self._opened() as (stream, fetch):
+            dictionaries = Dictionaries(self.name, fetch, index.dictionaries, request)
+            for number in numbers:
+                entry = index.batches[number : number + 1]
+                dictionaries.position = None if self._has_footer else entry["body"].item()
+                batches, rows = Batches(fetch, entry, self._fields), entry["rows"].item()
+                if type(self.file) is not File:
+                    batches.hold_if_small(stream, columns, request.chunk_bytes)
+                remedy = "write the file uncompressed or in smaller batches"
+                check_fits(
+                    batches.decoding_bytes(columns), request, f"{self.name}: a compressed batch", remedy
+                )
+                size = max(int(batches.bytes_of(columns)[0]), 8 * rows, 1)
+                step = rows if whole else max(1, rows * request.chunk_bytes // size)
+                batches.copies, assembler = step < rows, Assembler(batches, dictionaries.values)
+                for start in range(0, rows, step):
+                    count = min(step, rows - start)
+                    batch = batch_of(
+                        assembler.columns(nodes, Pieces.one(start, start + count)), list(nodes), count
+                    )
                     self.file.check_unchanged()
-                    yield ready(Chunk(len(batch), Origin(self.name, first), columns=batch))
-                    first += len(batch)
-
-    def _slices(
-        self,
-        stream: pa.NativeFile,
-        offset: int,
-        names: list[str],
-        dictionaries: "_Dictionaries",
-        request: Request,
-    ) -> Iterator[pa.RecordBatch]:
-        message = messages.expect_message(stream, offset, self.file.size, messages.BATCH)
-        header = BatchHeader.of(message.header)
-        located = dict(
-            zip(self._stored.names, locate(self._stored.types, header, self._dictionary_ids), strict=True)
-        )
-        body = Body(stream, message, header)
-        buffers = [number for name in names for number in located[name].all_buffers()]
-        body.fetch_if_small(buffers, request.chunk_bytes)
-        remedy = "write the file uncompressed or in smaller batches"
-        check_fits(body.decoding_bytes(buffers), request, f"{self.name}: a compressed batch", remedy)
-        size = max(sum(map(body.size, buffers)), 8 * header.rows, 1)
-        step = max(1, header.rows * request.chunk_bytes // size)
-        body.copies = step < header.rows
-        assembler = Assembler(body, dictionaries.values)
-        for start in range(0, header.rows, step):
-            stop = min(header.rows, start + step)
-            yield batch_of(
-                [_column(assembler, name, located[name], start, stop) for name in names], names, stop - start
-            )
-
-
-def _column(assembler: Assembler, name: str, node: Node, start: int, stop: int) -> pa.Array:
-    try:
-        return assembler.array(node, start, stop)
-    except (DamagedFileError, pa.ArrowException) as error:
-        raise DamagedFileError(f"in column {quoted(name)}, {error}") from error
-
-
-class _Dictionaries:
-    """The dictionaries in force at a position in the file, each read when first needed."""
-
-    def __init__(self, file: File, stream: pa.NativeFile, index: NDArray[np.int64], request: Request) -> None:
-        self._file, self._stream, self._index, self._request = file, stream, index, request
-        self.position = 0
-        self._held: dict[int, tuple[int, pa.Array]] = {}  # by id: how many messages went in, and the values
-
-    def values(self, identity: int, kind: pa.DataType) -> pa.Array:
-        steps = self._index[(self._index[:, 1] == identity) & (self._index[:, 0] < self.position)]
-        applied, values = self._held.get(identity, (0, pa.nulls(0, kind)))
-        if applied < len(steps):
-            fresh = int(np.flatnonzero(steps[:, 2] == 0).max(initial=0))
-            pieces = [] if fresh >= applied else [values]
-            pieces += [self._read(offset, kind) for offset in steps[max(fresh, applied) :, 0].tolist()]
-            values = pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
-            self._held[identity] = (len(steps), values)
-        return values
-
-    def _read(self, offset: int, kind: pa.DataType) -> pa.Array:
-        message = messages.expect_message(self._stream, offset, self._file.size, messages.DICTIONARY)
-        header = BatchHeader.of(message.header.table(1))
-        (node,) = locate([kind], header, [])
-        body = Body(self._stream, message, header)
-        size = sum(map(body.size, node.all_buffers())) + sum(
-            values.nbytes for _, values in self._held.values()
-        )
-        check_fits(
-            size, self._request, f"{self._file.name}: a dictionary", "store that column as plain strings"
-        )
-        return Assembler(body, self.values).array(node, 0, node.length)
+                    yield Chunk(count, Origin(self.name, int(index.edges[number]) + start), columns=batch)
