@@ -1,0 +1,64 @@
+"""The hour, weekday and month of a time."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fastsgd.errors import DataError, quoted
+from fastsgd.features.effects import Cycle
+from fastsgd.features.kinds import plain_type
+from fastsgd.sources.columns import column_of, values_of
+
+_HOUR, _DAY = 3600, 86400
+_THURSDAY = 3  # 1 January 1970
+_FARTHEST = 2.0**39  # seconds; about 17,000 years
+# In a shorter span a month would stand for a few particular days, and take over their weekdays' effect.
+_DAYS_FOR_MONTHS = 59
+
+
+def is_time(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_time(plain_type(kind)))
+
+
+def zone_of(kind: pa.DataType) -> str | None:
+    return getattr(plain_type(kind), "tz", None)
+
+
+def local_seconds(seconds: NDArray[np.float64], column: str, zone: str | None) -> NDArray[np.int64]:
+    """Whole seconds since 1970 on the zone's clock. A missing time gives any number."""
+    whole = np.floor(np.nan_to_num(seconds).clip(-_FARTHEST, _FARTHEST)).astype(np.int64)
+    if zone in (None, "UTC"):
+        return whole
+    try:
+        return values_of(pc.local_timestamp(column_of(whole).view(pa.timestamp("s", zone))).view(pa.int64()))
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"Column {quoted(column)} is in the time zone {quoted(zone)}, which this machine does not know. "
+            "Install the system's tzdata package."
+        ) from error
+
+
+def levels(local: NDArray[np.int64], unit: str) -> NDArray[np.int64]:
+    """Counted from midnight, Monday or January."""
+    if unit == "hour":
+        return local // _HOUR % 24
+    if unit == "weekday":
+        return (local // _DAY + _THURSDAY) % 7
+    return (local // _DAY).view("datetime64[D]").astype("datetime64[M]").view(np.int64) % 12
+
+
+def fit_cycles(column: str, kind: pa.DataType, sample: NDArray[np.float64], earlier: list[Cycle]) -> list[Cycle]:
+    """The cycles that a column can show. Those of an `earlier` model stay, and its rows count towards the span."""
+    seen = sample[~np.isnan(sample)]
+    zone, since = (earlier[0].zone, earlier[0].since) if earlier else (zone_of(kind), np.inf)
+    since = float(min(since, seen.min() if len(seen) else 0.0))
+    shown = {
+        "hour": not pa.types.is_date(plain_type(kind)),
+        "weekday": not is_time(kind),
+        "month": seen.max(initial=since) - since >= _DAYS_FOR_MONTHS * _DAY,
+    }
+    if shown["weekday"] and len(seen) and not (local_seconds(seen, column, zone) % _DAY).any():
+        shown["hour"] = False  # Text files give dates as midnights.
+    had = {cycle.unit for cycle in earlier}
+    return [Cycle(column, unit, zone, since) for unit in shown if shown[unit] or unit in had]
