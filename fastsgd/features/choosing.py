@@ -36,4 +36,6 @@ def _oddness(values: NDArray[np.floating]) -> float:
         return np.inf
     values = values / np.abs(values).max()
     scores, counts = (values - values.mean()) / values.std(), np.unique(values, return_counts=True)[1]
-    return float(max(2 * abs(np.mean(scores**3)), abs(np.mean(scores**4) - 3), 10 * counts.max() / len(values)))
+    return float(
+        max(2 * abs(np.mean(scores**3)), abs(np.mean(scores**4) - 3), 10 * counts.max() / len(values))
+    )

@@ -48,7 +48,9 @@ def levels(local: NDArray[np.int64], unit: str) -> NDArray[np.int64]:
     return (local // _DAY).view("datetime64[D]").astype("datetime64[M]").view(np.int64) % 12
 
 
-def fit_cycles(column: str, kind: pa.DataType, sample: NDArray[np.float64], earlier: list[Cycle]) -> list[Cycle]:
+def fit_cycles(
+    column: str, kind: pa.DataType, sample: NDArray[np.float64], earlier: list[Cycle]
+) -> list[Cycle]:
     """The cycles that a column can show. Those of an `earlier` model stay, and its rows count towards the span."""
     seen = sample[~np.isnan(sample)]
     zone, since = (earlier[0].zone, earlier[0].since) if earlier else (zone_of(kind), np.inf)

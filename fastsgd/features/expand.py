@@ -33,7 +33,9 @@ def expand(
 ) -> Rows:
     """`times` has the seconds of each calendar column. The sparse values get `dtype`."""
     hashed, curves = len(features.sources), features.curves
-    own = np.repeat(hashed + np.arange(len(features.effects)), [2] * len(curves) + [1] * len(features.calendar))
+    own = np.repeat(
+        hashed + np.arange(len(features.effects)), [2] * len(curves) + [1] * len(features.calendar)
+    )
     indptr = rows.indptr if len(rows.indptr) else frozen(np.zeros(len(rows) + 1, np.int64))
     size = len(rows.indices) + len(own) * len(rows)
     out = _Entries(

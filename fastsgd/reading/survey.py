@@ -22,7 +22,9 @@ class Survey(NamedTuple):
     rows: int  # that the data has at least
 
 
-def survey(reader: Reader, columns: list[str], budget: Budget, advance: Callable[[int], None] | None) -> Survey:
+def survey(
+    reader: Reader, columns: list[str], budget: Budget, advance: Callable[[int], None] | None
+) -> Survey:
     """The same for any number of threads and any size of chunk, since a row's number decides whether it is kept."""
     places = [reader.features.dense_places[name] for name in columns]
     most = max(256, min(_ROWS, budget.memory // 16 // (reader.dtype.itemsize * len(columns))))

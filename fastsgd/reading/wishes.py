@@ -64,13 +64,20 @@ def wishes(settings: Settings, features: Features, names: Names, types: Types) -
         curves = [name for name in numbers if name not in calendar]
     for each in cross:
         _check_cross(each, features, numbers, calendar)
-    return Wishes(cross, tuple(dict.fromkeys(curves)), settings.curves == "auto", {name: clock(name) for name in calendar})
+    return Wishes(
+        cross,
+        tuple(dict.fromkeys(curves)),
+        settings.curves == "auto",
+        {name: clock(name) for name in calendar},
+    )
 
 
 def _no_curve(name: str, features: Features) -> SettingError:
     if name in (*features.categorical, *features.text):
         held = "text" if name in features.text else "categories"
-        remedy = f"Leave it out of {option('curves')}, or read it as numbers with {option('numeric', [name])}."
+        remedy = (
+            f"Leave it out of {option('curves')}, or read it as numbers with {option('numeric', [name])}."
+        )
     else:
         held, remedy = "lists", f"Leave it out of {option('curves')}, or give each number a column."
     return SettingError(f"A curve needs one number a row, and column {quoted(name)} holds {held}. {remedy}")

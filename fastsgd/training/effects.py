@@ -40,7 +40,9 @@ def with_effects(plain: Features, wished: Wishes, found: Survey, earlier: Featur
     cycles = [
         cycle
         for name, kind in wished.calendar.items()
-        for cycle in fit_cycles(name, kind, sample(name), [each for each in earlier.calendar if each.column == name])
+        for cycle in fit_cycles(
+            name, kind, sample(name), [each for each in earlier.calendar if each.column == name]
+        )
     ]
     slopes = {each.column: each for each in earlier.slopes if curves.get(each.column) == had.get(each.column)}
     features = replace(
@@ -49,7 +51,9 @@ def with_effects(plain: Features, wished: Wishes, found: Survey, earlier: Featur
         cross=wished.cross,
         curves=tuple(curves[name] for name in wished.curves if name in curves),
         calendar=tuple(cycles),
-        slopes=tuple(slopes.get(name) or _slope(name, sample(name), curves.get(name)) for name in wished.crossed(plain)),
+        slopes=tuple(
+            slopes.get(name) or _slope(name, sample(name), curves.get(name)) for name in wished.crossed(plain)
+        ),
     )
     return replace(features, slots=features.reserved)
 

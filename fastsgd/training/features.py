@@ -42,7 +42,9 @@ def features_of(
             columns.require_table(role)
     if plain.kind != "columns":
         return plain, parts
-    wished = wishes(settings, plain, columns.names, {name: list(kinds) for name, kinds in columns.types.items()})
+    wished = wishes(
+        settings, plain, columns.names, {name: list(kinds) for name, kinds in columns.types.items()}
+    )
     found = Survey(np.empty((0, 0)), 0)
     if wanted := to_survey(plain, wished, earlier):
         whole = Reader(data, parts, replace(plain, slots=1), labelled=True, training=True)
