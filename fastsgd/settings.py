@@ -73,18 +73,26 @@ def _factors(value: Any) -> dict[str, float]:
     }
 
 
-def _pairs(value: Any) -> tuple[tuple[str | int, str | int], ...]:
+def _columns(value: Any) -> tuple[str | int, ...]:
+    names = tuple(name.item() if isinstance(name, np.generic) else name for name in value)
+    return _require(names, all(isinstance(name, str | int) and not isinstance(name, bool) for name in names))
+
+
+def _crosses(value: Any) -> tuple[tuple[str | int, ...], ...]:
     _require(value, not isinstance(value, str))
-    pairs = [value] if len(value) == 2 and all(isinstance(name, str | int) for name in value) else value
-    _require(
-        value,
-        all(
-            not isinstance(pair, str) and all(isinstance(name, str | int) for name in pair) for pair in pairs
-        ),
+    crosses = [value] if len(value) and all(isinstance(name, str | int) for name in value) else value
+    return tuple(
+        _columns(_require(each, not isinstance(each, str) and 2 <= len(each) <= 3)) for each in crosses
     )
-    return tuple((left, right) for left, right in pairs)
 
 
+def _columns_or_auto(value: Any) -> tuple[str | int, ...] | str:
+    if isinstance(value, str | int):
+        return "auto" if value == "auto" else _columns([value])
+    return _columns(value)
+
+
+_COLUMNS = Rule('a list of columns, or "auto"', _columns_or_auto)
 _FLAG = Rule("True or False", lambda value: bool(_require(value, isinstance(value, bool | np.bool_))))
 _POSITIVE = _real("a number above 0", lambda value: value > 0)
 _NOT_NEGATIVE = _real("a number, 0 or more", lambda value: value >= 0)
@@ -160,8 +168,16 @@ class Settings:
     hash_bits: int | None = _setting(
         None, _whole(1, MAX_HASH_BITS), "Categories and words share 2^bits weights."
     )
-    cross: tuple[tuple[str | int, str | int], ...] = _setting(
-        (), Rule("a list of pairs of columns", _pairs), "Pairs of columns to cross."
+    cross: tuple[tuple[str | int, ...], ...] = _setting(
+        (),
+        Rule("a list of pairs or triples of columns", _crosses),
+        "Columns to cross, two or three at a time.",
+    )
+    curves: tuple[str | int, ...] | str = _setting(
+        (), _COLUMNS, 'Numeric columns whose effect may bend, or "auto".'
+    )
+    calendar: tuple[str | int, ...] | str = _setting(
+        (), _COLUMNS, 'Date or time columns that give hour, weekday and month effects, or "auto".'
     )
     patience: int | None = _setting(
         None, _whole(1), "Stop after this many epochs without gain in validation, and keep the best."
@@ -224,5 +240,7 @@ class Settings:
         return {
             **dataclasses.asdict(self),
             "class_weight": weights,
-            "cross": [list(pair) for pair in self.cross],
+            "cross": [list(names) for names in self.cross],
+            "curves": self.curves if isinstance(self.curves, str) else list(self.curves),
+            "calendar": self.calendar if isinstance(self.calendar, str) else list(self.calendar),
         }

@@ -64,7 +64,7 @@ def test_train_takes_exactly_these_arguments():
     settings = (
         "loss optimizer learning_rate schedule alpha l1_ratio epochs batch_size fit_intercept shuffle scale "
         "class_weight negative_rate multiclass hash_bits cross validation patience init cache checkpoint "
-        "presampled_rate penalty_factors tol "
+        "curves calendar presampled_rate penalty_factors tol "
         "checkpoint_every resume seed callback"
     )
     assert set(inspect.signature(fastsgd.train).parameters) == {

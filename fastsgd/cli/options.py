@@ -121,20 +121,28 @@ def _named_numbers(text: str) -> Any:
         return text  # "balanced", or something that the setting's own check describes
 
 
-def _pairs(texts: list[str]) -> list[list[str]]:
-    pairs = [columns([text if "," in text else text.replace(":", ",")]) for text in texts]
-    if any(len(pair) != 2 for pair in pairs):
+def _crosses(texts: list[str]) -> list[list[str]]:
+    if texts == ["none"]:
+        return []
+    crosses = [columns([text if "," in text else text.replace(":", ",")]) for text in texts]
+    if any(len(names) not in (2, 3) for names in crosses):
         raise SettingError(
-            f"Each {option('cross')} takes two columns, as in {option('cross', 'site,device')}."
+            f"Each {option('cross')} takes two columns or three, as in {option('cross', 'site,device')}."
         )
-    return pairs
+    return crosses
+
+
+def _columns_or_auto(texts: list[str]) -> list[str] | str:
+    return "auto" if texts == ["auto"] else [] if texts == ["none"] else columns(texts)
 
 
 _SETTING_FORMS: dict[str, tuple[Any, str | None, Callable[[Any], Any]]] = {
     "batch_size": (str, "N|full", lambda text: int(text) if text.isdecimal() else text),
     "class_weight": (str, "balanced|LABEL=W,...", _named_numbers),
     "penalty_factors": (str, "COL=F,...", _named_numbers),
-    "cross": (list[str], "COL,COL", _pairs),
+    "cross": (list[str], "COL,COL[,COL]", _crosses),
+    "curves": (list[str], "auto|COL,...", _columns_or_auto),
+    "calendar": (list[str], "auto|COL,...", _columns_or_auto),
 }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from fastsgd.errors import DataError, listing, option, quoted, suggestion
-from fastsgd.features.kinds import fits_float32, is_date, kind_of
+from fastsgd.features.kinds import fits_float32, is_date, kind_of, zone_of
 from fastsgd.features.names import Names, names_of, row_indexes
 from fastsgd.features.spec import Features, Roles
 from fastsgd.sources.base import Layout, Part
@@ -97,12 +97,12 @@ def _check_sparse(features: Features, part: Part) -> None:
         return
     if (features.kind, layout.kind, layout.width) == ("indexed", "sparse", None):
         return
-    if features.kind == "terms" or features.hashed or layout.width is None:
+    if features.kind == "terms" or features.hashed or features.calendar or layout.width is None:
         raise DataError(
             f"The model was trained on {_EXPECTED[features.kind]}, and {part.name} is another kind of data. "
             "Give it data like its training data."
         )
-    if layout.width != (width := features.slots or features.dense):
+    if layout.width != (width := features.dense or features.slots):
         raise DataError(
             f"{part.name} has {layout.width:,} columns, but the model has {width:,}. Give it the same columns; "
             "note that index 1 of a libsvm file is column 1, not column 0."
@@ -154,6 +154,7 @@ def _bind_columns(
     if label is not None and (label,) in used.values():
         raise DataError(f"{part.name}, column {quoted(label)} is one of the model's features, not a label.")
     _check_dates(features, part, used)
+    _check_zones(features, part, used)
     numbers = [actual for name, _ in features.numeric for actual in used.get(name, ())]
     targets = (label, weight) if labelled else (None, None)
     return Binding(features, used, *targets, _is_narrow(layout, numbers), label_use(roles, names, label))
@@ -170,12 +171,30 @@ def _check_dates(features: Features, part: Part, used: Mapping[str, tuple[str, .
     if (schema := part.layout().schema) is None:
         return
     types, dates = dict(zip(schema.names, schema.types, strict=True)), set(features.dates)
-    for name, _ in features.numeric:
+    for name in (*dict(features.numeric), *features.times):
         kind = types[used[name][0]] if name in used else None
         if kind is not None and kind_of(kind) == "number" and is_date(kind) != (name in dates):
             here, there = ("dates", "plain numbers") if is_date(kind) else ("plain numbers", "dates")
             raise DataError(
                 f"{part.name}, column {quoted(used[name][0])} holds {here}, where the training data holds {there}. "
+                "Write it the same way in every file."
+            )
+
+
+def _check_zones(features: Features, part: Part, used: Mapping[str, tuple[str, ...]]) -> None:
+    """A time without a zone could be on the local clock or on UTC's, and its hour depends on which."""
+    schema = part.layout().schema
+    for name, zone in {
+        cycle.column: cycle.zone for cycle in features.calendar if cycle.column in used
+    }.items():
+        if schema is None or not is_date(kind := schema.field(used[name][0]).type):
+            continue
+        if None in (zones := {zone, zone_of(kind)}) and not zones <= {None, "UTC"}:
+            here, there = (
+                f"the time zone {each}" if each else "no time zone" for each in (zone_of(kind), zone)
+            )
+            raise DataError(
+                f"{part.name}, column {quoted(used[name][0])} has {here}, where the training data has {there}. "
                 "Write it the same way in every file."
             )
 
@@ -197,7 +216,9 @@ def _by_position(
         inputs,
         [name for name in features.columns if name not in taken],
         [name for name in features.columns if name not in (*taken, features.weight)],
-        list(features.used) if not features.hashed else [name for name in inputs if name in used],
+        [name for name in inputs if name in used]
+        if features.hashed or features.calendar
+        else list(features.used),
     ]
     present = [name for name in names.all if name not in (label, weight)]
     keys = [name for name in names.hidden if name in used and name in features.columns]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fastsgd.errors import DataError, quoted
 from fastsgd.features.effects import Cycle
-from fastsgd.features.kinds import plain_type
+from fastsgd.features.kinds import is_time, plain_type, zone_of
 from fastsgd.sources.columns import column_of, values_of
 
 _HOUR, _DAY = 3600, 86400
@@ -15,14 +15,6 @@ _THURSDAY = 3  # 1 January 1970
 _FARTHEST = 2.0**39  # seconds; about 17,000 years
 # In a shorter span a month would stand for a few particular days, and take over their weekdays' effect.
 _DAYS_FOR_MONTHS = 59
-
-
-def is_time(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_time(plain_type(kind)))
-
-
-def zone_of(kind: pa.DataType) -> str | None:
-    return getattr(plain_type(kind), "tz", None)
 
 
 def local_seconds(seconds: NDArray[np.float64], column: str, zone: str | None) -> NDArray[np.int64]:

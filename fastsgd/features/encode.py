@@ -9,9 +9,10 @@ from numpy.typing import DTypeLike, NDArray
 from fastsgd._jit import bare_kernel
 from fastsgd.errors import DataError, quoted
 from fastsgd.features.binding import Binding
+from fastsgd.features.expand import expand
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.hashing import hash_columns, hash_terms
-from fastsgd.features.numbers import table_matrix
+from fastsgd.features.numbers import as_floats, table_matrix
 from fastsgd.rows import Rows, frozen
 from fastsgd.simd.transpose import transpose
 from fastsgd.sources.base import Chunk, Sparse
@@ -46,11 +47,23 @@ def encode(
             return Rows(np.empty((chunk.rows, 0), dtype), indptr, indices, values)
         dense = _dense(chunk, binding, dtype, faults)
     _check_dense(dense, binding, faults)
-    if not features.hashed:
-        return Rows(dense)
-    names = [name for name, use in binding.uses().items() if use == "string"]
-    indptr, indices, fields = hash_columns(table_of(chunk, names), binding, faults.origin)
-    return Rows(dense, indptr, indices, fields=fields)
+    if features.hashed:
+        names = [name for name, use in binding.uses().items() if use == "string"]
+        indptr, indices, fields = hash_columns(table_of(chunk, names), binding, faults.origin)
+        rows = Rows(dense, indptr, indices, fields=fields)
+    else:
+        rows = Rows(dense)
+    if not features.expanded:
+        return rows
+    times = {name: _seconds(chunk, binding, name, faults) for name in features.times}
+    return expand(rows, features, times, values_dtype, faults)
+
+
+def _seconds(chunk: Chunk, binding: Binding, name: str, faults: RowFaults) -> NDArray[np.float64]:
+    if name not in binding.columns:
+        return np.full(chunk.rows, np.nan)
+    [actual] = binding.columns[name]
+    return as_floats(table_of(chunk, [actual]).column(actual), actual, faults).astype(np.float64, copy=False)
 
 
 def _dense(chunk: Chunk, binding: Binding, dtype: DTypeLike, faults: RowFaults) -> NDArray[Any]:

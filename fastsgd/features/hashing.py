@@ -101,6 +101,11 @@ def salt(column: str) -> int:
     return hash_bytes(column.encode())
 
 
+def number_hashes(column: str, rows: int) -> Hashes:
+    """What stands for a numeric column in a cross."""
+    return Hashes(np.full(rows, salt(column), np.uint32), None)
+
+
 def hash_terms(names: pa.Array) -> NDArray[np.uint32]:
     """VW's `namespace^feature` names, which need no salt."""
     return hash_tokens(strings(names), 0, tidy=False).values
@@ -212,7 +217,11 @@ def hash_columns(
         name: _hash_column(column_of_field(table, binding, name), name, binding, origin)
         for name in (*features.categorical, *features.text)
     }
-    fields = [*named.values(), *(cross(named[a], named[b], rows)[0] for a, b in features.cross)]
+    named |= {slope.column: number_hashes(slope.column, rows) for slope in features.slopes}
+    fields = [
+        functools.reduce(lambda left, right: cross(left, right, rows)[0], (named[name] for name in names))
+        for names in features.sources
+    ]
     owners = np.empty(0, np.uint16)
     if all(field.indptr is None for field in fields):
         indptr, slots = np.arange(rows + 1) * len(fields), np.empty((rows, len(fields)), np.uint32)
@@ -228,5 +237,5 @@ def hash_columns(
             cursor += count
         if len(fields) > 1:
             owners = np.repeat(np.tile(np.arange(len(fields), dtype=np.uint16), rows), np.ravel(counts, "F"))
-    slots &= np.uint32(features.slots - 1)
+    slots &= np.uint32(features.hashed_slots - 1)
     return indptr, slots.reshape(-1), owners

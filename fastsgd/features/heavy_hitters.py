@@ -1,5 +1,6 @@
 """The commonest hashes of a stream, with the bytes that each stands for, in a table of fixed size."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from fastsgd.features.hashing import canonical
 from fastsgd.features.tokens import Tokens
 
 _WAYS = 8  # entries that a hash may take
-_TEXT = 80  # bytes kept of a token; the two tokens of a cross get half each
+_TEXT = 80  # bytes kept of a token; the tokens of a cross share them
 _u = np.uint64
 
 
@@ -33,7 +34,7 @@ class HeavyHitters(NamedTuple):
     hashes: NDArray[np.uint32]
     counts: NDArray[np.uint32]
     fields: NDArray[np.uint32]  # which column or cross it came from
-    lengths: NDArray[np.uint8]  # of its one or two tokens; one more than their room if they were cut
+    lengths: NDArray[np.uint8]  # of its one to three tokens; one more than their room if they were cut
     text: NDArray[np.uint8]
 
     @classmethod
@@ -41,17 +42,16 @@ class HeavyHitters(NamedTuple):
         """`entries` is a power of two."""
         hashes, counts, fields = (np.zeros(entries, np.uint32) for _ in range(3))
         return cls(
-            hashes, counts, fields, np.zeros((entries, 2), np.uint8), np.zeros((entries, _TEXT), np.uint8)
+            hashes, counts, fields, np.zeros((entries, 3), np.uint8), np.zeros((entries, _TEXT), np.uint8)
         )
 
-    def add(
-        self, hashes: NDArray[np.uint32], field: int, left: TokenSpans, right: TokenSpans | None, clock: int
-    ) -> None:
+    def add(self, hashes: NDArray[np.uint32], field: int, sides: Sequence[TokenSpans], clock: int) -> None:
         """`clock` counts the hashes added so far."""
-        _add(self, hashes, field, left, right or left, right is not None, clock)
+        first, second, third = (*sides, *sides, *sides)[:3]
+        _add(self, hashes, field, first, second, third, len(sides), clock)
 
-    def tokens(self, entries: NDArray[np.int64], side: int, crossed: bool) -> list[str]:
-        room = _TEXT // 2 if crossed else _TEXT
+    def tokens(self, entries: NDArray[np.int64], side: int, sides: int) -> list[str]:
+        room = _TEXT // sides
         data = self.text[entries, side * room : (side + 1) * room].tobytes()
         return [
             data[at : at + size].decode(errors="replace")
@@ -76,16 +76,17 @@ def _add(
     table: HeavyHitters,
     hashes: NDArray[np.uint32],
     field: int,
-    left: TokenSpans,
-    right: TokenSpans,
-    crossed: bool,
+    first_side: TokenSpans,
+    second_side: TokenSpans,
+    third_side: TokenSpans,
+    sides: int,
     clock: int,
 ) -> None:
     """A newcomer takes the rarest of its entries with chance 1 / (count + 1), and starts from a count of 1.
 
     So a flood of values that occur once mostly displaces its own kind. The chance is drawn from `clock`.
     """
-    room = _TEXT // 2 if crossed else _TEXT
+    room = _TEXT // sides
     for at in range(len(hashes)):
         first, found = int(np.int64(hashes[at])) * _WAYS & (len(table.hashes) - 1), -1
         for entry in range(first, first + _WAYS):
@@ -102,7 +103,6 @@ def _add(
         if draw * _u(table.counts[_u(found)] + 1) >> _u(32):
             continue
         table.hashes[found], table.counts[found], table.fields[found] = hashes[at], 1, field
-        for side in range(1 + crossed):
-            table.lengths[found, side] = _keep(
-                right if side else left, at, table.text, found, side * room, room
-            )
+        for side in range(sides):
+            spans = first_side if side == 0 else second_side if side == 1 else third_side
+            table.lengths[found, side] = _keep(spans, at, table.text, found, side * room, room)

@@ -48,6 +48,14 @@ def is_date(kind: pa.DataType) -> bool:
     return bool(types.is_timestamp(plain_type(kind)) or types.is_date(plain_type(kind)))
 
 
+def is_time(kind: pa.DataType) -> bool:
+    return bool(types.is_time(plain_type(kind)))
+
+
+def zone_of(kind: pa.DataType) -> str | None:
+    return getattr(plain_type(kind), "tz", None)
+
+
 def fits_float32(kind: pa.DataType) -> bool:
     kind = plain_type(kind)
     if is_list(kind):

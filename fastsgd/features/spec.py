@@ -1,7 +1,11 @@
 """What the user says about the columns, and the features that a model ends up with."""
 
+import functools
+import itertools
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
+
+from fastsgd.features.effects import Curve, Cycle, Slope
 
 Column = str | int
 # The fields of `Features` that format 1 has. A later one has a default that means what format 1 does.
@@ -59,13 +63,16 @@ class Features:
     numeric: tuple[tuple[str, int | None], ...] = ()  # a name, and a length if the column holds lists
     categorical: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
-    cross: tuple[tuple[str, str], ...] = ()
-    dates: tuple[str, ...] = ()  # the numeric columns that held dates or timestamps
+    cross: tuple[tuple[str, ...], ...] = ()  # of two or three columns, of which one may be numeric
+    dates: tuple[str, ...] = ()  # the numeric and calendar columns that held dates or timestamps
     optional: tuple[str, ...] = ()  # columns that some training shards lacked
-    slots: int = 0  # sparse weights: a power of two if hashed, else one for each index
+    slots: int = 0  # sparse weights: a power of two if hashed, then those of `effects`; or one for each index
     distinct_words: bool = False  # whether a word counts once a cell, however often it occurs
     # Categories that were stored as UUIDs or INT96 times. None for a model of 0.1, which hashes those as 0.1 did.
     respelled: tuple[str, ...] | None = None
+    curves: tuple[Curve, ...] = ()
+    calendar: tuple[Cycle, ...] = ()  # Their columns are not among the numeric ones.
+    slopes: tuple[Slope, ...] = ()  # one for each numeric column that is in a cross
 
     @property
     def hashed(self) -> bool:
@@ -77,12 +84,53 @@ class Features:
 
     @property
     def used(self) -> tuple[str, ...]:
-        return (*(name for name, _ in self.numeric), *self.categorical, *self.text)
+        return (*(name for name, _ in self.numeric), *self.categorical, *self.text, *self.times)
+
+    @property
+    def times(self) -> tuple[str, ...]:
+        """The columns that give calendar effects."""
+        return tuple(dict.fromkeys(cycle.column for cycle in self.calendar))
+
+    @property
+    def effects(self) -> tuple[Curve | Cycle, ...]:
+        """What has slots of its own, after the hashed ones."""
+        return (*self.curves, *self.calendar)
+
+    @property
+    def expanded(self) -> bool:
+        """Whether a row has sparse entries whose values come from its numbers."""
+        return bool(self.curves or self.calendar or self.slopes)
+
+    @functools.cached_property
+    def reserved(self) -> int:
+        return sum(effect.size for effect in self.effects)
+
+    @property
+    def hashed_slots(self) -> int:
+        return self.slots - self.reserved if self.hashed else 0
+
+    @functools.cached_property
+    def first_slots(self) -> list[int]:
+        """Of each of `effects`."""
+        sizes = (effect.size for effect in self.effects)
+        return list(itertools.accumulate(sizes, initial=self.slots - self.reserved))[:-1]
+
+    @property
+    def sources(self) -> tuple[tuple[str, ...], ...]:
+        """The columns of each hashed field."""
+        return (*((name,) for name in (*self.categorical, *self.text)), *self.cross)
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """What a row's hashed slots come from, in order: a column, or a cross."""
-        return (*self.categorical, *self.text, *(" & ".join(names) for names in self.cross))
+        """What a row's sparse entries come from, in order: a column, a cross, a curve or a cycle."""
+        return (*map(" & ".join, self.sources), *(effect.field for effect in self.effects))
+
+    @functools.cached_property
+    def dense_places(self) -> dict[str, int]:
+        """Where each numeric column begins among the dense values."""
+        lengths = (1 if length is None else length for _, length in self.numeric)
+        starts = itertools.accumulate(lengths, initial=0)
+        return {name: start for (name, _), start in zip(self.numeric, starts, strict=False)}
 
     @property
     def dense_names(self) -> list[str]:
@@ -106,4 +154,9 @@ class Features:
         def tuples(value: Any) -> Any:
             return tuple(map(tuples, value)) if isinstance(value, list) else value
 
-        return cls(**{name: tuples(value) for name, value in fields.items()})
+        found = {name: tuples(value) for name, value in fields.items()}
+        for name, record in (("curves", Curve), ("calendar", Cycle), ("slopes", Slope)):
+            found[name] = tuple(
+                record(**{key: tuples(value) for key, value in each.items()}) for each in found.get(name, ())
+            )
+        return cls(**found)

@@ -49,7 +49,8 @@ def scaling_from(arrays: Arrays, prefix: str = "scaling") -> Scaling:
 
 def needs_format_2(fitted: Fitted) -> bool:
     """Whether a format-1 reader would get the model wrong. docs/model-file.md lists the cases."""
-    return not fitted.features.to_json().keys() <= FORMAT_1_FIELDS
+    triples = any(len(names) > 2 for names in fitted.features.cross)
+    return triples or not fitted.features.to_json().keys() <= FORMAT_1_FIELDS
 
 
 def write(fitted: Fitted, path: File) -> None:

@@ -38,7 +38,8 @@ def crowding(fitted: Fitted) -> Crowding | None:
     """None for a model that hashes nothing."""
     if not fitted.features.hashed:
         return None
-    slots, used = fitted.features.slots, int(np.count_nonzero(_touched(fitted)))
+    slots = fitted.features.hashed_slots
+    used = int(np.count_nonzero(_touched(fitted)[:slots]))
     # Throwing n features into m slots leaves m * exp(-n / m) of them empty.
     features = max(round(-slots * math.log(max(slots - used, 1) / slots)), used, len(fitted.names))
     colliding, warning = 1 - (1 - 1 / slots) ** max(features - 1, 0), None
@@ -57,7 +58,7 @@ def weights_table(fitted: Fitted) -> pa.Table:
     features, linear, scaling = fitted.features, fitted.linear, fitted.scaling
     dense, slots = features.dense_names, np.flatnonzero(_touched(fitted))
     # A name lets a reader see that a frequent feature was learned to have no weight.
-    named = np.fromiter(fitted.names, np.int64, len(fitted.names)) & max(features.slots - 1, 0)
+    named = np.fromiter(fitted.names, np.int64, len(fitted.names)) & max(features.hashed_slots - 1, 0)
     slots = np.union1d(slots, named) if len(named) else slots
     sparse_names = (
         _slot_names(fitted, slots, named) if features.hashed else column_of(slots).cast(pa.string())

@@ -11,16 +11,14 @@ from fastsgd.errors import DataError, SettingError, listing, option, quoted, war
 from fastsgd.features.kinds import Kind, is_date, kind_of, plain_type
 from fastsgd.features.names import Names
 from fastsgd.features.numbers import list_lengths
-from fastsgd.features.spec import Column, Features, Roles
+from fastsgd.features.spec import Features, Roles
 from fastsgd.reading.columns import FEATURE_ROLES, MatchedColumns
 from fastsgd.sources.base import Part, Request
 
 
-def infer(parts: Sequence[Part], roles: Roles, cross: Sequence[tuple[Column, Column]] = ()) -> Features:
+def infer(parts: Sequence[Part], roles: Roles) -> Features:
     """The features of these parts. `slots` is set only where the parts declare it."""
     columns = MatchedColumns(parts, roles)
-    if cross:
-        columns.require_table("cross")
     if columns.kind == "sparse":
         return Features("indexed", slots=max(part.layout().width or 0 for part in parts))
     if columns.kind == "terms":
@@ -28,7 +26,7 @@ def infer(parts: Sequence[Part], roles: Roles, cross: Sequence[tuple[Column, Col
     for part in parts:
         if (dtype := part.layout().dtype) is not None and dtype.kind not in "biufSUO":
             raise DataError(f"{part.name} holds {dtype} values. Convert them to real numbers.")
-    names, types, given, label = columns.names, columns.types, columns.given, columns.with_role("label")
+    types, given, label = columns.types, columns.given, columns.with_role("label")
     if label is not None and label in columns.listed:
         raise SettingError(
             f"The label {listing([label])} is among the features. Take it out of {option('features')}."
@@ -52,13 +50,6 @@ def infer(parts: Sequence[Part], roles: Roles, cross: Sequence[tuple[Column, Col
     optional = tuple(name for name in chosen if name in columns.lacking)
     for part, group in itertools.groupby(optional, columns.lacking.__getitem__):
         warn(f"{part.name} lacks {listing(group)}, which other shards have. Those values count as missing.")
-    pairs = tuple(dict.fromkeys((names.get(a, "cross"), names.get(b, "cross")) for a, b in cross))
-    for name in itertools.chain(*pairs):
-        if uses.get(name) not in ("categorical", "text"):
-            raise SettingError(
-                f"Only categories and text can be crossed, and column {quoted(name)} is neither. "
-                f"Make it categories with {option('categorical', [name])}."
-            )
     return Features(
         "columns",
         named=parts[0].layout().named,
@@ -68,7 +59,6 @@ def infer(parts: Sequence[Part], roles: Roles, cross: Sequence[tuple[Column, Col
         numeric=tuple((name, _length(name, types[name])) for name in chosen if uses[name] == "numeric"),
         categorical=tuple(name for name in chosen if uses[name] == "categorical"),
         text=tuple(name for name in chosen if uses[name] == "text"),
-        cross=pairs,
         dates=tuple(name for name in chosen if uses[name] == "numeric" and any(map(is_date, types[name]))),
         optional=optional,
         respelled=tuple(

@@ -53,6 +53,7 @@ class Reader(Shards):
         # A stream's first chunk says nothing sure about the type of the next, and scoring rounds nothing.
         typed = training or all(part.addressable or part.file is not None for part in parts)
         narrow = not features.dense or (typed and all(binding.narrow for binding in self.bindings))
+        narrow &= training or not features.curves
         self.dtype = np.dtype(np.float32 if narrow else np.float64)
         super().__init__(data, parts, labelled)
         self._own_labels = labelled and self._labels is None

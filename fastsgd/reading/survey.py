@@ -65,4 +65,4 @@ def _runs(reader: Reader, budget: Budget, count: int) -> Iterator[NDArray[Any]]:
         starts = starts[(starts >= 0) & (starts < rows)]
         step = max(1, int(request.chunk_bytes / max(getattr(part, "row_bytes", 8), 8)))
         for _, first, lengths in batches_of_ranges(starts, np.minimum(length, rows - starts), step):
-            yield reader.encode(ref, part.take(first, lengths, request)).good().dense
+            yield reader.encode(ref, part.take(ref.block.first + first, lengths, request)).good().dense

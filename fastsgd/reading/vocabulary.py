@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.features.encode import table_of
-from fastsgd.features.hashing import column_of_field, cross, hash_tokens, salt, tokenise
+from fastsgd.features.hashing import column_of_field, cross, hash_tokens, number_hashes, salt, tokenise
 from fastsgd.features.heavy_hitters import HeavyHitters, TokenSpans
 from fastsgd.features.tokens import strings
 from fastsgd.reading.budget import Budget
@@ -29,7 +29,7 @@ class Vocabulary:
         self._entries = min(MAX_NAMES, 1 << (budget.memory // 16 // _ENTRY_BYTES).bit_length() - 1)
         self._table: HeavyHitters | None = None
         self._columns = (*self._features.categorical, *self._features.text)
-        self._fields = [*((name,) for name in self._columns), *self._features.cross] or [("",)]
+        self._fields = list(self._features.sources) or [("",)]
         self._tokens = np.zeros(len(self._fields), np.int64)  # looked at, by field
         self._rows = self._passed = self._clock = 0
 
@@ -84,15 +84,17 @@ class Vocabulary:
             self._add(hashes.values, field, side)
             if any(name in pair for pair in self._features.cross):
                 crossed[name] = hashes, side
-        for field, pair in enumerate(self._features.cross, len(self._columns)):
-            hashes, *picks = cross(crossed[pair[0]][0], crossed[pair[1]][0], rows)
-            self._add(hashes.values, field, *map(_picked, (crossed[name][1] for name in pair), picks))
+        for field, names in enumerate(self._features.cross, len(self._columns)):
+            parts = [crossed.get(name) or (number_hashes(name, rows), None) for name in names]
+            hashes, sides = parts[0][0], [parts[0][1]]
+            for more, spans in parts[1:]:
+                hashes, left, right = cross(hashes, more, rows)
+                sides = [*(each and _picked(each, left) for each in sides), spans and _picked(spans, right)]
+            self._add(hashes.values, field, *filter(None, sides))
 
-    def _add(
-        self, hashes: NDArray[np.uint32], field: int, left: TokenSpans, right: TokenSpans | None = None
-    ) -> None:
+    def _add(self, hashes: NDArray[np.uint32], field: int, *sides: TokenSpans) -> None:
         self._table = self._table or HeavyHitters.empty(self._entries)
-        self._table.add(hashes, field, left, right, self._clock)
+        self._table.add(hashes, field, sides, self._clock)
         self._tokens[field] += len(hashes)
         self._clock += len(hashes)
 
@@ -105,9 +107,11 @@ class Vocabulary:
         names, fields = np.empty(len(entries), object), table.fields[entries]
         for field in np.unique(fields).tolist():
             columns, own = self._fields[field], np.flatnonzero(fields == field)
+            hashed = [name for name in columns if name not in self._features.dense_places]
+            tokens = (table.tokens(entries[own], side, len(hashed)) for side in range(len(hashed)))
             sides = [
-                self._labelled(name, table.tokens(entries[own], side, len(columns) == 2))
-                for side, name in enumerate(columns)
+                self._labelled(name, next(tokens)) if name in hashed else [name] * len(own)
+                for name in columns
             ]
             names[own] = sides[0] if len(sides) == 1 else list(map(" & ".join, zip(*sides, strict=True)))
         return dict(zip(table.hashes[entries].tolist(), names.tolist(), strict=True))

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from fastsgd.errors import SettingError, listing, option, quoted
-from fastsgd.features.cycles import is_time, zone_of
-from fastsgd.features.kinds import is_date, kind_of
+from fastsgd.features.kinds import is_date, is_time, kind_of, zone_of
 from fastsgd.features.names import Names
 from fastsgd.features.spec import Column, Features
 from fastsgd.settings import Settings
@@ -101,7 +100,7 @@ def _check_cross(names: tuple[str, ...], features: Features, numbers: list[str],
     if len(others) > 1:
         raise SettingError(
             f"A cross takes at most one numeric column, and {listing(others)} are numeric. "
-            f"Make one categories with {option('categorical', others[-1:])}, or give each a curve with {option('curves')}."
+            f"Make one categories with {option('categorical', others[-1:])}."
         )
     if others and others[0] in calendar:
         raise SettingError(

@@ -14,7 +14,13 @@ from fastsgd.stream.feeds import Feed, MemoryFeed
 def borrow(reader: Reader, encoder: LabelEncoder, budget: Budget, room: int) -> tuple[Feed, Counts] | None:
     """The caller's own array or sparse matrix, where the kernel can use it without a copy."""
     part, count = reader.parts[0], reader.rows or 0
-    if len(reader.parts) > 1 or not part.in_memory or reader.features.hashed or count >= 2**32:
+    if (
+        len(reader.parts) > 1
+        or not part.in_memory
+        or reader.features.hashed
+        or reader.features.expanded
+        or count >= 2**32
+    ):
         return None
     request, binding = reader.request(0, budget), reader.bindings[0]
     head = part.take(np.array([0]), np.array([min(count, 2)]), request)

@@ -26,7 +26,7 @@ _INHERITED = (
     "negative_rate",
     "presampled_rate",
 )
-_FIXED = ("fit_intercept", "scale", "multiclass", "hash_bits", "cross")
+_FIXED = ("fit_intercept", "scale", "multiclass", "hash_bits", "cross", "curves", "calendar")
 
 
 def settings_for(given: Mapping[str, Any], init: Model | None) -> Settings:
@@ -37,7 +37,7 @@ def settings_for(given: Mapping[str, Any], init: Model | None) -> Settings:
         raise SettingError(f"{option('init')} takes a Model. Read a saved one with fastsgd.load.")
     earlier, chosen = init.settings, set(init._fitted.training["chosen"]) - {"optimizer"}
     for name in _FIXED:
-        if given.get(name) not in (None, (), []) and settings.to_json()[name] != earlier[name]:
+        if given.get(name) not in (None, (), []) and settings.to_json()[name] != earlier.get(name, []):
             raise SettingError(
                 f"{option(name)} was {earlier[name]} for the model in {option('init')}, and cannot change."
             )
@@ -49,7 +49,7 @@ def settings_for(given: Mapping[str, Any], init: Model | None) -> Settings:
             **inherited,
             **given,
             "optimizer": settings.optimizer or earlier["optimizer"],
-            **{name: earlier[name] for name in _FIXED},
+            **{name: earlier[name] for name in _FIXED if name in earlier},
         }
     )
 

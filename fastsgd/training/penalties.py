@@ -64,8 +64,8 @@ def _words(features: Features, sample: Sample) -> NDArray[np.bool_]:
     if features.kind != "columns":
         lengths = np.diff(sample.rows.indptr)
         return np.array([lengths.std() > lengths.mean() / 4 and sample.coordinates.size > len(lengths)])
-    sources = [*((name,) for name in (*features.categorical, *features.text)), *features.cross]
-    return np.array([any(name in features.text for name in each) for each in sources] or [False])
+    words = [any(name in features.text for name in each) for each in features.sources]
+    return np.array(words + [False] * len(features.effects) or [False])
 
 
 def _as_settings(prior: Prior, trial: Trial, features: Features) -> dict[str, Any]:

@@ -59,7 +59,7 @@ def set_up(
             "tol": tol,
             "epochs": epochs + _MOST_FINISHING_PASSES * (tol is not None),
             "batch_size": defaults.batch_size(given, plan.rows),
-            "hash_bits": features.slots.bit_length() - 1 if features.hashed else None,
+            "hash_bits": features.hashed_slots.bit_length() - 1 if features.hashed else None,
         }
         chosen = {
             name: value

@@ -13,7 +13,6 @@ from fastsgd.features.spec import Features
 from fastsgd.model.evaluation import LabelMapping
 from fastsgd.model.fitted import Fitted
 from fastsgd.reading.budget import Budget
-from fastsgd.reading.infer import infer
 from fastsgd.reading.reader import Reader
 from fastsgd.reading.vocabulary import Vocabulary
 from fastsgd.render.progress import Progress
@@ -27,6 +26,7 @@ from fastsgd.stream.footprint import Footprint
 from fastsgd.stream.plan import Route
 from fastsgd.stream.route import Demands
 from fastsgd.training import defaults
+from fastsgd.training.features import features_of
 from fastsgd.training.stopping import expected_passes
 from fastsgd.training.targets import Targets
 
@@ -66,14 +66,20 @@ def read(
     known = init.classes if init else known
     encoder = _encoder(data, settings, known)
     parts = data._open(init.features.columns if init and init.features.named else ())
-    features = init.features if init else infer(parts, data._roles, settings.cross)
+    if init:
+        features = init.features
+    else:
+        features, parts = features_of(
+            data, parts, settings, budget, executor, context.progress, context.cleanup
+        )
     if features.text and not init:
         features = replace(features, distinct_words=distinct_words)
     models = footprint(settings, features, len(candidates)).grown(len(known.labels) if known else 2, 0)
     # Until the classes are counted, rows get the most slots that they may keep, and the models the fewest.
     folds = features.hashed and bool(settings.multiclass) and not (known or settings.hash_bits)
     if features.hashed and not init:
-        features = replace(features, slots=2 ** (settings.hash_bits or defaults.hash_bits(models, budget)))
+        bits = settings.hash_bits or defaults.hash_bits(models, budget)
+        features = replace(features, slots=2**bits + features.reserved)
         models = replace(models, slots=2**defaults.FEWEST_HASH_BITS if folds else features.slots, hashed=True)
     reader = Reader(data, parts, features, labelled=True, training=True)
     if not settings.multiclass:  # Otherwise the size is known only once the classes are counted.
@@ -91,8 +97,11 @@ def read(
         warn(f"{counts.skipped:,} bad rows were skipped. The first: {counts.first_skipped}")
     models = models.grown(len(encoder.labels), counts.slots)
     if folds:
-        models = replace(models, slots=2 ** defaults.hash_bits(models, budget, feed.held_bytes))
-        feed = folded(feed, models.slots)
+        slots = min(features.hashed_slots, 2 ** defaults.hash_bits(models, budget, feed.held_bytes))
+        feed, models = (
+            folded(feed, features.hashed_slots, slots),
+            replace(models, slots=slots + features.reserved),
+        )
     models.check(budget)
     names = init.names if init else {}
     if features.hashed:

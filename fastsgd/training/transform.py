@@ -51,6 +51,8 @@ def fit_transforms(
     if not settings.scale:
         return sample, scaling
     _warn_of_swamped_columns(setup, scaling, sample)
+    if setup.features.expanded:  # Their sparse values are scaled already.
+        return sample, scaling
     valued = sample
     if len(sample.indices) and not len(sample.values):
         valued = dataclasses.replace(
