@@ -28,7 +28,7 @@ REFUSALS = [
     ({"class_weight": {None: 2}}, "each label"),
     ({"class_weight": [1, 2]}, "each label"),
     ({"negative_rate": 0}, "above 0, up to 1"),
-    ({"multiclass": "softmax"}, "ovr"),
+    ({"multiclass": "ovo"}, "ovr"),
     ({"hash_bits": 40}, "from 1 to 30"),
     ({"cross": "ab"}, "pairs or triples of columns"),
     ({"cross": [("a", "b", "c", "d")]}, "pairs or triples of columns"),

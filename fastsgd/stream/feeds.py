@@ -154,7 +154,7 @@ class PartStore:
         self._part, self._request = reader.parts[number], reader.request(number, budget)
         self.rows = sum(ref.block.rows or 0 for ref in reader.refs[first:stop])
         layout = self._part.layout()
-        whole = layout.kind == "matrix" and not reader.features.hashed and reader.features.kind == "columns"
+        whole = layout.kind == "matrix" and not reader.features.slots and reader.features.kind == "columns"
         self._as_stored = (
             whole and layout.dtype == reader.dtype and reader.bindings[number].takes_all(layout.width or 0)
         )

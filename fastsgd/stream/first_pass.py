@@ -195,9 +195,9 @@ def estimate_row_bytes(reader: Reader, budget: Budget) -> float:
     row_bytes: float = features.dense * reader.dtype.itemsize + 2 + 8 * weighted
     schema = reader.parts[0].layout().schema
     lists = schema is not None and any(kind_of(kind) in ("strings", "numbers") for kind in schema.types)
-    if features.categorical and not (features.text or lists):
-        row_bytes += 8 + 4 * (len(features.categorical) + len(features.cross))
-    elif features.kind != "columns" or features.hashed:
+    if features.fields and not (features.text or lists):
+        row_bytes += 8 + (10 if features.expanded else 4) * (len(features.fields) + len(features.curves))
+    elif features.kind != "columns" or features.fields:
         spread = reader.refs[:: -(-len(reader.refs) // 2)]
         for ref in spread if reader.rows and reader.rows > 100_000 else []:
             with contextlib.closing(reader.scan(budget.for_a_glance, None, [ref])) as chunks:
