@@ -131,7 +131,8 @@ class _Inspection:
             found += traps.sparse_giveaway(arrays, classes) if arrays else []
         elif (values := traps.comparable(arrays, facts.role != "numeric")) is not None:
             described["distinct_in_sample"] = len(np.unique(values[~np.isnan(values)]))
-            found += [*traps.id_like(facts, arrays, values), *traps.giveaway(facts, values, classes)]
+            found += traps.doubts(facts, arrays, classes, self._rows, self._reader.columns)
+            found += traps.giveaway(facts, values, classes)
         return described, found
 
 

@@ -1,12 +1,10 @@
 """Warnings about columns: those that name a row or give the label away, and shards that disagree."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fastsgd.errors import option, quoted
@@ -14,13 +12,14 @@ from fastsgd.features.kinds import is_date, kind_of
 from fastsgd.features.numbers import list_lengths
 from fastsgd.inspection.columns import ColumnFacts, numbers_of
 from fastsgd.reading.columns import MatchedColumns
+from fastsgd.reading.glance import shortened
+from fastsgd.reading.suspects import doubt_numbers, doubt_strings
 from fastsgd.sources.columns import values_of
 
 Warnings = Iterator[tuple[str, str]]
 
-_LEAST_ROWS, _LEAST_CLASS_ROWS = 50, 10
+_LEAST_CLASS_ROWS = 10
 _GIVEAWAY = 0.98  # balanced accuracy
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|uuid|guid)$)|[a-z]I[Dd]$")
 
 
 def comparable(arrays: list[pa.Array], as_text: bool) -> NDArray[Any] | None:
@@ -35,33 +34,19 @@ def comparable(arrays: list[pa.Array], as_text: bool) -> NDArray[Any] | None:
     )
 
 
-def id_like(facts: ColumnFacts, arrays: list[pa.Array], values: NDArray[Any]) -> Warnings:
-    present, name = values[~np.isnan(values)], quoted(facts.name)
-    if len(present) < _LEAST_ROWS or facts.role == "text":
-        return
-    distinct = len(np.unique(present)) / len(present)
-    if facts.role == "numeric":
-        # Measurements are all different too. An id is a whole number that counts the rows, or is called one.
-        counts = facts.rising or facts.high - facts.low < 2 * facts.values or _ID_NAME.search(facts.name)
-        if is_date(facts.type) or not counts or distinct < 0.999 or (present != np.round(present)).any():
-            return
-    elif distinct > 0.5 and _spaces(arrays) > 3 * len(present):
-        yield (
-            "free_text",
-            f"Column {name} looks like free text. Learn from its words with {option('text', [facts.name])}.",
-        )
-        return
-    if distinct >= 0.98:
-        yield (
-            "id_like",
-            f"Column {name} looks like an id: nearly every row has its own value. "
-            f"Leave it out with {option('ignore', [facts.name])}.",
-        )
-
-
-def _spaces(arrays: list[pa.Array]) -> int:
-    texts = (array for array in arrays if array.type == pa.string())
-    return sum(pc.sum(pc.count_substring(text, " ")).as_py() or 0 for text in texts)
+def doubts(
+    facts: ColumnFacts, arrays: list[pa.Array], classes: NDArray[np.int64], rows: int, columns: MatchedColumns
+) -> Warnings:
+    doubt = None
+    if facts.role == "numeric" and not is_date(facts.type):
+        doubt = doubt_numbers(facts.name, np.concatenate([numbers_of(array) for array in arrays]), rows)
+    elif facts.role == "categorical":
+        cast = (array if kind_of(array.type) == "string" else array.cast(pa.string()) for array in arrays)
+        texts = [text for text in map(shortened, cast) if text is not None]
+        if len(texts) == len(arrays):
+            doubt = doubt_strings(facts.name, pa.concat_arrays(texts), classes, rows)
+    if doubt and (doubt.kind in ("id_like", "free_text") or not columns.settles(doubt)):
+        yield doubt.kind, doubt.message
 
 
 def giveaway(facts: ColumnFacts, values: NDArray[Any], classes: NDArray[np.int64]) -> Warnings:

@@ -11,6 +11,7 @@ from fastsgd.errors import DataError, SettingError, option, quoted
 from fastsgd.features.kinds import kind_of
 from fastsgd.features.names import Names, names_of, row_indexes
 from fastsgd.features.spec import Roles
+from fastsgd.reading.suspects import Doubt
 from fastsgd.sources.base import Layout, Part
 from fastsgd.sources.columns import column_of
 from fastsgd.sources.marks import Mark, marked, marks_of
@@ -56,6 +57,16 @@ class MatchedColumns:
     def marked(self, mark: Mark) -> dict[str, Part]:
         """The columns that have this mark, each with the first part in which it has."""
         return self._marked.get(mark, {})
+
+    def settles(self, doubt: Doubt) -> bool:
+        """Whether an option or a type has said what the column is, or another warning has named it."""
+        name = doubt.column
+        if doubt.kind == "stored_as_text":
+            coded = name in self.marked("categories") or any(map(pa.types.is_dictionary, self.types[name]))
+            return coded or name in self.given
+        if doubt.kind == "id_like":
+            return name in self.asked_for or name in self.marked("named index")
+        return name in self.given
 
     def _match(self, part: Part) -> dict[str, str]:
         first, layout = self._first, part.layout()

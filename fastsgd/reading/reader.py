@@ -18,6 +18,7 @@ from fastsgd.features.labels import LabelEncoder, encode_weights
 from fastsgd.features.names import Names, names_of
 from fastsgd.features.spec import Column, Features
 from fastsgd.reading.budget import Budget
+from fastsgd.reading.glance import Glance
 from fastsgd.reading.ranges import Numbers
 from fastsgd.reading.separate import SeparateValues
 from fastsgd.reading.shards import BlockRef, Shards
@@ -45,7 +46,7 @@ class Reader(Shards):
     def __init__(
         self, data: Dataset, parts: Sequence[Part], features: Features, *, labelled: bool, training: bool
     ) -> None:
-        self.features, self._training, self._roles = features, training, data._roles
+        self.features, self._training, self.roles = features, training, data._roles
         optional = {*features.optional, *(() if training else _partly_present(features, parts))}
         self.bindings = [
             bind(features, anchored(data._roles, parts[0], part), part, labelled, optional) for part in parts
@@ -56,6 +57,7 @@ class Reader(Shards):
         narrow &= training or not features.curves
         self.dtype = np.dtype(np.float32 if narrow else np.float64)
         super().__init__(data, parts, labelled)
+        self.glance = Glance(features.categorical if training else ())
         self._own_labels = labelled and self._labels is None
 
     def find(self, part: int, name: Column, role: str) -> str:
@@ -63,7 +65,7 @@ class Reader(Shards):
 
     def extra_use(self, part: int, name: str) -> Use:
         """How to read a column that is wanted as it is. Text has no types, so a role given to it decides."""
-        names, roles = Names.of(self.parts[part]), self._roles
+        names, roles = Names.of(self.parts[part]), self.roles
 
         def among(columns: Sequence[Column]) -> bool:
             return any(
@@ -154,6 +156,7 @@ class Reader(Shards):
         weights = checked(encode_weights, self._weights, binding.weight, chunk.weights)
         if (codes := checked(encoder.encode, self._labels, binding.label, chunk.labels)) is None:
             raise DataError(f"{chunk.origin.place(0)}: the labels are missing from here on.")
+        self.glance.note(chunk, binding, codes, int(starts[0]), int(starts[-1] + lengths[-1]))
         encoded.rows = dataclasses.replace(
             encoded.rows, codes=codes, weights=np.empty(0) if weights is None else weights
         )

@@ -21,6 +21,7 @@ from fastsgd.solvers.base import Position, Setup, Solver
 from fastsgd.solvers.sgd.solver import SGD
 from fastsgd.stream.cells import naming_bad_cells
 from fastsgd.training.checkpoint import Checkpoint
+from fastsgd.training.doubts import warn_of_doubts
 from fastsgd.training.epochs import positions
 from fastsgd.training.finishing import finishing
 from fastsgd.training.options import Options
@@ -60,6 +61,8 @@ def fit(
         rows, scaling = context.executor.call(
             fit_transforms, setup, data.reader, context.budget, init and init.scaling
         )
+        if not (init or options.quiet):
+            warn_of_doubts(data, rows, context)
         sample = sample_of(setup, rows, scaling, context)
         setup = setup if resumed else with_penalties(setup, data.targets, sample, options)
         solver = SGD(setup, context.executor, context.budget.threads)

@@ -29,7 +29,7 @@ def written(tmp_path, table, **options):
 def test_the_formats_own_test_files_are_read_as_pyarrow_reads_them(real_data):
     for name, expected in json.loads((real_data / "formats/expected.json").read_text())["parquet"].items():
         path = real_data / "formats/parquet" / name
-        table = pq.read_table(path)
+        table = pq.read_table(path, coerce_int96_timestamp_unit="us")
         uses = dict.fromkeys(table.schema.names, "string")
         got = [row for batch in batches(path, columns=uses, threads=2) for row in batch.to_pylist()]
         assert len(got) == expected["rows"]
