@@ -46,7 +46,17 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
         some = np.unique(np.linspace(0, len(objective.signs) - 1, _MOST_OUTPUTS).round().astype(int))
         objective = replace(objective, signs=objective.signs[some], rates=objective.rates[some])
     objective = replace(objective, loss=LogLoss, l1=0.0)
-    in_sample, in_all = _effective_rows(sample, objective)
+    in_all = _effective_rows(sample, objective)[1]
+    everything = in_all * objective.rates @ (1 - objective.rates)
+    if objective.fit_intercept and not sample.is_whole:
+        # Drawing rows by their label moves only the intercept, so they need no weights, which would add noise.
+        sample, mass = (
+            replace(sample, stands_for=np.ones(len(sample.stands_for))),
+            objective.weights(sample.rows),
+        )
+        rates = (objective.signs > 0)[:, sample.rows.codes] @ mass / mass.sum()
+        objective = replace(objective, rates=np.clip(rates, 1e-9, 1 - 1e-9))
+    in_sample = _effective_rows(sample, objective)[0]
     objective = replace(sample.weighed(objective), l2=1 / in_sample)
     sketch = sample.sketch(len(objective.signs))
     # Group 0 is the dense weights with their indicators. The intercept has a group of its own, with no penalty.
@@ -87,7 +97,9 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
         relaxed = fit(np.where(categories, used / 2, used), fitted)
         if (fitted.left_out - relaxed.left_out) * in_sample > 1:
             precisions, common = np.where(categories, precisions / 2, precisions), common / 2
-    return Prior(precisions[0], precisions[1:], float(np.clip(common, *_RANGE)), in_all)
+    # More rows may find signal in directions too faint for these, and a prior too tight costs more than one too wide.
+    seen = min(1.0, in_sample * objective.rates @ (1 - objective.rates) / everything)
+    return Prior(precisions[0] * seen**0.5, precisions[1:], float(np.clip(common, *_RANGE)), in_all)
 
 
 def _fit(sample: Sample, problem: Problem, rows: float, before: _Fit | None) -> _Fit:
