@@ -12,6 +12,7 @@ from fastsgd.objective.coordinates import Coordinates, Tile
 
 _DENSE_FLOPS, _SLOT_FLOPS = 2.4e9, 2e8  # that a Hessian may cost however small the data
 _MOST_SLOTS, _MOST_RANK = 512, 256
+_SEED = 0x4E55_1A2C_93F1  # No small one, which generated data may share.
 
 
 class Sketch(NamedTuple):
@@ -47,12 +48,12 @@ class Sketch(NamedTuple):
 @functools.lru_cache(maxsize=1)
 def directions(head: int, rank: int) -> Floats:
     """Those along which a low-rank sketch measures the Hessian."""
-    return np.random.default_rng(0).standard_normal((head, rank))
+    return np.random.default_rng(_SEED).standard_normal((head, rank))
 
 
 @functools.lru_cache(maxsize=4)
 def _draws(count: int) -> Floats:
-    return np.random.default_rng(count).random(count)
+    return np.random.default_rng([_SEED, count]).random(count)
 
 
 @dataclass

@@ -14,6 +14,9 @@ from fastsgd.objective.derivatives import Derivatives, Sketch
 from fastsgd.penalty import PenaltyFactors, SlotFactors
 from fastsgd.rows import Rows
 
+# No small seed: data that was itself generated from it would be drawn by its own values.
+_THINNING = 0x7415_C0DE_51AB
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -66,7 +69,7 @@ class Sample:
             return self
         sizes = np.bincount(self.rows.codes, minlength=len(self.stands_for))
         chance = shares(sizes, count)[self.rows.codes]
-        rows = self.rows.take(np.flatnonzero(np.random.default_rng(0).random(len(chance)) < chance))
+        rows = self.rows.take(np.flatnonzero(np.random.default_rng(_THINNING).random(len(chance)) < chance))
         left = np.bincount(rows.codes, minlength=len(sizes))
         was = self.coordinates
         coordinates = Coordinates.of(rows, was.scaling, was.slots, was.intercept)

@@ -22,6 +22,7 @@ _MOST_OUTPUTS = 6
 _ROUNDS, _PASSES, _STEPS = 8, 4, 5
 _LARGEST_MOVE, _SETTLED = 4.0, 0.1
 _RANGE = 1e-4, 1e6
+_WORTH_A_PRIOR = 0.05
 
 
 class Prior(NamedTuple):
@@ -97,9 +98,20 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
         relaxed = fit(np.where(categories, used / 2, used), fitted)
         if (fitted.left_out - relaxed.left_out) * in_sample > 1:
             precisions, common = np.where(categories, precisions / 2, precisions), common / 2
-    # More rows may find signal in directions too faint for these, and a prior too tight costs more than one too wide.
-    seen = min(1.0, in_sample * objective.rates @ (1 - objective.rates) / everything)
-    return Prior(precisions[0] * seen**0.5, precisions[1:], float(np.clip(common, *_RANGE)), in_all)
+    if fitted is not None:
+        seen = min(1.0, in_sample * objective.rates @ (1 - objective.rates) / everything)
+        gain = objective.baseline - fitted.left_out / (1 if objective.coupled else len(objective.rates))
+        precisions[0] *= _allowance(seen, sizes[0] / (2 * in_all * max(gain, 1e-12)))
+    return Prior(precisions[0], precisions[1:], float(np.clip(common, *_RANGE)), in_all)
+
+
+def _allowance(seen: float, at_stake: float) -> float:
+    """How far to loosen a prior that was learned on the share `seen` of the data.
+
+    More rows find signal in directions too faint for the sample, which a tight prior would shrink without
+    limit. Too loose a one costs at most `at_stake`: the share of the gain that an unpenalised fit loses to noise.
+    """
+    return seen**0.5 * float(np.clip(at_stake / _WORTH_A_PRIOR, seen**0.5, 1))
 
 
 def _fit(sample: Sample, problem: Problem, rows: float, before: _Fit | None) -> _Fit:

@@ -15,6 +15,7 @@ from fastsgd.transforms.scaling import Scaling
 
 _WHOLE_VALUES = 2_000_000  # Data of no more is cheap enough to solve exactly.
 _WIDE = 10  # rows for each dense column, below which the penalty decides the model
+_DRAWING = 0x5A3B_1E0F_D47A  # No small seed, which generated data may share.
 _RARE = 1000  # A label with fewer rows in the sample is looked for in more of the data.
 
 
@@ -65,7 +66,7 @@ def _stratified(setup: Setup, uniform: Rows, budget: Budget) -> Rows:
     )
     chance = shares(labelled * len(buffers) / plan.buffers, len(uniform)).astype(np.float32)
     rng, found = (
-        np.random.default_rng(0),
+        np.random.default_rng(_DRAWING),
         Buffer(setup.features.dense, uniform.dense.dtype, budget.memory // 8),
     )
     with contextlib.closing(

@@ -13,7 +13,7 @@ from fastsgd.resources import memory_option
 from fastsgd.solvers.base import Ending, Trial
 
 _SHORT = 0.02
-_USELESS = 0.02  # of the spread of the margins
+_USELESS = 0.0025  # of the variance of the margins; less where there are many columns to share it
 _JUDGED_ROWS = 4096
 
 
@@ -42,7 +42,9 @@ def useless_columns(features: Features, trial: Trial, linear: Linear, sample: Sa
         spread = np.minimum(linear.score(rows).margins.var(axis=0), 4).sum()
     return [
         name
-        for name, idle in zip(features.fields, np.asarray(variances) < _USELESS**2 * spread, strict=True)
+        for name, idle in zip(
+            features.fields, np.asarray(variances) < min(_USELESS, 0.05 / count) * spread, strict=True
+        )
         if idle
     ]
 
