@@ -54,7 +54,7 @@ def test_a_model_has_exactly_these_members():
         "weights",
         "convergence",
     }
-    others = {"with_threshold", "to_sklearn", "save", "plot_boundary", "plot_learning_curve"}
+    others = {"with_threshold", "to_sklearn", "save", "plot_boundary", "plot_curve", "plot_learning_curve"}
     assert {name for name in dir(fastsgd.Model) if not name.startswith("_")} == scoring | facts | others
     for name in scoring:
         assert set(inspect.signature(getattr(fastsgd.Model, name)).parameters) >= RESOURCES

@@ -30,6 +30,7 @@ class Annotations:
     boundary: Boundary | None = None
     working_point: WorkingPoint | None = None
     unit: ScoreUnit | None = None  # where a model says more of its scores than their kind does
+    effects: tuple[charts.Chart, ...] = ()  # of the model's curves and calendar columns
 
 
 class Annotated(ABC):
@@ -54,6 +55,7 @@ class Annotated(ABC):
         boundary: Boundary | None = None,
         working_point: WorkingPoint | None = None,
         unit: ScoreUnit | None = None,
+        effects: Sequence[charts.Chart] = (),
     ) -> Self:
         """A copy with these added. Notes and counts join earlier ones; the others replace them."""
         old, report = self._annotations, copy.copy(self)
@@ -65,6 +67,7 @@ class Annotated(ABC):
             boundary or old.boundary,
             working_point or old.working_point,
             unit or old.unit,
+            tuple(effects) or old.effects,
         )
         report._pass_on_annotations()
         return report
@@ -93,7 +96,7 @@ class Annotated(ABC):
             pictures.append(learning_chart(extra.history))
         if extra.boundary:
             pictures.append(boundary_chart(extra.boundary, extra.classes))
-        return pictures
+        return [*pictures, *extra.effects]
 
 
 def json_safe(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """A model in a few lines, for people."""
 
-from fastsgd.errors import listing, quoted
+from fastsgd.errors import listing, option, quoted
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.threshold import described_threshold
 from fastsgd.model.weights import crowding
@@ -27,14 +27,23 @@ def _convergence(gap: float | None, measured_on: str | None, passes: int) -> str
     return f"lacks {amount} of the best model's gain over a constant, measured on {where}; {made}"
 
 
+def hinted(hint: dict[str, list[str]]) -> str:
+    """`hint` has the columns that each setting would help with."""
+    findings = {"curves": "a line does not fit {}", "calendar": "the hour, weekday or month of {} matters"}
+    found = ", and ".join(findings[name].format(listing(columns)) for name, columns in hint.items())
+    return f"{found}: try {' '.join(option(name, 'auto') for name in hint)}"
+
+
 def describe(fitted: Fitted) -> Summary:
     features, classes, training, settings = fitted.features, fitted.classes, fitted.training, fitted.settings
     kinds = {
         "numeric": features.dense,
+        "of them curved": len(features.curves),
+        "calendar": len(features.times),
         "categorical": len(features.categorical),
         "text": len(features.text),
         "crossed": len(features.cross),
-        "hashed slots" if features.hashed else "sparse indices": features.slots,
+        "hashed slots" if features.hashed else "sparse indices": features.slots - features.reserved,
     }
     if classes.positive is None:
         labels = f"{len(classes.labels):,} classes: {listing(classes.labels)}"
@@ -69,6 +78,8 @@ def describe(fitted: Fitted) -> Summary:
         rows.append(("Convergence", _convergence(**convergence)))
     if useless := training.get("useless"):
         rows.append(("Of no use", f"{listing(useless)}: their weights are held near zero"))
+    if hint := training.get("hint"):
+        rows.append(("Hint", hinted(hint)))
     if crowd := crowding(fitted):
         amount = "at least" if crowd.used == crowd.slots else "about"
         text = f"{crowd.used:,} slots used by {amount} {crowd.features:,} features, {crowd.colliding:.1%} colliding"

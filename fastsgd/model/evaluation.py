@@ -20,6 +20,7 @@ from fastsgd.features.spec import Column
 from fastsgd.losses import LOSSES
 from fastsgd.metrics import BinaryMetrics, MulticlassMetrics
 from fastsgd.metrics.units import ScoreUnit
+from fastsgd.model.effects import effect_charts
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Floats
 from fastsgd.model.scoring import Scoring
@@ -223,6 +224,7 @@ def report(scoring: Scoring, found: Evaluated) -> Any:
         notes=notes,
         counts={name: count for name, count in found.counts.items() if count},
         history=fitted.history,
+        effects=effect_charts(fitted),
         unit=ScoreUnit("margin", LOSSES[fitted.settings["loss"]].probability),
         boundary=boundary(fitted, found.points) if np.isfinite(found.points).all(axis=1).any() else None,
     )

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastsgd.errors import SettingError, import_extra, listing
+from fastsgd.model.effects import require_lines
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.threshold import described_threshold
 
@@ -39,6 +40,7 @@ def to_sklearn(fitted: Fitted) -> Any:
 
 def _check(fitted: Fitted) -> None:
     features = fitted.features
+    require_lines(features, "to_sklearn")
     if features.hashed:
         columns = listing((*features.categorical, *features.text)) or "its named features"
         raise SettingError(

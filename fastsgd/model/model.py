@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from fastsgd.errors import SettingError, option
 from fastsgd.executors.cluster import Cluster
 from fastsgd.features.labels import Label
+from fastsgd.features.names import Names
 from fastsgd.features.spec import Column
 from fastsgd.losses import LOSSES
-from fastsgd.model import evaluation
+from fastsgd.model import effects, evaluation
 from fastsgd.model.archive import File
 from fastsgd.model.batches import ScoreBatches
 from fastsgd.model.describe import describe
@@ -25,8 +26,13 @@ from fastsgd.model.linear import Floats
 from fastsgd.model.scoring import Scoring, class_numbers, probabilities
 from fastsgd.model.threshold import margin_for
 from fastsgd.render import facts_html, plots
+from fastsgd.render.model_charts import effect_chart
 from fastsgd.render.terminal import plain_text, rich_view
 from fastsgd.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
+
+
+class _NoSuchForm(SettingError, AttributeError):
+    """So that `hasattr`, and tools that list a model's members, pass over it."""
 
 
 class Model:
@@ -42,13 +48,14 @@ class Model:
     @property
     def coef(self) -> Floats:
         """A weight for each numeric column or sparse index, in raw units; a row of them a class, past two."""
+        effects.require_lines(self._fitted.features, "coef", _NoSuchForm)
         linear = self._fitted.linear
         return self._by_class(linear.sparse if self._fitted.features.kind == "indexed" else linear.numeric)
 
     @property
     def intercept(self) -> Any:
         """A float; or one a class, past two. For complete numeric rows the margin is `X @ coef + intercept`."""
-        intercept = self._fitted.linear.intercept
+        intercept = effects.intercept(self._fitted)
         return intercept if self._fitted.classes.positive is None else float(intercept[0])
 
     @property
@@ -197,8 +204,14 @@ class Model:
             raise SettingError("A decision boundary needs a model of two numeric features and two classes.")
         return plots.plot_boundary(found, ax, self.classes)
 
+    def plot_curve(self, column: Column, ax: Any = None) -> Any:
+        """Draw what a numeric or calendar column adds to the margin. A position counts the training data's columns."""
+        columns = self._fitted.features.columns
+        name = column if isinstance(column, str) else Names("The model", columns).get(column, "column")
+        return plots.draw(effect_chart(effects.effects_of(self._fitted, name), self.classes), ax)
+
     def weights(self) -> pa.Table:
-        """Every weight by name, hashed slots and missing-value indicators included."""
+        """Every weight by name, hashed slots, missing-value indicators, knots and calendar levels included."""
         from fastsgd.model.weights import weights_table
 
         return weights_table(self._fitted)

@@ -1,6 +1,7 @@
 """A model's weights by name, and how crowded its hashed slots are."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +10,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fastsgd.errors import option
+from fastsgd.model.effects import curved, effects, intercept
 from fastsgd.model.fitted import Fitted
 from fastsgd.optimizers import OPTIMIZERS
 from fastsgd.sources.columns import column_of, strings_of
 
-_KINDS = ["numeric", "missing", "hashed", "index", "intercept"]
+_KINDS = ["numeric", "missing", "hashed", "index", "curve", "calendar", "intercept"]
 _NAMES_A_SLOT = 3
 _CROWDED = 0.5
 
@@ -53,40 +55,66 @@ def crowding(fitted: Fitted) -> Crowding | None:
     return Crowding(slots, used, features, colliding, warning)
 
 
-def weights_table(fitted: Fitted) -> pa.Table:
-    """Columns `name`, `kind`, `slot`, `weight` and `strength`; first `class`, past two. docs/data.md has more."""
+class _Segment(NamedTuple):
+    """Rows of the table that are of one kind."""
+
+    kind: str
+    names: pa.Array
+    weights: NDArray[np.float64]  # (outputs, names)
+    strengths: NDArray[np.float64]
+    slots: NDArray[np.int64] | None = None
+
+
+def _segments(fitted: Fitted) -> Iterator[_Segment]:
     features, linear, scaling = fitted.features, fitted.linear, fitted.scaling
-    dense, slots = features.dense_names, np.flatnonzero(_touched(fitted))
+    dense, bent = features.dense_names, curved(features)
+    straight = np.delete(np.arange(len(dense)), bent)
+    weights = linear.numeric[:, straight]
+    yield _Segment(
+        "numeric",
+        strings_of([dense[at] for at in straight]),
+        weights,
+        np.abs(weights) * scaling.scale[straight],
+    )
+    weights = linear.indicator.copy()
+    weights[:, bent] += linear.numeric[:, bent] * (linear.fill - linear.centre)[bent]
+    yield _Segment("missing", strings_of([f"{name} is missing" for name in dense]), weights, np.abs(weights))
+    slots = np.flatnonzero(_touched(fitted)[: features.slots - features.reserved])
     # A name lets a reader see that a frequent feature was learned to have no weight.
     named = np.fromiter(fitted.names, np.int64, len(fitted.names)) & max(features.hashed_slots - 1, 0)
     slots = np.union1d(slots, named) if len(named) else slots
-    sparse_names = (
-        _slot_names(fitted, slots, named) if features.hashed else column_of(slots).cast(pa.string())
+    names = _slot_names(fitted, slots, named) if features.hashed else column_of(slots).cast(pa.string())
+    weights, scales = (
+        linear.sparse[:, slots],
+        np.broadcast_to(scaling.sparse_scale, max(features.slots, 1))[slots],
     )
-    names = pa.concat_arrays(
+    yield _Segment("hashed" if features.hashed else "index", names, weights, np.abs(weights) * scales, slots)
+    for effect in effects(fitted):
+        names = strings_of([f"{effect.name}={label}" for label in effect.labels])
+        yield _Segment("curve" if effect.knots else "calendar", names, effect.values, effect.strengths)
+    weights = intercept(fitted)[:, None]
+    yield _Segment("intercept", strings_of(["intercept"]), weights, np.zeros_like(weights))
+
+
+def weights_table(fitted: Fitted) -> pa.Table:
+    """Columns `name`, `kind`, `slot`, `weight` and `strength`; first `class`, past two. docs/data.md has more."""
+    segments = list(_segments(fitted))
+    names = pa.concat_arrays([each.names for each in segments])
+    kinds = np.repeat([_KINDS.index(each.kind) for each in segments], [len(each.names) for each in segments])
+    numbers = pa.concat_arrays(
         [
-            strings_of([*dense, *(f"{name} is missing" for name in dense)]),
-            sparse_names,
-            strings_of(["intercept"]),
+            pa.nulls(len(each.names), pa.int64()) if each.slots is None else column_of(each.slots)
+            for each in segments
         ]
     )
-    hashed = len(slots) * features.hashed
-    kinds = np.repeat(np.arange(len(_KINDS)), [len(dense), len(dense), hashed, len(slots) - hashed, 1])
-    numbers = pa.concat_arrays(
-        [pa.nulls(2 * len(dense), pa.int64()), column_of(slots), pa.nulls(1, pa.int64())]
-    )
-    sparse_scale = np.broadcast_to(scaling.sparse_scale, max(features.slots, 1))[slots]
-    scales = np.concatenate([scaling.scale, np.ones(len(dense)), sparse_scale, [0.0]])
-    weights = np.hstack(
-        [linear.numeric, linear.indicator, linear.sparse[:, slots], linear.intercept[:, None]]
-    )
+    weights = np.hstack([each.weights for each in segments])
     outputs = len(weights)
     columns: dict[str, Any] = {
         "name": pa.chunked_array([names] * outputs),
         "kind": pa.chunked_array([strings_of(_KINDS).take(column_of(kinds))] * outputs),
         "slot": pa.chunked_array([numbers] * outputs),
         "weight": column_of(weights.astype(np.float64).ravel()),
-        "strength": column_of((np.abs(weights) * scales).ravel()),
+        "strength": column_of(np.hstack([each.strengths for each in segments]).ravel()),
     }
     if fitted.classes.positive is None:
         each = column_of(np.repeat(np.arange(outputs), len(names)))

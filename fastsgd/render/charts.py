@@ -40,6 +40,10 @@ class Chart:
     y_range: tuple[float, float]
     series: Sequence[Series]
     whole_x: bool = False
+    x_ticks: Sequence[tuple[float, str]] = ()  # in place of round numbers
+    x_stops: Sequence[
+        float
+    ] = ()  # values that are drawn evenly spaced, from one end of the axis to the other
 
     def visible(self) -> list[Series]:
         return [series for series in self.series if len(series.points())]

@@ -1,4 +1,4 @@
-"""A model's pictures: how it learned, and where it draws the line."""
+"""A model's pictures: how it learned, what its columns add, and where it draws the line."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd.render.charts import BLUE, CLASS_NAMES, GREEN, ORANGE, Chart, Series, extent
+from fastsgd.render.charts import BLUE, CLASS_NAMES, GREEN, GREY, ORANGE, Chart, Series, extent
 from fastsgd.render.summary import shortened
 
 _MOST_CLASS_POINTS = 800
+_COLORS = (BLUE, ORANGE, GREEN, "#a05ad0", "#d64570", "#8a6d3b", "#17a8c4", GREY)
+_BARS = "▁▂▃▄▅▆▇█"
+_TICK_LETTERS = 36  # that fit along an axis
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +24,69 @@ class Boundary:
     coef: Sequence[float] | np.ndarray
     offset: float
     names: Sequence[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """What a column adds to the margin at each knot of its curve, or in each hour, weekday or month."""
+
+    column: str
+    name: str
+    labels: Sequence[str]
+    values: np.ndarray  # (outputs, labels)
+    knots: Sequence[float] = ()
+    evenly: bool = False  # whether to space the knots evenly, as a long tail needs
+
+    @property
+    def strengths(self) -> np.ndarray:
+        return np.abs(self.values - np.median(self.values, axis=1, keepdims=True))
+
+    def sparkline(self, output: int) -> str:
+        values = self.values[output] - self.values[output].min()
+        # An effect too small to matter is not blown up to the full height.
+        return "".join(_BARS[round(7 * value / max(values.max(), 0.1))] for value in values)
+
+
+def effect_chart(effects: Sequence[Effect], classes: Sequence[Any]) -> Chart:
+    """One column's curve, or its cycles side by side. Of many classes, those that it moves most are drawn."""
+    first, places, ticks = effects[0], list[np.ndarray](), list[tuple[float, str]]()
+    for effect in effects:
+        start = places[-1][-1] + 3 if places else 0
+        places.append(np.array(effect.knots) if effect.knots else start + np.arange(len(effect.labels)))
+        room = _TICK_LETTERS * len(effect.labels) / sum(len(each.labels) for each in effects)
+        step = int(np.ceil(len(effect.labels) * (1 + max(map(len, effect.labels))) / room))
+        ticks += zip(places[-1][::step].tolist(), effect.labels[::step], strict=True)
+    values = np.hstack([effect.values for effect in effects])
+    outputs = np.sort(np.argsort(-np.ptp(values, axis=1), kind="stable")[: len(_COLORS)])
+    series = [
+        Series(
+            "path",
+            x,
+            effect.values[output],
+            color,
+            shortened(classes[output], 24) * (len(values) > 1 and effect is first),
+        )
+        for output, color in zip(outputs, _COLORS, strict=False)
+        for effect, x in zip(effects, places, strict=True)
+    ]
+    low, high = extent(values[outputs], 0.1)
+    spare = max(0.0, 0.1 - (high - low)) / 2
+    name = shortened(first.column, 40)
+    units = ", ".join(effect.name.partition("(")[0] for effect in effects).capitalize()
+    return Chart(
+        f"Effect of {name}",
+        f"{name}, at evenly spaced knots"
+        if first.evenly and len(first.knots) > 2
+        else name
+        if first.knots
+        else units,
+        "Added to the margin",
+        (first.knots[0], first.knots[-1]) if first.evenly else extent(np.concatenate(places)),
+        (low - spare, high + spare),
+        series,
+        x_ticks=ticks if first.evenly or not first.knots else (),
+        x_stops=first.knots if first.evenly else (),
+    )
 
 
 def learning_chart(history: Sequence[Mapping[str, Any]]) -> Chart:

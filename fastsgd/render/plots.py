@@ -59,6 +59,13 @@ def _draw_chart(chart: Chart, ax: "Axes") -> None:
         (line,) = ax.plot(x, y, color=color, label=series.label, **_STYLES[series.style])
         if series.style == "area":
             ax.fill(x, y, color=line.get_color(), alpha=0.25, linewidth=0)
+    if stops := chart.x_stops:
+        steps = np.arange(len(stops))
+        ax.set_xscale(
+            "function", functions=(lambda x: np.interp(x, stops, steps), lambda x: np.interp(x, steps, stops))
+        )
+    if chart.x_ticks:
+        ax.set_xticks([x for x, _ in chart.x_ticks], [text for _, text in chart.x_ticks], **_LITERAL)
     ax.set(xlim=chart.x_range, ylim=chart.y_range)
     ax.set_xlabel(chart.x_label, **_LITERAL)
     ax.set_ylabel(chart.y_label, **_LITERAL)

@@ -64,13 +64,15 @@ def _chart(chart: Chart) -> str:
     left = max(_LEFT, 28 + _LETTER * max((len(text) for _, text in y_ticks), default=0))
 
     def across(x: np.ndarray | float) -> np.ndarray:
+        if chart.x_stops:
+            return np.asarray(np.interp(x, chart.x_stops, np.linspace(left, _RIGHT, len(chart.x_stops))))
         return left + (_RIGHT - left) * (np.subtract(x, chart.x_range[0]) / np.ptp(chart.x_range))
 
     def up(y: np.ndarray | float) -> np.ndarray:
         return _BOTTOM - (_BOTTOM - _TOP) * (np.subtract(y, chart.y_range[0]) / np.ptp(chart.y_range))
 
     parts, grid = [], f"M{left:.1f} {_TOP}V{_BOTTOM}H{_RIGHT}"
-    for value, text in _ticks(*chart.x_range, chart.whole_x):
+    for value, text in chart.x_ticks or _ticks(*chart.x_range, chart.whole_x):
         grid += f"M{across(value):.1f} {_TOP}V{_BOTTOM}"
         x = min(float(across(value)), _WIDTH - len(text) * _LETTER / 2)
         parts.append(_text(x, _BOTTOM + 12, text))

@@ -1,0 +1,120 @@
+"""A model's curves and calendar effects, as what each adds to the margin."""
+
+import datetime as dt
+from dataclasses import replace
+
+import numpy as np
+
+from fastsgd.errors import SettingError, listing, option, quoted, suggestion
+from fastsgd.features.effects import LEVELS, Curve
+from fastsgd.features.names import Names
+from fastsgd.features.spec import Features
+from fastsgd.model.fitted import Fitted
+from fastsgd.model.linear import Floats, Linear
+from fastsgd.render.charts import Chart
+from fastsgd.render.model_charts import Effect, effect_chart
+
+_MOST_CHARTS = 24
+_FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_402_300_800  # of the years 1 to 9999
+
+
+def effects(fitted: Fitted) -> list[Effect]:
+    """One for each of `Features.effects`. A curve's includes its column's line."""
+    features, linear, found = fitted.features, fitted.linear, []
+    for each, first in zip(features.effects, features.first_slots, strict=True):
+        values = linear.sparse[:, first : first + each.size]
+        if isinstance(each, Curve):
+            at = features.dense_places[each.column]
+            values = values + linear.numeric[:, at, None] * (np.array(each.inputs) - linear.centre[at])
+            uneven = not np.allclose(np.diff(each.knots), np.diff(each.inputs))
+            labels = _labels(each.knots, each.column in features.dates)
+            found.append(
+                Effect(
+                    each.column,
+                    each.field,
+                    labels,
+                    values,
+                    each.knots,
+                    uneven or each.column in features.dates,
+                )
+            )
+        else:
+            found.append(Effect(each.column, each.field, LEVELS[each.unit], values))
+    return found
+
+
+def effects_of(fitted: Fitted, column: str) -> list[Effect]:
+    """One column's curve or cycles; or its line, over two scales on each side of its mean."""
+    features = fitted.features
+    names = Names("The model", [*features.dense_names, *features.times])
+    if (name := names.find(column)) is None:
+        if Names("", features.used).find(column):
+            raise SettingError(
+                f"Column {quoted(column)} is not one number a row, so it has no curve. See weights()."
+            )
+        raise SettingError(
+            f"The model has no numeric column {quoted(column)}. {suggestion(column, names.all)}"
+        )
+    if found := [each for each in effects(fitted) if each.column == name]:
+        return found
+    at, linear = features.dense_names.index(name), fitted.linear
+    ends = linear.fill[at] + fitted.scaling.scale[at] * np.array([-2, 2])
+    values = linear.numeric[:, at, None] * (ends - linear.centre[at])
+    dated = name in features.dates
+    return [Effect(name, name, _labels(tuple(ends), dated), values, tuple(ends), dated)]
+
+
+def effect_charts(fitted: Fitted) -> list[Chart]:
+    """For the columns whose effects vary most."""
+    columns: dict[str, list[Effect]] = {}
+    for each in effects(fitted):
+        columns.setdefault(each.column, []).append(each)
+    ranked = sorted(columns.values(), key=lambda own: -sum(each.strengths.mean() for each in own))
+    return [effect_chart(own, fitted.classes.names) for own in ranked[:_MOST_CHARTS]]
+
+
+def intercept(fitted: Fitted) -> Floats:
+    """What is left of the margin beside the effects, and the weights of the other columns."""
+    centre = fitted.linear.centre.copy()
+    centre[curved(fitted.features)] = 0
+    return replace(fitted.linear, centre=centre).intercept
+
+
+def curved(features: Features) -> list[int]:
+    """The dense values that are inputs of curves."""
+    return [features.dense_places[curve.column] for curve in features.curves]
+
+
+def require_lines(features: Features, wanted: str, error: type[Exception] = SettingError) -> None:
+    if features.effects:
+        role = "curves" if features.curves else "calendar"
+        columns = listing([curve.column for curve in features.curves] or features.times)
+        raise error(
+            f"{wanted} needs one weight a column, and this model has {role.replace('calendar', 'calendar effects')} "
+            f"for {columns}. Score with the model itself and read its weights(), or train without {option(role)}."
+        )
+
+
+def with_unseen_levels(features: Features, linear: Linear) -> Linear:
+    """An hour, weekday or month that training never saw gets the mean weight of the others.
+
+    SGD leaves a part of the intercept in every level that it sees, which a weight of 0 would lack.
+    """
+    cycles = list(zip(features.effects, features.first_slots, strict=True))[len(features.curves) :]
+    sparse = linear.sparse.copy() if cycles else linear.sparse
+    for cycle, first in cycles:
+        weights = sparse[:, first : first + cycle.size]
+        if (seen := weights.any(axis=0)).any():
+            weights[:, ~seen] = weights[:, seen].mean(axis=1, keepdims=True)
+    return replace(linear, sparse=sparse)
+
+
+def _labels(knots: tuple[float, ...], dated: bool) -> tuple[str, ...]:
+    """As short as still tells them apart."""
+    forms = [[f"{knot:z.{digits}g}" for knot in knots] for digits in (4, 6, 9, 12, 17)]
+    if all(float(knot).is_integer() and abs(knot) < 1e9 for knot in knots):
+        forms.insert(0, [f"{knot:z.0f}" for knot in knots])
+    if dated and knots[0] >= _FIRST_SECOND and knots[-1] < _LAST_SECOND:
+        times = [(dt.datetime(1970, 1, 1) + dt.timedelta(seconds=knot)).isoformat(" ") for knot in knots]
+        forms = [[time[:length] for time in times] for length in (10, 16, 19, 26)] + forms
+    return tuple(next((each for each in forms if len(set(each)) == len(each)), forms[-1]))
