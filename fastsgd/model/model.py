@@ -23,6 +23,7 @@ from fastsgd.model.batches import ScoreBatches
 from fastsgd.model.describe import describe
 from fastsgd.model.fitted import Fitted, read, write
 from fastsgd.model.linear import Floats
+from fastsgd.model.pickles import upgraded
 from fastsgd.model.scoring import Scoring, class_numbers, probabilities
 from fastsgd.model.threshold import margin_for
 from fastsgd.render import facts_html, plots
@@ -44,6 +45,9 @@ class Model:
 
     def __init__(self, _fitted: Fitted) -> None:
         self._fitted = _fitted
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._fitted = upgraded(state["_fitted"])
 
     @property
     def coef(self) -> Floats:

@@ -23,7 +23,7 @@ from fastsgd.training.planning import Resumed
 from fastsgd.training.training_set import TrainingSet
 from fastsgd.training.validation import Validation
 
-_ARCHIVE = Archive("checkpoint", version=1)
+_ARCHIVE = Archive("checkpoint", version=2)
 
 
 class Checkpoint:

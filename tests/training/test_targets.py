@@ -93,10 +93,10 @@ def test_validation_of_presampled_data_tells_of_all_the_rows(validation):
 
 def test_each_class_gets_the_model_it_would_get_alone():
     x, y = blobs(900)
-    model = fastsgd.train(fastsgd.Dataset(x, y), multiclass="ovr", epochs=3)
+    model = fastsgd.train(fastsgd.Dataset(x, y), multiclass="ovr", epochs=3, alpha=1e-3)
     for at, label in enumerate(model.classes):
         np.testing.assert_array_equal(
-            model.coef[at], fastsgd.train(fastsgd.Dataset(x, y == label), epochs=3).coef
+            model.coef[at], fastsgd.train(fastsgd.Dataset(x, y == label), epochs=3, alpha=1e-3).coef
         )
     np.testing.assert_allclose(model.predict_proba(x).sum(axis=1), 1)
     assert model.evaluate(fastsgd.Dataset(x, y)).accuracy == pytest.approx(np.mean(model.predict(x) == y))
