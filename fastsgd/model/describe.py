@@ -77,7 +77,7 @@ def describe(fitted: Fitted) -> Summary:
     if convergence := training.get("convergence"):
         rows.append(("Convergence", _convergence(**convergence)))
     if useless := training.get("useless"):
-        rows.append(("Of no use", f"{listing(useless)}: their weights are held near zero"))
+        rows.append(("Of little use", f"{listing(useless)}: they hardly move any margin"))
     if hint := training.get("hint"):
         rows.append(("Hint", hinted(hint)))
     if crowd := crowding(fitted):

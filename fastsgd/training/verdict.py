@@ -13,7 +13,7 @@ from fastsgd.resources import memory_option
 from fastsgd.solvers.base import Ending, Trial
 
 _SHORT = 0.02
-_USELESS = 0.0025  # of the variance of the margins; less where there are many columns to share it
+_USELESS = 0.01  # of the variance of the margins; less where there are many columns to share it
 _JUDGED_ROWS = 4096
 
 
@@ -43,7 +43,7 @@ def useless_columns(features: Features, trial: Trial, linear: Linear, sample: Sa
     return [
         name
         for name, idle in zip(
-            features.fields, np.asarray(variances) < min(_USELESS, 0.05 / count) * spread, strict=True
+            features.fields, np.asarray(variances) < min(_USELESS, 0.1 / count) * spread, strict=True
         )
         if idle
     ]

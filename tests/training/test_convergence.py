@@ -123,6 +123,6 @@ def test_divergence_stops_the_run_and_names_a_step_that_works(form, loss, size):
 def test_a_model_worse_than_a_constant_warns():
     noise = fastsgd.Dataset(X, np.random.default_rng(5).permutation(Y))
     with pytest.warns(fastsgd.FastSGDWarning, match="worse than a constant.*smaller step"):
-        fastsgd.train(noise, optimizer="sgd", learning_rate=5, schedule="constant")
+        fastsgd.train(noise, optimizer="sgd", learning_rate=5, schedule="constant", epochs=5)
     with warnings.catch_warnings(action="error"):
         fastsgd.train(noise)
