@@ -34,6 +34,7 @@ from fastsgd.model.model import Model
 from fastsgd.model.scoring import probabilities
 from fastsgd.resources import DEFAULT_MEMORY, Memory, PathLike, Resources, usable_cores
 from fastsgd.settings import Settings
+from fastsgd.sources.alignment import warn_of_index
 from fastsgd.training.defaults import BATCH
 from fastsgd.training.fit import fit_one
 from fastsgd.training.options import Options, settings_for
@@ -264,6 +265,8 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         }
 
     def _checked(self, X: Any, y: Any, weights: Any, init: Model | None) -> tuple[Any, NDArray[Any], Any]:
+        warn_of_index(X, y, "labels")
+        warn_of_index(X, weights, "weights")
         matrix, y = validate_data(self, X, y, reset=init is None, **_ARRAYS)
         if weights is not None:
             weights = np.full(len(y), weights) if isinstance(weights, numbers.Real) else weights

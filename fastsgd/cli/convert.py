@@ -8,7 +8,7 @@ import typer
 from fastsgd.cli.console import Stopwatch, cost_line, show
 from fastsgd.cli.options import DATASET, RESOURCES, AsJson, Data, Options, dataset, inputs, with_flags
 from fastsgd.cli.outputs import check_outputs
-from fastsgd.errors import quoted
+from fastsgd.errors import quoted, warn
 from fastsgd.resources import Resources, format_bytes
 
 
@@ -32,6 +32,8 @@ def convert(
     from fastsgd.conversion.convert import convert as rewrite
     from fastsgd.sinks.tables import format_of
 
+    if seed and not shuffle:
+        warn("--seed has no effect without --shuffle.")
     kind = format_of(output, ("arrow", "parquet"))
     check_outputs([output], inputs(data, reading))
     checked, stopwatch = Resources.resolve(**resources), Stopwatch()

@@ -9,8 +9,10 @@ from fastsgd.dataset import Dataset
 from fastsgd.errors import DataError
 from fastsgd.features.faults import RowFaults
 from fastsgd.reading.budget import Budget
+from fastsgd.reading.idle import warn_of_reading_options
 from fastsgd.reading.pipeline import ahead, in_order
 from fastsgd.reading.separate import SeparateValues, name_of
+from fastsgd.sources.alignment import warn_of_index, warn_of_order
 from fastsgd.sources.base import Block, Chunk, Deferred, Part, Request
 
 T = TypeVar("T")
@@ -44,6 +46,14 @@ class Shards:
                 self.rows = None if self.rows is None or block.rows is None else self.rows + block.rows
         if self.rows is not None:
             self.check_lengths(self.rows)
+        warn_of_reading_options(data, parts)
+        for given, values, noun in (
+            (data._y, self._labels, "labels"),
+            (data._weights, self._weights, "weights"),
+        ):
+            if values is not None:
+                warn_of_index(data._source, given, noun)
+                warn_of_order(parts, values.parts, noun)
 
     @property
     def has_separate_values(self) -> bool:

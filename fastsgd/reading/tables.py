@@ -126,8 +126,9 @@ class TableReader(Shards):
         columns = {name: stored[own[name]] if name in own else pa.nulls(chunk.rows) for name in names}
         if (lists := chunk.sparse or chunk.terms) is not None:
             columns |= packed.lists_of(lists)
+        if lists is not None or chunk.labels is not None:
             for name, values in ((self.label, chunk.labels), (self.weight, chunk.weights)):
-                if name is not None:
+                if name is not None and name not in columns:
                     absent = pa.nulls(chunk.rows) if name == self.label else np.ones(chunk.rows)
                     columns[name] = as_column(absent if values is None else values)
         return TableChunk(ref.part, chunk.rows, columns, self._faults(chunk))

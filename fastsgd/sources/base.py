@@ -126,6 +126,7 @@ class Part(ABC):
     name: str  # for messages
     file: Any = None  # the `File` that it reads, if it is one
     once: bool = False  # whether reading spends it
+    heeds: tuple[str, ...] = ()  # the options for text that it applies
     addressable: bool = False  # whether `take` works; the part is then one block, of known rows
     in_memory: bool = False  # whether the caller holds its rows in RAM, so that views of them cost nothing
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fastsgd.errors import DataError
 from fastsgd.sources.addressable import AddressablePart, Ranges
+from fastsgd.sources.alignment import warn_of_index
 from fastsgd.sources.arrays import ArrayPart
 from fastsgd.sources.base import Chunk, Layout, Request
 from fastsgd.sources.memmap import MemmapPart, mapping_of
@@ -79,6 +80,8 @@ class LabelledPart(AddressablePart):
         self.in_memory = self._features.in_memory
         self._labels = self._column(pair[1], "labels")
         self._weights = self._column(pair[2], "weights") if pair[2:] and pair[2] is not None else None
+        for values, noun in zip(pair[1:], ("labels", "weights"), strict=False):
+            warn_of_index(pair[0], values, noun)
 
     def _member(self, value: object, role: str) -> AddressablePart:
         part = open_object(value, self.name)

@@ -15,7 +15,7 @@ from fastsgd.sources.base import Block, Chunk, Deferred, Part, Request
 class WrappedPart(Part):
     def __init__(self, inner: Part) -> None:
         self.inner, self.name, self.file, self.once = inner, inner.name, inner.file, inner.once
-        self.addressable, self.in_memory = inner.addressable, inner.in_memory
+        self.addressable, self.in_memory, self.heeds = inner.addressable, inner.in_memory, inner.heeds
 
     @property
     def row_bytes(self) -> float:

@@ -72,6 +72,10 @@ def read(
         features, parts = features_of(
             data, parts, settings, budget, executor, context.progress, context.cleanup
         )
+    if settings.hash_bits and not (features.hashed or init):
+        warn(
+            f"{option('hash_bits').rstrip('=')} has no effect: only categories, text and VW features are hashed."
+        )
     if features.text and not init:
         features = replace(features, distinct_words=distinct_words)
     models = footprint(settings, features, len(candidates)).grown(len(known.labels) if known else 2, 0)

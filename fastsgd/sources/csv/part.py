@@ -15,7 +15,7 @@ from fastsgd.sources.csv.format import CsvFormat, infer_format
 from fastsgd.sources.csv.records import WIDE, Records, read_records
 from fastsgd.sources.marks import with_marks
 from fastsgd.sources.text.content import Content
-from fastsgd.sources.text.dialect import Dialect
+from fastsgd.sources.text.dialect import TEXT_OPTIONS, Dialect
 from fastsgd.sources.text.lines import skip_or_raise
 
 _TOTAL = re.compile(rb'\W*((grand )?totals?|sum)[: "]*(?=[,;\t|])', re.IGNORECASE)
@@ -24,6 +24,8 @@ _MOST_PLACEHOLDER_CELLS = 20_000_000
 
 class CsvPart(Part):
     """A table in text. What the dialect leaves open is found from the content."""
+
+    heeds = TEXT_OPTIONS
 
     def __init__(self, content: Content, dialect: Dialect) -> None:
         self.name, self.once, self.file = content.name, content.once, content.file

@@ -10,6 +10,8 @@ from fastsgd.errors import SettingError, option
 
 # A shell makes these hard to type.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+LINE_OPTIONS = ("encoding", "skip_rows")
+TEXT_OPTIONS = ("header", "delimiter", "decimal", "quote", *LINE_OPTIONS, "na_values", "day_first")
 
 
 @dataclass(frozen=True)

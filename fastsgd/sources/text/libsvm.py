@@ -25,7 +25,7 @@ from fastsgd.sources.base import (
 )
 from fastsgd.sources.columns import with_nulls
 from fastsgd.sources.text.content import Content
-from fastsgd.sources.text.dialect import Dialect
+from fastsgd.sources.text.dialect import LINE_OPTIONS, Dialect
 from fastsgd.sources.text.lines import Lines, read_lines, skip_or_raise
 from fastsgd.sources.text.scan import (
     COLON,
@@ -49,6 +49,8 @@ _NUMBER = re.compile(rb"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?(inf|infinity|na
 
 class LibsvmPart(Part):
     """A libsvm file. Indices are kept as written, so that one means the same in every file."""
+
+    heeds = LINE_OPTIONS
 
     def __init__(self, content: Content, dialect: Dialect) -> None:
         self.name, self.once, self.file = content.name, content.once, content.file

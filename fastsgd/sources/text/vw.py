@@ -16,7 +16,7 @@ from fastsgd.simd.scalar import byte_at, word_at
 from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, Request, Terms
 from fastsgd.sources.columns import batch_of, with_nulls
 from fastsgd.sources.text.content import Content
-from fastsgd.sources.text.dialect import Dialect
+from fastsgd.sources.text.dialect import LINE_OPTIONS, Dialect
 from fastsgd.sources.text.lines import MAX_LINE_BYTES, Lines, as_utf8, read_lines, skip_or_raise
 from fastsgd.sources.text.scan import (
     APOSTROPHE,
@@ -55,6 +55,8 @@ _PROBLEMS = {
 
 class VwPart(Part):
     """A VW file. Its labels are numbers, or names if most of the first ones are."""
+
+    heeds = LINE_OPTIONS
 
     def __init__(self, content: Content, dialect: Dialect) -> None:
         self.name, self.once, self.file = content.name, content.once, content.file
