@@ -1,48 +1,89 @@
 """Run whole jobs beside their peers, and print each one's time, peak memory and test loss.
 
-The exit status is 1 if a contestant fails or miscounts its rows. A missed target is only reported.
+Results are printed as they come, and at the end as a Markdown table of their range over the runs. The exit
+status is 1 if a contestant fails, miscounts its rows or gives a wrong result.
 """
 
+import argparse
 import dataclasses
 import json
 import sys
-from collections.abc import Callable
-from functools import partial
+import time
 from pathlib import Path
 
 from bench import options, report
 from bench.race import Result, run_race
-from bench.races import RACES
-from bench.startup import run_startup
+from bench.races import MAIN_RACES, OTHER_RACES
+from bench.startup import STARTUP, run_startup
+from data_tools.__main__ import count
 from fastsgd._scratch import atomic_output, check_writable
 from fastsgd.errors import FastSGDError
 
-ROWS: dict[str, Callable[..., Result]] = {race.name: partial(run_race, race) for race in RACES} | {
-    "start-up": run_startup
-}
+RACES = {race.name: race for race in (*MAIN_RACES, *OTHER_RACES)}
+ROWS = [*RACES, STARTUP]
+
+
+def parse() -> argparse.Namespace:
+    parser = options.parser("bench", __doc__)
+    parser.add_argument("--only", nargs="+", choices=ROWS, metavar="NAME", help=f"of: {', '.join(ROWS)}")
+    parser.add_argument("--all", action="store_true", help="add the rows after gil, and the slow contestants")
+    parser.add_argument("--no-peers", action="store_true", help="leave out other libraries")
+    parser.add_argument(
+        "--runs", type=count, default=1, help="of the whole table, in new processes (default: 1)"
+    )
+    parser.add_argument(
+        "--baseline", type=Path, metavar="DIR", help="another checkout of fastsgd, to time as well"
+    )
+    parser.add_argument("--prepare", action="store_true", help="only write the data and compile the kernels")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure to this file")
+    args = parser.parse_args()
+    if args.baseline and not (args.baseline / "fastsgd" / "__init__.py").is_file():
+        parser.error(f"{args.baseline} holds no fastsgd package")
+    if args.prepare and not args.data_dir:
+        parser.error("--prepare needs --data-dir, to keep the data in")
+    if args.json:
+        check_writable(args.json)
+    return args
+
+
+def measure(name: str, args: argparse.Namespace) -> Result:
+    repeats = 0 if args.prepare else args.repeats
+    with options.open_store(args.data_dir) as store:
+        if name == STARTUP:
+            return run_startup(store, args.repeats, args.quick)
+        race = RACES[name].among(args.all, not args.no_peers, args.baseline and args.baseline.resolve())
+        return run_race(race, store, repeats, args.quick)
 
 
 def main() -> int:
-    parser = options.parser("bench", __doc__)
-    parser.add_argument("--only", nargs="+", choices=ROWS, metavar="NAME", help=f"of: {', '.join(ROWS)}")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure to this file")
-    args = parser.parse_args()
-    if args.json:
-        check_writable(args.json)
-
+    args, machine, start = parse(), report.machine(), time.monotonic()
+    results: list[Result] = []
     options.limit_threads()
-    machine, results = report.machine(), []
     print(*report.heading(machine, args.repeats, args.quick), sep="\n", flush=True)
-    for name in args.only or ROWS:
-        with options.open_store(args.data_dir) as store:
-            results.append(ROWS[name](store, args.repeats, args.quick))
-        print(*report.table(results[-1]), sep="\n", flush=True)
-        if args.json:  # After each row, so that an interrupted run keeps what it measured.
-            run = {"machine": machine, "quick": args.quick, "repeats": args.repeats}
-            with atomic_output(args.json) as file:
-                rows = [dataclasses.asdict(result) for result in results]
-                file.write(json.dumps(run | {"results": rows}, indent=1).encode())
-    print(report.summary(results))
+    try:
+        for run in range(1, args.runs + 1):
+            for name in args.only or (ROWS if args.all else [race.name for race in MAIN_RACES]):
+                results.append(result := measure(name, args))
+                errors = [
+                    f"  {who} FAILED: {score.error}" for who, score in result.scores.items() if score.error
+                ]
+                print(
+                    *([f"{name}: prepared", *errors] if args.prepare else report.table(result)),
+                    sep="\n",
+                    flush=True,
+                )
+                if args.json:
+                    saved = {
+                        "machine": machine,
+                        "quick": args.quick,
+                        "results": list(map(dataclasses.asdict, results)),
+                    }
+                    with atomic_output(args.json) as file:
+                        file.write(json.dumps(saved, indent=1).encode())
+            print(f"\nRun {run} of {args.runs} ended after {time.monotonic() - start:.0f} s.", flush=True)
+    finally:  # An interrupted benchmark shows what it has measured.
+        if results and not args.prepare:
+            print(*report.markdown(results), sep="\n")
     return int(any(score.error for result in results for score in result.scores.values()))
 
 

@@ -16,7 +16,12 @@ from data_tools.__main__ import count
 def parser(command: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"python -m {command}", description=description)
     parser.add_argument("--quick", action="store_true", help=f"use 1/{QUICK_FACTOR} of the rows")
-    parser.add_argument("--repeats", type=count, default=3, help="timed runs of each contestant (default: 3)")
+    parser.add_argument(
+        "--repeats",
+        type=count,
+        default=3,
+        help="timings of each contestant in a run, or fewer of a slow one (default: 3)",
+    )
     parser.add_argument(
         "--data-dir",
         type=Path,
@@ -40,3 +45,8 @@ def limit_threads() -> None:
     """Hold the thread pools of Arrow, OpenMP and BLAS to `THREADS`, in every process started from here."""
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[name] = str(THREADS)
+    for name in (
+        "OPENBLAS_CORETYPE",
+        "OPENBLAS_L2_SIZE",
+    ):  # Pinning BLAS to older instructions would slow the peers.
+        os.environ.pop(name, None)

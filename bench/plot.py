@@ -28,7 +28,7 @@ def measure(title: str, store: Store, repeats: int, quick: bool) -> dict[int, Re
     data, contestants = PANELS[title]
     results = {}
     for epochs in EPOCHS:
-        race = Race(f"epochs={epochs}", title, data, contestants(epochs), loss_slack=None)
+        race = Race(f"epochs={epochs}", title, data, contestants(epochs))
         results[epochs] = run_race(race, store, repeats, quick)
         print(*report.table(results[epochs]), sep="\n", flush=True)
     return results

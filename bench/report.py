@@ -2,21 +2,21 @@
 
 import contextlib
 import importlib.metadata
+import math
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from bench.jobs.base import THREADS
-from bench.race import PEER_SECONDS, QUICK_FACTOR, Result, Score
+from bench.race import QUICK_FACTOR, Result, Score
 from fastsgd._version import __version__
 from fastsgd.resources import format_bytes, usable_cores
 
-_PACKAGES = ("numba", "numpy", "pyarrow", "scikit-learn", "vowpalwabbit", "snapml")
-_COLUMNS = ("median s", "spread s", "runs", "peak MB", "data MB", "test loss", "excess")
-_WIDTHS = (8, 15, 4, 7, 7, 9, 9)
-_MARKS = {True: "ok", False: "MISSED", None: ""}
+_PACKAGES = ("numba", "numpy", "pyarrow", "scikit-learn", "vowpalwabbit", "snapml", "glum")
+_COLUMNS = ("Contestant", "Seconds", "CPU seconds", "Peak MB", "Excess loss", "Comparison")
+_TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 def machine() -> dict[str, Any]:
@@ -40,53 +40,77 @@ def machine() -> dict[str, Any]:
 def heading(host: dict[str, Any], repeats: int, quick: bool) -> Iterator[str]:
     yield f"{host['processor']}, {host['cores']} cores, {format_bytes(host['ram_bytes'])}, {host['system']}"
     yield ", ".join(f"{name} {version}" for name, version in host["versions"].items())
-    yield f"{THREADS} threads. Each contestant has its own process, is warmed, and runs {repeats}x in turn."
-    yield f"A peer stops repeating once it has used {PEER_SECONDS * repeats} s; see the column of runs."
-    yield "All keep their default steps and penalties. Peers get dense arrays already standardised."
+    yield f"{THREADS} threads. Each contestant has its own process, is warmed, and runs up to {repeats}x in turn."
     yield "Peak memory is the whole process's, less the data that it was handed in memory."
     yield "Excess loss is 0% for the true model and 100% for a constant."
     if quick:
-        yield f"Quick mode has 1/{QUICK_FACTOR} of the rows. The targets are meant for the full sizes."
+        yield f"Quick mode has 1/{QUICK_FACTOR} of the rows, so fixed costs weigh far more than they should."
 
 
-def _cells(score: Score) -> tuple[str, ...]:
-    return (
-        f"{score.median:.3f}",
-        f"{min(score.seconds):.3f}-{max(score.seconds):.3f}",
-        str(len(score.seconds)),
-        "" if score.peak_bytes is None else f"{score.peak_bytes / 1e6:,.0f}",
-        f"{score.data_bytes / 1e6:,.0f}" if score.data_bytes else "",
-        "" if score.log_loss is None else f"{score.log_loss:.5f}",
-        "" if score.excess_loss is None else f"{score.excess_loss:.2%}",
-    )
+def _digits(value: float) -> str:
+    """To three significant digits, but no finer than thousandths."""
+    return f"{value:,.{min(3, max(0, 2 - math.floor(math.log10(value)))) if value > 0 else 0}f}"
 
 
-def _row(name: str, cells: tuple[str, ...]) -> str:
-    aligned = (cell.rjust(width) for cell, width in zip(cells, _WIDTHS, strict=True))
-    return f"  {name:<28} {'  '.join(aligned)}".rstrip()
+def _range(values: Sequence[float | None], text: Callable[[float], str] = _digits, unit: str = "") -> str:
+    known = [value for value in values if value is not None]
+    return " to ".join(dict.fromkeys(map(text, (min(known), max(known))))) + unit if known else ""
+
+
+def _comparison(shows: str, scores: list[Score], firsts: list[Score]) -> str:
+    """A contestant against the first of its race. Each ratio is of two figures from one run."""
+    if shows == "gil":
+        shares = [100 * score.facts["gil_share"] for score in scores]
+        return _range(shares, "{:.1f}".format, "% of CPU time under the GIL")
+    pairs = [
+        pair for pair in zip(scores, firsts, strict=True) if pair[0] is not pair[1] and not pair[1].error
+    ]
+    if not pairs or shows not in ("time", "cpu"):
+        return ""
+    if scores[0].kind == "limit":
+        return "fastsgd takes " + _range([first.median / own.median for own, first in pairs], unit=_TIMES)
+    text = _range([own.median / first.median for own, first in pairs], unit=f"{_TIMES} as long")
+    if shows == "cpu":
+        text += ", " + _range(
+            [(own.cpu or 0) / (first.cpu or 1) for own, first in pairs], unit=f"{_TIMES} the CPU"
+        )
+    return text
+
+
+def _cells(name: str, runs: Sequence[Result]) -> list[str]:
+    """A contestant's figures, each as the range of its medians over the runs."""
+    scores, firsts = [run.scores[name] for run in runs], [next(iter(run.scores.values())) for run in runs]
+    if errors := [score.error for score in scores if score.error]:
+        return [name, "", "", "", "", f"FAILED: {errors[0]}"]
+    timed = [] if runs[0].shows == "gil" else scores
+    return [
+        name,
+        _range([score.median for score in timed]),
+        _range([score.cpu for score in timed]),
+        _range([max(score.peak_bytes or 0 for score in scores) or None], lambda size: f"{size / 1e6:,.0f}"),
+        _range([score.excess_loss for score in scores], lambda share: f"{100 * share:z.2f}", "%"),
+        _comparison(runs[0].shows, scores, firsts),
+    ]
+
+
+def _title(result: Result) -> str:
+    return result.title + (f", {result.rows:,} rows" if result.rows else "")
 
 
 def table(result: Result) -> Iterator[str]:
-    yield ""
-    yield f"{result.name}: {result.title}" + (f", {result.rows:,} rows" if result.rows else "")
-    yield _row("", _COLUMNS)
-    for name, score in result.scores.items():
-        yield f"  {name:<28} FAILED: {score.error}" if score.error else _row(name, _cells(score))
-    if result.true_log_loss is not None:
-        yield _row("true model", ("",) * 5 + (f"{result.true_log_loss:.5f}", "0.00%"))
-    for name, score in result.scores.items():
-        if score.median and "bytes" in score.facts:
-            yield f"  {'':<7}{name}: {format_bytes(score.facts['bytes'] / score.median)} a second"
-    for verdict in result.verdicts:
-        yield f"  {_MARKS[verdict.met]:<7}{verdict.text}"
+    """One race of one run, for the terminal."""
+    yield f"\n{result.name}: {_title(result)}"
+    for name, *figures, comparison in (_COLUMNS, *(_cells(name, [result]) for name in result.scores)):
+        yield f"  {name:<26}{''.join(figure.rjust(13) for figure in figures)}  {comparison}".rstrip()
+    yield from (f"  {note}" for note in result.notes)
 
 
-def summary(results: list[Result]) -> str:
-    met = [verdict.met for result in results for verdict in result.verdicts if verdict.met is not None]
-    missed = [result.name for result in results if any(v.met is False for v in result.verdicts)]
-    failed = [f"{name} in {r.name}" for r in results for name, score in r.scores.items() if score.error]
-    return (
-        f"\n{sum(met)} of {len(met)} targets met."
-        + (f" Missed in: {', '.join(missed)}." if missed else "")
-        + (f" Failed to run: {', '.join(failed)}." if failed else "")
-    )
+def markdown(results: Sequence[Result]) -> Iterator[str]:
+    """All races, with each figure's range over the runs."""
+    yield f"\n| Work | {' | '.join(_COLUMNS)} |\n{'|---' * (len(_COLUMNS) + 1)}|"
+    for race in dict.fromkeys(result.name for result in results):
+        runs = [result for result in results if result.name == race]
+        for number, name in enumerate(
+            name for name in runs[0].scores if all(name in run.scores for run in runs)
+        ):
+            yield f"| {'' if number else _title(runs[0])} | {' | '.join(_cells(name, runs))} |"

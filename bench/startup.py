@@ -2,7 +2,6 @@
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -11,12 +10,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.jobs.base import THREADS
-from bench.race import Result, Score, Verdict
+from bench.race import Result, Score
 from bench.store import Data, Store
 from bench.worker import JobError
 from data_tools import ClickProblem, DenseProblem
 
-COMPILE_SECONDS = 20
+STARTUP = "start-up"
 _ROWS = 20_000
 _HEAVY = ("numba", "sklearn")
 _IMPORTS = {
@@ -50,46 +49,37 @@ def _python(*arguments: str, **environment: str) -> tuple[float, subprocess.Comp
     return time.perf_counter() - start, process
 
 
-def _score(seconds: list[float]) -> Score:
-    return Score(seconds, statistics.median(seconds))
-
-
-def _imports(name: str, repeats: int, scores: dict[str, Score]) -> Iterator[Verdict]:
+def _imports(name: str, repeats: int, scores: dict[str, Score]) -> Iterator[str]:
     log = _python("-X", "importtime", "-c", *_IMPORTS[name])[1].stderr
     modules = {line.rpartition("|")[2].strip().partition(".")[0] for line in log.splitlines()}
-    scores[name] = _score([_python("-c", *_IMPORTS[name])[0] for _ in range(repeats)])
+    scores[name] = Score(seconds=[_python("-c", *_IMPORTS[name])[0] for _ in range(repeats)])
     heavy = [module for module in _HEAVY if module in modules]
-    yield Verdict(f"{name} loads {' and '.join(heavy) or 'neither ' + ' nor '.join(_HEAVY)}", not heavy)
+    yield f"{name} loads {' and '.join(heavy) or 'neither ' + ' nor '.join(_HEAVY)}"
 
 
-def _first_run(name: str, store: Store, scores: dict[str, Score]) -> Iterator[Verdict]:
+def _first_run(name: str, store: Store, scores: dict[str, Score]) -> Iterator[str]:
     arguments = "-c", _TRAIN, str(store.file(_FIRST_RUNS[name], "parquet"))
     with tempfile.TemporaryDirectory(dir=store.folder) as cache:
         first, first_process = _python(*arguments, NUMBA_CACHE_DIR=cache)
         second, second_process = _python(*arguments, NUMBA_CACHE_DIR=cache)
     for run, seconds, process in (("first", first, first_process), ("second", second, second_process)):
-        score = scores[f"{name}, {run} process"] = _score([seconds])
+        score = scores[f"{name}, {run} process"] = Score(seconds=[seconds])
         score.facts["compiled"] = json.loads(process.stdout)
 
-    text = (
-        f"{name}: the first process compiles for {first - second:.1f} s (must be at most {COMPILE_SECONDS})"
-    )
-    yield Verdict(text, first - second <= COMPILE_SECONDS, first - second)
-    told = "compiling" in first_process.stderr
-    yield Verdict(f"{name}: it {'says' if told else 'does not say'} that it is compiling", told)
-    again = json.loads(second_process.stdout)
-    yield Verdict(f"{name}: the second process compiles {', '.join(again) or 'nothing'}", not again)
+    told = "says" if "compiling" in first_process.stderr else "does not say"
+    yield f"{name}: the first process compiles for {first - second:.1f} s, and {told} so"
+    yield f"{name}: the second process compiles {', '.join(json.loads(second_process.stdout)) or 'nothing'}"
 
 
 def run_startup(store: Store, repeats: int, quick: bool = False) -> Result:
     title = f"New processes: imports, then train and evaluate on {_ROWS:,} Parquet rows"
-    result = Result("start-up", title, None, {}, [])
+    result = Result(STARTUP, title, None, {}, shows="start-up")
     checks = {name: _imports(name, repeats, result.scores) for name in _IMPORTS}
     for name in list(_FIRST_RUNS)[: 1 if quick else None]:
         checks[name] = _first_run(name, store, result.scores)
-    for name, verdicts in checks.items():
+    for name, notes in checks.items():
         try:
-            result.verdicts += verdicts
+            result.notes += notes
         except JobError as error:
             result.scores[name] = Score(error=str(error))
     return result

@@ -1,6 +1,7 @@
 """The benchmark's generated files, each written once."""
 
 import dataclasses
+import functools
 import hashlib
 import inspect
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ import data_tools
 from fastsgd._scratch import atomic_output
 
 _TRAIN_SEED, _TEST_SEED = 0, 1
+_VERSION_ROWS = 10
 _TEST_ROWS, _TEST_CELLS = 200_000, 50_000_000
 
 
@@ -25,6 +27,7 @@ class Data:
     problem: type[data_tools.Problem]
     rows: int
     options: tuple[tuple[str, Any], ...] = ()
+    chunk_rows: int | None = None  # of a row group or a batch
     seed: int = _TRAIN_SEED
 
     def make(self) -> data_tools.Problem:
@@ -48,24 +51,42 @@ class Data:
         return np.concatenate(labels), np.concatenate(margins)
 
 
+@functools.cache
+def _version(data: Data) -> str:
+    """Changes with the rows that a generator gives, and with the code that writes them."""
+    code = "".join(map(inspect.getsource, (data_tools.writers, data_tools.text)))
+    return hashlib.sha256(code.encode() + data.truth()[1].astype(np.float32).tobytes()).hexdigest()[:8]
+
+
 class Store:
     """Files in a folder, named by all that decides their contents, so that a kept one is never stale."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        sources = [*Path(data_tools.__file__).parent.glob("*.py"), inspect.getfile(data_tools.DenseProblem)]
-        code = b"".join(Path(source).read_bytes() for source in [*sorted(map(str, sources)), __file__])
-        self._version = hashlib.sha256(code + np.__version__.encode()).hexdigest()[:8]
+
+    def _path(self, data: Data, suffix: str) -> Path:
+        options = "".join(f"-{name}{value}" for name, value in data.options)
+        chunks = f"-by{data.chunk_rows}" if data.chunk_rows else ""
+        version = _version(dataclasses.replace(data, rows=_VERSION_ROWS))
+        return (
+            self.folder
+            / f"{data.problem.__name__}{options}-rows{data.rows}{chunks}-seed{data.seed}-{version}.{suffix}"
+        )
+
+    def truth(self, data: Data) -> tuple[NDArray[np.int8], NDArray[np.float64]]:
+        """`data.truth()`, kept."""
+        if not (path := self._path(data, "truth.npy")).exists():
+            with atomic_output(path) as file:
+                np.save(file, data.truth())
+        labels, margins = np.load(path)
+        return labels.astype(np.int8), margins
 
     def file(self, data: Data, format: str) -> Path:
         """The rows in one of `data_tools.FORMATS`, or as a SciPy `npz`."""
-        options = "".join(f"-{name}{value}" for name, value in data.options)
-        name = f"{data.problem.__name__}{options}-rows{data.rows}-seed{data.seed}-{self._version}"
-        path = self.folder / f"{name}.{format}"
-        if path.exists():
+        if (path := self._path(data, format)).exists():
             return path
         if format != "npz":
-            return data_tools.write(data.make(), path, data.rows, seed=data.seed)
+            return data_tools.write(data.make(), path, data.rows, seed=data.seed, chunk_rows=data.chunk_rows)
         X, y = data.make().arrays(data.rows, seed=data.seed)
         with atomic_output(path) as file:
             sparse.save_npz(file, X, compressed=False)

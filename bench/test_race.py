@@ -1,14 +1,19 @@
 # mypy: allow-untyped-defs
 """The benchmark's own bookkeeping, checked with jobs whose behaviour is known."""
 
+import importlib
 import os
+import shutil
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import fastsgd
+from bench import report
 from bench.jobs.base import Job, Outcome, load
-from bench.race import OURS, Contestant, Race, Score, Target, judge, run_race
+from bench.race import OURS, Contestant, Race, Result, Score, run_race
 from bench.store import Data, Store
 from data_tools import DenseProblem
 
@@ -38,7 +43,7 @@ class Oracle(Job):
 
 
 def oracle(name, **options):
-    return Contestant(name, partial(Oracle, **options), "npy", peer=name != OURS)
+    return Contestant(name, partial(Oracle, **options), "npy", "ours" if name == OURS else "peer")
 
 
 def test_each_contestant_gets_its_own_memory_and_loss(tmp_path):
@@ -49,25 +54,43 @@ def test_each_contestant_gets_its_own_memory_and_loss(tmp_path):
     assert peer.peak_bytes - ours.peak_bytes == pytest.approx(100e6, rel=0.15)
     assert ours.log_loss == pytest.approx(np.log(2))
     assert peer.excess_loss == pytest.approx(0, abs=1e-12)
-    assert [verdict.met for verdict in result.verdicts] == [False]
 
 
 def test_a_contestant_that_loses_rows_or_dies_is_compared_with_none(tmp_path):
     contestants = oracle(OURS), oracle("lossy", lost_rows=1), oracle("dead", status=3)
-    race = Race("", "", DATA, contestants, (Target("lossy", OURS, must=1), Target("dead", OURS, must=1)))
+    race = Race("", "", DATA, contestants)
     result = run_race(race, Store(tmp_path), repeats=1)
     assert result.scores[OURS].error is None
     assert "4,999 rows" in result.scores["lossy"].error
     assert "status 3" in result.scores["dead"].error
-    assert result.verdicts == []
+    assert "as long" not in "".join(report.markdown([result]))
 
 
-def test_ratios_are_judged_in_the_direction_of_their_target():
-    targets = [Target("a", "b", must, at_most=at_most) for at_most in (False, True) for must in (2, 4)]
-    race = Race("", "", DATA, (), (*targets, Target("a", "b")))
-    verdicts = list(judge(race, {"a": Score(median=6.0), "b": Score(median=2.0)}))
-    assert [verdict.met for verdict in verdicts] == [True, False, False, True, None]
-    assert {verdict.value for verdict in verdicts} == {3}
+def test_a_ratio_is_taken_within_a_run_and_its_range_is_over_the_runs():
+    times = [([1, 9, 2], [20]), ([4], [100])]
+    runs = [Result("r", "Work", None, {OURS: Score(seconds=a), "peer": Score(seconds=b)}) for a, b in times]
+    *_, ours, peer = report.markdown(runs)
+    assert "| Work | fastsgd | 2.00 to 4.00 |" in ours
+    assert "| 10.0 to 25.0" in peer
+
+
+class Version(Job):
+    def run(self):
+        return importlib.import_module("fastsgd").__version__
+
+    def outcome(self, version):
+        return Outcome(None, facts={"version": version})
+
+
+def test_the_baseline_runs_the_other_checkout(tmp_path):
+    shutil.copytree(Path(fastsgd.__file__).parent, tmp_path / "fastsgd", ignore=lambda *_: ["__pycache__"])
+    (tmp_path / "fastsgd" / "_version.py").write_text("__version__ = 'other'")
+    race = Race("", "", DATA, (Contestant(OURS, Version, "npy"),)).among(False, True, tmp_path)
+    scores = run_race(race, Store(tmp_path), repeats=1).scores
+    assert [score.error or score.facts["version"] for score in scores.values()] == [
+        fastsgd.__version__,
+        "other",
+    ]
 
 
 def test_a_kept_file_is_reused_only_for_the_same_rows(tmp_path):

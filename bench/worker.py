@@ -1,7 +1,9 @@
 """A job in a process of its own, so that its peak memory is its own."""
 
 import contextlib
+import importlib
 import multiprocessing
+import pickle
 import resource
 import sys
 import time
@@ -28,19 +30,28 @@ def peak_memory() -> int:
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
-def _serve(pipe: Connection, make: MakeJob, files: Files, warm_up: Files) -> None:
+def _import_from(checkout: Path) -> None:
+    sys.path.insert(0, str(checkout))
+    if not Path(importlib.import_module("fastsgd").__file__ or "").is_relative_to(checkout):
+        raise RuntimeError(f"fastsgd was not imported from {checkout}")
+
+
+def _serve(pipe: Connection, pickled: bytes, files: Files, warm_up: Files, checkout: Path | None) -> None:
     try:
+        if checkout:
+            _import_from(checkout)
+        make = pickle.loads(pickled)  # Only now, as it imports fastsgd.
         if warm_up != files:
-            make(warm_up).run()
+            make(warm_up).warm()
         job = make(files)
-        result = job.run() if warm_up == files else None
+        result = job.warm() if warm_up == files else None
         pipe.send(None)
         while pipe.recv() == "run":
             result = None  # Two results at once would raise the peak.
             job.prepare()
-            start = time.perf_counter()
+            start, cpu_start = time.perf_counter(), time.process_time()
             result = job.run()
-            pipe.send(time.perf_counter() - start)
+            pipe.send((time.perf_counter() - start, time.process_time() - cpu_start))
         pipe.send((peak_memory() - job.data_bytes, job.data_bytes, job.outcome(result)))
     except (KeyboardInterrupt, EOFError):
         pass
@@ -53,18 +64,20 @@ def _serve(pipe: Connection, make: MakeJob, files: Files, warm_up: Files) -> Non
 class Worker(contextlib.AbstractContextManager["Worker"]):
     """Sets a job up, warms it with one run on `warm_up`, and is then idle between the runs asked of it."""
 
-    def __init__(self, make: MakeJob, files: Files, warm_up: Files) -> None:
+    def __init__(self, make: MakeJob, files: Files, warm_up: Files, checkout: Path | None = None) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, other_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(other_end, make, files, warm_up), daemon=True)
+        self._process = context.Process(
+            target=_serve, args=(other_end, pickle.dumps(make), files, warm_up, checkout), daemon=True
+        )
         self._process.start()
         other_end.close()
 
     def wait_until_warm(self) -> None:
         self._ask(None)
 
-    def run(self) -> float:
-        """The seconds of one run."""
+    def run(self) -> tuple[float, float]:
+        """The seconds of one run: by the clock, and of the CPU."""
         return self._ask("run")
 
     def finish(self) -> tuple[int, int, Outcome]:

@@ -32,6 +32,10 @@ class Job(ABC):
     def __init__(self, files: Files) -> None:
         self.files = files
 
+    def warm(self) -> Any:
+        """The untimed first run."""
+        return self.run()
+
     def prepare(self) -> None:  # noqa: B027
         """Untimed work before each run."""
 

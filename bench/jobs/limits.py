@@ -1,5 +1,6 @@
 """The machine's limits: jobs that only move the bytes that training must move."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from bench.jobs.base import THREADS, Files, Job, Outcome
 from bench.jobs.cold import ColdFile
 
-_READ_BYTES = 2**22
+_READ_BYTES, _WARM_READ_BYTES = 2**22, 2**20
 
 
 class Scan(Job):
@@ -49,6 +50,25 @@ class Decode(Job):
 
     def outcome(self, rows: int) -> Outcome:
         return Outcome(rows, facts={"bytes": self.files.train.stat().st_size})
+
+
+class WarmRead(Job):
+    """Reads a file from the page cache on all threads, each into one reused buffer."""
+
+    def run(self) -> int:
+        size = self.files.train.stat().st_size
+
+        def read(first: int) -> int:
+            buffer = bytearray(_WARM_READ_BYTES)
+            with self.files.train.open("rb", buffering=0) as file:
+                offsets = range(first * len(buffer), size, THREADS * len(buffer))
+                return sum(os.preadv(file.fileno(), [buffer], offset) for offset in offsets)
+
+        with ThreadPoolExecutor(THREADS) as pool:
+            return sum(pool.map(read, range(THREADS)))
+
+    def outcome(self, size: int) -> Outcome:
+        return Outcome(None, facts={"bytes": size})
 
 
 class ColdRead(ColdFile):

@@ -2,6 +2,12 @@
 
 import hashlib
 import itertools
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
 from typing import Any
 
 import numpy as np
@@ -9,6 +15,9 @@ import numpy as np
 from bench.jobs.base import THREADS, Files, Job, Outcome, labels_beside, load
 from bench.jobs.cold import ColdFile
 from fastsgd.errors import import_extra
+
+_UPDATES = 10
+_WATCHED_SECONDS, _SAMPLES_A_SECOND = 3, 250
 
 
 def _fastsgd() -> Any:
@@ -26,7 +35,7 @@ class Train(Job):
         path = self.files.test if test else self.files.train
         if path.suffix == ".npy":
             return _fastsgd().Dataset(path, labels_beside(path))
-        return _fastsgd().Dataset(path, label="label" if path.suffix == ".parquet" else None)
+        return _fastsgd().Dataset(path, label="label" if path.suffix in (".parquet", ".arrow") else None)
 
     def run(self) -> Any:
         return _fastsgd().train(self.dataset(), **self.settings)
@@ -53,6 +62,63 @@ class TrainCold(ColdFile, Train):
 
     def outcome(self, model: Any) -> Outcome:
         return self.checked(super().outcome(model))
+
+
+class TrainWatched(Train):
+    """`Train` again and again, while py-spy counts the samples in which some thread holds the GIL."""
+
+    def warm(self) -> Any:
+        return super().run()
+
+    def run(self) -> Any:
+        samples = self.files.scratch / "samples"
+        if not (
+            spy := shutil.which("py-spy", path=os.path.dirname(sys.executable)) or shutil.which("py-spy")
+        ):
+            raise ImportError("py-spy is not installed; it comes with the bench extra")
+        options = f"--pid {os.getpid()} --rate {_SAMPLES_A_SECOND} --duration {_WATCHED_SECONDS} --format raw"
+        command = [spy, "record", "--gil", "--nonblocking", *options.split(), "--output", str(samples)]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as watcher:
+            assert watcher.stdout is not None
+            said = watcher.stdout.readline()  # It has attached, or failed to.
+            start, cpu_start, model = time.perf_counter(), time.process_time(), super().run()
+            while watcher.poll() is None:
+                model = super().run()
+            cores = (time.process_time() - cpu_start) / (time.perf_counter() - start)
+            said += watcher.stdout.read()
+        if watcher.returncode or not (counts := re.search(r"Samples: (\d+) Errors: (\d+)", said)):
+            raise RuntimeError(f"py-spy failed: {said.strip()}")
+        # A sample fails when the stack changes under it, which takes the GIL.
+        self.share = sum(map(int, counts.groups())) / (_SAMPLES_A_SECOND * _WATCHED_SECONDS * cores)
+        return model
+
+    def outcome(self, model: Any) -> Outcome:
+        return Outcome(_rows(model), facts={"gil_share": self.share})
+
+
+class Evaluate(Train):
+    """The whole `evaluate` call, with a model that was trained beforehand on the test rows."""
+
+    def __init__(self, files: Files) -> None:
+        super().__init__(files)
+        self.model = _fastsgd().train(self.dataset(test=True), epochs=1, **self.settings)
+
+    def run(self) -> Any:
+        report = self.model.evaluate(self.dataset(), **self.settings)
+        return report.rows, report.roc_auc, report.log_loss
+
+    def outcome(self, result: Any) -> Outcome:
+        return Outcome(result[0], facts={"roc_auc": result[1], "log_loss": result[2]})
+
+
+class Margins(Evaluate):
+    def run(self) -> Any:
+        return self.model.decision_function(self.dataset(), **self.settings)
+
+    def outcome(self, margins: Any) -> Outcome:
+        return Outcome(len(margins))
 
 
 def _fingerprint(model: Any) -> str:
@@ -106,7 +172,10 @@ class Metrics(Job):
 
     def run(self) -> Any:
         metrics = _fastsgd().BinaryMetrics("score")
-        metrics.update(self.y, self.scores)
+        for labels, scores in zip(
+            np.array_split(self.y, _UPDATES), np.array_split(self.scores, _UPDATES), strict=True
+        ):
+            metrics.update(labels, scores)
         report = metrics.result()
         return report.rows, report.roc_auc, report.average_precision
 

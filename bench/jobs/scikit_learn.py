@@ -41,14 +41,8 @@ class Fit(Job):
 class HashAndFit(Job):
     """One epoch over a Parquet table with `FeatureHasher` and `partial_fit`.
 
-    Arrow builds the tokens, which is quicker than pandas. Numbers are standardised by the first batch if
-    `scale`, and a missing one is 0.
+    Arrow builds the tokens, which is quicker than pandas. Numbers are raw, and a missing one is 0.
     """
-
-    def __init__(self, files: Files, scale: bool) -> None:
-        super().__init__(files)
-        self.standardise = scale
-        self.scale: Scaler | None = None
 
     def _batches(self, path: Path) -> Iterator[tuple[Any, Any]]:
         import pyarrow as pa
@@ -67,15 +61,12 @@ class HashAndFit(Job):
                 else:
                     numbers.append(batch[name].to_numpy(zero_copy_only=False))
             dense = np.column_stack(numbers)
-            if self.standardise:
-                self.scale = self.scale or Scaler(dense)
-                dense = self.scale(dense)
             rows = np.column_stack(tokens).tolist()
             parts = [sparse.csr_matrix(np.nan_to_num(dense)), hasher.transform(rows)]
             yield sparse.hstack(parts, format="csr"), batch["label"].to_numpy()
 
     def run(self) -> Any:
-        model, self.scale = _classifier(1), None
+        model = _classifier(1)
         for X, y in self._batches(self.files.train):
             model.partial_fit(X, y, classes=[0, 1])
         return model

@@ -17,6 +17,9 @@ class Train(Job):
         self.epochs, self.model = epochs, files.scratch / "model.vw"
         # Even with a cache, VW reads nothing unless it is given -d.
         self.options = ["-d", files.train, "--loss_function", "logistic", *(["-b", bits] if bits else [])]
+        with files.train.open("rb") as file:  # A few other rows warm VW, which leaves these on the disk.
+            while file.read(2**20):
+                pass
         if cached:
             self.options += ["--cache_file", files.scratch / f"{files.train.name}.cache"]
             self._drive(*self.options, "--noop").finish()
