@@ -26,6 +26,7 @@ if _typing.TYPE_CHECKING:
     from fastsgd.estimator import SGDClassifier as SGDClassifier
     from fastsgd.metrics import BinaryMetrics, MulticlassReport, Report
     from fastsgd.model.model import Model, load
+    from fastsgd.serving.scorer import Scorer
     from fastsgd.training.train import train
     from fastsgd.training.tuning import Tuning, tune
 
@@ -42,6 +43,7 @@ __all__ = [
     "ModelFileError",
     "MulticlassReport",
     "Report",
+    "Scorer",
     "SettingError",
     "StorageError",
     "Tuning",
@@ -60,6 +62,7 @@ _HOMES = {
     "Dataset": "dataset",
     "Model": "model.model",
     "SGDClassifier": "estimator",
+    "Scorer": "serving.scorer",
     "Tuning": "training.tuning",
     "tune": "training.tuning",
     "MulticlassReport": "metrics",

@@ -1,12 +1,12 @@
 """Finding a column by name or position."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 
 import pyarrow as pa
 
 from fastsgd.errors import DataError, option, quoted, suggestion
+from fastsgd.features.cells import folded
 from fastsgd.features.spec import Column
 from fastsgd.sources.base import Layout, Part
 from fastsgd.sources.marks import marked
@@ -45,10 +45,6 @@ def row_indexes(layout: Layout) -> list[str]:
     return [*found, *marked(layout.schema, "row index")]
 
 
-def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
-
-
 class Names:
     """A part's columns. Letter case and surrounding spaces count only where they tell two columns apart.
 
@@ -67,7 +63,7 @@ class Names:
         self._exact = set(names)
         self._folded: dict[str, str | None] = {}
         for name in names:
-            key = _folded(name)
+            key = folded(name)
             self._folded[key] = None if key in self._folded else name
 
     @classmethod
@@ -83,7 +79,7 @@ class Names:
         )
 
     def find(self, name: str) -> str | None:
-        return str(name) if name in self._exact else self._folded.get(_folded(name))
+        return str(name) if name in self._exact else self._folded.get(folded(name))
 
     def is_position(self, column: Column | None) -> bool:
         typed = isinstance(column, Typed) and column.removeprefix("-").isdecimal() and not self.find(column)

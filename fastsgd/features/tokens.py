@@ -1,7 +1,6 @@
 """The byte strings that a column stands for: a category's canonical text, or the words of a text."""
 
 import functools
-import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,23 +9,20 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fastsgd._jit import bare_kernel
+from fastsgd.features.alphabet import (
+    CHARACTERS,
+    LETTER,
+    SEPARATOR,
+    UNSPACED,
+    UNSPACED_BLOCKS,
+    is_word_character,
+)
 from fastsgd.features.kinds import is_list, is_string
 from fastsgd.features.numbers import decoded, list_lengths
 from fastsgd.rows import frozen
 from fastsgd.sources.columns import column_of, validity, values_of
 
 _u = np.uint64
-_SEPARATOR, _LETTER, _UNSPACED = 0, 1, 2
-# Thai and Lao, Myanmar, Khmer, kana, and the blocks of Han ideographs: scripts that put no space between words.
-_UNSPACED_BLOCKS = [
-    (0x0E00, 0x0EFF),
-    (0x1000, 0x109F),
-    (0x1780, 0x17FF),
-    (0x3040, 0x30FF),
-    (0x3400, 0x9FFF),
-    (0xF900, 0xFAFF),
-    (0x20000, 0x323AF),
-]
 
 
 class Tokens(NamedTuple):
@@ -89,9 +85,9 @@ def categories(column: pa.Array) -> Tokens:
 
 @functools.cache
 def _character_kinds(count: int) -> NDArray[np.uint8]:
-    kinds = np.array([unicodedata.category(chr(code))[0] in "LMN" for code in range(count)], np.uint8)
-    for low, high in _UNSPACED_BLOCKS:
-        kinds[low : high + 1] *= _UNSPACED
+    kinds = np.array([is_word_character(code) for code in range(count)], np.uint8)
+    for low, high in UNSPACED_BLOCKS:
+        kinds[low : high + 1] *= UNSPACED
     return kinds
 
 
@@ -110,7 +106,7 @@ def words(column: pa.Array) -> Tokens:
     # A word and the space after it take two bytes; an unspaced character takes three, and gives two tokens.
     room = int((stops - starts).sum()) * 2 // 3 + len(starts) + 1
     ranges, indptr = np.empty((2, room), np.int64), np.zeros(len(starts) + 1, np.int64)
-    _split(data, starts, stops, _character_kinds(128 if plain else 0x323B0), ranges, indptr)
+    _split(data, starts, stops, _character_kinds(128 if plain else CHARACTERS), ranges, indptr)
     return Tokens(data, frozen(ranges[0, : indptr[-1]]), frozen(ranges[1, : indptr[-1]]), indptr)
 
 
@@ -126,7 +122,7 @@ def _split(
     """Words are runs of letters, marks and digits. An unspaced script gives its characters and their pairs."""
     found = 0
     for row in range(len(starts)):
-        at, before, previous = starts[row], 0, _SEPARATOR
+        at, before, previous = starts[row], 0, SEPARATOR
         while at < stops[row]:
             code = np.int64(data[_u(at)])
             size = 1 if code < 0xC0 else 2 if code < 0xE0 else 3 if code < 0xF0 else 4
@@ -135,11 +131,11 @@ def _split(
                 code &= 0x7F >> size
                 for more in range(at + 1, at + size):
                     code = code << 6 | data[_u(more)] & 0x3F
-            kind = kinds[code] if code < len(kinds) else _SEPARATOR
-            if kind == _LETTER and previous == _LETTER:
+            kind = kinds[code] if code < len(kinds) else SEPARATOR
+            if kind == LETTER and previous == LETTER:
                 ranges[1, found - 1] = at + size
-            elif kind != _SEPARATOR:
-                if kind == _UNSPACED and previous == _UNSPACED:
+            elif kind != SEPARATOR:
+                if kind == UNSPACED and previous == UNSPACED:
                     ranges[0, found], ranges[1, found] = before, at + size
                     found += 1
                 ranges[0, found], ranges[1, found] = at, at + size

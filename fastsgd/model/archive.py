@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from fastsgd._scratch import atomic_output, writing
 from fastsgd._version import __version__
-from fastsgd.errors import ModelFileError, SettingError
+from fastsgd.errors import FastSGDError, ModelFileError, SettingError
 from fastsgd.resources import PathLike
 
 _DOCUMENT = "fastsgd.json"
@@ -108,7 +108,10 @@ class Archive:
             file.seek(-_DIGEST_LENGTH, os.SEEK_END)
             file.write(digest)
 
-    def read(self, path: File) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    def read(
+        self, path: File, only: tuple[str, ...] = ("",)
+    ) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        """The document, and the arrays whose names begin with one of `only`."""
         name = _name_of(path)
         try:
             file = _input(path)
@@ -126,7 +129,7 @@ class Archive:
                     raise self.damaged(path, "its checksum is missing")
                 arrays = {}
                 for member in archive.namelist():
-                    if member.endswith(".npy"):
+                    if member.endswith(".npy") and member.startswith(only):
                         with archive.open(member) as stream:
                             arrays[member.removesuffix(".npy")] = np.lib.format.read_array(
                                 stream, allow_pickle=False
@@ -146,6 +149,16 @@ class Archive:
                 f"{name} is not a fastsgd {self.kind}, or is truncated or damaged ({error}). "
                 "Check the path, or copy the file again."
             ) from error
+
+    @contextlib.contextmanager
+    def unpacking(self, path: File) -> Iterator[None]:
+        """Blame the file for what goes wrong in making sense of its contents."""
+        try:
+            yield
+        except FastSGDError:
+            raise
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise self.damaged(path, f"its contents do not fit together ({error})") from error
 
     def damaged(self, path: File, reason: str) -> ModelFileError:
         return ModelFileError(f"{_name_of(path)} is damaged: {reason}. Copy the file again, or train again.")

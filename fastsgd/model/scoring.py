@@ -15,10 +15,11 @@ from fastsgd.features.encode import column
 from fastsgd.features.labels import LabelEncoder
 from fastsgd.features.numbers import decoded
 from fastsgd.features.spec import Column
-from fastsgd.losses import LOSSES, log_softmax
+from fastsgd.losses import LOSSES
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.kept import KeptColumn
 from fastsgd.model.linear import Floats
+from fastsgd.model.links import class_probabilities
 from fastsgd.model.weights import class_column
 from fastsgd.reading.budget import Budget
 from fastsgd.reading.reader import EncodedChunk, Reader
@@ -129,13 +130,8 @@ def probabilities(fitted: Fitted, margins: Floats) -> Floats:
         if fitted.classes.positive is not None:
             out[first : first + len(some)] = probability(np.hstack([-some, some]))
             continue
-        if fitted.settings["multiclass"] == "softmax":
-            out[first : first + len(some)] = np.exp(log_softmax(some))
-            continue
-        # Where every margin is far below zero, all are raised alike so that their ratios survive.
-        each = probability(some - np.minimum(some.max(axis=1, keepdims=True) + 600, 0))
-        each[each.sum(axis=1) == 0] = 1
-        out[first : first + len(some)] = each / each.sum(axis=1, keepdims=True)
+        softmax = fitted.settings["multiclass"] == "softmax"
+        out[first : first + len(some)] = class_probabilities(some, probability, softmax)
     return out
 
 

@@ -1,0 +1,59 @@
+"""The part of reading a model file that scoring needs. It imports neither Numba nor pyarrow."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fastsgd.features.spec import Features
+from fastsgd.model.archive import Archive, Arrays
+from fastsgd.settings import LOSS_NAMES
+
+ARCHIVE = Archive("model", version=2)
+
+
+def hash_identity(features: Features) -> dict[str, Any] | None:
+    """How a model file names the hash and its rules."""
+    rules = 2 if features.distinct_words else 1
+    return {"function": "murmur3_x86_32", "seed": 0, "rules": rules} if features.hashed else None
+
+
+def features_of(document: Mapping[str, Any]) -> Features:
+    features = Features.from_json(document["features"])
+    if document.get("uuids") == "text":
+        features = dataclasses.replace(features, respelled=features.respelled or ())
+    if document["hash"] != hash_identity(features):
+        raise ValueError(f"it uses an unknown hash, {document['hash']}")
+    return features
+
+
+def check_shapes(arrays: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    for name, shape in shapes.items():
+        if arrays[name].shape != shape or arrays[name].dtype not in (np.float32, np.float64):
+            raise ValueError(f"{name} is {arrays[name].dtype} of shape {arrays[name].shape}, not {shape}")
+        if name.startswith(("weights", "scaling/centre")) and not np.isfinite(arrays[name]).all():
+            raise ValueError(f"{name} is not finite")
+        if name.endswith("scale") and not (arrays[name] > 0).all():
+            raise ValueError(f"{name} is not positive")
+
+
+def check_weights(document: Mapping[str, Any], features: Features, arrays: Arrays) -> None:
+    labels, positive = [label["value"] for label in document["labels"]], document["positive"]
+    if len(labels) < 2 or positive not in (None, *labels):
+        raise ValueError("the labels do not make classes")
+    if math.isnan(float(document["threshold"])):
+        raise ValueError("the threshold is not a number")
+    if document["settings"]["loss"] not in LOSS_NAMES:
+        raise ValueError(f"the loss {document['settings']['loss']} is unknown")
+    outputs, dense = len(labels) if positive is None else 1, features.dense
+    shapes = {
+        "weights/numeric": (outputs, dense),
+        "weights/indicator": (outputs, dense),
+        "weights/sparse": (outputs, features.slots),
+        "weights/offset": (outputs,),
+        "scaling/mean": (dense,),
+        "scaling/centre": (dense,),
+    }
+    check_shapes(arrays, shapes)

@@ -1,0 +1,1 @@
+"""Scoring one row in plain Python. Nothing here imports Numba or pyarrow."""
