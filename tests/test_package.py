@@ -28,6 +28,9 @@ def test_the_public_names_are_exactly_these():
         "train",
         "tune",
         "Tuning",
+        "compare",
+        "Comparison",
+        "Scorer",
         "Model",
         "load",
         "BinaryMetrics",
@@ -54,7 +57,15 @@ def test_a_model_has_exactly_these_members():
         "weights",
         "convergence",
     }
-    others = {"with_threshold", "to_sklearn", "save", "plot_boundary", "plot_curve", "plot_learning_curve"}
+    others = {
+        "with_threshold",
+        "to_sklearn",
+        "to_onnx",
+        "save",
+        "plot_boundary",
+        "plot_curve",
+        "plot_learning_curve",
+    }
     assert {name for name in dir(fastsgd.Model) if not name.startswith("_")} == scoring | facts | others
     for name in scoring:
         assert set(inspect.signature(getattr(fastsgd.Model, name)).parameters) >= RESOURCES

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from fastsgd._version import __version__
-from fastsgd.cli import compare, convert, demo, evaluate, inspect, metrics, predict, train, tune
+from fastsgd.cli import compare, convert, demo, evaluate, export, inspect, metrics, predict, train, tune
 from fastsgd.cli.help import SectionedCommand
 from fastsgd.errors import FastSGDError, FastSGDWarning, SettingError, spell_options_as_flags
 
@@ -81,6 +81,7 @@ for _command in (
     tune.tune,
     inspect.inspect,
     convert.convert,
+    export.export,
     demo.demo,
 ):
     app.command(cls=SectionedCommand)(_guarded(_command))

@@ -16,13 +16,13 @@ from fastsgd.executors.cluster import Cluster
 from fastsgd.features.labels import Label
 from fastsgd.features.names import Names
 from fastsgd.features.spec import Column
-from fastsgd.losses import LOSSES
 from fastsgd.model import effects, evaluation
 from fastsgd.model.archive import File
 from fastsgd.model.batches import ScoreBatches
 from fastsgd.model.describe import describe
 from fastsgd.model.fitted import Fitted, read, write
 from fastsgd.model.linear import Floats
+from fastsgd.model.links import link_of
 from fastsgd.model.pickles import upgraded
 from fastsgd.model.scoring import Scoring, class_numbers, probabilities
 from fastsgd.model.threshold import margin_for
@@ -115,11 +115,7 @@ class Model:
         progress: bool | None = None,
     ) -> Floats:
         """Each row's probabilities, with a column for each of `classes`."""
-        if LOSSES[loss := self._fitted.settings["loss"]].probability is None:
-            raise SettingError(
-                f"A model trained with {option('loss', loss)} gives no probability. "
-                f"Use its margins, or train with {option('loss', 'log_loss')}."
-            )
+        link_of(self._fitted.settings["loss"])
         return probabilities(
             self._fitted, self._margins(data, Resources.resolve(memory, threads, temp_dir, progress))
         )
@@ -225,6 +221,15 @@ class Model:
         from fastsgd.model.export import to_sklearn
 
         return to_sklearn(self._fitted)
+
+    def to_onnx(self, path: PathLike, *, vocabulary: Any = None) -> None:
+        """Write an ONNX graph with an input for each column, and the outputs `margin` and `probability`.
+
+        `vocabulary` is data whose categories the graph looks up; any other scores 0. It needs the `onnx` extra.
+        """
+        from fastsgd.model.onnx.export import write_onnx
+
+        write_onnx(self._fitted, path, vocabulary)
 
     def save(self, path: File) -> None:
         """Write the model to a binary file object, or to a path, where it appears whole or not at all."""
