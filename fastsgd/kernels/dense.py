@@ -23,6 +23,7 @@ from fastsgd.simd.memory import (
 from fastsgd.simd.vector import WIDTH, Vec, maximum, where
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
+_UNROLLED = 16
 
 
 @inline
@@ -82,7 +83,7 @@ def dense_margins(
 @inline
 def _add_up(scratch: Scratch, count: int) -> bool:
     any_nan = False
-    for row in range(0, TILE, WIDTH):
+    for row in range(0, count, WIDTH):
         margins = where(mask_first(count - row), totals(scratch.sums, row * WIDTH), 0)
         store(scratch.rows, MARGIN + row, margins)
         any_nan |= any_set(margins != margins)
@@ -112,15 +113,14 @@ def dense_gradient(columns: int, count: int, scratch: Scratch) -> None:
     """Add slope * value, over the tile's rows, to the gradient of its first `columns` columns."""
     tile, cells, slopes = scratch.tile, scratch.cells, scratch.rows
     stride, gradient = tile.shape[1], GRADIENT * cells.shape[1]
-    column = 0
-    while column < columns:
-        even, odd = load(cells, gradient + column), splat(0)
-        if count == TILE:  # A constant count unrolls, and keeps the slopes in registers.
-            for row in range(0, TILE, 2):
-                even = even + load(tile, row * stride + column) * slopes[SLOPE // TILE, _u(row)]
-                odd = odd + load(tile, (row + 1) * stride + column) * slopes[SLOPE // TILE, _u(row + 1)]
-        else:
-            for row in range(count):
-                even = even + load(tile, row * stride + column) * slopes[SLOPE // TILE, _u(row)]
-        store(cells, gradient + column, even + odd)
-        column += WIDTH
+    for first in range(0, count, _UNROLLED):
+        for column in range(0, columns, WIDTH):
+            even, odd, at = load(cells, gradient + column), splat(0), first * stride + column
+            if first + _UNROLLED <= count:  # A constant count unrolls, and keeps the slopes in registers.
+                for row in range(0, _UNROLLED, 2):
+                    even = even + load(tile, at + row * stride) * slopes[SLOPE // TILE, _u(first + row)]
+                    odd = odd + load(tile, at + (row + 1) * stride) * slopes[SLOPE // TILE, _u(first + row + 1)]
+            else:
+                for row in range(count - first):
+                    even = even + load(tile, at + row * stride) * slopes[SLOPE // TILE, _u(first + row)]
+            store(cells, gradient + column, even + odd)

@@ -13,6 +13,8 @@ from fastsgd._jit import bare_kernel, inline, kernel
 from fastsgd.kernels import workspace as ws
 from fastsgd.kernels.dense import dense_gradient, dense_margins
 from fastsgd.kernels.dispatch import advance, idle, update, value_and_slope
+from fastsgd.kernels.head import load_head, save_head
+from fastsgd.kernels.slopes import add_slopes, add_to_tally, spread_labels
 from fastsgd.kernels.sparse import (
     copy_rows,
     enlist,
@@ -52,16 +54,7 @@ def learn(
     """
     cells, head = scratch.cells, constants.head
     intercept = head - WIDTH
-    # Indicators that have never been set stay at zero under every rule, so they are skipped until one is.
-    active = intercept // 2
-    for slot in range(head):
-        for field in range(3):
-            cells[field, slot] = table[slot, field]
-        cells[ws.GRADIENT, slot], cells[ws.FACTOR, slot] = 0, 1
-        if intercept // 2 <= slot < intercept and (table[slot, 0] != 0 or table[slot, 2] != 0):
-            active = intercept
-    for column in range(len(factors.dense)):
-        cells[ws.FACTOR, column] = cells[ws.FACTOR, intercept // 2 + column] = factors.dense[column]
+    active = intercept if load_head(table, head, factors.dense, scratch) else intercept // 2
     peak = splat(0)
 
     for batch in range(len(steps)):
@@ -85,7 +78,11 @@ def learn(
                 tick = _tick(0.0, 1, 0.0, constants.l2, tally, rule.sparse_ratio)
                 fetch(rule, table, factors.slots, head, known, used, _f(tally[ws.ROUND_CLOCK]), tick, scratch)
                 sparse_margins(count, scratch)
-            _slopes(constants, targets, first, count, tally, scratch)
+            spread_labels(targets, first, count, scratch)
+            sums = splat(0), splat(0), splat(0)
+            for row in range(0, count, WIDTH):
+                sums = add_slopes(constants, row, count - row, sums, scratch)
+            add_to_tally(constants, sums, tally, scratch)
             if dense is not None:
                 dense_gradient(intercept if missing else intercept // 2, count, scratch)
             if sparse is not None:
@@ -109,25 +106,7 @@ def learn(
             tick = _tick(step, rows, gap, constants.l2, tally, rule.sparse_ratio)
             put_back(rule, table, head, used, _f(tally[ws.ROUND_CLOCK]), tick, scratch)
 
-    for slot in range(head):
-        for field in range(3):
-            table[slot, field] = cells[field, slot]
-    store(scratch.sums, 0, peak)
-    for element in range(WIDTH):
-        tally[ws.PEAK] = max(tally[ws.PEAK], scratch.sums[0, element])
-
-
-@kernel
-def in_order(
-    codes: NDArray[np.uint16], weights: NDArray[np.float64], order: NDArray[np.uint32]
-) -> tuple[NDArray[np.uint16], NDArray[np.float64]]:
-    """The labels and any weights of these rows, for `Labels`."""
-    picked, weighed = np.empty(len(order), np.uint16), np.empty(len(order) if len(weights) else 0)
-    for at in range(len(picked)):
-        picked[at] = codes[order[at]]
-    for at in range(len(weighed)):
-        weighed[at] = weights[order[at]]
-    return picked, weighed
+    save_head(table, head, peak, tally, scratch)
 
 
 @bare_kernel
@@ -165,46 +144,6 @@ def _tick(step: float, rows: int, gap: float, l2: float, tally: NDArray[np.float
         _f(tally[ws.L2_DUE] * ratio),
         _f(1),
     )
-
-
-@inline
-def _slopes(
-    constants: Constants,
-    targets: Labels,
-    first: int,
-    count: int,
-    tally: NDArray[np.float64],
-    scratch: Scratch,
-) -> None:
-    """Turn the tile's margins into weighted slopes, and tally each row's loss before it is learned."""
-    rows, intercept = scratch.rows, _u(constants.head - WIDTH)
-    for row in range(count):
-        index = _u(first + row)
-        code = targets.codes[index]
-        weight = targets.factors[code]
-        rows[ws.SIGN // ws.TILE, _u(row)] = targets.signs[code]
-        rows[ws.ROW_WEIGHT // ws.TILE, _u(row)] = (
-            weight * targets.weights[index] if len(targets.weights) else weight
-        )
-    losses: Vec = splat(0)
-    mass = slopes = splat(0)
-    for row in range(0, count, WIDTH):
-        sign = load(rows, ws.SIGN + row)
-        weights = where(mask_first(count - row), load(rows, ws.ROW_WEIGHT + row), 0)
-        margin = load(rows, ws.MARGIN + row) + scratch.cells[ws.WEIGHT, intercept]
-        value, slope = value_and_slope(constants.loss, sign * margin)
-        slope = slope * sign * weights
-        store(rows, ws.SLOPE + row, slope)
-        losses, mass, slopes = losses + value * weights, mass + weights, slopes + slope
-    tally[ws.LOSS] += total(losses)
-    tally[ws.MASS] += total(mass)
-    if constants.fit_intercept:
-        gradient = ws.GRADIENT * scratch.cells.shape[1] + constants.head - WIDTH
-        store(
-            scratch.cells,
-            gradient,
-            load(scratch.cells, gradient) + where(mask_first(1), splat(total(slopes)), 0),
-        )
 
 
 @inline

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fastsgd.simd.vector import WIDTH
 
-TILE = 16  # rows worked at a time; a batch is any number of tiles
+TILE = 32  # rows worked at a time; a batch is any number of tiles
 AHEAD = 32  # how many rows early a row is fetched
 SLOTS_AHEAD = 96  # and how many non-zeros early a slot is
 SLOT_BYTES = 16
@@ -59,6 +59,16 @@ class DenseInput(NamedTuple):
     fill: NDArray[np.float32]  # the scaled value that stands in for a missing one
 
 
+class ColumnInput(NamedTuple):
+    """The same from `Columns`."""
+
+    addresses: NDArray[np.int64]
+    kinds: NDArray[np.uint8]
+    starts: NDArray[np.int64]
+    scaling: NDArray[np.float64]
+    fill: NDArray[np.float32]
+
+
 class SparseInput(NamedTuple):
     indptr: NDArray[np.int64]
     indices: NDArray[np.uint32]
@@ -82,6 +92,20 @@ class WeightFactors(NamedTuple):
     slots: NDArray[np.float32]  # empty if all are 1
 
 
+class Mixing(NamedTuple):
+    """A whitening, over the padded dense weights and the intercept's vector."""
+
+    diagonal: NDArray[np.float32]
+    directions: NDArray[np.float32]  # a multiple of four rows
+    gains: NDArray[np.float32]  # each less 1
+    width: int  # of the dense weights and the intercept, without padding
+    curvature: float  # of one row's loss
+    sparse_ratio: float
+    a: float
+    b: float
+    group: int
+
+
 class Constants(NamedTuple):
     loss: int
     batch: int
@@ -99,6 +123,7 @@ class Scratch(NamedTuple):
     tile: NDArray[np.float32]
     sums: NDArray[np.float32]  # (TILE, WIDTH): each row's margin, still as a vector
     rows: NDArray[np.float32]  # (4, TILE): margins, signs, weights and slopes
+    mixed: NDArray[np.float32]  # (2, padded columns + WIDTH): a vector before and after `Mixing`
     cell_of: NDArray[np.uint32]  # for each non-zero of the tile
     value_of: NDArray[np.float32]
     ends: NDArray[np.uint32]  # where each row's non-zeros end in those two
@@ -125,7 +150,8 @@ def allocate(shape: Shape, batch: int, longest_row: int) -> Scratch:
         np.zeros(cells, np.int32),
         _aligned(TILE, shape.intercept | 16),
         _aligned(TILE, WIDTH),
-        _aligned(4, TILE),
+        _aligned(5, TILE),
+        _aligned(2, padded(shape.dense) + WIDTH),
         np.zeros(TILE * longest_row + SLOTS_AHEAD, np.uint32),
         np.empty(TILE * longest_row + WIDTH, np.float32),
         np.zeros(TILE + 1, np.uint32),

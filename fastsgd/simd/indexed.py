@@ -7,7 +7,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from fastsgd.simd.memory import address_of, emit_load, emit_store, shuffle
-from fastsgd.simd.vector import WIDTH, vec
+from fastsgd.simd.vector import INTS, WIDTH, any_bit, mask, spread, vec
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _FIELDS = 4
@@ -67,6 +67,28 @@ def scatter(_: Any, table: Any, slots: Any, offset: Any, columns: Any) -> Any:
 
 
 @intrinsic
+def list_slots(_: Any, indices: Any, offset: Any, slots: Any, head: Any, elements: Any) -> Any:
+    """Write to `slots` the table rows of eight indices, and tell whether any comes twice.
+
+    An element outside the mask gets a row of its own in the padding that ends the head.
+    """
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> Any:
+        found = emit_load(builder, address_of(context, builder, signature, values), INTS)
+        rows = builder.select(values[4], found, INTS(list(range(-WIDTH, 0))))
+        rows = builder.add(rows, spread(builder, builder.trunc(values[3], _I32)))
+        emit_store(builder, context.make_array(slots)(context, builder, values[2]).data, rows)
+        other = shuffle(builder, rows, rows, [4, 5, 6, 7, 0, 1, 2, 3])
+        same = builder.icmp_unsigned("==", rows, other)
+        for source, turn in ((rows, 1), (rows, 2), (other, 1), (other, 2)):
+            turned = shuffle(builder, source, source, [at & 4 | (at + turn) & 3 for at in range(WIDTH)])
+            same = builder.or_(same, builder.icmp_unsigned("==", rows, turned))
+        return any_bit(builder, same)
+
+    return types.boolean(indices, offset, slots, types.intp, mask), emit
+
+
+@intrinsic
 def flat_integers(_: Any, array: Any) -> Any:
     """A pointer to an array's 32-bit elements, as integers."""
 
@@ -74,3 +96,13 @@ def flat_integers(_: Any, array: Any) -> Any:
         return builder.bitcast(context.make_array(array)(context, builder, values[0]).data, _I32.as_pointer())
 
     return types.CPointer(types.int32)(array), emit
+
+
+@intrinsic
+def flat_floats(_: Any, array: Any) -> Any:
+    """A pointer to an array's elements, which spares the multiplication by a row's length."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> Any:
+        return context.make_array(array)(context, builder, values[0]).data
+
+    return types.CPointer(types.float32)(array), emit

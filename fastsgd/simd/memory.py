@@ -65,6 +65,17 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def load_codes(_: Any, array: Any, offset: Any) -> Any:
+    """Eight 16-bit whole numbers."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> Any:
+        kind = ir.VectorType(ir.IntType(16), WIDTH)
+        return builder.uitofp(emit_load(builder, address_of(context, builder, signature, values), kind), FLOATS)
+
+    return vec(array, offset), emit
+
+
+@intrinsic
 def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> None:
         emit_store(builder, address_of(context, builder, signature, values), values[2])
