@@ -101,4 +101,6 @@ def _copy(
         while rows[at] >= starts[piece + 1]:
             piece += 1
         for column in range(out.shape[1]):
-            out[at, column] = number_at(addresses[piece, column], kinds[piece, column], rows[at] - starts[piece])
+            out[at, column] = number_at(
+                addresses[piece, column], kinds[piece, column], rows[at] - starts[piece]
+            )

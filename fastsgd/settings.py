@@ -13,7 +13,7 @@ import numpy as np
 from fastsgd.errors import SettingError, option
 
 LOSS_NAMES = ("log_loss", "hinge", "squared_hinge", "modified_huber", "perceptron", "squared_error")
-OPTIMIZER_NAMES = ("adagrad", "sgd", "asgd", "ftrl")
+OPTIMIZER_NAMES = ("adagrad", "sgd", "asgd", "ftrl", "whitened")
 SCHEDULE_NAMES = ("linear", "constant", "invscaling", "optimal")
 MAX_HASH_BITS = 30
 

@@ -73,7 +73,9 @@ def _pick(columns: ColumnInput, order: NDArray[np.uint32], first: int, count: in
         for column in range(addresses.shape[1]):
             j = _u(column)
             value = number_at(addresses[piece, j], kinds[piece, j], row - starts[piece])
-            scratch.tile[0, _u(column * TILE + at)] = (value - scaling[0, j]) * scaling[1, j] if at < count else 0
+            scratch.tile[0, _u(column * TILE + at)] = (
+                (value - scaling[0, j]) * scaling[1, j] if at < count else 0
+            )
 
 
 @inline
@@ -108,4 +110,6 @@ def column_gradient(columns: int, count: int, scratch: Scratch) -> None:
             near = load(tile, at) * a + load(tile, at + WIDTH) * b
             far = load(tile, at + 2 * WIDTH) * c + load(tile, at + 3 * WIDTH) * d
             store(scratch.sums, each * WIDTH, near + far)
-        store(scratch.cells, gradient + column, load(scratch.cells, gradient + column) + totals(scratch.sums, 0))
+        store(
+            scratch.cells, gradient + column, load(scratch.cells, gradient + column) + totals(scratch.sums, 0)
+        )

@@ -119,7 +119,9 @@ def dense_gradient(columns: int, count: int, scratch: Scratch) -> None:
             if first + _UNROLLED <= count:  # A constant count unrolls, and keeps the slopes in registers.
                 for row in range(0, _UNROLLED, 2):
                     even = even + load(tile, at + row * stride) * slopes[SLOPE // TILE, _u(first + row)]
-                    odd = odd + load(tile, at + (row + 1) * stride) * slopes[SLOPE // TILE, _u(first + row + 1)]
+                    odd = (
+                        odd + load(tile, at + (row + 1) * stride) * slopes[SLOPE // TILE, _u(first + row + 1)]
+                    )
             else:
                 for row in range(count - first):
                     even = even + load(tile, at + row * stride) * slopes[SLOPE // TILE, _u(first + row)]

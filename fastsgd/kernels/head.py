@@ -25,7 +25,9 @@ def load_head(table: NDArray[np.float32], head: int, factors: NDArray[np.float32
 
 
 @inline
-def save_head(table: NDArray[np.float32], head: int, peak: Vec, tally: NDArray[np.float64], scratch: Scratch) -> None:
+def save_head(
+    table: NDArray[np.float32], head: int, peak: Vec, tally: NDArray[np.float64], scratch: Scratch
+) -> None:
     for slot in range(head):
         for field in range(3):
             table[slot, field] = scratch.cells[field, slot]

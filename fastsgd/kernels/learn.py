@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._jit import bare_kernel, inline, kernel
+from fastsgd._jit import bare_kernel, inline
 from fastsgd.kernels import workspace as ws
 from fastsgd.kernels.dense import dense_gradient, dense_margins
-from fastsgd.kernels.dispatch import advance, idle, update, value_and_slope
+from fastsgd.kernels.dispatch import advance, idle, update
 from fastsgd.kernels.head import load_head, save_head
 from fastsgd.kernels.slopes import add_slopes, add_to_tally, spread_labels
 from fastsgd.kernels.sparse import (
@@ -26,8 +26,8 @@ from fastsgd.kernels.sparse import (
 from fastsgd.kernels.workspace import Constants, DenseInput, Labels, Scratch, SparseInput, WeightFactors
 from fastsgd.optimizers.base import Tick, with_factor
 from fastsgd.simd.indexed import gather, scatter
-from fastsgd.simd.memory import load, load_some, mask_first, splat, store, total
-from fastsgd.simd.vector import WIDTH, Vec, where
+from fastsgd.simd.memory import load, load_some, mask_first, splat, store
+from fastsgd.simd.vector import WIDTH
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 _f: Any = np.float32

@@ -41,7 +41,9 @@ def spread_labels(targets: Labels, first: int, count: int, scratch: Scratch) -> 
         index = _u(first + row)
         weight = factors[codes[index]]
         rows[ws.SIGN // ws.TILE, _u(row)] = signs[codes[index]]
-        rows[ws.ROW_WEIGHT // ws.TILE, _u(row)] = weight * targets.weights[index] if len(targets.weights) else weight
+        rows[ws.ROW_WEIGHT // ws.TILE, _u(row)] = (
+            weight * targets.weights[index] if len(targets.weights) else weight
+        )
 
 
 @inline

@@ -41,19 +41,25 @@ def prefetch_slots(sparse: SparseInput, table: NDArray[np.float32], head: int, r
 
 @inline
 def update_slots(
-    constants: Constants, mixing: Mixing, table: NDArray[np.float32], row: int, step: float, now: float, scratch: Scratch
+    constants: Constants,
+    mixing: Mixing,
+    table: NDArray[np.float32],
+    row: int,
+    step: float,
+    now: float,
+    scratch: Scratch,
 ) -> None:
     """Learn from one row of the tile. A slot's fourth number is its penalty factor."""
     k, end = np.int64(scratch.ends[_u(row)]), np.int64(scratch.ends[_u(row + 1)])
     slope = scratch.rows[SLOPE // TILE, _u(row)]
     while k < end:
         count = min(end - k, WIDTH)
-        if list_slots(scratch.cell_of, k, scratch.slots, constants.head, mask_first(count)):
+        if list_slots(scratch.cell_of, k, scratch.listed, constants.head, mask_first(count)):
             count = 1  # Of two updates of one slot in a vector, the first would be lost.
-            list_slots(scratch.cell_of, k, scratch.slots, constants.head, mask_first(1))
-        weight, squares, then, factor = gather(table, scratch.slots, 0)
+            list_slots(scratch.cell_of, k, scratch.listed, constants.head, mask_first(1))
+        weight, squares, then, factor = gather(table, scratch.listed, 0)
         gradient = where(mask_first(count), load(scratch.value_of, k) * slope, 0)
         due = maximum(now - then, 0) * factor * constants.l2
         weight, squares = used(weight, squares, gradient, step, due, factor * mixing.a, factor * mixing.b)
-        scatter(table, scratch.slots, 0, (weight, squares, splat(now), factor))
+        scatter(table, scratch.listed, 0, (weight, squares, splat(now), factor))
         k += count

@@ -64,7 +64,9 @@ def learn_whitened(
                     for each in range(row, end):
                         prefetch_slots(sparse, table, head, order[_u(min(first + each + 16, len(order) - 1))])
                         now = _f(tally[ws.CLOCK] + (first - start + each + 1))
-                        update_slots(constants, mixing, table, each, _f(step * mixing.sparse_ratio), now, scratch)
+                        update_slots(
+                            constants, mixing, table, each, _f(step * mixing.sparse_ratio), now, scratch
+                        )
             if missing:
                 has_indicators = True
                 tally[ws.MISSING] += missing
@@ -92,7 +94,9 @@ def _update_dense(mixing: Mixing, pad: int, step: float, rows: int, due: float, 
     _mix(mixing, size, mixed)
     for at in range(0, size, WIDTH):
         cell = ws.A * stride + (at if at < pad else 2 * pad)
-        move, squares = damped_move(load(cells, cell), load(mixed, size + at), step, _f((rows + mixing.width) * mixing.curvature))
+        move, squares = damped_move(
+            load(cells, cell), load(mixed, size + at), step, _f((rows + mixing.width) * mixing.curvature)
+        )
         store(cells, cell, squares)
         store(mixed, at, move)
     _mix(mixing, size, mixed)
@@ -126,7 +130,9 @@ def _update_indicators(pad: int, step: float, due: float, scratch: Scratch) -> N
     cells, stride = scratch.cells, scratch.cells.shape[1]
     for cell in range(pad, 2 * pad, WIDTH):
         gradient, factor = load(cells, ws.GRADIENT * stride + cell), load(cells, ws.FACTOR * stride + cell)
-        weight, squares = used(load(cells, cell), load(cells, ws.A * stride + cell), gradient, step, factor * due, 0, 0)
+        weight, squares = used(
+            load(cells, cell), load(cells, ws.A * stride + cell), gradient, step, factor * due, 0, 0
+        )
         store(cells, cell, weight)
         store(cells, ws.A * stride + cell, squares)
         store(cells, ws.GRADIENT * stride + cell, splat(0))

@@ -124,6 +124,7 @@ class Scratch(NamedTuple):
     sums: NDArray[np.float32]  # (TILE, WIDTH): each row's margin, still as a vector
     rows: NDArray[np.float32]  # (4, TILE): margins, signs, weights and slopes
     mixed: NDArray[np.float32]  # (2, padded columns + WIDTH): a vector before and after `Mixing`
+    listed: NDArray[np.uint32]  # the table rows of one vector of slots
     cell_of: NDArray[np.uint32]  # for each non-zero of the tile
     value_of: NDArray[np.float32]
     ends: NDArray[np.uint32]  # where each row's non-zeros end in those two
@@ -152,6 +153,7 @@ def allocate(shape: Shape, batch: int, longest_row: int) -> Scratch:
         _aligned(TILE, WIDTH),
         _aligned(5, TILE),
         _aligned(2, padded(shape.dense) + WIDTH),
+        np.zeros(WIDTH, np.uint32),
         np.zeros(TILE * longest_row + SLOTS_AHEAD, np.uint32),
         np.empty(TILE * longest_row + WIDTH, np.float32),
         np.zeros(TILE + 1, np.uint32),

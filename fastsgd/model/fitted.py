@@ -37,6 +37,7 @@ class Fitted:
     threshold: float = 0.0
     # The penalty factor of each sparse slot; empty if all are 1.
     slot_factors: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
+    whitening: Arrays = field(default_factory=dict)  # of the optimizer `whitened`, for training to go on with
 
 
 def scaling_arrays(scaling: Scaling, prefix: str = "scaling") -> dict[str, NDArray[Any]]:
@@ -71,6 +72,7 @@ def write(fitted: Fitted, path: File) -> None:
         **scaling_arrays(fitted.scaling),
         "optimizer/state": fitted.state,
         "optimizer/clocks": fitted.clocks,
+        **fitted.whitening,
         "names/hashes": np.array(list(fitted.names), np.uint32),
     }
     if len(fitted.slot_factors):
@@ -97,6 +99,7 @@ def read(path: File) -> Fitted:
             dict(zip(arrays["names/hashes"].tolist(), document["names"], strict=True)),
             float(document["threshold"]),
             slot_factors=arrays.get("optimizer/slot_factors", np.empty(0)).astype(np.float32),
+            whitening={name: array for name, array in arrays.items() if name.startswith("whitening/")},
         )
         if document["hash"] != hashing.identity(features):
             raise ValueError(f"it uses an unknown hash, {document['hash']}")

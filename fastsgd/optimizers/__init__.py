@@ -6,4 +6,15 @@ from fastsgd.optimizers.base import Optimizer
 from fastsgd.optimizers.ftrl import FTRL
 from fastsgd.optimizers.sgd import SGD
 
-OPTIMIZERS: dict[str, Optimizer] = {"adagrad": AdaGrad(), "sgd": SGD(), "asgd": AveragedSGD(), "ftrl": FTRL()}
+OPTIMIZERS: dict[str, Optimizer] = {
+    "adagrad": AdaGrad(),
+    "sgd": SGD(),
+    "asgd": AveragedSGD(),
+    "ftrl": FTRL(),
+    "whitened": AdaGrad(),  # for all that its own kernel does not do
+}
+
+
+def whitens(optimizer: str | None, l1: float) -> bool:
+    """L1 sets weights to zero only in the columns' own basis, so with it `whitened` is AdaGrad."""
+    return optimizer == "whitened" and not l1

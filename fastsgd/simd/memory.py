@@ -70,7 +70,9 @@ def load_codes(_: Any, array: Any, offset: Any) -> Any:
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> Any:
         kind = ir.VectorType(ir.IntType(16), WIDTH)
-        return builder.uitofp(emit_load(builder, address_of(context, builder, signature, values), kind), FLOATS)
+        return builder.uitofp(
+            emit_load(builder, address_of(context, builder, signature, values), kind), FLOATS
+        )
 
     return vec(array, offset), emit
 

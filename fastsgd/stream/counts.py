@@ -35,6 +35,8 @@ class Counts:
     mass: Floats = field(default_factory=lambda: np.zeros(0))  # by label code, the sum of weights
     block_rows: dict[BlockKey, int] = field(default_factory=dict)
     along: dict[BlockKey, list[tuple[int, Floats]]] = field(default_factory=dict)  # rows, and their labels
+    pairs: int = 0  # of adjacent rows that were compared
+    changes: int = 0  # the pairs whose labels differ
     skipped: int = 0
     first_skipped: str | None = None
     # Known only where the features were read too.
@@ -50,6 +52,8 @@ class Counts:
         self.rows, self.nbytes = self.rows + len(rows), self.nbytes + rows.nbytes
         self.skipped += len(chunk.rows) - len(rows)
         self.first_skipped = self.first_skipped or chunk.faults.first
+        self.pairs += max(len(rows.codes) - 1, 0)
+        self.changes += int(np.count_nonzero(rows.codes[1:] != rows.codes[:-1]))
         if len(rows.weights):
             labelled, mass = count_codes(rows.codes[rows.weights > 0]), count_codes(rows.codes, rows.weights)
         else:
@@ -81,13 +85,20 @@ class Counts:
         for key, found in other.along.items():
             self.along[key] = [(rows, recoded(labels)) for rows, labels in found]
         self.first_skipped = self.first_skipped or other.first_skipped
-        for name in ("rows", "skipped", "nbytes", "nonzeros"):
+        for name in ("rows", "pairs", "changes", "skipped", "nbytes", "nonzeros"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.slots, self.largest = max(self.slots, other.slots), max(self.largest, other.largest)
 
     def by_code(self, codes: int) -> tuple[Floats, Floats]:
         """`labelled` and `mass`, with exactly one entry for each code."""
         return _plus(self.labelled, np.zeros(codes))[:codes], _plus(self.mass, np.zeros(codes))[:codes]
+
+    @property
+    def likeness(self) -> float:
+        """The correlation between the labels of adjacent rows: 0 in a random order, and 1 if sorted by label."""
+        shares = self.labelled / (self.labelled.sum() or 1)
+        expected = self.pairs * (1 - shares @ shares)
+        return float(np.clip(1 - self.changes / expected, 0, 1)) if expected else 1.0
 
     def mixes(self, blocks: list[BlockKey], plan: Plan) -> bool:
         """Whether streaming these blocks as they are would give every buffer its fair share of each label.

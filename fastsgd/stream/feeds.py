@@ -21,7 +21,7 @@ from fastsgd.reading.reader import Reader
 from fastsgd.rows import Rows, row_numbers
 from fastsgd.sources.addressable import batches_of_ranges
 from fastsgd.stream.buffer import Buffer
-from fastsgd.stream.order import Ranges, Strata
+from fastsgd.stream.order import Ranges, Runs, Strata
 from fastsgd.stream.plan import Plan, Route
 
 _STEP_BYTES = 16_000_000  # read between two looks at whether the run was stopped
@@ -32,7 +32,7 @@ class BufferView:
     """One buffer: positions `start` to `stop` of an order over `rows`. Valid until the next is asked for."""
 
     rows: Rows
-    strata: Strata | None  # None for the order in which the rows lie
+    strata: Strata | Runs | None  # None for the order in which the rows lie
     start: int
     stop: int
     ranges: Ranges | None = None  # which of the dataset's rows these are, if not all
@@ -95,7 +95,7 @@ class MemoryFeed(Feed):
         self.row_bytes, self.held_bytes = rows.nbytes / len(rows), held_bytes
 
     def buffers(self, plan: Plan, epoch: int, buffers: range) -> Generator[BufferView, None, None]:
-        strata = plan.strata(epoch) if plan.shuffle else None
+        strata = plan.in_memory(epoch) if plan.shuffle else None
         for number in buffers:
             yield BufferView(self.held, strata, plan.start(number), plan.start(number + 1))
 

@@ -91,6 +91,34 @@ class Strata(NamedTuple):
         return order[start - base : stop - base]
 
 
+class Runs(NamedTuple):
+    """An order that keeps `length` adjacent rows together. The few rows left over come last."""
+
+    strata: Strata  # of the runs
+    length: int
+
+    @classmethod
+    def of(cls, rows: int, length: int, batch: int, seed: int) -> "Runs":
+        """A batch has one run from each of as many stretches."""
+        return cls(Strata.of(rows // length, batch // length, seed, batch // length), length)
+
+    def shuffled(self, start: int, stop: int) -> NDArray[np.uint32]:
+        whole, first, last = int(self.strata.offsets[-1]), start // self.length, -(-stop // self.length)
+        runs = np.arange(first, last, dtype=np.uint32)
+        if first < whole:
+            runs[: whole - first] = self.strata.shuffled(first, min(last, whole))
+        order = np.empty((len(runs), self.length), np.uint32)
+        _spell_out(runs, order)
+        return order.reshape(-1)[start - first * self.length :][: stop - start]
+
+
+@bare_kernel
+def _spell_out(runs: NDArray[np.uint32], order: NDArray[np.uint32]) -> None:
+    for at in range(len(runs)):
+        for row in range(order.shape[1]):
+            order[at, row] = runs[at] * order.shape[1] + row
+
+
 def _join(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> Ranges:
     """Make one range of those that touch."""
     heads = np.flatnonzero(np.append(True, starts[1:] != (starts + lengths)[:-1]))

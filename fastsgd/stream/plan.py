@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.stream.order import STRETCHES, Strata, derive
+from fastsgd.stream.order import STRETCHES, Runs, Strata, derive
 
 # Where buffers come from: rows in memory; blocks of the source, or of the cache; or the source, as it comes.
 Route = Literal["memory", "blocks", "cache", "direct"]
@@ -35,6 +35,7 @@ class Plan:
     shuffle: bool
     seed: int
     window: int = WINDOW_ROWS  # rows that are shuffled together
+    run: int = 1  # adjacent rows that stay together, where single rows are not shuffled
 
     @classmethod
     def make(
@@ -81,16 +82,25 @@ class Plan:
         return batch * self.batch + piece * self.buffer_rows
 
     def strata(self, epoch: int) -> Strata:
-        """The order of an epoch: of rows if they are in memory, else of blocks."""
-        seed = derive(self.seed, _BLOCKS, epoch)
-        if self.route == "memory":
-            return Strata.of(self.rows, self.window, seed)
-        return Strata.of(self.rows, -(-self.rows // self.buffers), seed, self.stretches)
+        """The order of an epoch's blocks."""
+        return Strata.of(
+            self.rows, -(-self.rows // self.buffers), derive(self.seed, _BLOCKS, epoch), self.stretches
+        )
 
-    def windows(self, epoch: int, buffer: int) -> Strata:
+    def in_memory(self, epoch: int) -> Strata | Runs:
+        """The order of an epoch's rows, where all are in view."""
+        return self._order(self.rows, derive(self.seed, _BLOCKS, epoch))
+
+    def windows(self, epoch: int, buffer: int) -> Strata | Runs:
         """The order within a buffer."""
-        rows = self.start(buffer + 1) - self.start(buffer)
-        return Strata.of(rows, self.window, derive(self.seed, _WINDOWS, epoch, buffer))
+        return self._order(
+            self.start(buffer + 1) - self.start(buffer), derive(self.seed, _WINDOWS, epoch, buffer)
+        )
+
+    def _order(self, rows: int, seed: int) -> Strata | Runs:
+        if 1 < self.run < rows:
+            return Runs.of(rows, self.run, self.batch, seed)
+        return Strata.of(rows, self.window, seed)
 
     def block_order(self, epoch: int, count: int) -> NDArray[np.uint32]:
         """The order in which a source's own blocks are streamed."""

@@ -40,16 +40,20 @@ def set_up(
     resumed: Resumed | None = None,
 ) -> Setup:
     settings, targets, features = candidates[0], data.targets, data.features
-    plan, workers = _plan(settings, data, context.budget, context.executor.workers)
+    plan, workers = _plan(candidates, data, context.budget, context.executor.workers)
     if resumed is not None and (resumed.plan.route, resumed.plan.rows) == (plan.route, plan.rows):
         plan, workers = resumed.plan, resumed.workers
     rows = max(1.0, float((targets.counts * targets.kept(settings)).sum()) * (1 - held_out))
     rows_seen = rows + (init.training["rows_seen"] if init else 0)
-    epochs = resumed.epochs if resumed else sgd_epochs(settings, int(targets.counts.sum()), features)
+    epochs = (
+        resumed.epochs
+        if resumed
+        else sgd_epochs(settings, int(targets.counts.sum()), features, init is not None)
+    )
     lanes = 1 if plan.accumulates else plan.lanes * (workers or 1)
 
     def trial(given: Settings) -> Trial:
-        optimizer = given.optimizer or "adagrad"
+        optimizer = defaults.optimizer(given, features)
         tol = tol_in_force(given, init is not None)
         choices: dict[str, Any] = {
             "optimizer": optimizer,
@@ -58,8 +62,8 @@ def set_up(
             "alpha": defaults.alpha(rows_seen, features),
             "tol": tol,
             "epochs": epochs + _MOST_FINISHING_PASSES * (tol is not None),
-            "batch_size": defaults.batch_size(given, plan.rows),
             "hash_bits": features.hashed_slots.bit_length() - 1 if features.hashed else None,
+            "batch_size": _batch_size(candidates, data),
         }
         chosen = {
             name: value
@@ -87,12 +91,17 @@ def set_up(
     )
 
 
+def _batch_size(candidates: Sequence[Settings], data: TrainingSet) -> int:
+    return min(defaults.batch_size(each, data.feed.rows, data.features) for each in candidates)
+
+
 def _plan(
-    settings: Settings, data: TrainingSet, budget: Budget, workers: int | None
+    candidates: Sequence[Settings], data: TrainingSet, budget: Budget, workers: int | None
 ) -> tuple[Plan, int | None]:
     """The plan, and how many of a cluster's workers the data is large enough to use."""
     feed, rows = data.feed, data.feed.rows
-    batch = defaults.batch_size(settings, rows)
+    settings, batch = candidates[0], _batch_size(candidates, data)
+    whitened = all(defaults.is_whitened(each, data.features) for each in candidates)
 
     def plan(lanes: int, sharing: int = 1) -> Plan:
         size = budget.buffer_bytes(data.footprint.bytes(lanes))
@@ -107,9 +116,13 @@ def _plan(
     lanes = threads * (workers or 1)
     if not plan(1).accumulates:  # Where it does, lanes only share out a sum, which costs no accuracy.
         nonzeros = data.counts.nonzeros or rows * len(data.features.categorical)
-        lanes = defaults.lanes(lanes if settings.shuffle else 1, rows, nonzeros, data.features, batch)
+        lanes = defaults.lanes(
+            lanes if settings.shuffle else 1, rows, nonzeros, data.features, batch, whitened
+        )
     used = min(workers or 1, lanes)
     chosen = plan(data.footprint.lanes(lanes // used, budget, feed.held_bytes), used)
     if not chosen.accumulates:  # Every worker gets as many buffers as the others.
         chosen = replace(chosen, buffers=min(chosen.batches, -(-chosen.buffers // used) * used))
+    if whitened and settings.shuffle and not chosen.accumulates:
+        chosen = replace(chosen, run=defaults.run(chosen.batch, data.counts, data.features))
     return chosen, workers and used

@@ -90,5 +90,6 @@ def outcome(
         training,
         data.names,
         slot_factors=arrays.get("slot_factors", np.empty(0, np.float32)),
+        whitening={name: array for name, array in arrays.items() if name.startswith("whitening/")},
     )
     return Result(fitted, objections(fitted, trial, ending, sample, budget) if sample else [])

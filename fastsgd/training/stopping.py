@@ -1,6 +1,5 @@
 """How `epochs` and `tol` together say when to stop."""
 
-from dataclasses import replace
 
 from fastsgd.features.spec import Features
 from fastsgd.losses import LOSSES
@@ -16,15 +15,16 @@ def tol_in_force(settings: Settings, continues: bool) -> float | None:
     return settings.tol or (None if stops_otherwise or not LOSSES[settings.loss].ranks_models else _TOL)
 
 
-def sgd_epochs(settings: Settings, rows: int, features: Features) -> int:
+def sgd_epochs(settings: Settings, rows: int, features: Features, continues: bool) -> int:
     """With `tol`, `epochs` is a limit on passes of all kinds, and SGD takes no more of them than it needs."""
-    if settings.tol is None or settings.epochs is None:
+    if tol_in_force(settings, continues) is None:
         return defaults.epochs(settings, rows, features)
-    return min(settings.epochs, defaults.epochs(replace(settings, epochs=None), rows, features))
+    wanted = defaults.epochs_before_finishing(rows, features)
+    return min(settings.epochs or wanted, wanted)
 
 
 def expected_passes(settings: Settings, rows: int, features: Features, continues: bool) -> int:
     """Rare features are seldom settled by SGD, nor is anything settled to a tighter `tol`."""
     tol = tol_in_force(settings, continues)
     finishes = tol is not None and (tol < _TOL or features.hashed or features.kind == "indexed")
-    return sgd_epochs(settings, rows, features) + finishes
+    return sgd_epochs(settings, rows, features, continues) + finishes

@@ -9,10 +9,11 @@ from fastsgd.transforms.scaling import CONSTANT, Scaling
 
 Floats = NDArray[np.float64]
 
-MOST_DIRECTIONS = 512
-_LOW_RANK = 48
+_FULL_RANK, _LOW_RANK = 512, 48
 _ROWS, _VALUES = 8192, 2_000_000  # The more of these, the longer the set-up; precision gains little.
-_PEAK = 16  # No whitened value in the sample is larger, so a direction that few rows use gets no wild updates.
+_PEAK = (
+    16  # No whitened value in the sample is larger, so a direction that few rows use gets no wild updates.
+)
 _NULL = 1e-10  # A variance below this is rounding.
 
 
@@ -29,9 +30,11 @@ class Whitening:
         """`diagonal` and `gains`, where whitened weights u stand for the scaled ones
         `diagonal * (u + directions.T @ (gains * (directions @ u)))`. `ridge` is added to every variance.
         """
-        relative = np.divide(scaling.scale, self.units, np.ones(len(self.units)), where=self.units > 0)
         stretch = (self.variances + ridge) ** -0.5
-        return np.append(np.minimum(relative, 1e12), 1) * stretch[-1], stretch[:-1] / stretch[-1] - 1
+        diagonal = np.divide(
+            scaling.scale * stretch[-1], self.units, np.ones(len(self.units)), where=self.units > 0
+        )
+        return np.append(np.minimum(diagonal, 1e15), stretch[-1]), stretch[:-1] / stretch[-1] - 1
 
     def is_sound(self, dense: int) -> bool:
         shapes = self.units.shape, self.directions.shape
@@ -40,7 +43,13 @@ class Whitening:
         )
 
 
-def fit_whitening(matrix: NDArray[np.floating], scaling: Scaling, *, scaled: bool, intercept: bool) -> Whitening:
+def most_directions(dense: int) -> int:
+    return dense + 1 if dense <= _FULL_RANK else _LOW_RANK
+
+
+def fit_whitening(
+    matrix: NDArray[np.floating], scaling: Scaling, *, scaled: bool, intercept: bool
+) -> Whitening:
     """From a sample of raw rows. `scaled` tells whether `scaling` has already given the columns one size."""
     width = matrix.shape[1]
     wanted = min(max(_ROWS, 16 * width), max(64, _VALUES // (width + 1)))
@@ -58,12 +67,16 @@ def fit_whitening(matrix: NDArray[np.floating], scaling: Scaling, *, scaled: boo
     # Far rows are drawn in whole, which keeps every linear relation between the columns.
     lengths = np.sqrt(np.einsum("ij,ij->i", values, values))
     values /= np.maximum(lengths / (3 * np.sqrt(width + 1)), 1)[:, None]
-    whole = width < MOST_DIRECTIONS and len(values) >= 4 * width
+    live = np.append(units > 0, intercept)  # The weights of the others must stay exactly zero.
+    values = values if live.all() else values[:, live]
+    whole = width <= _FULL_RANK and len(values) >= 4 * width
     directions, variances, usual = _all_directions(values) if whole else _top_directions(values)
     # The variances of a sample spread this far by chance (Marchenko and Pastur, 1967).
     chance = 1.3 * (1 + np.sqrt(width / len(values))) ** 2
     kept = (variances > usual * chance) | (variances < usual / chance)
-    return Whitening(units, directions[kept].astype(np.float32), np.append(variances[kept], usual), len(matrix))
+    spread = np.zeros((np.count_nonzero(kept), width + 1), np.float32)
+    spread[:, live] = directions[kept]
+    return Whitening(units, spread, np.append(variances[kept], usual), len(matrix))
 
 
 def _all_directions(values: Floats) -> tuple[Floats, Floats, float]:
@@ -81,7 +94,7 @@ def _top_directions(values: Floats) -> tuple[Floats, Floats, float]:
     """The same, by a randomised range finder (Halko, Martinsson and Tropp, 2011)."""
     (rows, width), narrow = values.shape, values.astype(np.float32)
     rank = min(_LOW_RANK, rows // 8, width // 2)
-    mean = np.einsum("ij,ij->", values, values) / values.size
+    mean = np.einsum("ij,ij->", values, values) / max(values.size, 1)
     if not (rank and mean > _NULL):
         return np.empty((0, width)), np.empty(0), 1.0
     basis = np.random.default_rng(0).standard_normal((width, rank), np.float32)

@@ -36,7 +36,7 @@ def local_rounds(
         for view, buffer, span in zip(views, buffers, itertools.pairwise(edges), strict=True):
             states, scaling = run_round(setup, updaters, states, scaling, view, epoch, span, threads)
             if setup.workers is None:
-                states = finish_batch(setup, updaters, states, epoch, buffer)
+                states = finish_batch(setup, updaters, states, scaling, epoch, buffer)
             yield buffer + 1, states, scaling
 
 
@@ -65,7 +65,9 @@ def dealt_rounds(
             scaling = wider
             continue
         buffer = shares[-1].stop
-        states = finish_batch(setup, updaters, [merge.result() for merge in merges], epoch, buffer - 1)
+        states = finish_batch(
+            setup, updaters, [merge.result() for merge in merges], scaling, epoch, buffer - 1
+        )
         yield buffer, states, scaling
 
 

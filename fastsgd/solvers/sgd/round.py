@@ -4,28 +4,23 @@ Threads, checkpoints, cluster workers and several models on one read all rest on
 """
 
 import math
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastsgd.executors.threads import Threads
 from fastsgd.kernels import workspace as ws
 from fastsgd.kernels.dispatch import loss_number
-from fastsgd.kernels.learn import in_order, learn, settle
-from fastsgd.kernels.workspace import Constants, DenseInput, Labels, Shape, SparseInput
-from fastsgd.rows import Rows, frozen
+from fastsgd.kernels.workspace import Constants, Shape
+from fastsgd.rows import Rows
 from fastsgd.solvers.base import Setup, Trial
+from fastsgd.solvers.sgd.lane import run_lane
 from fastsgd.solvers.sgd.state import Merge, State, Updater, apply_pending, rescaled
 from fastsgd.stream.cells import BadCell
 from fastsgd.stream.feeds import BufferView
 from fastsgd.transforms.scaling import Scaling, largest_scaled, peaks, widen
 
-# The kernel is called on this much at a time: short, for Ctrl-C. Several models need it to stay in the cache.
-_SLICE_BYTES, _SHARED_SLICE_BYTES = 32_000_000, 8_000_000
-_SLICE_UPDATES = 8192
 # Rows whose gradient is summed in float32 before it is added to a large batch's, in float64.
 _SUMMING_BATCH = 256
 
@@ -55,8 +50,10 @@ def updaters_of(setup: Setup, trial: Trial, step: float) -> list[Updater]:
             signs,
             objective.factors,
             objective.penalty_factors,
+            objective.loss.penalty_ratio * rate * (1 - rate),
+            setup.rows_seen,
         )
-        for signs in objective.signs
+        for signs, rate in zip(objective.signs, objective.rates.tolist(), strict=True)
     ]
 
 
@@ -69,72 +66,6 @@ def updates_before(setup: Setup, epoch: int, buffer: int) -> float:
     """Where in the schedule a buffer begins."""
     plan = setup.plan
     return (epoch + -(-plan.start(buffer) // plan.batch) / plan.batches) * _updates(setup)
-
-
-def kernel_inputs(rows: Rows, shape: Shape, scaling: Scaling) -> tuple[DenseInput | None, SparseInput | None]:
-    dense = sparse = None
-    if shape.dense:
-        factors = np.zeros((2, ws.padded(shape.dense)), rows.dense.dtype)
-        fill = np.zeros(factors.shape[1], np.float32)
-        with np.errstate(over="ignore"):
-            factors[:, : shape.dense] = scaling.centre, 1 / scaling.scale
-            fill[: shape.dense] = (scaling.fill - scaling.centre) / scaling.scale
-        dense = DenseInput(rows.dense, factors, fill)
-    if len(rows.indptr):
-        sparse = SparseInput(rows.indptr, rows.indices, rows.values, np.reciprocal(scaling.sparse_scale))
-    return dense, sparse
-
-
-def run_lane(
-    rows: Rows,
-    order: NDArray[np.uint32],
-    shape: Shape,
-    scaling: Scaling,
-    jobs: Sequence[tuple[Updater, State, NDArray[np.float64]]],
-    stop: threading.Event,
-    limit: float = np.inf,
-) -> None:
-    """Take each updater's state through these rows, with these step sizes. All share one batch size.
-
-    It gives up once `stop` is set, or a scaled value has passed `limit`.
-    """
-    batch, order = jobs[0][0].constants.batch, frozen(order)
-    dense, sparse = kernel_inputs(rows, shape, scaling)
-    scratch = ws.allocate(shape, batch, rows.longest)
-    size = _SLICE_BYTES if len(jobs) == 1 else _SHARED_SLICE_BYTES
-    updates = int(np.clip(size * len(rows) / max(rows.nbytes * batch, 1), 1, _SLICE_UPDATES))
-    for first in range(0, -(-len(order) // batch), updates):
-        some = order[first * batch : (first + updates) * batch]
-        codes, weights = in_order(rows.codes, rows.weights, some)
-        for updater, state, steps in jobs:
-            if stop.is_set() or jobs[0][1].tally[ws.PEAK] > limit:
-                return
-            targets = Labels(codes, weights, updater.signs, updater.factors)
-            learn(
-                updater.rule,
-                updater.constants,
-                updater.weight_factors(state),
-                dense,
-                sparse,
-                targets,
-                some,
-                steps[first : first + updates],
-                state.table,
-                state.tally,
-                state.pending,
-                scratch,
-            )
-    for updater, state, _ in jobs:
-        state.tally[[ws.ROWS, ws.PENDING_ROWS]] += len(order)
-        if sparse is not None:
-            settle(
-                updater.rule,
-                updater.constants,
-                updater.weight_factors(state),
-                state.table,
-                state.tally,
-                scratch,
-            )
 
 
 def claimed(updaters: Sequence[Updater], states: Sequence[State], rows: Rows) -> list[State]:
@@ -207,7 +138,7 @@ def run_round(
 
 
 def finish_batch(
-    setup: Setup, updaters: Sequence[Updater], states: list[State], epoch: int, buffer: int
+    setup: Setup, updaters: Sequence[Updater], states: list[State], scaling: Scaling, epoch: int, buffer: int
 ) -> list[State]:
     """If this buffer completes a batch whose gradient was being summed, make its update."""
     plan = setup.plan
@@ -217,7 +148,9 @@ def finish_batch(
     number = (stop - 1) // plan.batch
     update = np.array([(epoch + number / plan.batches) * _updates(setup)])
     return [
-        apply_pending(updater, state, float(updater.steps(update, setup.epochs * _updates(setup))[0]))
+        apply_pending(
+            updater, state, float(updater.steps(update, setup.epochs * _updates(setup))[0]), scaling
+        )
         for updater, state in zip(updaters, states, strict=True)
     ]
 

@@ -17,17 +17,19 @@ from fastsgd.kernels import workspace as ws
 from fastsgd.kernels.workspace import Shape
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Linear
-from fastsgd.optimizers import OPTIMIZERS
+from fastsgd.optimizers import OPTIMIZERS, whitens
 from fastsgd.penalty import SlotFactors
 from fastsgd.rows import Rows
 from fastsgd.settings import Settings, intercept_shift
 from fastsgd.solvers.base import Position, Setup, States, Totals, Trial, TrialState
 from fastsgd.solvers.sgd.epoch import dealt_rounds, local_rounds
+from fastsgd.solvers.sgd.mixing import whitening_arrays, whitening_from
 from fastsgd.solvers.sgd.round import claimed, shape_of, updaters_of
 from fastsgd.solvers.sgd.state import CLOCKS, TOTALS, State, pack, placed, rescaled, to_linear, unpack
 from fastsgd.solvers.sgd.step_search import search_step
 from fastsgd.stream.footprint import Footprint
 from fastsgd.transforms.scaling import Scaling
+from fastsgd.transforms.whitening import Whitening, fit_whitening, most_directions
 
 # No loss here starts above 1, so a mean this large over a whole buffer is no passing excursion.
 _DIVERGED_LOSS = 1e4
@@ -44,7 +46,7 @@ def footprint(settings: Settings, features: Features, trials: int) -> Footprint:
         head_bytes=Shape(features.dense, 0).size * slot,
         slot_bytes=slot,
         copies=1 + (settings.patience is not None),
-        lane_bytes=(2 * ws.TILE * 4 + 64) * features.dense,
+        lane_bytes=(2 * ws.TILE * 4 + 72 + 8 * most_directions(features.dense)) * features.dense,
         lane_slot_bytes=24 * large,
         trial_slot_bytes=8 * factors,
         trials=trials,
@@ -56,13 +58,17 @@ class SGD:
     def __init__(self, setup: Setup, executor: Executor, threads: int) -> None:
         self._setup, self._executor, self._shape = setup, executor, shape_of(setup)
         self._shared = executor.share(setup, threads)
+        self._whitening: Whitening | None = None  # that the trials share
 
     def start(self, trial: Trial, scaling: Scaling, sample: Rows, init: Fitted | None) -> TrialState:
         setup, step = self._setup, trial.settings.learning_rate or 0.0
         updaters = updaters_of(setup, trial, step)
         factors = self._slot_factors(trial, init)
+        whitening = self._whitening_for(scaling, sample, init) if updaters[0].whitens else None
         fresh = [
-            replace(State.start(updaters[0].rule, self._shape, each), slot_factors=factors)
+            replace(
+                State.start(updaters[0].rule, self._shape, each), slot_factors=factors, whitening=whitening
+            )
             for each in trial.objective.constants
         ]
         states = tuple(claimed(updaters, fresh, sample))
@@ -78,6 +84,18 @@ class SGD:
             )
         return TrialState(step, states)
 
+    def _whitening_for(self, scaling: Scaling, sample: Rows, init: Fitted | None) -> Whitening:
+        """An earlier model's holds until the scales change, or there are many more rows to fit one on."""
+        if self._whitening is None and init is not None and np.array_equal(init.scaling.scale, scaling.scale):
+            earlier = whitening_from(init.whitening, self._shape.dense)
+            self._whitening = earlier if earlier and 4 * earlier.rows > len(sample) else None
+        if self._whitening is None:
+            settings = self._setup.settings
+            self._whitening = fit_whitening(
+                sample.dense, scaling, scaled=settings.scale, intercept=settings.fit_intercept
+            )
+        return self._whitening
+
     def _slot_factors(self, trial: Trial, init: Fitted | None) -> SlotFactors:
         """Before any row is seen. An earlier model's hold for as long as its columns' factors do."""
         factors = trial.objective.penalty_factors.unclaimed(self._shape.sparse)
@@ -90,7 +108,8 @@ class SGD:
         """Set a fresh state to an earlier model's. Another optimizer keeps the weights alone."""
         shape, rule, packed = self._shape, OPTIMIZERS[str(trial.settings.optimizer)], init.state[output]
         earlier = OPTIMIZERS[init.settings["optimizer"]]
-        if earlier is rule:
+        was_whitened = whitens(init.settings["optimizer"], init.settings["alpha"] * init.settings["l1_ratio"])
+        if type(earlier) is type(rule) and was_whitened == (state.whitening is not None):
             state.tally[CLOCKS] = init.clocks[output]
         else:
             packed = np.transpose(rule.start(earlier.result(*packed.T)))
@@ -158,14 +177,21 @@ class SGD:
     def arrays(self, states: States) -> dict[str, NDArray[Any]]:
         tables = [pack(self._shape, state.table[:, :3]) for state in states]
         factors = {"slot_factors": states[0].slot_factors} if len(states[0].slot_factors) else {}
-        return factors | {
-            "state": tables[0][None] if len(tables) == 1 else np.stack(tables),
-            "clocks": np.stack([state.tally[CLOCKS] for state in states]),
-            "totals": np.stack([state.tally[TOTALS] for state in states]),
-            "pending": np.stack(
-                [pack(self._shape, each.pending) if len(each.pending) else each.pending for each in states]
-            ),
-        }
+        return (
+            factors
+            | whitening_arrays(states[0].whitening)
+            | {
+                "state": tables[0][None] if len(tables) == 1 else np.stack(tables),
+                "clocks": np.stack([state.tally[CLOCKS] for state in states]),
+                "totals": np.stack([state.tally[TOTALS] for state in states]),
+                "pending": np.stack(
+                    [
+                        pack(self._shape, each.pending) if len(each.pending) else each.pending
+                        for each in states
+                    ]
+                ),
+            }
+        )
 
     def restore(self, trial: Trial, arrays: Mapping[str, NDArray[Any]]) -> States:
         shape, rule, states = self._shape, OPTIMIZERS[str(trial.settings.optimizer)], []
@@ -175,6 +201,9 @@ class SGD:
             np.float32,
         ):
             raise ValueError("the slots' penalty factors are not those of the settings")
+        whitening = whitening_from(arrays, shape.dense)
+        if (whitening is not None) != whitens(trial.settings.optimizer, trial.objective.l1):
+            raise ValueError("the whitening is not that of the settings")
         for packed, clocks, totals, pending in zip(
             *(arrays[name] for name in ("state", "clocks", "totals", "pending")), strict=True
         ):
@@ -182,6 +211,7 @@ class SGD:
                 State.start(rule, shape, 0.0),
                 pending=np.zeros(shape.size if len(pending) else 0),
                 slot_factors=factors,
+                whitening=whitening,
             )
             unpack(shape, packed, state.table[:, :3])
             unpack(shape, pending, state.pending)

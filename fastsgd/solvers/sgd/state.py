@@ -7,15 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.kernels import workspace as ws
-from fastsgd.kernels.workspace import Constants, Shape, WeightFactors
+from fastsgd.kernels.workspace import Constants, Mixing, Shape, WeightFactors
 from fastsgd.model.linear import Linear
-from fastsgd.optimizers import OPTIMIZERS
+from fastsgd.optimizers import OPTIMIZERS, whitens
 from fastsgd.optimizers.base import Cell, Optimizer, Tick
+from fastsgd.optimizers.whitened import damped_move
 from fastsgd.penalty import PenaltyFactors, SlotFactors
 from fastsgd.rows import frozen
 from fastsgd.schedules import SCHEDULES
 from fastsgd.simd.vector import WIDTH, Vec
+from fastsgd.solvers.sgd.mixing import mixing_of
 from fastsgd.transforms.scaling import Scaling
+from fastsgd.transforms.whitening import Whitening
 
 CLOCKS = slice(ws.CLOCK, ws.L2_DUE + 1)
 TOTALS = slice(ws.LOSS, ws.PENDING_ROWS + 1)
@@ -31,10 +34,20 @@ class Updater:
     signs: NDArray[np.float32]  # for each label code
     factors: NDArray[np.float64]
     penalty: PenaltyFactors
+    curvature: float  # of a row's loss, for the best constant
+    rows: float  # that the penalty was set for
 
     @property
     def rule(self) -> Optimizer:
         return OPTIMIZERS[self.optimizer]
+
+    @property
+    def whitens(self) -> bool:
+        return whitens(self.optimizer, self.constants.l1)
+
+    def mixing(self, state: "State", scaling: Scaling) -> Mixing:
+        assert state.whitening is not None
+        return mixing_of(state.whitening, scaling, self.constants.l2, self.curvature, self.rows)
 
     def weight_factors(self, state: "State") -> WeightFactors:
         return WeightFactors(frozen(self.penalty.dense.astype(np.float32)), frozen(state.slot_factors))
@@ -52,6 +65,7 @@ class State:
     pending: NDArray[np.float64]  # the gradient so far of a batch that spans lanes or buffers; else empty
     # Shared by a trial's outputs and lanes, so never changed in place.
     slot_factors: SlotFactors = field(default_factory=lambda: np.empty(0, np.float32))
+    whitening: Whitening | None = None
 
     @classmethod
     def start(cls, rule: Optimizer, shape: Shape, intercept: float) -> "State":
@@ -116,11 +130,12 @@ class Merge:
         return merged
 
 
-def apply_pending(updater: Updater, state: State, step: float) -> State:
+def apply_pending(updater: Updater, state: State, step: float, scaling: Scaling) -> State:
     """Make the one update of a batch whose gradient is complete. It uses up `state`."""
     constants, rows = updater.constants, max(1, int(state.tally[ws.PENDING_ROWS]))
     state.tally[ws.PENDING_ROWS] = 0
     gap = updater.rule.advance(step, rows, constants.l2)
+    head = _whitened_head(updater, state, step, rows, scaling) if updater.whitens else None
     state.tally[CLOCKS] += gap * np.array([1, constants.l1, constants.l2])
     _apply(
         updater,
@@ -130,7 +145,27 @@ def apply_pending(updater: Updater, state: State, step: float) -> State:
         gap,
         lambda cell, at, tick: updater.rule.update(*cell, state.pending[at], tick),
     )
+    if head is not None:
+        state.table[head[0], :2] = head[1]
     return replace(state, pending=np.zeros(0))
+
+
+def _whitened_head(
+    updater: Updater, state: State, step: float, rows: int, scaling: Scaling
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """The table rows of the dense weights and the intercept, and their first two numbers after the update."""
+    mixing, head = updater.mixing(state, scaling), updater.constants.head
+    at = np.append(np.arange(len(mixing.diagonal) - WIDTH), np.arange(head - WIDTH, head))
+    weights, squares = state.table[at, :2].T.astype(np.float64)
+    due = rows * updater.constants.l2 * table_factors(updater, state)[at] * (at < head - WIDTH)
+
+    def mixed(vector: NDArray[np.float64]) -> NDArray[np.float64]:
+        return vector + (mixing.directions @ vector * mixing.gains) @ mixing.directions
+
+    with np.errstate(all="ignore"):
+        gradient = mixed((state.pending[at] + due * weights) * mixing.diagonal)
+        move, squares = damped_move(squares, gradient, step, (rows + mixing.width) * mixing.curvature)
+        return at, np.column_stack([weights - mixed(move) * mixing.diagonal, squares])
 
 
 def table_factors(updater: Updater, state: State) -> NDArray[np.float32]:

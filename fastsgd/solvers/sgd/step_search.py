@@ -9,7 +9,7 @@ import numpy as np
 from fastsgd.kernels.workspace import Shape
 from fastsgd.losses import LOSSES
 from fastsgd.rows import Rows
-from fastsgd.solvers.sgd.round import run_lane
+from fastsgd.solvers.sgd.lane import run_lane
 from fastsgd.solvers.sgd.state import State, Updater, pack, table_factors, to_linear
 from fastsgd.transforms.scaling import Scaling
 

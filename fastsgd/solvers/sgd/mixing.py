@@ -1,0 +1,56 @@
+"""A whitening, as the kernel takes it and as files hold it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.kernels.workspace import Mixing, padded
+from fastsgd.simd.vector import WIDTH
+from fastsgd.transforms.scaling import Scaling
+from fastsgd.transforms.whitening import Whitening
+
+K = dict(ratio=1 / 3, a=0.0, b=0.0, group=8, damp=1.0)
+
+
+def mixing_of(whitening: Whitening, scaling: Scaling, l2: float, curvature: float, rows: float) -> Mixing:
+    """The penalty adds to the loss's curvature in every direction, so it counts as variance."""
+    dense, rank = len(whitening.units), len(whitening.directions)
+    places = np.append(np.arange(dense), padded(dense))
+    diagonal, gains = np.zeros(padded(dense) + WIDTH, np.float32), np.zeros(rank + -rank % 4, np.float32)
+    directions = np.zeros((len(gains), len(diagonal)), np.float32)
+    diagonal[places], gains[:rank] = whitening.parts(scaling, min(l2 / curvature, 1.0))
+    directions[:rank, :dense], directions[:rank, padded(dense)] = (
+        whitening.directions[:, :-1],
+        whitening.directions[:, -1],
+    )
+    f = np.float32
+    return Mixing(
+        diagonal,
+        directions,
+        gains,
+        dense + 1,
+        max(curvature, l2) * K["damp"],
+        K["ratio"],
+        f(K["a"] * l2 * rows),
+        f(K["b"] * l2 * rows),
+        K["group"],
+    )
+
+
+def whitening_arrays(whitening: Whitening | None) -> dict[str, NDArray[Any]]:
+    found = {} if whitening is None else vars(whitening)
+    return {f"whitening/{name}": np.atleast_1d(value) for name, value in found.items()}
+
+
+def whitening_from(arrays: Mapping[str, NDArray[Any]], dense: int) -> Whitening | None:
+    """None unless they hold one for this many columns."""
+    try:
+        units, directions, variances, [rows] = (
+            arrays[f"whitening/{name}"] for name in Whitening.__annotations__
+        )
+    except (KeyError, ValueError):
+        return None
+    found = Whitening(units, directions, variances, int(rows))
+    return found if found.is_sound(dense) else None
