@@ -60,6 +60,6 @@ def update_slots(
         weight, squares, then, factor = gather(table, scratch.listed, 0)
         gradient = where(mask_first(count), load(scratch.value_of, k) * slope, 0)
         due = maximum(now - then, 0) * factor * constants.l2
-        weight, squares = used(weight, squares, gradient, step, due, factor * mixing.a, factor * mixing.b)
+        weight, squares = used(weight, squares, gradient, step, due, factor * mixing.prior)
         scatter(table, scratch.listed, 0, (weight, squares, splat(now), factor))
         k += count

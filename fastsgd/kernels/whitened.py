@@ -20,6 +20,7 @@ from fastsgd.simd.vector import WIDTH
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 _f: Any = np.float32
+_SLOTS_AHEAD = 16  # rows
 
 
 @bare_kernel
@@ -55,14 +56,16 @@ def learn_whitened(
             if sparse is not None:
                 copy_rows(sparse, order, first, count, scratch)
             spread_labels(targets, first, count, scratch)
-            for row in range(0, count, mixing.group):
-                end = min(row + mixing.group, count)
+            for row in range(0, count, WIDTH):
+                end = min(row + WIDTH, count)
                 if sparse is not None:
                     slot_margins(table, head, row, end, scratch)
                 sums = add_slopes(constants, row, end - row, sums, scratch)
                 if sparse is not None:
                     for each in range(row, end):
-                        prefetch_slots(sparse, table, head, order[_u(min(first + each + 16, len(order) - 1))])
+                        prefetch_slots(
+                            sparse, table, head, order[_u(min(first + each + _SLOTS_AHEAD, len(order) - 1))]
+                        )
                         now = _f(tally[ws.CLOCK] + (first - start + each + 1))
                         update_slots(
                             constants, mixing, table, each, _f(step * mixing.sparse_ratio), now, scratch
@@ -131,7 +134,7 @@ def _update_indicators(pad: int, step: float, due: float, scratch: Scratch) -> N
     for cell in range(pad, 2 * pad, WIDTH):
         gradient, factor = load(cells, ws.GRADIENT * stride + cell), load(cells, ws.FACTOR * stride + cell)
         weight, squares = used(
-            load(cells, cell), load(cells, ws.A * stride + cell), gradient, step, factor * due, 0, 0
+            load(cells, cell), load(cells, ws.A * stride + cell), gradient, step, factor * due, 0
         )
         store(cells, cell, weight)
         store(cells, ws.A * stride + cell, squares)

@@ -101,9 +101,7 @@ class Mixing(NamedTuple):
     width: int  # of the dense weights and the intercept, without padding
     curvature: float  # of one row's loss
     sparse_ratio: float
-    a: float
-    b: float
-    group: int
+    prior: float  # the L2 penalty on the summed loss of an epoch
 
 
 class Constants(NamedTuple):
@@ -151,7 +149,7 @@ def allocate(shape: Shape, batch: int, longest_row: int) -> Scratch:
         np.zeros(cells, np.int32),
         _aligned(TILE, shape.intercept | 16),
         _aligned(TILE, WIDTH),
-        _aligned(5, TILE),
+        _aligned(4, TILE),
         _aligned(2, padded(shape.dense) + WIDTH),
         np.zeros(WIDTH, np.uint32),
         np.zeros(TILE * longest_row + SLOTS_AHEAD, np.uint32),

@@ -14,8 +14,19 @@ def damped_move(squares: Vec, gradient: Vec, step: float, curvature: float) -> t
 
 
 @formula
-def used(weight: Vec, squares: Vec, gradient: Vec, step: float, due: Vec, a: Vec, b: Vec) -> tuple[Vec, Vec]:
-    """A weight and its accumulator after one use, at which it pays the L2 penalty `due` since its last."""
+def used(weight: Vec, squares: Vec, gradient: Vec, step: float, due: Vec, prior: Vec) -> tuple[Vec, Vec]:
+    """A weight and its accumulator after one use, at which it pays the L2 penalty `due` since its last.
+
+    `prior` is the penalty of a whole epoch. The weight moves in units of the spread which that allows it.
+    """
     squares = squares + gradient * gradient
-    root = sqrt((squares + a) * (1 + b))
+    root = sqrt((squares + prior) * (1 + prior))
     return weight - step * (gradient + due * weight) / (root + step * due), squares
+
+
+def sparse_ratio(doubt: float) -> float:
+    """Sparse weights' step, over dense weights'. `doubt` is a row's curvature times its margin's prior variance.
+
+    Where that is large, each of a row's many free weights would correct the whole of its error.
+    """
+    return 0.25 + 5 / (1 + doubt) ** 2

@@ -1,6 +1,5 @@
 """How `epochs` and `tol` together say when to stop."""
 
-
 from fastsgd.features.spec import Features
 from fastsgd.losses import LOSSES
 from fastsgd.settings import Settings

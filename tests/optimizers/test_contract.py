@@ -10,10 +10,10 @@ from fastsgd.losses import LOSSES
 from fastsgd.optimizers import OPTIMIZERS
 from fastsgd.schedules import SCHEDULES
 from fastsgd.settings import OPTIMIZER_NAMES, SCHEDULE_NAMES
-from tests.optimizers.reference import naive_train
+from tests.optimizers.reference import RULES, naive_train
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model is worse")
-each_optimizer = pytest.mark.parametrize("optimizer", OPTIMIZERS)
+each_optimizer = pytest.mark.parametrize("optimizer", RULES)  # test_whitened.py has the other
 each_kind = pytest.mark.parametrize("kind", ["dense", "sparse"])
 BASE = {"learning_rate": 0.1, "schedule": "linear", "alpha": 0.003, "epochs": 3, "batch_size": 16}
 

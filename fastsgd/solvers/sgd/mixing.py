@@ -7,14 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.kernels.workspace import Mixing, padded
+from fastsgd.penalty import SlotFactors
+from fastsgd.rows import Rows
 from fastsgd.simd.vector import WIDTH
 from fastsgd.transforms.scaling import Scaling
 from fastsgd.transforms.whitening import Whitening
 
-K = dict(ratio=1 / 3, a=0.0, b=0.0, group=8, damp=1.0)
+_MEASURED_ROWS = 1024
 
 
-def mixing_of(whitening: Whitening, scaling: Scaling, l2: float, curvature: float, rows: float) -> Mixing:
+def mixing_of(
+    whitening: Whitening, scaling: Scaling, l2: float, curvature: float, rows: float, ratio: float
+) -> Mixing:
     """The penalty adds to the loss's curvature in every direction, so it counts as variance."""
     dense, rank = len(whitening.units), len(whitening.directions)
     places = np.append(np.arange(dense), padded(dense))
@@ -25,18 +29,17 @@ def mixing_of(whitening: Whitening, scaling: Scaling, l2: float, curvature: floa
         whitening.directions[:, :-1],
         whitening.directions[:, -1],
     )
-    f = np.float32
-    return Mixing(
-        diagonal,
-        directions,
-        gains,
-        dense + 1,
-        max(curvature, l2) * K["damp"],
-        K["ratio"],
-        f(K["a"] * l2 * rows),
-        f(K["b"] * l2 * rows),
-        K["group"],
-    )
+    return Mixing(diagonal, directions, gains, dense + 1, max(curvature, l2), ratio, min(l2 * rows, 1e12))
+
+
+def mean_variance(sample: Rows, scaling: Scaling, slot_factors: SlotFactors, prior: float) -> float:
+    """Of the sparse part of a margin, if each weight has the variance that its steps assume."""
+    rows = scaling.transform(sample.take(np.arange(0, len(sample), -(-len(sample) // _MEASURED_ROWS))))
+    scales = scaling.sparse_scale[rows.indices % len(scaling.sparse_scale)].astype(np.float64)
+    squares = np.square((rows.values if len(rows.values) else 1) / scales)
+    return float(
+        np.sum(squares / (1 + prior * (slot_factors[rows.indices] if len(slot_factors) else 1)))
+    ) / len(rows)
 
 
 def whitening_arrays(whitening: Whitening | None) -> dict[str, NDArray[Any]]:

@@ -18,12 +18,13 @@ from fastsgd.kernels.workspace import Shape
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Linear
 from fastsgd.optimizers import OPTIMIZERS, whitens
+from fastsgd.optimizers.whitened import sparse_ratio
 from fastsgd.penalty import SlotFactors
 from fastsgd.rows import Rows
 from fastsgd.settings import Settings, intercept_shift
 from fastsgd.solvers.base import Position, Setup, States, Totals, Trial, TrialState
 from fastsgd.solvers.sgd.epoch import dealt_rounds, local_rounds
-from fastsgd.solvers.sgd.mixing import whitening_arrays, whitening_from
+from fastsgd.solvers.sgd.mixing import mean_variance, whitening_arrays, whitening_from
 from fastsgd.solvers.sgd.round import claimed, shape_of, updaters_of
 from fastsgd.solvers.sgd.state import CLOCKS, TOTALS, State, pack, placed, rescaled, to_linear, unpack
 from fastsgd.solvers.sgd.step_search import search_step
@@ -72,6 +73,14 @@ class SGD:
             for each in trial.objective.constants
         ]
         states = tuple(claimed(updaters, fresh, sample))
+        if whitening is not None and self._shape.sparse:
+            variance = mean_variance(
+                sample, scaling, states[0].slot_factors, trial.objective.l2 * setup.rows_seen
+            )
+            states = tuple(
+                replace(state, sparse_ratio=sparse_ratio(updater.curvature * variance))
+                for updater, state in zip(updaters, states, strict=True)
+            )
         if not step:
             # One step serves every class, so that it can be stated as a setting.
             tried = list(zip(updaters, states, strict=True))[:: -(-len(states) // 4)]
@@ -182,6 +191,7 @@ class SGD:
             | whitening_arrays(states[0].whitening)
             | {
                 "state": tables[0][None] if len(tables) == 1 else np.stack(tables),
+                "sparse_ratios": np.array([state.sparse_ratio for state in states]),
                 "clocks": np.stack([state.tally[CLOCKS] for state in states]),
                 "totals": np.stack([state.tally[TOTALS] for state in states]),
                 "pending": np.stack(
@@ -204,14 +214,16 @@ class SGD:
         whitening = whitening_from(arrays, shape.dense)
         if (whitening is not None) != whitens(trial.settings.optimizer, trial.objective.l1):
             raise ValueError("the whitening is not that of the settings")
-        for packed, clocks, totals, pending in zip(
-            *(arrays[name] for name in ("state", "clocks", "totals", "pending")), strict=True
+        ratios = arrays.get("sparse_ratios", np.ones(len(arrays["state"]))).tolist()
+        for packed, clocks, totals, pending, ratio in zip(
+            *(arrays[name] for name in ("state", "clocks", "totals", "pending")), ratios, strict=True
         ):
             state = replace(
                 State.start(rule, shape, 0.0),
                 pending=np.zeros(shape.size if len(pending) else 0),
                 slot_factors=factors,
                 whitening=whitening,
+                sparse_ratio=ratio,
             )
             unpack(shape, packed, state.table[:, :3])
             unpack(shape, pending, state.pending)

@@ -47,7 +47,9 @@ class Updater:
 
     def mixing(self, state: "State", scaling: Scaling) -> Mixing:
         assert state.whitening is not None
-        return mixing_of(state.whitening, scaling, self.constants.l2, self.curvature, self.rows)
+        return mixing_of(
+            state.whitening, scaling, self.constants.l2, self.curvature, self.rows, state.sparse_ratio
+        )
 
     def weight_factors(self, state: "State") -> WeightFactors:
         return WeightFactors(frozen(self.penalty.dense.astype(np.float32)), frozen(state.slot_factors))
@@ -66,6 +68,7 @@ class State:
     # Shared by a trial's outputs and lanes, so never changed in place.
     slot_factors: SlotFactors = field(default_factory=lambda: np.empty(0, np.float32))
     whitening: Whitening | None = None
+    sparse_ratio: float = 1.0  # of `whitened`
 
     @classmethod
     def start(cls, rule: Optimizer, shape: Shape, intercept: float) -> "State":
