@@ -21,7 +21,7 @@ _NULL = 1e-10  # A variance below this is rounding.
 class Whitening:
     """Second moments of the dense columns, each divided by its `unit`, and of a last column for the intercept."""
 
-    units: Floats  # raw, so that they hold when a scale is widened; 0 to go by the scale
+    units: Floats  # raw; 0 for a column that takes no part
     directions: NDArray[np.float32]  # orthonormal rows
     variances: Floats  # along each direction, and then along all others
     rows: int  # that it was fitted on
@@ -34,7 +34,19 @@ class Whitening:
         diagonal = np.divide(
             scaling.scale * stretch[-1], self.units, np.ones(len(self.units)), where=self.units > 0
         )
-        return np.append(np.minimum(diagonal, 1e15), stretch[-1]), stretch[:-1] / stretch[-1] - 1
+        return np.append(diagonal, stretch[-1]), stretch[:-1] / stretch[-1] - 1
+
+    def without(self, columns: NDArray[np.bool_]) -> "Whitening":
+        """For the other columns alone. What was known of a column no longer holds once its scale has changed."""
+        if not self.units[columns].any():
+            return self
+        live, usual = np.append((self.units > 0) & ~columns, self.directions[:, -1].any()), self.variances[-1]
+        basis, parts = np.linalg.qr((self.directions * live).T.astype(np.float64))
+        excess, turn = np.linalg.eigh(parts * (self.variances[:-1] - usual) @ parts.T)
+        variances = np.maximum(np.append(excess, 0) + usual, self.variances.min())
+        return Whitening(
+            self.units * live[:-1], ((basis @ turn).T * live).astype(np.float32), variances, self.rows
+        )
 
     def is_sound(self, dense: int) -> bool:
         shapes = self.units.shape, self.directions.shape

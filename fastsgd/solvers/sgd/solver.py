@@ -89,7 +89,8 @@ class SGD:
             for output, state in enumerate(states):
                 self._continue(state, trial, init, output)
             states = tuple(
-                rescaled(*each, init.scaling, scaling) for each in zip(updaters, states, strict=True)
+                replace(rescaled(*each, init.scaling, scaling), whitening=whitening)
+                for each in zip(updaters, states, strict=True)
             )
         return TrialState(step, states)
 

@@ -262,7 +262,8 @@ def rescaled(updater: Updater, state: State, old: Scaling, new: Scaling) -> Stat
         pending[: shape.dense] += (new.fill - old.fill) * pending[shape.indicators]
         pending[: shape.dense] += (old.centre - new.centre) * pending[shape.intercept]
         pending[: shape.dense] /= new.scale
-    return _with_weights(updater, replace(state, pending=pending), weights)
+    whitening = state.whitening and state.whitening.without(new.scale != old.scale)
+    return _with_weights(updater, replace(state, pending=pending, whitening=whitening), weights)
 
 
 def _with_weights(updater: Updater, state: State, weights: NDArray[np.float64]) -> State:
