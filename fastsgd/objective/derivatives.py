@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastsgd.kernels.products import add_dense_squares, add_sparse_moments
 from fastsgd.objective import Floats, Objective
@@ -29,7 +30,7 @@ class Sketch(NamedTuple):
         dense, passes = coordinates.dense, 90 * rows * (coordinates.dense + 3 * nonzeros) / min(outputs, 4)
 
         def picked(width: int) -> int:
-            return min(rows, max(4096, 8 * width, int(passes / 4 / width**2)))
+            return min(rows, max(4096, 8 * width, int(passes / 12 / width**2)))
 
         def affordable(width: int, flops: float) -> bool:
             cost = 2 * picked(width) * width**2 + 3 * width**3
@@ -56,6 +57,14 @@ def _draws(count: int) -> Floats:
     return np.random.default_rng([_SEED, count]).random(count)
 
 
+def drawn(tile: Tile, sizes: Floats, share: float, usual: float = 0.0) -> tuple[NDArray[np.int64], Floats]:
+    """About `share` of the rows, in proportion to their `sizes`, and the chance of each. Those far out always are."""
+    far = np.maximum(np.einsum("ij,ij->i", tile.dense, tile.dense) / (2 * tile.dense.shape[1]), 1)
+    chance = np.minimum(sizes * far * (share / (usual or sizes.mean() + 1e-300)), 1)
+    picks = np.flatnonzero(_draws(len(sizes)) < chance)
+    return picks, chance[picks, None]
+
+
 @dataclass
 class Curvature:
     diagonal: Floats  # (coordinates, outputs)
@@ -77,12 +86,9 @@ class Curvature:
         add_sparse_moments(tile.indptr, tile.indices, tile.values, curvatures, self.cross, self.diagonal)
         self.diagonal[: len(self.peaks)] += dense.T
         picks = np.arange(len(curvatures))
-        if sketch.share < 1:  # Rows are drawn by their curvature, and those far out always are.
-            size = curvatures.sum(axis=1)
-            far = np.maximum(np.einsum("ij,ij->i", tile.dense, tile.dense) / (2 * len(self.peaks)), 1)
-            chance = np.minimum(size * far * (sketch.share / (sketch.usual or size.mean() + 1e-300)), 1)
-            picks = np.flatnonzero(_draws(len(size)) < chance)
-            curvatures = curvatures[picks] / chance[picks, None]
+        if sketch.share < 1:
+            picks, chance = drawn(tile, curvatures.sum(axis=1), sketch.share, sketch.usual)
+            curvatures = curvatures[picks] / chance
         rows = tile.head(picks, sketch.head)
         self.head_diagonal += np.square(rows).T @ curvatures
         along = rows @ directions(sketch.head, sketch.rank) if sketch.rank < sketch.head else None

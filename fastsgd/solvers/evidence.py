@@ -23,6 +23,7 @@ _ROUNDS, _PASSES, _STEPS = 8, 4, 5
 _LARGEST_MOVE, _SETTLED = 4.0, 0.1
 _RANGE = 1e-4, 1e6
 _WORTH_A_PRIOR = 0.05
+_AMPLE, _FAINT = 1000, 0.01  # rows a weight, and the precision that they get
 
 
 class Prior(NamedTuple):
@@ -49,6 +50,8 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
     objective = replace(objective, loss=LogLoss, l1=0.0)
     in_all = _effective_rows(sample, objective)[1]
     everything = in_all * objective.rates @ (1 - objective.rates)
+    if not sample.is_whole and _is_ample(sample, objective, in_all):
+        return Prior(_FAINT, np.ones(len(words)), _FAINT, in_all)
     if objective.fit_intercept and not sample.is_whole:
         # Drawing rows by their label moves only the intercept, so they need no weights, which would add noise.
         sample, mass = (
@@ -103,6 +106,12 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
         gain = objective.baseline - fitted.left_out / (1 if objective.coupled else len(objective.rates))
         precisions[0] *= _allowance(seen, sizes[0] / (2 * in_all * max(gain, 1e-12)))
     return Prior(precisions[0], precisions[1:], float(np.clip(common, *_RANGE)), in_all)
+
+
+def _is_ample(sample: Sample, objective: Objective, rows: float) -> bool:
+    """Whether there are only dense weights, with so many rows of every class for each that no prior could help."""
+    rarest = rows * np.minimum(objective.rates, 1 - objective.rates).min()
+    return not len(sample.rows.indptr) and rarest >= _AMPLE * sample.coordinates.dense
 
 
 def _allowance(seen: float, at_stake: float) -> float:

@@ -7,12 +7,13 @@ import numpy as np
 
 from fastsgd.model.linear import Linear
 from fastsgd.objective import Floats, Objective
-from fastsgd.objective.derivatives import Derivatives
+from fastsgd.objective.derivatives import Derivatives, drawn
 from fastsgd.objective.sample import Sample
 from fastsgd.solvers.lbfgs.preconditioner import Preconditioner
 from fastsgd.solvers.lbfgs.search import Problem, Search, advanced
 
 _MOST_PASSES = 60
+_NARROW = 0.004
 _FEWEST_ROWS = 10  # of the rarest class, for each weight, for a sample's optimism to be known
 
 
@@ -31,7 +32,22 @@ def problem_on(sample: Sample, objective: Objective) -> Problem:
     return Problem.of(sample.weighed(objective), factors, sample.sketch(sample.outputs))
 
 
+def telling_rows(dense: int) -> int:
+    """How many rows measure the gap of a model with a fair gain to about a tenth of a point."""
+    return int(5000 * dense**0.5)
+
+
 def measure_gap(sample: Sample, objective: Objective, linear: Linear) -> Gap | None:
+    """On part of the sample, where that leaves no doubt that the gap is narrow; else on all of it."""
+    enough = telling_rows(sample.coordinates.dense)
+    if not sample.is_whole and len(sample.rows) > 1.5 * enough and not len(sample.rows.indices):
+        gap = _gap_on(sample.thinned(enough), objective, linear)
+        if gap is not None and gap.is_complete and gap.estimate + 2 * gap.error <= _NARROW:
+            return gap
+    return _gap_on(sample, objective, linear)
+
+
+def _gap_on(sample: Sample, objective: Objective, linear: Linear) -> Gap | None:
     """Solve the sample's own problem from the model, and take off what that gains by fitting the sample's noise."""
     problem, point = (
         problem_on(sample, objective),
@@ -103,7 +119,11 @@ def _optimism(sample: Sample, problem: Problem, search: Search, point: Floats) -
         slopes *= (
             objective.weights(tile) / mass * np.sqrt(np.maximum(1 - 1 / sample.stands_for[tile.codes], 0))
         )[:, None]
-        rows = tile.head(np.arange(len(slopes)), head)
+        picks = np.arange(len(slopes))
+        if problem.sketch.share < 1:
+            picks, chance = drawn(tile, np.square(slopes).sum(axis=1), problem.sketch.share)
+            slopes = slopes[picks] / np.sqrt(chance)
+        rows = tile.head(picks, head)
         for total, each in zip(noise, slopes.T, strict=True):
             gradients = rows * each[:, None]
             total += gradients.T @ gradients

@@ -9,6 +9,7 @@ from fastsgd.objective.sample import Sample, shares
 from fastsgd.reading.budget import Budget
 from fastsgd.rows import Rows
 from fastsgd.solvers.base import Setup
+from fastsgd.solvers.gap import telling_rows
 from fastsgd.stream.buffer import Buffer
 from fastsgd.training.training_set import Context
 from fastsgd.transforms.scaling import Scaling
@@ -16,6 +17,7 @@ from fastsgd.transforms.scaling import Scaling
 _WHOLE_VALUES = 2_000_000  # Data of no more is cheap enough to solve exactly.
 _WIDE = 10  # rows for each dense column, below which the penalty decides the model
 _DRAWING = 0x5A3B_1E0F_D47A  # No small seed, which generated data may share.
+_WIDEST = 512  # dense columns, beyond which a sample's Hessian costs more than a pass
 _RARE = 1000  # A label with fewer rows in the sample is looked for in more of the data.
 
 
@@ -53,8 +55,20 @@ def _enlarged(setup: Setup, uniform: Rows, budget: Budget) -> tuple[Rows, bool]:
             return view.rows.take(kept), True
     drawn = np.bincount(uniform.codes, minlength=len(labelled))[: len(labelled)]
     if np.count_nonzero(labelled) != 2 or drawn[labelled > 0].min() >= _RARE or not len(uniform.codes):
-        return uniform, False
+        return _wider(setup, uniform, budget), False
     return _stratified(setup, uniform, budget), False
+
+
+def _wider(setup: Setup, uniform: Rows, budget: Budget) -> Rows:
+    """Many dense columns leave the uniform sample too few rows to vouch for a model, which would cost a whole pass."""
+    feed, dense = setup.feed, setup.features.dense
+    count = min(telling_rows(dense), feed.rows // 8, int(budget.memory / 16 / feed.row_bytes))
+    if setup.settings.tol is None or len(uniform.indptr) or dense > _WIDEST or count < 1.5 * len(uniform):
+        return uniform
+    view = feed.sample(count)
+    kept = setup.selection.training_rows(view, view.order())
+    rows = view.rows if len(kept) == len(view.rows) else view.rows.take(kept)
+    return rows if len(rows) > len(uniform) and not np.isinf(rows.dense).any() else uniform
 
 
 def _stratified(setup: Setup, uniform: Rows, budget: Budget) -> Rows:

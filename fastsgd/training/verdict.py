@@ -18,9 +18,9 @@ _JUDGED_ROWS = 4096
 
 
 def objections(fitted: Fitted, trial: Trial, ending: Ending, sample: Sample, budget: Budget) -> list[str]:
-    found = [
-        _worse_than_constant(fitted, trial, sample) or _short(trial, ending, len(fitted.history), budget)
-    ]
+    gains = ending.gap is not None and ending.gap < 0.5
+    worse = None if gains else _worse_than_constant(fitted, trial, sample)
+    found = [worse or _short(trial, ending, len(fitted.history), budget)]
     if crowd := crowding(fitted):
         found.append(crowd.warning)
     return [message for message in found if message]
