@@ -77,8 +77,8 @@ class Ending(NamedTuple):
         if gap is None:
             return cls()
         if gap.is_complete and gap.error <= max(gap.estimate / 4, 0.0025):
-            return cls(gap.estimate, "all rows" if whole else "sample")
-        return cls(least=max(0.0, gap.estimate - 3 * gap.error))
+            return cls(float(gap.estimate), "all rows" if whole else "sample")
+        return cls(least=max(0.0, float(gap.estimate - 3 * gap.error)))
 
 
 @dataclass(frozen=True)
