@@ -68,12 +68,15 @@ class BinaryMetrics:
         exact: bool = False,
         temp_dir: str | None = None,
         spill: Spill | None = None,
+        threads: int = 1,
     ) -> Self:
-        """An accumulator for a share of a larger budget, however small. It starts no threads."""
+        """An accumulator for a share of a larger budget, however small."""
         metrics = cls.__new__(cls)
         metrics._budget = int(budget_bytes)
         spill = (spill or Spill(temp_dir)) if exact else None
-        metrics._start(scores, threshold, DEFAULT_BINS, Limits.within(int(budget_bytes)), spill)
+        metrics._start(
+            scores, threshold, DEFAULT_BINS, Limits.within(int(budget_bytes), threads=threads), spill
+        )
         return metrics
 
     def _start(

@@ -26,6 +26,7 @@ class Limits:
     lanes: int
     lane_bytes: int
     exact_rows: int  # The most rows to hold at once where each may need a bin.
+    threads: int = 1  # For work that, unlike a lane's, takes no memory of its own.
 
     @classmethod
     def within(cls, budget: int, max_bins: int = DEFAULT_BINS, threads: int = 1) -> "Limits":
@@ -37,7 +38,9 @@ class Limits:
         spare -= waiting * _WAITING_ROW_BYTES
         lanes = min(threads, 4, 1 + spare // (3 * bins * _LANE_BIN_BYTES))
         spare -= (lanes - 1) * bins * _LANE_BIN_BYTES
-        return cls(bins, max(1, waiting), lanes, spare // lanes, min(affordable // 2, DEFAULT_BINS))
+        return cls(
+            bins, max(1, waiting), lanes, spare // lanes, min(affordable // 2, DEFAULT_BINS), min(threads, 8)
+        )
 
     def batch_rows(self, weighted: bool) -> int:
         """The most rows that a lane may sort at once."""

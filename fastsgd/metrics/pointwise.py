@@ -62,15 +62,16 @@ def _log_of_ratio(s: float) -> float:
 
 
 @bare_kernel
-def _add_logits(scores: np.ndarray, weights: np.ndarray, positive: bool, sums: np.ndarray) -> None:
-    sign, weighted = (1.0 if positive else -1.0), len(weights) > 0
+def _add_logits(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
+    weighted = len(weights) > 0
     losses, squares, predictions, tails = sums[0], sums[1], sums[2], sums[3]
     for start in range(0, len(scores), _WIDTH):
         part, mass = scores[start : start + _WIDTH], weights[start : start + _WIDTH]
+        labels = positive[start : start + _WIDTH]
         for i in range(len(part)):
-            tails[i] = _exp_of_minus(abs(float(part[i]) * sign))
+            tails[i] = _exp_of_minus(abs(np.float64(part[i])))
         for i in range(len(part)):
-            margin, tail = float(part[i]) * sign, tails[i]
+            margin, tail = np.float64(part[i] if labels[i] else -part[i]), tails[i]
             weight = mass[i] if weighted else 1.0
             halved = tail > 0.41421356
             s = (tail - (1.0 if halved else 0.0)) / (tail + (3.0 if halved else 2.0))
@@ -84,16 +85,17 @@ def _add_logits(scores: np.ndarray, weights: np.ndarray, positive: bool, sums: n
 
 @bare_kernel
 def _add_probabilities(
-    scores: np.ndarray, weights: np.ndarray, positive: bool, clip: float, sums: np.ndarray
+    scores: np.ndarray, positive: np.ndarray, weights: np.ndarray, clip: float, sums: np.ndarray
 ) -> None:
     weighted = len(weights) > 0
     losses, squares, predictions = sums[0], sums[1], sums[2]
     for start in range(0, len(scores), _WIDTH):
         part, mass = scores[start : start + _WIDTH], weights[start : start + _WIDTH]
+        labels = positive[start : start + _WIDTH]
         for i in range(len(part)):
             p = float(np.float64(part[i]))
             weight = mass[i] if weighted else 1.0
-            hit, miss = (p, 1 - p) if positive else (1 - p, p)
+            hit, miss = (p, 1 - p) if labels[i] else (1 - p, p)
             hit = clip if hit < clip else hit
             hit = 1 - clip if hit > 1 - clip else hit
             # hit = 2^k m, with m between the square roots of 1/2 and 2.
@@ -105,12 +107,12 @@ def _add_probabilities(
 
 
 def pointwise_sums(
-    kind: str, scores: np.ndarray, weights: np.ndarray, positive: bool, clip: float
+    kind: str, scores: np.ndarray, positive: np.ndarray, weights: np.ndarray, clip: float
 ) -> np.ndarray:
-    """The three weighted sums over rows of one class. Empty `weights` stand for ones."""
+    """The three weighted sums over rows. Empty `weights` stand for ones."""
     sums = np.zeros((4, _WIDTH))
     if kind == "logit":
-        _add_logits(scores, weights, positive, sums)
+        _add_logits(scores, positive, weights, sums)
     elif kind == "probability":
-        _add_probabilities(scores, weights, positive, clip, sums)
+        _add_probabilities(scores, positive, weights, clip, sums)
     return sums[:3].sum(axis=1)

@@ -1,7 +1,8 @@
 """All that is known of some rows, as a value that can be added to another."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,19 +26,28 @@ class Tally:
     runs: tuple[SortedRun, ...] = ()  # More scores, on disk.
 
     @classmethod
-    def of(cls, rows: ScoredRows, kind: str, threshold: float, shift: int, max_bins: int) -> "Tally":
-        outcomes, sums, halves = np.zeros((2, 2)), np.zeros(3), []
-        # scikit-learn clips probabilities at the precision of their own type.
-        clip = float(np.finfo(rows.scores.dtype if rows.scores.dtype.kind == "f" else np.float64).eps)
+    def unranked(cls, rows: "PlainRows", kind: str, threshold: float) -> "Tally":
+        """All but the bins."""
+        scores, positive, weights = rows.scores, rows.positive, rows.weights
+        flagged = _at_least(scores, threshold).view(np.uint8)
+        if len(weights):
+            cells = 2 * positive + flagged
+            outcomes = np.array([(weights * (cells == at)).sum() for at in range(4)])
+        else:
+            hits, positives, alarms = map(np.count_nonzero, (flagged & positive, positive, flagged))
+            outcomes = np.array(
+                [len(scores) - positives - alarms + hits, alarms - hits, positives - hits, hits], float
+            )
+        sums = pointwise_sums(kind, scores, positive, weights, rows.clip)
+        return cls(rows.count, rows.weighted, outcomes.reshape(2, 2), sums)
+
+    @classmethod
+    def of(cls, scored: ScoredRows, kind: str, threshold: float, shift: int, max_bins: int) -> "Tally":
+        rows, halves = PlainRows.of(scored), []
         for label, (scores, weights) in enumerate(_sorted_by_class(rows)):
-            cut = _count_below(scores, threshold)
-            below, above = weights[:cut].sum(), weights[cut:].sum()
-            outcomes[label] = (below, above) if len(weights) else (cut, len(scores) - cut)
-            sums += pointwise_sums(kind, scores, weights, bool(label), clip)
             halves.append(Bins.of_class(scores, weights, bool(label), shift, max_bins))
             shift = halves[-1].shift
-        bins = halves[0].merged(halves[1], max_bins)
-        return cls(len(rows.scores), rows.weights is not None, outcomes, sums, bins)
+        return replace(cls.unranked(rows, kind, threshold), bins=halves[0].merged(halves[1], max_bins))
 
     def plus(self, other: "Tally", max_bins: int) -> "Tally":
         return Tally(
@@ -54,31 +64,57 @@ class Tally:
         return self.runs[0].chunks() if self.runs else self.bins.chunks()
 
 
-def _count_below(scores: np.ndarray, threshold: float) -> int:
-    # Searching float32 scores for a float64 would copy them all, so search for the nearest of their type.
+class PlainRows(NamedTuple):
+    """Rows as kernels take them, less those of no weight."""
+
+    scores: np.ndarray  # float32 or float64
+    positive: np.ndarray  # 0 or 1, as uint8
+    weights: np.ndarray  # float64, or empty for ones
+    count: int  # with those of no weight
+    weighted: bool
+    clip: float  # scikit-learn clips probabilities at the precision of their own type.
+
+    @classmethod
+    def of(cls, rows: ScoredRows) -> "PlainRows":
+        count, kind = (
+            len(rows.scores),
+            rows.scores.dtype if rows.scores.dtype.kind == "f" else np.dtype(np.float64),
+        )
+        if rows.weights is not None and not rows.weights.all():
+            rows = rows.take(rows.weights > 0)
+        return cls(
+            _read_only(rows.scores, np.float32 if kind.itemsize <= 4 else np.float64),
+            _read_only(
+                (rows.labels.view(np.uint8) > 0 if rows.labels.dtype == bool else rows.labels > 0).view(
+                    np.uint8
+                ),
+                np.uint8,
+            ),
+            _read_only(np.empty(0) if rows.weights is None else rows.weights, np.float64),
+            count,
+            rows.weights is not None,
+            float(np.finfo(kind).eps),
+        )
+
+
+def _at_least(scores: np.ndarray, threshold: float) -> np.ndarray:
+    # Comparing float32 scores with a float64 would convert them all, so compare with the nearest of their type.
     with np.errstate(over="ignore"):
         nearest = scores.dtype.type(threshold)
-    return int(scores.searchsorted(nearest, "right" if float(nearest) < threshold else "left"))
+    return scores > nearest if float(nearest) < threshold else scores >= nearest
 
 
-def _sorted_by_class(rows: ScoredRows) -> list[tuple[np.ndarray, np.ndarray]]:
+def _sorted_by_class(rows: PlainRows) -> list[tuple[np.ndarray, np.ndarray]]:
     """The negatives' and the positives' scores in ascending order, with their weights if they have any."""
-    if rows.weights is not None and not rows.weights.all():
-        rows = rows.take(rows.weights > 0)
-    positive = rows.labels if rows.labels.dtype.kind == "b" else rows.labels > 0
-    narrow = rows.scores.dtype.kind == "f" and rows.scores.itemsize <= 4
-    classes = _split(rows.scores, positive, np.float32 if narrow else np.float64)
-    masses = (
-        (np.empty(0), np.empty(0)) if rows.weights is None else _split(rows.weights, positive, np.float64)
-    )
-    for scores, weights in zip(classes, masses, strict=True):
+    classes = list(zip(_split(rows.scores, rows.positive), _split(rows.weights, rows.positive), strict=True))
+    for scores, weights in classes:
         sort_scores(scores, weights)
-    return list(zip(classes, masses, strict=True))
+    return classes
 
 
-def _split(values: np.ndarray, positive: np.ndarray, dtype: type) -> tuple[np.ndarray, np.ndarray]:
-    both: np.ndarray = np.empty(len(values), dtype)
-    negatives = _deal(_read_only(values, dtype), _read_only(positive, bool).view(np.uint8), both)
+def _split(values: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    both = np.empty_like(values)
+    negatives = _deal(values, positive, both)
     return both[:negatives], both[negatives:]
 
 

@@ -1,5 +1,6 @@
 """Adding rows and tallies within limits: by merging close scores, or by spilling to disk."""
 
+import functools
 import math
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,12 +8,14 @@ from dataclasses import dataclass, replace
 
 from fastsgd.metrics.bins import Bins
 from fastsgd.metrics.checks import ScoredRows
+from fastsgd.metrics.counting import LEAST_ROWS, counted
 from fastsgd.metrics.limits import Limits
 from fastsgd.metrics.runs import SortedRun, compacted, merge_runs
 from fastsgd.metrics.spill import Spill
-from fastsgd.metrics.tally import Tally
+from fastsgd.metrics.tally import PlainRows, Tally
 
 _LANE_ROWS = 1 << 20  # Fewer rows than this are not worth a thread and a table of their own.
+_PIECE_ROWS = 1 << 18
 _MOST_WINDOW = 1 << 17  # Merging more records at once falls out of the cache.
 
 
@@ -26,6 +29,28 @@ class TallyBuilder:
     spill: Spill | None  # Given for exact metrics.
 
     def with_rows(self, tally: Tally, rows: ScoredRows) -> Tally:
+        count, most = len(rows.scores), self.limits.lanes * self.limits.batch_rows(rows.weights is not None)
+        size = math.ceil(count / math.ceil(count / most))
+        for start in range(0, count, size):
+            batch = rows.take(slice(start, start + size))
+            tally = self._with_counted(tally, batch) or self._with_sorted(tally, batch)
+        return tally
+
+    def _with_counted(self, tally: Tally, scored: ScoredRows) -> Tally | None:
+        max_bins = self.limits.max_bins
+        if self.spill or len(scored.scores) < (LEAST_ROWS if tally.bins.shift else max(LEAST_ROWS, max_bins)):
+            return None
+        rows = PlainRows.of(scored)
+        lanes = max(1, min(self.limits.threads, len(rows.scores) // _PIECE_ROWS))
+        with ThreadPoolExecutor(lanes) as pool:
+            each = pool.map if lanes > 1 else map
+            if (bins := counted(tally.bins, *rows[:3], max_bins, lanes, each)) is None:
+                return None
+            pieces = [scored.take(slice(at, at + _PIECE_ROWS)) for at in range(0, rows.count, _PIECE_ROWS)]
+            parts = each(lambda piece: Tally.unranked(PlainRows.of(piece), self.kind, self.threshold), pieces)
+            return functools.reduce(self.plus, parts, replace(tally, bins=bins))
+
+    def _with_sorted(self, tally: Tally, rows: ScoredRows) -> Tally:
         count, most = len(rows.scores), self.limits.batch_rows(rows.weights is not None)
         if self.spill:
             lanes, most, max_bins = 1, min(most, self.limits.exact_rows), sys.maxsize

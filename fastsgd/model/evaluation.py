@@ -90,6 +90,7 @@ class Accumulator:
         budget: int,
         temp_dir: str | None,
         asked: ReportOptions | None = None,
+        threads: int = 1,
     ) -> None:
         scores, asked = score_kind(classes, settings), asked or ReportOptions()
         self._binary = classes.positive is not None
@@ -102,7 +103,7 @@ class Accumulator:
             )
             return
         self.metrics = BinaryMetrics._within(
-            scores, budget, threshold=threshold, exact=asked.exact, temp_dir=temp_dir
+            scores, budget, threshold=threshold, exact=asked.exact, temp_dir=temp_dir, threads=threads
         )
 
     def update(
@@ -154,6 +155,7 @@ def accumulate(scoring: Scoring, asked: ReportOptions, refs: Sequence[BlockRef] 
         resources.memory // 2,
         resources.temp_dir,
         asked,
+        resources.threads,
     )
     extra = [(name, "group_by") for name in asked.group_by]
     is_plane = (
