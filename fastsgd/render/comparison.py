@@ -1,6 +1,7 @@
 """A comparison in words, tables and overlaid charts."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 
 from fastsgd.render.charts import BLUE, GREEN, ORANGE, Chart
@@ -19,17 +20,24 @@ def _is_clear(difference: Values) -> bool:
     return difference["low"] is not None and not difference["low"] <= 0 <= difference["high"]
 
 
-def _signed(value: float | None) -> str:
-    return ("+" if value and value > 0 else "") + number(value)
+def _form(difference: Values) -> str:
+    """For a difference and its interval alike: four decimals, or enough to show the interval's width."""
+    size = abs(difference["estimate"])
+    if difference["low"] is not None:
+        size = (difference["high"] - difference["low"]) / 2 or size
+    if size and not 1e-8 < size < 1e6:
+        return ".2e"
+    return f".{max(4, 1 - math.floor(math.log10(size or 1)))}f"
 
 
 def _evidence(metric: str, difference: Values) -> str:
     estimate, low, high = difference["estimate"], difference["low"], difference["high"]
-    text = f"its {_NAMES[metric]} is {'lower' if estimate < 0 else 'higher'} by {number(abs(estimate))}"
+    form = _form(difference)
+    text = f"its {_NAMES[metric]} is {'lower' if estimate < 0 else 'higher'} by {abs(estimate):{form}}"
     if low is None:
         return text
     low, high = (-high, -low) if estimate < 0 else (low, high)
-    return f"{text} (95% interval {number(low)} to {number(high)})"
+    return f"{text} (95% interval {low:{form}} to {high:{form}})"
 
 
 def verdict(name: str, baseline: str, differences: Mapping[str, Values]) -> str:
@@ -62,12 +70,12 @@ def _heading(metric: str) -> str:
 
 
 def _difference_row(metric: str, difference: Values) -> list[str]:
-    interval, outcome = "undefined", ""
+    interval, outcome, form = "undefined", "", "+" + _form(difference)
     if difference["low"] is not None:
-        interval = f"{_signed(difference['low'])} to {_signed(difference['high'])}"
+        interval = f"{difference['low']:{form}} to {difference['high']:{form}}"
         outcome = "better" if _is_gain(metric, difference) else "worse"
         outcome = outcome if _is_clear(difference) else "within chance"
-    return [_heading(metric), _signed(difference["estimate"]), interval, outcome]
+    return [_heading(metric), format(difference["estimate"], form), interval, outcome]
 
 
 def comparison_summary(values: Values, thresholds: Mapping[str, str]) -> Summary:

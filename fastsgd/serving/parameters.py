@@ -10,8 +10,8 @@ import numpy as np
 from fastsgd.features.spec import Features
 from fastsgd.model.archive import File
 from fastsgd.model.document import ARCHIVE, check_weights, features_of
-from fastsgd.serving.sparse import Category, Cross, Sloped, SparseRow, Text, salt
-from fastsgd.serving.terms import Calendar, Number, Numbers, Term, time_zone
+from fastsgd.serving.sparse import Categories, Category, Cross, Sloped, SparseRow, Text, salt
+from fastsgd.serving.terms import Calendar, Number, Numbers, Term, Vector, time_zone
 
 if TYPE_CHECKING:
     from fastsgd.model.fitted import Fitted
@@ -75,25 +75,24 @@ def _terms(features: Features, centres: list[float]) -> tuple[Term, ...]:
         return (SparseRow(features.slots, features.hashed),)
     firsts = dict(zip(features.effects, features.first_slots, strict=True))
     curves = {curve.column: (curve, firsts[curve]) for curve in features.curves}
-    terms: dict[str, Any] = {}
-    at, dense, names = 0, features.dense, features.dense_names
+    numbers, terms, dense, names = {}, list[Term](), features.dense, features.dense_names
     for name, length in features.numeric:
+        at = features.dense_places[name]
         places = features.slots + at, features.slots + dense + at
         if length is None:
-            terms[name] = Number(name, name in features.dates, centres[at], *places, *curves.get(name, ()))
+            numbers[name] = Number(
+                name, name in features.dates, centres[at], *places, *curves.get(name, (None, 0))
+            )
         else:
-            terms[name] = Numbers(name, names[at : at + length], centres[at : at + length], *places)
-        at += 1 if length is None else length
-    for cycle in features.calendar:
-        own = {each.unit: firsts[each] for each in features.calendar if each.column == cycle.column}
-        terms[cycle.column] = Calendar(cycle.column, time_zone(cycle.zone, cycle.column), own)
+            terms.append(Vector(name, names[at : at + length], centres[at : at + length], *places))
+    for name, zone in {cycle.column: cycle.zone for cycle in features.calendar}.items():
+        own = {each.unit: firsts[each] for each in features.calendar if each.column == name}
+        terms.append(Calendar(name, time_zone(zone, name), own))
     mask, uuids_as_text = features.hashed_slots - 1, features.respelled is not None
-    for name in features.categorical:
-        terms[name] = Category(name, salt(name), mask, uuids_as_text)
-    for name in features.text:
-        terms[name] = Text(name, salt(name), mask, uuids_as_text, features.distinct_words)
-    members = terms | {
-        each.column: Sloped(terms[each.column], each, salt(each.column)) for each in features.slopes
-    }
-    crosses = (Cross(" & ".join(names), [members[name] for name in names], mask) for names in features.cross)
-    return (*terms.values(), *crosses)
+    categories = [Category(name, salt(name), mask, uuids_as_text) for name in features.categorical]
+    texts = [Text(name, salt(name), mask, uuids_as_text, features.distinct_words) for name in features.text]
+    members: dict[str, Any] = {each.column: each for each in (*categories, *texts)}
+    for slope in features.slopes:
+        members[slope.column] = Sloped(Numbers([numbers[slope.column]]), slope, salt(slope.column))
+    crosses = (Cross(" & ".join(each), [members[name] for name in each], mask) for each in features.cross)
+    return (Numbers(list(numbers.values())), *terms, Categories(categories), *texts, *crosses)

@@ -1,6 +1,7 @@
 """One row at a time, in microseconds."""
 
 import math
+import operator
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +37,7 @@ class Scorer:
         own = self._own = Parameters.read(model) if fitted is None else Parameters.of(fitted)  # type: ignore[arg-type]
         others = [label for label in own.labels if label != own.positive]
         self._sides = (others[0], own.positive) if len(others) == 1 else (False, True)
+        self._parts = [part for term in own.terms for part in term.parts()]
         features, self._used = own.features, frozenset(own.features.used)
         self._inputs = [name for name in features.columns if name not in (features.label, features.weight)]
         self._columns, self._by_fold = frozenset(features.columns), dict[str, str | None]()
@@ -87,8 +89,12 @@ class Scorer:
         amounts: list[float] = []
         for term in own.terms:
             term.add(row, places, amounts)
-        with np.errstate(over="ignore", invalid="ignore"):
-            margins: list[float] = (np.dot(amounts, own.weights.take(places, axis=0)) + own.offset).tolist()
+        if len(own.offset) == 1:  # For so few numbers, NumPy's calls cost more than Python's loop.
+            weights = map(own.weights.ravel().data.__getitem__, places)
+            margins = [sum(map(operator.mul, amounts, weights), own.offset.item())]
+        else:
+            with np.errstate(over="ignore", invalid="ignore"):
+                margins = (np.dot(amounts, own.weights.take(places, axis=0)) + own.offset).tolist()
         if not all(map(math.isfinite, margins)):
             output = next(at for at, margin in enumerate(margins) if not math.isfinite(margin))
             name = max(self._contributions(row, output), key=lambda each: abs(each[2]))[0]
@@ -99,7 +105,7 @@ class Scorer:
 
     def _contributions(self, row: Row, output: int) -> list[tuple[str, Any, float]]:
         found = []
-        for term in self._own.terms:
+        for term in self._parts:
             places: list[int] = []
             amounts: list[float] = []
             term.add(row, places, amounts)

@@ -11,10 +11,17 @@ from mmh3 import mmh3_32_uintdigest as murmur
 
 from fastsgd.features.cells import category, cell_text, words
 from fastsgd.features.effects import Slope
-from fastsgd.serving.terms import Number, Row, Term
+from fastsgd.serving.terms import Numbers, Row, Term
 from fastsgd.serving.values import items, number, refusal
 
 Tokens = list[tuple[int, Any]]  # Each one's hash, and how to show it.
+
+
+_BOOLEANS = frozenset(
+    "".join(letters)
+    for word in ("true", "false")
+    for letters in itertools.product(*zip(word, word.upper(), strict=True))
+)
 
 
 def salt(column: str) -> int:
@@ -31,17 +38,21 @@ class _Hashed(Term):
     def tokens(self, row: Row) -> Tokens:
         value = row.get(self.column)
         try:
-            return self._tokens([value] if (cells := items(value)) is None else cells)
+            cells = None if type(value) is str else items(value)
+            return self._tokens([value] if cells is None else cells)
         except UnicodeError:
             raise refusal(self.column, value, "is not UTF-8 text") from None
         except TypeError as error:
             raise refusal(self.column, value, error) from None
 
+    def hashes(self, row: Row) -> list[int]:
+        return [hashed for hashed, _ in self.tokens(row)]
+
     def _tokens(self, cells: Sequence[Any]) -> Tokens:
         raise NotImplementedError
 
     def add(self, row: Row, places: list[int], amounts: list[float]) -> None:
-        for hashed, _ in self.tokens(row):
+        for hashed in self.hashes(row):
             places.append(hashed & self.mask)
             amounts.append(1.0)
 
@@ -51,17 +62,39 @@ class _Hashed(Term):
 
 @dataclass(frozen=True, slots=True)
 class Category(_Hashed):
-    def add(self, row: Row, places: list[int], amounts: list[float]) -> None:
-        if (value := row.get(self.column)) is None or (
-            type(value) is str and value.isascii()
-        ):  # The usual case.
-            places.append(murmur(category(value) if value else b"", self.salt) & self.mask)
-            amounts.append(1.0)
-        else:
-            _Hashed.add(self, row, places, amounts)
+    def hashes(self, row: Row) -> list[int]:
+        if type(value := row.get(self.column)) is str and value.isascii():
+            return [murmur(category(value), self.salt)]
+        return _Hashed.hashes(self, row)
 
     def _tokens(self, cells: Sequence[Any]) -> Tokens:
         return [(murmur(category(cell_text(cell, self.uuids_as_text)), self.salt), cell) for cell in cells]
+
+
+@dataclass(frozen=True, slots=True)
+class Categories(Term):
+    """Columns of categories, in one loop that knows the values which are their own tokens."""
+
+    each: Sequence[Category]
+
+    def add(self, row: Row, places: list[int], amounts: list[float]) -> None:
+        for one in self.each:
+            value = row.get(one.column)
+            if type(value) is str and value.isascii():
+                token = value.encode() if value.isalnum() and value not in _BOOLEANS else category(value)
+            elif value is None or type(value) is int:
+                token = b"" if value is None else b"%d" % value
+            else:
+                one.add(row, places, amounts)
+                continue
+            places.append(murmur(token, one.salt) & one.mask)
+            amounts.append(1.0)
+
+    def parts(self) -> list[Term]:
+        return list(self.each)
+
+    def labels(self, row: Row) -> list[tuple[str, Any]]:
+        return [label for one in self.each for label in one.labels(row)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,16 +114,27 @@ class Text(_Hashed):
 class Sloped:
     """A numeric column as a member of a cross."""
 
-    number: Number
+    number: Numbers  # of that column alone
     slope: Slope
     salt: int
 
     def tokens(self, row: Row) -> Tokens:
         return [(self.salt, row.get(self.slope.column))]
 
+    def hashes(self, row: Row) -> list[int]:
+        return [self.salt]
+
     def amount(self, row: Row) -> float:
-        value = self.number.input(row)
-        return 0.0 if value is None else (value - self.slope.centre) / self.slope.scale
+        places: list[int] = []
+        amounts: list[float] = []
+        self.number.add(row, places, amounts)
+        [own] = self.number.each
+        # The last entry is the column's input, less its own centre.
+        return (
+            (amounts[-1] + (own.centre - self.slope.centre)) / self.slope.scale
+            if places[-1] == own.place
+            else 0.0
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +146,7 @@ class Cross(Term):
     def add(self, row: Row, places: list[int], amounts: list[float]) -> None:
         hashes, amount = None, 1.0
         for member in self.members:
-            own = [hashed for hashed, _ in member.tokens(row)]
+            own = member.hashes(row)
             if hashes is not None:
                 own = [murmur(right.to_bytes(4, "little"), left) for left in hashes for right in own]
             hashes = own

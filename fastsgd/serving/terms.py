@@ -6,7 +6,7 @@ import zoneinfo
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastsgd.errors import DataError, quoted
 from fastsgd.features.cells import is_missing
@@ -27,11 +27,14 @@ class Term(ABC):
 
     @abstractmethod
     def labels(self, row: Row) -> list[tuple[str, Any]]:
-        """A name and a value for each entry, or one for them all."""
+        """Of one of `parts`: a name and a value for each entry, or one for them all."""
+
+    def parts(self) -> "list[Term]":
+        """Terms of one column or cross each, which together make this one."""
+        return [self]
 
 
-@dataclass(frozen=True, slots=True)
-class Number(Term):
+class Number(NamedTuple):
     column: str
     is_date: bool
     centre: float
@@ -40,39 +43,44 @@ class Number(Term):
     curve: Curve | None = None
     first_knot: int = 0  # its place
 
-    def add(self, row: Row, places: list[int], amounts: list[float]) -> None:
-        value = (date_seconds if self.is_date else number)(row.get(self.column), self.column)
-        if value is None:
-            places.append(self.missing_place)
-            amounts.append(1.0)
-            return
-        if self.curve is not None:
-            below, share, value = _on_curve(self.curve, value)
-            places += self.first_knot + below, self.first_knot + below + 1
-            amounts += 1 - share, share
-        places.append(self.place)
-        amounts.append(value - self.centre)
-
-    def input(self, row: Row) -> float | None:
-        """What its own weight multiplies, before centring."""
-        value = (date_seconds if self.is_date else number)(row.get(self.column), self.column)
-        return value if value is None or self.curve is None else _on_curve(self.curve, value)[2]
-
-    def labels(self, row: Row) -> list[tuple[str, Any]]:
-        return [(self.column, row.get(self.column))]
-
-
-def _on_curve(curve: Curve, value: float) -> tuple[int, float, float]:
-    """The knot below a value, the value's share of the way to the next, and the input there."""
-    knots, inputs = curve.knots, curve.inputs
-    below = bisect.bisect_right(knots, value, 1, len(knots) - 1) - 1
-    share = (value - knots[below]) / (knots[below + 1] - knots[below])
-    share = 0.0 if share < 0 else 1.0 if share > 1 else share
-    return below, share, inputs[below] + share * (inputs[below + 1] - inputs[below])
-
 
 @dataclass(frozen=True, slots=True)
 class Numbers(Term):
+    """Columns of single numbers, in one loop: a call for each would double their time."""
+
+    each: Sequence[Number]
+
+    def add(self, row: Row, places: list[int], amounts: list[float]) -> None:
+        for column, is_date, centre, place, missing_place, curve, first_knot in self.each:
+            value = row.get(column)
+            if is_date:
+                value = date_seconds(value, column)
+            elif not ((type(value) is float or type(value) is int) and -1e308 < value < 1e308):
+                value = number(value, column)
+            if value is None:
+                places.append(missing_place)
+                amounts.append(1.0)
+                continue
+            if curve is not None:
+                knots, inputs = curve.knots, curve.inputs
+                low = bisect.bisect_right(knots, value, 1, len(knots) - 1) - 1
+                share = (value - knots[low]) / (knots[low + 1] - knots[low])
+                share = 0.0 if share < 0 else 1.0 if share > 1 else share
+                places += first_knot + low, first_knot + low + 1
+                amounts += 1 - share, share
+                value = inputs[low] + share * (inputs[low + 1] - inputs[low])
+            places.append(place)
+            amounts.append(value - centre)
+
+    def parts(self) -> list[Term]:
+        return [Numbers([one]) for one in self.each]
+
+    def labels(self, row: Row) -> list[tuple[str, Any]]:
+        return [(one.column, row.get(one.column)) for one in self.each]
+
+
+@dataclass(frozen=True, slots=True)
+class Vector(Term):
     """A column of lists, whose weights lie side by side."""
 
     column: str
