@@ -26,7 +26,8 @@ class Columns:
 
     @classmethod
     def of(cls, columns: Sequence[NDArray[Any]], rows: int, dtype: DTypeLike) -> "Columns":
-        held = [np.ascontiguousarray(each, each.dtype if each.dtype in KINDS else dtype) for each in columns]
+        kept = [kind for kind in KINDS if kind.itemsize <= np.dtype(dtype).itemsize]
+        held = [np.ascontiguousarray(each, None if each.dtype in kept else dtype) for each in columns]
         if any(each.shape != (rows,) for each in held):
             raise ValueError("The columns differ in length.")
         addresses = np.array([[each.__array_interface__["data"][0] for each in held]], np.int64)

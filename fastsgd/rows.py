@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd.columnar import Columns
+
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only, C-ordered view. Numba would compile each kernel again for a writable one."""
@@ -21,7 +23,8 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
 class Rows:
     """Unscaled rows: a dense part and a CSR part, with labels and weights. Any array may be empty."""
 
-    dense: NDArray[Any]  # float32 where that loses nothing, else float64; NaN is a missing value
+    # A matrix: float32 where that loses nothing, else float64; NaN is a missing value. `Columns`, if asked for.
+    dense: Any
     indptr: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     indices: NDArray[np.uint32] = field(default_factory=lambda: np.empty(0, np.uint32))
     values: NDArray[Any] = field(default_factory=lambda: np.empty(0, np.float32))  # empty if all are 1
@@ -32,7 +35,8 @@ class Rows:
 
     def __post_init__(self) -> None:
         for name, array in self.arrays().items():
-            object.__setattr__(self, name, frozen(array))
+            if not isinstance(array, Columns):
+                object.__setattr__(self, name, frozen(array))
 
     def __len__(self) -> int:
         return len(self.dense)
@@ -52,8 +56,8 @@ class Rows:
         """The most non-zeros in a row."""
         return int(np.diff(self.indptr).max(initial=0))
 
-    def slice(self, start: int, stop: int) -> "Rows":
-        """A view of adjacent rows."""
+    def slice(self, start: int, stop: int, in_place: bool = False) -> "Rows":
+        """A view of adjacent rows; but `Columns` are copied to a matrix, unless they are wanted `in_place`."""
         indptr = self.indptr[start : stop + 1]
         rows, entries = slice(start, stop), slice(*indptr[[0, -1]]) if len(indptr) else slice(0)
         sparse = (
@@ -61,7 +65,12 @@ class Rows:
             self.indices[entries],
             self.values[entries],
         )
-        return Rows(self.dense[rows], *sparse, self.codes[rows], self.weights[rows], self.fields[entries])
+        dense = (
+            self.dense.between(start, stop)
+            if in_place and isinstance(self.dense, Columns)
+            else self.dense[rows]
+        )
+        return Rows(dense, *sparse, self.codes[rows], self.weights[rows], self.fields[entries])
 
     def take(self, picks: NDArray[np.integer[Any]]) -> "Rows":
         """A copy of these rows."""

@@ -7,12 +7,13 @@ import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from fastsgd._jit import bare_kernel
+from fastsgd.columnar import Columns
 from fastsgd.errors import DataError, quoted
 from fastsgd.features.binding import Binding
 from fastsgd.features.expand import expand
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.hashing import hash_columns, hash_terms
-from fastsgd.features.numbers import as_floats, table_matrix
+from fastsgd.features.numbers import as_floats, table_columns, table_matrix
 from fastsgd.rows import Rows, frozen
 from fastsgd.simd.transpose import transpose
 from fastsgd.sources.base import Chunk, Sparse
@@ -36,7 +37,12 @@ def table_of(chunk: Chunk, names: list[str]) -> pa.RecordBatch:
 
 
 def encode(
-    chunk: Chunk, binding: Binding, dtype: DTypeLike, values_dtype: DTypeLike, faults: RowFaults
+    chunk: Chunk,
+    binding: Binding,
+    dtype: DTypeLike,
+    values_dtype: DTypeLike,
+    faults: RowFaults,
+    in_place: bool = False,
 ) -> Rows:
     """Dense values get `dtype`, and sparse ones `values_dtype`. Bad rows are flagged, and still there."""
     features = binding.features
@@ -45,8 +51,9 @@ def encode(
             indptr, indices, values = _sparse(chunk, features.slots)
             values = _checked_values(Sparse(indptr, indices, values), values_dtype, faults)
             return Rows(np.empty((chunk.rows, 0), dtype), indptr, indices, values)
-        dense = _dense(chunk, binding, dtype, faults)
-    _check_dense(dense, binding, faults)
+        dense = (_columns if in_place else _dense)(chunk, binding, dtype, faults)
+    if isinstance(dense, np.ndarray):
+        _check_dense(dense, binding, faults)
     if features.hashed:
         names = [name for name, use in binding.uses().items() if use == "string"]
         indptr, indices, fields = hash_columns(table_of(chunk, names), binding, faults.origin)
@@ -64,6 +71,11 @@ def _seconds(chunk: Chunk, binding: Binding, name: str, faults: RowFaults) -> ND
         return np.full(chunk.rows, np.nan)
     [actual] = binding.columns[name]
     return as_floats(table_of(chunk, [actual]).column(actual), actual, faults).astype(np.float64, copy=False)
+
+
+def _columns(chunk: Chunk, binding: Binding, dtype: DTypeLike, faults: RowFaults) -> Columns:
+    names = [binding.columns.get(name, (None,))[0] for name, _ in binding.features.numeric]
+    return table_columns(table_of(chunk, []), names, dtype, faults)
 
 
 def _dense(chunk: Chunk, binding: Binding, dtype: DTypeLike, faults: RowFaults) -> NDArray[Any]:

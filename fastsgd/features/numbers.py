@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
 from fastsgd._jit import kernel
+from fastsgd.columnar import Columns
 from fastsgd.errors import DataError, option, quoted
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.kinds import is_list, kind_of
@@ -17,6 +18,7 @@ from fastsgd.simd.transpose import transpose
 from fastsgd.sources.columns import as_mask, validity, values_of
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_PLAIN = {pa.FloatArray, pa.DoubleArray, pa.Int32Array, pa.Int64Array}
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 
 
@@ -108,6 +110,21 @@ def _with_nans(values: NDArray[Any], valid: NDArray[np.bool_]) -> NDArray[Any]:
     for at in range(len(values)):
         out[at] = values[at] if valid[at] else np.nan
     return out
+
+
+def table_columns(
+    table: pa.RecordBatch, names: Sequence[str | None], dtype: DTypeLike, faults: RowFaults
+) -> Columns:
+    """These columns, each in its own type unless that is wider than `dtype`. None stands for one that is absent."""
+
+    def values(name: str | None) -> NDArray[Any]:
+        if name is None:
+            return np.full(table.num_rows, np.nan, np.float32)
+        column = table.column(name)
+        plain = type(column) in _PLAIN and not column.null_count
+        return values_of(column) if plain else as_floats(column, name, faults)
+
+    return Columns.of(list(map(values, names)), table.num_rows, dtype)
 
 
 def table_matrix(

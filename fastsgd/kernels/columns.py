@@ -1,5 +1,7 @@
 """The dense part of a tile, from columns in place. The tile holds each column's values side by side."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +12,7 @@ from fastsgd.simd.memory import any_set, load, splat, store, total, totals
 from fastsgd.simd.vector import WIDTH, Vec, maximum, where
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
+_f: Any = np.float32
 _AHEAD = 2 * TILE
 
 
@@ -45,7 +48,9 @@ def column_margins(
             r, s = load(tile, out + 2 * WIDTH), load(tile, out + 3 * WIDTH)
         else:
             prefetch_run(addresses[coming, j], kinds[coming, j], later)
-            p, q, r, s = load_run(addresses[piece, j], kinds[piece, j], row, scaling[0, j], scaling[1, j])
+            p, q, r, s = load_run(
+                addresses[piece, j], kinds[piece, j], row, scaling[0, j], scaling[1, j], scaling[2, j]
+            )
             _store_four(tile, out, p, q, r, s)
         weight = splat(scratch.cells[WEIGHT, j])
         a, b, c, d = a + p * weight, b + q * weight, c + r * weight, d + s * weight
@@ -65,7 +70,7 @@ def _store_four(array: NDArray[np.float32], at: int, a: Vec, b: Vec, c: Vec, d: 
 
 @inline
 def _pick(columns: ColumnInput, order: NDArray[np.uint32], first: int, count: int, scratch: Scratch) -> None:
-    """Fill the tile a value at a time, from rows that are not adjacent."""
+    """Fill the tile a value at a time, from rows that are not adjacent, with the very bits of `load_run`."""
     addresses, kinds, starts, scaling, _ = columns
     for at in range(TILE):
         row = np.int64(order[_u(first + min(at, count - 1))])
@@ -73,9 +78,11 @@ def _pick(columns: ColumnInput, order: NDArray[np.uint32], first: int, count: in
         for column in range(addresses.shape[1]):
             j = _u(column)
             value = number_at(addresses[piece, j], kinds[piece, j], row - starts[piece])
-            scratch.tile[0, _u(column * TILE + at)] = (
-                (value - scaling[0, j]) * scaling[1, j] if at < count else 0
-            )
+            if kinds[piece, j]:
+                scaled = _f((value - scaling[0, j]) * scaling[1, j])
+            else:
+                scaled = (_f(value) - _f(scaling[0, j])) * _f(scaling[1, j]) + _f(scaling[2, j])
+            scratch.tile[0, _u(column * TILE + at)] = scaled if at < count else 0
 
 
 @inline

@@ -65,7 +65,7 @@ class ColumnInput(NamedTuple):
     addresses: NDArray[np.int64]
     kinds: NDArray[np.uint8]
     starts: NDArray[np.int64]
-    scaling: NDArray[np.float64]
+    scaling: NDArray[np.float64]  # with a third row: the scaled error of each centre in float32
     fill: NDArray[np.float32]
 
 

@@ -24,6 +24,7 @@ from fastsgd.reading.separate import SeparateValues
 from fastsgd.reading.shards import BlockRef, Shards
 from fastsgd.rows import Rows, row_numbers
 from fastsgd.sources.base import Chunk, Deferred, Origin, Part, Request
+from fastsgd.sources.files import File
 
 
 @dataclass
@@ -59,6 +60,14 @@ class Reader(Shards):
         super().__init__(data, parts, labelled)
         self.glance = Glance(features.categorical if training else ())
         self._own_labels = labelled and self._labels is None
+
+    @functools.cached_property
+    def has_columns(self) -> bool:
+        """Whether the dense values can stay where they are decoded. Other sources may hold more behind a column."""
+        features = self.features
+        plain = features.kind == "columns" and all(length is None for _, length in features.numeric)
+        tables = all(type(part.file) is File and part.layout().kind == "table" for part in self.parts)
+        return bool(features.dense and plain and tables and not features.expanded and not self.skip_bad)
 
     def find(self, part: int, name: Column, role: str) -> str:
         return Names.of(self.parts[part]).get(name, role)
@@ -97,18 +106,19 @@ class Reader(Shards):
         features: bool = True,
         extra: Sequence[tuple[Column, str]] = (),
         work: Callable[[Rows], Any] | None = None,
+        in_place: bool = False,
     ) -> Generator[EncodedChunk, None, None]:
         """The chunks of these blocks, in order; with labels and weights if there is an `encoder`.
 
         `extra` names more columns to read, each with the option that asked for it. `work` runs on the decoding
-        threads. With `features` off, only labels and weights are read.
+        threads. With `features` off, only labels and weights are read. `in_place` is as for `encode`.
         """
 
         def request(part: int) -> Request:
             return self.request(part, budget, features, [self.find(part, *each) for each in extra])
 
         def decode(ref: BlockRef, chunk: Chunk) -> EncodedChunk:
-            encoded = self.encode(ref, chunk, features)
+            encoded = self.encode(ref, chunk, features, in_place)
             if work is not None:
                 encoded.result = work(encoded.rows)
             return encoded
@@ -130,12 +140,20 @@ class Reader(Shards):
             for first in range(0, rows, step)
         )
 
-    def encode(self, ref: BlockRef, chunk: Chunk, features: bool = True) -> EncodedChunk:
+    def encode(
+        self, ref: BlockRef, chunk: Chunk, features: bool = True, in_place: bool = False
+    ) -> EncodedChunk:
+        """With `in_place`, where the reader `has_columns`, the dense part is `Columns`, not searched for infinities."""
         faults = self._faults(chunk)
         if not features:
             return EncodedChunk(ref, chunk, Rows(np.empty((chunk.rows, 0), self.dtype)), faults)
         rows = encode(
-            chunk, self.bindings[ref.part], self.dtype, np.float32 if self._training else np.float64, faults
+            chunk,
+            self.bindings[ref.part],
+            self.dtype,
+            np.float32 if self._training else np.float64,
+            faults,
+            in_place and self.has_columns,
         )
         return EncodedChunk(ref, chunk, rows, faults)
 

@@ -50,12 +50,15 @@ def number_at(_: Any, address: Any, kind: Any, row: Any) -> Any:
 
 
 @intrinsic
-def load_run(_: Any, address: Any, kind: Any, row: Any, centre: Any, inverse: Any) -> Any:
-    """Four vectors of (value - centre) * inverse, in float32 for a float32 column and else in float64."""
+def load_run(_: Any, address: Any, kind: Any, row: Any, centre: Any, inverse: Any, rest: Any) -> Any:
+    """Four vectors of (value - centre) * inverse.
+
+    A float32 column is worked in float32, and `rest` is added for what that rounds off the centre.
+    """
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> Any:
         def read(start: Any) -> Any:
-            element, (shift, factor) = start.type.pointee, values[3:]
+            element, (shift, factor) = start.type.pointee, values[3:5]
             kind, wide = ir.VectorType(element, WIDTH), ir.VectorType(_DOUBLE, WIDTH)
             found = [emit_load(builder, builder.gep(start, [_I32(WIDTH * at)]), kind) for at in range(4)]
             if kind == FLOATS:
@@ -64,13 +67,17 @@ def load_run(_: Any, address: Any, kind: Any, row: Any, centre: Any, inverse: An
                 found = [_widened(builder, each, wide) for each in found]
             shift, factor = spread(builder, shift), spread(builder, factor)
             found = [builder.fmul(builder.fsub(each, shift), factor) for each in found]
-            return cgutils.pack_array(
-                builder, [each if kind == FLOATS else builder.fptrunc(each, FLOATS) for each in found]
-            )
+            if kind == FLOATS:
+                return cgutils.pack_array(
+                    builder, [builder.fadd(each, spread(builder, values[5])) for each in found]
+                )
+            return cgutils.pack_array(builder, [builder.fptrunc(each, FLOATS) for each in found])
 
         return _by_kind(builder, values, read)
 
-    return types.UniTuple(vec, 4)(types.int64, types.uint8, types.int64, types.float64, types.float64), emit
+    return types.UniTuple(vec, 4)(
+        types.int64, types.uint8, types.int64, types.float64, types.float64, types.float32
+    ), emit
 
 
 @intrinsic

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from fastsgd.columnar import Columns
 from fastsgd.rows import Rows
 
 
@@ -61,12 +62,25 @@ class Appender:
 
 
 class Buffer(Appender):
-    """`capacity` is the most bytes it is expected to hold; pages cost nothing until they are written."""
+    """`capacity` is the most bytes it is expected to hold; pages cost nothing until they are written.
 
-    def __init__(self, width: int, dtype: DTypeLike, capacity: int) -> None:
+    `in_place` tells those who fill it that `Columns` are welcome.
+    """
+
+    def __init__(self, width: int, dtype: DTypeLike, capacity: int, in_place: bool = False) -> None:
         super().__init__(width, dtype)
-        self._capacity = capacity
+        self._capacity, self.in_place = capacity, in_place
         self._arrays = {name: np.empty(0, kind) for name, kind in self.dtypes.items()}
+
+    def clear(self) -> None:
+        super().clear()
+        self._columns: list[Columns] = []
+
+    def append(self, rows: Rows, dense_is_in_place: bool = False) -> None:
+        """`Columns` are kept where they lie. Either all the rows of a buffer come so, or none."""
+        if has_columns := isinstance(rows.dense, Columns):
+            self._columns.append(rows.dense)
+        super().append(rows, dense_is_in_place or has_columns)
 
     def room(self, name: str, count: int) -> NDArray[Any]:
         """Where the next `count` elements of an array go."""
@@ -86,4 +100,7 @@ class Buffer(Appender):
     def view(self) -> Rows:
         """The rows so far, valid until the buffer is cleared."""
         arrays = {name: array[: self.sizes[name]] for name, array in self._arrays.items()}
-        return Rows(arrays.pop("dense").reshape(self.rows, self.width), **arrays)
+        dense = arrays.pop("dense")
+        return Rows(
+            Columns.joined(self._columns) if self._columns else dense.reshape(self.rows, self.width), **arrays
+        )

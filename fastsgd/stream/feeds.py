@@ -64,6 +64,8 @@ class Feed(ABC):
     row_bytes: float  # on average, once encoded
     held_bytes = 0  # of the memory budget, for as long as it is open
     in_memory = False  # whether every buffer is a view of all the rows
+    is_mixed = False  # whether even small buffers of few blocks are fair samples
+    has_columns = False  # whether it can keep them in place
     decodes = False  # whether each epoch decodes whole blocks of the source again
     unchecked = False  # whether a matrix may come as it is stored, with no look for infinities
 
@@ -77,7 +79,7 @@ class Feed(ABC):
 
     def everything(self, plan: Plan) -> Generator[BufferView, None, None]:
         """All rows, in the order in which they are stored."""
-        return self.buffers(replace(plan, shuffle=False), 0, range(plan.buffers))
+        return self.buffers(replace(plan, shuffle=False, in_place=False), 0, range(plan.buffers))
 
     def _sample_ranges(self, count: int) -> Ranges:
         strata = Strata.of(self.rows, count, seed=0)
@@ -110,10 +112,10 @@ class _BufferedFeed(Feed):
 
     def __init__(self, reader: Reader, rows: int, row_bytes: float, budget: Budget) -> None:
         self.rows, self.row_bytes, self._budget = rows, row_bytes, budget
-        self._width, self._dtype = reader.features.dense, reader.dtype
+        self._width, self._dtype, self.has_columns = reader.features.dense, reader.dtype, reader.has_columns
 
-    def _buffer(self) -> Buffer:
-        return Buffer(self._width, self._dtype, self._budget.buffer_bytes())
+    def _buffer(self, in_place: bool = False) -> Buffer:
+        return Buffer(self._width, self._dtype, self._budget.buffer_bytes(), in_place)
 
     @abstractmethod
     def _fill(
@@ -122,7 +124,7 @@ class _BufferedFeed(Feed):
         """Fill each buffer in turn, and give the ranges of rows that it holds."""
 
     def buffers(self, plan: Plan, epoch: int, buffers: range) -> Generator[BufferView, None, None]:
-        numbered = list(zip(buffers, itertools.cycle([self._buffer(), self._buffer()])))
+        numbered = list(zip(buffers, itertools.cycle([self._buffer(plan.in_place) for _ in range(2)])))
         stop = threading.Event()
         filled = self._fill(plan, epoch, numbered, stop)
         with contextlib.closing(ahead(filled, stop) if self._overlaps() else filled) as all_ranges:
@@ -160,7 +162,13 @@ class PartStore:
         )
 
     def load(self, starts: Numbers, lengths: Numbers, buffer: Buffer) -> None:
-        most = max(1, int(self._request.chunk_bytes / max(getattr(self._part, "row_bytes", 8), 8)))
+        most = max(
+            1,
+            int(
+                (_STEP_BYTES if buffer.in_place else self._request.chunk_bytes)
+                / max(getattr(self._part, "row_bytes", 8), 8)
+            ),
+        )
         for _, *ranges in batches_of_ranges(starts, lengths, int(lengths.sum()) if self._as_stored else most):
             into = None
             if self._as_stored:
@@ -168,7 +176,7 @@ class PartStore:
             chunk = self._part.take(ranges[0], ranges[1], self._request, into)
             in_place = into is not None and chunk.matrix is into
             # The kernel notices an infinity, so rows read in place need no pass of their own.
-            encoded = self._reader.encode(self._ref, chunk, features=not in_place)
+            encoded = self._reader.encode(self._ref, chunk, not in_place, buffer.in_place)
             self._reader.label(encoded, self._encoder, ranges[0] + (self._ref.first or 0), ranges[1])
             buffer.append(replace(encoded.rows, dense=into) if in_place else encoded.rows, in_place)  # type: ignore[arg-type]
 
@@ -181,6 +189,7 @@ class BlockFeed(_BufferedFeed):
     ) -> None:
         super().__init__(reader, sum(store.rows for store in stores), row_bytes, budget)
         self.route, self._stores, self.unchecked = route, stores, route == "blocks"
+        self.has_columns &= route == "blocks"
         self._step = max(1, int(min(_STEP_BYTES, budget.memory / 16) / max(row_bytes, 64)))
 
     def _read(self, ranges: Ranges, buffer: Buffer, stop: threading.Event) -> None:
@@ -231,7 +240,9 @@ class DirectFeed(_BufferedFeed):
     def _overlaps(self) -> bool:
         return self._budget.threads > 1 and all(part.file is not None for part in self._reader.parts)
 
-    def _chunks(self, blocks: Sequence[int]) -> Generator[tuple[int, Rows], None, None]:
+    def _chunks(
+        self, blocks: Sequence[int], in_place: bool = False
+    ) -> Generator[tuple[int, Rows], None, None]:
         """The rows of these blocks, each chunk with the number of its first row."""
         refs = {block: self._reader.refs[block] for block in blocks if self._sizes[block]}
         if not self._reader.skip_bad:
@@ -239,7 +250,7 @@ class DirectFeed(_BufferedFeed):
         numbers = {id(ref): block for block, ref in refs.items()}
         left = {block: int(self._sizes[block]) for block in refs}
         with contextlib.closing(
-            self._reader.scan(self._budget, self._encoder, list(refs.values()))
+            self._reader.scan(self._budget, self._encoder, list(refs.values()), in_place=in_place)
         ) as chunks:
             for encoded in chunks:
                 block, rows = numbers[id(encoded.ref)], encoded.good()
@@ -266,7 +277,7 @@ class DirectFeed(_BufferedFeed):
         last = int(np.searchsorted(ends, plan.start(buffers[-1][0] + 1), "left"))
         used = position - int(ends[first] - self._sizes[order[first]])  # A read cannot start inside a block.
         number, rows = 0, Rows(np.empty((0, 0)))
-        with contextlib.closing(self._chunks(order[first : last + 1].tolist())) as chunks:
+        with contextlib.closing(self._chunks(order[first : last + 1].tolist(), plan.in_place)) as chunks:
             for index, buffer in buffers:
                 buffer.clear()
                 ranges = []
@@ -278,7 +289,9 @@ class DirectFeed(_BufferedFeed):
                         number, rows = next(chunks)
                         continue
                     count = min(wanted, len(rows) - used)
-                    buffer.append(rows if count == len(rows) else rows.take(np.arange(used, used + count)))
+                    buffer.append(
+                        rows if count == len(rows) else rows.slice(used, used + count, in_place=True)
+                    )
                     ranges.append((number + used, count))
                     used += count
                 if index + 1 == plan.buffers and not stop.is_set():

@@ -23,11 +23,12 @@ from fastsgd.stream.counts import Counts
 from fastsgd.stream.feeds import BlockFeed, DirectFeed, Feed, MemoryFeed, PartStore, sample_rows
 from fastsgd.stream.footprint import Footprint
 from fastsgd.stream.order import STRETCHES
-from fastsgd.stream.plan import ROW_OVERHEAD, Plan, Route, round_rows
+from fastsgd.stream.plan import ROW_OVERHEAD, SMALL_BUFFER_BYTES, Plan, Route, round_rows
 from fastsgd.stream.route import Demands, Facts, choose_route
 from fastsgd.stream.spool import Spool, disk_holds
 
 _LEAST_READ_BYTES = 1000
+_UNLIKE = 0.004  # the most `Counts.likeness` of rows that count as mixed
 _UNKNOWN_ROW_BYTES = 500.0  # until rows have been read
 
 
@@ -75,6 +76,10 @@ class FirstPass:
                 feed, counts = self._read(unmixed, row_bytes, folder)
             if isinstance(feed, DirectFeed):
                 self._warn_of_order(feed, unshared=bool(self.executor.workers) and folder is None)
+        elif isinstance(feed, DirectFeed) and demands.shuffle:
+            feed.is_mixed = self._is_mixed(feed, counts, SMALL_BUFFER_BYTES)
+        if isinstance(feed, BlockFeed):
+            feed.is_mixed = counts.likeness < _UNLIKE
         return feed, counts
 
     @property
@@ -153,9 +158,11 @@ class FirstPass:
             )
         return None
 
-    def _is_mixed(self, feed: DirectFeed, counts: Counts) -> bool:
+    def _is_mixed(self, feed: DirectFeed, counts: Counts, most: float = np.inf) -> bool:
         """Whether every buffer would be a fair sample, if the source's blocks were streamed as they are."""
-        size = self.budget.buffer_bytes(self.footprint.grown(len(self.encoder.labels), 0).bytes())
+        size = int(
+            min(most, self.budget.buffer_bytes(self.footprint.grown(len(self.encoder.labels), 0).bytes()))
+        )
         if workers := self.executor.workers:
             size = min(size, int(round_rows(feed.rows, workers) * (feed.row_bytes + ROW_OVERHEAD)))
         plan = Plan.make("direct", feed.rows, feed.row_bytes, size, 1, 1, True, self.demands.seed)

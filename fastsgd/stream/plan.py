@@ -13,6 +13,8 @@ Route = Literal["memory", "blocks", "cache", "direct"]
 
 WINDOW_ROWS = 8192
 ROW_OVERHEAD = 24  # bytes beside each buffered row: its place in the order, its step size, its number
+# Rows that come mixed need no room to mix in. This much stays in the processor's cache between reading and learning.
+SMALL_BUFFER_BYTES, FEW_STRETCHES = 16_000_000, 16
 _MIN_BLOCK_BYTES = 16_000
 _MAX_KERNEL_BATCH = 65_536
 _BLOCKS, _WINDOWS = 1, 2
@@ -36,6 +38,7 @@ class Plan:
     seed: int
     window: int = WINDOW_ROWS  # rows that are shuffled together
     run: int = 1  # adjacent rows that stay together, where single rows are not shuffled
+    in_place: bool = False  # whether buffers may hold `Columns`, with no look for infinities
 
     @classmethod
     def make(

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fastsgd.kernels.workspace import TILE
 from fastsgd.model.fitted import Fitted
 from fastsgd.optimizers import OPTIMIZERS
 from fastsgd.reading.budget import Budget
 from fastsgd.settings import Settings
 from fastsgd.solvers.base import Setup, Trial
-from fastsgd.stream.plan import ROW_OVERHEAD, Plan, round_rows
+from fastsgd.stream.plan import FEW_STRETCHES, ROW_OVERHEAD, SMALL_BUFFER_BYTES, Plan, round_rows
 from fastsgd.stream.selection import Selection
 from fastsgd.training import defaults
 from fastsgd.training.stopping import sgd_epochs, tol_in_force
@@ -40,7 +41,7 @@ def set_up(
     resumed: Resumed | None = None,
 ) -> Setup:
     settings, targets, features = candidates[0], data.targets, data.features
-    plan, workers = _plan(candidates, data, context.budget, context.executor.workers)
+    plan, workers = _plan(candidates, data, context.budget, context.executor.workers, held_out)
     if resumed is not None and (resumed.plan.route, resumed.plan.rows) == (plan.route, plan.rows):
         plan, workers = resumed.plan, resumed.workers
     rows = max(1.0, float((targets.counts * targets.kept(settings)).sum()) * (1 - held_out))
@@ -96,15 +97,22 @@ def _batch_size(candidates: Sequence[Settings], data: TrainingSet) -> int:
 
 
 def _plan(
-    candidates: Sequence[Settings], data: TrainingSet, budget: Budget, workers: int | None
+    candidates: Sequence[Settings], data: TrainingSet, budget: Budget, workers: int | None, held_out: float
 ) -> tuple[Plan, int | None]:
     """The plan, and how many of a cluster's workers the data is large enough to use."""
     feed, rows = data.feed, data.feed.rows
     settings, batch = candidates[0], _batch_size(candidates, data)
     whitened = all(defaults.is_whitened(each, data.features) for each in candidates)
+    run = defaults.run(min(batch, rows), data.counts, data.features) if whitened and settings.shuffle else 1
+    small = run >= TILE and feed.is_mixed and not workers
 
     def plan(lanes: int, sharing: int = 1) -> Plan:
         size = budget.buffer_bytes(data.footprint.bytes(lanes))
+        if small:  # Each round copies and merges the models.
+            least = max(
+                SMALL_BUFFER_BYTES * -(-lanes // 2), 8 * lanes * batch * (feed.row_bytes + ROW_OVERHEAD)
+            )
+            size = min(size, int(max(least, 2 * data.footprint.bytes(lanes))))
         if sharing > 1:
             size = min(size, int(round_rows(rows, sharing) * (feed.row_bytes + ROW_OVERHEAD)))
         return Plan.make(
@@ -123,6 +131,10 @@ def _plan(
     chosen = plan(data.footprint.lanes(lanes // used, budget, feed.held_bytes), used)
     if not chosen.accumulates:  # Every worker gets as many buffers as the others.
         chosen = replace(chosen, buffers=min(chosen.batches, -(-chosen.buffers // used) * used))
-    if whitened and settings.shuffle and not chosen.accumulates:
-        chosen = replace(chosen, run=defaults.run(chosen.batch, data.counts, data.features))
+        # Rows that are left out break up the runs.
+        whole = not held_out and settings.negative_rate == 1 and data.counts.rows == data.targets.counts.sum()
+        in_place = bool(run >= TILE and whole and feed.has_columns)
+        chosen = replace(
+            chosen, run=run, in_place=in_place, stretches=FEW_STRETCHES if small else chosen.stretches
+        )
     return chosen, workers and used

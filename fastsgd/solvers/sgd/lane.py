@@ -37,6 +37,8 @@ def kernel_inputs(
         if in_place is None:
             dense = DenseInput(rows.dense, factors, fill)
         else:
+            with np.errstate(all="ignore"):
+                factors = np.vstack([factors, (factors[0].astype(np.float32) - factors[0]) * factors[1]])
             columns = ColumnInput(in_place.addresses, in_place.kinds, in_place.starts, factors, fill)
     if len(rows.indptr):
         sparse = SparseInput(rows.indptr, rows.indices, rows.values, np.reciprocal(scaling.sparse_scale))
