@@ -37,10 +37,8 @@ def best_margins(Z, y):
 def test_columns_of_very_different_sizes_land_near_the_optimum(form):
     Z, y, _ = problem([0, 1, -1.5])
     X = form(Z * [1e7, 100, 1] + [1.7e9, 300, 0])
-    most = (
-        0.02 if sparse.issparse(X) else 0.01
-    )  # Sparse columns are not centred, so they converge more slowly.
-    assert excess_loss(y, train(Dataset(X, y)).decision_function(X), best_margins(Z, y)) < most
+
+    assert excess_loss(y, train(Dataset(X, y)).decision_function(X), best_margins(Z, y)) < 0.01
 
 
 @every_form
@@ -61,21 +59,16 @@ def test_one_huge_cell_is_named_or_leaves_the_other_columns_learned(form, rows, 
     assert excess_loss(y, model.decision_function(form(Z)), best) < 0.02
 
 
-def lost(*values):
-    reason = "Outliers set the column's scale, so it is not learned, and no warning names it."
-    return pytest.param(*values, marks=pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
-
-
 @pytest.mark.parametrize(
     ("form", "rows", "outliers"),
     [
         ("float32", 2000, {0: 1e20}),
         ("float64", 300_000, {200_001: 1e20}),
         ("float32", 1_000_000, {123_457: 1e3, 500_009: -2e3, 900_001: 3e3}),
-        lost("float32", 300_000, {0: 1e20}),
-        lost("float64", 1_000_000, {123_457: 1e7, 500_009: -2e7, 900_001: 3e7}),
-        lost("sparse", 2000, {0: 1e20}),
-        lost("sparse", 1_000_000, {123_457: 1e3, 500_009: -2e3, 900_001: 3e3}),
+        ("float32", 300_000, {0: 1e20}),
+        ("float64", 1_000_000, {123_457: 1e7, 500_009: -2e7, 900_001: 3e7}),
+        ("sparse", 2000, {0: 1e20}),
+        ("sparse", 1_000_000, {123_457: 1e3, 500_009: -2e3, 900_001: 3e3}),
     ],
 )
 def test_a_column_that_matters_is_learned_despite_outliers_or_is_named(form, rows, outliers):
@@ -85,7 +78,7 @@ def test_a_column_that_matters_is_learned_despite_outliers_or_is_named(form, row
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FastSGDWarning)
         model = train(Dataset(FORMS[form](X), y), epochs=1 if rows > 2000 else 10)
-    named = any('"c0"' in str(warning.message) for warning in caught)
+    named = any(str(warning.message).startswith(('Column "c0"', "Index 0")) for warning in caught)
     assert named or excess_loss(y, model.decision_function(FORMS[form](Z)), margins) < 0.02
 
 
@@ -208,8 +201,8 @@ def test_defaults_give_the_same_weights_for_dense_and_sparse_forms_of_few_column
 
 def test_a_cell_whose_square_overflows_is_named_in_a_warning():
     X, y = small_problem()
-    clean = train(Dataset(X, y))
-    X[1, 3] = 1e300
-    with pytest.warns(FastSGDWarning, match=r'"c3" has one value, 1e\+300'):
+    without = train(Dataset(X[:, 1:], y))
+    X[1, 0] = 1e300
+    with pytest.warns(FastSGDWarning, match=r'"c0" holds 1e\+300'):
         model = train(Dataset(X, y))
-    np.testing.assert_allclose(model.coef, [*clean.coef[:3], 0], atol=0.02)
+    np.testing.assert_allclose(model.coef, [0, *without.coef], atol=0.02)

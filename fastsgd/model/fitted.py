@@ -16,6 +16,7 @@ from fastsgd.model.linear import Linear
 from fastsgd.transforms.scaling import Scaling
 
 _ARCHIVE = Archive("model", version=2)
+_SCALING = ("mean", "centre", "scale", "sparse_scale")
 _SEGMENTS = ("numeric", "indicator", "sparse", "offset")
 
 
@@ -41,15 +42,26 @@ class Fitted:
 
 
 def scaling_arrays(scaling: Scaling, prefix: str = "scaling") -> dict[str, NDArray[Any]]:
-    return {f"{prefix}/{each.name}": getattr(scaling, each.name) for each in dataclasses.fields(Scaling)}
+    """Without the optional ones that are empty."""
+    arrays = {each.name: getattr(scaling, each.name) for each in dataclasses.fields(Scaling)}
+    return {f"{prefix}/{name}": array for name, array in arrays.items() if name in _SCALING or len(array)}
 
 
 def scaling_from(arrays: Arrays, prefix: str = "scaling") -> Scaling:
-    return Scaling(*(arrays[f"{prefix}/{each.name}"] for each in dataclasses.fields(Scaling)))
+    names = [each.name for each in dataclasses.fields(Scaling)]
+    return Scaling(
+        **{
+            name: arrays[f"{prefix}/{name}"]
+            for name in names
+            if name in _SCALING or f"{prefix}/{name}" in arrays
+        }
+    )
 
 
 def needs_format_2(fitted: Fitted) -> bool:
     """Whether a format-1 reader would get the model wrong. docs/model-file.md lists the cases."""
+    if len(fitted.scaling.centred_slots):
+        return True
     triples = any(len(names) > 2 for names in fitted.features.cross)
     return triples or not fitted.features.to_json().keys() <= FORMAT_1_FIELDS
 
@@ -69,7 +81,7 @@ def write(fitted: Fitted, path: File) -> None:
     }
     arrays = {
         **{f"weights/{name}": getattr(fitted.linear, name) for name in _SEGMENTS},
-        **scaling_arrays(fitted.scaling),
+        **scaling_arrays(fitted.scaling.forgetting()),
         "optimizer/state": fitted.state,
         "optimizer/clocks": fitted.clocks,
         **fitted.whitening,
@@ -131,6 +143,13 @@ def _check(fitted: Fitted, arrays: Arrays) -> None:
             raise ValueError(f"{name} is not finite")
         if name.endswith("scale") and not (arrays[name] > 0).all():
             raise ValueError(f"{name} is not positive")
+    centred, centres = fitted.scaling.centred_slots, fitted.scaling.sparse_centre
+    if centred.dtype != np.uint32 or centred.shape != (len(centres),) or not np.isfinite(centres).all():
+        raise ValueError("scaling/sparse_centre does not have one for each centred slot")
+    if len(centred) and (
+        dense or (centred[1:] <= centred[:-1]).any() or centred[-1] >= len(fitted.scaling.sparse_scale)
+    ):
+        raise ValueError("scaling/centred_slots are not the model's slots, in order")
     if fitted.slot_factors.shape not in ((0,), (slots,)):
         raise ValueError("optimizer/slot_factors does not have one for each slot")
     if len(fitted.classes.labels) < 2 or fitted.classes.positive not in (None, *fitted.classes.labels):

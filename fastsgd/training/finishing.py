@@ -103,7 +103,13 @@ def _begun(
     if not linear.is_finite:
         return replace(state, ending=Ending())
     has_tail = sample.sketch(sample.outputs).head < sample.coordinates.size
-    gap = None if may_go_on and (sample.is_whole or has_tail) else measure_gap(sample, objective, linear)
+    # The sample lacks some of the far cells, and overstates the others.
+    misleads = len(position.scaling.far) > 0 and not sample.is_whole
+    gap = (
+        None
+        if misleads or (may_go_on and (sample.is_whole or has_tail))
+        else measure_gap(sample, objective, linear)
+    )
     vouched = gap is not None and gap.is_complete and gap.estimate + 2 * gap.error <= (settings.tol or 0)
     ending = Ending.of(gap, sample.is_whole)
     if vouched or not may_go_on:

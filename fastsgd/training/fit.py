@@ -23,6 +23,7 @@ from fastsgd.stream.cells import naming_bad_cells
 from fastsgd.training.checkpoint import Checkpoint
 from fastsgd.training.doubts import warn_of_doubts
 from fastsgd.training.epochs import positions
+from fastsgd.training.far_cells import far_cell_warnings
 from fastsgd.training.finishing import finishing
 from fastsgd.training.options import Options
 from fastsgd.training.penalties import with_penalties
@@ -74,10 +75,14 @@ def fit(
         del start, rows  # so as not to keep them alive
         with contextlib.closing(run):
             end = checkpoint.keep(run) if checkpoint else collections.deque(run, maxlen=1)[0]
-        return [
+        found = [
             outcome(data, setup, solver, end, at, None if options.quiet else sample, context.budget)
             for at in range(len(candidates))
         ]
+        for trial, each in zip(setup.trials, found, strict=True):
+            if isinstance(each, Result):
+                each.warnings[:0] = far_cell_warnings(each.fitted, trial.objective, sample)
+        return found
 
 
 def _solve(

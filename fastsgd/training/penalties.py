@@ -14,6 +14,7 @@ from fastsgd.solvers.base import Setup, Trial
 from fastsgd.solvers.evidence import Prior, learn_prior
 from fastsgd.training.options import Options
 from fastsgd.training.targets import Targets
+from fastsgd.transforms.far import without_far_rows
 
 # A prior does not depend on the number of rows, so that of a small part of large data serves all of it.
 _ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
@@ -30,7 +31,9 @@ def with_penalties(setup: Setup, targets: Targets, sample: Sample, options: Opti
             found = _inherited(options.init._fitted, setup.rows_seen)
         elif len(sample.rows) >= _FEWEST_ROWS:
             if (key := trial.objective.factors.tobytes()) not in priors:
-                priors[key] = learn_prior(_thinned(sample), trial.objective, _words(setup.features, sample))
+                priors[key] = learn_prior(
+                    _near(_thinned(sample), setup), trial.objective, _words(setup.features, sample)
+                )
             found = _as_settings(priors[key], trial, setup.features)
         else:
             found = {}
@@ -57,6 +60,11 @@ def _thinned(sample: Sample) -> Sample:
     rows, dense = sample.rows, sample.coordinates.dense
     count = min(_ROWS, int(_VALUES / (dense + len(rows.indices) / len(rows))))
     return sample if sample.is_whole else sample.thinned(max(count, _ROWS_A_COLUMN * dense))
+
+
+def _near(sample: Sample, setup: Setup) -> Sample:
+    rows = without_far_rows(sample.coordinates.scaling, sample.rows) if setup.settings.scale else sample.rows
+    return sample if rows is sample.rows else replace(sample, rows=rows)
 
 
 def _words(features: Features, sample: Sample) -> NDArray[np.bool_]:

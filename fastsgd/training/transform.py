@@ -5,23 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastsgd.errors import DataError, option, quoted, warn
+from fastsgd.errors import DataError, option
 from fastsgd.reading.budget import Budget
 from fastsgd.reading.reader import Reader
 from fastsgd.rows import Rows
 from fastsgd.solvers.base import Setup
 from fastsgd.stream.cells import BadCell, place_of
 from fastsgd.stream.feeds import sample_rows
-from fastsgd.transforms.scaling import (
-    RAW_LIMIT,
-    Entries,
-    Scaling,
-    fit_scaling,
-    fit_sparse_scale,
-    largest_scaled,
-    peaks,
-    widen,
-)
+from fastsgd.transforms.far import distances, reaching
+from fastsgd.transforms.scaling import RAW_LIMIT, Scaling, every, fit_scaling, largest_scaled, widen
+from fastsgd.transforms.sparse_scaling import Entries, fit_sparse_scale
 
 _ENTRIES = 1 << 18
 
@@ -50,7 +43,6 @@ def fit_transforms(
     scaling = fit_scaling(sample, scale=settings.scale, centred=settings.fit_intercept)
     if not settings.scale:
         return sample, scaling
-    _warn_of_swamped_columns(setup, scaling, sample)
     if setup.features.expanded:  # Their sparse values are scaled already.
         return sample, scaling
     valued = sample
@@ -58,7 +50,9 @@ def fit_transforms(
         valued = dataclasses.replace(
             sample, values=np.ones(len(sample.indices) if largest > 1 else 1, np.float32)
         )
-    return sample, fit_sparse_scale(scaling, valued, setup.features.slots, largest, _entries(setup))
+    return sample, fit_sparse_scale(
+        scaling, valued, setup.features.slots, largest, _entries(setup), settings.fit_intercept
+    )
 
 
 def _entries(setup: Setup) -> Iterator[Entries]:
@@ -72,27 +66,19 @@ def _entries(setup: Setup) -> Iterator[Entries]:
 
 
 def _continued(scaling: Scaling, setup: Setup, sample: Rows) -> Scaling:
-    """With room for new sparse indices, and for columns that have outgrown it."""
+    """With room for new sparse indices, and for columns most of whose values have outgrown it."""
     if (known := len(scaling.sparse_scale)) > 1:
         padded = np.pad(scaling.sparse_scale, (0, setup.features.slots - known), "median")
         scaling = dataclasses.replace(scaling, sparse_scale=padded)
-    if not (setup.settings.scale and setup.features.dense):
+    scaling, columns = scaling.forgetting(), scaling.columns
+    if not (setup.settings.scale and len(columns.scale)):
         return scaling
-    picks = np.arange(len(sample), dtype=np.uint32)
-    return widen(scaling, sample, picks, largest_scaled(setup.rows, True), setup.settings.fit_intercept)
-
-
-def _warn_of_swamped_columns(setup: Setup, scaling: Scaling, sample: Rows) -> None:
-    if len(sample) < 400 or not len(scaling.scale):
-        return
-    sizes = peaks(scaling, sample, np.arange(len(sample), dtype=np.uint32))
-    for column in np.flatnonzero((sizes > 0.99 * np.sqrt(len(sample))) | np.isinf(scaling.scale)).tolist():
-        values = sample.dense[:, column]
-        outlier = values[np.nanargmax(np.abs(values - scaling.centre[column]))]
-        warn(
-            f"Column {quoted(setup.features.dense_names[column])} has one value, {outlier:g}, "
-            "so far from the rest that little can be learned from it. If that value is a mistake, make it missing."
-        )
+    limit, matrix = largest_scaled(setup.rows, True), scaling.matrix(sample)
+    which, outgrown = reaching(columns, matrix, limit / 2), np.zeros(len(columns.scale), bool)
+    outgrown[which] = np.median(distances(columns, matrix, which), axis=0) > limit / 2
+    if not outgrown.any():
+        return scaling
+    return widen(scaling, sample, every(sample), outgrown, limit, setup.settings.fit_intercept)
 
 
 def _too_large(setup: Setup, reader: Reader) -> DataError:

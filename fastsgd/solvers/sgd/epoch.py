@@ -11,8 +11,9 @@ import numpy as np
 from fastsgd.executors.base import Executor
 from fastsgd.executors.threads import Threads
 from fastsgd.solvers.base import Setup
+from fastsgd.solvers.sgd.far import carried
 from fastsgd.solvers.sgd.round import finish_batch, run_round, updates_before
-from fastsgd.solvers.sgd.state import Merge, State, Updater, rescaled
+from fastsgd.solvers.sgd.state import Merge, State, Updater
 from fastsgd.transforms.scaling import Scaling
 
 # The buffer to go on from, the states, and the scaling.
@@ -59,12 +60,12 @@ def dealt_rounds(
             wider = wider.widened(theirs)
             for merge, state in zip(merges, found, strict=True):
                 merge.add(state)
-        if (wider.scale != scaling.scale).any() or (wider.centre != scaling.centre).any():
+        if wider.differs(scaling):
             # States on different scales cannot be merged, so the round is done again.
-            states = [rescaled(*each, scaling, wider) for each in zip(updaters, states, strict=True)]
+            states = [carried(*each, scaling, wider) for each in zip(updaters, states, strict=True)]
             scaling = wider
             continue
-        buffer = shares[-1].stop
+        buffer, scaling = shares[-1].stop, wider
         states = finish_batch(
             setup, updaters, [merge.result() for merge in merges], scaling, epoch, buffer - 1
         )

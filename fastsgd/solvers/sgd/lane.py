@@ -14,10 +14,11 @@ from fastsgd.kernels.whitened import learn_whitened
 from fastsgd.kernels.workspace import ColumnInput, DenseInput, Labels, Shape, SparseInput
 from fastsgd.rows import Rows, frozen
 from fastsgd.solvers.sgd.state import State, Updater
-from fastsgd.transforms.scaling import Scaling
+from fastsgd.transforms.scaling import Scaling, every
 
 # The kernel is called on this much at a time: short, for Ctrl-C. Several models need it to stay in the cache.
 _SLICE_BYTES, _SHARED_SLICE_BYTES = 32_000_000, 8_000_000
+_COPIED_SLICE_BYTES = 1_000_000
 _SLICE_UPDATES = 8192
 
 Job = tuple[Updater, State, NDArray[np.float64]]  # with the step size of each update
@@ -65,17 +66,25 @@ def run_lane(
         updater.mixing(state, scaling) if updater.whitens and not len(state.pending) else None
         for updater, state, _ in jobs
     ]
-    scratch = ws.allocate(shape, 0 if all(mixings) else batch, rows.longest)
+    scratch = ws.allocate(shape, 0 if all(mixings) else batch, rows.longest + len(scaling.centred_slots))
     for (_, state, _), mixing in zip(jobs, mixings, strict=True):
         if mixing:
             state.table[shape.head : shape.head + shape.sparse, 3] = (
                 state.slot_factors if len(state.slot_factors) else 1
             )
     size = _SLICE_BYTES if len(jobs) == 1 else _SHARED_SLICE_BYTES
+    size = _COPIED_SLICE_BYTES if len(scaling.centred_slots) else size
     updates = int(np.clip(size * len(rows) / max(rows.nbytes * batch, 1), 1, _SLICE_UPDATES))
     for first in range(0, -(-len(order) // batch), updates):
         some = order[first * batch : (first + updates) * batch]
         codes, weights = in_order(rows.codes, rows.weights, some)
+        if len(scaling.centred_slots):
+            centred, peak = scaling.centred(rows, some)
+            sparse = sparse and sparse._replace(
+                indptr=centred.indptr, indices=centred.indices, values=centred.values
+            )
+            some, tally = frozen(every(centred)), jobs[0][1].tally
+            tally[ws.PEAK] = max(tally[ws.PEAK], peak)
         for (updater, state, steps), mixing in zip(jobs, mixings, strict=True):
             if stop.is_set() or jobs[0][1].tally[ws.PEAK] > limit:
                 return

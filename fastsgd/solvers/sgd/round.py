@@ -15,11 +15,11 @@ from fastsgd.kernels.dispatch import loss_number
 from fastsgd.kernels.workspace import Constants, Shape
 from fastsgd.rows import Rows
 from fastsgd.solvers.base import Setup, Trial
+from fastsgd.solvers.sgd.far import carried, reconciled, set_aside
 from fastsgd.solvers.sgd.lane import run_lane
-from fastsgd.solvers.sgd.state import Merge, State, Updater, apply_pending, rescaled
-from fastsgd.stream.cells import BadCell
+from fastsgd.solvers.sgd.state import Merge, State, Updater, apply_pending
 from fastsgd.stream.feeds import BufferView
-from fastsgd.transforms.scaling import Scaling, largest_scaled, peaks, widen
+from fastsgd.transforms.scaling import Picks, Scaling, largest_scaled
 
 # Rows whose gradient is summed in float32 before it is added to a large batch's, in float64.
 _SUMMING_BATCH = 256
@@ -105,8 +105,9 @@ def run_round(
     if not epoch and not (setup.feed.in_memory and span[0]):
         states = claimed(updaters, states, view.rows)
 
-    def task(lane: int, group: int, scaling: Scaling) -> list[State]:
+    def task(lane: int, group: int, scaling: Scaling, far: Picks) -> list[State]:
         order = setup.selection.keep(view, view.order(cuts[lane], cuts[lane + 1]), epoch)
+        order = order[~np.isin(order, far, kind="table")] if len(far) else order
         updates = np.linspace(*span, -(-len(order) // batch), endpoint=False)
         jobs = [
             (
@@ -119,22 +120,32 @@ def run_round(
         run_lane(view.rows, order, shape_of(setup), scaling, jobs, threads.stop, limit)
         return [state for _, state, _ in jobs]
 
+    far = kept = np.empty(0, np.uint32)
     while True:
-        done = list(
-            threads.map(
-                task, [], [(lane, group, scaling) for lane in range(lanes) for group in range(groups)]
-            )
+        tasks = [(lane, group, scaling, far) for lane in range(lanes) for group in range(groups)]
+        done = list(threads.map(task, [], tasks))
+        if max(found[0].tally[ws.PEAK] for found in done) > limit:
+            del done
+            kept = np.sort(setup.selection.keep(view, view.order(), epoch))
+            far = set_aside(setup, scaling, view, kept, limit, far)
+            continue
+        merges = [Merge(updater, state) for updater, state in zip(updaters, states, strict=True)]
+        for at, merge in enumerate(merges):
+            for found in done[at % groups :: groups]:
+                merge.add(found[at // groups])
+        merged = [merge.result() for merge in merges]
+        if not len(far):
+            return merged, scaling
+        wider = reconciled(
+            setup, list(zip(updaters, merged, strict=True)), scaling, view.rows, kept, far, limit
         )
-        if max(found[0].tally[ws.PEAK] for found in done) <= limit:
-            break
-        del done
-        narrower, scaling = scaling, _widened(setup, scaling, view, epoch, limit)
-        states = [rescaled(*each, narrower, scaling) for each in zip(updaters, states, strict=True)]
-    merges = [Merge(updater, state) for updater, state in zip(updaters, states, strict=True)]
-    for at, merge in enumerate(merges):
-        for found in done[at % groups :: groups]:
-            merge.add(found[at // groups])
-    return [merge.result() for merge in merges], scaling
+        if not wider.differs(scaling):
+            for state in merged:  # Their gradient is zero, so they count as learned from.
+                state.tally[[ws.ROWS, ws.PENDING_ROWS]] += len(far)
+            return merged, wider
+        del done, merges, merged
+        states = [carried(*each, scaling, wider) for each in zip(updaters, states, strict=True)]
+        scaling, far = wider, far[:0]
 
 
 def finish_batch(
@@ -153,15 +164,3 @@ def finish_batch(
         )
         for updater, state in zip(updaters, states, strict=True)
     ]
-
-
-def _widened(setup: Setup, scaling: Scaling, view: BufferView, epoch: int, limit: float) -> Scaling:
-    order = np.sort(setup.selection.keep(view, view.order(), epoch))
-    if setup.settings.scale:
-        wider = widen(scaling, view.rows, order, limit, setup.settings.fit_intercept)
-        if (wider.scale != scaling.scale).any() or (wider.centre != scaling.centre).any():
-            return wider
-    column = int(peaks(scaling, view.rows, order).argmax())
-    values = np.nan_to_num(np.abs(view.rows.dense[order, column]), posinf=np.inf)
-    row = order[values == values.max()].min(keepdims=True)
-    raise BadCell(int(view.numbers(row)[0]), column, float(view.rows.dense[row[0], column]))

@@ -29,6 +29,7 @@ from fastsgd.solvers.sgd.round import claimed, shape_of, updaters_of
 from fastsgd.solvers.sgd.state import CLOCKS, TOTALS, State, pack, placed, rescaled, to_linear, unpack
 from fastsgd.solvers.sgd.step_search import search_step
 from fastsgd.stream.footprint import Footprint
+from fastsgd.transforms.far import without_far_rows
 from fastsgd.transforms.scaling import Scaling
 from fastsgd.transforms.whitening import Whitening, fit_whitening, most_directions
 
@@ -65,6 +66,7 @@ class SGD:
         setup, step = self._setup, trial.settings.learning_rate or 0.0
         updaters = updaters_of(setup, trial, step)
         factors = self._slot_factors(trial, init)
+        sample = without_far_rows(scaling, sample) if setup.settings.scale else sample
         whitening = self._whitening_for(scaling, sample, init) if updaters[0].whitens else None
         fresh = [
             replace(
@@ -75,7 +77,10 @@ class SGD:
         states = tuple(claimed(updaters, fresh, sample))
         if whitening is not None and self._shape.sparse:
             variance = mean_variance(
-                sample, scaling, states[0].slot_factors, trial.objective.l2 * setup.rows_seen
+                scaling.transform(sample),
+                scaling,
+                states[0].slot_factors,
+                trial.objective.l2 * setup.rows_seen,
             )
             states = tuple(
                 replace(state, sparse_ratio=sparse_ratio(updater.curvature * variance))

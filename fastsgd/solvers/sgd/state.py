@@ -243,7 +243,7 @@ def placed(
     weights[shape.indicators] = linear.indicator[output]
     weights[shape.intercept] = linear.offset[output] - shift + np.sum(scaling.sparse_offset(sparse))
     weights[shape.head : shape.head + shape.sparse] = sparse[0] * scaling.sparse_scale
-    return _with_weights(updater, state, weights)
+    return with_weights(updater, state, weights)
 
 
 def rescaled(updater: Updater, state: State, old: Scaling, new: Scaling) -> State:
@@ -263,10 +263,10 @@ def rescaled(updater: Updater, state: State, old: Scaling, new: Scaling) -> Stat
         pending[: shape.dense] += (old.centre - new.centre) * pending[shape.intercept]
         pending[: shape.dense] /= new.scale
     whitening = state.whitening and state.whitening.without(new.scale != old.scale)
-    return _with_weights(updater, replace(state, pending=pending, whitening=whitening), weights)
+    return with_weights(updater, replace(state, pending=pending, whitening=whitening), weights)
 
 
-def _with_weights(updater: Updater, state: State, weights: NDArray[np.float64]) -> State:
+def with_weights(updater: Updater, state: State, weights: NDArray[np.float64]) -> State:
     """`weights` are for the whole table, or for its head."""
     moved = replace(state, table=state.table.copy())
 

@@ -1,0 +1,36 @@
+"""Finding the cells that lie far from their column's centre."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.rows import Rows
+from fastsgd.transforms.moments import Floats, Moments
+from fastsgd.transforms.scaling import FAR, Picks, Scaling, every
+
+
+def distances(columns: Scaling, matrix: NDArray[Any], which: Any = slice(None)) -> Floats:
+    """From the centre, in scales, for each cell of these columns. A missing one has 0."""
+    with np.errstate(over="ignore"):
+        return np.fmax(np.abs(matrix[:, which] - columns.centre[which]) / columns.scale[which], 0)
+
+
+def reaching(columns: Scaling, matrix: NDArray[Any], distance: float) -> NDArray[np.int64]:
+    """The columns that have a cell beyond it."""
+    return np.flatnonzero(Moments.of(matrix, columns.centre).peak / distance > columns.scale)
+
+
+def far_rows(scaling: Scaling, rows: Rows, picks: Picks, distance: float) -> Picks:
+    """Those of these rows that have a cell beyond it."""
+    found, columns = [picks[:0]], scaling.columns
+    for some, matrix in scaling.pieces(rows, picks) if len(columns.scale) else ():
+        if len(which := reaching(columns, matrix, distance)):
+            found.append(some[(distances(columns, matrix, which) > distance).any(axis=1)])
+    return np.concatenate(found)
+
+
+def without_far_rows(scaling: Scaling, rows: Rows) -> Rows:
+    """For what is learned on a sample, where one far cell would outweigh all the others."""
+    far = far_rows(scaling, rows, every(rows), FAR)
+    return rows.take(np.delete(every(rows), far)) if 0 < len(far) < len(rows) / 2 else rows
