@@ -80,6 +80,8 @@ def _columns(chunk: Chunk, binding: Binding, dtype: DTypeLike, faults: RowFaults
 
 def _dense(chunk: Chunk, binding: Binding, dtype: DTypeLike, faults: RowFaults) -> NDArray[Any]:
     numeric = binding.features.numeric
+    if chunk.dense is not None:
+        return chunk.dense.astype(dtype, copy=False)
     if chunk.sparse is not None:
         out: NDArray[Any] = np.zeros((chunk.rows, binding.features.dense), dtype)
         indptr, indices, values = chunk.sparse

@@ -89,6 +89,12 @@ class Reader(Shards):
     def request(self, part: int, budget: Budget, features: bool = True, extra: Sequence[str] = ()) -> Request:
         binding, request = self.bindings[part], budget.request()
         uses = binding.target_uses() | (binding.uses() if features else {})
+        if self.parts[part].gives_dense() and all(uses.get(name) == "number" for name in binding.dense_names):
+            request = dataclasses.replace(request, dense=tuple(binding.dense_names))
+            moved = set(request.dense) - {
+                binding.columns.get(name, (name,))[0] for name in self.features.times
+            }
+            uses = {name: use for name, use in uses.items() if name not in moved} | binding.target_uses()
         uses |= {name: self.extra_use(part, name) for name in extra if name != binding.label}
         if self.parts[part].layout().kind == "sparse" and self.features.dense:
             request = dataclasses.replace(

@@ -72,6 +72,7 @@ class Chunk:
     labels: pa.Array | NDArray[Any] | None = None
     weights: NDArray[Any] | None = None
     terms: Terms | None = None
+    dense: NDArray[np.float64] | None = None  # the columns of `Request.dense`, with NaN for what is missing
     bad: BadRows | None = None  # only under `Request.skip_bad`, and only if there are some
 
 
@@ -113,6 +114,8 @@ class Request:
     # Whether the part's own labels are needed, if that is known. It settles text that reads with or without.
     own_labels: bool | None = None
     first_spelling: bool = False  # whether UUIDs and the like are wanted as the first release hashed them
+    # Columns to read as one matrix of numbers, from a part that `gives_dense`. Some may be in `columns` too.
+    dense: tuple[str, ...] = ()
 
 
 # The rest of the work on one chunk. A reader does in order what must be (reading, cutting at line ends),
@@ -133,6 +136,10 @@ class Part(ABC):
     @abstractmethod
     def layout(self) -> Layout:
         """What it holds. Cheap after the first call, and it spends no rows of a stream."""
+
+    def gives_dense(self) -> bool:
+        """Whether it is a table so wide that any work for each column of each chunk would take most of the time."""
+        return False
 
     def blocks(self) -> list[Block]:
         """Its blocks, in order."""

@@ -76,9 +76,15 @@ def _open_path(path: str, options: _Options) -> list[Part]:
         return [open_one(file) for file in find_files(path, logs)]
     from fastsgd.sources.remote import discover
 
-    # Each file's header takes several requests, nearly all of whose time is waiting.
+    def surveyed(file: File) -> Part:
+        part = open_one(file)
+        part.layout()
+        return part
+
+    # Each file's header takes several requests, nearly all of whose time is waiting. The first sets the pattern.
+    first, *others = discover.find_files(path, filesystem, logs)
     with ThreadPoolExecutor(8, "fastsgd-remote") as pool:
-        return list(pool.map(open_one, discover.find_files(path, filesystem, logs)))
+        return [surveyed(first), *pool.map(surveyed, others)]
 
 
 def _is_source(item: object) -> bool:

@@ -18,6 +18,7 @@ _AMOUNT = r"[+-]?\d[\d.,]*"
 _PERCENTAGE = r"^[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)? ?%$|^\(\d[\d.,]*%\)$"
 _MONEY = rf"^[+-]?[{CURRENCIES}] ?{_AMOUNT}$|^{_AMOUNT} ?[{CURRENCIES}]$"
 _WITH_UNIT = rf"{_MONEY}|^{_AMOUNT} ?[\pL°][\pL/²³]{{0,5}}$|{_PERCENTAGE}"
+_EMPTY = strings_of([""])[0]
 
 
 class CellKinds(NamedTuple):
@@ -38,14 +39,17 @@ class CellKinds(NamedTuple):
     @classmethod
     def of(cls, columns: Sequence[pa.Array]) -> "CellKinds":
         """For columns of one length. Each array has a row a column."""
-        encoded = pc.coalesce(pa.concat_arrays(columns), strings_of([""])[0]).dictionary_encode()
+        encoded = pc.coalesce(pa.concat_arrays(columns), _EMPTY).dictionary_encode()
         texts, at = standard_signs(encoded.dictionary), values_of(encoded.indices).reshape(len(columns), -1)
         code = r"^(0\d+|\d{20,}|9[2-9]\d{17})$"
-        patterns = (WITH_POINT, WITH_COMMA, r"^[+-]?\d+$", code, "^[0-9a-fA-F]+$", _WITH_UNIT, DATE)
-        found = [pc.is_in(pc.ascii_lower(texts), NO_VALUE)]
-        found += [pc.match_substring_regex(texts, pattern) for pattern in (*patterns, "(?i)^(true|false)$")]
-        arrays = [*(as_mask(flags)[at] for flags in found), values_of(pc.binary_length(texts))[at], at]
-        return cls(*arrays)
+        patterns = (WITH_POINT, WITH_COMMA, r"^[+-]?\d+$", code, "^[0-9a-fA-F]+$")
+        found = [as_mask(pc.is_in(pc.ascii_lower(texts), NO_VALUE))]
+        found += [_matches(texts, pattern) for pattern in patterns]
+        # pyarrow compiles a pattern at every call, and for these that takes longer than a small file does.
+        others = ~(found[1] | found[2]) & _matches(texts, r"\d")
+        found += [_matches(texts, _unit_pattern(texts, others), others), _matches(texts, DATE, others)]
+        found += [_matches(texts, "(?i)^(true|false)$"), values_of(pc.binary_length(texts))]
+        return cls(*(flags[at] for flags in found), at)  # type: ignore[call-arg]
 
     @property
     def typed(self) -> NDArray[np.bool_]:
@@ -55,11 +59,35 @@ class CellKinds(NamedTuple):
         return CellKinds(*(array[index] for array in self))  # type: ignore[call-overload]
 
 
+def _matches(texts: pa.Array, pattern: str, among: NDArray[np.bool_] | None = None) -> NDArray[np.bool_]:
+    if among is None:
+        return as_mask(pc.match_substring_regex(texts, pattern))
+    found = among.copy()
+    if among.any():
+        found[among] = _matches(texts.filter(column_of(among)), pattern)
+    return found
+
+
+def _unit_pattern(texts: pa.Array, among: NDArray[np.bool_]) -> str:
+    """Without the class of all letters, unless some unit may need it."""
+    needed = _matches(texts, rf"^{_AMOUNT} ?[A-Za-z/]{{0,5}}[^ -~]", among).any()
+    return _WITH_UNIT if needed else _WITH_UNIT.replace(r"\pL", "A-Za-z")
+
+
 def infer_columns(columns: Sequence[pa.Array]) -> tuple[list[ColumnType], str | None]:
-    """The types of columns that are not empty, and the decimal mark if their numbers show it."""
+    """The columns' types, null where they have no values, and the decimal mark if their numbers show it."""
     traits = CellKinds.of(columns)
-    found = [_infer(cells, traits.at(at)) for at, cells in enumerate(columns)]
-    numeric = traits.at(np.array([column.type == pa.float64() for column in found]))
+    absent = traits.absent
+    # Most columns are plain numbers, which are told for all at once.
+    plain = (traits.point | traits.comma | absent).all(1) & ~traits.code.any(1)
+    whole, empty = (traits.whole | absent).all(1), absent.all(1)
+    plain &= whole | ~(traits.hexadecimal | absent).all(1)
+    numbers, null = (ColumnType(pa.float64()), ColumnType(pa.int64())), ColumnType(pa.null())
+    found = [
+        null if empty[at] else numbers[bool(whole[at])] if plain[at] else _infer(cells, traits.at(at))
+        for at, cells in enumerate(columns)
+    ]
+    numeric = traits.at(np.array([column.type == numbers[0].type for column in found]))
     points, commas = (numeric.point & ~numeric.comma).sum(), (numeric.comma & ~numeric.point).sum()
     return found, None if not points + commas else "." if points >= commas else ","
 

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,15 +12,21 @@ from fastsgd.errors import DataError, option, quoted, suggestion
 from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, Request
 from fastsgd.sources.columns import batch_of, column_of, with_nulls
 from fastsgd.sources.csv.cells import convert, convert_alike, explain, two_readings
+from fastsgd.sources.csv.dense import DenseColumns
 from fastsgd.sources.csv.format import CsvFormat, infer_format
 from fastsgd.sources.csv.records import WIDE, Records, read_records
-from fastsgd.sources.marks import with_marks
 from fastsgd.sources.text.content import Content
 from fastsgd.sources.text.dialect import TEXT_OPTIONS, Dialect
 from fastsgd.sources.text.lines import skip_or_raise
 
 _TOTAL = re.compile(rb'\W*((grand )?totals?|sum)[: "]*(?=[,;\t|])', re.IGNORECASE)
 _MOST_PLACEHOLDER_CELLS = 20_000_000
+
+
+class _Wanted(NamedTuple):
+    uses: Mapping[str, str]
+    positions: dict[str, int]
+    dense: DenseColumns
 
 
 class CsvPart(Part):
@@ -35,33 +42,37 @@ class CsvPart(Part):
     def _format(self) -> tuple[CsvFormat, Layout]:
         if self._found is None:
             found = infer_format(self._content, self._dialect)
-            schema = pa.schema([(name, column.type) for name, column in found.columns.items()])
-            schema = with_marks(schema, {"row index": schema.names[: found.header.indexes]})
-            self._found = found, Layout("table", schema, named=found.header.names is not None)
+
+            self._found = found, Layout("table", found.schema, named=found.header.names is not None)
         return self._found
 
     def layout(self) -> Layout:
         return self._format()[1]
 
+    def gives_dense(self) -> bool:
+        return self._format()[0].syntax.width >= WIDE
+
     def read(self, block: Block, request: Request) -> Iterator[Deferred]:
         found = self._format()[0]
         uses = dict.fromkeys(found.columns, "any") if request.columns is None else request.columns
-        for name in uses:
+        for name in (*uses, *request.dense):
             if name not in found.columns:
                 raise DataError(
                     f"{self.name} has no column {quoted(name)}. {suggestion(name, found.columns)}"
                 )
         size = int(request.chunk_bytes * found.line_bytes / (found.line_bytes + 6 * found.syntax.width))
+        positions = {column: at for at, column in enumerate(found.columns, found.header.row_names)}
+        wanted = _Wanted(uses, positions, DenseColumns(request.dense, positions, found.columns))
         for records in read_records(
             self._content, found.syntax, found.header.numeric, size, found.header.skip
         ):
-            yield functools.partial(_chunk, self.name, found, records, uses, request.skip_bad)
+            yield functools.partial(_chunk, self.name, found, records, wanted, request.skip_bad)
 
 
 def _chunk(
-    name: str, found: CsvFormat, deferred: Callable[[], Records], uses: Mapping[str, str], skip_bad: bool
+    name: str, found: CsvFormat, deferred: Callable[[], Records], wanted: _Wanted, skip_bad: bool
 ) -> Chunk:
-    records = deferred()
+    records, asked = deferred(), wanted.uses
     origin = Origin(name, records.piece.first, "line", records.lines.copy())
     bad = records.faults > 0
     sound, problems = np.flatnonzero(~bad), []
@@ -70,15 +81,16 @@ def _chunk(
     if _ends_in_totals(records):
         problems.append((len(bad) - 1, "the last line holds totals, and is no row. Remove it.", ""))
         bad[-1] = True
-    positions = {column: at for at, column in enumerate(found.columns, found.header.row_names)}
-    texts = records.columns([positions[column] for column in uses], found.style.missing)
-    by_name = dict(zip(uses, texts, strict=True))
-    numbers, arrays = _numbers(by_name, uses, found), []
-    for column, cells in by_name.items():
+    dense, suspects = wanted.dense.read(records, found.style)
+    # A dense column that has a bad cell is read again on its own, to say why.
+    uses = [*asked.items(), *((column, "number") for column in suspects)]
+    texts = records.columns([wanted.positions[column] for column, _ in uses], found.style.missing)
+    numbers, arrays = _numbers(dict(zip(asked, texts, strict=False)), asked, found), []
+    for (column, use), cells in zip(uses, texts, strict=True):
         if column in numbers:
             arrays.append(numbers[column])
             continue
-        values, unread = convert(cells, found.columns[column], uses[column], found.style)
+        values, unread = convert(cells, found.columns[column], use, found.style)
         arrays.append(values)
         if unread is not None:
             failed, rows = cells.filter(column_of(unread)), sound[unread]
@@ -93,11 +105,17 @@ def _chunk(
         row, problem, column = min(problems, key=lambda entry: entry[0])
         first = origin.error(row, problem, column or None)
         skipped = skip_or_raise(bad, first, skip_bad)
-        if (len(bad) - len(sound)) * len(uses) > max(_MOST_PLACEHOLDER_CELLS, records.piece.size):
+        if (len(bad) - len(sound)) * (len(uses) + len(wanted.dense)) > max(
+            _MOST_PLACEHOLDER_CELLS, records.piece.size
+        ):
             raise DataError(f"{first} Too many of the lines that follow are like it to skip them.")
         taken = with_nulls(np.cumsum(records.faults == 0) - 1, records.faults > 0)
         arrays = [values.take(taken) for values in arrays]
-    return Chunk(len(bad), origin, columns=batch_of(arrays, list(uses), len(bad)), bad=skipped)
+        if dense is not None:
+            dense, read = np.full((len(bad), dense.shape[1]), np.nan), dense
+            dense[sound] = read
+    columns = batch_of(arrays[: len(asked)], list(asked), len(bad))
+    return Chunk(len(bad), origin, columns=columns, dense=dense, bad=skipped)
 
 
 def _numbers(texts: Mapping[str, pa.Array], uses: Mapping[str, str], found: CsvFormat) -> dict[str, pa.Array]:

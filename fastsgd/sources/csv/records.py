@@ -4,10 +4,11 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable, Generator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
@@ -20,6 +21,7 @@ from fastsgd.sources.text.scan import LF, Bytes
 
 NO_COLUMNS = np.zeros(0, np.bool_)
 WIDE = 300  # From here pyarrow's cost for each column outweighs parsing all cells as one.
+_SMALL_BYTES = 32_000
 _PLAIN = pyarrow.csv.ParseOptions(
     delimiter=chr(SEPARATOR),
     quote_char=False,
@@ -53,13 +55,40 @@ class Records(NamedTuple):
         """These columns as strings, for the records without a fault."""
         if not (len(self.plain) and positions):
             return [strings_of([]) for _ in positions]
-        width = self.syntax.width
-        if width < WIDE or ESCAPE in self.plain:
+        if not self._is_flat:
             return _parse(self.plain, positions, missing)
-        (cells,) = _parse(np.where(self.plain == SEPARATOR, np.uint8(LF), self.plain), [0], missing)
-        rows = len(cells) // width
-        cells = cells.take(column_of(np.add.outer(positions, np.arange(rows) * width).reshape(-1)))
+        rows = self.rows
+        cells = self.grid(np.add.outer(positions, np.arange(rows) * self.syntax.width), missing)
         return [cells.slice(at * rows, rows) for at in range(len(positions))]
+
+    @property
+    def rows(self) -> int:
+        """The records without a fault."""
+        return len(self.faults) - int(np.count_nonzero(self.faults))
+
+    @property
+    def _is_flat(self) -> bool:
+        """Whether the cells are few, or the columns many: pyarrow has a cost for each call and each column."""
+        return self.syntax.width >= WIDE or len(self.plain) < _SMALL_BYTES
+
+    def grid(self, places: NDArray[np.integer[Any]], missing: Sequence[str]) -> pa.Array:
+        """The cells at these places, which count along the rows of the records without a fault."""
+        ends, dropped = (self.plain == SEPARATOR) | (self.plain == LF), None
+        if (escapes := np.flatnonzero(self.plain == ESCAPE)).size:
+            # In a run of them, every second one is the byte that is escaped.
+            firsts = np.maximum.accumulate(np.where(np.diff(escapes, prepend=-2) > 1, escapes, 0))
+            dropped = escapes[(escapes - firsts) % 2 == 0]
+            ends[dropped + 1] = False
+        stops = np.flatnonzero(ends).astype(np.int32)
+        offsets = np.zeros(len(stops) + 1, np.int32)
+        offsets[1:] = stops - np.arange(len(stops), dtype=np.int32)
+        if dropped is not None:
+            offsets[1:] -= np.searchsorted(dropped, stops).astype(np.int32)
+            ends[dropped] = True
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.plain[~ends])]
+        cells = pa.Array.from_buffers(pa.string(), len(stops), buffers).take(column_of(places.reshape(-1)))
+        absent = pc.is_in(cells, _spellings(tuple(missing)))
+        return pc.if_else(absent, pa.NA, cells) if absent.true_count else cells
 
     def problem(self, row: int) -> str:
         """What is wrong with a record that has a fault."""
@@ -78,6 +107,9 @@ class Records(NamedTuple):
             f"{quoted(chr(self.syntax.delimiter))}. Mend the line, or check {option('delimiter')} and "
             f"{option('skip_rows')}."
         )
+
+
+_spellings = functools.lru_cache(maxsize=8)(strings_of)
 
 
 def _parse(plain: Bytes, positions: Sequence[int], missing: Sequence[str]) -> list[pa.Array]:

@@ -21,7 +21,7 @@ _R_HEADER = re.compile(rb'"[^"]*"( "[^"]*")+')  # as `write.table` writes it by 
 
 def find_syntax(name: str, sample: Lines, dialect: Dialect) -> Syntax:
     """How to split the sample. Its width is the commonest count of cells."""
-    quote = ord('"') if dialect.quote is None else ord(dialect.quote) if dialect.quote else NONE
+    quote = _quote(dialect)
     hint = re.match(rb'"?sep=([^\w\r\n"])', sample.line_at(0), re.IGNORECASE)  # Excel's
     if dialect.delimiter or (hint and hint[1].isascii()):
         delimiter = ord(dialect.delimiter or (hint[1] if hint else ""))
@@ -29,6 +29,15 @@ def find_syntax(name: str, sample: Lines, dialect: Dialect) -> Syntax:
         delimiter = ord(" ")
     else:
         delimiter = _find_delimiter(sample, quote)
+    return with_delimiter(name, sample, delimiter, dialect)
+
+
+def _quote(dialect: Dialect) -> int:
+    return ord('"') if dialect.quote is None else ord(dialect.quote) if dialect.quote else NONE
+
+
+def with_delimiter(name: str, sample: Lines, delimiter: int, dialect: Dialect) -> Syntax:
+    quote = _quote(dialect)
     syntax = _find_quoting(sample, Syntax(delimiter, NONE if quote == delimiter else quote), dialect)
     width = _common_width(split(sample, syntax))[0]
     if width > MAX_COLUMNS:

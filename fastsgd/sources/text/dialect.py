@@ -31,6 +31,8 @@ class Dialect:
     ] = ()  # columns that the caller will ask for: a hint for finding the header
     # The topics already warned of, which all the files that are opened with this dialect share.
     warned: set[str] = field(default_factory=set, init=False, compare=False, repr=False)
+    # The formats of tables that were surveyed in full, by their text up to the first row, for later shards.
+    surveyed: dict[bytes, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in ("header", "day_first"):

@@ -1,5 +1,6 @@
 """Cutting a text into pieces of whole lines, each of which knows its first line's number."""
 
+import itertools
 import re
 from collections.abc import Generator
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from fastsgd.sources.text.encoding import from_western
 from fastsgd.sources.text.scan import COLON, CR, LF, PADDING, Bytes
 
 MAX_LINE_BYTES = 32_000_000
+_FIRST_BYTES = 32_000
 _LINE_END = re.compile(rb"\r\n?|\n")
 _WORD_END = re.compile(rb'[\s,;|"]')
 
@@ -39,6 +41,11 @@ class Lines(NamedTuple):
 
     def content(self, start: int = 0) -> bytes:
         return self.text[start : self.size].tobytes()
+
+    def start_of(self, line: int) -> int:
+        """Where a line starts, by the number of lines that precede it in the whole text."""
+        ends = itertools.islice(_LINE_END.finditer(self.text.data), line - self.first)
+        return max((end.end() for end in ends), default=0)
 
     def line_at(self, start: int) -> bytes:
         """The text from `start` to the end of its line."""
@@ -66,6 +73,11 @@ def read_lines(
     """The text after `skip` lines, in pieces of about `size` bytes, or of one line where that is longer."""
     with content.open(peek) as stream:
         rest, first, ended = bytearray(), 0, False
+        # Clearing a whole piece's room would be most of the work on a small file.
+        if min(size, MAX_LINE_BYTES) > 2 * _FIRST_BYTES:
+            rest = bytearray(_FIRST_BYTES)
+            rest = rest[: fill(stream, memoryview(rest))]
+            size = size if len(rest) == _FIRST_BYTES else 0
         while not ended:
             room = min(max(size, 2 * len(rest), 16), MAX_LINE_BYTES + 2)
             buffer = bytearray(room + 1 + PADDING)

@@ -1,5 +1,6 @@
 """Vowpal Wabbit text: `[label [weight [base]]] ['tag]|namespace[:scale] feature[:value] ... |...`."""
 
+import collections
 import contextlib
 import functools
 import re
@@ -8,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fastsgd._jit import bare_kernel, inline
 from fastsgd.errors import DataError, quoted
 from fastsgd.simd.scalar import byte_at, word_at
 from fastsgd.sources.base import Block, Chunk, Deferred, Layout, Origin, Part, Request, Terms
-from fastsgd.sources.columns import batch_of, with_nulls
+from fastsgd.sources.columns import as_mask, batch_of, column_of, strings_of, with_nulls
 from fastsgd.sources.text.content import Content
 from fastsgd.sources.text.dialect import LINE_OPTIONS, Dialect
 from fastsgd.sources.text.lines import MAX_LINE_BYTES, Lines, as_utf8, read_lines, skip_or_raise
@@ -41,6 +43,7 @@ _NAN, _INF, _INFINITY = (int.from_bytes(word, "little") for word in (b"nan", b"i
 _ID = re.compile(
     rb"(?<![^\r\n]) *[^\s|][^\t\r\n|]*\t+(?= *[^\s|'][^\s|]* [^\t\r\n|]*\|)"
 )  # as `_after_id` finds it
+_NUMBER = re.compile(rb"[-+.\d][-+.\deE]*")
 _NO_BAR, _LABEL, _SEVERAL, _WEIGHT, _EXTRA, _VALUE, _NAMELESS = range(1, 8)
 _PROBLEMS = {
     _NO_BAR: 'the line has no "|". Each line is a label, a "|", then features.',
@@ -66,15 +69,28 @@ class VwPart(Part):
         return Layout("terms", _SCHEMA, labelled=True)
 
     def read(self, block: Block, request: Request) -> Iterator[Deferred]:
-        named = self._has_named_labels()
-        for piece in read_lines(self._content, request.chunk_bytes // 3, self._skip):
-            yield functools.partial(_chunk, self._content, piece, named, request.skip_bad)
-
-    def _has_named_labels(self) -> bool:
         with contextlib.closing(read_lines(self._content, 65_536, self._skip, peek=True)) as pieces:
-            head = next((piece.content() for piece in pieces), b"")
-        labels = re.findall(rb"(?:^|[\r\n])[ \t]*([^\s|'][^\s|]*)[ \t]", _ID.sub(b"", head))
-        return 2 * sum(re.fullmatch(rb"[-+.\d][-+.\deE]*", label) is None for label in labels) > len(labels)
+            head = _Head(next((as_utf8(piece, self._content).content() for piece in pieces), b""))
+        for piece in read_lines(self._content, request.chunk_bytes // 3, self._skip):
+            yield functools.partial(_chunk, self._content, piece, head, request.skip_bad)
+
+
+class _Head:
+    """What the first lines show."""
+
+    def __init__(self, text: bytes) -> None:
+        self._text = text
+        labels = re.findall(rb"(?:^|[\r\n])[ \t]*([^\s|'][^\s|]*)[ \t]", _ID.sub(b"", text))
+        self.named_labels = 2 * sum(_NUMBER.fullmatch(label) is None for label in labels) > len(labels)
+
+    @functools.cached_property
+    def numeric(self) -> pa.Array:
+        """The features whose values are numbers, but for strays. A word there is a fault, as in a table."""
+        balance: collections.Counter[bytes] = collections.Counter()
+        for space, features in re.findall(rb"\|([^\s|:]*)[^\s|]*([^|\r\n]*)", self._text):
+            for name, value in re.findall(rb"([^\s:]+):(\S+)", features):
+                balance[space + b"^" + name] += 1 if _NUMBER.fullmatch(value) else -9
+        return strings_of([name.decode() for name, count in balance.items() if count >= 10])
 
 
 class _Parsed(NamedTuple):
@@ -86,6 +102,7 @@ class _Parsed(NamedTuple):
     weights: NDArray[np.float64]
     indptr: NDArray[np.int64]
     values: NDArray[np.float64]
+    is_word: NDArray[np.bool_]  # whether a feature has a string value
     label_text: Bytes
     label_ends: NDArray[np.int32]
     tag_text: Bytes
@@ -99,6 +116,7 @@ class _Parsed(NamedTuple):
         texts = [(piece.size, rows), (piece.size, rows), (name_bytes, terms)]
         arrays: list[Any] = [np.empty(rows, np.int32), np.empty(rows, np.bool_)]
         arrays += [np.empty(rows), np.empty(rows), np.zeros(rows + 1, np.int64), np.empty(terms)]
+        arrays += [np.empty(terms, np.bool_)]
         for size, count in texts:
             arrays += [np.empty(size, np.uint8), np.empty(count + 1, np.int32)]
             arrays[-1][0] = 0
@@ -113,7 +131,18 @@ def _strings(text: Bytes, ends: NDArray[np.int32], count: int, empty_is_null: bo
     return pa.Array.from_buffers(pa.string(), count, buffers)
 
 
-def _chunk(content: Content, piece: Lines, named: bool, skip_bad: bool) -> Chunk:
+def _stray_words(names: pa.Array, is_word: NDArray[np.bool_], head: _Head) -> NDArray[np.intp]:
+    words = np.flatnonzero(is_word)
+    if not (words.size and len(head.numeric)):
+        return words[:0]
+    features = pc.list_flatten(
+        pc.split_pattern(names.take(column_of(words)), "^", max_splits=1, reverse=True)
+    )
+    return words[as_mask(pc.is_in(features, head.numeric))[::2]]
+
+
+def _chunk(content: Content, piece: Lines, head: _Head, skip_bad: bool) -> Chunk:
+    named = head.named_labels
     piece, room, needed = as_utf8(piece, content), -1, 2 * piece.size
     while needed > room:  # Every name repeats its namespace, so names can outgrow the text.
         if needed > 8 * max(MAX_LINE_BYTES, piece.size) or needed >= 2**31:
@@ -123,10 +152,19 @@ def _chunk(content: Content, piece: Lines, named: bool, skip_bad: bool) -> Chunk
         room, out = needed, _Parsed.empty(piece, needed)
         rows, needed, fault, at, based = _parse(piece.text, piece.size, named, out)
     origin = Origin(content.name, piece.first, "line", None if rows == piece.lines else out.lines[:rows])
-    bad, stored = None, int(out.indptr[rows])
+    bad, stored, problems = None, int(out.indptr[rows]), []
+    names = _strings(out.name_text, out.name_ends, stored)
     if fault:
-        problem = _PROBLEMS[fault].format(quoted(re.split(rb"[ \t|]", piece.line_at(at), maxsplit=1)[0]))
-        bad = skip_or_raise(out.bad[:rows], origin.error(int(out.bad[:rows].argmax()), problem), skip_bad)
+        token = quoted(re.split(rb"[ \t|]", piece.line_at(at), maxsplit=1)[0])
+        problems.append((int(out.bad[:rows].argmax()), _PROBLEMS[fault].format(token)))
+    if (strays := _stray_words(names, out.is_word[:stored], head)).size:
+        owners = np.searchsorted(out.indptr[: rows + 1], strays, "right") - 1
+        name, _, word = names[int(strays[0])].as_py().rpartition("^")
+        problem = f"{quoted(word)} is not a number, as the other values of {quoted(name)} are. Leave it out."
+        out.bad[owners] = True
+        problems.append((int(owners[0]), problem))
+    if problems:
+        bad = skip_or_raise(out.bad[:rows], origin.error(*min(problems)), skip_bad)
     if based >= 0:
         content.warn_once(
             "base",
@@ -137,7 +175,6 @@ def _chunk(content: Content, piece: Lines, named: bool, skip_bad: bool) -> Chunk
         labels = _strings(out.label_text, out.label_ends, rows, empty_is_null=True)
     else:
         labels = with_nulls(out.labels[:rows], np.isnan(out.labels[:rows]))
-    names = _strings(out.name_text, out.name_ends, stored)
     return Chunk(
         rows,
         origin,
@@ -279,6 +316,7 @@ def _parse(text: Bytes, size: int, named: bool, out: _Parsed) -> tuple[int, int,
                     if colon:
                         out.name_text[u64(put + 1 + colon - token)] = _CARET
                 out.values[u64(stored)], out.name_ends[u64(stored + 1)] = value * factor, end
+                out.is_word[u64(stored)] = colon > 0
                 put, stored = end, stored + 1
         if fault:
             if not first_fault:

@@ -128,6 +128,14 @@ def test_a_number_badly_written_is_no_string_value(read, value):
         read(f"1 |a x:1\n1 |a x:{value}\n")
 
 
+@pytest.mark.parametrize("chunk_bytes", [1, 2_000_000])
+def test_a_word_among_the_numbers_of_a_feature_is_a_bad_row(read, chunk_bytes):
+    text = "1 |a x:2.5 c:oslo |b x:rome\n" * 30 + "1 |a c:7 x:NA\n1 |a x:1\n"
+    with pytest.raises(DataError, match=r'line 31: "NA" is not a number, as the other values of "a\^x" are'):
+        read(text, chunk_bytes=chunk_bytes)
+    assert read(text, chunk_bytes=chunk_bytes, skip_bad=True).bad == [False] * 30 + [True, False]
+
+
 def test_base_predictions_are_not_ignored_in_silence(read):
     with pytest.warns(FastSGDWarning, match="line 2: base predictions are ignored"):
         assert len(vw_rows(read("1 1 0 |a x\n1 1 -0.7 |a x\n"))) == 2
