@@ -1,12 +1,13 @@
 """The weights that score rows, in the units of the raw features."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.kernels.score import add_dense_margins, add_sparse_margins
+from fastsgd.columnar import Columns
+from fastsgd.kernels.score import BAND, add_column_margins, add_dense_margins, add_sparse_margins
 from fastsgd.rows import Rows, frozen
 
 Floats = NDArray[np.float64]
@@ -44,14 +45,24 @@ class Linear:
         )
 
     def score(self, rows: Rows) -> Scores:
-        margins, missing, unseen = np.tile(self.offset, (len(rows), 1)), 0, 0
+        margins, missing, unseen = np.full((len(rows), len(self.offset)), self.offset), 0, 0
         for output, weights in enumerate(self.numeric):
             if len(weights):
                 if_missing = (self.fill - self.centre) * weights + self.indicator[output]
-                missing = add_dense_margins(
-                    rows.dense, frozen(self.centre), frozen(weights), if_missing, margins, output
+                missing = _add_dense(
+                    rows.dense, (frozen(self.centre), frozen(weights), if_missing), margins, output
                 )
             if len(rows.indptr):
                 sparse = frozen(self.sparse[output])
                 unseen = add_sparse_margins(rows.indptr, rows.indices, rows.values, sparse, margins, output)
         return Scores(margins, missing, unseen)
+
+
+def _add_dense(dense: Any, terms: tuple[Floats, Floats, Floats], margins: Floats, output: int) -> int:
+    if not isinstance(dense, Columns):
+        return add_dense_margins(dense, *terms, margins, output)
+    pieces = zip(dense.addresses, dense.kinds, np.split(margins, dense.starts[1:-1]), strict=True)
+    sums = np.empty((4, BAND))
+    return sum(
+        add_column_margins(addresses, kinds, *terms, own, output, sums) for addresses, kinds, own in pieces
+    )
