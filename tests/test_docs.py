@@ -102,7 +102,9 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
 
 
-@pytest.mark.parametrize("name", ["BinaryMetrics", "Dataset", "SGDClassifier", "train", "tune"])
+@pytest.mark.parametrize(
+    "name", ["BinaryMetrics", "Dataset", "Scorer", "SGDClassifier", "compare", "train", "tune"]
+)
 def test_the_examples_of_a_docstring_give_what_they_show(name):
     names = {each: getattr(fastsgd, each) for each in (*fastsgd.__all__, name)} | {
         "fastsgd": fastsgd,

@@ -89,7 +89,7 @@ def comparison_summary(values: Values, thresholds: Mapping[str, str]) -> Summary
     tables = [Table("Models", rows, ["", *map(_heading, shown), *(["Threshold"] if thresholds else [])])]
     for name, differences in values["differences"].items():
         rows = [_difference_row(m, differences[m]) for m in shown if differences[m]["estimate"] is not None]
-        tables.append(Table(f"{name} less {baseline}", rows, ["", "Difference", "95% interval", "Verdict"]))
+        tables.append(Table(f"{name} minus {baseline}", rows, ["", "Difference", "95% interval", "Verdict"]))
     title = f"Comparison on {values['rows']:,} rows"
     return Summary(title, tables, values["notes"], findings=values["findings"])
 

@@ -78,7 +78,8 @@ def binary_summary(report: Values, most_rows: int) -> Summary:
     """The summary of a `Report.to_dict()`, with the columns of its lift table under "lift"."""
     negative, positive = (shortened(name, 24) for name in report["classes"] or ("negative", "positive"))
     cells = {name: mass(value) for name, value in report["confusion"].items()}
-    at = "Of the predictions" if report["threshold"] is None else f"At {_threshold(report, '.6g')}"
+    threshold = report["threshold"], report["threshold_unit"], report["threshold_probability"]
+    at = "Of the predictions" if report["threshold"] is None else f"At {threshold_text(*threshold)}"
     tables = [
         _overall(report),
         Table(at, [(_NAMES[name], _metric(report, name)) for name in _AT_THRESHOLD]),
@@ -147,12 +148,6 @@ def _counts(report: Values) -> list[Table]:
     return [Table("In the data", rows)] if rows else []
 
 
-def _threshold(values: Values, form: str) -> str:
-    return threshold_text(
-        values["threshold"], values["threshold_unit"], values["threshold_probability"], form
-    )
-
-
 def _lift(report: Values) -> list[Table]:
     lift = report["lift"]
     if not any(lift["positives"]):
@@ -171,10 +166,15 @@ def _lift(report: Values) -> list[Table]:
 
 
 def _working_point(point: Values) -> Table:
-    cells = point["confusion"]
+    cells, forms = point["confusion"], {point["threshold_unit"]: point["threshold"]}
+    forms.setdefault("probability", point["threshold_probability"])
     rows = [
         # Every digit, as a rounded threshold can give another point.
-        ("Threshold", "infinity: flag nothing" if point["threshold"] is None else _threshold(point, "")),
+        *(
+            [("Threshold", "infinity: flag nothing")]
+            if point["threshold"] is None
+            else [(f"Threshold {unit}", repr(value)) for unit, value in forms.items() if value is not None]
+        ),
         ("Precision", number(point["precision"])),
         ("Recall", number(point["recall"])),
         ("False positive rate", number(point["fpr"])),

@@ -28,6 +28,7 @@ def figure(picture: Chart | Matrix) -> str:
         keys = "".join(
             f'<span><i class="{s.style}" style="color:{s.color}"></i>{escaped(s.label)}</span>'
             for s in picture.visible()
+            if s.label
         )
         legend = f'<div class="legend">{keys}</div>'
     drawing = f'<svg viewBox="0 0 {width} {height}" role="img" aria-label="{title}">{body}</svg>'

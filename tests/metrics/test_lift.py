@@ -1,3 +1,5 @@
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -69,7 +71,8 @@ def test_every_threshold_that_is_shown_says_what_it_is(kind, at, point, probabil
     assert point in repr(best)
     for text in (repr(report), report._repr_html_()):
         assert f"At {at}" in text
-        assert point in text
+        cells = " ".join(re.sub("<[^>]*>", " ", text).split())
+        assert all(f"Threshold {each}" in cells for each in point.split(" ("))
     assert (report.to_dict()["threshold_unit"], report.to_dict()["threshold_probability"]) == (
         at.split()[0],
         probability,
