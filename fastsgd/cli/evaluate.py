@@ -44,6 +44,8 @@ def evaluate(
 ) -> None:
     """Measure a model on labelled data, in one pass."""
     import fastsgd
+    from fastsgd.model.room import check_room
+    from fastsgd.resources import Resources
 
     saved = model if save_threshold and output is None else output
     if saved is not None and not target:
@@ -52,6 +54,7 @@ def evaluate(
             "To write the report to a file, use --report."
         )
     check_target(target)
+    check_room([model], Resources.resolve(**resources))
     loaded = fastsgd.load(model)
     check_outputs([saved, report_path], inputs(data, reading))
     check_outputs([report_path], [model])

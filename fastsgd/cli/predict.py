@@ -45,6 +45,7 @@ def predict(
 ) -> None:
     """Score data: one row out for each row in, in file order."""
     import fastsgd
+    from fastsgd.model.room import check_room
     from fastsgd.model.scoring import Scoring
     from fastsgd.resources import Resources
     from fastsgd.sinks.predictions import write_predictions
@@ -57,6 +58,7 @@ def predict(
         )
     check_outputs([output], [model, *inputs(data, reading)])
     checked, stopwatch = Resources.resolve(**resources), Stopwatch()
+    check_room([model], checked)
     fitted = fastsgd.load(model)._fitted
     scoring = Scoring(fitted, dataset(data, reading), checked, labelled=False)
     rows = write_predictions(scoring, columns(keep or []), output, kind)

@@ -18,6 +18,7 @@ from fastsgd.features.labels import Label, match
 from fastsgd.model import evaluation
 from fastsgd.model.fitted import Fitted, read
 from fastsgd.model.model import Model
+from fastsgd.model.room import beside_weights, check_room
 from fastsgd.model.scoring import Scoring
 from fastsgd.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
 from fastsgd.sinks.spool import Spool
@@ -46,13 +47,16 @@ def compare(
     >>> high < 0
     True
     """
-    fitted, data = _loaded(models), as_dataset(data)
     resources = Resources.resolve(memory, threads, temp_dir, progress)
+    fitted, data = _loaded(models, resources), as_dataset(data)
     _check_classes({name: each.classes for name, each in fitted.items()})
     scorings = {}
     for name, each in fitted.items():
         with _blamed(name):
             scorings[name] = Scoring(each, data, resources, labelled=True)
+    resources = beside_weights(resources, sum(each.linear.sparse.nbytes for each in fitted.values()))
+    for scoring in scorings.values():
+        scoring.resources = resources
     _check_repeatable(next(iter(scorings.values())))
     with contextlib.ExitStack() as stack:
         entrants = {
@@ -86,12 +90,13 @@ def compare(
         return paired.result(reports, _notes(scorings, left_out))
 
 
-def _loaded(models: Any) -> dict[Any, Fitted]:
+def _loaded(models: Any, resources: Resources) -> dict[Any, Fitted]:
     if not isinstance(models, Mapping) or len(models) < 2:
         raise SettingError('Give two or more models by name, as in {"old": old, "new": new}.')
     for name, model in models.items():
         if not isinstance(model, Model | str | os.PathLike):
             raise SettingError(f"{quoted(name)} is a {type(model).__name__}, not a Model or a model's path.")
+    check_room((os.fspath(each) for each in models.values() if not isinstance(each, Model)), resources)
     return {name: each._fitted if isinstance(each, Model) else read(each) for name, each in models.items()}
 
 

@@ -5,7 +5,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -30,6 +30,7 @@ class Annotations:
     boundary: Boundary | None = None
     working_point: WorkingPoint | None = None
     unit: ScoreUnit | None = None  # where a model says more of its scores than their kind does
+    unseen: Mapping[str, float] = field(default_factory=dict)
     effects: tuple[charts.Chart, ...] = ()  # of the model's curves and calendar columns
 
 
@@ -37,6 +38,11 @@ class Annotated(ABC):
     """A report that can carry facts which its accumulator never saw."""
 
     _annotations = Annotations()
+
+    @property
+    def unseen(self) -> dict[str, float]:
+        """For each of the model's columns of categories or text, the share of its values that training never saw."""
+        return dict(getattr(self._annotations, "unseen", {}))  # A pickle of 0.1 has none.
 
     @abstractmethod
     def _summary(self, most_rows: int) -> Summary:
@@ -55,6 +61,7 @@ class Annotated(ABC):
         boundary: Boundary | None = None,
         working_point: WorkingPoint | None = None,
         unit: ScoreUnit | None = None,
+        unseen: Mapping[str, float] | None = None,
         effects: Sequence[charts.Chart] = (),
     ) -> Self:
         """A copy with these added. Notes and counts join earlier ones; the others replace them."""
@@ -69,6 +76,7 @@ class Annotated(ABC):
             unit or old.unit,
             tuple(effects) or old.effects,
         )
+        report._annotations = replace(report._annotations, unseen=unseen or self.unseen)
         report._pass_on_annotations()
         return report
 

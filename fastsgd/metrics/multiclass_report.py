@@ -71,6 +71,7 @@ class MulticlassReport(Annotated):
                 "undefined": undefined,
                 "flags": self._flags(),
                 "counts": self._annotations.counts,
+                "unseen": self.unseen,
                 "notes": self._annotations.notes,
             }
         )

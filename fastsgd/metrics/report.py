@@ -155,6 +155,7 @@ class Report(Annotated):
             "undefined": {name: self._reason(name) for name, v in checked.items() if not math.isfinite(v)},
             "flags": self._flags(),
             "counts": self._annotations.counts,
+            "unseen": self.unseen,
             "notes": self._annotations.notes,
         }
         if point := self._annotations.working_point:

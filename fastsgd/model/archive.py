@@ -1,10 +1,12 @@
 """The container of models and checkpoints: a zip of one JSON document and `.npy` arrays, with a checksum."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import json
 import os
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -17,6 +19,8 @@ from numpy.typing import NDArray
 from fastsgd._scratch import atomic_output, writing
 from fastsgd._version import __version__
 from fastsgd.errors import FastSGDError, ModelFileError, SettingError
+from fastsgd.model import stored
+from fastsgd.model.stored import StoredArray, private_copy
 from fastsgd.resources import PathLike
 
 _DOCUMENT = "fastsgd.json"
@@ -79,6 +83,15 @@ def is_archive(path: str) -> bool:
         return False
 
 
+def stored_bytes(path: PathLike, prefix: str) -> int:
+    """What the arrays whose names begin with `prefix` take once read; 0 if the file is no archive."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return sum(each.file_size for each in archive.infolist() if each.filename.startswith(prefix))
+    except (OSError, zipfile.BadZipFile):
+        return 0
+
+
 @dataclass(frozen=True)
 class Archive:
     """One kind of file, and the newest version of it that this release knows."""
@@ -103,15 +116,22 @@ class Archive:
                     member.write(json.dumps({**head, **document}, indent=1, allow_nan=False).encode())
                 for name, array in arrays.items():
                     with archive.open(f"{name}.npy", "w", force_zip64=array.nbytes > 2**30) as member:
-                        np.lib.format.write_array(member, array, allow_pickle=False)
+                        if isinstance(array, StoredArray):
+                            with array.open() as source:
+                                shutil.copyfileobj(source, member)
+                        else:
+                            np.lib.format.write_array(member, array, allow_pickle=False)
             digest = _digest(file)
             file.seek(-_DIGEST_LENGTH, os.SEEK_END)
             file.write(digest)
 
     def read(
-        self, path: File, only: tuple[str, ...] = ("",)
-    ) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-        """The document, and the arrays whose names begin with one of `only`."""
+        self, path: File, only: tuple[str, ...] = ("",), later: tuple[str, ...] = ()
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The document, and the arrays whose names begin with one of `only`.
+
+        Large ones whose names begin with one of `later` come as a `StoredArray`.
+        """
         name = _name_of(path)
         try:
             file = _input(path)
@@ -127,9 +147,12 @@ class Archive:
                 self._check_kind(name, document)
                 if not sealed:
                     raise self.damaged(path, "its checksum is missing")
-                arrays = {}
+                arrays: dict[str, Any] = {}
+                copy = functools.cache(lambda: private_copy(file))
                 for member in archive.namelist():
-                    if member.endswith(".npy") and member.startswith(only):
+                    if member.startswith(later) and archive.getinfo(member).file_size > stored.LARGE:
+                        arrays[member.removesuffix(".npy")] = StoredArray(copy(), member)
+                    elif member.endswith(".npy") and member.startswith(only):
                         with archive.open(member) as stream:
                             arrays[member.removesuffix(".npy")] = np.lib.format.read_array(
                                 stream, allow_pickle=False

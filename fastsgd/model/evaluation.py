@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastsgd.errors import DataError, SettingError, option, quoted
+from fastsgd.errors import DataError, SettingError, option, quoted, warn
 from fastsgd.executors.base import Executor
 from fastsgd.features.classes import Classes, find_positive, object_to_none
 from fastsgd.features.labels import Label, LabelEncoder, match
@@ -23,6 +23,7 @@ from fastsgd.metrics.units import ScoreUnit
 from fastsgd.model.effects import effect_charts
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Floats
+from fastsgd.model.novelty import Novelties
 from fastsgd.model.scoring import Scoring
 from fastsgd.reading.shards import BlockRef
 from fastsgd.render import Boundary
@@ -125,13 +126,22 @@ class Evaluated:
     counts: dict[str, int]
     first_skipped: str | None
     points: Floats  # for a model of two features, a thinned sample of rows: both values, and the class
+    novelties: Novelties
 
     @classmethod
     def after(
         cls, scoring: Scoring, rows: int, accumulator: Accumulator, labels: list[Label], points: Floats
     ) -> "Evaluated":
         """With what the `scoring` has counted."""
-        return cls(rows, accumulator.metrics, labels, dict(scoring.counts), scoring.first_skipped, points)
+        return cls(
+            rows,
+            accumulator.metrics,
+            labels,
+            dict(scoring.counts),
+            scoring.first_skipped,
+            points,
+            scoring.novelties,
+        )
 
     def merge(self, other: "Evaluated") -> "Evaluated":
         return Evaluated(
@@ -141,6 +151,7 @@ class Evaluated:
             dict(collections.Counter(self.counts) + collections.Counter(other.counts)),
             self.first_skipped or other.first_skipped,
             np.concatenate([self.points, other.points]),
+            self.novelties + other.novelties,
         )
 
 
@@ -186,7 +197,9 @@ def accumulate_on(cluster: Executor, scoring: Scoring, asked: ReportOptions) -> 
     reader, remote = scoring.reader, copy.copy(scoring)
     cluster.check_files(reader)
     remote.resources = dataclasses.replace(cluster.resources(scoring.resources), progress=False)
-    remote.fitted = dataclasses.replace(scoring.fitted, state=np.empty(0, np.float32), names={})
+    remote.fitted = dataclasses.replace(
+        scoring.fitted, state=(none := np.empty(0, np.float32)), slot_factors=none, names={}, seen=None
+    )
     shares = cluster.map(
         accumulate, [cluster.share(remote, asked)], [(group,) for group in cluster.split(reader)]
     )
@@ -221,7 +234,11 @@ def report(scoring: Scoring, found: Evaluated) -> Any:
         )
     if weight := reader.bindings[0].weight:
         notes.append(f"Rows are weighted by the column {quoted(weight)}.")
+    for message in scoring.lookout.warnings(found.novelties, reader.name):
+        warn(message)
+        notes.append(message)
     return found.metrics.result()._annotated(
+        unseen=scoring.lookout.unseen(found.novelties),
         classes=LabelMapping(fitted.classes, scoring.positive).names(found.labels, reader.name),
         notes=notes,
         counts={name: count for name, count in found.counts.items() if count},

@@ -13,6 +13,7 @@ from fastsgd.features.spec import FORMAT_1_FIELDS, Features
 from fastsgd.losses import LOSSES
 from fastsgd.model.archive import Archive, Arrays, File
 from fastsgd.model.linear import Linear
+from fastsgd.model.seen import Seen
 from fastsgd.transforms.scaling import Scaling
 
 _ARCHIVE = Archive("model", version=2)
@@ -39,6 +40,13 @@ class Fitted:
     # The penalty factor of each sparse slot; empty if all are 1.
     slot_factors: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
     whitening: Arrays = field(default_factory=dict)  # of the optimizer `whitened`, for training to go on with
+    seen: Seen | None = None  # None for a model of 0.1
+
+    def for_training(self) -> "Fitted":
+        """With the optimizer's arrays in memory. `read` leaves large ones as a `StoredArray`, since scoring needs none."""
+        return dataclasses.replace(
+            self, state=np.asarray(self.state), slot_factors=np.asarray(self.slot_factors, np.float32)
+        )
 
 
 def scaling_arrays(scaling: Scaling, prefix: str = "scaling") -> dict[str, NDArray[Any]]:
@@ -87,13 +95,15 @@ def write(fitted: Fitted, path: File) -> None:
         **fitted.whitening,
         "names/hashes": np.array(list(fitted.names), np.uint32),
     }
+    if fitted.seen is not None:
+        document["seen"], arrays["seen/slots"] = fitted.seen.to_json(), fitted.seen.slots
     if len(fitted.slot_factors):
         arrays["optimizer/slot_factors"] = fitted.slot_factors
     _ARCHIVE.write(path, document, arrays, 2 if needs_format_2(fitted) else 1)
 
 
 def read(path: File) -> Fitted:
-    document, arrays = _ARCHIVE.read(path)
+    document, arrays = _ARCHIVE.read(path, later=("optimizer/state", "optimizer/slot_factors"))
     try:
         features, scaling = Features.from_json(document["features"]), scaling_from(arrays)
         if document.get("uuids") == "text":
@@ -110,7 +120,8 @@ def read(path: File) -> Fitted:
             document["training"],
             dict(zip(arrays["names/hashes"].tolist(), document["names"], strict=True)),
             float(document["threshold"]),
-            slot_factors=arrays.get("optimizer/slot_factors", np.empty(0)).astype(np.float32),
+            slot_factors=arrays.get("optimizer/slot_factors", np.empty(0, np.float32)),
+            seen=Seen.from_json(document["seen"], arrays["seen/slots"]) if "seen" in document else None,
             whitening={name: array for name, array in arrays.items() if name.startswith("whitening/")},
         )
         if document["hash"] != hashing.identity(features):

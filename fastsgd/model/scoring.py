@@ -18,14 +18,18 @@ from fastsgd.features.spec import Column
 from fastsgd.losses import LOSSES
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.kept import KeptColumn
-from fastsgd.model.linear import Floats
+from fastsgd.model.linear import Floats, Scores
 from fastsgd.model.links import class_probabilities
+from fastsgd.model.novelty import Lookout, Novelties
+from fastsgd.model.room import beside_weights
 from fastsgd.model.weights import class_column
 from fastsgd.reading.budget import Budget
+from fastsgd.reading.idle import warn_of_roles
 from fastsgd.reading.reader import EncodedChunk, Reader
 from fastsgd.reading.shards import BlockRef
 from fastsgd.render.progress import Progress
 from fastsgd.resources import Resources
+from fastsgd.rows import Rows
 from fastsgd.sources.columns import column_of, with_nulls
 
 
@@ -34,9 +38,15 @@ class Scoring:
 
     def __init__(self, fitted: Fitted, data: Any, resources: Resources, labelled: bool) -> None:
         data = as_dataset(data)
-        self.fitted, self.positive, self.resources = fitted, data._positive, resources
+        self.fitted, self.positive = fitted, data._positive
+        self.resources = beside_weights(
+            resources, fitted.linear.sparse.nbytes + 2 * fitted.linear.numeric.nbytes
+        )
         parts = data._open(fitted.features.columns if fitted.features.named else ())
         self.reader = Reader(data, parts, fitted.features, labelled=labelled, training=False)
+        warn_of_roles(data._roles, parts[0], self.reader.bindings[0], labelled)
+        self.lookout = Lookout(fitted)
+        self.novelties = self.lookout.nothing()
         self.counts = collections.Counter[str]()
         self.first_skipped: str | None = None
 
@@ -47,10 +57,12 @@ class Scoring:
         refs: Sequence[BlockRef] | None = None,
     ) -> Generator[EncodedChunk, None, None]:
         budget = Budget.of(self.resources, outputs=len(self.fitted.linear.offset))
-        scan = self.reader.scan(budget, encoder, refs, extra=extra, work=self.fitted.linear.score)
+        scan = self.reader.scan(budget, encoder, refs, extra=extra, work=self._work)
+        self.novelties = self.lookout.nothing()
         with Progress(self.resources.progress) as progress, contextlib.closing(scan):
             progress.stage("Scoring" if encoder is None else "Evaluating", self.reader.rows)
             for encoded in scan:
+                encoded.result, novelties = encoded.result
                 margins, missing, unseen = encoded.result
                 problem = "its values are too large for the margin to be a finite number"
                 wrong = ~np.isfinite(margins).all(axis=1)
@@ -60,8 +72,13 @@ class Scoring:
                     margins[encoded.faults.bad] = np.nan
                     self.counts.update(skipped_rows=encoded.faults.count)
                     self.first_skipped = self.first_skipped or encoded.faults.first
+                    novelties = self.lookout.count(encoded.good())
+                self.novelties = self.lookout.with_indices(self.novelties + novelties, encoded.rows)
                 yield encoded
                 progress.advance(len(margins))
+
+    def _work(self, rows: Rows) -> tuple[Scores, Novelties]:
+        return self.fitted.linear.score(rows), self.lookout.count(rows)
 
     def column(self, encoded: EncodedChunk, name: Column, role: str) -> tuple[str, pa.Array]:
         """One of the `extra` columns."""
@@ -76,6 +93,8 @@ class Scoring:
             warn(
                 f"{self.reader.name}: {count:,} values have an index that training never saw, and were ignored."
             )
+        for message in self.lookout.warnings(self.novelties, self.reader.name):
+            warn(message)
 
     def margins(self) -> Floats:
         """Of all rows, as (rows, outputs)."""

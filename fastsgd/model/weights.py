@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fastsgd.errors import option
 from fastsgd.model.effects import curved, effects, intercept
 from fastsgd.model.fitted import Fitted
+from fastsgd.model.stored import blocks_of
 from fastsgd.optimizers import OPTIMIZERS
 from fastsgd.sources.columns import column_of, strings_of
 
@@ -28,12 +29,17 @@ class Crowding(NamedTuple):
     warning: str | None
 
 
-def _touched(fitted: Fitted) -> NDArray[np.bool_]:
+def touched(fitted: Fitted) -> NDArray[np.bool_]:
     """Which sparse slots training has written to. The optimizer's state remembers those that L1 set to 0."""
-    memory = fitted.state[0, fitted.state.shape[1] - fitted.features.slots :, 1]
     zero: Any = 0.0
     untouched = OPTIMIZERS[fitted.settings["optimizer"]].start(zero)[1]
-    return np.logical_or(memory != untouched, fitted.linear.sparse.any(axis=0))
+    found, at = np.empty(fitted.state.shape[1], bool), 0
+    for block in blocks_of(fitted.state):
+        memory = block[1::3][: len(found) - at]
+        found[at : at + len(memory)] = memory != untouched
+        if (at := at + len(memory)) == len(found):
+            break
+    return np.logical_or(found[len(found) - fitted.features.slots :], fitted.linear.sparse.any(axis=0))
 
 
 def crowding(fitted: Fitted) -> Crowding | None:
@@ -41,7 +47,7 @@ def crowding(fitted: Fitted) -> Crowding | None:
     if not fitted.features.hashed:
         return None
     slots = fitted.features.hashed_slots
-    used = int(np.count_nonzero(_touched(fitted)[:slots]))
+    used = int(np.count_nonzero(touched(fitted)[:slots]))
     # Throwing n features into m slots leaves m * exp(-n / m) of them empty.
     features = max(round(-slots * math.log(max(slots - used, 1) / slots)), used, len(fitted.names))
     colliding, warning = 1 - (1 - 1 / slots) ** max(features - 1, 0), None
@@ -79,7 +85,7 @@ def _segments(fitted: Fitted) -> Iterator[_Segment]:
     weights = linear.indicator.copy()
     weights[:, bent] += linear.numeric[:, bent] * (linear.fill - linear.centre)[bent]
     yield _Segment("missing", strings_of([f"{name} is missing" for name in dense]), weights, np.abs(weights))
-    slots = np.flatnonzero(_touched(fitted)[: features.slots - features.reserved])
+    slots = np.flatnonzero(touched(fitted)[: features.slots - features.reserved])
     # A name lets a reader see that a frequent feature was learned to have no weight.
     named = np.fromiter(fitted.names, np.int64, len(fitted.names)) & max(features.hashed_slots - 1, 0)
     slots = np.union1d(slots, named) if len(named) else slots

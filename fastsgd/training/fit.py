@@ -12,6 +12,7 @@ from fastsgd.errors import DivergenceError
 from fastsgd.executors.cluster import Cluster
 from fastsgd.executors.threads import Threads
 from fastsgd.model.model import Model
+from fastsgd.model.seen import Seen
 from fastsgd.objective.sample import Sample
 from fastsgd.reading.budget import Budget
 from fastsgd.render.progress import Progress
@@ -41,7 +42,7 @@ def fit(
 ) -> list[Result | DivergenceError]:
     """A model for each of the candidate settings, or the reason why there is none."""
     options.check(candidates[0])
-    init = options.init._fitted if options.init else None
+    init = options.init._fitted.for_training() if options.init else None
     checkpoint = Checkpoint.of(options, candidates[0], resources.memory)
     if resumed := checkpoint.resumed if checkpoint else None:
         candidates, resources = [resumed.settings], dataclasses.replace(resources, memory=resumed.memory)
@@ -64,6 +65,7 @@ def fit(
         )
         if not (init or options.quiet):
             warn_of_doubts(data, rows, context)
+        seen = Seen.of(data.features, rows, init and init.seen)
         sample = sample_of(setup, rows, scaling, context)
         setup = setup if resumed else with_penalties(setup, data.targets, sample, options)
         solver = SGD(setup, context.executor, context.budget.threads)
@@ -76,7 +78,7 @@ def fit(
         with contextlib.closing(run):
             end = checkpoint.keep(run) if checkpoint else collections.deque(run, maxlen=1)[0]
         found = [
-            outcome(data, setup, solver, end, at, None if options.quiet else sample, context.budget)
+            outcome(data, setup, solver, end, at, None if options.quiet else sample, seen, context.budget)
             for at in range(len(candidates))
         ]
         for trial, each in zip(setup.trials, found, strict=True):

@@ -1,6 +1,7 @@
 """What a run is a run of, recorded so that resuming with anything else is refused by name."""
 
 import contextlib
+import functools
 import json
 import os
 import zlib
@@ -11,6 +12,7 @@ import numpy as np
 
 from fastsgd.errors import listing, option
 from fastsgd.model.fitted import Fitted
+from fastsgd.model.stored import blocks_of
 from fastsgd.stream.feeds import Feed
 from fastsgd.stream.plan import Plan
 from fastsgd.training.training_set import TrainingSet
@@ -70,7 +72,11 @@ def data_record(data: TrainingSet, plan: Plan) -> Record:
 
 
 def model_record(fitted: Fitted | None) -> int | None:
-    return None if fitted is None else zlib.crc32(fitted.state.tobytes())
+    return (
+        None
+        if fitted is None
+        else functools.reduce(lambda total, block: zlib.crc32(block.data, total), blocks_of(fitted.state), 0)
+    )
 
 
 def setting_changes(old: Record, chosen: Record, new: Record) -> Iterator[str]:

@@ -9,6 +9,8 @@ import numpy as np
 from fastsgd.errors import DivergenceError, warn
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.model import Model
+from fastsgd.model.seen import Seen, bits_of
+from fastsgd.model.weights import touched
 from fastsgd.objective.sample import Sample
 from fastsgd.reading.budget import Budget
 from fastsgd.solvers.base import Ending, Position, Setup, Solver
@@ -35,6 +37,7 @@ def outcome(
     position: Position,
     at: int,
     sample: Sample | None,
+    seen: Seen,
     budget: Budget,
 ) -> Result | DivergenceError:
     """The model is judged on the `sample`, if one is given."""
@@ -92,4 +95,7 @@ def outcome(
         slot_factors=arrays.get("slot_factors", np.empty(0, np.float32)),
         whitening={name: array for name, array in arrays.items() if name.startswith("whitening/")},
     )
+    if len(seen.slots):
+        seen = seen.with_slots(bits_of(touched(fitted)[: setup.features.hashed_slots]))
+    fitted = replace(fitted, seen=seen)
     return Result(fitted, objections(fitted, trial, ending, sample, budget) if sample else [])

@@ -1,0 +1,137 @@
+"""Data to score that is unlike the training data is named, and ordinary data is not."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
+
+from fastsgd import Dataset, FastSGDWarning, Model, compare, load, train
+
+START = pd.Timestamp("2024-03-01")
+
+
+def visits(seed, rows=3000, days=0):
+    rng = np.random.default_rng(seed)
+    city = rng.integers(0, 40, rows)
+    return pd.DataFrame(
+        {
+            "city": [f"city {at}" for at in city],
+            "user": [f"u{at}" for at in rng.zipf(1.15, rows)],
+            "session": [f"s{at}" for at in rng.integers(10**12, size=rows)],
+            "query": [" ".join(f"w{at}" for at in words) for words in rng.zipf(1.5, (rows, 4))],
+            "at": START + pd.to_timedelta(days + rng.random(rows) * 7, "D"),
+            "y": rng.random(rows) < 0.2 + city / 80,
+        }
+    )
+
+
+def fit(data, **settings):
+    with warnings.catch_warnings(action="ignore"):
+        return train(data, **{"epochs": 2, "alpha": 1e-3} | settings)
+
+
+def fit_visits(frame=None, **settings):
+    return fit(
+        Dataset(visits(0) if frame is None else frame, label="y", text="query"),
+        **{"hash_bits": 20} | settings,
+    )
+
+
+def without_its_record(model):
+    return Model(replace(model._fitted, seen=None))
+
+
+def heard(call, *arguments):
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        call(*arguments)
+    return [str(each.message) for each in seen if each.category is FastSGDWarning]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    fit_visits().save(path := tmp_path_factory.mktemp("novelty") / "m.fsgd")
+    return load(path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "error"),
+    [
+        ({}, 0.01),
+        ({"l1_ratio": 1, "alpha": 0.01}, 0.01),
+        ({"loss": "hinge"}, 0.01),
+        ({"hash_bits": 13}, 0.06),
+    ],
+)
+def test_unseen_is_the_share_of_values_that_training_lacked(settings, error):
+    old, new = visits(0), visits(1)
+    new.loc[:599, "city"] = [f"town {at}" for at in range(600)]
+    words = [frame["query"].str.split().map(set).explode() for frame in (old, new)]
+    expected = {name: 1 - new[name].isin(old[name]).mean() for name in ("city", "user", "session")}
+    with pytest.warns(FastSGDWarning, match='"city"'):
+        report = fit_visits(cross=[("city", "user")], **settings).evaluate(new)
+    assert report.unseen == pytest.approx(expected | {"query": 1 - words[1].isin(words[0]).mean()}, abs=error)
+    assert report.to_dict()["unseen"] == report.unseen
+    assert "new to the model" in repr(report)
+
+
+@pytest.mark.parametrize("rows", [1, 12, 3000])
+@pytest.mark.parametrize("days", [-7, 0, 14])
+def test_ordinary_data_is_quiet(model, rows, days):
+    for each in (model, without_its_record(model)):
+        assert heard(each.predict, visits(2, rows, days)) == []
+
+
+CHANGES = {
+    "city": lambda frame: frame.city.str.upper(),
+    "user": lambda frame: frame.user.str.removeprefix("u").astype(float),
+    "query": lambda frame: frame["query"].str.replace("w", "слово"),
+    "at": lambda frame: frame["at"] - pd.Timedelta(days=365),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_changed_column_is_named_by_every_call(model, name, tmp_path):
+    new = visits(3, 500)
+    pl.from_pandas(new.assign(**{name: CHANGES[name]})).write_parquet(path := tmp_path / "a.parquet")
+    for call in (model.predict_proba, model.evaluate, lambda data: list(model.predict_batches(data))):
+        [message] = heard(call, path)
+        assert f'a.parquet, column "{name}"' in message
+    assert heard(compare, {"a": model, "b": model}, path)
+
+
+def test_a_column_that_has_gone_missing_is_named_even_by_a_model_with_no_record(model):
+    for each in (model, without_its_record(model)):
+        first, second = heard(each.predict, visits(3, 500, days=100).assign(city=None))
+        assert '"city": 100%' in first
+        assert '"at": 100%' in second
+
+
+@pytest.mark.parametrize("effect", ["calendar", "curves"])
+def test_a_date_without_a_trend_may_be_any(effect):
+    assert heard(fit_visits(**{effect: ["at"]}).predict, visits(1, days=300)) == []
+
+
+def test_a_continued_model_remembers_both_sets(model):
+    later = visits(4, days=100).assign(city=CHANGES["city"])
+    continued = fit_visits(later, init=model)
+    assert heard(continued.predict, visits(5)) == heard(continued.predict, later) == []
+
+
+@pytest.mark.parametrize("density", [1.0, 0.3, 0.02])
+def test_libsvm_that_is_one_column_off(tmp_path, density):
+    rng = np.random.default_rng(0)
+    present = rng.random((2000, 60)) < (density if density == 1 else 2 * density * rng.random(60))
+    present[:5, [0, -1]] = True
+    X, zero, one = rng.normal(size=present.shape) * present, str(tmp_path / "0.svm"), str(tmp_path / "1.svm")
+    for path in (zero, one):
+        dump_svmlight_file(X, X.sum(axis=1) > 0, path, zero_based=path == zero)
+    from_matrix, from_file = fit(Dataset(*load_svmlight_file(one))), fit(one)
+    for recall in (lambda model: model, without_its_record):
+        assert "one higher" in heard(recall(from_matrix).predict, one)[-1]
+        assert "one lower" in heard(recall(from_file).evaluate, zero)[-1]
+        assert heard(recall(from_matrix).predict, zero) == heard(recall(from_file).predict, one) == []
