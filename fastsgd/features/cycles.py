@@ -45,6 +45,8 @@ def fit_cycles(
 ) -> list[Cycle]:
     """The cycles that a column can show. Those of an `earlier` model stay, and its rows count towards the span."""
     seen = sample[~np.isnan(sample)]
+    if earlier and not len(seen):
+        return earlier
     zone, since = (earlier[0].zone, earlier[0].since) if earlier else (zone_of(kind), np.inf)
     since = float(min(since, seen.min() if len(seen) else 0.0))
     shown = {

@@ -1,5 +1,6 @@
 """The effects that a model learns beyond one weight a column, as its file stores them."""
 
+import math
 from dataclasses import dataclass
 
 LEVELS = {
@@ -25,6 +26,11 @@ class Curve:
         rising = all(low < high for low, high in zip(self.knots, self.knots[1:], strict=False))
         if not (rising and 2 <= len(self.knots) == len(self.inputs)):
             raise ValueError(f"the knots of {self.column} do not make a curve")
+
+    @property
+    def is_even(self) -> bool:
+        """Whether the inputs rise as the knots do all the way."""
+        return math.isclose(self.inputs[-1] - self.inputs[0], self.knots[-1] - self.knots[0])
 
     @property
     def field(self) -> str:

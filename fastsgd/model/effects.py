@@ -26,16 +26,8 @@ def effects(fitted: Fitted) -> list[Effect]:
         if isinstance(each, Curve):
             at = features.dense_places[each.column]
             values = values + linear.numeric[:, at, None] * (np.array(each.inputs) - linear.centre[at])
-            uneven = not np.allclose(np.diff(each.knots), np.diff(each.inputs))
-            labels = _labels(each.knots, each.column in features.dates)
-            found.append(
-                Effect(
-                    each.column,
-                    each.field,
-                    labels,
-                    values,
-                    each.knots,
-                    uneven or each.column in features.dates,
+            dated = each.column in features.dates
+            found.append(Effect(each.column, each.field, _labels(each.knots, dated), values, each.knots, dated or not each.is_even,
                 )
             )
         else:

@@ -23,7 +23,7 @@ def to_survey(plain: Features, wished: Wishes, earlier: Features) -> list[str]:
 
 
 def with_effects(plain: Features, wished: Wishes, found: Survey, earlier: Features) -> Features:
-    """The features with their effects, and as yet no hashed slots. `found` is of the columns of `to_survey`."""
+    """The features with their effects, but no slots. `found` is of the columns of `to_survey`."""
     places = {name: at for at, name in enumerate(to_survey(plain, wished, earlier))}
 
     def sample(name: str) -> NDArray[np.float64]:
@@ -45,7 +45,7 @@ def with_effects(plain: Features, wished: Wishes, found: Survey, earlier: Featur
         )
     ]
     slopes = {each.column: each for each in earlier.slopes if curves.get(each.column) == had.get(each.column)}
-    features = replace(
+    return replace(
         plain,
         numeric=tuple(each for each in plain.numeric if each[0] not in wished.calendar),
         cross=wished.cross,
@@ -55,7 +55,6 @@ def with_effects(plain: Features, wished: Wishes, found: Survey, earlier: Featur
             slopes.get(name) or _slope(name, sample(name), curves.get(name)) for name in wished.crossed(plain)
         ),
     )
-    return replace(features, slots=features.reserved)
 
 
 def _slope(column: str, sample: NDArray[np.float64], curve: Curve | None) -> Slope:
