@@ -4,8 +4,9 @@
 
 import copy
 import dataclasses
+import inspect
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,10 +25,11 @@ from sklearn.utils.validation import (
     check_array,
     check_consistent_length,
     check_is_fitted,
+    column_or_1d,
     validate_data,
 )
 
-from fastsgd.dataset import Dataset
+from fastsgd.dataset import Columns, Dataset
 from fastsgd.features.classes import Classes
 from fastsgd.losses import LOSSES
 from fastsgd.model.model import Model
@@ -35,6 +37,7 @@ from fastsgd.model.scoring import probabilities
 from fastsgd.resources import DEFAULT_MEMORY, Memory, PathLike, Resources, usable_cores
 from fastsgd.settings import Settings
 from fastsgd.sources.alignment import warn_of_index
+from fastsgd.sources.objects import is_a
 from fastsgd.training.defaults import BATCH
 from fastsgd.training.fit import fit_one
 from fastsgd.training.options import Options, settings_for
@@ -52,15 +55,19 @@ _PARAMETERS = {
 _ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": False}
 # The first chunk sets the scaling, so `partial_fit` starts over on all its rows until it has this many.
 _EARLY_ROWS = 100
+_NUMBERS_AS_OBJECTS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
 
 
 class _Chunk(NamedTuple):
-    X: Any
+    X: Any  # a matrix, a frame, or a list of frames
     codes: NDArray[np.intp]
     weights: NDArray[np.float64]
 
     def followed_by(self, other: "_Chunk") -> "_Chunk":
-        X = (sparse.vstack if sparse.issparse(self.X) else np.vstack)([self.X, other.X])
+        if _is_frame(other.X):
+            X = [*(self.X if isinstance(self.X, list) else [self.X]), other.X]
+        else:
+            X = (sparse.vstack if sparse.issparse(self.X) else np.vstack)([self.X, other.X])
         return _Chunk(X, np.append(self.codes, other.codes), np.append(self.weights, other.weights))
 
 
@@ -71,7 +78,7 @@ def _gives_probabilities(estimator: "SGDClassifier") -> bool:
 
 
 class SGDClassifier(ClassifierMixin, BaseEstimator):
-    """A linear classifier for arrays, memmaps, sparse matrices and numeric data frames.
+    """A linear classifier for arrays, memmaps, sparse matrices, and data frames of numbers, dates and strings.
 
     Parameters have scikit-learn's names and fastsgd's defaults, where None lets the engine choose: `eta0` is
     the first step, `learning_rate` its schedule, and `max_iter` the epochs. `l1_ratio` counts only with
@@ -82,6 +89,7 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
     """
 
     _early: _Chunk | None
+    _by_name = False  # whether the model was given a frame, and not its numbers as a matrix
     _seen: tuple[int, float]  # by `partial_fit`: the rows, and their weight
 
     def __init__(
@@ -111,6 +119,12 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         presampled_rate: float = 1.0,
         penalty_factors: Mapping[Any, float] | None = None,
         tol: float | None = None,
+        multiclass: str = "ovr",
+        categorical: Columns = None,
+        text: Columns = None,
+        cross: Any = (),
+        curves: Columns = (),
+        calendar: Columns = (),
         memory: Memory = DEFAULT_MEMORY,
         temp_dir: PathLike | None = None,
     ) -> None:
@@ -122,7 +136,22 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         self.class_weight, self.warm_start, self.optimizer = class_weight, warm_start, optimizer
         self.batch_size, self.scale, self.negative_rate = batch_size, scale, negative_rate
         self.presampled_rate, self.penalty_factors, self.tol = presampled_rate, penalty_factors, tol
+        self.multiclass, self.categorical, self.text = multiclass, categorical, text
+        self.cross, self.curves, self.calendar = cross, curves, calendar
         self.memory, self.temp_dir = memory, temp_dir
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of an earlier release lacks the later parameters."""
+        parameters = inspect.signature(SGDClassifier).parameters
+        super().__setstate__({name: each.default for name, each in parameters.items()} | state)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "coef_" and "_model" in vars(self):
+            raise AttributeError(
+                "coef_ needs one weight a column, and this estimator has curves or calendar effects. "
+                "To read those, train with fastsgd.train and call the model's weights()."
+            )
+        return object.__getattribute__(self, name)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from all the rows; with `warm_start`, from where the last fit ended."""
@@ -132,7 +161,7 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         X, y, weights = self._checked(X, y, sample_weight, init)
         classes = self.classes_ if init else _classes(y)
         settings = settings_for(given | self._by_class(classes) | self._by_column(X), init)
-        model = fit_one(Dataset(X, _codes(y, classes), weight=weights), settings, options, resources)
+        model = fit_one(self._dataset(X, _codes(y, classes), weights), settings, options, resources)
         self._seen, self._early = (0, 0.0), None
         return self._keep(model, classes)
 
@@ -172,7 +201,7 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         settings = ChunkSettings(**dataclasses.asdict(settings), mean_weight=mass / rows if mass > 0 else 1.0)
         labels = Classes(tuple(range(len(known))), 1 if len(known) == 2 else None)
         options = Options(init=init, classes=labels, quiet=True)
-        model = fit_one(Dataset(chunk.X, chunk.codes, weight=chunk.weights), settings, options, resources)
+        model = fit_one(self._dataset(chunk.X, chunk.codes, chunk.weights), settings, options, resources)
         too_few = init is None and len(chunk.codes) < _EARLY_ROWS
         self._seen, self._early = (rows, mass), copy.deepcopy(chunk) if too_few else None
         return self._keep(model, known)
@@ -219,6 +248,10 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
             if hasattr(self, _PARAMETERS.get(name, name))
         }
         given |= {"l1_ratio": ratios[self.penalty], "alpha": self.alpha if self.penalty else 0.0}
+        if self.multiclass not in ("ovr", "softmax"):
+            raise SettingError(f"multiclass={self.multiclass!r} is not valid. It must be ovr or softmax.")
+        given |= {name: () for name in ("cross", "curves", "calendar") if given[name] is None}
+        given["multiclass"] = None  # until the classes are known
         if not self.early_stopping:
             given["patience"] = None
         if not isinstance(self.random_state, numbers.Integral):
@@ -248,26 +281,42 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
                     f"class_weight names {quoted(unknown[0])}, which is not a class. The classes are {listing(labels)}."
                 )
             weights = {code: weights.get(label, 1.0) for code, label in enumerate(labels)}
-        multiclass = "ovr" if len(labels) > 2 else None
+        multiclass = self.multiclass if len(labels) > 2 else None
         return {"class_weight": weights, "multiclass": multiclass}
 
     def _by_column(self, X: Any) -> dict[str, Any]:
-        """Penalty factors go by a frame's names or by position, and the engine is given a matrix."""
+        """Columns go by a frame's names or by position, and a matrix knows them as c0, c1, ..."""
         if not isinstance(self.penalty_factors, Mapping):
             return {}
         places = {name: at for at, name in enumerate(getattr(self, "feature_names_in_", ()))}
         prefix = "" if sparse.issparse(X) else "c"
-        found = {places.get(name, name): factor for name, factor in self.penalty_factors.items()}
-        return {
-            "penalty_factors": {
-                name if isinstance(name, str) else f"{prefix}{name}": each for name, each in found.items()
-            }
-        }
+        names = list(map(str, X.columns)) if self._by_name else [f"{prefix}{at}" for at in range(X.shape[1])]
+
+        def spelled(column: Any) -> Any:
+            at = places.get(column, column)
+            return names[at] if isinstance(at, numbers.Integral) and 0 <= int(at) < len(names) else column
+
+        return {"penalty_factors": {spelled(name): each for name, each in self.penalty_factors.items()}}
+
+    def _dataset(self, X: Any, codes: NDArray[np.intp], weights: Any) -> Dataset:
+        return Dataset(X, codes, weight=weights, categorical=self.categorical, text=self.text)
+
+    
 
     def _checked(self, X: Any, y: Any, weights: Any, init: Model | None) -> tuple[Any, NDArray[Any], Any]:
         warn_of_index(X, y, "labels")
         warn_of_index(X, weights, "weights")
-        matrix, y = validate_data(self, X, y, reset=init is None, **_ARRAYS)
+        if init is None:
+            options = self.categorical, self.text, self.cross, self.curves, self.calendar
+            names_columns = any(
+                each is not None and (not isinstance(each, Sized) or len(each)) for each in options
+            )
+            self._by_name = _is_frame(X) and (names_columns or not _is_numeric(X))
+        if self._by_name:
+            matrix, y = self._frame(X, reset=init is None), column_or_1d(y, warn=True)
+            check_consistent_length(X, check_array(y, ensure_2d=False, dtype=None, input_name="y"))
+        else:
+            matrix, y = validate_data(self, X, y, reset=init is None, **_ARRAYS)
         if weights is not None:
             weights = np.full(len(y), weights) if isinstance(weights, numbers.Real) else weights
             weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
@@ -278,17 +327,47 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
             return matrix.toarray() if sparse.issparse(matrix) else sparse.csr_array(matrix), y, weights
         return X if isinstance(X, np.memmap) else matrix, y, weights
 
+    def _frame(self, X: Any, reset: bool) -> Any:
+        """Without a pandas index, which is no column of `X`."""
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        return X.reset_index(drop=True) if is_a(X, "pandas", "DataFrame") else X
+
     def _keep(self, model: Model, classes: NDArray[Any]) -> Self:
         self._model, self.classes_, self.n_iter_ = model, classes, len(model.history)
-        self.coef_, self.intercept_ = np.atleast_2d(model.coef), np.atleast_1d(model.intercept)
+        self.intercept_ = np.atleast_1d(model.intercept)
+        if model._fitted.features.effects:
+            vars(self).pop("coef_", None)
+        else:
+            self.coef_ = np.atleast_2d(model.coef)
         return self
 
     def _margins(self, X: Any) -> NDArray[np.float64]:
         check_is_fitted(self)
-        matrix = validate_data(self, X, reset=False, **_ARRAYS)
-        if sparse.issparse(matrix) or self._model._fitted.features.kind == "indexed":
+        features = self._model._fitted.features
+        if self._by_name and _is_frame(X):
+            return self._model._margins(self._frame(X, reset=False), self._resources())
+        matrix = validate_data(
+            self, X, reset=False, **_ARRAYS
+        )
+        if (sparse.issparse(matrix) and not features.slots) or features.kind == "indexed":
             return check_array(matrix, accept_sparse="csr", input_name="X") @ self.coef_.T + self.intercept_
         return self._model._margins(X if isinstance(X, np.memmap) else matrix, self._resources())
+
+
+def _is_frame(X: Any) -> bool:
+    return is_a(X, "pandas", "DataFrame") or is_a(X, "polars", "DataFrame")
+
+
+def _is_numeric(frame: Any) -> bool:
+    """Whether its values make a matrix of numbers. Numbers that are marked as categories do not."""
+    if is_a(frame, "polars", "DataFrame"):
+        return all(kind.is_numeric() or kind.to_python() is bool for kind in frame.dtypes)
+    from pandas.api.types import infer_dtype
+
+    return all(
+        kind.kind in "biufc" or infer_dtype(frame.iloc[:, at]) in _NUMBERS_AS_OBJECTS
+        for at, kind in enumerate(frame.dtypes)
+    )
 
 
 def _classes(y: Any) -> NDArray[Any]:

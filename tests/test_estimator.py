@@ -7,7 +7,9 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import sparse
+from scipy.special import softmax
 from sklearn import linear_model
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
@@ -169,3 +171,58 @@ def test_export_refuses_what_it_cannot_represent():
         fastsgd.train(fastsgd.Dataset(X, Y)).with_threshold(1).to_sklearn()
     with pytest.raises(fastsgd.SettingError, match='hashes "word"'):
         fastsgd.train(fastsgd.Dataset(pd.DataFrame({"word": np.where(Y, "up", "down")}), Y)).to_sklearn()
+
+
+def shops(rows=1500):
+    rng = np.random.default_rng(0)
+    size, shop, code, hour = (
+        rng.normal(size=rows),
+        rng.choice(list("abc"), rows),
+        *rng.integers(0, [[4], [24]], (2, rows)),
+    )
+    frame = pd.DataFrame(
+        {
+            "size": size,
+            "shop": shop,
+            "code": pd.Categorical(code),
+            "when": pd.to_datetime(hour, unit="h"),
+            "note": np.where(size > 1, "a big one", "a one"),
+        },
+        index=pd.Index(rng.permutation(rows), name="id"),
+    )
+    return frame, size**2 + 2 * (shop == "a") * (code % 2) + (hour < 9) + rng.logistic(size=rows) / 4 > 1.5
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_frame_of_any_columns_gives_the_model_of_train(library):
+    frame, y = shops()
+    settings = {"cross": [("shop", "code")], "curves": "auto", "calendar": ["when"]}
+    model = fastsgd.train(fastsgd.Dataset(frame.reset_index(drop=True), y, text="note"), **settings)
+    given = frame if library == "pandas" else pl.from_pandas(frame.astype({"code": str}))
+    estimator = clone(SGDClassifier(text=["note"], **settings)).fit(given, y)
+    np.testing.assert_allclose(estimator.decision_function(given), model.decision_function(frame), atol=1e-9)
+    assert estimator.score(given, y) > 0.88
+    assert estimator.feature_names_in_.tolist() == list(frame)
+    with pytest.raises(AttributeError, match="curves or calendar effects"):
+        _ = estimator.coef_
+    with pytest.raises(ValueError, match="feature names should match"):
+        estimator.predict(frame.drop(columns="shop"))
+
+
+def test_partial_fit_takes_strings_and_a_matrix_may_hold_codes():
+    frame, y = shops()
+    frame, y = frame[["size", "shop"]], (frame["shop"] == "b").to_numpy() | (frame["size"] > 1).to_numpy()
+    estimator = SGDClassifier(memory="64MB")
+    for rows in np.split(np.arange(len(y)), [30, 60, 500]):
+        estimator.partial_fit(frame.iloc[rows], y[rows], classes=[False, True])
+    assert estimator.coef_.shape == (1, 1)
+    assert estimator.score(frame, y) > 0.9
+    matrix = np.column_stack([frame["size"], frame["shop"].map(ord)])
+    assert SGDClassifier(categorical=[1], curves=[0], memory="64MB").fit(matrix, y).score(matrix, y) > 0.97
+
+
+def test_softmax_is_used_past_two_classes():
+    y = X[:, :3].argmax(axis=1)
+    estimator = SGDClassifier(multiclass="softmax").fit(X, y)
+    np.testing.assert_allclose(estimator.predict_proba(X), softmax(estimator.decision_function(X), axis=1))
+    assert SGDClassifier(multiclass="softmax").fit(X, Y).coef_.shape == (1, X.shape[1])

@@ -40,6 +40,10 @@ def levels(local: NDArray[np.int64], unit: str) -> NDArray[np.int64]:
     return (local // _DAY).view("datetime64[D]").astype("datetime64[M]").view(np.int64) % 12
 
 
+def spans_months(since: float, seconds: NDArray[np.float64]) -> bool:
+    return bool((seconds - since >= _DAYS_FOR_MONTHS * _DAY).any())
+
+
 def fit_cycles(
     column: str, kind: pa.DataType, sample: NDArray[np.float64], earlier: list[Cycle]
 ) -> list[Cycle]:
@@ -52,7 +56,7 @@ def fit_cycles(
     shown = {
         "hour": not pa.types.is_date(plain_type(kind)),
         "weekday": not is_time(kind),
-        "month": seen.max(initial=since) - since >= _DAYS_FOR_MONTHS * _DAY,
+        "month": spans_months(since, seen),
     }
     if shown["weekday"] and len(seen) and not (local_seconds(seen, column, zone) % _DAY).any():
         shown["hour"] = False  # Text files give dates as midnights.

@@ -7,33 +7,35 @@ from fastsgd.features.effects import Curve
 
 Floats = NDArray[np.float64]
 
-_PIECES = 8
+_PIECES = {0: 8, 10_000: 12, 50_000: 16}  # from so many rows on
 _TAILS = (0.05, 0.015, 0.004, 0.001)  # the shares of rows beyond a long tail's own knots
 _TAIL_ROWS = 8  # A knot with fewer rows beyond it would learn nothing.
 _SPIKES, _SPIKE_SHARE, _SPIKE_RATIO = 2, 0.02, 3
 _LONGEST_STEP = 3  # of the input from knot to knot, in interquartile ranges
 
 
-def fit_curve(column: str, sample: Floats) -> Curve | None:
-    """None if the sample has fewer than two distinct values."""
+def fit_curve(column: str, sample: Floats, rows: int) -> Curve | None:
+    """From a sample of data that has `rows` rows. None if it has fewer than two distinct values."""
     values, counts = np.unique(sample[~np.isnan(sample)], return_counts=True)
     if len(values) < 2:
         return None
+    pieces = max(count for least, count in _PIECES.items() if rows * counts.sum() / len(sample) >= least)
     # A value that fills most rows counts as one piece, so that the other values get the other knots.
-    weights = np.minimum(counts, max(1.0, (counts.sum() - counts.max()) / (_PIECES - 1)))
+    weights = np.minimum(counts, max(1.0, (counts.sum() - counts.max()) / (pieces - 1)))
     shares = np.cumsum(weights) / weights.sum()
 
     def at(*quantiles: float) -> list[int]:
         return list(np.searchsorted(shares, quantiles).clip(max=len(values) - 1))
 
     picks = list(range(len(values)))
-    if len(values) > _PIECES + 2:
-        picks = [0, len(values) - 1, *at(*np.arange(1, _PIECES) / _PIECES), *_spikes(counts), *_gap(values)]
+    if len(values) > pieces + 2:
+        picks = [0, len(values) - 1, *at(*np.arange(1, pieces) / pieces), *_spikes(counts), *_gap(values)]
         middle = values[at(0.5)[0]]
         for end, side in ((values[0], lambda share: share), (values[-1], lambda share: 1 - share)):
-            last = values[at(side(1 / _PIECES))[0]]
+            last = values[at(side(1 / pieces))[0]]
             for share in _TAILS:
-                if share * weights.sum() >= _TAIL_ROWS and abs(end - last) > 2 * abs(last - middle):
+                room = share < 0.7 / pieces and share * weights.sum() >= _TAIL_ROWS
+                if room and abs(end - last) > abs(last - middle):
                     picks += at(side(share))
                     last = values[picks[-1]]
     knots, (low, high) = values[np.unique(picks)], values[at(0.25, 0.75)]

@@ -27,7 +27,14 @@ def effects(fitted: Fitted) -> list[Effect]:
             at = features.dense_places[each.column]
             values = values + linear.numeric[:, at, None] * (np.array(each.inputs) - linear.centre[at])
             dated = each.column in features.dates
-            found.append(Effect(each.column, each.field, _labels(each.knots, dated), values, each.knots, dated or not each.is_even,
+            found.append(
+                Effect(
+                    each.column,
+                    each.field,
+                    _labels(each.knots, dated),
+                    values,
+                    each.knots,
+                    dated or not each.is_even,
                 )
             )
         else:

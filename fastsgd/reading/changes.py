@@ -83,7 +83,9 @@ def _with_changes(
     if lost == had.keys() and not (asked or unasked):
         raise DataError(f"{parts[0].name} has no columns left to learn from. The model has {listing(had)}.")
     if absent and roles.features is None:
-        warn(f"{parts[0].name} lacks {listing(absent)}, so the model no longer uses {'them' if absent[1:] else 'it'}.")
+        warn(
+            f"{parts[0].name} lacks {listing(absent)}, so the model no longer uses {'them' if absent[1:] else 'it'}."
+        )
     if unasked:
         warn(
             f"The model gains {listing(unasked)}, and from now on scores only data that has "

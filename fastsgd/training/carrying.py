@@ -29,7 +29,10 @@ def carried(init: Fitted, features: Features, fresh: Scaling) -> Fitted:
     """`fresh` is the scaling that the new data would get. Only what training goes on from is carried over."""
     earlier, rule = init.features, OPTIMIZERS[init.settings["optimizer"]]
     places = {name: at for at, name in enumerate(earlier.dense_names)}
-    dense, slots = np.array([places.get(name, -1) for name in features.dense_names], np.int64), _slots(init, features)
+    dense, slots = (
+        np.array([places.get(name, -1) for name in features.dense_names], np.int64),
+        _slots(init, features),
+    )
     scaling = replace(
         fresh,
         **{
@@ -40,7 +43,12 @@ def carried(init: Fitted, features: Features, fresh: Scaling) -> Fitted:
     )
     head = 2 * earlier.dense
     sources = np.concatenate(
-        [dense, np.where(dense < 0, -1, dense + earlier.dense), [head], np.where(slots < 0, -1, slots + head + 1)]
+        [
+            dense,
+            np.where(dense < 0, -1, dense + earlier.dense),
+            [head],
+            np.where(slots < 0, -1, slots + head + 1),
+        ]
     )
     zero: Any = 0.0
     state = init.state[:, sources]
@@ -69,7 +77,9 @@ def carried(init: Fitted, features: Features, fresh: Scaling) -> Fitted:
 def with_slot_factors(reshaped: Fitted, trial: Trial) -> Fitted:
     """Once the penalties are settled: a slot that `carried` kept goes on paying its own field's."""
     unclaimed, own = trial.objective.penalty_factors.unclaimed(reshaped.features.slots), reshaped.slot_factors
-    before, now = (each or {} for each in (reshaped.settings.get("penalty_factors"), trial.settings.penalty_factors))
+    before, now = (
+        each or {} for each in (reshaped.settings.get("penalty_factors"), trial.settings.penalty_factors)
+    )
     if not len(unclaimed) or any(now.get(name, factor) != factor for name, factor in before.items()):
         return replace(reshaped, slot_factors=unclaimed)
     return replace(
@@ -106,7 +116,8 @@ def _slots(init: Fitted, features: Features) -> Places:
     if set(earlier.sources) & set(features.sources):
         slots[: features.hashed_slots] = np.arange(features.hashed_slots)
         named, kept = (
-            np.fromiter(each, np.int64) % features.hashed_slots for each in (init.names, kept_names(init, features))
+            np.fromiter(each, np.int64) % features.hashed_slots
+            for each in (init.names, kept_names(init, features))
         )
         slots[np.setdiff1d(named, kept)] = -1
 

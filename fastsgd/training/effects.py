@@ -34,7 +34,7 @@ def with_effects(plain: Features, wished: Wishes, found: Survey, earlier: Featur
     new = [name for name in wished.curves if name not in had]
     if wished.auto and new:
         new = [new[at] for at in worth_a_curve(found.values[:, [places[name] for name in new]], found.rows)]
-    curves |= {name: curve for name in new if (curve := fit_curve(name, sample(name)))}
+    curves |= {name: curve for name in new if (curve := fit_curve(name, sample(name), found.rows))}
     if flat := [name for name in new if name not in curves]:
         warn(f"The sample shows at most one value of {listing(flat)}, which is too few for a curve.")
     cycles = [

@@ -10,12 +10,12 @@ import numpy as np
 from fastsgd._scratch import nameless_file
 from fastsgd.dataset import Dataset
 from fastsgd.errors import DataError, option
-from fastsgd.features.names import Names
-from fastsgd.model.fitted import Fitted
-from fastsgd.reading.changes import changed
 from fastsgd.executors.base import Executor
+from fastsgd.features.names import Names
 from fastsgd.features.spec import Features
+from fastsgd.model.fitted import Fitted
 from fastsgd.reading.budget import Budget
+from fastsgd.reading.changes import changed
 from fastsgd.reading.columns import MatchedColumns
 from fastsgd.reading.infer import infer
 from fastsgd.reading.reader import Reader

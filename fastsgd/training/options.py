@@ -13,7 +13,7 @@ from fastsgd.settings import Settings
 
 Callback = Callable[[dict[str, Any]], object]
 
-# A model that is continued keeps these unless told otherwise, and must keep those that shape its features.
+# A model that is continued keeps these unless told otherwise, and must keep those that shape its weights.
 _INHERITED = (
     "loss",
     "optimizer",
@@ -25,8 +25,11 @@ _INHERITED = (
     "class_weight",
     "negative_rate",
     "presampled_rate",
+    "cross",
+    "curves",
+    "calendar",
 )
-_FIXED = ("fit_intercept", "scale", "multiclass", "hash_bits", "cross", "curves", "calendar")
+_FIXED = ("fit_intercept", "scale", "multiclass", "hash_bits")
 
 
 def settings_for(given: Mapping[str, Any], init: Model | None) -> Settings:
@@ -36,8 +39,9 @@ def settings_for(given: Mapping[str, Any], init: Model | None) -> Settings:
     if not isinstance(init, Model):
         raise SettingError(f"{option('init')} takes a Model. Read a saved one with fastsgd.load.")
     earlier, chosen = init.settings, set(init._fitted.training["chosen"]) - {"optimizer"}
-    for name in _FIXED:
-        if given.get(name) not in (None, (), []) and settings.to_json()[name] != earlier.get(name, []):
+    fixed = {name: earlier[name] for name in _FIXED if name != "hash_bits" or init._fitted.features.hashed}
+    for name in fixed:
+        if given.get(name) is not None and getattr(settings, name) != earlier[name]:
             raise SettingError(
                 f"{option(name)} was {earlier[name]} for the model in {option('init')}, and cannot change."
             )
@@ -49,7 +53,7 @@ def settings_for(given: Mapping[str, Any], init: Model | None) -> Settings:
             **inherited,
             **given,
             "optimizer": settings.optimizer or earlier["optimizer"],
-            **{name: earlier[name] for name in _FIXED if name in earlier},
+            **fixed,
         }
     )
 

@@ -26,6 +26,7 @@ from fastsgd.stream.footprint import Footprint
 from fastsgd.stream.plan import Route
 from fastsgd.stream.route import Demands
 from fastsgd.training import defaults
+from fastsgd.training.carrying import kept_names
 from fastsgd.training.features import features_of
 from fastsgd.training.stopping import expected_passes
 from fastsgd.training.targets import Targets
@@ -66,22 +67,15 @@ def read(
     known = init.classes if init else known
     encoder = _encoder(data, settings, known)
     parts = data._open(init.features.columns if init and init.features.named else ())
-    if init:
-        features = init.features
-    else:
-        features, parts = features_of(
-            data, parts, settings, budget, executor, context.progress, context.cleanup
-        )
-    if settings.hash_bits and not (features.hashed or init):
-        warn(
-            f"{option('hash_bits').rstrip('=')} has no effect: only categories, text and VW features are hashed."
-        )
-    if features.text and not init:
-        features = replace(features, distinct_words=distinct_words)
+    features, parts = features_of(
+        data, parts, settings, init, budget, executor, context.progress, context.cleanup
+    )
+    if not (init and init.features.text and features.text):
+        features = replace(features, distinct_words=distinct_words and bool(features.text))
     models = footprint(settings, features, len(candidates)).grown(len(known.labels) if known else 2, 0)
     # Until the classes are counted, rows get the most slots that they may keep, and the models the fewest.
     folds = features.hashed and bool(settings.multiclass) and not (known or settings.hash_bits)
-    if features.hashed and not init:
+    if features.hashed and not (init and init.features.hashed):
         bits = settings.hash_bits or defaults.hash_bits(models, budget)
         features = replace(features, slots=2**bits + features.reserved)
         models = replace(models, slots=2**defaults.FEWEST_HASH_BITS if folds else features.slots, hashed=True)
@@ -107,7 +101,7 @@ def read(
             replace(models, slots=slots + features.reserved),
         )
     models.check(budget)
-    names = init.names if init else {}
+    names = kept_names(init, features) if init else {}
     if features.hashed:
         names = executor.call(Vocabulary.names, vocabulary, names)
     return TrainingSet(reader, replace(features, slots=models.slots), targets, counts, feed, models, names)

@@ -19,7 +19,9 @@ def day(number, rows=4000):
     truth = a**2 - 2 + b + new + (site == os) + shop / 2 + np.sin(seconds * np.pi / 43_200)
     strings = {name: each.astype(str) for name, each in {"site": site, "os": os, "shop": shop}.items()}
     when = pa.array(seconds).cast(pa.timestamp("s"))
-    return pa.table({"new": new, "a": a, "b": b, **strings, "when": when, "y": rng.random(rows) < expit(truth)})
+    return pa.table(
+        {"new": new, "a": a, "b": b, **strings, "when": when, "y": rng.random(rows) < expit(truth)}
+    )
 
 
 def weights(model):
@@ -53,7 +55,11 @@ def test_what_is_gained_is_learned_with_a_penalty_of_its_own(first):
 @pytest.mark.parametrize("how", ["ignore", "features", "absent"])
 def test_a_lost_column_takes_its_crosses_and_effects_with_it(first, how):
     table = day(1).drop_columns(["new", "shop"])
-    options = {"ignore": {"ignore": ["a", "os"]}, "features": {"features": ["b", "site", "when"]}, "absent": {}}[how]
+    options = {
+        "ignore": {"ignore": ["a", "os"]},
+        "features": {"features": ["b", "site", "when"]},
+        "absent": {},
+    }[how]
     with warnings.catch_warnings(record=True, action="always") as heard:
         warnings.filterwarnings("ignore", "The model is worse|Training stopped")
         data = Dataset(table if options else table.drop_columns(["a", "os"]), label="y", **options)
