@@ -1,6 +1,7 @@
 """The kernels alone, on one thread: `pytest bench/test_kernels.py`. `extra_info` holds the rows of a run."""
 
 import threading
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from fastsgd.solvers.sgd.state import State, Updater, to_linear
 from fastsgd.stream.order import Strata
 from fastsgd.stream.plan import WINDOW_ROWS
 from fastsgd.transforms.scaling import fit_scaling
+from fastsgd.transforms.whitening import fit_whitening
 
 ROWS = 200_000
 
@@ -44,8 +46,11 @@ def test_learn(benchmark: Any, data: tuple[Rows, Shape], optimizer: str) -> None
         signs,
         np.ones(2),
         PenaltyFactors(np.ones(shape.dense), np.ones(1)),
+        0.25,
+        ROWS,
     )
     scaling, state = fit_scaling(rows, scale=True, centred=True), State.start(updater.rule, shape, 0.0)
+    state = replace(state, whitening=fit_whitening(rows.dense[:65_536], scaling, scaled=True, intercept=True))
     order, jobs = (
         Strata.of(ROWS, WINDOW_ROWS, 0).shuffled(0, ROWS),
         [(updater, state, np.full(ROWS // 16, 0.01))],

@@ -49,7 +49,7 @@ class CorrelatedProblem(DenseProblem):
         self._mixing = np.linalg.cholesky(correlation).T * scale
         self._gap = rng.standard_normal(features)
         self._gap *= SEPARATION / np.linalg.norm(self._gap)
-        self.coef = np.linalg.solve(self._mixing, self._gap)
+        self.coef = np.linalg.solve(self._mixing, self._gap).astype(np.float64)
         self.intercept = log_odds(positive_rate) - float(self.coef @ self._centre)
 
     def chunks(

@@ -64,6 +64,7 @@ class _Chunk(NamedTuple):
     weights: NDArray[np.float64]
 
     def followed_by(self, other: "_Chunk") -> "_Chunk":
+        X: Any
         if _is_frame(other.X):
             X = [*(self.X if isinstance(self.X, list) else [self.X]), other.X]
         else:
@@ -301,8 +302,6 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
     def _dataset(self, X: Any, codes: NDArray[np.intp], weights: Any) -> Dataset:
         return Dataset(X, codes, weight=weights, categorical=self.categorical, text=self.text)
 
-    
-
     def _checked(self, X: Any, y: Any, weights: Any, init: Model | None) -> tuple[Any, NDArray[Any], Any]:
         warn_of_index(X, y, "labels")
         warn_of_index(X, weights, "weights")
@@ -336,7 +335,7 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         self._model, self.classes_, self.n_iter_ = model, classes, len(model.history)
         self.intercept_ = np.atleast_1d(model.intercept)
         if model._fitted.features.effects:
-            vars(self).pop("coef_", None)
+            self.__dict__.pop("coef_", None)
         else:
             self.coef_ = np.atleast_2d(model.coef)
         return self
@@ -346,9 +345,7 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         features = self._model._fitted.features
         if self._by_name and _is_frame(X):
             return self._model._margins(self._frame(X, reset=False), self._resources())
-        matrix = validate_data(
-            self, X, reset=False, **_ARRAYS
-        )
+        matrix = validate_data(self, X, reset=False, **_ARRAYS)
         if (sparse.issparse(matrix) and not features.slots) or features.kind == "indexed":
             return check_array(matrix, accept_sparse="csr", input_name="X") @ self.coef_.T + self.intercept_
         return self._model._margins(X if isinstance(X, np.memmap) else matrix, self._resources())

@@ -116,7 +116,7 @@ class SquaredHinge(Loss):
 
     @classmethod
     def derivatives(cls, z: Floats, width: float) -> Terms:
-        return cls.value(z), cls.slope(z), 2.0 * (z <= 1), None
+        return cls.value(z), cls.slope(z), np.where(z <= 1, 2.0, 0.0), None
 
 
 class ModifiedHuber(Loss):
@@ -134,7 +134,7 @@ class ModifiedHuber(Loss):
 
     @classmethod
     def derivatives(cls, z: Floats, width: float) -> Terms:
-        return cls.value(z), cls.slope(z), 2.0 * (np.abs(z) <= 1), None
+        return cls.value(z), cls.slope(z), np.where(np.abs(z) <= 1, 2.0, 0.0), None
 
     @staticmethod
     def probability(margins: NDArray[np.float64]) -> NDArray[np.float64]:

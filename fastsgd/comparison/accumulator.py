@@ -67,8 +67,8 @@ class PairedRows(contextlib.AbstractContextManager["PairedRows"]):
             found = measure_pairs(
                 list(self._entrants.values()), outputs, self._blocks(progress), self._resources.memory // 4
             )
-        by_name = (dict(zip(self._entrants, each, strict=True)) for each in (reports, found))
-        return Comparison(*by_name, notes)
+        names = self._entrants
+        return Comparison(dict(zip(names, reports, strict=True)), dict(zip(names, found, strict=True)), notes)
 
     def _blocks(self, progress: Progress) -> Iterator[Block]:
         for batch in self._spool.batches():

@@ -31,7 +31,7 @@ class Moments:
                 weighted * weighted,
             )
             sums = [total(each) for each in terms]
-        self._sums += np.reshape(sums, self._sums.shape)
+        self._sums += np.array(sums).reshape(self._sums.shape)
 
     @property
     def total(self) -> float:

@@ -64,7 +64,7 @@ class _Conversion:
         columns = self.reader.columns
         return with_marks(
             pa.schema([]), {mark: columns.marked(mark) for mark in ("row index", "named index")}
-        )  # type: ignore[misc]
+        )
 
     def batches(self, progress: Progress) -> Generator[pa.RecordBatch, None, None]:
         reader, columns, budget = self.reader, self.reader.columns, Budget.of(self._resources)

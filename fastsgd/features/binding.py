@@ -1,7 +1,6 @@
 """Matching a model's features to the columns of one part."""
 
 import functools
-import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -27,7 +26,6 @@ class Binding:
     weight: str | None = None
     narrow: bool = True  # whether float32 holds the numbers exactly
     label_use: Use = "any"
-    room: float = math.inf  # bytes in which to cross one chunk's tokens
 
     def uses(self) -> dict[str, Use]:
         """The feature columns to read."""

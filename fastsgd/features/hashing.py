@@ -129,21 +129,36 @@ def tokenise(column: pa.Array, name: str, binding: Binding, origin: Origin) -> T
         ) from error
 
 
-def _hash_column(column: pa.Array, name: str, binding: Binding, origin: Origin) -> Hashes:
+def hash_column(column: pa.Array, name: str, binding: Binding, origin: Origin) -> Hashes:
     category = name not in binding.features.text
     coded = isinstance(column, pa.DictionaryArray) and kind_of(column.type) in ("string", "number")
-    if not (category and coded and len(column.dictionary) <= len(column)):
+    if not (coded and len(column.dictionary) <= len(column)):
         hashes = hash_tokens(tokenise(column, name, binding, origin), salt(name), category)
         return _distinct(hashes) if binding.features.distinct_words and not category else hashes
+    if not category:
+        return _repeated(hash_column(column.dictionary, name, binding, origin), column.indices, name, origin)
     levels = hash_tokens(strings(column.dictionary), salt(name), True).values
     levels = np.append(levels, np.uint32(hash_bytes(b"", salt(name))))
     codes = frozen(values_of(column.indices).astype(np.int32, copy=False))
     out = np.empty(len(column), np.uint32)
     if not _look_up(levels, codes, validity(column.indices), out):
-        raise DataError(
-            f"{origin.name}, column {quoted(name)} is damaged: a code has no value. Write it again."
-        )
+        raise _damaged(name, origin)
     return Hashes(out, None)
+
+
+def _damaged(name: str, origin: Origin) -> DataError:
+    return DataError(f"{origin.name}, column {quoted(name)} is damaged: a code has no value. Write it again.")
+
+
+def _repeated(texts: Hashes, codes: pa.Array, name: str, origin: Origin) -> Hashes:
+    """The words of each row, from those of a dictionary's values."""
+    assert texts.indptr is not None
+    null, valid = len(texts.indptr) - 1, validity(codes)
+    picks = np.where(valid, values_of(codes).astype(np.int64), null)
+    if (valid & ((picks < 0) | (picks >= null))).any():
+        raise _damaged(name, origin)
+    lengths = np.append(np.diff(texts.indptr), 0)[picks]
+    return Hashes(texts.values[row_numbers(texts.indptr[picks], lengths)], np.append(0, np.cumsum(lengths)))
 
 
 def _distinct(hashes: Hashes) -> Hashes:
@@ -214,7 +229,7 @@ def hash_columns(
     """The slots of each row, as `indptr`, `indices` and `fields` of `Rows`. A repeated slot adds up."""
     features, rows = binding.features, table.num_rows
     named = {
-        name: _hash_column(column_of_field(table, binding, name), name, binding, origin)
+        name: hash_column(column_of_field(table, binding, name), name, binding, origin)
         for name in (*features.categorical, *features.text)
     }
     named |= {slope.column: number_hashes(slope.column, rows) for slope in features.slopes}

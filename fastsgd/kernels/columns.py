@@ -17,7 +17,7 @@ _AHEAD = 2 * TILE
 
 
 @inline
-def _piece_of(starts: NDArray[np.int64], row: int) -> int:
+def _piece_of(starts: NDArray[np.int64], row: np.int64) -> int:
     low, count = 0, len(starts) - 1
     while count > 1:
         half = count >> 1

@@ -81,6 +81,23 @@ def dense_margins(
 
 
 @inline
+def tile_margins(columns: int, count: int, scratch: Scratch) -> None:
+    """Set the margins from the first `columns` columns of a tile that `dense_margins` has filled."""
+    tile, stride = scratch.tile, scratch.tile.shape[1]
+    for row in range(0, count, 4):
+        a = b = c = d = splat(0)
+        for column in range(0, columns, WIDTH):
+            weight, at = load(scratch.cells, column), row * stride + column
+            a, b = a + load(tile, at) * weight, b + load(tile, at + stride) * weight
+            c, d = c + load(tile, at + 2 * stride) * weight, d + load(tile, at + 3 * stride) * weight
+        store(scratch.sums, row * WIDTH, a)
+        store(scratch.sums, (row + 1) * WIDTH, b)
+        store(scratch.sums, (row + 2) * WIDTH, c)
+        store(scratch.sums, (row + 3) * WIDTH, d)
+    _add_up(scratch, count)
+
+
+@inline
 def _add_up(scratch: Scratch, count: int) -> bool:
     any_nan = False
     for row in range(0, count, WIDTH):

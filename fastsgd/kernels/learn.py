@@ -52,7 +52,7 @@ def learn(
 
     If `pending` is not empty, the gradient is added to it instead, and the steps must be zero.
     """
-    cells, head = scratch.cells, constants.head
+    head = constants.head
     intercept = head - WIDTH
     active = intercept if load_head(table, head, factors.dense, scratch) else intercept // 2
     peak = splat(0)
@@ -73,11 +73,9 @@ def learn(
                 for row in range(0, ws.TILE, WIDTH):
                     store(scratch.rows, ws.MARGIN + row, splat(0))
             if sparse is not None:
-                filled = copy_rows(sparse, order, first, count, scratch)
-                known, used = used, enlist(table, filled, head, used, scratch)
-                tick = _tick(0.0, 1, 0.0, constants.l2, tally, rule.sparse_ratio)
-                fetch(rule, table, factors.slots, head, known, used, _f(tally[ws.ROUND_CLOCK]), tick, scratch)
-                sparse_margins(count, scratch)
+                used = batch_margins(
+                    rule, constants, factors, sparse, order, first, count, used, table, tally, scratch
+                )
             spread_labels(targets, first, count, scratch)
             sums = splat(0), splat(0), splat(0)
             for row in range(0, count, WIDTH):
@@ -88,25 +86,66 @@ def learn(
             if sparse is not None:
                 sparse_gradient(count, scratch)
 
-        if len(pending):
-            for cell in range(used):
-                pending[scratch.slots[cell]] += cells[ws.GRADIENT, cell]
-                cells[ws.GRADIENT, cell] = 0
-        step, rows = steps[_u(batch)], stop - start
-        gap = advance(rule, step, rows, constants.l2)
-        tally[ws.CLOCK] += gap
-        tally[ws.L1_DUE] += gap * constants.l1
-        tally[ws.L2_DUE] += gap * constants.l2
-        if dense is not None:
-            _update_cells(rule, 0, active, _tick(step, rows, gap, constants.l2, tally, 1.0), scratch)
-        free = Tick(_f(step), _f(rows), _f(gap), _f(tally[ws.CLOCK]), _f(0), _f(0), _f(0), _f(1))
-        _update_cells(rule, intercept, head, free, scratch)
-        if sparse is not None:
-            tally[ws.ROUND_CLOCK] += gap * rule.sparse_ratio
-            tick = _tick(step, rows, gap, constants.l2, tally, rule.sparse_ratio)
-            put_back(rule, table, head, used, _f(tally[ws.ROUND_CLOCK]), tick, scratch)
+        update_batch(
+            rule, constants, steps[_u(batch)], stop - start, active, used, table, tally, pending, scratch
+        )
 
     save_head(table, head, peak, tally, scratch)
+
+
+@inline
+def batch_margins(
+    rule: Any,
+    constants: Constants,
+    factors: WeightFactors,
+    sparse: SparseInput,
+    order: NDArray[np.uint32],
+    first: int,
+    count: int,
+    known: int,
+    table: NDArray[np.float32],
+    tally: NDArray[np.float64],
+    scratch: Scratch,
+) -> int:
+    """Bring a tile's slots into the batch, which has `known` cells, and add their margins. Returns its cells now."""
+    head = constants.head
+    used = enlist(table, copy_rows(sparse, order, first, count, scratch), head, known, scratch)
+    tick = _tick(0.0, 1, 0.0, constants.l2, tally, rule.sparse_ratio)
+    fetch(rule, table, factors.slots, head, known, used, _f(tally[ws.ROUND_CLOCK]), tick, scratch)
+    sparse_margins(count, scratch)
+    return used
+
+
+@inline
+def update_batch(
+    rule: Any,
+    constants: Constants,
+    step: float,
+    rows: int,
+    active: int,
+    used: int,
+    table: NDArray[np.float32],
+    tally: NDArray[np.float64],
+    pending: NDArray[np.float64],
+    scratch: Scratch,
+) -> None:
+    """Update the first `active` cells, the intercept, and the slots among the `used` cells."""
+    cells, head = scratch.cells, constants.head
+    if len(pending):
+        for cell in range(used):
+            pending[scratch.slots[cell]] += cells[ws.GRADIENT, cell]
+            cells[ws.GRADIENT, cell] = 0
+    gap = advance(rule, step, rows, constants.l2)
+    tally[ws.CLOCK] += gap
+    tally[ws.L1_DUE] += gap * constants.l1
+    tally[ws.L2_DUE] += gap * constants.l2
+    _update_cells(rule, 0, active, _tick(step, rows, gap, constants.l2, tally, 1.0), scratch)
+    free = Tick(_f(step), _f(rows), _f(gap), _f(tally[ws.CLOCK]), _f(0), _f(0), _f(0), _f(1))
+    _update_cells(rule, head - WIDTH, head, free, scratch)
+    if len(table) > head:
+        tally[ws.ROUND_CLOCK] += gap * rule.sparse_ratio
+        tick = _tick(step, rows, gap, constants.l2, tally, rule.sparse_ratio)
+        put_back(rule, table, head, used, _f(tally[ws.ROUND_CLOCK]), tick, scratch)
 
 
 @bare_kernel

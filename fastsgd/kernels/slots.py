@@ -53,7 +53,7 @@ def update_slots(
     k, end = np.int64(scratch.ends[_u(row)]), np.int64(scratch.ends[_u(row + 1)])
     slope = scratch.rows[SLOPE // TILE, _u(row)]
     while k < end:
-        count = min(end - k, WIDTH)
+        count = min(int(end - k), WIDTH)
         if list_slots(scratch.cell_of, k, scratch.listed, constants.head, mask_first(count)):
             count = 1  # Of two updates of one slot in a vector, the first would be lost.
             list_slots(scratch.cell_of, k, scratch.listed, constants.head, mask_first(1))

@@ -102,7 +102,7 @@ def fetch(
     cells, stride = scratch.cells, scratch.cells.shape[1]
     if len(factors):
         for cell in range(start, stop + WIDTH):
-            cells[FACTOR, _u(cell)] = factors[_u(max(np.int64(scratch.slots[_u(cell)]) - head, 0))]
+            cells[FACTOR, _u(cell)] = factors[_u(max(int(np.int64(scratch.slots[_u(cell)])) - head, 0))]
     for cell in range(start, stop, WIDTH):
         factor = load(cells, FACTOR * stride + cell) if len(factors) else splat(1)
         weight, a, b, _ = gather(table, scratch.slots, cell)

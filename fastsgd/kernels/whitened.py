@@ -78,11 +78,26 @@ def learn_whitened(
             if columns is not None:
                 column_gradient(2 * pad if missing else pad, count, scratch)
         add_to_tally(constants, sums, tally, scratch)
-        tally[ws.CLOCK] += stop - start
-        _update_dense(mixing, pad, _f(step), stop - start, _f((stop - start) * constants.l2), scratch)
-        if has_indicators:
-            _update_indicators(pad, _f(step), _f((stop - start) * constants.l2), scratch)
+        update_head(constants, mixing, _f(step), stop - start, has_indicators, tally, scratch)
     save_head(table, head, peak, tally, scratch)
+
+
+@inline
+def update_head(
+    constants: Constants,
+    mixing: Mixing,
+    step: float,
+    rows: int,
+    indicators: bool,
+    tally: NDArray[np.float64],
+    scratch: Scratch,
+) -> None:
+    """At the end of a batch."""
+    pad, due = (constants.head - WIDTH) // 2, _f(rows * constants.l2)
+    tally[ws.CLOCK] += rows
+    _update_dense(mixing, pad, step, rows, due, scratch)
+    if indicators:
+        _update_indicators(pad, step, due, scratch)
 
 
 @inline

@@ -131,7 +131,7 @@ class Scratch(NamedTuple):
 MARGIN, SIGN, ROW_WEIGHT, SLOPE = (row * TILE for row in range(4))
 
 
-def _aligned(rows: int, columns: int) -> NDArray[np.float32]:
+def aligned(rows: int, columns: int) -> NDArray[np.float32]:
     """Zeros that start on a cache line, so that no vector straddles two."""
     spare = np.zeros(rows * columns + 16, np.float32)
     start = -spare.ctypes.data % 64 // 4
@@ -144,13 +144,13 @@ def allocate(shape: Shape, batch: int, longest_row: int) -> Scratch:
     slots = np.zeros(cells, np.uint32)
     slots[: shape.head] = np.arange(shape.head)
     return Scratch(
-        _aligned(5, cells),
+        aligned(5, cells),
         slots,
         np.zeros(cells, np.int32),
-        _aligned(TILE, shape.intercept | 16),
-        _aligned(TILE, WIDTH),
-        _aligned(4, TILE),
-        _aligned(2, padded(shape.dense) + WIDTH),
+        aligned(TILE, shape.intercept | 16),
+        aligned(TILE, WIDTH),
+        aligned(4, TILE),
+        aligned(2, padded(shape.dense) + WIDTH),
         np.zeros(WIDTH, np.uint32),
         np.zeros(TILE * longest_row + SLOTS_AHEAD, np.uint32),
         np.empty(TILE * longest_row + WIDTH, np.float32),

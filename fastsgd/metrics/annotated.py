@@ -5,7 +5,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -74,9 +74,9 @@ class Annotated(ABC):
             boundary or old.boundary,
             working_point or old.working_point,
             unit or old.unit,
+            unseen or self.unseen,
             tuple(effects) or old.effects,
         )
-        report._annotations = replace(report._annotations, unseen=unseen or self.unseen)
         report._pass_on_annotations()
         return report
 

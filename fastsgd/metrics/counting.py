@@ -73,8 +73,8 @@ def counted(
     table, starts = np.empty((stops[-1], 4)), stops - filled[:, further]
 
     def fill(own: slice) -> None:
-        places = np.tile([np.inf, -np.inf, 0, 0], (1 << (_BITS - further), 1))
-        _fill_bins(dealt, buckets[own], starts[own], stops[own], shift + further, places, table)
+        places = np.tile([np.inf, -np.inf, 0, 0], (1 << int(_BITS - further), 1))
+        _fill_bins(dealt, buckets[own], starts[own], stops[own], shift + int(further), places, table)
 
     list(each(fill, shares))
     return Bins(table, shift + int(further))
@@ -131,7 +131,7 @@ def _rank(score: float) -> int:
 
 @inline
 def _score(word: np.uint64, bucket: int) -> float:
-    return _u((word >> _u(1)) | (_u(bucket >= 0) << _u(63))).view(np.float64)  # type: ignore[return-value]
+    return _u((word >> _u(1)) | (_u(bucket >= 0) << _u(63))).view(np.float64)
 
 
 @inline
@@ -217,20 +217,15 @@ def _fill_bins(
             to = _place(score, dealt.top, shift)
             _widen(places, to, score, score)
             places[to, _u(NEGATIVE) + (word & _u(1))] += dealt.weights[at] if len(dealt.weights) else 1.0
-        at, row = _u(0), _u(starts[number])
-        while row < _u(
-            stops[number]
-        ):  # An empty bin is written too, and then written over: no branch mispredicts.
+        place, row = _u(0), _u(starts[number])
+        # An empty bin is written too, and then written over: no branch mispredicts.
+        while row < _u(stops[number]):
             for column in range(4):
-                table[row, column] = places[at, column]
-            row += _u(places[at, LOW] <= places[at, HIGH])
-            places[at, LOW], places[at, HIGH], places[at, NEGATIVE], places[at, POSITIVE] = (
-                np.inf,
-                -np.inf,
-                0,
-                0,
-            )
-            at += _u(1)
+                table[row, column] = places[place, column]
+            row += _u(places[place, LOW] <= places[place, HIGH])
+            places[place, LOW], places[place, HIGH] = np.inf, -np.inf
+            places[place, NEGATIVE] = places[place, POSITIVE] = 0
+            place += _u(1)
 
 
 @inline

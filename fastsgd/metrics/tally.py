@@ -39,7 +39,7 @@ class Tally:
                 [len(scores) - positives - alarms + hits, alarms - hits, positives - hits, hits], float
             )
         sums = pointwise_sums(kind, scores, positive, weights, rows.clip)
-        return cls(rows.count, rows.weighted, outcomes.reshape(2, 2), sums)
+        return cls(rows.given, rows.weighted, outcomes.reshape(2, 2), sums)
 
     @classmethod
     def of(cls, scored: ScoredRows, kind: str, threshold: float, shift: int, max_bins: int) -> "Tally":
@@ -70,7 +70,7 @@ class PlainRows(NamedTuple):
     scores: np.ndarray  # float32 or float64
     positive: np.ndarray  # 0 or 1, as uint8
     weights: np.ndarray  # float64, or empty for ones
-    count: int  # with those of no weight
+    given: int  # how many, with those of no weight
     weighted: bool
     clip: float  # scikit-learn clips probabilities at the precision of their own type.
 

@@ -46,7 +46,7 @@ class TallyBuilder:
             each = pool.map if lanes > 1 else map
             if (bins := counted(tally.bins, *rows[:3], max_bins, lanes, each)) is None:
                 return None
-            pieces = [scored.take(slice(at, at + _PIECE_ROWS)) for at in range(0, rows.count, _PIECE_ROWS)]
+            pieces = [scored.take(slice(at, at + _PIECE_ROWS)) for at in range(0, rows.given, _PIECE_ROWS)]
             parts = each(lambda piece: Tally.unranked(PlainRows.of(piece), self.kind, self.threshold), pieces)
             return functools.reduce(self.plus, parts, replace(tally, bins=bins))
 

@@ -43,7 +43,7 @@ class Fitted:
     seen: Seen | None = None  # None for a model of 0.1
 
     def for_training(self) -> "Fitted":
-        """With the optimizer's arrays in memory. `read` leaves large ones as a `StoredArray`, since scoring needs none."""
+        """With the optimizer's arrays in memory. Scoring needs none, so `read` leaves large ones on disk."""
         return dataclasses.replace(
             self, state=np.asarray(self.state), slot_factors=np.asarray(self.slot_factors, np.float32)
         )
@@ -68,7 +68,8 @@ def scaling_from(arrays: Arrays, prefix: str = "scaling") -> Scaling:
 
 def needs_format_2(fitted: Fitted) -> bool:
     """Whether a format-1 reader would get the model wrong. docs/model-file.md lists the cases."""
-    if len(fitted.scaling.centred_slots):
+    softmax = fitted.settings.get("multiclass") == "softmax" and fitted.classes.positive is None
+    if softmax or len(fitted.scaling.centred_slots):
         return True
     triples = any(len(names) > 2 for names in fitted.features.cross)
     return triples or not fitted.features.to_json().keys() <= FORMAT_1_FIELDS

@@ -146,7 +146,7 @@ def _guessed(fitted: Fitted) -> Seen:
     }
     if not (features.categorical or features.text) or (settings["l1_ratio"] and settings["alpha"]):
         return Seen(dates=dates)
-    slots = bits_of(fitted.linear.sparse[:, : features.hashed_slots].any(axis=0))
+    slots = bits_of(np.any(fitted.linear.sparse[:, : features.hashed_slots], axis=0))
     # A column of ids, whose values are always new, has no names.
     named = {name.partition("=")[0] for name in fitted.names.values()}
     return Seen(slots, {name: 0.7 for name in features.categorical if name in named}, dates)

@@ -112,7 +112,7 @@ class Coordinates:
 
     def covering(self, linear: Linear) -> "Coordinates":
         """With every weight that the model has."""
-        return self.extended(np.append(linear.sparse.any(axis=0), linear.indicator.any(axis=0)[::-1]))
+        return self.extended(np.append(linear.sparse.any(axis=0), np.flip(linear.indicator.any(axis=0))))
 
     def tiles(self, rows: Rows, outputs: int, unknown: NDArray[np.bool_] | None = None) -> Iterator[Tile]:
         """A slot that has no coordinate counts as 0, and is marked in `unknown`."""

@@ -99,7 +99,7 @@ class MatchedColumns:
         common = {actual: name for name, actual in matched.items()}
         for mark, names in {**marks_of(layout.schema), "row index": row_indexes(layout)}.items():
             for name in filter(common.__contains__, names):
-                self._marked.setdefault(mark, {}).setdefault(common[name], part)  # type: ignore[arg-type]
+                self._marked.setdefault(mark, {}).setdefault(common[name], part)
         return matched
 
     def _named(self, roles: Roles, role: str) -> list[str]:

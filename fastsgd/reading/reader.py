@@ -19,6 +19,7 @@ from fastsgd.features.names import Names, names_of
 from fastsgd.features.spec import Column, Features
 from fastsgd.reading.budget import Budget
 from fastsgd.reading.glance import Glance
+from fastsgd.reading.pieces import feature_pieces
 from fastsgd.reading.ranges import Numbers
 from fastsgd.reading.separate import SeparateValues
 from fastsgd.reading.shards import BlockRef, Shards
@@ -135,6 +136,10 @@ class Reader(Shards):
                 if encoder is not None:
                     self.label(encoded, encoder, np.array([first]), np.array([encoded.chunk.rows]))
                 yield encoded
+
+    def _pieces(self, ref: BlockRef, chunk: Chunk, request: Request) -> list[Chunk]:
+        binding = self.bindings[ref.part]
+        return feature_pieces(chunk, binding, request)
 
     def _read_targets(self, ref: BlockRef, request: Request) -> Iterator[Deferred]:
         """A block of known size that holds neither labels nor weights is not read: its chunks are blank."""

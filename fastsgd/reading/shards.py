@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -10,6 +11,7 @@ from fastsgd.errors import DataError
 from fastsgd.features.faults import RowFaults
 from fastsgd.reading.budget import Budget
 from fastsgd.reading.idle import warn_of_reading_options
+from fastsgd.reading.pieces import table_pieces
 from fastsgd.reading.pipeline import ahead, in_order
 from fastsgd.reading.separate import SeparateValues, name_of
 from fastsgd.sources.alignment import warn_of_index, warn_of_order
@@ -83,6 +85,9 @@ class Shards:
     def _read(self, ref: BlockRef, request: Request) -> Iterator[Deferred]:
         return self.parts[ref.part].read(ref.block, request)
 
+    def _pieces(self, ref: BlockRef, chunk: Chunk, request: Request) -> list[Chunk]:
+        return table_pieces(chunk, request)
+
     def _scan(
         self,
         budget: Budget,
@@ -94,18 +99,22 @@ class Shards:
         """Each chunk of these blocks that has rows, decoded, after the number of its first row in the dataset."""
         chosen = self.refs if refs is None else refs
 
-        def finish(ref: BlockRef, deferred: Deferred) -> tuple[BlockRef, int, T]:
-            chunk = deferred()
-            return ref, chunk.rows, decode(ref, chunk)
+        def finish(
+            ref: BlockRef, request: Request, deferred: Deferred
+        ) -> tuple[BlockRef, Iterator[tuple[int, T]]]:
+            """Only the first piece is decoded here. Any others wait until they are asked for."""
+            pieces = self._pieces(ref, deferred(), request)
+            done = [(pieces[0].rows, decode(ref, pieces.pop(0)))]
+            return ref, itertools.chain(done, ((each.rows, decode(ref, each)) for each in pieces))
 
-        def tasks() -> Generator[Callable[[], tuple[BlockRef, int, T]], None, None]:
+        def tasks() -> Generator[Callable[[], tuple[BlockRef, Iterator[tuple[int, T]]]], None, None]:
             part = None
             for ref in chosen:
                 if ref.part != part:
                     part, request = ref.part, request_for(ref.part)
                 with contextlib.closing((read or self._read)(ref, request)) as chunks:  # type: ignore[type-var]
                     for deferred in chunks:
-                        yield functools.partial(finish, ref, deferred)
+                        yield functools.partial(finish, ref, request, deferred)
 
         # A user's iterator stays on the caller's thread, which a database cursor insists on.
         overlap = budget.decoders > 1 and all(part.file is not None for part in self.parts)
@@ -115,12 +124,13 @@ class Shards:
         with contextlib.closing(
             in_order(ahead(tasks()) if overlap else tasks(), budget.decoders, spare)
         ) as done:
-            for ref, count, decoded in done:
+            for ref, pieces in done:
                 if ref is not current:
                     current, first = ref, first if ref.first is None else ref.first
-                if count:
-                    self.check_lengths(first + count, more=True)
-                    yield first, decoded
-                    first += count
+                for count, decoded in pieces:
+                    if count:
+                        self.check_lengths(first + count, more=True)
+                        yield first, decoded
+                        first += count
         if refs is None:
             self.check_lengths(first if self.rows is None else self.rows)

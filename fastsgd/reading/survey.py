@@ -34,7 +34,7 @@ def survey(
     for dense in _runs(reader, budget, most * 7 // 8) if anywhere else _blocks(reader, budget):
         draw = np.arange(seen, seen + len(dense), dtype=np.uint64) * _GOLDEN
         picks = np.flatnonzero(draw <= limit)
-        kept.append(dense[np.ix_(picks, places)])
+        kept.append(dense[np.ix_(picks, np.array(places, np.intp))])
         draws.append(draw[picks])
         seen, count = seen + len(dense), count + len(picks)
         while count > most:

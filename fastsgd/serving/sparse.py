@@ -184,7 +184,7 @@ class SparseRow(Term):
                 raise refusal(key, key, 'is not the name of a VW feature, such as "user^age"')
             name = unicodedata.normalize("NFC", key if "^" in key else f"^{key}")
             return murmur(name.encode(errors="surrogatepass"), 0) & (self.slots - 1)
-        if (isinstance(key, int | numbers.Integral) and key >= 0) or (
+        if (isinstance(key, int | numbers.Integral) and int(key) >= 0) or (
             isinstance(key, str) and key.isdecimal()
         ):
             return int(key)

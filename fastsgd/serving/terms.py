@@ -98,7 +98,8 @@ class Vector(Term):
         return list(zip(self.names, self._values(row), strict=True))
 
     def _values(self, row: Row) -> Sequence[Any]:
-        value, length = row.get(self.column), len(self.names)
+        value: Any = row.get(self.column)
+        length = len(self.names)
         values = value.tolist() if hasattr(value, "tolist") else value
         if isinstance(values, list | tuple) and len(values) == length:
             return values

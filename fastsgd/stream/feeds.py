@@ -178,7 +178,7 @@ class PartStore:
             # The kernel notices an infinity, so rows read in place need no pass of their own.
             encoded = self._reader.encode(self._ref, chunk, not in_place, buffer.in_place)
             self._reader.label(encoded, self._encoder, ranges[0] + (self._ref.first or 0), ranges[1])
-            buffer.append(replace(encoded.rows, dense=into) if in_place else encoded.rows, in_place)  # type: ignore[arg-type]
+            buffer.append(replace(encoded.rows, dense=into) if in_place else encoded.rows, in_place)
 
 
 class BlockFeed(_BufferedFeed):

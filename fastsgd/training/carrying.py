@@ -1,6 +1,5 @@
 """A model's weights and state, carried over to other features. What is new starts at zero."""
 
-import dataclasses
 import re
 from dataclasses import replace
 from typing import Any
@@ -22,7 +21,7 @@ def is_reshaped(earlier: Features, features: Features) -> bool:
     def shape(each: Features) -> tuple[Any, ...]:
         return each.numeric, each.sources, each.text, each.curves, each.fields
 
-    return shape(earlier) != shape(features)
+    return earlier.kind == "columns" and shape(earlier) != shape(features)
 
 
 def carried(init: Fitted, features: Features, fresh: Scaling) -> Fitted:
@@ -36,9 +35,8 @@ def carried(init: Fitted, features: Features, fresh: Scaling) -> Fitted:
     scaling = replace(
         fresh,
         **{
-            each.name: _picked(getattr(init.scaling, each.name), dense, getattr(fresh, each.name))
-            for each in dataclasses.fields(Scaling)
-            if not each.name.startswith("sparse")
+            name: _picked(getattr(init.scaling, name), dense, getattr(fresh, name))
+            for name in ("mean", "centre", "scale")
         },
     )
     head = 2 * earlier.dense
@@ -70,6 +68,7 @@ def carried(init: Fitted, features: Features, fresh: Scaling) -> Fitted:
         features=features,
         scaling=scaling,
         state=state,
+        whitening=init.whitening if earlier.numeric == features.numeric else {},
         slot_factors=_picked(used, slots, np.full(len(slots), np.nan)).astype(np.float32),
     )
 

@@ -21,10 +21,12 @@ from fastsgd.settings import Settings
 from fastsgd.solvers.base import Position, Setup, Solver
 from fastsgd.solvers.sgd.solver import SGD
 from fastsgd.stream.cells import naming_bad_cells
+from fastsgd.training.carrying import carried, is_reshaped, with_slot_factors
 from fastsgd.training.checkpoint import Checkpoint
 from fastsgd.training.doubts import warn_of_doubts
 from fastsgd.training.epochs import positions
 from fastsgd.training.far_cells import far_cell_warnings
+from fastsgd.training.features import in_force
 from fastsgd.training.finishing import finishing
 from fastsgd.training.options import Options
 from fastsgd.training.penalties import with_penalties
@@ -58,23 +60,35 @@ def fit(
             not resumed or resumed.distinct_words,
         )
         cleanup.enter_context(naming_bad_cells(data.reader, data.counts, candidates[0].scale))
+        reshapes = init is not None and is_reshaped(init.features, data.features)
+        if init and reshapes:
+            candidates = [in_force(each, init, data.features) for each in candidates]
         setup = set_up(data, candidates, context, options.held_out, init, resumed)
         validation = open_validation(options, data, setup, context)
         rows, scaling = context.executor.call(
-            fit_transforms, setup, data.reader, context.budget, init and init.scaling
+            fit_transforms, setup, data.reader, context.budget, None if reshapes else init and init.scaling
         )
+        if init and reshapes:
+            init = carried(init, data.features, scaling)
+            scaling = init.scaling
         if not (init or options.quiet):
             warn_of_doubts(data, rows, context)
-        seen = Seen.of(data.features, rows, init and init.seen)
+        seen = Seen.of(data.features, rows, init.seen if init else None)
         sample = sample_of(setup, rows, scaling, context)
         setup = setup if resumed else with_penalties(setup, data.targets, sample, options)
         solver = SGD(setup, context.executor, context.budget.threads)
         start = checkpoint.begin(data, setup, solver, validation, context.executor) if checkpoint else None
+        inits = [with_slot_factors(init, each) if init and reshapes else init for each in setup.trials]
         start = start or Position(
-            0, 0, scaling, tuple(solver.start(each, scaling, rows, init) for each in setup.trials)
+            0,
+            0,
+            scaling,
+            tuple(
+                solver.start(each, scaling, rows, own) for each, own in zip(setup.trials, inits, strict=True)
+            ),
         )
         run = _solve(setup, solver, sample, start, validation, options, context)
-        del start, rows  # so as not to keep them alive
+        del start, rows, init, inits  # so as not to keep them alive
         with contextlib.closing(run):
             end = checkpoint.keep(run) if checkpoint else collections.deque(run, maxlen=1)[0]
         found = [

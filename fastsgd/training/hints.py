@@ -18,10 +18,8 @@ from fastsgd.solvers.base import Trial
 _VALUES, _ROWS, _COLUMNS, _OUTPUTS = 250_000, 16_384, 128, 3  # at most, so that it takes milliseconds
 _EDGES = (0.03, 0.12, 0.3, 0.5, 0.7, 0.88, 0.97)
 _BEYOND_CHANCE = 30  # in chi-square, above its degrees of freedom
-_OF_GAIN, _OF_LOSS = (
-    0.03,
-    0.001,
-)  # The least that is worth a word, of the model's gain and of a constant's loss.
+# The least that is worth a word, of the model's gain and of a constant's loss.
+_OF_GAIN, _OF_LOSS = 0.03, 0.001
 
 
 def hint(features: Features, trial: Trial, linear: Linear, sample: Sample) -> dict[str, list[str]]:
@@ -52,7 +50,7 @@ def hint(features: Features, trial: Trial, linear: Linear, sample: Sample) -> di
             "curves": {} if settings.curves else _curve_gains(features, names, rows, terms),
             "calendar": {} if settings.calendar else _calendar_gains(features, names, rows, terms),
         }
-    least = max(_OF_GAIN * gain, _OF_LOSS * objective.baseline)
+    least = max(_OF_GAIN * float(gain), _OF_LOSS * objective.baseline)
     least *= 1 if objective.coupled else len(some)  # whose losses are averaged
     if sum(found["calendar"].values()) > least:
         found["curves"] = {
@@ -122,7 +120,8 @@ def _gains(bins: NDArray[np.integer], size: int, terms: tuple[Floats, Floats]) -
     cells, gains = (bins + size * np.arange(bins.shape[1])).ravel("F"), np.zeros(bins.shape[1])
 
     def summed(by_row: Floats) -> Floats:
-        return np.bincount(cells, np.tile(by_row, len(gains)), size * len(gains)).reshape(-1, size)
+        sums = np.bincount(cells, np.tile(by_row, len(gains)), size * len(gains))
+        return np.asarray(sums, np.float64).reshape(-1, size)
 
     for slopes, curvatures in zip(terms[0].T, terms[1].T, strict=True):
         gradient, curvature = summed(slopes), summed(curvatures)

@@ -24,19 +24,24 @@ _FEWEST_ROWS = 20
 def with_penalties(setup: Setup, targets: Targets, sample: Sample, options: Options) -> Setup:
     priors: dict[bytes, Prior] = {}  # Trials that weigh the rows alike share one.
 
+    def learned(trial: Trial) -> dict[str, Any]:
+        if len(sample.rows) < _FEWEST_ROWS:
+            return {}
+        if (key := trial.objective.factors.tobytes()) not in priors:
+            priors[key] = learn_prior(
+                _near(_thinned(sample), setup), trial.objective, _words(setup.features, sample)
+            )
+        return _as_settings(priors[key], trial, setup.features)
+
     def settled(trial: Trial) -> Trial:
         if "alpha" not in trial.chosen or options.quiet or not trial.objective.loss.ranks_models:
             return trial
         if options.init is not None:
-            found = _inherited(options.init._fitted, setup.rows_seen)
-        elif len(sample.rows) >= _FEWEST_ROWS:
-            if (key := trial.objective.factors.tobytes()) not in priors:
-                priors[key] = learn_prior(
-                    _near(_thinned(sample), setup), trial.objective, _words(setup.features, sample)
-                )
-            found = _as_settings(priors[key], trial, setup.features)
+            found = _inherited(options.init._fitted, setup)
+            if found and (gained := set(setup.features.fields) - set(options.init._fitted.features.fields)):
+                found["penalty_factors"] = _with_gained(found, learned(trial), gained, setup)
         else:
-            found = {}
+            found = learned(trial)
         if not found:
             return trial
         if given := trial.settings.penalty_factors:
@@ -48,12 +53,24 @@ def with_penalties(setup: Setup, targets: Targets, sample: Sample, options: Opti
     return replace(setup, trials=tuple(map(settled, setup.trials)))
 
 
-def _inherited(earlier: Fitted, rows_seen: int) -> dict[str, Any]:
+def _inherited(earlier: Fitted, setup: Setup) -> dict[str, Any]:
     """A prior that was learned stays, and weighs less as the rows add up."""
     if "penalty_factors" not in earlier.training["chosen"]:
         return {}
-    alpha = earlier.settings["alpha"] * earlier.training["rows_seen"] / rows_seen
-    return {"alpha": alpha, "penalty_factors": earlier.settings["penalty_factors"]}
+    alpha = earlier.settings["alpha"] * earlier.training["rows_seen"] / setup.rows_seen
+    factors = earlier.settings["penalty_factors"] or {}
+    kept = {name: factor for name, factor in factors.items() if name in setup.features.fields}
+    return {"alpha": alpha, "penalty_factors": kept or None}
+
+
+def _with_gained(inherited: dict[str, Any], learned: dict[str, Any], gained: set[str], setup: Setup) -> Any:
+    """The inherited factors, and for the `gained` fields those that give them the prior that was `learned`."""
+    if not learned:
+        return inherited["penalty_factors"]
+    ratio = learned["alpha"] * setup.rows / (inherited["alpha"] * setup.rows_seen)
+    own = learned.get("penalty_factors") or {}
+    new = {name: _rounded(ratio * own.get(name, 1)) for name in setup.features.fields if name in gained}
+    return (inherited["penalty_factors"] or {}) | new
 
 
 def _thinned(sample: Sample) -> Sample:

@@ -133,7 +133,7 @@ def _plan(
         chosen = replace(chosen, buffers=min(chosen.batches, -(-chosen.buffers // used) * used))
         # Rows that are left out break up the runs.
         whole = not held_out and settings.negative_rate == 1 and data.counts.rows == data.targets.counts.sum()
-        in_place = bool(run >= TILE and whole and feed.has_columns)
+        in_place = bool(run >= TILE and whole and feed.has_columns and settings.multiclass != "softmax")
         chosen = replace(
             chosen, run=run, in_place=in_place, stretches=FEW_STRETCHES if small else chosen.stretches
         )

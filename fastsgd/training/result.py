@@ -15,6 +15,7 @@ from fastsgd.objective.sample import Sample
 from fastsgd.reading.budget import Budget
 from fastsgd.solvers.base import Ending, Position, Setup, Solver
 from fastsgd.solvers.sgd.solver import divergence
+from fastsgd.training.hints import hint
 from fastsgd.training.training_set import TrainingSet
 from fastsgd.training.verdict import objections, useless_columns
 
@@ -71,6 +72,7 @@ def outcome(
         "convergence": {"gap": ending.gap, "measured_on": ending.measured_on, "passes": len(end.history)},
         "finishing_passes": max(0, len(end.history) - setup.epochs),
         "useless": useless_columns(setup.features, trial, linear, sample) if sample else [],
+        "hint": hint(setup.features, trial, linear, sample) if sample else {},
         "chosen": list(trial.chosen),
         "plan": {
             "route": plan.route,

@@ -66,9 +66,9 @@ def read(
     settings, budget, executor = candidates[0], context.budget, context.executor
     known = init.classes if init else known
     encoder = _encoder(data, settings, known)
-    parts = data._open(init.features.columns if init and init.features.named else ())
+    opened = data._open(init.features.columns if init and init.features.named else ())
     features, parts = features_of(
-        data, parts, settings, init, budget, executor, context.progress, context.cleanup
+        data, opened, settings, init, budget, executor, context.progress, context.cleanup
     )
     if not (init and init.features.text and features.text):
         features = replace(features, distinct_words=distinct_words and bool(features.text))

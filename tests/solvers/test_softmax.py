@@ -3,7 +3,9 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+from scipy import sparse
 from scipy.special import softmax
+from scipy.stats import entropy
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 
@@ -109,3 +111,52 @@ def test_two_classes_get_plain_logistic_regression():
 def test_another_loss_is_refused():
     with pytest.raises(SettingError, match="ovr"):
         train(Dataset(*correlated(100, 2)[:2]), multiclass="softmax", loss="hinge")
+
+
+def naive_sgd(X, y, weights, step, batch, epochs):
+    classes = y.max() + 1
+    weights, X = weights / weights.mean(), np.column_stack([X, np.ones(len(X))])
+    logs = np.log(np.bincount(y, weights))
+    w, losses = np.vstack([np.zeros((X.shape[1] - 1, classes)), logs - logs.mean()]), []
+    for _ in range(epochs):
+        losses.append(0)
+        for rows in np.split(np.arange(len(y)), range(batch, len(y), batch)):
+            p = softmax(X[rows] @ w, axis=1)
+            losses[-1] -= weights[rows] @ np.log(p[np.arange(len(rows)), y[rows]]) / len(y)
+            w -= step * X[rows].T @ ((p - np.eye(classes)[y[rows]]) * weights[rows, None]) / len(rows)
+    return w, losses
+
+
+@pytest.mark.filterwarnings("ignore:Training stopped")
+@pytest.mark.parametrize("batch", [5, 70, 301])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_the_updates_are_those_of_a_naive_loop(form, batch):
+    rng = np.random.default_rng(0)
+    X = (rng.normal(size=(301, 11)) * (rng.random((301, 11)) < 0.3)).astype(np.float32)
+    y, weights = (X[:, :5] + rng.gumbel(size=(301, 5))).argmax(axis=1), rng.lognormal(size=301)
+    plain = {"optimizer": "sgd", "schedule": "constant", "shuffle": False, "alpha": 0}
+    model = train(
+        Dataset(form(X), y, weight=weights),
+        learning_rate=0.2,
+        batch_size="full" if batch == 301 else batch,
+        epochs=2,
+        **RAW | plain,
+    )
+    w, losses = naive_sgd(X, y, weights, 0.2, batch, 2)
+    np.testing.assert_allclose(model.predict_proba(form(X)), softmax(X @ w[:-1] + w[-1], axis=1), atol=1e-4)
+    np.testing.assert_allclose([each["loss"] for each in model.history], losses, rtol=1e-4)
+
+
+def test_epochs_alone_reach_the_softmax_model_with_categories_and_missing_values():
+    X, _, truth = many(correlated, 60_000)
+    rng = np.random.default_rng(1)
+    level, absent = rng.integers(0, 30, len(X)), rng.random(len(X)) < 0.1
+    truth = truth + rng.normal(size=(30, 4))[level] + absent[:, None] * np.array([2, 0, -1, 0])
+    y = (truth + rng.gumbel(size=truth.shape)).argmax(axis=1)
+    columns = {f"x{at}": each for at, each in enumerate(X.T)}
+    table = pa.table(
+        columns | {"level": level.astype(str), "gap": np.where(absent, np.nan, rng.random(len(X)))}
+    )
+    model = train(Dataset(table, y), multiclass="softmax", epochs=2, hash_bits=12)
+    best, constant = log_loss(y, softmax(truth, axis=1)), entropy(np.bincount(y))
+    assert (log_loss(y, model.predict_proba(table)) - best) / (constant - best) < 0.003

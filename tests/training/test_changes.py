@@ -69,7 +69,7 @@ def test_a_lost_column_takes_its_crosses_and_effects_with_it(first, how):
     del kept["a is missing"]
     assert weights(second) == pytest.approx(kept, abs=1e-5)
     assert (second.settings["cross"], second.settings["curves"]) == ([], [])
-    third = train(table, init=second, epochs=1) if options else second
+    third = train(table, init=second, epochs=1, learning_rate=0.1) if options else second
     assert len(third.decision_function(table.select(["b", "site", "when"]))) == len(table)
 
 

@@ -79,7 +79,8 @@ def _settled(
     sizes = np.concatenate(
         [distances(scaling.columns, each).max(axis=1) for _, each in scaling.pieces(rows, far)]
     )
-    settled = sizes < _REACH
+    # Under softmax a class's margin alone says nothing.
+    settled = (sizes < _REACH) & (models[0][0].coupled == 1)
     for updater, state in models:
         if not settled.any():
             break

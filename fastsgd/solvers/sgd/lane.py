@@ -13,15 +13,14 @@ from fastsgd.kernels.slopes import in_order
 from fastsgd.kernels.whitened import learn_whitened
 from fastsgd.kernels.workspace import ColumnInput, DenseInput, Labels, Shape, SparseInput
 from fastsgd.rows import Rows, frozen
-from fastsgd.solvers.sgd.state import State, Updater
+from fastsgd.solvers.sgd.softmax import Softmax
+from fastsgd.solvers.sgd.state import Job
 from fastsgd.transforms.scaling import Scaling, every
 
 # The kernel is called on this much at a time: short, for Ctrl-C. Several models need it to stay in the cache.
 _SLICE_BYTES, _SHARED_SLICE_BYTES = 32_000_000, 8_000_000
 _COPIED_SLICE_BYTES = 1_000_000
 _SLICE_UPDATES = 8192
-
-Job = tuple[Updater, State, NDArray[np.float64]]  # with the step size of each update
 
 
 def kernel_inputs(
@@ -72,6 +71,11 @@ def run_lane(
             state.table[shape.head : shape.head + shape.sparse, 3] = (
                 state.slot_factors if len(state.slot_factors) else 1
             )
+    coupled = jobs[0][0].coupled
+    softmaxes = [
+        Softmax(jobs[at : at + coupled], mixings[at : at + coupled], scratch)
+        for at in range(0, len(jobs) * (coupled > 1), coupled)
+    ]
     size = _SLICE_BYTES if len(jobs) == 1 else _SHARED_SLICE_BYTES
     size = _COPIED_SLICE_BYTES if len(scaling.centred_slots) else size
     updates = int(np.clip(size * len(rows) / max(rows.nbytes * batch, 1), 1, _SLICE_UPDATES))
@@ -85,13 +89,16 @@ def run_lane(
             )
             some, tally = frozen(every(centred)), jobs[0][1].tally
             tally[ws.PEAK] = max(tally[ws.PEAK], peak)
-        for (updater, state, steps), mixing in zip(jobs, mixings, strict=True):
+        for at in range(0, len(jobs), coupled):
+            (updater, state, steps), mixing = jobs[at], mixings[at]
             if stop.is_set() or jobs[0][1].tally[ws.PEAK] > limit:
                 return
             constants, factors = updater.constants, updater.weight_factors(state)
             targets = Labels(codes, weights, updater.signs, updater.factors)
             work = targets, some, steps[first : first + updates], state.table, state.tally
-            if mixing:
+            if softmaxes:
+                softmaxes[at // coupled].learn(dense, sparse, *work[:3])
+            elif mixing:
                 learn_whitened(constants, factors.dense, mixing, dense, columns, sparse, *work, scratch)
             else:
                 learn(updater.rule, constants, factors, dense, sparse, *work, state.pending, scratch)

@@ -52,6 +52,7 @@ def updaters_of(setup: Setup, trial: Trial, step: float) -> list[Updater]:
             objective.penalty_factors,
             objective.loss.penalty_ratio * rate * (1 - rate),
             setup.rows_seen,
+            len(objective.signs) if objective.coupled else 1,
         )
         for signs, rate in zip(objective.signs, objective.rates.tolist(), strict=True)
     ]
@@ -100,12 +101,16 @@ def run_round(
     batches, limit = -(-rows // batch), largest_scaled(setup.rows, setup.settings.scale)
     lanes = min(plan.lanes, batches)
     cuts = [min(rows, lane * batches // lanes * batch) for lane in range(lanes + 1)]
-    groups = min(len(updaters), -(-threads.count // lanes))
+    coupled = updaters[0].coupled
+    groups = min(len(updaters) // coupled, -(-threads.count // lanes))
+    members = [
+        [at for at in range(len(updaters)) if at // coupled % groups == each] for each in range(groups)
+    ]
     # Rows in memory are all in view from the start, and every worker of a cluster needs their slots.
     if not epoch and not (setup.feed.in_memory and span[0]):
         states = claimed(updaters, states, view.rows)
 
-    def task(lane: int, group: int, scaling: Scaling, far: Picks) -> list[State]:
+    def task(lane: int, group: list[int], scaling: Scaling, far: Picks) -> list[State]:
         order = setup.selection.keep(view, view.order(cuts[lane], cuts[lane + 1]), epoch)
         order = order[~np.isin(order, far, kind="table")] if len(far) else order
         updates = np.linspace(*span, -(-len(order) // batch), endpoint=False)
@@ -115,14 +120,14 @@ def run_round(
                 state.fork(plan.accumulates),
                 0 * updates if plan.accumulates else updater.steps(updates, setup.epochs * _updates(setup)),
             )
-            for updater, state in zip(updaters[group::groups], states[group::groups], strict=True)
+            for updater, state in ((updaters[at], states[at]) for at in group)
         ]
         run_lane(view.rows, order, shape_of(setup), scaling, jobs, threads.stop, limit)
         return [state for _, state, _ in jobs]
 
     far = kept = np.empty(0, np.uint32)
     while True:
-        tasks = [(lane, group, scaling, far) for lane in range(lanes) for group in range(groups)]
+        tasks = [(lane, group, scaling, far) for lane in range(lanes) for group in members]
         done = list(threads.map(task, [], tasks))
         if max(found[0].tally[ws.PEAK] for found in done) > limit:
             del done
@@ -130,9 +135,9 @@ def run_round(
             far = set_aside(setup, scaling, view, kept, limit, far)
             continue
         merges = [Merge(updater, state) for updater, state in zip(updaters, states, strict=True)]
-        for at, merge in enumerate(merges):
-            for found in done[at % groups :: groups]:
-                merge.add(found[at // groups])
+        for group, found in zip(members * lanes, done, strict=True):
+            for at, state in zip(group, found, strict=True):
+                merges[at].add(state)
         merged = [merge.result() for merge in merges]
         if not len(far):
             return merged, scaling

@@ -39,7 +39,8 @@ _DIVERGED_LOSS = 1e4
 
 def footprint(settings: Settings, features: Features, trials: int) -> Footprint:
     large = settings.batch_size == "full" or int(settings.batch_size or 0) > 256
-    slot = ws.SLOT_BYTES + 8 * large  # A large batch keeps its gradient, in float64.
+    # A large batch keeps its gradient, in float64; and under softmax each class has its own cells.
+    slot = ws.SLOT_BYTES + large * (8 + 24 * (settings.multiclass == "softmax"))
     # Penalty factors, given or learned: those of the slots, and their copy while a round adds to them.
     factors = bool(settings.penalty_factors) or (settings.alpha is None and len(features.fields) > 1)
     return Footprint(
@@ -180,7 +181,14 @@ class SGD:
 
     def weights(self, trial: Trial, states: States, scaling: Scaling) -> Linear:
         rule = OPTIMIZERS[str(trial.settings.optimizer)]
-        return to_linear(rule, self._shape, scaling, states, trial.objective.shift)
+        linear = to_linear(rule, self._shape, scaling, states, trial.objective.shift)
+        if not trial.objective.coupled:
+            return linear
+        with np.errstate(all="ignore"):
+            parts = ("numeric", "indicator", "sparse")
+            return replace(
+                linear, **{name: trial.objective.centred(getattr(linear, name).T).T for name in parts}
+            )
 
     def moved_to(self, trial: Trial, states: States, linear: Linear, scaling: Scaling) -> States:
         pairs = zip(updaters_of(self._setup, trial, 0.0), states, strict=True)

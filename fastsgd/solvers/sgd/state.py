@@ -36,6 +36,7 @@ class Updater:
     penalty: PenaltyFactors
     curvature: float  # of a row's loss, for the best constant
     rows: float  # that the penalty was set for
+    coupled: int = 1  # how many adjacent updaters share one loss: under softmax, one for each class
 
     @property
     def rule(self) -> Optimizer:
@@ -90,6 +91,9 @@ class State:
         tally = self.tally.copy()
         tally[TOTALS] = 0
         return replace(self, tally=tally)
+
+
+Job = tuple[Updater, State, NDArray[np.float64]]  # with the step size of each update
 
 
 class Merge:

@@ -25,7 +25,9 @@ def search_step(
     shuffled = np.random.default_rng(0).permutation(len(sample))[:_ROWS].astype(np.uint32)
     batch = min(batch, len(shuffled))
     order = np.tile(shuffled, -(-_LEAST_UPDATES * batch // len(shuffled)))
-    updater = dataclasses.replace(updater, optimizer="sgd", constants=updater.constants._replace(batch=batch))
+    updater = dataclasses.replace(
+        updater, optimizer="sgd", constants=updater.constants._replace(batch=batch), coupled=1
+    )
     rows, constants = sample.take(shuffled), updater.constants
     weights = updater.factors[rows.codes] * (rows.weights if len(rows.weights) else 1)
     # The perceptron's loss is least for weights of zero, so it cannot rank steps; the hinge is its near kin.

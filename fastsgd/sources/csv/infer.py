@@ -80,7 +80,7 @@ def infer_columns(columns: Sequence[pa.Array]) -> tuple[list[ColumnType], str | 
     absent = traits.absent
     # Most columns are plain numbers, which are told for all at once.
     plain = (traits.point | traits.comma | absent).all(1) & ~traits.code.any(1)
-    whole, empty = (traits.whole | absent).all(1), absent.all(1)
+    whole, empty = (traits.whole | absent).all(1), np.all(absent, axis=1)
     plain &= whole | ~(traits.hexadecimal | absent).all(1)
     numbers, null = (ColumnType(pa.float64()), ColumnType(pa.int64())), ColumnType(pa.null())
     found = [

@@ -63,10 +63,10 @@ class Assembler:
         if not nodes or batches.is_outside(buffers, widths * pieces.start, widths * pieces.stop).any():
             return {}
         values = batches.read_each(buffers, widths * pieces.start, widths * pieces.stop)
-        nulls = batches.nulls[[node.number for node in nodes.values()]][:, pieces.batch].any(axis=1).tolist()
+        nulls = np.any(batches.nulls[[node.number for node in nodes.values()]][:, pieces.batch], axis=1)
         return {
             name: _built(node.type, rows, [self._validity(node, pieces) if some else None, data])
-            for (name, node), data, some in zip(nodes.items(), values, nulls, strict=True)
+            for (name, node), data, some in zip(nodes.items(), values, nulls.tolist(), strict=True)
         }
 
     def _column(self, name: str, node: Node, pieces: Pieces) -> pa.Array:
