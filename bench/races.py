@@ -177,6 +177,15 @@ OTHER_RACES = (
         shows="loss",
     ),
     Race(
+        "clicks-curves",
+        "The click log at default settings, with and without curves",
+        Data(ClickProblem, 1_000_000),
+        (
+            Contestant("without", ours.Train, "parquet"),
+            Contestant('curves="auto"', partial(ours.Train, curves="auto"), "parquet"),
+        ),
+    ),
+    Race(
         "libsvm",
         f"libsvm text, 39 non-zeros of 2^20, 1 epoch, {SKLEARN} timed on loading alone",
         Data(SparseProblem, 500_000, (("binary", False),)),
