@@ -208,7 +208,7 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         return self._keep(model, known)
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:
-        """Each row's margin; or a column of margins a class, past two."""
+        """Each row's margin. Multiclass: a column for each class."""
         margins = self._margins(X)
         return margins[:, 0] if margins.shape[1] == 1 else margins
 

@@ -39,7 +39,7 @@ class Measured(NamedTuple):
 
 
 class _Ranking:
-    """An entrant's ROC AUC; past two classes, its mean over the classes that occur, each against the rest."""
+    """An entrant's ROC AUC. Multiclass: its mean over the classes that occur, each against the rest."""
 
     def __init__(self, reports: Sequence[Report], most_bins: int) -> None:
         self._binary = len(reports) == 1

@@ -27,7 +27,7 @@ def _strongest(fitted: Fitted, count: int) -> list[dict[str, Any]]:
 
 
 def _effects_table(fitted: Fitted, found: list[Effect], count: int) -> Table:
-    """Past two classes, an effect is shown for the class that it moves most."""
+    """With more than two classes, an effect is shown for the class that it moves most."""
     by_class, rows = fitted.classes.positive is None, []
     for effect in sorted(found, key=lambda each: -each.strengths.mean())[:count]:
         output = int(np.ptp(effect.values, axis=1).argmax())

@@ -29,7 +29,7 @@ class Fitted:
     scaling: Scaling
     # (outputs, numeric + indicators + the intercept + sparse slots, 3): each scaled weight and its state.
     state: NDArray[np.float32]
-    clocks: NDArray[np.float64]  # (outputs, 3): the clock, and the L1 and L2 that have fallen due
+    clocks: NDArray[np.float64]  # (outputs, 3): the clock, and the total L1 and L2 penalty so far
     settings: dict[str, Any]
     history: list[dict[str, Any]]
     training: dict[str, Any]  # counts, the plan, and which settings the engine chose

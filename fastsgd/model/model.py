@@ -51,14 +51,14 @@ class Model:
 
     @property
     def coef(self) -> Floats:
-        """A weight for each numeric column or sparse index, in raw units; a row of them a class, past two."""
+        """A weight for each numeric column or sparse index, in raw units. Multiclass: a row for each class."""
         effects.require_lines(self._fitted.features, "coef", _NoSuchForm)
         linear = self._fitted.linear
         return self._by_class(linear.sparse if self._fitted.features.kind == "indexed" else linear.numeric)
 
     @property
     def intercept(self) -> Any:
-        """A float; or one a class, past two. For complete numeric rows the margin is `X @ coef + intercept`."""
+        """Multiclass: one for each class. For complete numeric rows the margin is `X @ coef + intercept`."""
         intercept = effects.intercept(self._fitted)
         return intercept if self._fitted.classes.positive is None else float(intercept[0])
 
@@ -101,7 +101,7 @@ class Model:
         temp_dir: PathLike | None = None,
         progress: bool | None = None,
     ) -> Floats:
-        """Each row's margin, or a column of margins a class, past two. NaN where a row was skipped."""
+        """Each row's margin; NaN where a row was skipped. Multiclass: a column for each class."""
         margins = self._margins(data, Resources.resolve(memory, threads, temp_dir, progress))
         return margins if self._fitted.classes.positive is None else margins[:, 0]
 
@@ -166,7 +166,7 @@ class Model:
         progress: bool | None = None,
         client: Any = None,
     ) -> Any:
-        """A `Report` on labelled data, from one pass; a `MulticlassReport`, past two classes.
+        """A `Report` on labelled data, from one pass; a `MulticlassReport` with more than two classes.
 
         `exact` spills scores to disk rather than merge close ones. `group_by` names a column or several,
         and adds a report for each value or combination. With a Dask `client`, its workers share the pass.

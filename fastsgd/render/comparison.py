@@ -79,7 +79,7 @@ def _difference_row(metric: str, difference: Values) -> list[str]:
 
 
 def comparison_summary(values: Values, thresholds: Mapping[str, str]) -> Summary:
-    """The summary of a `Comparison.to_dict()`. `thresholds` is empty past two classes."""
+    """The summary of a `Comparison.to_dict()`. `thresholds` is empty with more than two classes."""
     metrics, baseline = values["metrics"], values["baseline"]
     shown = [metric for metric in _NAMES if any(each[metric] is not None for each in metrics.values())]
     rows = [

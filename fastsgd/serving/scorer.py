@@ -45,12 +45,12 @@ class Scorer:
             self._by_fold[folded(name)] = None if folded(name) in self._by_fold else name
 
     def margin(self, row: Row) -> Any:
-        """A float; past two classes, a dict by class."""
+        """A float; with more than two classes, a dict by class."""
         margins = self._margins(row)
         return margins[0] if len(margins) == 1 else dict(zip(self._own.labels, margins, strict=True))
 
     def probability(self, row: Row) -> Any:
-        """Of the positive class; past two classes, a dict by class."""
+        """Of the positive class; with more than two classes, a dict by class."""
         own = self._own
         link, margins = link_of(own.loss), np.array([self._margins(row)])
         if margins.size == 1:

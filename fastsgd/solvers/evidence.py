@@ -102,7 +102,7 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
         if (fitted.left_out - relaxed.left_out) * in_sample > 1:
             precisions, common = np.where(categories, precisions / 2, precisions), common / 2
     if fitted is not None:
-        seen = min(1.0, in_sample * objective.rates @ (1 - objective.rates) / everything)
+        seen = min(1.0, float(in_sample * objective.rates @ (1 - objective.rates) / everything))
         gain = objective.baseline - fitted.left_out / (1 if objective.coupled else len(objective.rates))
         precisions[0] *= _allowance(seen, sizes[0] / (2 * in_all * max(float(gain), 1e-12)))
     return Prior(precisions[0], precisions[1:], float(np.clip(common, *_RANGE)), in_all)

@@ -71,7 +71,7 @@ def open_object(value: Any, name: str | None = None) -> AddressablePart | None:
 
 
 class LabelledPart(AddressablePart):
-    """Features with their labels, and perhaps their weights, kept apart."""
+    """Features with their labels, and perhaps their weights, as separate objects."""
 
     def __init__(self, pair: Sequence[Any], name: str) -> None:
         self.name = name

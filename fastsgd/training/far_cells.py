@@ -57,7 +57,7 @@ def _harmful(fitted: Fitted, objective: Objective, sample: Sample) -> Iterator[t
             near, np.where(out[:, None], 0, rest[:, None] * slopes), rest[:, None] * np.nan_to_num(curvatures)
         )
         lost /= 1 if objective.coupled else len(gradient)
-        share = lost / (lost + np.maximum(rest[~out] @ (constant - losses)[~out], 0) + 1e-300)
+        share = float(lost / (lost + np.maximum(rest[~out] @ (constant - losses)[~out], 0) + 1e-300))
         if not share > _HARM:
             continue
         if column in pulled:

@@ -9,6 +9,7 @@ import pytest
 from sklearn.datasets import load_svmlight_file
 
 import fastsgd
+from bench.quality import measure
 from fastsgd import Dataset
 
 
@@ -69,3 +70,23 @@ def test_raw_files_need_no_option_but_their_roles(real_data, reference, name, ro
     known = reference[name]
     train, test = (real_data / name / known[split] for split in ("train", "test"))
     assert excess_loss(known, Dataset(train, **roles), Dataset(test, **test_roles)) <= limit
+
+
+@pytest.mark.parametrize(("curves", "within"), [(False, 13), (True, 12)])
+def test_real_tables_of_two_classes(real_data, curves, within):
+    tables = json.loads((real_data / "tables" / "index.json").read_text())
+    found = [
+        measure(real_data / "tables" / name, known, curves)[0]
+        for name, known in tables.items()
+        if known["classes"] == 2
+    ]
+    assert np.median(found) <= 0.005
+    assert np.count_nonzero(np.array(found) <= 0.03) >= within
+    assert curves or max(found) <= 0.15
+
+
+def test_softmax_on_letter(real_data):
+    train, test = (Dataset(real_data / "letter" / name, label=0) for name in ("train.csv", "test.csv"))
+    accuracy = fastsgd.train(train, multiclass="softmax").evaluate(test).accuracy
+    print(f"accuracy {accuracy:.4f}")
+    assert accuracy >= 0.77

@@ -298,3 +298,14 @@ def test_the_stored_version_1_checkpoint_resumes(tmp_path):
     )
     assert [record["epoch"] for record in records] == [3, 4]
     np.testing.assert_allclose(model.decision_function(small_table(12)), expected["margins"], atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "done"), [("sgd", 2), ("finishing", 6)])
+def test_a_stored_version_2_checkpoint_resumes(tmp_path, name, done):
+    """The file is `small_table()` after `done` passes; `expected` has the settings and the unbroken run's margins."""
+    shutil.copy(STORED / f"checkpoint-v2-{name}.ckpt", tmp_path / "run.ckpt")
+    expected, records = json.loads((STORED / f"checkpoint-v2-{name}.json").read_text()), []
+    options = {"checkpoint": tmp_path / "run.ckpt", "resume": True, "callback": records.append}
+    model = fastsgd.train(Dataset(small_table(), label="label"), **expected["settings"], **options)
+    assert records[0]["epoch"] == done + 1
+    np.testing.assert_allclose(model.decision_function(small_table(12)), expected["margins"], atol=1e-4)

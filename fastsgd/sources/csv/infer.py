@@ -79,9 +79,9 @@ def infer_columns(columns: Sequence[pa.Array]) -> tuple[list[ColumnType], str | 
     traits = CellKinds.of(columns)
     absent = traits.absent
     # Most columns are plain numbers, which are told for all at once.
-    plain = (traits.point | traits.comma | absent).all(1) & ~traits.code.any(1)
-    whole, empty = (traits.whole | absent).all(1), np.all(absent, axis=1)
-    plain &= whole | ~(traits.hexadecimal | absent).all(1)
+    plain = np.all(traits.point | traits.comma | absent, axis=1) & ~np.any(traits.code, axis=1)
+    whole, empty = np.all(traits.whole | absent, axis=1), np.all(absent, axis=1)
+    plain &= whole | ~np.all(traits.hexadecimal | absent, axis=1)
     numbers, null = (ColumnType(pa.float64()), ColumnType(pa.int64())), ColumnType(pa.null())
     found = [
         null if empty[at] else numbers[bool(whole[at])] if plain[at] else _infer(cells, traits.at(at))

@@ -1,0 +1,62 @@
+"""A scorer written from docs/model-file.md alone."""
+
+import json
+import zoneinfo
+
+import numpy as np
+from sklearn.utils import murmurhash3_32
+
+
+def described_margins(file, table):
+    arrays = np.load(file)
+    features, sparse = json.loads(arrays["fastsgd.json"])["features"], arrays["weights/sparse"]
+    sizes = [len(curve["knots"]) for curve in features.get("curves", [])]
+    sizes += [
+        {"hour": 24, "weekday": 7, "month": 12}[cycle["unit"]] for cycle in features.get("calendar", [])
+    ]
+    hashed = features["slots"] - sum(sizes)
+
+    def murmur(data, seed):
+        return murmurhash3_32(data, seed, positive=True)
+
+    def margin(row):
+        total, firsts = arrays["weights/offset"].copy(), iter(hashed + np.cumsum([0, *sizes]))
+        for curve in features.get("curves", []):
+            first, value, knots = next(firsts), row[curve["column"]], curve["knots"]
+            if value is not None:
+                total += [np.interp(value, knots, each[first : first + len(knots)]) for each in sparse]
+                row[curve["column"]] = np.interp(value, knots, curve["inputs"])
+        for cycle in features.get("calendar", []):
+            first, time = next(firsts), row[cycle["column"]]
+            if time is not None:
+                time = time.astimezone(zoneinfo.ZoneInfo(cycle["zone"])) if cycle["zone"] else time
+                level = time.weekday() if cycle["unit"] == "weekday" else getattr(time, cycle["unit"])
+                total += sparse[:, first + level - (cycle["unit"] == "month")]
+        inputs = [
+            each for name, length in features["numeric"] for each in (row[name] if length else [row[name]])
+        ]
+        for at, value in enumerate(inputs):
+            if value is None:
+                value, total = arrays["scaling/mean"][at], total + arrays["weights/indicator"][:, at]
+            total += (value - arrays["scaling/centre"][at]) * arrays["weights/numeric"][:, at]
+        tokens = {name: [row[name] or ""] for name in features["categorical"]}
+        kept = set if features.get("distinct_words") else list
+        tokens |= {name: kept(row[name].lower().split()) for name in features["text"]}
+        hashes = {
+            name: [(murmur(each, murmur(name, 0)), 1) for each in found] for name, found in tokens.items()
+        }
+        for slope in features.get("slopes", []):
+            value = row[name := slope["column"]]
+            hashes[name] = (
+                [] if value is None else [(murmur(name, 0), (value - slope["centre"]) / slope["scale"])]
+            )
+        for first, *rest in [*([name] for name in tokens), *features["cross"]]:
+            found = hashes[first]
+            for name in rest:
+                found = [
+                    (murmur(b.to_bytes(4, "little"), a), u * v) for a, u in found for b, v in hashes[name]
+                ]
+            total += sum(sparse[:, each % hashed] * value for each, value in found)
+        return total
+
+    return np.array([margin(row) for row in table.to_pylist()])

@@ -1,0 +1,101 @@
+"""Small files that swell once they are worked on stay within `memory` plus 300 MB, in every command."""
+
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import fastsgd
+from bench.memory import ALLOWANCE, MB
+
+BUDGET = 128
+PROBE = """
+import sys
+from bench.worker import peak_memory
+from fastsgd.cli.app import app
+app(sys.argv[1:], standalone_mode=False)
+print(peak_memory())
+"""
+
+
+def peak_of(line, budget=BUDGET):
+    """From a process that compiled nothing."""
+    for _ in range(2):
+        command = [sys.executable, "-c", PROBE, *line.split(), "--memory", f"{budget}MB"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        if "compiling" not in done.stderr:
+            break
+    return int(done.stdout.split()[-1])
+
+
+def documents(count, words, seed=0):
+    numbers = np.random.default_rng(seed).integers(0, 999, (count, words))
+    return pa.array([" ".join(f"word{number}" for number in row) for row in numbers])
+
+
+@pytest.mark.parametrize("role", ["--text t", "--categorical t"])
+def test_a_few_long_strings_repeated(tmp_path, role):
+    which, data, model = np.arange(40_000) * 7 % 50, tmp_path / "a.parquet", tmp_path / "m.fsgd"
+    words = 250 if "text" in role else 2500
+    pq.write_table(pa.table({"t": documents(50, words).take(which), "y": which % 2}), data)
+    lines = [f"train {data} --label y {role} --epochs 1 -o {model}", f"evaluate {model} {data}"]
+    if "text" not in role:
+        lines += [
+            f"inspect {data} --label y",
+            f"predict {model} {data} --keep t -o {tmp_path / 'p.parquet'}",
+            f"convert {data} -o {tmp_path / 'c.parquet'}",
+        ]
+    peaks = {line.split()[0]: peak_of(line) // MB for line in lines}
+    assert max(peaks.values()) <= BUDGET + ALLOWANCE // MB, peaks
+
+
+def test_a_cross_of_two_texts(tmp_path):
+    table = pa.table({"t": documents(150, 300), "u": documents(150, 300, 1), "y": np.arange(150) % 2})
+    pq.write_table(table, data := tmp_path / "a.parquet")
+    model = tmp_path / "m.fsgd"
+    for line in (
+        f"train {data} --label y --text t,u --cross t,u --epochs 1 -o {model}",
+        f"evaluate {model} {data}",
+    ):
+        assert peak_of(line) <= BUDGET * MB + ALLOWANCE
+
+
+def test_cutting_up_a_chunk_changes_no_margin():
+    table = pa.table({"t": documents(60, 200), "u": documents(60, 200, 1), "y": np.arange(60) % 2})
+    model = fastsgd.train(fastsgd.Dataset(table, label="y", text=["t", "u"]), cross=[("t", "u")], epochs=1)
+    scorer = fastsgd.Scorer(model)
+    margins = model.decision_function(table, memory="32MB")
+    assert np.array_equal(margins, model.decision_function(table, memory="8GB"))
+    assert margins[[0, 59]] == pytest.approx([scorer.margin(table.to_pylist()[at]) for at in (0, 59)])
+
+
+def test_a_row_whose_cross_cannot_fit_is_refused_with_a_budget_that_will_do():
+    words = " ".join(f"w{number}" for number in range(1200))
+    table = pa.table({"t": ["a b"] * 30 + [words], "u": ["c"] * 30 + [words], "y": np.arange(31) % 2})
+    data = fastsgd.Dataset(table, label="y", text=["t", "u"])
+    with pytest.raises(fastsgd.DataError, match="row 31: crossing") as refusal:
+        fastsgd.train(data, cross=[("t", "u")], epochs=1, memory="32MB")
+    enough = re.search(r"memory=.(\w+)", str(refusal.value))[1]
+    assert fastsgd.train(data, cross=[("t", "u")], epochs=1, memory=enough).history[0]["rows"] == 31
+
+
+def test_scoring_loads_no_optimizer_state(tmp_path):
+    """The weights are 134 MB, and the state 200 MB more."""
+    pq.write_table(pa.table({"t": ["a", "b"] * 100, "y": [0, 1] * 100}), data := tmp_path / "a.parquet")
+    model = fastsgd.train(fastsgd.Dataset(data, label="y"), hash_bits=24, epochs=1, memory="2GB")
+    model.save(path := tmp_path / "m.fsgd")
+    assert peak_of(f"predict {path} {data} -o {tmp_path / 'p.npy'}", 200) <= 200 * MB + ALLOWANCE
+
+
+def test_twenty_thousand_columns(tmp_path):
+    X = np.random.default_rng(0).standard_normal((20_000, 200), np.float32)
+    table = pa.table({f"x{at}": column for at, column in enumerate(X)} | {"y": X[0] > 0})
+    pq.write_table(table, data := tmp_path / "a.parquet")
+    model = tmp_path / "m.fsgd"
+    for line in (f"train {data} --label y --epochs 1 -o {model}", f"evaluate {model} {data}"):
+        assert peak_of(line, 256) <= 256 * MB + ALLOWANCE
