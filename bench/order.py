@@ -63,11 +63,13 @@ def main() -> None:
     print(f"| Order | {' | '.join(args.formats)} |\n{'|---' * (len(args.formats) + 1)}|")
     for name, problem, X, y in cases(args.rows):
         test, labels = problem.arrays(1_000_000, seed=1)
-        cells, resources = [], {"memory": max(X.nbytes // 10, 32_000_000), "threads": 2}
+        cells, memory = [], max(X.nbytes // 10, 32_000_000)
         for suffix in args.formats:
             with tempfile.TemporaryDirectory(prefix="fastsgd-bench-") as folder:
                 data = saved(X, y, Path(folder, f"rows.{suffix}"))
-                models = [fastsgd.train(data, seed=seed, **resources) for seed in range(args.seeds)]
+                models = [
+                    fastsgd.train(data, seed=seed, memory=memory, threads=2) for seed in range(args.seeds)
+                ]
             margins = (test @ model.coef + model.intercept for model in models)
             cells.append(
                 f"{np.median([excess_loss(labels, each, problem.margins(test)) for each in margins]):.2%}"

@@ -1,19 +1,29 @@
 """What a call may use: memory, threads and a folder for temporary files."""
 
+import contextlib
 import math
 import numbers
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
+from fastsgd._cgroups import cpu_limit, memory_limit
 from fastsgd.errors import SettingError, option
 
 Memory = int | float | str
 PathLike = str | os.PathLike[str]
 
-DEFAULT_MEMORY = "1GB"
 MIN_MEMORY = 32_000_000
+_BESIDE_THE_BUDGET = 400_000_000  # Python and the kernels, with room to compile them
+
+
+def default_memory() -> str:
+    room = memory_limit() - _BESIDE_THE_BUDGET
+    return "1GB" if room >= 1e9 else f"{max(room, MIN_MEMORY) // 1e6:.0f}MB"
+
+
+DEFAULT_MEMORY = default_memory()
 _SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\+?\d+)?|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
@@ -49,11 +59,29 @@ def format_bytes(size: float) -> str:
 def usable_cores() -> int:
     """The cores this process may use, heeding its affinity and a container's CPU quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(cores, cpu_limit())) or 1
+
+
+def advice_for(error: BaseException) -> str | None:
+    """What to change, if the system has run out of something."""
+    if isinstance(error, MemoryError):
+        return (
+            f"The system has run out of memory. Give a smaller {option('memory')}, or close other programs."
+        )
+    if isinstance(error, RuntimeError) and "start new thread" in str(error):
+        return f"The system will start no more threads. Give {option('threads', 1)}, or raise its limit."
+    return None
+
+
+@contextlib.contextmanager
+def advising() -> Iterator[None]:
+    """The error keeps its type, and gains a note."""
     try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return max(1, min(cores, math.ceil(int(quota) / int(period))))
-    except (OSError, ValueError):
-        return cores
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if (advice := advice_for(error)) and advice not in getattr(error, "__notes__", ()):
+            error.add_note(advice)
+        raise
 
 
 @dataclass(frozen=True)

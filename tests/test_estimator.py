@@ -111,10 +111,13 @@ def in_chunks(estimator, X, y, size):
     return estimator
 
 
-def test_partial_fit_in_chunks_is_one_pass_over_all():
+@pytest.mark.parametrize(("optimizer", "tolerance"), [("adagrad", 1e-6), (None, 0.01)])
+def test_partial_fit_in_chunks_is_one_pass_over_all(optimizer, tolerance):
+    """The default's whitening is fitted on the first chunk alone."""
     shared = {"scale": False, "shuffle": False, "alpha": 1e-3, "fit_intercept": False, "batch_size": 10}
-    whole = SGDClassifier(max_iter=1, learning_rate="constant", **shared).fit(X, Y)
-    np.testing.assert_allclose(in_chunks(SGDClassifier(**shared), X, Y, 500).coef_, whole.coef_, atol=1e-6)
+    whole = SGDClassifier(max_iter=1, learning_rate="constant", optimizer=optimizer, **shared).fit(X, Y)
+    chunked = in_chunks(SGDClassifier(optimizer=optimizer, **shared), X, Y, 500)
+    np.testing.assert_allclose(chunked.coef_, whole.coef_, atol=tolerance)
 
 
 @pytest.mark.parametrize("optimizer", ["adagrad", "sgd"])

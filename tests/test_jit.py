@@ -73,7 +73,9 @@ def test_kernels_run_where_no_cache_folder_can_be_written(copy):
 
 def test_the_training_kernel_is_keyed_on_every_loss_and_optimizer():
     rules = {f"fastsgd.optimizers.{path.stem}" for path in (PACKAGE / "optimizers").glob("[a-z]*.py")}
-    assert {"fastsgd.losses", "fastsgd.simd.vector", *rules} <= imported_modules("fastsgd.kernels.learn")
+    shared, own = {"fastsgd.losses", "fastsgd.simd.vector"}, {"fastsgd.optimizers.whitened"}
+    assert shared | rules - own <= imported_modules("fastsgd.kernels.learn")
+    assert shared | own <= imported_modules("fastsgd.kernels.whitened")
 
 
 def test_a_second_process_compiles_nothing_and_loads_no_heavy_library():

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fastsgd import _cgroups
 from fastsgd.errors import SettingError
-from fastsgd.resources import Resources, memory_option, parse_memory
+from fastsgd.resources import Resources, default_memory, memory_option, parse_memory
 
 
 @pytest.mark.parametrize(
@@ -54,3 +55,47 @@ def test_a_bad_resource_is_named(options):
 
 def test_threads_default_to_at_most_the_cores():
     assert 1 <= Resources.resolve().threads <= os.cpu_count()
+
+
+GROUPS = {
+    "version 2": ("0::/\n", {"cpu.max": "150000 100000", "memory.max": "1000000000"}),
+    "nested": (
+        "0::/pod/box\n",
+        {
+            "pod/cpu.max": "150000 100000",
+            "pod/box/cpu.max": "max 100000",
+            "pod/memory.max": "1000000000",
+            "pod/box/memory.max": "8000000000",
+        },
+    ),
+    "version 1": (
+        "4:memory:/docker/abc\n2:cpu,cpuacct:/docker/abc\n1:pids:/\n0::/\n",
+        {
+            "cpu,cpuacct/cpu.cfs_quota_us": "150000",
+            "cpu,cpuacct/cpu.cfs_period_us": "100000",
+            "memory/memory.limit_in_bytes": "1000000000",
+        },
+    ),
+    "none": (
+        "4:memory:/\n1:cpu:/\n",
+        {
+            "cpu/cpu.cfs_quota_us": "-1",
+            "cpu/cpu.cfs_period_us": "100000",
+            "memory/memory.limit_in_bytes": str(2**63),
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", GROUPS)
+def test_the_defaults_heed_a_containers_limits(kind, tmp_path, monkeypatch):
+    memberships, files = GROUPS[kind]
+    for name, text in (files | {"own": memberships}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(_cgroups, "_MEMBERSHIPS", tmp_path / "own")
+    monkeypatch.setattr(_cgroups, "_MOUNT", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert (Resources.resolve().threads, default_memory()) == (
+        (64, "1GB") if kind == "none" else (2, "600MB")
+    )

@@ -14,6 +14,7 @@ from fastsgd._version import __version__
 from fastsgd.cli import compare, convert, demo, evaluate, export, inspect, metrics, predict, train, tune
 from fastsgd.cli.help import SectionedCommand
 from fastsgd.errors import FastSGDError, FastSGDWarning, SettingError, spell_options_as_flags
+from fastsgd.resources import advice_for
 
 app = typer.Typer(
     add_completion=False,
@@ -64,7 +65,7 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
             if os.environ.get("FASTSGD_TRACEBACK"):
                 raise
             unexpected = f"{type(error).__name__}: {error}. Set FASTSGD_TRACEBACK=1 to see where it arose."
-            _say("error", error if isinstance(error, FastSGDError) else unexpected)
+            _say("error", error if isinstance(error, FastSGDError) else advice_for(error) or unexpected)
             raise typer.Exit(2 if isinstance(error, SettingError) else 1) from None
         finally:
             spell_options_as_flags(False)

@@ -24,11 +24,13 @@ def inspect(
 ) -> None:
     """Describe data and warn of its traps, or describe a model."""
     from fastsgd.metrics.annotated import json_safe
-    from fastsgd.model.archive import is_archive
+    from fastsgd.model.archive import kind_of_archive
     from fastsgd.render.terminal import rich_view
     from fastsgd.resources import Resources
 
-    if len(data) == 1 and (data[0].endswith(".fsgd") or (os.path.isfile(data[0]) and is_archive(data[0]))):
+    if len(data) == 1 and (
+        data[0].endswith(".fsgd") or (os.path.isfile(data[0]) and kind_of_archive(data[0]))
+    ):
         from fastsgd.inspection.model import inspect_model
 
         if reading:

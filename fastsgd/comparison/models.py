@@ -41,7 +41,7 @@ def compare(
 
     >>> rng = np.random.default_rng(0)
     >>> X = rng.normal(size=(4000, 2))
-    >>> data = Dataset({"a": X[:, 0], "b": X[:, 1], "y": X.sum(axis=1) > rng.logistic(size=4000)}, label="y")
+    >>> data = Dataset(X, X.sum(axis=1) > rng.logistic(size=4000))
     >>> rough, full = train(data, alpha=10), train(data)
     >>> estimate, low, high = compare({"rough": rough, "full": full}, data).difference("full", "log_loss")
     >>> high < 0

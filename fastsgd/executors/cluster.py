@@ -49,6 +49,7 @@ class Cluster(Executor):
         if not isinstance(client, self._distributed.Client):
             raise SettingError(f"{option('client')} takes a Dask Client, not a {type(client).__name__}.")
         self._client = client
+        self._wake: Any = None
         self._addresses = self._wait_for_workers()
         self.workers = len(self._addresses)
         self._check_versions()
@@ -65,6 +66,9 @@ class Cluster(Executor):
     def _wait_for_workers(self) -> list[str]:
         deadline = time.monotonic() + _WAIT_FOR_WORKERS_SECONDS
         while not (addresses := sorted(self._client.nthreads())):
+            # An adaptive cluster starts a worker only for a task, and keeps one that holds a result.
+            if self._wake is None or self._wake.done():
+                self._wake = self._submit(bytes, 1)
             if time.monotonic() > deadline:
                 raise FastSGDError(
                     f"The cluster has had no workers for {_WAIT_FOR_WORKERS_SECONDS} seconds. Start some."

@@ -23,6 +23,16 @@ def is_list(kind: pa.DataType) -> bool:
     )
 
 
+def is_vector(kind: pa.DataType) -> bool:
+    """Whether it is a Spark ML vector."""
+    return bool(
+        types.is_struct(kind)
+        and kind.names == ["type", "size", "indices", "values"]
+        and all(types.is_integer(each.type) for each in kind.fields[:2])
+        and all(kind_of(each.type) == "numbers" and is_list(each.type) for each in kind.fields[2:])
+    )
+
+
 def is_string(kind: pa.DataType) -> bool:
     text = kind in (pa.string(), pa.large_string(), pa.string_view())
     return (
@@ -38,6 +48,8 @@ def kind_of(kind: pa.DataType) -> Kind:
         return "null"
     if is_string(kind):
         return "string"
+    if is_vector(kind):
+        return "numbers"
     if is_list(kind):
         lists: dict[Kind, Kind] = {"number": "numbers", "string": "strings", "null": "strings"}
         return lists.get(kind_of(kind.value_type), "unusable")

@@ -12,10 +12,11 @@ from fastsgd._jit import kernel
 from fastsgd.columnar import Columns
 from fastsgd.errors import DataError, option, quoted
 from fastsgd.features.faults import RowFaults
-from fastsgd.features.kinds import is_list, kind_of
+from fastsgd.features.kinds import is_list, is_vector, kind_of
+from fastsgd.features.vectors import vector_matrix, vector_sizes
 from fastsgd.rows import frozen
 from fastsgd.simd.transpose import transpose
-from fastsgd.sources.columns import as_mask, validity, values_of
+from fastsgd.sources.columns import as_mask, validity, values_of, with_nulls
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _PLAIN = {pa.FloatArray, pa.DoubleArray, pa.Int32Array, pa.Int64Array}
@@ -35,6 +36,8 @@ def decoded(column: pa.Array) -> pa.Array:
 
 def list_lengths(column: pa.Array) -> NDArray[np.int64]:
     """The length of each list, and 0 for a null."""
+    if is_vector(column.type):
+        return vector_sizes(column)
     lengths = pc.list_value_length(decoded(column)).cast(pa.int64())
     return np.where(validity(lengths), values_of(lengths), 0)
 
@@ -65,6 +68,11 @@ def _cast(column: pa.Array, name: str, faults: RowFaults) -> tuple[pa.Array, flo
         dates = {pa.date32(): 1 / 86400, pa.date64(): 1000}
         unit = dates.get(kind) or _PER_SECOND[kind.unit]
         column = column.view(pa.int32() if kind.bit_width == 32 else pa.int64())
+        if (
+            unit == _PER_SECOND["ns"]
+        ):  # They would be rounded twice, and then differ from the same time in microseconds.
+            micro, nano = np.divmod(values_of(column), 1000)
+            return with_nulls(micro + nano / 1000, ~validity(column)), _PER_SECOND["us"]
     single = kind in (pa.float16(), pa.float32())
     return column.cast(pa.float32() if single else pa.float64(), safe=False), unit
 
@@ -86,7 +94,7 @@ def _as_block(column: pa.Array, name: str, length: int, faults: RowFaults) -> ND
     column = decoded(column)
     if pa.types.is_null(column.type):
         return np.full((len(column), length), np.nan, np.float32)
-    if not is_list(column.type):
+    if not (is_list(column.type) or is_vector(column.type)):
         raise DataError(
             f"{faults.origin.name}, column {quoted(name)} holds {column.type}, not lists of {length:,} numbers."
         )
@@ -96,6 +104,10 @@ def _as_block(column: pa.Array, name: str, length: int, faults: RowFaults) -> ND
         (lengths != length) & validity(column),
         lambda row: (f"the list has {lengths[row]:,} numbers, where {length:,} are expected {remedy}", name),
     )
+    if is_vector(column.type):
+        matrix, damaged = vector_matrix(column, length)
+        faults.flag(damaged, lambda row: ("the vector's indices do not fit its size and values", name))
+        return matrix
     values, whole = as_floats(column.flatten(), name, faults), lengths == length
     if whole.all():
         return values.reshape(len(column), length)

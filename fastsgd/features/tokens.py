@@ -77,6 +77,11 @@ def strings(column: pa.Array) -> Tokens:
 
 def categories(column: pa.Array) -> Tokens:
     """One token a row, or one an item for a column of lists."""
+    coded = isinstance(column, pa.DictionaryArray) and is_string(column.type.value_type)
+    if coded and len(column.dictionary) <= len(column):  # Long values are not copied for each row.
+        data, starts, stops, _ = strings(column.dictionary)
+        picks = np.where(validity(column.indices), values_of(column.indices).astype(np.int64), len(starts))
+        return Tokens(data, *(frozen(np.append(edges, 0)[picks]) for edges in (starts, stops)))
     column = decoded(column)
     if not is_list(column.type):
         return strings(column)
@@ -100,9 +105,8 @@ def words(column: pa.Array) -> Tokens:
         return found._replace(indptr=found.indptr[np.append(0, np.cumsum(list_lengths(column)))])
     text = _as_text(column).cast(pa.large_string())
     plain = _is_ascii(text)
-    data, starts, stops, _ = strings(
-        pc.ascii_lower(text) if plain else pc.utf8_lower(pc.utf8_normalize(text, "NFKC"))
-    )
+    # Not `ascii_lower`, which gives the wrong bytes once a slice has been cast (pyarrow 27).
+    data, starts, stops, _ = strings(pc.utf8_lower(text if plain else pc.utf8_normalize(text, "NFKC")))
     # A word and the space after it take two bytes; an unspaced character takes three, and gives two tokens.
     room = int((stops - starts).sum()) * 2 // 3 + len(starts) + 1
     ranges, indptr = np.empty((2, room), np.int64), np.zeros(len(starts) + 1, np.int64)

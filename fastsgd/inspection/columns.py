@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fastsgd.features.faults import RowFaults
-from fastsgd.features.kinds import is_list, kind_of
+from fastsgd.features.kinds import is_list, is_vector, kind_of
 from fastsgd.features.numbers import as_floats, decoded
 from fastsgd.sinks.widening import plain
 from fastsgd.sources.base import Origin
@@ -68,7 +68,9 @@ class ColumnFacts:
         kind, missing = kind_of(column.type), column.null_count
         if kind != "null" and not pa.types.is_floating(self.type):
             self.type = plain(column.type)
-        if kind == "numbers":
+        if is_vector(column.type):  # Its range leaves out the zeros of sparse rows.
+            self._add_numbers(numbers_of(pc.struct_field(column, "values").flatten()))
+        elif kind == "numbers":
             self._add_numbers(numbers_of(decoded(column).flatten()))
         elif kind == "number" or (kind == "string" and self.role == "numeric"):
             missing = self._add_numbers(numbers_of(column))

@@ -75,12 +75,12 @@ def _digest(file: IO[bytes]) -> bytes:
     return digest.hexdigest().encode()
 
 
-def is_archive(path: str) -> bool:
+def kind_of_archive(path: str) -> str | None:
     try:
         with zipfile.ZipFile(path) as archive:
-            return _DOCUMENT in archive.namelist()
-    except (OSError, zipfile.BadZipFile):
-        return False
+            return str(json.loads(archive.read(_DOCUMENT))["format"]).removeprefix("fastsgd-")
+    except (OSError, zipfile.BadZipFile, zlib.error, LookupError, TypeError, ValueError):
+        return None
 
 
 def stored_bytes(path: PathLike, prefix: str) -> int:

@@ -28,7 +28,7 @@ from fastsgd.reading.idle import warn_of_roles
 from fastsgd.reading.reader import EncodedChunk, Reader
 from fastsgd.reading.shards import BlockRef
 from fastsgd.render.progress import Progress
-from fastsgd.resources import Resources
+from fastsgd.resources import Resources, advising
 from fastsgd.rows import Rows
 from fastsgd.sources.columns import column_of, with_nulls
 
@@ -59,7 +59,7 @@ class Scoring:
         budget = Budget.of(self.resources, outputs=len(self.fitted.linear.offset))
         scan = self.reader.scan(budget, encoder, refs, extra=extra, work=self._work)
         self.novelties = self.lookout.nothing()
-        with Progress(self.resources.progress) as progress, contextlib.closing(scan):
+        with advising(), Progress(self.resources.progress) as progress, contextlib.closing(scan):
             progress.stage("Scoring" if encoder is None else "Evaluating", self.reader.rows)
             for encoded in scan:
                 encoded.result, novelties = encoded.result
@@ -96,6 +96,7 @@ class Scoring:
         for message in self.lookout.warnings(self.novelties, self.reader.name):
             warn(message)
 
+    @advising()
     def margins(self) -> Floats:
         """Of all rows, as (rows, outputs)."""
         out, filled = np.empty((self.reader.rows or 0, len(self.fitted.linear.offset))), 0

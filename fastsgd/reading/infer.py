@@ -8,12 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from fastsgd.errors import DataError, SettingError, listing, option, quoted, warn
-from fastsgd.features.kinds import Kind, is_date, kind_of, plain_type
+from fastsgd.features.kinds import Kind, is_date, is_vector, kind_of, plain_type
 from fastsgd.features.names import Names
 from fastsgd.features.numbers import list_lengths
 from fastsgd.features.spec import Features, Roles
 from fastsgd.reading.columns import FEATURE_ROLES, MatchedColumns
 from fastsgd.sources.base import Part, Request
+
+_WIDEST_VECTOR = 20_000
 
 
 def infer(parts: Sequence[Part], roles: Roles) -> Features:
@@ -90,7 +92,13 @@ def _length(name: str, types: dict[pa.DataType, Part]) -> int | None:
     for kind, part in types.items():
         if kind_of(kind) == "numbers":
             kind = plain_type(kind)
-            return kind.list_size if pa.types.is_fixed_size_list(kind) else _first_length(name, part)
+            length = kind.list_size if pa.types.is_fixed_size_list(kind) else _first_length(name, part)
+            if is_vector(kind) and length > _WIDEST_VECTOR:
+                raise DataError(
+                    f"{part.name}, column {quoted(name)} holds vectors of {length:,} numbers, too many to read as "
+                    f"dense columns. Save them in Spark's libsvm format, or give {option('ignore', [name])}."
+                )
+            return int(length)
     return None
 
 

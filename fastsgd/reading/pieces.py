@@ -1,4 +1,4 @@
-"""Cutting up a chunk that would swell once it is worked on: repeated long strings, and crosses of texts."""
+"""Cutting up a chunk that would swell once it is worked on: repeated long strings, crosses, sparse vectors."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fastsgd.errors import listing
 from fastsgd.features.binding import Binding
 from fastsgd.features.hashing import column_of_field, hash_column
-from fastsgd.features.kinds import is_list, is_string, plain_type
+from fastsgd.features.kinds import is_list, is_string, is_vector, plain_type
 from fastsgd.features.numbers import decoded, list_lengths
 from fastsgd.sources.allowance import check_fits
 from fastsgd.sources.base import Chunk, Request
@@ -25,9 +25,13 @@ _PAIR = 8  # the size of one combination in a cross
 _WORD = 3  # bytes, at least on average
 
 
-def table_pieces(chunk: Chunk, request: Request) -> list[Chunk]:
-    """For work on the values of every column."""
-    columns = chunk.columns.columns if chunk.columns is not None else []
+def table_pieces(chunk: Chunk, request: Request, names: Sequence[str] | None = None) -> list[Chunk]:
+    """For work on the values of these columns, or of all."""
+    if (table := chunk.columns) is None:
+        return [chunk]
+    columns = (
+        table.columns if names is None else [table[name] for name in names if name in table.schema.names]
+    )
     coded = [each for each in columns if isinstance(each, pa.DictionaryArray)]
     return _cut(chunk, sum(map(_lengths, coded), np.zeros(chunk.rows)), request) if coded else [chunk]
 
@@ -35,8 +39,12 @@ def table_pieces(chunk: Chunk, request: Request) -> list[Chunk]:
 def feature_pieces(chunk: Chunk, binding: Binding, request: Request) -> list[Chunk]:
     """For hashing. A single row whose crosses do not fit is refused."""
     features, table = binding.features, chunk.columns
-    if table is None or not chunk.rows or not (features.text or features.cross):
+    if table is None or not chunk.rows:
         return [chunk]
+    listed = any(length for _, length in features.numeric)
+    spread = float(features.dense) if listed and any(map(is_vector, table.schema.types)) else 0.0
+    if not (features.text or features.cross):
+        return _cut(chunk, np.full(chunk.rows, 4 * spread), request) if spread else [chunk]
     hashed = [
         binding.columns[name][0]
         for name in (*features.text, *features.categorical)
@@ -67,7 +75,7 @@ def feature_pieces(chunk: Chunk, binding: Binding, request: Request) -> list[Chu
         what = f"{chunk.origin.place(row)}: crossing {listing(dict.fromkeys(sum(features.cross, ())))}"
         size = float(_pairs(features.cross, counted)) * _PAIR * _SWELLING
         check_fits(size, request, what, "cross shorter texts")
-    return _cut(chunk, sum(sizes.values(), _PAIR * pairs), request)
+    return _cut(chunk, sum(sizes.values(), _PAIR * pairs + 4 * spread), request)
 
 
 def _pairs(crosses: Sequence[Sequence[str]], tokens: Callable[[str], Sizes | float]) -> Sizes | float:

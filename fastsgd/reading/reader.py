@@ -19,7 +19,7 @@ from fastsgd.features.names import Names, names_of
 from fastsgd.features.spec import Column, Features
 from fastsgd.reading.budget import Budget
 from fastsgd.reading.glance import Glance
-from fastsgd.reading.pieces import feature_pieces
+from fastsgd.reading.pieces import feature_pieces, table_pieces
 from fastsgd.reading.ranges import Numbers
 from fastsgd.reading.separate import SeparateValues
 from fastsgd.reading.shards import BlockRef, Shards
@@ -130,16 +130,17 @@ class Reader(Shards):
                 encoded.result = work(encoded.rows)
             return encoded
 
+        def cut(ref: BlockRef, chunk: Chunk, request: Request) -> list[Chunk]:
+            names = [self.find(ref.part, *each) for each in extra]
+            pieces = feature_pieces(chunk, self.bindings[ref.part], request)
+            return [smaller for piece in pieces for smaller in table_pieces(piece, request, names)]
+
         read = self._read if features else self._read_targets
-        with contextlib.closing(self._scan(budget, request, decode, refs, read)) as scan:
+        with contextlib.closing(self._scan(budget, request, decode, refs, read, cut)) as scan:
             for first, encoded in scan:
                 if encoder is not None:
                     self.label(encoded, encoder, np.array([first]), np.array([encoded.chunk.rows]))
                 yield encoded
-
-    def _pieces(self, ref: BlockRef, chunk: Chunk, request: Request) -> list[Chunk]:
-        binding = self.bindings[ref.part]
-        return feature_pieces(chunk, binding, request)
 
     def _read_targets(self, ref: BlockRef, request: Request) -> Iterator[Deferred]:
         """A block of known size that holds neither labels nor weights is not read: its chunks are blank."""

@@ -85,9 +85,6 @@ class Shards:
     def _read(self, ref: BlockRef, request: Request) -> Iterator[Deferred]:
         return self.parts[ref.part].read(ref.block, request)
 
-    def _pieces(self, ref: BlockRef, chunk: Chunk, request: Request) -> list[Chunk]:
-        return table_pieces(chunk, request)
-
     def _scan(
         self,
         budget: Budget,
@@ -95,6 +92,7 @@ class Shards:
         decode: Callable[[BlockRef, Chunk], T],
         refs: Sequence[BlockRef] | None = None,
         read: Callable[[BlockRef, Request], Iterator[Deferred]] | None = None,
+        cut: Callable[[BlockRef, Chunk, Request], list[Chunk]] | None = None,
     ) -> Generator[tuple[int, T], None, None]:
         """Each chunk of these blocks that has rows, decoded, after the number of its first row in the dataset."""
         chosen = self.refs if refs is None else refs
@@ -103,7 +101,7 @@ class Shards:
             ref: BlockRef, request: Request, deferred: Deferred
         ) -> tuple[BlockRef, Iterator[tuple[int, T]]]:
             """Only the first piece is decoded here. Any others wait until they are asked for."""
-            pieces = self._pieces(ref, deferred(), request)
+            pieces = cut(ref, deferred(), request) if cut else table_pieces(deferred(), request)
             done = [(pieces[0].rows, decode(ref, pieces.pop(0)))]
             return ref, itertools.chain(done, ((each.rows, decode(ref, each)) for each in pieces))
 

@@ -86,7 +86,7 @@ def doubt_numbers(name: str, values: NDArray[Any], rows: int) -> Doubt | None:
 def doubt_strings(name: str, texts: pa.Array, classes: NDArray[Any], rows: int) -> Doubt | None:
     """Of a column of categories, given the code of each value's label, or -1."""
     texts = pc.ascii_trim_whitespace(texts)
-    present = as_mask(pc.and_not_kleene(texts.is_valid(), pc.is_in(pc.ascii_lower(texts), NO_VALUE)))
+    present = as_mask(pc.and_not_kleene(texts.is_valid(), pc.is_in(pc.utf8_lower(texts), NO_VALUE)))
     if (count := int(present.sum())) < LEAST_ROWS:
         return None
     coded = texts.filter(column_of(present)).dictionary_encode()

@@ -24,7 +24,8 @@ class Scorer:
     A row maps column names to plain Python values. An absent key is a missing value, an extra key is ignored,
     and an ISO string will do for a date. A sparse row maps indices, or VW's `namespace^feature`, to values.
 
-    >>> data = Dataset({"age": [20, 30, 40, 50] * 25, "plan": list("ab") * 50}, [0, 0, 1, 1] * 25)
+    >>> import pyarrow as pa
+    >>> data = Dataset(pa.table({"age": [20, 30, 40, 50] * 25, "plan": list("ab") * 50}), [0, 0, 1, 1] * 25)
     >>> scorer = Scorer(train(data))
     >>> scorer.predict({"age": 52, "plan": "a"})
     1

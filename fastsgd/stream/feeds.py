@@ -166,7 +166,7 @@ class PartStore:
             1,
             int(
                 (_STEP_BYTES if buffer.in_place else self._request.chunk_bytes)
-                / max(getattr(self._part, "row_bytes", 8), 8)
+                / max(getattr(self._part, "row_bytes", 8), buffer.width, 8)
             ),
         )
         for _, *ranges in batches_of_ranges(starts, lengths, int(lengths.sum()) if self._as_stored else most):

@@ -9,7 +9,7 @@ from typing import Any
 from fastsgd._scratch import check_writable
 from fastsgd.errors import DataError, SettingError, listing, option, warn
 from fastsgd.executors.base import Executor
-from fastsgd.model.archive import Archive, Arrays, is_archive
+from fastsgd.model.archive import Archive, Arrays, kind_of_archive
 from fastsgd.model.fitted import scaling_arrays, scaling_from
 from fastsgd.resources import format_bytes, memory_option
 from fastsgd.settings import Settings
@@ -55,7 +55,7 @@ class Checkpoint:
                     f"{format_bytes(memory)} is less. Give it as much again."
                 )
             self._memory = needed
-        elif os.path.exists(path) and os.path.getsize(path) and not is_archive(path):
+        elif os.path.exists(path) and os.path.getsize(path) and kind_of_archive(path) != _ARCHIVE.kind:
             raise SettingError(
                 f"{path} is not a checkpoint, and would be overwritten. Remove it, or choose another path."
             )

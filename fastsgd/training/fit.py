@@ -16,7 +16,7 @@ from fastsgd.model.seen import Seen
 from fastsgd.objective.sample import Sample
 from fastsgd.reading.budget import Budget
 from fastsgd.render.progress import Progress
-from fastsgd.resources import Resources
+from fastsgd.resources import Resources, advising
 from fastsgd.settings import Settings
 from fastsgd.solvers.base import Position, Setup, Solver
 from fastsgd.solvers.sgd.solver import SGD
@@ -48,7 +48,7 @@ def fit(
     checkpoint = Checkpoint.of(options, candidates[0], resources.memory)
     if resumed := checkpoint.resumed if checkpoint else None:
         candidates, resources = [resumed.settings], dataclasses.replace(resources, memory=resumed.memory)
-    with unwinding_on_sigterm(), one_blas_thread(), contextlib.ExitStack() as cleanup:
+    with advising(), unwinding_on_sigterm(), one_blas_thread(), contextlib.ExitStack() as cleanup:
         context = _context(options, resources, cleanup)
         data = read(
             dataset,

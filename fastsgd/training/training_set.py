@@ -70,6 +70,10 @@ def read(
     features, parts = features_of(
         data, opened, settings, init, budget, executor, context.progress, context.cleanup
     )
+    if settings.hash_bits and not (features.hashed or init):
+        warn(
+            f"{option('hash_bits').rstrip('=')} has no effect: only categories, text and VW features are hashed."
+        )
     if not (init and init.features.text and features.text):
         features = replace(features, distinct_words=distinct_words and bool(features.text))
     models = footprint(settings, features, len(candidates)).grown(len(known.labels) if known else 2, 0)

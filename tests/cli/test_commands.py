@@ -53,7 +53,7 @@ def test_train_gives_the_model_that_python_gives(shell, table):
         ("evaluate model.fsgd data.parquet --report model.fsgd", 2, "also an input"),
         ("predict model.fsgd data.parquet -o out.txt", 2, ".parquet"),
         ("predict model.fsgd data.parquet -o out.csv --keep sit", 1, 'Did you mean "site"'),
-        ("metrics data.parquet --label y", 2, "exactly one of --logit"),
+        ("metrics data.parquet --label y", 2, "Name the column of scores with --logit"),
         ("metrics data.parquet --score x", 1, "no labels"),
         ("tune data.parquet --label y -o m --grid alpha=1", 2, "--validation"),
         ("tune data.parquet --label y -o m --grid alpha=x --validation 0.2", 2, "not a number"),

@@ -103,7 +103,7 @@ def test_a_missing_number_is_the_training_mean_plus_an_indicator(tmp_path):
     table = pa.table({"a": [None, 1.0], "b": [1.0, np.nan], "c": [1, 1]})
     for source in (table, saved(tmp_path / "t.csv", "a,b,c\nNA,1,1\n1,,1\n")):
         assert_allclose(model.decision_function(source), expected, atol=1e-6)
-    assert "Missing values    80" in repr(model)
+    assert "Missing values 80" in " ".join(repr(model).split())
 
 
 def test_a_csv_column_may_gain_decimals_or_values_but_not_words(tmp_path):

@@ -59,3 +59,12 @@ def test_a_resumed_run_keeps_the_rules_that_it_began_with(tmp_path, monkeypatch,
     resumed = train(DATA, **options, checkpoint=tmp_path / "c", resume=True)
     assert np.array_equal(resumed.decision_function(TABLE), unbroken.decision_function(TABLE))
     assert versions(resumed, tmp_path / "m")[1] == 1 + distinct
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view(), pa.binary()], ids=str)
+@pytest.mark.parametrize("word", ["Free", "Größe"])
+def test_a_slice_of_a_table_has_the_words_of_its_own_rows(kind, word):
+    texts = pa.array([f"{word} w{at % 7} Z{at % 5}" for at in range(300)]).cast(kind)
+    table = pa.table({"t": texts, "c": texts, "y": [at % 7 < 3 for at in range(300)]})
+    model = train(Dataset(table, label="y", text="t"))
+    assert np.array_equal(model.decision_function(table[103:200]), model.decision_function(table)[103:200])

@@ -148,7 +148,7 @@ def test_knots_cover_sorted_data_however_it_comes(form, tmp_path):
     }
     model = train(Dataset(sources.get(form, tmp_path / form), label="y"), curves="x", epochs=2)
     assert model._fitted.training["rows"] == len(x)
-    np.testing.assert_allclose(model._fitted.features.curves[0].knots, np.linspace(-3, 3, 9), atol=0.1)
+    np.testing.assert_allclose(model._fitted.features.curves[0].knots, np.linspace(-3, 3, 17), atol=0.1)
     assert excess(model.decision_function(table), 2 * np.sin(x)) < 0.01
 
 

@@ -107,7 +107,7 @@ def test_an_order_of_runs_has_every_row_once_and_spreads_each_batch(rows, length
     assert np.array_equal(np.sort(order), np.arange(rows))
     assert np.array_equal(runs.shuffled(1001, 3002), order[1001:3002])
     means = order[: rows - rows % batch].reshape(-1, batch).mean(axis=1)
-    assert np.abs(means / rows - 0.5).max() < 0.1
+    assert np.std(means / rows) < 0.75 / np.sqrt(12 * batch / length)  # of runs drawn at random
 
 
 @pytest.fixture(scope="module")

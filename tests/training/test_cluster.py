@@ -4,6 +4,7 @@ import zipfile
 
 import numpy as np
 import psutil
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster
@@ -256,3 +257,15 @@ def test_object_storage_gives_the_model_of_local_files_though_requests_fail(s3, 
     s3.fault = lambda number, method: {1: 503, 4: "drop", 7: "cut"}.get(number % 9)
     assert same(fastsgd.train(dataset(lambda key: f"{s3.name}/{key}", filesystem=s3.filesystem())), expected)
     assert len(s3.requests) > 7
+
+
+def test_an_adaptive_cluster_with_no_workers_is_woken(tmp_path):
+    pq.write_table(pa.table({"x": np.arange(100.0) % 7, "y": np.arange(100) % 7 > 3}), tmp_path / "a.parquet")
+    local = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=0, scheduler_kwargs=scheduler, **local) as cluster,
+        Client(cluster, set_as_default=False) as own,
+    ):
+        cluster.adapt(minimum=0, maximum=1, interval="50ms")
+        assert fastsgd.train(Dataset(tmp_path / "a.parquet", label="y"), client=own).coef[0] > 0

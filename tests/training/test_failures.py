@@ -3,10 +3,12 @@ import os
 import threading
 
 import pytest
+from typer.testing import CliRunner
 
 import data_tools
 import fastsgd
 from fastsgd import DataError, Dataset, StorageError
+from fastsgd.cli.app import app
 from fastsgd.sources import positioned
 from fastsgd.stream import cache
 
@@ -117,3 +119,21 @@ def test_two_runs_at_once_do_not_disturb_each_other(tmp_path):
     )
     assert [model.coef.tolist() for model in (outer, *inner)] == [alone.coef.tolist()] * 3
     assert os.listdir(tmp_path) == ["data.parquet"]
+
+
+@pytest.mark.parametrize(
+    ("failure", "advice"), [(RuntimeError("can't start new thread"), "threads"), (MemoryError(), "a smaller")]
+)
+def test_running_out_of_threads_or_memory_gives_advice(tmp_path, monkeypatch, failure, advice):
+    data = written(tmp_path, "data.parquet")
+    model = fastsgd.train(data, epochs=1)
+
+    def start(thread):
+        raise type(failure)(*failure.args)
+
+    monkeypatch.setattr(threading.Thread, "start", start)
+    for call in (fastsgd.train, model.evaluate, model.predict):
+        with pytest.raises(type(failure), match=advice):
+            call(data, threads=2)
+    result = CliRunner().invoke(app, ["inspect", str(tmp_path / "data.parquet"), "--threads", "2"])
+    assert (result.exit_code, advice in result.output) == (1, True)

@@ -232,7 +232,7 @@ def test_a_changed_setting_is_refused_by_name(halfway, tmp_path, change):
 
 
 def test_spelling_out_what_the_engine_chose_is_no_change(halfway):
-    assert len(halfway(optimizer="adagrad", batch_size=16).history) == 4
+    assert len(halfway(optimizer="whitened", batch_size=16).history) == 4
 
 
 def test_changed_data_is_refused_by_name(halfway, tmp_path):
@@ -273,19 +273,20 @@ def test_a_damaged_newer_or_foreign_checkpoint_is_refused(halfway, tmp_path):
     with pytest.raises(ModelFileError, match=r"run\.ckpt"):
         halfway()
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("fastsgd.json", json.dumps(document | {"version": 2}))
-    with pytest.raises(ModelFileError, match="version 2"):
+        archive.writestr("fastsgd.json", json.dumps(document | {"version": 3}))
+    with pytest.raises(ModelFileError, match="version 3"):
         halfway()
     fastsgd.train(Dataset(small_table(), label="label")).save(path)
     with pytest.raises(ModelFileError, match="not a checkpoint"):
         halfway()
 
 
-def test_a_file_that_is_no_checkpoint_is_not_overwritten(tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
+@pytest.mark.parametrize("name", ["model-v1-numeric.fsgd", "model-v1-numeric.json", "objects-0.1.pickle"])
+def test_a_file_that_is_no_checkpoint_is_not_overwritten(tmp_path, name):
+    shutil.copy(STORED / name, tmp_path / "mine")
     with pytest.raises(SettingError, match="would be overwritten"):
-        fastsgd.train(Dataset(small_table(), label="label"), checkpoint=tmp_path / "notes.txt")
-    assert (tmp_path / "notes.txt").read_text() == "mine"
+        fastsgd.train(Dataset(small_table(), label="label"), checkpoint=tmp_path / "mine")
+    assert (tmp_path / "mine").read_bytes() == (STORED / name).read_bytes()
 
 
 def test_the_stored_version_1_checkpoint_resumes(tmp_path):

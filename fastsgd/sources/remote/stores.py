@@ -21,7 +21,7 @@ _DENIED = re.compile(
     r"ACCESS_DENIED|AccessDenied|Forbidden|Unauthorized|status 40[13]\b|INVALID_ACCESS_KEY|InvalidAccessKey"
     r"|SIGNATURE_DOES_NOT_MATCH|SignatureDoesNotMatch|ExpiredToken"
 )
-_VERSION_FIELD = re.compile("etag|generation|versionid|mtime|last_?modified|created|ino", re.IGNORECASE)
+_VERSION_FIELD = re.compile("etag|generation|versionid|mtime|last[-_]?modified|created|ino", re.IGNORECASE)
 
 
 class Stamp(NamedTuple):
@@ -29,6 +29,21 @@ class Stamp(NamedTuple):
 
     size: int
     version: str
+
+
+def _real_error(error: BaseException) -> BaseException:
+    """fsspec's HTTP file system reports every failure as a missing file, caused by the real one."""
+    cause = error.__cause__ if isinstance(error, FileNotFoundError) else None
+    from_http = isinstance(cause, TimeoutError) or type(cause).__module__.startswith("aiohttp")
+    return cause if cause is not None and from_http else error
+
+
+def _may_pass(error: BaseException) -> bool:
+    """Whether it is a failure of input or output, and not a mistake that would only be made again."""
+    if isinstance(status := getattr(error, "status", None), int) and 400 <= status < 500:
+        return status in (408, 429)
+    mistakes = TypeError, ValueError, LookupError, AttributeError, NameError, ImportError, NotImplementedError
+    return isinstance(error, OSError) or not isinstance(error, (*mistakes, AssertionError, ArithmeticError))
 
 
 class ObjectStore:
@@ -74,13 +89,18 @@ class ObjectStore:
                 return action()
             except (FastSGDError, MemoryError):
                 raise
-            except (FileNotFoundError, NotADirectoryError):
-                failure: OSError = FileNotFoundError(name)
-            except Exception as error:  # Each of fsspec's clients has errors of its own.
+            except Exception as caught:  # Each of fsspec's clients has errors of its own.
+                error = _real_error(caught)
                 reason = scrubbed(str(error) or type(error).__name__, self._all_secrets()).strip().rstrip(".")
-                if isinstance(error, PermissionError) or _DENIED.search(reason):
+                status = getattr(error, "status", None)
+                if isinstance(error, FileNotFoundError | NotADirectoryError) or status in (404, 410):
+                    failure: OSError = FileNotFoundError(name)
+                elif isinstance(error, PermissionError) or status in (401, 403) or _DENIED.search(reason):
                     remedy = "Check the credentials, and that they allow reading it."
                     failure = StorageError(f"Access to {name} is denied: {reason}. {remedy}")
+                elif not _may_pass(error):
+                    remedy = "Check the path, and the file system's options."
+                    failure = StorageError(f"Cannot read {name}: {type(error).__name__}: {reason}. {remedy}")
                 elif attempt == ATTEMPTS:
                     remedy = "Check the connection and the store, and run again."
                     failure = StorageError(f"Cannot read {name} after {attempt} attempts: {reason}. {remedy}")
