@@ -10,6 +10,8 @@ from numpy.typing import DTypeLike, NDArray
 from fastsgd._jit import bare_kernel
 from fastsgd.simd.columns import KINDS, number_at
 
+_SIZES = np.array([kind.itemsize for kind in KINDS])
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -47,8 +49,7 @@ class Columns:
     def between(self, start: int, stop: int) -> "Columns":
         """A view of adjacent rows."""
         cut = np.clip(self.starts, start, stop)
-        sizes = np.array([kind.itemsize for kind in KINDS])[self.kinds]
-        addresses = self.addresses + (cut - self.starts)[:-1, None] * sizes
+        addresses = self.addresses + (cut - self.starts)[:-1, None] * _SIZES[self.kinds]
         return Columns(addresses, self.kinds, cut - start, self.dtype, self.owners)
 
     def __len__(self) -> int:

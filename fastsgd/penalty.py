@@ -63,5 +63,6 @@ def _claim(
     turn = 0
     for at in range(len(indices)):
         factor = by_field[fields[at] if len(fields) else turn]
-        factors[indices[at]] = min(factors[indices[at]], factor)
+        if factor < factors[indices[at]]:
+            factors[indices[at]] = factor
         turn = turn + 1 if turn + 1 < len(by_field) else 0

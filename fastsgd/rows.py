@@ -93,6 +93,17 @@ class Rows:
         )
 
 
+@dataclass(frozen=True)
+class RowNumbers:
+    """`row_numbers`, worked out only if some are asked for."""
+
+    starts: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+
+    def __getitem__(self, key: Any) -> Any:
+        return row_numbers(self.starts, self.lengths)[key]
+
+
 def row_numbers(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
     """Every number in these ranges, end to end."""
     numbers = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)

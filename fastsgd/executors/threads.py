@@ -1,5 +1,6 @@
 """Running tasks on this machine's cores."""
 
+import copy
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,12 @@ class Threads(Executor):
     def __exit__(self, *_: object) -> None:
         self.stop.set()
         self._pool.shutdown(cancel_futures=True)
+
+    def inline(self) -> "Threads":
+        """For a task that has tasks of its own. They run on its thread, and stop when these do."""
+        one = copy.copy(self)
+        one.count = 1
+        return one
 
     def map(
         self, function: Callable[..., T], shared: Sequence[Any], each: Iterable[tuple[Any, ...]]

@@ -57,7 +57,7 @@ class Scoring:
         refs: Sequence[BlockRef] | None = None,
     ) -> Generator[EncodedChunk, None, None]:
         budget = Budget.of(self.resources, outputs=len(self.fitted.linear.offset))
-        scan = self.reader.scan(budget, encoder, refs, extra=extra, work=self._work)
+        scan = self.reader.scan(budget, encoder, refs, extra=extra, work=self._work, in_place=True)
         self.novelties = self.lookout.nothing()
         with advising(), Progress(self.resources.progress) as progress, contextlib.closing(scan):
             progress.stage("Scoring" if encoder is None else "Evaluating", self.reader.rows)
@@ -66,6 +66,8 @@ class Scoring:
                 margins, missing, unseen = encoded.result
                 problem = "its values are too large for the margin to be a finite number"
                 wrong = ~np.isfinite(margins).all(axis=1)
+                if wrong.any():  # Columns in place were not searched for an infinity, which has its own message.
+                    self.reader.encode(encoded.ref, encoded.chunk)
                 encoded.faults.flag(wrong, lambda row, problem=problem: (problem, None))  # type: ignore[misc]
                 self.counts.update(missing_values=missing, unseen_indices=unseen)
                 if encoded.faults.bad is not None:

@@ -6,7 +6,7 @@ from fastsgd.resources import Resources
 from fastsgd.sources.base import Request
 
 _MAX_BUFFER = 256_000_000  # A larger buffer mixes no better, and delays merges and checkpoints.
-_MAX_CHUNK = 4_000_000
+_MAX_CHUNK, _HEAD_BYTES = 4_000_000, 1_100_000
 MIN_BUFFERS = 4_000_000
 
 
@@ -18,6 +18,8 @@ class Budget:
     threads: int
     temp_dir: str | None
     outputs: int = 1  # margins a row, when scoring
+    scans: int = 1  # that run side by side
+    heads: bool = False  # whether only the first rows of a block are wanted
 
     @classmethod
     def of(cls, resources: Resources, outputs: int = 1) -> "Budget":
@@ -43,12 +45,21 @@ class Budget:
 
     @property
     def for_a_glance(self) -> "Budget":
-        """For a light read, such as of a block's head, where threads would only decode what is never used."""
+        """For a read so light that threads would only take turns at the interpreter."""
         return replace(self, threads=1)
 
     @property
+    def for_heads(self) -> "Budget":
+        """For the first rows of a block. Threads, or a large chunk, would decode what is never used."""
+        return replace(self, threads=1, heads=True)
+
+    def for_one_of(self, scans: int) -> "Budget":
+        """For as many scans as there are threads."""
+        return replace(self, threads=1, scans=scans)
+
+    @property
     def _chunk_share(self) -> int:
-        return self.memory // (24 * (self.decoders + 2))
+        return self.memory // (24 * (self.decoders * self.scans + 2))
 
     @property
     def spare_chunks(self) -> int:
@@ -58,12 +69,14 @@ class Budget:
     def request(self) -> Request:
         chunk_bytes = min(_MAX_CHUNK, max(500_000, self._chunk_share))
         # Two more blocks than there are threads are in flight, each as decoded and as encoded.
-        block_bytes = min(8 * chunk_bytes, self.memory // 4 // (2 * self.decoders + 6))
+        block_bytes = min(8 * chunk_bytes, self.memory // 4 // (2 * self.decoders * self.scans + 6))
+        if self.heads:
+            chunk_bytes, block_bytes = min(chunk_bytes, _HEAD_BYTES), 0
         margins = -(-self.outputs // 8)
         return Request(
             chunk_bytes=chunk_bytes // margins,
             block_bytes=block_bytes // margins,
-            memory=self.memory // 4,
+            memory=self.memory // 4 // self.scans,
             threads=self.decoders,
             temp_dir=self.temp_dir,
         )

@@ -23,7 +23,7 @@ from fastsgd.reading.pieces import feature_pieces, table_pieces
 from fastsgd.reading.ranges import Numbers
 from fastsgd.reading.separate import SeparateValues
 from fastsgd.reading.shards import BlockRef, Shards
-from fastsgd.rows import Rows, row_numbers
+from fastsgd.rows import RowNumbers, Rows
 from fastsgd.sources.base import Chunk, Deferred, Origin, Part, Request
 from fastsgd.sources.files import File
 
@@ -179,7 +179,7 @@ class Reader(Shards):
             if separate is None:
                 values = own if name is None else column(chunk, name)
                 return None if values is None else check(values, name, faults)
-            offsets = row_numbers(starts - starts[0], lengths) if len(starts) > 1 else None
+            offsets = RowNumbers(starts - starts[0], lengths) if len(starts) > 1 else None
             with faults.located(Origin(separate.name, int(starts[0]), offsets=offsets)):
                 return check(separate.take(starts, lengths), None, faults)
 

@@ -60,7 +60,7 @@ class Vocabulary:
         refs = refs[:: -(-len(refs) // _HEADS) or 1]
         for done, ref in enumerate(refs, 1):
             wanted = _FIRST_ROWS * done // len(refs)
-            with contextlib.closing(reader.scan(self._budget.for_a_glance, None, [ref])) as scan:
+            with contextlib.closing(reader.scan(self._budget.for_heads, None, [ref])) as scan:
                 while self._rows < wanted and (encoded := next(scan, None)):
                     self._count(encoded, wanted - self._rows)
 

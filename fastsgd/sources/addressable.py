@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.rows import row_numbers
+from fastsgd.rows import RowNumbers, row_numbers
 from fastsgd.sources.base import Block, Chunk, Deferred, Origin, Part, Request
 
 Ranges = NDArray[np.int64]
@@ -64,4 +64,4 @@ class AddressablePart(Part):
             raise IndexError(f"{self.name} has only {self.rows:,} rows")
         if len(starts) == 1:
             return Origin(self.name, int(starts[0]))
-        return Origin(self.name, offsets=row_numbers(starts, lengths))
+        return Origin(self.name, offsets=RowNumbers(starts, lengths))

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastsgd.errors import DataError, quoted
+from fastsgd.rows import RowNumbers
 
 # The largest sparse index. A model holds 16 bytes for every index up to the largest it has seen.
 MAX_SPARSE_INDEX = 2**31 - 2
@@ -23,7 +24,7 @@ class Origin:
     first: int = 0  # rows (or lines) of the part that precede the chunk
     unit: Literal["row", "line"] = "row"
     # Each row's distance from `first`, where rows are not consecutive: comments, blank or quoted lines.
-    offsets: NDArray[np.integer[Any]] | None = None
+    offsets: NDArray[np.integer[Any]] | RowNumbers | None = None
 
     def place(self, row: int, column: str | None = None) -> str:
         """Such as `clicks.csv, line 48,211, column "price"`. Rows and lines count from 1."""

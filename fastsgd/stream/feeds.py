@@ -21,10 +21,10 @@ from fastsgd.reading.reader import Reader
 from fastsgd.rows import Rows, row_numbers
 from fastsgd.sources.addressable import batches_of_ranges
 from fastsgd.stream.buffer import Buffer
-from fastsgd.stream.order import Ranges, Runs, Strata
+from fastsgd.stream.order import STRETCHES, Ranges, Runs, Strata
 from fastsgd.stream.plan import Plan, Route
 
-_STEP_BYTES = 16_000_000  # read between two looks at whether the run was stopped
+_STEP_BYTES = 32_000_000  # read between two looks at whether the run was stopped
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,7 @@ class Feed(ABC):
     is_mixed = False  # whether even small buffers of few blocks are fair samples
     has_columns = False  # whether it can keep them in place
     decodes = False  # whether each epoch decodes whole blocks of the source again
+    on_any_thread = False  # whether several threads may each read buffers
     unchecked = False  # whether a matrix may come as it is stored, with no look for infinities
 
     @abstractmethod
@@ -79,10 +80,10 @@ class Feed(ABC):
 
     def everything(self, plan: Plan) -> Generator[BufferView, None, None]:
         """All rows, in the order in which they are stored."""
-        return self.buffers(replace(plan, shuffle=False, in_place=False), 0, range(plan.buffers))
+        return self.buffers(replace(plan, shuffle=False, in_place=False, lane_buffers=0), 0, range(plan.buffers))
 
     def _sample_ranges(self, count: int) -> Ranges:
-        strata = Strata.of(self.rows, count, seed=0)
+        strata = Strata.of(self.rows, count, 0, STRETCHES // 4 if self.is_mixed else STRETCHES)
         return strata.ranges(0, int(strata.offsets[1]))
 
 
@@ -108,7 +109,7 @@ class MemoryFeed(Feed):
 
 
 class _BufferedFeed(Feed):
-    """Fills one buffer on another thread while the one before it is learned from."""
+    """Fills one buffer on another thread while the one before it is learned from, unless lanes read their own."""
 
     def __init__(self, reader: Reader, rows: int, row_bytes: float, budget: Budget) -> None:
         self.rows, self.row_bytes, self._budget = rows, row_bytes, budget
@@ -124,10 +125,12 @@ class _BufferedFeed(Feed):
         """Fill each buffer in turn, and give the ranges of rows that it holds."""
 
     def buffers(self, plan: Plan, epoch: int, buffers: range) -> Generator[BufferView, None, None]:
-        numbered = list(zip(buffers, itertools.cycle([self._buffer(plan.in_place) for _ in range(2)])))
+        overlaps = self._overlaps() and not plan.lane_buffers
+        in_turn = [self._buffer(plan.in_place) for _ in range(1 if plan.lane_buffers else 2)]
+        numbered = list(zip(buffers, itertools.cycle(in_turn)))
         stop = threading.Event()
         filled = self._fill(plan, epoch, numbered, stop)
-        with contextlib.closing(ahead(filled, stop) if self._overlaps() else filled) as all_ranges:
+        with contextlib.closing(ahead(filled, stop) if overlaps else filled) as all_ranges:
             for ranges, (number, buffer) in zip(all_ranges, numbered, strict=True):
                 windows = plan.windows(epoch, number) if plan.shuffle else None
                 yield BufferView(buffer.view(), windows, 0, buffer.rows, ranges)
@@ -190,6 +193,7 @@ class BlockFeed(_BufferedFeed):
         super().__init__(reader, sum(store.rows for store in stores), row_bytes, budget)
         self.route, self._stores, self.unchecked = route, stores, route == "blocks"
         self.has_columns &= route == "blocks"
+        self.on_any_thread = True
         self._step = max(1, int(min(_STEP_BYTES, budget.memory / 16) / max(row_bytes, 64)))
 
     def _read(self, ranges: Ranges, buffer: Buffer, stop: threading.Event) -> None:
@@ -236,12 +240,15 @@ class DirectFeed(_BufferedFeed):
         self._reader, self._encoder, self._sizes = reader, encoder, np.array(block_rows)
         self._firsts = np.cumsum(self._sizes) - self._sizes
         self._sampled: BufferView | None = None
+        # Each thread gets only its share of the memory for reading, which a large block might need all of.
+        fits = self._sizes.max() * row_bytes * budget.threads <= budget.memory / 4
+        self.on_any_thread = bool(self._overlaps() and fits and budget.decoders == budget.threads)
 
     def _overlaps(self) -> bool:
         return self._budget.threads > 1 and all(part.file is not None for part in self._reader.parts)
 
     def _chunks(
-        self, blocks: Sequence[int], in_place: bool = False
+        self, blocks: Sequence[int], budget: Budget, in_place: bool = False
     ) -> Generator[tuple[int, Rows], None, None]:
         """The rows of these blocks, each chunk with the number of its first row."""
         refs = {block: self._reader.refs[block] for block in blocks if self._sizes[block]}
@@ -250,7 +257,7 @@ class DirectFeed(_BufferedFeed):
         numbers = {id(ref): block for block, ref in refs.items()}
         left = {block: int(self._sizes[block]) for block in refs}
         with contextlib.closing(
-            self._reader.scan(self._budget, self._encoder, list(refs.values()), in_place=in_place)
+            self._reader.scan(budget, self._encoder, list(refs.values()), in_place=in_place)
         ) as chunks:
             for encoded in chunks:
                 block, rows = numbers[id(encoded.ref)], encoded.good()
@@ -277,7 +284,8 @@ class DirectFeed(_BufferedFeed):
         last = int(np.searchsorted(ends, plan.start(buffers[-1][0] + 1), "left"))
         used = position - int(ends[first] - self._sizes[order[first]])  # A read cannot start inside a block.
         number, rows = 0, Rows(np.empty((0, 0)))
-        with contextlib.closing(self._chunks(order[first : last + 1].tolist(), plan.in_place)) as chunks:
+        budget = self._budget.for_one_of(plan.lanes) if plan.lane_buffers else self._budget
+        with contextlib.closing(self._chunks(order[first : last + 1].tolist(), budget, plan.in_place)) as chunks:
             for index, buffer in buffers:
                 buffer.clear()
                 ranges = []
@@ -309,14 +317,14 @@ class DirectFeed(_BufferedFeed):
         if len(spread) >= self.HEADS // 2:
             for block in spread.tolist():
                 goal = buffer.rows + count // len(spread) + 1
-                with contextlib.closing(self._chunks([block])) as chunks:
+                with contextlib.closing(self._chunks([block], self._budget.for_heads)) as chunks:
                     while buffer.rows < goal and (encoded := next(chunks, None)):
                         picks = np.arange(min(len(encoded[1]), goal - buffer.rows))
                         buffer.append(encoded[1].take(picks))
                         numbers.append(encoded[0] + picks)
         else:
             wanted = row_numbers(*self._sample_ranges(count))
-            for first, rows in self._chunks(filled.tolist()):
+            for first, rows in self._chunks(filled.tolist(), self._budget):
                 numbers.append(wanted[slice(*np.searchsorted(wanted, [first, first + len(rows)]))])
                 buffer.append(rows.take(numbers[-1] - first))
         ranges = np.concatenate(numbers), np.ones(buffer.rows, np.int64)

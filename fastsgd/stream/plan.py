@@ -15,6 +15,7 @@ WINDOW_ROWS = 8192
 ROW_OVERHEAD = 24  # bytes beside each buffered row: its place in the order, its step size, its number
 # Rows that come mixed need no room to mix in. This much stays in the processor's cache between reading and learning.
 SMALL_BUFFER_BYTES, FEW_STRETCHES = 16_000_000, 16
+LANE_BUFFER_BYTES = 32_000_000  # Lanes that read for themselves vie for the interpreter at each buffer.
 _MIN_BLOCK_BYTES = 16_000
 _MAX_KERNEL_BATCH = 65_536
 _BLOCKS, _WINDOWS = 1, 2
@@ -39,6 +40,7 @@ class Plan:
     window: int = WINDOW_ROWS  # rows that are shuffled together
     run: int = 1  # adjacent rows that stay together, where single rows are not shuffled
     in_place: bool = False  # whether buffers may hold `Columns`, with no look for infinities
+    lane_buffers: int = 0  # that each lane reads for itself in a round; 0 where the lanes split one buffer
 
     @classmethod
     def make(

@@ -10,7 +10,7 @@ from fastsgd.optimizers import OPTIMIZERS
 from fastsgd.reading.budget import Budget
 from fastsgd.settings import Settings
 from fastsgd.solvers.base import Setup, Trial
-from fastsgd.stream.plan import FEW_STRETCHES, ROW_OVERHEAD, SMALL_BUFFER_BYTES, Plan, round_rows
+from fastsgd.stream.plan import FEW_STRETCHES, LANE_BUFFER_BYTES, ROW_OVERHEAD, SMALL_BUFFER_BYTES, Plan, round_rows
 from fastsgd.stream.selection import Selection
 from fastsgd.training import defaults
 from fastsgd.training.stopping import sgd_epochs, tol_in_force
@@ -106,29 +106,39 @@ def _plan(
     run = defaults.run(min(batch, rows), data.counts, data.features) if whitened and settings.shuffle else 1
     small = run >= TILE and feed.is_mixed and not workers
 
+    def small_bytes(lanes: int) -> int:
+        """Of a buffer that this many lanes split. Each copies the models for it."""
+        least = max(SMALL_BUFFER_BYTES * -(-lanes // 2), 8 * lanes * batch * (feed.row_bytes + ROW_OVERHEAD))
+        return int(max(least, 2 * data.footprint.bytes(lanes)))
+
     def plan(lanes: int, sharing: int = 1) -> Plan:
         size = budget.buffer_bytes(data.footprint.bytes(lanes))
-        if small:  # Each round copies and merges the models.
-            least = max(
-                SMALL_BUFFER_BYTES * -(-lanes // 2), 8 * lanes * batch * (feed.row_bytes + ROW_OVERHEAD)
-            )
-            size = min(size, int(max(least, 2 * data.footprint.bytes(lanes))))
+        size = min(size, small_bytes(lanes)) if small else size
         if sharing > 1:
             size = min(size, int(round_rows(rows, sharing) * (feed.row_bytes + ROW_OVERHEAD)))
         return Plan.make(
             feed.route, rows, feed.row_bytes, size, batch, lanes, settings.shuffle, settings.seed
         )
 
-    # Decoding takes more time than learning, so a source that is streamed keeps half the threads for it.
-    threads = max(1, budget.threads // 2) if feed.decodes else budget.threads
-    lanes = threads * (workers or 1)
-    if not plan(1).accumulates:  # Where it does, lanes only share out a sum, which costs no accuracy.
+    def lanes_for(threads: int) -> int:
+        if plan(1).accumulates:  # Lanes then only share out a sum, which costs no accuracy.
+            return threads
         nonzeros = data.counts.nonzeros or rows * len(data.features.categorical)
-        lanes = defaults.lanes(
-            lanes if settings.shuffle else 1, rows, nonzeros, data.features, batch, whitened
-        )
-    used = min(workers or 1, lanes)
-    chosen = plan(data.footprint.lanes(lanes // used, budget, feed.held_bytes), used)
+        return defaults.lanes(threads if settings.shuffle else 1, rows, nonzeros, data.features, batch, whitened)
+
+    # A lane that reads for itself holds a buffer, and its models from before that buffer.
+    threads, room = budget.threads, budget.buffer_bytes(data.footprint.bytes(2 * budget.threads))
+    own = max(small_bytes(1), min(LANE_BUFFER_BYTES, 2 * room // threads))
+    fits = threads * own <= 2 * room and not plan(1).accumulates
+    if small and feed.on_any_thread and fits and 1 < threads == lanes_for(threads):
+        chosen, used = Plan.make(feed.route, rows, feed.row_bytes, own, batch, threads, True, settings.seed), 1
+        buffers = -(-chosen.buffers // threads) * threads
+        chosen = replace(chosen, buffers=buffers, lane_buffers=max(1, room // own))
+    else:
+        # Decoding takes more time than learning, so a source that is streamed keeps half the threads for it.
+        lanes = lanes_for((max(1, threads // 2) if feed.decodes else threads) * (workers or 1))
+        used = min(workers or 1, lanes)
+        chosen = plan(data.footprint.lanes(lanes // used, budget, feed.held_bytes), used)
     if not chosen.accumulates:  # Every worker gets as many buffers as the others.
         chosen = replace(chosen, buffers=min(chosen.batches, -(-chosen.buffers // used) * used))
         # Rows that are left out break up the runs.

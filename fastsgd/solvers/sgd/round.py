@@ -24,6 +24,9 @@ from fastsgd.transforms.scaling import Picks, Scaling, largest_scaled
 # Rows whose gradient is summed in float32 before it is added to a large batch's, in float64.
 _SUMMING_BATCH = 256
 
+# The buffer to go on from, the states, and the scaling.
+Step = tuple[int, list[State], Scaling]
+
 
 def shape_of(setup: Setup) -> Shape:
     return Shape(setup.features.dense, setup.features.slots)

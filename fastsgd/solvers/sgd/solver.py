@@ -25,6 +25,7 @@ from fastsgd.settings import Settings, intercept_shift
 from fastsgd.solvers.base import Position, Setup, States, Totals, Trial, TrialState
 from fastsgd.solvers.sgd.epoch import dealt_rounds, local_rounds
 from fastsgd.solvers.sgd.mixing import mean_variance, whitening_arrays, whitening_from
+from fastsgd.solvers.sgd.reading_lanes import lane_rounds
 from fastsgd.solvers.sgd.round import claimed, shape_of, updaters_of
 from fastsgd.solvers.sgd.state import CLOCKS, TOTALS, State, pack, placed, rescaled, to_linear, unpack
 from fastsgd.solvers.sgd.step_search import search_step
@@ -143,10 +144,12 @@ class SGD:
         outputs = len(updaters) // len(running)
         states = [state for at in running for state in position.trials[at].states]
         arguments = setup, updaters, (position.buffer, states, position.scaling), position.epoch
-        if isinstance(executor, Threads):
-            rounds = local_rounds(*arguments, executor)
-        else:
+        if not isinstance(executor, Threads):
             rounds = dealt_rounds(*arguments, executor, self._shared)
+        elif setup.plan.lane_buffers:
+            rounds = lane_rounds(*arguments, executor.count)
+        else:
+            rounds = local_rounds(*arguments, executor)
         del arguments  # so as not to keep old states alive
         with contextlib.closing(rounds):
             for buffer, states, scaling in rounds:
