@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fastsgd._jit import bare_kernel
 from fastsgd.errors import DataError, quoted
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.kinds import kind_of
 from fastsgd.features.numbers import as_floats, decoded
+from fastsgd.rows import frozen
 from fastsgd.sources.columns import column_of, values_of
 
 Label = bool | int | float | str
@@ -67,13 +69,27 @@ def _distinct(labels: pa.Array | NDArray[Any], where: str) -> tuple[list[Any], N
             coded = labels.dictionary_encode(null_encoding="encode")
             return coded.dictionary.to_pylist(), values_of(coded.indices)
         labels = values_of(labels)
-    if len(labels):
-        low, high = labels.min(), labels.max()
-        upper = labels != low
-        if np.count_nonzero(labels == high) in (np.count_nonzero(upper), len(labels)) and low <= high:
-            return ([low.item(), high.item()] if low < high else [low.item()]), upper.view(np.uint8)
+    if len(labels) and labels.itemsize <= 8:
+        differs = np.empty(len(labels), np.uint8)
+        if (other := _other_value(frozen(labels).view(f"u{labels.itemsize}"), differs)) >= 0:
+            return labels[[0, other] if other else [0]].tolist(), differs
     values, which = np.unique(labels, return_inverse=True)
     return values.tolist(), which
+
+
+@bare_kernel
+def _other_value(bits: NDArray[Any], differs: NDArray[np.uint8]) -> int:
+    """Mark the rows that differ from the first, and return one of them: 0 if there is none, -1 if they vary."""
+    other = 0
+    for at in range(len(bits)):
+        if bits[at] != bits[0]:
+            other = at
+            break
+    first, second, strays = bits[0], bits[other], False
+    for at in range(len(bits)):
+        differs[at] = bits[at] != first
+        strays |= (bits[at] != first) & (bits[at] != second)
+    return -1 if strays else other
 
 
 def _first_rows(which: NDArray[Any], count: int, bad: NDArray[np.bool_] | None) -> NDArray[np.int64]:

@@ -181,7 +181,7 @@ def accumulate(scoring: Scoring, asked: ReportOptions, refs: Sequence[BlockRef] 
             groups = [scoring.column(encoded, *each)[1] for each in extra]
             if (bad := encoded.faults.bad) is not None:
                 margins, groups = margins[~bad], [group.filter(column_of(~bad)) for group in groups]
-            classes = numbers[rows.codes]
+            classes = numbers.take(rows.codes, mode="clip")
             accumulator.update(classes, margins, rows.weights if len(rows.weights) else None, *groups)
             if is_plane:
                 picks = slice(-total % stride, None, stride)

@@ -65,10 +65,10 @@ class Scoring:
                 encoded.result, novelties = encoded.result
                 margins, missing, unseen = encoded.result
                 problem = "its values are too large for the margin to be a finite number"
-                wrong = ~np.isfinite(margins).all(axis=1)
-                if wrong.any():  # Columns in place were not searched for an infinity, which has its own message.
+                if not (finite := np.isfinite(margins)).all():
+                    # Columns in place were not searched for an infinity, which has its own message.
                     self.reader.encode(encoded.ref, encoded.chunk)
-                encoded.faults.flag(wrong, lambda row, problem=problem: (problem, None))  # type: ignore[misc]
+                    encoded.faults.flag(~finite.all(axis=1), lambda row, problem=problem: (problem, None))  # type: ignore[misc]
                 self.counts.update(missing_values=missing, unseen_indices=unseen)
                 if encoded.faults.bad is not None:
                     margins[encoded.faults.bad] = np.nan

@@ -118,6 +118,8 @@ class Shards:
         overlap = budget.decoders > 1 and all(part.file is not None for part in self.parts)
         # A block of known size may come whole, as several chunks' worth, which takes up the spare room.
         spare = budget.spare_chunks if overlap and all(each.block.rows is None for each in chosen) else 0
+        # Ranges of rows are read by the tasks themselves, which then take no time to make.
+        overlap &= not all(part.addressable for part in self.parts)
         current, first = None, 0
         with contextlib.closing(
             in_order(ahead(tasks()) if overlap else tasks(), budget.decoders, spare)

@@ -51,7 +51,7 @@ class AddressablePart(Part):
         return [Block(0, 0, self.rows)]
 
     def read(self, block: Block, request: Request) -> Iterator[Deferred]:
-        step = max(1, int(request.chunk_bytes / max(self.row_bytes, 8)))
+        step = max(1, int(request.range_bytes / max(self.row_bytes, 8)))
         for start in range(0, self.rows, step):
             yield functools.partial(self.take_range, start, min(step, self.rows - start), request)
 

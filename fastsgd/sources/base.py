@@ -118,6 +118,11 @@ class Request:
     # Columns to read as one matrix of numbers, from a part that `gives_dense`. Some may be in `columns` too.
     dense: tuple[str, ...] = ()
 
+    @property
+    def range_bytes(self) -> int:
+        """`chunk_bytes` for a part that gives any range of rows, whose chunks are decoded side by side as blocks are."""
+        return max(self.chunk_bytes, self.block_bytes // 2)
+
 
 # The rest of the work on one chunk. A reader does in order what must be (reading, cutting at line ends),
 # and leaves the costly part to this function, which any thread may call, once, in any order.

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.rows import Rows
+from fastsgd._jit import kernel
+from fastsgd.rows import Rows, frozen
 from fastsgd.transforms.moments import Floats, Moments
 from fastsgd.transforms.scaling import FAR, Picks, Scaling, every
 
@@ -25,9 +26,19 @@ def far_rows(scaling: Scaling, rows: Rows, picks: Picks, distance: float) -> Pic
     """Those of these rows that have a cell beyond it."""
     found, columns = [picks[:0]], scaling.columns
     for some, matrix in scaling.pieces(rows, picks) if len(columns.scale) else ():
-        if len(which := reaching(columns, matrix, distance)):
-            found.append(some[(distances(columns, matrix, which) > distance).any(axis=1)])
+        found.append(some[_is_beyond(frozen(matrix), frozen(columns.centre), frozen(columns.scale), distance)])
     return np.concatenate(found)
+
+
+@kernel
+def _is_beyond(matrix: NDArray[Any], centre: Floats, scale: Floats, distance: float) -> NDArray[np.bool_]:
+    found, reach = np.empty(len(matrix), np.bool_), scale * distance
+    for row in range(len(matrix)):
+        beyond = False
+        for column in range(matrix.shape[1]):
+            beyond |= abs(matrix[row, column] - centre[column]) > reach[column]
+        found[row] = beyond
+    return found
 
 
 def without_far_rows(scaling: Scaling, rows: Rows) -> Rows:

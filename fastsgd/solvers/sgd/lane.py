@@ -17,8 +17,9 @@ from fastsgd.solvers.sgd.softmax import Softmax
 from fastsgd.solvers.sgd.state import Job
 from fastsgd.transforms.scaling import Scaling, every
 
-# The kernel is called on this much at a time: short, for Ctrl-C. Several models need it to stay in the cache.
-_SLICE_BYTES, _SHARED_SLICE_BYTES = 32_000_000, 8_000_000
+# The kernel is called on this much at a time: short, for Ctrl-C and for a round that is given up. Sparse rows
+# take longer, and several models need theirs to stay in the cache.
+_SLICE_BYTES, _SHORT_SLICE_BYTES = 32_000_000, 8_000_000
 _COPIED_SLICE_BYTES = 1_000_000
 _SLICE_UPDATES = 8192
 
@@ -76,7 +77,7 @@ def run_lane(
         Softmax(jobs[at : at + coupled], mixings[at : at + coupled], scratch)
         for at in range(0, len(jobs) * (coupled > 1), coupled)
     ]
-    size = _SLICE_BYTES if len(jobs) == 1 else _SHARED_SLICE_BYTES
+    size = _SLICE_BYTES if len(jobs) == 1 and sparse is None else _SHORT_SLICE_BYTES
     size = _COPIED_SLICE_BYTES if len(scaling.centred_slots) else size
     updates = int(np.clip(size * len(rows) / max(rows.nbytes * batch, 1), 1, _SLICE_UPDATES))
     for first in range(0, -(-len(order) // batch), updates):

@@ -157,7 +157,7 @@ class IpcPart(AddressablePart):
             with self._opened() as (_, fetch):
                 sizes = Batches(fetch, self._index.batches[numbers], self._fields).bytes_of(nodes)
         ends = np.append(0, np.cumsum(np.maximum(sizes, 8 * np.diff(edges))))
-        even = np.linspace(0, ends[-1], 1 - (-ends[-1] // request.chunk_bytes))
+        even = np.linspace(0, ends[-1], 1 - (-ends[-1] // request.range_bytes))
         return np.unique(np.interp(even, ends, edges).round().astype(np.int64)).tolist()
 
     def _is_small(self, numbers: range, request: Request) -> bool:
