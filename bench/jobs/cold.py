@@ -16,6 +16,13 @@ class ColdFile(Job):
     def prepare(self) -> None:
         if not hasattr(os, "posix_fadvise"):
             raise NotImplementedError("only Linux can drop one file from the page cache")
+        # A virtual machine hands free memory back to its host, and whoever takes it next pays more than for
+        # the reading. So each timed run follows one of its own, whose pages it can take over.
+        self._evict()
+        self.run()
+        self._evict()
+
+    def _evict(self) -> None:
         with self.files.train.open("rb") as file:
             os.fsync(file.fileno())  # Dirty pages would stay.
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

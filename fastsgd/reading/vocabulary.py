@@ -44,6 +44,12 @@ class Vocabulary:
         elif self._passed >= _EVERY:
             self._count(encoded, _RUN)
 
+    def note_head(self, encoded: EncodedChunk, share: float) -> bool:
+        """For the heads of blocks spread over the data, this `share` of them so far. Whether it needs no more."""
+        if self._features.hashed and (short := int(_FIRST_ROWS * share) - self._rows) > 0:
+            self._count(encoded, short)
+        return self._rows >= int(_FIRST_ROWS * share)
+
     def names(self, earlier: dict[int, str]) -> dict[int, str]:
         """By full hash, commonest first. Those of a model that is being continued take turns with them."""
         if self._features.hashed and self._table is None:
@@ -59,10 +65,10 @@ class Vocabulary:
         refs = [ref for ref in reader.refs if not reader.parts[ref.part].once]
         refs = refs[:: -(-len(refs) // _HEADS) or 1]
         for done, ref in enumerate(refs, 1):
-            wanted = _FIRST_ROWS * done // len(refs)
             with contextlib.closing(reader.scan(self._budget.for_heads, None, [ref])) as scan:
-                while self._rows < wanted and (encoded := next(scan, None)):
-                    self._count(encoded, wanted - self._rows)
+                for encoded in scan:
+                    if self.note_head(encoded, done / len(refs)):
+                        break
 
     def _count(self, encoded: EncodedChunk, most: int) -> None:
         chunk, binding, rows = (

@@ -20,7 +20,7 @@ from fastsgd.solvers.lbfgs.search import Problem, Search, advanced, proposed
 
 _MOST_OUTPUTS = 6
 _ROUNDS, _PASSES, _STEPS = 8, 4, 5
-_LARGEST_MOVE, _SETTLED = 4.0, 0.1
+_LARGEST_MOVE, _SETTLED, _ROUGHLY = 4.0, 0.1, 0.4
 _RANGE = 1e-4, 1e6
 _WORTH_A_PRIOR = 0.05
 _AMPLE, _FAINT = 1000, 0.01  # rows a weight, and the precision that they get
@@ -77,6 +77,9 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
         )
 
     fitted, common = None, 1.0
+    seen = min(1.0, float(in_sample * objective.rates @ (1 - objective.rates) / everything))
+    # A dense prior from a small share of the rows is loosened several times over, so it need not be exact.
+    settled = _ROUGHLY if seen < 0.1 and not categories.any() and len(sample.rows.indices) == 0 else _SETTLED
     for _ in range(_ROUNDS if learned.any() else 0):
         fitted, used = fit(precisions, fitted), precisions
         counts, squares = (
@@ -94,7 +97,7 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
             learned, np.clip(np.clip(wanted, *_RANGE) / precisions, 1 / _LARGEST_MOVE, _LARGEST_MOVE), 1
         )
         precisions = precisions * moves
-        if np.average(np.abs(np.log(moves)), weights=counts * learned + 1e-9) < _SETTLED:
+        if np.average(np.abs(np.log(moves)), weights=counts * learned + 1e-9) < settled:
             break
     # The mode of a skewed posterior lies nearer zero than its mean, so rare categories can seem too weak.
     if fitted is not None and categories.any():
@@ -102,7 +105,6 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
         if (fitted.left_out - relaxed.left_out) * in_sample > 1:
             precisions, common = np.where(categories, precisions / 2, precisions), common / 2
     if fitted is not None:
-        seen = min(1.0, float(in_sample * objective.rates @ (1 - objective.rates) / everything))
         gain = objective.baseline - fitted.left_out / (1 if objective.coupled else len(objective.rates))
         precisions[0] *= _allowance(seen, sizes[0] / (2 * in_all * max(float(gain), 1e-12)))
     return Prior(precisions[0], precisions[1:], float(np.clip(common, *_RANGE)), in_all)

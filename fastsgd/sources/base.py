@@ -120,7 +120,7 @@ class Request:
 
     @property
     def range_bytes(self) -> int:
-        """`chunk_bytes` for a part that gives any range of rows, whose chunks are decoded side by side as blocks are."""
+        """`chunk_bytes` for a part that gives any range of rows. Such chunks are read side by side, as blocks are."""
         return max(self.chunk_bytes, self.block_bytes // 2)
 
 

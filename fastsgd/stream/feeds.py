@@ -18,6 +18,7 @@ from fastsgd.reading.budget import Budget
 from fastsgd.reading.pipeline import ahead
 from fastsgd.reading.ranges import Numbers, split_ranges
 from fastsgd.reading.reader import Reader
+from fastsgd.reading.vocabulary import Vocabulary
 from fastsgd.rows import Rows, row_numbers
 from fastsgd.sources.addressable import batches_of_ranges
 from fastsgd.stream.buffer import Buffer
@@ -80,7 +81,9 @@ class Feed(ABC):
 
     def everything(self, plan: Plan) -> Generator[BufferView, None, None]:
         """All rows, in the order in which they are stored."""
-        return self.buffers(replace(plan, shuffle=False, in_place=False, lane_buffers=0), 0, range(plan.buffers))
+        return self.buffers(
+            replace(plan, shuffle=False, in_place=False, lane_buffers=0), 0, range(plan.buffers)
+        )
 
     def _sample_ranges(self, count: int) -> Ranges:
         strata = Strata.of(self.rows, count, 0, STRETCHES // 4 if self.is_mixed else STRETCHES)
@@ -235,8 +238,11 @@ class DirectFeed(_BufferedFeed):
         block_rows: Sequence[int],
         row_bytes: float,
         budget: Budget,
+        vocabulary: Vocabulary | None = None,
     ) -> None:
+        """The `vocabulary` is shown the heads that are read for the sample."""
         super().__init__(reader, sum(block_rows), row_bytes, budget)
+        self._vocabulary = vocabulary
         self._reader, self._encoder, self._sizes = reader, encoder, np.array(block_rows)
         self._firsts = np.cumsum(self._sizes) - self._sizes
         self._sampled: BufferView | None = None
@@ -248,9 +254,9 @@ class DirectFeed(_BufferedFeed):
         return self._budget.threads > 1 and all(part.file is not None for part in self._reader.parts)
 
     def _chunks(
-        self, blocks: Sequence[int], budget: Budget, in_place: bool = False
+        self, blocks: Sequence[int], budget: Budget, in_place: bool = False, share: float = 0
     ) -> Generator[tuple[int, Rows], None, None]:
-        """The rows of these blocks, each chunk with the number of its first row."""
+        """The rows of these blocks, each chunk with the number of its first row. `share` is as for `note_head`."""
         refs = {block: self._reader.refs[block] for block in blocks if self._sizes[block]}
         if not self._reader.skip_bad:
             refs = {block: ref._replace(first=int(self._firsts[block])) for block, ref in refs.items()}
@@ -263,6 +269,8 @@ class DirectFeed(_BufferedFeed):
                 block, rows = numbers[id(encoded.ref)], encoded.good()
                 if len(rows) > left[block]:
                     break
+                if share and self._vocabulary:
+                    self._vocabulary.note_head(encoded, share)
                 yield int(self._firsts[block] + self._sizes[block]) - left[block], rows
                 left[block] -= len(rows)
             else:
@@ -285,7 +293,9 @@ class DirectFeed(_BufferedFeed):
         used = position - int(ends[first] - self._sizes[order[first]])  # A read cannot start inside a block.
         number, rows = 0, Rows(np.empty((0, 0)))
         budget = self._budget.for_one_of(plan.lanes) if plan.lane_buffers else self._budget
-        with contextlib.closing(self._chunks(order[first : last + 1].tolist(), budget, plan.in_place)) as chunks:
+        with contextlib.closing(
+            self._chunks(order[first : last + 1].tolist(), budget, plan.in_place)
+        ) as chunks:
             for index, buffer in buffers:
                 buffer.clear()
                 ranges = []
@@ -315,9 +325,10 @@ class DirectFeed(_BufferedFeed):
         filled = np.flatnonzero(self._sizes)
         spread = np.unique(filled[np.linspace(0, len(filled) - 1, self.HEADS).round().astype(int)])
         if len(spread) >= self.HEADS // 2:
-            for block in spread.tolist():
+            for done, block in enumerate(spread.tolist(), 1):
                 goal = buffer.rows + count // len(spread) + 1
-                with contextlib.closing(self._chunks([block], self._budget.for_heads)) as chunks:
+                head = self._chunks([block], self._budget.for_heads, share=done / len(spread))
+                with contextlib.closing(head) as chunks:
                     while buffer.rows < goal and (encoded := next(chunks, None)):
                         picks = np.arange(min(len(encoded[1]), goal - buffer.rows))
                         buffer.append(encoded[1].take(picks))

@@ -134,7 +134,7 @@ class FirstPass:
             parts = [PartStore(reader, number, encoder, budget) for number in range(len(reader.parts))]
             return BlockFeed("blocks", parts, reader, row_bytes, budget), counts
         sizes = [counts.block_rows.get(block, 0) for block in self._blocks()]
-        return DirectFeed(reader, encoder, sizes, row_bytes, budget), counts
+        return DirectFeed(reader, encoder, sizes, row_bytes, budget, watchers[1]), counts
 
     def _blocks(self) -> list[tuple[int, int]]:
         return [(ref.part, ref.block.number) for ref in self.reader.refs]

@@ -38,7 +38,11 @@ class _FoldedFeed(Feed):
         self._feed, self._sizes = feed, (read, slots)
         self.route, self.rows, self.row_bytes = feed.route, feed.rows, feed.row_bytes
         self.held_bytes, self.decodes, self.unchecked = feed.held_bytes, feed.decodes, feed.unchecked
-        self.is_mixed, self.has_columns, self.on_any_thread = feed.is_mixed, feed.has_columns, feed.on_any_thread
+        self.is_mixed, self.has_columns, self.on_any_thread = (
+            feed.is_mixed,
+            feed.has_columns,
+            feed.on_any_thread,
+        )
 
     def buffers(self, plan: Plan, epoch: int, buffers: range) -> Generator[BufferView, None, None]:
         with contextlib.closing(self._feed.buffers(plan, epoch, buffers)) as views:

@@ -10,7 +10,14 @@ from fastsgd.optimizers import OPTIMIZERS
 from fastsgd.reading.budget import Budget
 from fastsgd.settings import Settings
 from fastsgd.solvers.base import Setup, Trial
-from fastsgd.stream.plan import FEW_STRETCHES, LANE_BUFFER_BYTES, ROW_OVERHEAD, SMALL_BUFFER_BYTES, Plan, round_rows
+from fastsgd.stream.plan import (
+    FEW_STRETCHES,
+    LANE_BUFFER_BYTES,
+    ROW_OVERHEAD,
+    SMALL_BUFFER_BYTES,
+    Plan,
+    round_rows,
+)
 from fastsgd.stream.selection import Selection
 from fastsgd.training import defaults
 from fastsgd.training.stopping import sgd_epochs, tol_in_force
@@ -124,14 +131,19 @@ def _plan(
         if plan(1).accumulates:  # Lanes then only share out a sum, which costs no accuracy.
             return threads
         nonzeros = data.counts.nonzeros or rows * len(data.features.categorical)
-        return defaults.lanes(threads if settings.shuffle else 1, rows, nonzeros, data.features, batch, whitened)
+        return defaults.lanes(
+            threads if settings.shuffle else 1, rows, nonzeros, data.features, batch, whitened
+        )
 
     # A lane that reads for itself holds a buffer, and its models from before that buffer.
     threads, room = budget.threads, budget.buffer_bytes(data.footprint.bytes(2 * budget.threads))
     own = max(small_bytes(1), min(LANE_BUFFER_BYTES, 2 * room // threads))
     fits = threads * own <= 2 * room and not plan(1).accumulates
     if small and feed.on_any_thread and fits and 1 < threads == lanes_for(threads):
-        chosen, used = Plan.make(feed.route, rows, feed.row_bytes, own, batch, threads, True, settings.seed), 1
+        chosen, used = (
+            Plan.make(feed.route, rows, feed.row_bytes, own, batch, threads, True, settings.seed),
+            1,
+        )
         buffers = -(-chosen.buffers // threads) * threads
         chosen = replace(chosen, buffers=buffers, lane_buffers=max(1, room // own))
     else:

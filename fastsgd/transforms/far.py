@@ -26,7 +26,9 @@ def far_rows(scaling: Scaling, rows: Rows, picks: Picks, distance: float) -> Pic
     """Those of these rows that have a cell beyond it."""
     found, columns = [picks[:0]], scaling.columns
     for some, matrix in scaling.pieces(rows, picks) if len(columns.scale) else ():
-        found.append(some[_is_beyond(frozen(matrix), frozen(columns.centre), frozen(columns.scale), distance)])
+        found.append(
+            some[_is_beyond(frozen(matrix), frozen(columns.centre), frozen(columns.scale), distance)]
+        )
     return np.concatenate(found)
 
 

@@ -12,11 +12,9 @@ from fastsgd.executors.base import Executor
 from fastsgd.executors.threads import Threads
 from fastsgd.solvers.base import Setup
 from fastsgd.solvers.sgd.far import carried
-from fastsgd.solvers.sgd.reading_lanes import lane_rounds
 from fastsgd.solvers.sgd.round import Step, finish_batch, run_round, updates_before
 from fastsgd.solvers.sgd.state import Merge, State, Updater
 from fastsgd.transforms.scaling import Scaling
-
 
 
 def local_rounds(
@@ -74,8 +72,6 @@ def dealt_rounds(
 def _deal(setup: Setup, first: int) -> list[range]:
     """Each worker's buffers for the round that starts at this one."""
     plan, workers = setup.plan, setup.workers or 1
-    if plan.lane_buffers:  # One machine's run, resumed on a cluster.
-        return [range(first, min(plan.buffers, first + plan.lane_buffers * plan.lanes))]
     each = int(np.clip(plan.buffers // (8 * workers), 1, 8))
     if setup.feed.decodes:  # A task decodes its first block from the start, so it should span several.
         spanning = 4 * max(setup.counts.block_rows.values()) // plan.buffer_rows
@@ -99,11 +95,6 @@ def _share_of_round(
     buffers: range,
 ) -> tuple[list[State], Scaling]:
     """A worker's task. Every worker goes through the stretch of the schedule that the whole round stands for."""
-    if setup.plan.lane_buffers:  # The lanes take turns, as a shared cache serves one reader at a time.
-        with contextlib.closing(
-            lane_rounds(setup, updaters, (buffers.start, states, scaling), epoch, 1)
-        ) as rounds:
-            return next(rounds)[1:]
     edges = np.linspace(*span, len(buffers) + 1).tolist()
     with Threads(threads) as pool:
         for step in local_rounds(setup, updaters, (buffers.start, states, scaling), epoch, pool, edges):

@@ -28,7 +28,9 @@ def lane_rounds(
     each = plan.buffers // plan.lanes
     with contextlib.ExitStack() as stack:
         parts = (range(lane * each + done // plan.lanes, (lane + 1) * each) for lane in range(plan.lanes))
-        views = [stack.enter_context(contextlib.closing(setup.feed.buffers(plan, epoch, own))) for own in parts]
+        views = [
+            stack.enter_context(contextlib.closing(setup.feed.buffers(plan, epoch, own))) for own in parts
+        ]
         pool = stack.enter_context(Threads(threads))  # It stops the lanes before their views are closed.
 
         def task(
