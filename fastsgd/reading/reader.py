@@ -67,7 +67,10 @@ class Reader(Shards):
         """Whether the dense values can stay where they are decoded. Other sources may hold more behind a column."""
         features = self.features
         plain = features.kind == "columns" and all(length is None for _, length in features.numeric)
-        tables = all(type(part.file) is File and part.layout().kind == "table" for part in self.parts)
+        tables = all(
+            type(part.file) is File and part.layout().kind == "table" and not part.gives_dense()
+            for part in self.parts
+        )
         return bool(features.dense and plain and tables and not features.expanded and not self.skip_bad)
 
     def find(self, part: int, name: Column, role: str) -> str:

@@ -56,7 +56,8 @@ class BufferView:
 
 def sample_rows(budget: Budget, row_bytes: float) -> int:
     """How many rows the sample has."""
-    return max(64, min(65_536, int(min(8_000_000, budget.memory / 8) / row_bytes)))
+    fewest = int(np.clip(12_000_000 / row_bytes, 8, 64))  # Work on it takes several times its size.
+    return max(fewest, min(65_536, int(min(8_000_000, budget.memory / 8) / row_bytes)))
 
 
 class Feed(ABC):
