@@ -36,7 +36,8 @@ class Sketch(NamedTuple):
             cost = 2 * picked(width) * width**2 + 3 * width**3
             return cost <= max(flops / outputs, passes) and 48 * outputs * width**2 <= room
 
-        if dense <= 32 or affordable(dense, _DENSE_FLOPS):
+        # The Hessian of few rows has their rank, so where they are far fewer than the columns a sketch is exact.
+        if dense <= 32 or (affordable(dense, _DENSE_FLOPS) and not rows <= _MOST_RANK < dense / 2):
             widths = range(min(coordinates.size, dense + _MOST_SLOTS), dense, -1)
             head = next((width for width in widths if affordable(width, _SLOT_FLOPS)), dense)
             return cls(head, head, picked(head) / rows)
