@@ -16,7 +16,7 @@ from fastsgd.errors import import_extra
 
 _TEST_ROWS = 200_000
 _SAME = 1e-4  # of excess loss
-_MOST_STEPS = 1000
+_PATIENCE = 20  # times fastsgd's seconds, past which the peer is given no more steps
 
 
 def _problem(rows: int, columns: int, classes: int, condition: float) -> tuple[Any, Any, Any]:
@@ -57,9 +57,12 @@ def main() -> None:
             return time.perf_counter() - start, excess(model.decision_function(X[test]))
 
     # The peer is timed at the most steps that were tried and fell short, so the ratio is a lower bound.
-    goal, short, steps = ours()[1] + _SAME, 1, 8
-    while steps < _MOST_STEPS and theirs(steps)[1] > goal:
-        short, steps = steps, int(steps * 1.5)
+    (own, goal), short, peer = min(ours(), ours()), 1, 0.0
+    while peer < _PATIENCE * own:
+        peer, got = theirs(steps := max(8, short * 2))
+        if got <= goal + _SAME:
+            break
+        short = steps
     for _ in range(args.runs):
         (own, reached), (peer, got) = ours(), theirs(short)
         print(
