@@ -62,6 +62,7 @@ class Scaling:
 
     def pieces(self, rows: Rows, picks: Picks) -> Iterator[tuple[Picks, NDArray[Any]]]:
         """These rows, a few at a time, with their `matrix`."""
+        rows = rows if len(self.centred_slots) else Rows(rows.dense)  # so that nothing else is copied
         step = max(16, int(_PIECE_BYTES * len(rows) / max(rows.nbytes, 1)))
         for first in range(0, len(picks), step):
             some = picks[first : first + step]
