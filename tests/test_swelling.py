@@ -93,9 +93,12 @@ def test_scoring_loads_no_optimizer_state(tmp_path):
 
 
 def test_twenty_thousand_columns(tmp_path):
-    X = np.random.default_rng(0).standard_normal((20_000, 200), np.float32)
+    X = np.random.default_rng(0).standard_normal((20_000, 600), np.float32)
     table = pa.table({f"x{at}": column for at, column in enumerate(X)} | {"y": X[0] > 0})
     pq.write_table(table, data := tmp_path / "a.parquet")
     model = tmp_path / "m.fsgd"
-    for line in (f"train {data} --label y --epochs 1 -o {model}", f"evaluate {model} {data}"):
-        assert peak_of(line, 256) <= 256 * MB + ALLOWANCE
+    for line in (f"train {data} --label y -o {model}", f"evaluate {model} {data}"):
+        command = [sys.executable, "-m", "fastsgd", *line.split(), "--memory", "32MB"]
+        refusal = subprocess.run(command, capture_output=True, text=True).stderr
+        budget = int(re.search(r"--memory\s+(\d+)MB\s+would", refusal)[1])
+        assert peak_of(line, budget) <= budget * MB + ALLOWANCE

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from fastsgd.errors import SettingError, listing
+from fastsgd.errors import DataError, SettingError, listing
 from fastsgd.model.archive import stored_bytes
+from fastsgd.reading.reader import Reader
 from fastsgd.resources import Resources, format_bytes, memory_option
 
 _UNCOUNTED = 16_000_000  # So much fits in what the process may take besides its budget.
@@ -15,6 +16,16 @@ def beside_weights(resources: Resources, size: int) -> Resources:
     """What is left for the rows. A model that the caller already holds is never refused."""
     left = resources.memory - max(0, size - _UNCOUNTED)
     return replace(resources, memory=max(left, min(resources.memory, _FOR_ROWS)))
+
+
+def check_width(reader: Reader, resources: Resources) -> None:
+    """Refuse a table whose description alone exceeds the budget."""
+    if reader.overhead_bytes > resources.memory:
+        raise DataError(
+            f"A memory budget of {format_bytes(resources.memory)} is too small for the "
+            f"{len(reader.features.numeric):,} columns of {reader.name}. "
+            f"{memory_option(1.5 * reader.overhead_bytes)} would do."
+        )
 
 
 def check_room(paths: Iterable[str], resources: Resources) -> None:

@@ -21,7 +21,7 @@ from fastsgd.model.kept import KeptColumn
 from fastsgd.model.linear import Floats, Scores
 from fastsgd.model.links import class_probabilities
 from fastsgd.model.novelty import Lookout, Novelties
-from fastsgd.model.room import beside_weights
+from fastsgd.model.room import beside_weights, check_width
 from fastsgd.model.weights import class_column
 from fastsgd.reading.budget import Budget
 from fastsgd.reading.idle import warn_of_roles
@@ -44,6 +44,7 @@ class Scoring:
         )
         parts = data._open(fitted.features.columns if fitted.features.named else ())
         self.reader = Reader(data, parts, fitted.features, labelled=labelled, training=False)
+        check_width(self.reader, resources)
         warn_of_roles(data._roles, parts[0], self.reader.bindings[0], labelled)
         self.lookout = Lookout(fitted)
         self.novelties = self.lookout.nothing()

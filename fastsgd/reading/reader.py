@@ -27,6 +27,11 @@ from fastsgd.rows import RowNumbers, Rows
 from fastsgd.sources.base import Chunk, Deferred, Origin, Part, Request
 from fastsgd.sources.files import File
 
+_WIDE = (
+    4096  # columns, past which the work on a chunk is Python's, and more chunks in flight only take memory
+)
+_COLUMN_BYTES = 7000  # measured, for a Parquet footer and the objects of a chunk
+
 
 @dataclass
 class EncodedChunk:
@@ -72,6 +77,15 @@ class Reader(Shards):
             for part in self.parts
         )
         return bool(features.dense and plain and tables and not features.expanded and not self.skip_bad)
+
+    @functools.cached_property
+    def overhead_bytes(self) -> int:
+        """What the description of a very wide table takes, beyond what the process's fixed allowance covers."""
+        extra = len(self.features.numeric) - _WIDE
+        by_column = extra > 0 and all(
+            part.layout().kind == "table" and not part.gives_dense() for part in self.parts
+        )
+        return extra * _COLUMN_BYTES * by_column
 
     def find(self, part: int, name: Column, role: str) -> str:
         return Names.of(self.parts[part]).get(name, role)
@@ -123,6 +137,8 @@ class Reader(Shards):
         `extra` names more columns to read, each with the option that asked for it. `work` runs on the decoding
         threads. With `features` off, only labels and weights are read. `in_place` is as for `encode`.
         """
+
+        budget = budget.for_a_glance if self.overhead_bytes else budget
 
         def request(part: int) -> Request:
             return self.request(part, budget, features, [self.find(part, *each) for each in extra])

@@ -17,6 +17,7 @@ class Footprint:
     lane_bytes: int = 0  # of a lane's working arrays
     lane_slot_bytes: int = 0
     trial_slot_bytes: int = 0  # that all outputs and lanes share
+    other_bytes: int = 0  # that the reader holds meanwhile
     trials: int = 1
     multiclass: bool = False
     outputs: int = 1
@@ -33,7 +34,7 @@ class Footprint:
         model = self.head_bytes + self.slot_bytes * (self.slots + -self.slots % 8)
         lane = self.lane_bytes + self.lane_slot_bytes * self.slots
         trial = self.outputs * (self.copies + lanes) * model + self.trial_slot_bytes * self.slots
-        return self.trials * trial + lanes * lane
+        return self.trials * trial + lanes * lane + self.other_bytes
 
     def fits(self, budget: Budget) -> bool:
         return self.bytes() + MIN_BUFFERS <= budget.working

@@ -84,6 +84,7 @@ def read(
         features = replace(features, slots=2**bits + features.reserved)
         models = replace(models, slots=2**defaults.FEWEST_HASH_BITS if folds else features.slots, hashed=True)
     reader = Reader(data, parts, features, labelled=True, training=True)
+    models = replace(models, other_bytes=reader.overhead_bytes)
     if not settings.multiclass:  # Otherwise the size is known only once the classes are counted.
         models.check(budget)
     epochs = expected_passes(settings, reader.rows or 1, features, init is not None)

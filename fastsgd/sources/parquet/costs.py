@@ -14,6 +14,7 @@ _MAX_BATCH_ROWS = 2**17
 _ALLOCATOR_OVERHEAD = 1.2
 _THREAD_BYTES = 12_000_000  # what pyarrow's allocator keeps for each thread that decodes
 _READER_BYTES = 16_000  # the fixed cost of an open column
+_ARRAY_BYTES = 600  # what a column of a batch costs however short it is, so that fewer values save nothing
 _USUAL_DICTIONARY_LIMIT = 2**20  # Past this, writers store the rest of a chunk's values plainly.
 _WORST_BATCH = 4  # how far past the aim a batch may go, if every row holds a dictionary's longest string
 
@@ -86,7 +87,8 @@ def _inner_path(column: ColumnCost) -> str:
 def _batch_rows(columns: list[ColumnCost], request: Request) -> int:
     usual = sum(column.row_bytes for column in columns)
     worst = max((column.worst_row_bytes for column in columns), default=0)
-    return max(1, min(_MAX_BATCH_ROWS, int(request.chunk_bytes / max(usual, worst / _WORST_BATCH, 1))))
+    aim = max(request.chunk_bytes, min(_ARRAY_BYTES * len(columns), request.memory / 4))
+    return max(1, min(_MAX_BATCH_ROWS, int(aim / max(usual, worst / _WORST_BATCH, 1))))
 
 
 def _size_strings(

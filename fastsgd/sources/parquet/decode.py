@@ -56,7 +56,8 @@ def decode_in_bundles(
 ) -> Generator[Pieces, None, None]:
     """For columns too many to have open at once: decode a few at a time to disk, then read back by rows."""
     # Spilled batches are several chunks long, so that each column's piece is worth its overhead.
-    rows = reading.batch_rows * max(1, min(8, allowance(request) // (4 * request.chunk_bytes)))
+    size = max(request.chunk_bytes, reading.batch_rows * sum(each.row_bytes for each in reading.columns))
+    rows = reading.batch_rows * max(1, min(8, int(allowance(request) / (4 * size))))
     spill = nameless_file(request.temp_dir)
     try:
         places = []
