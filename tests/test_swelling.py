@@ -102,3 +102,13 @@ def test_twenty_thousand_columns(tmp_path):
         refusal = subprocess.run(command, capture_output=True, text=True).stderr
         budget = int(re.search(r"--memory\s+(\d+)MB\s+would", refusal)[1])
         assert peak_of(line, budget) <= budget * MB + ALLOWANCE
+
+
+def test_the_gap_of_a_column_of_ids(tmp_path):
+    ids = np.arange(1_500_000)
+    table = pa.table(
+        {"id": pa.array(ids + 10**15).cast(pa.string()), "y": np.random.default_rng(0).random(len(ids)) < 0.3}
+    )
+    pq.write_table(table, data := tmp_path / "a.parquet", row_group_size=100_000)
+    line = f"train {data} --label y --categorical id --epochs 1 -o {tmp_path / 'm.fsgd'}"
+    assert peak_of(line, 32) <= 32 * MB + ALLOWANCE

@@ -48,8 +48,16 @@ class Tile(NamedTuple):
         if len(self.indices):
             add_transposed(self.indptr, self.indices, self.values, np.ascontiguousarray(by_row), out)
 
-    def head(self, picks: NDArray[np.int64], width: int) -> Floats:
-        """The first coordinates of these rows, as a matrix."""
+    def heads(self, picks: NDArray[np.int64], width: int) -> Iterator[tuple[slice, Floats]]:
+        """The first coordinates of these rows as matrices, each with its place in `picks`.
+
+        They come a few at a time, since sparse rows swell when they are spelled out.
+        """
+        step = max(256, _TILE_BYTES // (8 * width))
+        for first in range(0, len(picks), step):
+            yield (some := slice(first, first + step)), self._head(picks[some], width)
+
+    def _head(self, picks: NDArray[np.int64], width: int) -> Floats:
         if width == self.dense.shape[1]:
             return self.dense if len(picks) == len(self.dense) else self.dense[picks]
         out = np.zeros((len(picks), width))

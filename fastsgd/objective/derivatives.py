@@ -90,7 +90,10 @@ class Curvature:
         if sketch.share < 1:
             picks, chance = drawn(tile, curvatures.sum(axis=1), sketch.share, sketch.usual)
             curvatures = curvatures[picks] / chance
-        rows = tile.head(picks, sketch.head)
+        for some, rows in tile.heads(picks, sketch.head):
+            self._add_head(rows, curvatures[some], sketch)
+
+    def _add_head(self, rows: Floats, curvatures: Floats, sketch: Sketch) -> None:
         self.head_diagonal += np.square(rows).T @ curvatures
         along = rows @ directions(sketch.head, sketch.rank) if sketch.rank < sketch.head else None
         for total, each in zip(self.head, curvatures.T[:, :, None], strict=True):

@@ -123,10 +123,10 @@ def _optimism(sample: Sample, problem: Problem, search: Search, point: Floats) -
         if problem.sketch.share < 1:
             picks, chance = drawn(tile, np.square(slopes).sum(axis=1), problem.sketch.share)
             slopes = slopes[picks] / np.sqrt(chance)
-        rows = tile.head(picks, head)
-        for total, each in zip(noise, slopes.T, strict=True):
-            gradients = rows * each[:, None]
-            total += gradients.T @ gradients
+        for some, rows in tile.heads(picks, head):
+            for total, each in zip(noise, slopes[some].T, strict=True):
+                gradients = rows * each[:, None]
+                total += gradients.T @ gradients
     free = (search.point != 0) | (problem.l1 == 0)
     inverse = Preconditioner(search.curvature, problem.l2, free).inverse
     assert inverse is not None

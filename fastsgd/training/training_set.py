@@ -106,6 +106,7 @@ def read(
             replace(models, slots=slots + features.reserved),
         )
     models.check(budget)
+    feed.held_bytes += reader.overhead_bytes  # The finishing passes, too, must leave room for it.
     names = kept_names(init, features) if init else {}
     if features.hashed:
         names = executor.call(Vocabulary.names, vocabulary, names)
