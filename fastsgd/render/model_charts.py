@@ -75,11 +75,7 @@ def effect_chart(effects: Sequence[Effect], classes: Sequence[Any]) -> Chart:
     units = ", ".join(effect.name.partition("(")[0] for effect in effects).capitalize()
     return Chart(
         f"Effect of {name}",
-        f"{name}, at evenly spaced knots"
-        if first.evenly and len(first.knots) > 2
-        else name
-        if first.knots
-        else units,
+        "Knots, evenly spaced" if first.evenly and len(first.knots) > 2 else name if first.knots else units,
         "Added to the margin",
         (first.knots[0], first.knots[-1]) if first.evenly else extent(np.concatenate(places)),
         (low - spare, high + spare),
