@@ -67,10 +67,8 @@ def alpha(rows: float, features: Features) -> float:
     return (math.sqrt(columns) if features.text else columns) / rows
 
 
-def step(rule: Optimizer, features: Features, lanes: int, whitened: bool) -> float | None:
-    """None where the sample settles it. Averaging lanes dilutes the update of a feature that only one saw."""
-    if whitened and not features.slots:
-        return None
+def step(rule: Optimizer, features: Features, lanes: int) -> float | None:
+    """None where it is to be searched for. Averaging lanes dilutes the update of a feature that only one saw."""
     boost = round(min(2.0, math.sqrt(lanes)), 1) if features.slots else 1
     return round(rule.default_step * boost, 6) or None
 

@@ -65,9 +65,7 @@ def set_up(
         tol = tol_in_force(given, init is not None)
         choices: dict[str, Any] = {
             "optimizer": optimizer,
-            "learning_rate": defaults.step(
-                OPTIMIZERS[optimizer], features, lanes, defaults.is_whitened(given, features)
-            ),
+            "learning_rate": defaults.step(OPTIMIZERS[optimizer], features, lanes),
             "schedule": "constant" if given.patience else "linear",
             "alpha": defaults.alpha(rows_seen, features),
             "tol": tol,

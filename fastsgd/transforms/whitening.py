@@ -36,13 +36,6 @@ class Whitening:
         )
         return np.append(diagonal, stretch[-1]), stretch[:-1] / stretch[-1] - 1
 
-    @property
-    def is_complete(self) -> bool:
-        """Whether it leaves no correlation: it measured every direction, or many rows showed none."""
-        width = len(self.units)
-        whole = width <= _FULL_RANK and self.rows >= 4 * width
-        return whole or (self.rows >= width and not len(self.directions))
-
     def without(self, columns: NDArray[np.bool_]) -> "Whitening":
         """For the other columns alone. What was known of a column no longer holds once its scale has changed."""
         if not self.units[columns].any():

@@ -14,7 +14,6 @@ from fastsgd.transforms.scaling import Scaling
 from fastsgd.transforms.whitening import Whitening
 
 _MEASURED_ROWS = 1024
-_NARROW = 64  # columns
 
 
 def mixing_of(
@@ -31,12 +30,6 @@ def mixing_of(
         whitening.directions[:, -1],
     )
     return Mixing(diagonal, directions, gains, dense + 1, max(curvature, l2), ratio, min(l2 * rows, 1e12))
-
-
-def whitened_step(usual: float, whitening: Whitening) -> float:
-    """Uncorrelated columns share a margin's variance, so the more they are, the less far each weight has to go."""
-    width = len(whitening.units)
-    return round(usual * (_NARROW / width) ** 0.5, 3) if width > _NARROW and whitening.is_complete else usual
 
 
 def mean_variance(sample: Rows, scaling: Scaling, slot_factors: SlotFactors, prior: float) -> float:

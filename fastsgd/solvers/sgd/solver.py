@@ -24,7 +24,7 @@ from fastsgd.rows import Rows
 from fastsgd.settings import Settings, intercept_shift
 from fastsgd.solvers.base import Position, Setup, States, Totals, Trial, TrialState
 from fastsgd.solvers.sgd.epoch import dealt_rounds, local_rounds
-from fastsgd.solvers.sgd.mixing import mean_variance, whitened_step, whitening_arrays, whitening_from
+from fastsgd.solvers.sgd.mixing import mean_variance, whitening_arrays, whitening_from
 from fastsgd.solvers.sgd.reading_lanes import lane_rounds
 from fastsgd.solvers.sgd.round import claimed, shape_of, updaters_of
 from fastsgd.solvers.sgd.state import CLOCKS, TOTALS, State, pack, placed, rescaled, to_linear, unpack
@@ -88,9 +88,7 @@ class SGD:
                 replace(state, sparse_ratio=sparse_ratio(updater.curvature * variance))
                 for updater, state in zip(updaters, states, strict=True)
             )
-        if not step and whitening is not None:
-            step = whitened_step(updaters[0].rule.default_step, whitening)
-        elif not step:
+        if not step:
             # One step serves every class, so that it can be stated as a setting.
             tried = list(zip(updaters, states, strict=True))[:: -(-len(states) // 4)]
             step = min(search_step(sample, *each, self._shape, scaling, setup.plan.batch) for each in tried)
