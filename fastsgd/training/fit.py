@@ -5,6 +5,8 @@ import contextlib
 import dataclasses
 from collections.abc import Generator, Sequence
 
+import pyarrow as pa
+
 from fastsgd._blas import one_blas_thread
 from fastsgd._scratch import reclaim
 from fastsgd.dataset import Dataset
@@ -75,6 +77,7 @@ def fit(
             warn_of_doubts(data, rows, context)
         seen = Seen.of(data.features, rows, init.seen if init else None)
         sample = sample_of(setup, rows, scaling, context)
+        pa.default_memory_pool().release_unused()  # NumPy cannot reuse the pages that decoding has freed.
         setup = setup if resumed else with_penalties(setup, data.targets, sample, options)
         solver = SGD(setup, context.executor, context.budget.threads)
         start = checkpoint.begin(data, setup, solver, validation, context.executor) if checkpoint else None
