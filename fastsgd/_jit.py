@@ -96,7 +96,7 @@ def _announce() -> None:
     logging.getLogger("fastsgd").warning("fastsgd: compiling kernels for this machine; later runs reuse them")
 
 
-class _Entries:
+class _CacheFiles:
     """One file for each compiled signature, with a checksum. A damaged file is a miss."""
 
     def __init__(self, folder: str, function: Callable[..., Any]) -> None:
@@ -136,7 +136,7 @@ class _Entries:
 class _Cache(caching.FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file = _Entries(self.cache_path, function)
+        self._cache_file = _CacheFiles(self.cache_path, function)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # Numba would first load its whole compiler and SciPy's BLAS. A compiled kernel needs only the runtime.

@@ -1,3 +1,5 @@
+import ast
+import collections
 import inspect
 import os
 import subprocess
@@ -83,6 +85,18 @@ def test_train_takes_exactly_these_arguments():
         "client",
         *settings.split(),
         *RESOURCES,
+    }
+
+
+def test_no_class_name_has_two_meanings():
+    homes = collections.defaultdict(set)
+    for path in (ROOT / "fastsgd").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ClassDef):
+                homes[node.name].add(path.relative_to(ROOT / "fastsgd").as_posix())
+    # Pickles made by fastsgd 0.1 look for their scaling under its old path.
+    assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {
+        "Scaling": {"transforms/scaling.py", "features/scaling.py"}
     }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastsgd.comparison.entrant import Entrant
-from fastsgd.comparison.paired import Block, measure_pairs
+from fastsgd.comparison.paired import EntrantScores, measure_pairs
 from fastsgd.comparison.result import Comparison
 from fastsgd.metrics import MulticlassReport
 from fastsgd.render.progress import Progress
@@ -19,7 +19,7 @@ from fastsgd.sources.columns import column_of, values_of
 _BYTES_A_SCORE = 2000  # Of the budget, for each score of a block. Its temporaries take about a tenth of that.
 
 
-def packed(block: Block) -> pa.RecordBatch:
+def packed(block: EntrantScores) -> pa.RecordBatch:
     columns = {f"scores {at}": column_of(each) for at, each in enumerate(block.scores)}
     columns["truth"] = column_of(block.truth.astype(np.int16))
     if block.weights is not None:
@@ -27,9 +27,9 @@ def packed(block: Block) -> pa.RecordBatch:
     return pa.RecordBatch.from_pydict(columns)
 
 
-def unpacked(batch: pa.RecordBatch) -> Block:
+def unpacked(batch: pa.RecordBatch) -> EntrantScores:
     names = batch.schema.names
-    return Block(
+    return EntrantScores(
         values_of(batch["truth"]),
         [
             values_of(batch[name].flatten()).reshape(len(batch), -1)
@@ -51,7 +51,7 @@ class PairedRows(contextlib.AbstractContextManager["PairedRows"]):
     def __exit__(self, *error: object) -> None:
         self._spool.close()
 
-    def add(self, block: Block) -> None:
+    def add(self, block: EntrantScores) -> None:
         if len(block.truth):
             self._spool.add(packed(block))
             self._rows += len(block.truth)
@@ -70,7 +70,7 @@ class PairedRows(contextlib.AbstractContextManager["PairedRows"]):
         names = self._entrants
         return Comparison(dict(zip(names, reports, strict=True)), dict(zip(names, found, strict=True)), notes)
 
-    def _blocks(self, progress: Progress) -> Iterator[Block]:
+    def _blocks(self, progress: Progress) -> Iterator[EntrantScores]:
         for batch in self._spool.batches():
             step = max(256, self._resources.memory // _BYTES_A_SCORE // batch.column(0).type.list_size)
             for first in range(0, len(batch), step):

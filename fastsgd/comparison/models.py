@@ -9,7 +9,7 @@ import numpy as np
 
 from fastsgd.comparison.accumulator import PairedRows, packed, unpacked
 from fastsgd.comparison.entrant import Entrant
-from fastsgd.comparison.paired import Block
+from fastsgd.comparison.paired import EntrantScores
 from fastsgd.comparison.result import Comparison
 from fastsgd.dataset import as_dataset
 from fastsgd.errors import DataError, SettingError, listing, option, quoted
@@ -145,13 +145,15 @@ def _score(scoring: Scoring, spool: Spool) -> list[Label]:
             if len(rows):
                 spool.add(
                     packed(
-                        Block(truth, [encoded.result.margins], rows.weights if len(rows.weights) else None)
+                        EntrantScores(
+                            truth, [encoded.result.margins], rows.weights if len(rows.weights) else None
+                        )
                     )
                 )
     return encoder.labels
 
 
-def _aligned(spools: Sequence[Spool]) -> Iterator[list[Block]]:
+def _aligned(spools: Sequence[Spool]) -> Iterator[list[EntrantScores]]:
     """The same rows of each spool. Models read different columns, so their chunks end at different rows."""
     sources = [spool.batches() for spool in spools]
     heads: list[Any] = [next(source, None) for source in sources]
@@ -169,12 +171,12 @@ def _aligned(spools: Sequence[Spool]) -> Iterator[list[Block]]:
         )
 
 
-def _common(blocks: Sequence[Block], scorings: Mapping[Any, Scoring]) -> Block:
+def _common(blocks: Sequence[EntrantScores], scorings: Mapping[Any, Scoring]) -> EntrantScores:
     """The rows that no model skipped, on whose labels and weights all must agree."""
     good = np.logical_and.reduce([block.truth != _SKIPPED for block in blocks])
     names = list(scorings)
 
-    def column(block: Block, role: str) -> np.ndarray:
+    def column(block: EntrantScores, role: str) -> np.ndarray:
         values = block.truth if role == "label" else block.weights
         return np.ones(good.sum()) if values is None else values[good]
 
@@ -190,7 +192,7 @@ def _common(blocks: Sequence[Block], scorings: Mapping[Any, Scoring]) -> Block:
                     f"Name one column for all with {option(role)}."
                 )
     weights = None if blocks[0].weights is None else blocks[0].weights[good]
-    return Block(blocks[0].truth[good], [block.scores[0][good] for block in blocks], weights)
+    return EntrantScores(blocks[0].truth[good], [block.scores[0][good] for block in blocks], weights)
 
 
 def _notes(scorings: Mapping[Any, Scoring], left_out: int) -> list[str]:

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsgd.comparison.entrant import Entrant
-from fastsgd.comparison.moments import Moments
 from fastsgd.comparison.placements import Placements
+from fastsgd.comparison.total import StratifiedTotal
 from fastsgd.metrics import Report
 
 METRICS = ("log_loss", "brier", "accuracy", "roc_auc")
 _PLACEMENT_BYTES = 100  # A bin, while its table is being made.
 
 
-class Block(NamedTuple):
+class EntrantScores(NamedTuple):
     """Rows: their classes, each entrant's scores as (rows, outputs), and their weights if they have any."""
 
     truth: np.ndarray
@@ -62,7 +62,10 @@ class _Ranking:
 
 
 def measure_pairs(
-    entrants: Sequence[Entrant], reports: Sequence[Sequence[Report]], blocks: Iterable[Block], budget: int
+    entrants: Sequence[Entrant],
+    reports: Sequence[Sequence[Report]],
+    blocks: Iterable[EntrantScores],
+    budget: int,
 ) -> list[dict[str, Measured]]:
     """Each entrant's metrics against the first's. `reports` has, for each, the report of every output."""
     outputs, mass = len(reports[0]), reports[0][0]._mass
@@ -73,8 +76,9 @@ def measure_pairs(
         _Ranking(each, most_bins if any(one._tally.runs for one in each) else 2**62) for each in reports
     ]
     totals = [collections.defaultdict[str, float](float) for _ in entrants]
-    moments = [
-        {name: Moments(max(2, outputs) if name == "roc_auc" else 1) for name in METRICS} for _ in entrants
+    differences = [
+        {name: StratifiedTotal(max(2, outputs) if name == "roc_auc" else 1) for name in METRICS}
+        for _ in entrants
     ]
     # Shares of all weight, so that no square overflows. Without weights, the division comes last.
     weighted = reports[0][0]._tally.weighted
@@ -89,16 +93,18 @@ def measure_pairs(
                 values["roc_auc"] = rankings[at].influence(truth, entrant.ranked(scores[at]))
                 for name in values.keys() & baseline.keys():
                     strata = truth if name == "roc_auc" else None
-                    moments[at][name].add(values[name] - baseline[name], shares, strata)
+                    differences[at][name].add(values[name] - baseline[name], shares, strata)
                 baseline = baseline or values
     scale = 1.0 if weighted else 1 / mass
 
     def measured(at: int, name: str) -> Measured:
-        variance = moments[at][name].variance * scale**2
+        variance = differences[at][name].variance * scale**2
         if name == "roc_auc":
             own, first = rankings[at], rankings[0]
             return Measured(own.auc, own.auc - first.auc, variance, own.slack + first.slack)
-        difference = moments[at][name].total * scale if name in totals[at] and name in totals[0] else math.nan
+        difference = (
+            differences[at][name].total * scale if name in totals[at] and name in totals[0] else math.nan
+        )
         return Measured(totals[at].get(name, math.nan) * scale, difference, variance)
 
     return [{name: measured(at, name) for name in METRICS} for at in range(len(entrants))]

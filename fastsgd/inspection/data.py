@@ -14,7 +14,7 @@ from fastsgd.features.kinds import is_date
 from fastsgd.inspection import traps
 from fastsgd.inspection.columns import ColumnFacts
 from fastsgd.inspection.labels import LabelFacts
-from fastsgd.inspection.sample import Sample
+from fastsgd.inspection.reservoir import Reservoir
 from fastsgd.reading.budget import Budget
 from fastsgd.reading.columns import FEATURE_ROLES
 from fastsgd.reading.tables import TableChunk, TableReader
@@ -41,7 +41,7 @@ def inspect_data(data: Dataset, resources: Resources) -> dict[str, Any]:
 
 class _Inspection:
     def __init__(self, reader: TableReader, positive: Any, room: int) -> None:
-        self._reader, self._sample = reader, Sample(room)
+        self._reader, self._sample = reader, Reservoir(room)
         self._labels = None if reader.label is None else LabelFacts(reader.label, positive)
         self._columns: dict[str, ColumnFacts] = {}
         self._part = self._rows = 0

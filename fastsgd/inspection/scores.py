@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fastsgd.comparison.accumulator import PairedRows
 from fastsgd.comparison.entrant import Entrant
-from fastsgd.comparison.paired import Block
+from fastsgd.comparison.paired import EntrantScores
 from fastsgd.comparison.result import Comparison
 from fastsgd.dataset import Dataset
 from fastsgd.errors import DataError, SettingError, listing, option, quoted
@@ -77,7 +77,7 @@ def compare_columns(
         def update(truth: NDArray[np.bool_], scores: list[Any], weights: Any, groups: list[pa.Array]) -> None:
             for each, column in zip(metrics, scores, strict=True):
                 each.update(truth, column, weights)
-            paired.add(Block(truth, [column[:, None] for column in scores], weights))
+            paired.add(EntrantScores(truth, [column[:, None] for column in scores], weights))
 
         found = _read(file, resources, update)
         return paired.result([each.result()._annotated(**found) for each in metrics], found["notes"])

@@ -19,13 +19,13 @@ from fastsgd.resources import format_bytes
 from fastsgd.stream.borrow import borrow
 from fastsgd.stream.buffer import Buffer
 from fastsgd.stream.cache import SharedCache
+from fastsgd.stream.counting import CountingTask, disk_holds
 from fastsgd.stream.counts import Counts
 from fastsgd.stream.feeds import BlockFeed, DirectFeed, Feed, MemoryFeed, PartStore, sample_rows
 from fastsgd.stream.footprint import Footprint
 from fastsgd.stream.order import STRETCHES
 from fastsgd.stream.plan import ROW_OVERHEAD, SMALL_BUFFER_BYTES, Plan, Route, round_rows
 from fastsgd.stream.route import Demands, Facts, choose_route
-from fastsgd.stream.spool import Spool, disk_holds
 
 _LEAST_READ_BYTES = 1000
 _UNLIKE = 0.004  # the most `Counts.likeness` of rows that count as mixed
@@ -98,7 +98,7 @@ class FirstPass:
             0 if route == "blocks" else max(256, int(budget.buffer_bytes() / 8 / (row_bytes + ROW_OVERHEAD)))
         )
         needs_cache = demands.needs_cache or facts.once or folder is not None
-        spool = Spool(
+        task = CountingTask(
             reader, encoder, budget, self.footprint, route, overflow, needs_cache, features, step, folder
         )
         self.progress.stage("Reading" if keeps else "Counting", reader.rows)
@@ -106,7 +106,7 @@ class FirstPass:
         watchers = (self.progress, self.vocabulary) if here else (None, None)
         shares, counts, stores = self.executor.split(reader), Counts(step), []
         results = self.executor.map(
-            Spool.run, [self.executor.share(spool)], [(each, *watchers) for each in shares]
+            CountingTask.run, [self.executor.share(task)], [(each, *watchers) for each in shares]
         )
         for refs, (found, labels, kept) in zip(shares, results, strict=True):
             if kept is not None and not isinstance(kept, Buffer):

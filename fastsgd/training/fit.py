@@ -21,7 +21,7 @@ from fastsgd.render.progress import Progress
 from fastsgd.resources import Resources, advising
 from fastsgd.settings import Settings
 from fastsgd.solvers.base import Position, Setup, Solver
-from fastsgd.solvers.sgd.solver import SGD
+from fastsgd.solvers.sgd.solver import SGDSolver
 from fastsgd.stream.cells import naming_bad_cells
 from fastsgd.training.carrying import carried, is_reshaped, with_slot_factors
 from fastsgd.training.checkpoint import Checkpoint
@@ -79,7 +79,7 @@ def fit(
         sample = sample_of(setup, rows, scaling, context)
         pa.default_memory_pool().release_unused()  # NumPy cannot reuse the pages that decoding has freed.
         setup = setup if resumed else with_penalties(setup, data.targets, sample, options)
-        solver = SGD(setup, context.executor, context.budget.threads)
+        solver = SGDSolver(setup, context.executor, context.budget.threads)
         start = checkpoint.begin(data, setup, solver, validation, context.executor) if checkpoint else None
         inits = [with_slot_factors(init, each) if init and reshapes else init for each in setup.trials]
         start = start or Position(

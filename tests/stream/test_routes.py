@@ -14,7 +14,7 @@ from data_tools import DenseProblem, excess_loss, labels_path, write
 from fastsgd import DataError, Dataset, train
 from fastsgd._synthetic import dense_batch
 from fastsgd.errors import FastSGDWarning, StorageError
-from fastsgd.stream import spool
+from fastsgd.stream import counting
 
 PROBLEM = DenseProblem(28, positive_rate=0.2)
 ROWS = 400_000  # 45 MB
@@ -71,7 +71,7 @@ def test_sorted_rows_without_the_cache_get_a_warning_with_the_remedy(files):
 
 @pytest.mark.parametrize("counted", [True, False])
 def test_sorted_rows_and_no_room_on_disk_get_a_warning_with_the_remedy(files, monkeypatch, counted):
-    monkeypatch.setattr(spool, "free_bytes", lambda folder: 1_000_000)
+    monkeypatch.setattr(counting, "free_bytes", lambda folder: 1_000_000)
     data = dataset(files / "sorted.parquet") if counted else Dataset(lambda: PROBLEM.chunks(ROWS, sort=True))
     with pytest.warns(FastSGDWarning) as caught:
         model = train(data, epochs=1, **SMALL)

@@ -16,7 +16,7 @@ import pytest
 import data_tools
 import fastsgd
 from fastsgd import DataError, Dataset, ModelFileError, SettingError
-from fastsgd.solvers.sgd.solver import SGD
+from fastsgd.solvers.sgd.solver import SGDSolver
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests" / "stored"
@@ -52,14 +52,14 @@ def position_in(path):
 
 def interrupt_after(monkeypatch, rounds):
     """Ctrl-C arrives once this many rounds have been learned from."""
-    checked, calls = SGD._checked, iter(range(10**9))
+    checked, calls = SGDSolver._checked, iter(range(10**9))
 
     def counting(self, *arguments):
         if next(calls) == rounds:
             raise KeyboardInterrupt
         return checked(self, *arguments)
 
-    monkeypatch.setattr(SGD, "_checked", counting)
+    monkeypatch.setattr(SGDSolver, "_checked", counting)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from fastsgd.kernels.slopes import in_order
 from fastsgd.kernels.whitened import learn_whitened
 from fastsgd.kernels.workspace import ColumnInput, DenseInput, Labels, Shape, SparseInput
 from fastsgd.rows import Rows, frozen
-from fastsgd.solvers.sgd.softmax import Softmax
+from fastsgd.solvers.sgd.softmax import SoftmaxStates
 from fastsgd.solvers.sgd.state import Job
 from fastsgd.transforms.scaling import Scaling, every
 
@@ -74,7 +74,7 @@ def run_lane(
             )
     coupled = jobs[0][0].coupled
     softmaxes = [
-        Softmax(jobs[at : at + coupled], mixings[at : at + coupled], scratch)
+        SoftmaxStates(jobs[at : at + coupled], mixings[at : at + coupled], scratch)
         for at in range(0, len(jobs) * (coupled > 1), coupled)
     ]
     size = _SLICE_BYTES if len(jobs) == 1 and sparse is None else _SHORT_SLICE_BYTES

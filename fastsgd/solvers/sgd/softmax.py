@@ -10,7 +10,7 @@ from fastsgd.kernels.workspace import DenseInput, Labels, Mixing, Scratch, Spars
 from fastsgd.solvers.sgd.state import Job
 
 
-class Softmax:
+class SoftmaxStates:
     def __init__(self, jobs: Sequence[Job], mixings: Sequence[Mixing | None], scratch: Scratch) -> None:
         self._updater, self._states, self._scratch = jobs[0][0], [state for _, state, _ in jobs], scratch
         self._numbers = np.argmax([updater.signs for updater, _, _ in jobs], axis=0).astype(np.float32)

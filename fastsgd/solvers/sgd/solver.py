@@ -58,7 +58,7 @@ def footprint(settings: Settings, features: Features, trials: int) -> Footprint:
     )
 
 
-class SGD:
+class SGDSolver:
     def __init__(self, setup: Setup, executor: Executor, threads: int) -> None:
         self._setup, self._executor, self._shape = setup, executor, shape_of(setup)
         self._shared = executor.share(setup, threads)

@@ -12,7 +12,7 @@ from fastsgd.sources.columns import column_of
 _MOST_ROWS = 50_000
 
 
-class Sample:
+class Reservoir:
     """Each row draws a key, and each label keeps the rows with its least keys."""
 
     def __init__(self, room: int) -> None:

@@ -29,14 +29,14 @@ def disk_holds(size: float, budget: Budget) -> bool:
     return size + _DISK_MARGIN <= free_bytes(budget.temp_dir)
 
 
-class Spooled(NamedTuple):
+class Counted(NamedTuple):
     counts: Counts
     labels: list[Label]
     kept: Buffer | Cache | None
 
 
 @dataclass(frozen=True)
-class Spool:
+class CountingTask:
     reader: Reader
     encoder: LabelEncoder
     budget: Budget
@@ -50,7 +50,7 @@ class Spool:
 
     def run(
         self, refs: list[BlockRef] | None, progress: Progress | None, vocabulary: Vocabulary | None
-    ) -> Spooled:
+    ) -> Counted:
         reader, budget, counts = self.reader, self.budget, Counts(self.step)
         kept: Buffer | Cache | None = self._cache() if self.route == "cache" else None
         if self.route == "memory":
@@ -72,7 +72,7 @@ class Spool:
                         kept.append(rows)
             if self.folder is None:  # A shared cache is opened again by whoever reads it.
                 unless_kept.pop_all()
-        return Spooled(counts, self.encoder.labels, kept)
+        return Counted(counts, self.encoder.labels, kept)
 
     def _cache(self) -> Cache:
         width, dtype = self.reader.features.dense, self.reader.dtype

@@ -1,11 +1,11 @@
-"""The mean of a value over rows, and that mean's sampling variance."""
+"""The weighted total of a value over rows, and that total's sampling variance."""
 
 import math
 
 import numpy as np
 
 
-class Moments:
+class StratifiedTotal:
     """Each row is one observation, whatever its weight. Strata are independent samples."""
 
     def __init__(self, strata: int = 1) -> None:
