@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FLOORS := build/floors
+# Idle BLAS and OpenMP threads sleep, where they would spin on the core that the other worker needs.
+QUIET_THREADS := OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=passive
+WORKERS := --numprocesses 2 --dist worksteal
 
 .PHONY: demo test test-floors lint bench
 
@@ -9,7 +12,7 @@ demo: .venv/.demo
 	$(BIN)/fastsgd demo --report build/demo.html
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2
+	$(QUIET_THREADS) $(BIN)/pytest $(WORKERS)
 
 # Polars is held back too: scikit-learn 1.6 cannot see the column names of a Polars 2 frame.
 test-floors:
@@ -17,7 +20,7 @@ test-floors:
 	sed -n '/^dependencies/,/^]/p; /^sklearn =/p; /"polars/p' pyproject.toml \
 		| grep -oE '[a-z-]+>=[0-9.]+' | sed 's/>=/==/' > $(FLOORS)/floors.txt
 	$(FLOORS)/bin/pip install --quiet --constraint $(FLOORS)/floors.txt --editable ".[dev]"
-	$(FLOORS)/bin/pytest --numprocesses 2 $(ARGS)
+	$(QUIET_THREADS) $(FLOORS)/bin/pytest $(WORKERS) $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
