@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install
 FLOORS := build/floors
 # Idle BLAS and OpenMP threads sleep, where they would spin on the core that the other worker needs.
 QUIET_THREADS := OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=passive
@@ -35,9 +36,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.demo: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) --quiet --editable .
 	touch $@
 
 .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(INSTALL) --quiet --editable ".[$*]"
 	touch $@
