@@ -19,8 +19,8 @@ test: .venv/.dev
 test-floors:
 	$(PYTHON) -m venv --clear $(FLOORS)
 	sed -n '/^dependencies/,/^]/p; /^sklearn =/p; /"polars/p' pyproject.toml \
-		| grep -oE '[a-z-]+>=[0-9.]+' | sed 's/>=/==/' > $(FLOORS)/floors.txt
-	$(FLOORS)/bin/pip install --quiet --constraint $(FLOORS)/floors.txt --editable ".[dev]"
+		| grep -oE '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' > $(FLOORS)/floors.txt
+	$(FLOORS)/bin/pip install --quiet --constraint $(FLOORS)/floors.txt --editable ".[test]"
 	$(QUIET_THREADS) $(FLOORS)/bin/pytest $(WORKERS) $(ARGS)
 
 lint: .venv/.dev
