@@ -107,14 +107,24 @@ def learn_softmax(
                         if not row:
                             copy_rows(sparse, order, first, count, scratch)
                         for k in range(classes):
-                            slot_margins(
-                                array_at(own.tables[k], own.table), head, row, end, _scratch(own, k, scratch)
-                            )
+                            slots = array_at(own.tables[k], own.table)[head:]
+                            slot_margins(slots, row, end, _scratch(own, k, scratch))
                 losses, weights = _set_slopes(own, head, row, end - row)
                 loss, mass = loss + losses * weights, mass + weights
                 if sparse is not None:  # noqa: SIM102
                     if mixings is not None:
-                        _learn_slots(constants, mixings, row, end, step, first - start, own, scratch)
+                        _learn_slots(
+                            constants,
+                            mixings,
+                            sparse,
+                            order[first:],
+                            row,
+                            end,
+                            step,
+                            first - start,
+                            own,
+                            scratch,
+                        )
             for k in range(classes):
                 mine, slope = _scratch(own, k, scratch), splat(0)
                 for row in range(0, count, WIDTH):
@@ -175,6 +185,8 @@ def _set_slopes(own: ByClass, head: int, row: int, count: int) -> tuple[Vec, Vec
 def _learn_slots(
     constants: Constants,
     mixings: Mixings,
+    sparse: SparseInput,
+    order: NDArray[np.uint32],
     start: int,
     stop: int,
     step: float,
@@ -182,23 +194,24 @@ def _learn_slots(
     own: ByClass,
     scratch: Scratch,
 ) -> None:
-    """From these rows of the tile, which follows `before` rows of its batch."""
+    """From these rows of the tile, which follows `before` rows of its batch and begins the `order`."""
     for k in range(len(own.tables)):
-        mixing, table, mine = (
-            _mixing(mixings, k),
-            array_at(own.tables[k], own.table),
-            _scratch(own, k, scratch),
+        mixing, mine = _mixing(mixings, k), _scratch(own, k, scratch)
+        slots, sparse_step = (
+            array_at(own.tables[k], own.table)[constants.head :],
+            _f(step * mixing.sparse_ratio),
         )
         for row in range(start, stop):
+            later = order[_u(min(row + ws.ROWS_AHEAD, len(order) - 1))]
             now = _f(own.tallies[k, ws.CLOCK] + (before + row + 1))
-            update_slots(constants, mixing, table, row, _f(step * mixing.sparse_ratio), now, mine)
+            update_slots(constants, mixing, slots, row, sparse_step, now, sparse, later, mine)
 
 
 @inline
 def _scratch(own: ByClass, k: int, shared: Scratch) -> Scratch:
-    _, slots, _, tile, sums, _, mixed, listed, cell_of, value_of, ends = shared
+    _, slots, _, tile, sums, _, mixed, cell_of, value_of, ends, strides = shared
     cells, marks, rows = own.cells[_u(k)], own.marks[_u(k)], own.rows[_u(k)]
-    return Scratch(cells, slots, marks, tile, sums, rows, mixed, listed, cell_of, value_of, ends)
+    return Scratch(cells, slots, marks, tile, sums, rows, mixed, cell_of, value_of, ends, strides)
 
 
 @inline

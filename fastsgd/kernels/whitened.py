@@ -11,7 +11,7 @@ from fastsgd.kernels.columns import column_gradient, column_margins
 from fastsgd.kernels.dense import dense_gradient, dense_margins
 from fastsgd.kernels.head import load_head, save_head
 from fastsgd.kernels.slopes import add_slopes, add_to_tally, spread_labels
-from fastsgd.kernels.slots import prefetch_slots, slot_margins, update_slots
+from fastsgd.kernels.slots import slot_margins, update_slots
 from fastsgd.kernels.sparse import copy_rows
 from fastsgd.kernels.workspace import ColumnInput, Constants, DenseInput, Labels, Mixing, Scratch, SparseInput
 from fastsgd.optimizers.whitened import damped_move, used
@@ -20,7 +20,6 @@ from fastsgd.simd.vector import WIDTH
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 _f: Any = np.float32
-_SLOTS_AHEAD = 16  # rows
 
 
 @bare_kernel
@@ -39,12 +38,12 @@ def learn_whitened(
     scratch: Scratch,
 ) -> None:
     """Make an update for each of `steps`, changing `table` and `tally`. `factors` are the dense columns'."""
-    head, peak = constants.head, splat(0)
+    head, peak, slots = constants.head, splat(0), table[constants.head :]
     pad, has_indicators = (head - WIDTH) // 2, load_head(table, head, factors, scratch)
     for batch in range(len(steps)):
         start, step = batch * constants.batch, steps[_u(batch)]
         stop = min(start + constants.batch, len(order))
-        sums = splat(0), splat(0), splat(0)
+        sums, sparse_step = (splat(0), splat(0), splat(0)), _f(step * mixing.sparse_ratio)
         for first in range(start, stop, ws.TILE):
             count, missing = min(ws.TILE, stop - first), 0
             for row in range(0, ws.TILE, WIDTH):
@@ -59,17 +58,13 @@ def learn_whitened(
             for row in range(0, count, WIDTH):
                 end = min(row + WIDTH, count)
                 if sparse is not None:
-                    slot_margins(table, head, row, end, scratch)
+                    slot_margins(slots, row, end, scratch)
                 sums = add_slopes(constants, row, end - row, sums, scratch)
                 if sparse is not None:
                     for each in range(row, end):
-                        prefetch_slots(
-                            sparse, table, head, order[_u(min(first + each + _SLOTS_AHEAD, len(order) - 1))]
-                        )
+                        later = order[_u(min(first + each + ws.ROWS_AHEAD, len(order) - 1))]
                         now = _f(tally[ws.CLOCK] + (first - start + each + 1))
-                        update_slots(
-                            constants, mixing, table, each, _f(step * mixing.sparse_ratio), now, scratch
-                        )
+                        update_slots(constants, mixing, slots, each, sparse_step, now, sparse, later, scratch)
             if missing:
                 has_indicators = True
                 tally[ws.MISSING] += missing

@@ -17,6 +17,7 @@ from fastsgd.simd.vector import WIDTH
 TILE = 32  # rows worked at a time; a batch is any number of tiles
 AHEAD = 32  # how many rows early a row is fetched
 SLOTS_AHEAD = 96  # and how many non-zeros early a slot is
+ROWS_AHEAD = 16  # or how many rows early, where slots are updated a row at a time
 SLOT_BYTES = 16
 
 # The rows of `Scratch.cells`.
@@ -122,10 +123,10 @@ class Scratch(NamedTuple):
     sums: NDArray[np.float32]  # (TILE, WIDTH): each row's margin, still as a vector
     rows: NDArray[np.float32]  # (4, TILE): margins, signs, weights and slopes
     mixed: NDArray[np.float32]  # (2, padded columns + WIDTH): a vector before and after `Mixing`
-    listed: NDArray[np.uint32]  # the table rows of one vector of slots
     cell_of: NDArray[np.uint32]  # for each non-zero of the tile
     value_of: NDArray[np.float32]
     ends: NDArray[np.uint32]  # where each row's non-zeros end in those two
+    strides: NDArray[np.uint8]  # how many of each row's non-zeros can be learned from at once
 
 
 MARGIN, SIGN, ROW_WEIGHT, SLOPE = (row * TILE for row in range(4))
@@ -151,8 +152,8 @@ def allocate(shape: Shape, batch: int, longest_row: int) -> Scratch:
         aligned(TILE, WIDTH),
         aligned(4, TILE),
         aligned(2, padded(shape.dense) + WIDTH),
-        np.zeros(WIDTH, np.uint32),
         np.zeros(TILE * longest_row + SLOTS_AHEAD, np.uint32),
         np.empty(TILE * longest_row + WIDTH, np.float32),
         np.zeros(TILE + 1, np.uint32),
+        np.zeros(TILE, np.uint8),
     )

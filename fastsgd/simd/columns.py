@@ -9,8 +9,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastsgd.simd.memory import emit_load
-from fastsgd.simd.vector import FLOATS, WIDTH, call, spread, vec
+from fastsgd.simd.memory import emit_load, emit_prefetch
+from fastsgd.simd.vector import FLOATS, WIDTH, spread, vec
 
 KINDS = [np.dtype(kind) for kind in (np.float32, np.float64, np.int32, np.int64)]
 _ELEMENTS = ir.FloatType(), ir.DoubleType(), ir.IntType(32), ir.IntType(64)
@@ -91,8 +91,7 @@ def prefetch_run(_: Any, address: Any, kind: Any, row: Any) -> Any:
 
         def fetch(*offsets: int) -> None:
             for offset in offsets:
-                line = builder.inttoptr(builder.add(start, word(offset)), ir.IntType(8).as_pointer())
-                call(builder, "llvm.prefetch.p0", ir.VoidType(), line, _I32(0), _I32(2), _I32(1))
+                emit_prefetch(builder, builder.inttoptr(builder.add(start, word(offset)), _I32.as_pointer()))
 
         fetch(0, 64)
         with builder.if_then(builder.trunc(is_wide, ir.IntType(1))):

@@ -6,8 +6,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from fastsgd.simd.memory import address_of, emit_load, emit_store, shuffle
-from fastsgd.simd.vector import INTS, WIDTH, any_bit, mask, spread, vec
+from fastsgd.simd.memory import address_of, emit_load, emit_prefetch, emit_store, shuffle
+from fastsgd.simd.vector import FLOATS, INTS, WIDTH, any_bit, mask, vec
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _FIELDS = 4
@@ -52,12 +52,12 @@ def gather(_: Any, table: Any, slots: Any, offset: Any) -> Any:
 
 @intrinsic
 def scatter(_: Any, table: Any, slots: Any, offset: Any, columns: Any) -> Any:
-    """The reverse of `gather`."""
+    """The reverse of `gather`. Of two elements for one row, the earlier is written last, and stays."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> None:
         addresses = _rows(context, builder, signature, values)
         rows = _transpose(builder, [builder.extract_value(values[3], k) for k in range(4)])
-        for k, address in enumerate(addresses):
+        for k, address in reversed(list(enumerate(addresses))):
             half = 4 * (k // 4)
             emit_store(
                 builder, address, shuffle(builder, rows[k % 4], rows[k % 4], list(range(half, half + 4)))
@@ -67,17 +67,36 @@ def scatter(_: Any, table: Any, slots: Any, offset: Any, columns: Any) -> Any:
 
 
 @intrinsic
-def list_slots(_: Any, indices: Any, offset: Any, slots: Any, head: Any, elements: Any) -> Any:
-    """Write to `slots` the table rows of eight indices, and tell whether any comes twice.
+def gather_weights(_: Any, table: Any, slots: Any, offset: Any) -> Any:
+    """The first of the vectors that `gather` gives."""
 
-    An element outside the mask gets a row of its own in the padding that ends the head.
-    """
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> Any:
+        found = ir.Constant(FLOATS, ir.Undefined)
+        for element, address in enumerate(_rows(context, builder, signature, values)):
+            found = builder.insert_element(found, builder.load(address), _I32(element))
+        return found
+
+    return vec(table, slots, offset), emit
+
+
+@intrinsic
+def prefetch_rows(_: Any, table: Any, slots: Any, offset: Any) -> Any:
+    """Start fetching what `gather` will read."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> None:
+        for address in _rows(context, builder, signature, values):
+            emit_prefetch(builder, address)
+
+    return types.void(table, slots, offset), emit
+
+
+@intrinsic
+def has_repeat(_: Any, slots: Any, offset: Any, elements: Any) -> Any:
+    """Whether any of eight slots comes twice within the mask."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> Any:
         found = emit_load(builder, address_of(context, builder, signature, values), INTS)
-        rows = builder.select(values[4], found, INTS(list(range(-WIDTH, 0))))
-        rows = builder.add(rows, spread(builder, builder.trunc(values[3], _I32)))
-        emit_store(builder, context.make_array(slots)(context, builder, values[2]).data, rows)
+        rows = builder.select(values[2], found, INTS(list(range(-WIDTH, 0))))
         other = shuffle(builder, rows, rows, [4, 5, 6, 7, 0, 1, 2, 3])
         same = builder.icmp_unsigned("==", rows, other)
         for source, turn in ((rows, 1), (rows, 2), (other, 1), (other, 2)):
@@ -85,7 +104,7 @@ def list_slots(_: Any, indices: Any, offset: Any, slots: Any, head: Any, element
             same = builder.or_(same, builder.icmp_unsigned("==", rows, turned))
         return any_bit(builder, same)
 
-    return types.boolean(indices, offset, slots, types.intp, mask), emit
+    return types.boolean(slots, offset, mask), emit
 
 
 @intrinsic
@@ -96,16 +115,6 @@ def flat_integers(_: Any, array: Any) -> Any:
         return builder.bitcast(context.make_array(array)(context, builder, values[0]).data, _I32.as_pointer())
 
     return types.CPointer(types.int32)(array), emit
-
-
-@intrinsic
-def flat_floats(_: Any, array: Any) -> Any:
-    """A pointer to an array's elements, which spares the multiplication by a row's length."""
-
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> Any:
-        return context.make_array(array)(context, builder, values[0]).data
-
-    return types.CPointer(types.float32)(array), emit
 
 
 @intrinsic

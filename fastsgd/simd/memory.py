@@ -42,6 +42,12 @@ def emit_store(builder: ir.IRBuilder, address: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
 
 
+def emit_prefetch(builder: ir.IRBuilder, address: Any) -> None:
+    """To the second-level cache, which can await many more lines at once than the first."""
+    line = builder.bitcast(address, ir.IntType(8).as_pointer())
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), line, _I32(0), _I32(2), _I32(1))
+
+
 def shuffle(builder: ir.IRBuilder, x: Any, y: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(x, y, ir.Constant(ir.VectorType(_I32, len(picks)), picks))
 
@@ -136,14 +142,10 @@ def load_some(_: Any, array: Any, offset: Any, elements: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
-    """Start fetching an element. An offset past the end is harmless.
-
-    It goes to the second-level cache, which can await many more lines at once than the first.
-    """
+    """Start fetching an element. An offset past the end is harmless."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> None:
-        address = builder.bitcast(address_of(context, builder, signature, values), ir.IntType(8).as_pointer())
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+        emit_prefetch(builder, address_of(context, builder, signature, values))
 
     return types.void(array, offset), emit
 
