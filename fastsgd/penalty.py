@@ -11,9 +11,12 @@ from fastsgd.errors import SettingError, option, quoted, suggestion
 from fastsgd.features.names import Names
 from fastsgd.features.spec import Features
 from fastsgd.rows import Rows, frozen
+from fastsgd.simd.memory import prefetch
 
 Floats = NDArray[np.float64]
 SlotFactors = NDArray[np.float32]
+_u = np.uint64  # An unsigned index spares Numba's test for a negative one.
+_AHEAD = 64
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def _claim(
 ) -> None:
     turn = 0
     for at in range(len(indices)):
-        factor = by_field[fields[at] if len(fields) else turn]
-        if factor < factors[indices[at]]:
-            factors[indices[at]] = factor
+        prefetch(factors, indices[_u(min(at + _AHEAD, len(indices) - 1))])
+        factor, slot = by_field[_u(fields[_u(at)]) if len(fields) else _u(turn)], indices[_u(at)]
+        factors[slot] = factor if factor < factors[slot] else factors[slot]
         turn = turn + 1 if turn + 1 < len(by_field) else 0

@@ -1,7 +1,7 @@
 """The one form that all data takes once it is encoded."""
 
-import dataclasses
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,9 +14,16 @@ from fastsgd.columnar import Columns
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only, C-ordered view. Numba would compile each kernel again for a writable one."""
     view = np.asarray(array, order="C")
-    view = view.view() if view.flags.aligned else view.copy()
+    if (flags := view.flags).aligned and not flags.writeable:
+        return view
+    view = view.view() if flags.aligned else view.copy()
     view.flags.writeable = False
     return view
+
+
+def _none(dtype: type) -> Callable[[], NDArray[Any]]:
+    empty = frozen(np.empty(0, dtype))
+    return lambda: empty
 
 
 @dataclass(frozen=True)
@@ -25,18 +32,18 @@ class Rows:
 
     # A matrix: float32 where that loses nothing, else float64; NaN is a missing value. `Columns`, if asked for.
     dense: Any
-    indptr: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
-    indices: NDArray[np.uint32] = field(default_factory=lambda: np.empty(0, np.uint32))
-    values: NDArray[Any] = field(default_factory=lambda: np.empty(0, np.float32))  # empty if all are 1
-    codes: NDArray[np.uint16] = field(default_factory=lambda: np.empty(0, np.uint16))  # of labels
-    weights: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))  # empty if all are 1
+    indptr: NDArray[np.int64] = field(default_factory=_none(np.int64))
+    indices: NDArray[np.uint32] = field(default_factory=_none(np.uint32))
+    values: NDArray[Any] = field(default_factory=_none(np.float32))  # empty if all are 1
+    codes: NDArray[np.uint16] = field(default_factory=_none(np.uint16))  # of labels
+    weights: NDArray[np.float64] = field(default_factory=_none(np.float64))  # empty if all are 1
     # Which of `Features.fields` each non-zero came from; empty if there is one, or every row has each once, in turn.
-    fields: NDArray[np.uint16] = field(default_factory=lambda: np.empty(0, np.uint16))
+    fields: NDArray[np.uint16] = field(default_factory=_none(np.uint16))
 
     def __post_init__(self) -> None:
         for name, array in self.arrays().items():
-            if not isinstance(array, Columns):
-                object.__setattr__(self, name, frozen(array))
+            if not isinstance(array, Columns) and (view := frozen(array)) is not array:
+                object.__setattr__(self, name, view)
 
     def __len__(self) -> int:
         return len(self.dense)
@@ -45,7 +52,7 @@ class Rows:
         return Rows, tuple(self.arrays().values())
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @property
     def nbytes(self) -> int:

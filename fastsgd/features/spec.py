@@ -78,7 +78,7 @@ class Features:
     def hashed(self) -> bool:
         return self.kind == "terms" or bool(self.categorical or self.text)
 
-    @property
+    @functools.cached_property
     def dense(self) -> int:
         return sum(1 if length is None else length for _, length in self.numeric)
 

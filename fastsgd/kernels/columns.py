@@ -6,14 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd._jit import inline
-from fastsgd.kernels.workspace import GRADIENT, MARGIN, SLOPE, TILE, WEIGHT, ColumnInput, Scratch
+from fastsgd.kernels.workspace import AHEAD, GRADIENT, MARGIN, SLOPE, TILE, WEIGHT, ColumnInput, Scratch
 from fastsgd.simd.columns import load_run, number_at, prefetch_run
 from fastsgd.simd.memory import any_set, load, splat, store, total, totals
 from fastsgd.simd.vector import WIDTH, Vec, maximum, where
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 _f: Any = np.float32
-_AHEAD = 2 * TILE
 
 
 @inline
@@ -32,7 +31,7 @@ def column_margins(
     """As `dense_margins`."""
     addresses, kinds, starts, scaling, _ = columns
     tile, width = scratch.tile, addresses.shape[1]
-    row, later = np.int64(order[_u(first)]), np.int64(order[_u(min(first + _AHEAD, len(order) - 1))])
+    row, later = np.int64(order[_u(first)]), np.int64(order[_u(min(first + AHEAD, len(order) - 1))])
     piece, coming = _u(_piece_of(starts, row)), _u(_piece_of(starts, later))
     strays = np.uint32(count < TILE or row + TILE > starts[piece + _u(1)])
     for at in range(count):
@@ -54,7 +53,7 @@ def column_margins(
             _store_four(tile, out, p, q, r, s)
         weight = splat(scratch.cells[WEIGHT, j])
         a, b, c, d = a + p * weight, b + q * weight, c + r * weight, d + s * weight
-        peak = maximum(maximum(maximum(maximum(peak, abs(p)), abs(q)), abs(r)), abs(s))
+        peak = maximum(peak, maximum(maximum(abs(p), abs(q)), maximum(abs(r), abs(s))))
     _store_four(scratch.rows, MARGIN, a, b, c, d)
     every = (a + b) + (c + d)
     return peak, _fill_missing(columns, scratch) if any_set(every != every) else 0

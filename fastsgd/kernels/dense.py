@@ -1,8 +1,11 @@
 """The dense part of a tile: scale it, find its margins, and add up its gradient.
 
-Memory sets the pace, so later rows are fetched all along. The ends of rows later still are fetched in one
-burst, in which the processor looks up their pages side by side.
+Memory sets the pace, so later rows are fetched all along. A run of them is fetched in order, half beside the margins
+and half beside the gradient. Of scattered rows, the ends of those later still are fetched in one burst, in which the
+processor looks up their pages side by side.
 """
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +18,7 @@ from fastsgd.simd.memory import (
     load_scaled,
     mask_first,
     prefetch,
+    prefetch_at,
     splat,
     store,
     total,
@@ -38,7 +42,8 @@ def dense_margins(
     width, pad, stride = matrix.shape[1], scaling.shape[1], tile.shape[1]
     whole, elements = width - width % WIDTH, mask_first(width % WIDTH)
     last, end = first + count - 1, len(order) - 1
-    for row in range(first + 2 * AHEAD, first + 2 * AHEAD + count):
+    in_runs = _note_runs(matrix, order, first + AHEAD, count, scratch)
+    for row in range(first + 2 * AHEAD, first + 2 * AHEAD + count * (not in_runs)):
         far = np.int64(order[_u(min(row, end))]) * width
         prefetch(matrix, far)
         prefetch(matrix, far + width - 1)
@@ -48,6 +53,8 @@ def dense_margins(
         one, two = np.int64(order[_u(at)]) * width, np.int64(order[_u(min(at + 1, last))]) * width
         next_one = np.int64(order[_u(min(at + AHEAD, end))]) * width
         next_two = np.int64(order[_u(min(at + AHEAD + 1, end))]) * width
+        if in_runs:
+            next_one = next_two = next_one - (row % _UNROLLED >> 1) * width
         out = row * stride
         sum_one = sum_two = splat(0)
         column = 0
@@ -60,16 +67,17 @@ def dense_margins(
             store(tile, out + column, x)
             store(tile, out + stride + column, y)
             sum_one, sum_two = sum_one + x * weight, sum_two + y * weight
-            peak = maximum(maximum(peak, abs(x)), abs(y))
+            peak = maximum(peak, maximum(abs(x), abs(y)))
             column += WIDTH
         if whole < width:
+            prefetch(matrix, next_one + whole)
             x = load_scaled(matrix, one + whole, scaling, whole, pad, elements)
             y = load_scaled(matrix, two + whole, scaling, whole, pad, elements)
             weight = load(cells, whole)
             store(tile, out + whole, x)
             store(tile, out + stride + whole, y)
             sum_one, sum_two = sum_one + x * weight, sum_two + y * weight
-            peak = maximum(maximum(peak, abs(x)), abs(y))
+            peak = maximum(peak, maximum(abs(x), abs(y)))
         store(scratch.sums, row * WIDTH, sum_one)
         store(scratch.sums, row * WIDTH + WIDTH, sum_two)
     # A missing value shows as a NaN margin, so complete rows pay nothing for the chance of one.
@@ -78,6 +86,20 @@ def dense_margins(
         missing = _fill_missing(dense, count, scratch)
         _add_up(scratch, count)
     return peak, missing
+
+
+@inline
+def _note_runs(
+    matrix: NDArray[Any], order: NDArray[np.uint32], first: int, count: int, scratch: Scratch
+) -> bool:
+    """Whether the rows from `first` look like runs. If so, `dense_gradient` is left the second half of each."""
+    in_runs = count % _UNROLLED == 0 and first + count <= len(order)
+    for run in range(count // _UNROLLED * in_runs):
+        start = np.int64(order[_u(first + run * _UNROLLED)])
+        in_runs &= order[_u(first + (run + 1) * _UNROLLED - 1)] == start + _UNROLLED - 1
+        scratch.coming[_u(run)] = np.int64(matrix.ctypes.data) + (start + _UNROLLED // 2) * matrix.strides[0]
+    scratch.coming[-1] = _UNROLLED // 2 * matrix.itemsize * in_runs
+    return in_runs
 
 
 @inline
@@ -131,9 +153,12 @@ def dense_gradient(columns: int, count: int, scratch: Scratch) -> None:
     tile, cells, slopes = scratch.tile, scratch.cells, scratch.rows
     stride, gradient = tile.shape[1], GRADIENT * cells.shape[1]
     for first in range(0, count, _UNROLLED):
+        coming, pace = scratch.coming[_u(first // _UNROLLED)], scratch.coming[-1]
         for column in range(0, columns, WIDTH):
             even, odd, at = load(cells, gradient + column), splat(0), first * stride + column
             if first + _UNROLLED <= count:  # A constant count unrolls, and keeps the slopes in registers.
+                for line in range(4 if pace else 0):
+                    prefetch_at(coming + (column + 2 * line) * pace)
                 for row in range(0, _UNROLLED, 2):
                     even = even + load(tile, at + row * stride) * slopes[SLOPE // TILE, _u(first + row)]
                     odd = (

@@ -35,7 +35,7 @@ _f: Any = np.float32
 
 
 class ByClass(NamedTuple):
-    """What each class has of its own. The last three take the place of those in `Scratch`."""
+    """What each class has of its own. The last three take the place of the first three in `Scratch`."""
 
     tables: NDArray[np.int64]  # their addresses
     pendings: NDArray[np.int64]  # likewise
@@ -209,9 +209,8 @@ def _learn_slots(
 
 @inline
 def _scratch(own: ByClass, k: int, shared: Scratch) -> Scratch:
-    _, slots, _, tile, sums, _, mixed, cell_of, value_of, ends, strides = shared
     cells, marks, rows = own.cells[_u(k)], own.marks[_u(k)], own.rows[_u(k)]
-    return Scratch(cells, slots, marks, tile, sums, rows, mixed, cell_of, value_of, ends, strides)
+    return Scratch(cells, marks, rows, *shared[3:])
 
 
 @inline

@@ -116,17 +116,20 @@ class Constants(NamedTuple):
 
 class Scratch(NamedTuple):
     cells: NDArray[np.float32]  # (5, head + touched slots)
-    slots: NDArray[np.uint32]  # the table row of each cell
     marks: NDArray[np.int32]  # each cell's mark as the batch found it: the bits of a clock reading
+    rows: NDArray[np.float32]  # (4, TILE): margins, signs, weights and slopes
+    slots: NDArray[np.uint32]  # the table row of each cell
     # Scaled values, then indicators. Rows lie an odd number of cache lines apart, or a column would share one set.
     tile: NDArray[np.float32]
     sums: NDArray[np.float32]  # (TILE, WIDTH): each row's margin, still as a vector
-    rows: NDArray[np.float32]  # (4, TILE): margins, signs, weights and slopes
     mixed: NDArray[np.float32]  # (2, padded columns + WIDTH): a vector before and after `Mixing`
     cell_of: NDArray[np.uint32]  # for each non-zero of the tile
     value_of: NDArray[np.float32]
     ends: NDArray[np.uint32]  # where each row's non-zeros end in those two
     strides: NDArray[np.uint8]  # how many of each row's non-zeros can be learned from at once
+    coming: NDArray[
+        np.int64
+    ]  # the addresses of two stretches of dense rows to fetch, and the bytes for each column
 
 
 MARGIN, SIGN, ROW_WEIGHT, SLOPE = (row * TILE for row in range(4))
@@ -146,14 +149,15 @@ def allocate(shape: Shape, batch: int, longest_row: int) -> Scratch:
     slots[: shape.head] = np.arange(shape.head)
     return Scratch(
         aligned(5, cells),
-        slots,
         np.zeros(cells, np.int32),
+        aligned(4, TILE),
+        slots,
         aligned(TILE, shape.intercept | 16),
         aligned(TILE, WIDTH),
-        aligned(4, TILE),
         aligned(2, padded(shape.dense) + WIDTH),
         np.zeros(TILE * longest_row + SLOTS_AHEAD, np.uint32),
         np.empty(TILE * longest_row + WIDTH, np.float32),
         np.zeros(TILE + 1, np.uint32),
         np.zeros(TILE, np.uint8),
+        np.zeros(3, np.int64),
     )

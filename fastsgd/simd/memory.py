@@ -151,6 +151,14 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def prefetch_at(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> None:
+        emit_prefetch(builder, builder.inttoptr(values[0], _I32.as_pointer()))
+
+    return types.void(types.int64), emit
+
+
+@intrinsic
 def any_set(_: Any, elements: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> Any:
         return any_bit(builder, values[0])
