@@ -221,6 +221,7 @@ def _mixing(each: Mixings, k: int) -> Mixing:
         first.directions,
         each.gains[at],
         first.width,
+        first.least_share,
         each.curvatures[at],
         each.sparse_ratios[at],
         first.prior,

@@ -97,8 +97,9 @@ def update_head(
 
 @inline
 def _update_dense(mixing: Mixing, pad: int, step: float, rows: int, due: float, scratch: Scratch) -> None:
-    """The dense weights and the intercept. Only the accumulators belong to the whitened coordinates."""
+    """The dense weights and the intercept. Only their other two numbers belong to the whitened coordinates."""
     cells, stride, size, mixed = scratch.cells, scratch.cells.shape[1], pad + WIDTH, scratch.mixed
+    least, curvature = _f(mixing.least_share), _f((rows + mixing.width) * mixing.curvature)
     for at in range(0, size, WIDTH):
         cell = at if at < pad else 2 * pad
         penalty = load(cells, cell) * load(cells, ws.FACTOR * stride + cell) * (due if at < pad else _f(0))
@@ -106,11 +107,11 @@ def _update_dense(mixing: Mixing, pad: int, step: float, rows: int, due: float, 
         store(cells, ws.GRADIENT * stride + cell, splat(0))
     _mix(mixing, size, mixed)
     for at in range(0, size, WIDTH):
-        cell = ws.A * stride + (at if at < pad else 2 * pad)
-        move, squares = damped_move(
-            load(cells, cell), load(mixed, size + at), step, _f((rows + mixing.width) * mixing.curvature)
-        )
-        store(cells, cell, squares)
+        cell = at if at < pad else 2 * pad
+        squares, travelled = load(cells, ws.A * stride + cell), load(cells, ws.B * stride + cell)
+        move, squares = damped_move(squares, travelled, load(mixed, size + at), step, least, curvature)
+        store(cells, ws.A * stride + cell, squares)
+        store(cells, ws.B * stride + cell, travelled - move)
         store(mixed, at, move)
     _mix(mixing, size, mixed)
     for at in range(0, size, WIDTH):

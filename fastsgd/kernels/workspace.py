@@ -100,6 +100,7 @@ class Mixing(NamedTuple):
     directions: NDArray[np.float32]  # a multiple of four rows
     gains: NDArray[np.float32]  # each less 1
     width: int  # of the dense weights and the intercept, without padding
+    least_share: float  # of the step, that a coordinate takes
     curvature: float  # of one row's loss
     sparse_ratio: float
     prior: float  # the L2 penalty on the summed loss of an epoch

@@ -1,16 +1,27 @@
 """The formulas that set `whitened` apart from AdaGrad, whose state it keeps.
 
-The third number of a sparse weight is the count of rows at its last use.
+The third number of a sparse weight is the count of rows at its last use. That of a dense one, like its accumulator,
+belongs to a whitened coordinate: it is how far that has travelled.
 """
 
-from fastsgd.simd.vector import Vec, formula, sqrt
+from fastsgd.simd.vector import Vec, formula, maximum, sqrt
 
 
 @formula
-def damped_move(squares: Vec, gradient: Vec, step: float, curvature: float) -> tuple[Vec, Vec]:
-    """AdaGrad's move and accumulator. The move never exceeds Newton's, so a large batch does not overshoot."""
-    squares = squares + gradient * gradient
-    return step * gradient / (sqrt(squares) + step * curvature), squares
+def damped_move(
+    squares: Vec, travelled: Vec, gradient: Vec, step: float, least: float, curvature: float
+) -> tuple[Vec, Vec]:
+    """AdaGrad's move and accumulator. The move never exceeds Newton's, so a large batch does not overshoot.
+
+    AdaGrad's best step is the distance to the optimum, for which the distance travelled stands.
+    """
+    squares, own = squares + gradient * gradient, step * maximum(3 * abs(travelled), least)
+    return own * gradient / (sqrt(squares) + own * curvature), squares
+
+
+def least_share(coordinates: int) -> float:
+    """Of the step. The more uncorrelated columns share a margin, the nearer to 0 each of their weights lies."""
+    return min(1.0, 6 / coordinates**0.5)
 
 
 @formula

@@ -26,6 +26,11 @@ class Whitening:
     variances: Floats  # along each direction, and then along all others
     rows: int  # that it was fitted on
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether no correlation is known to be left."""
+        return not len(self.directions) or _affords_all(self.rows, len(self.units))
+
     def parts(self, scaling: Scaling, ridge: float) -> tuple[Floats, Floats]:
         """`diagonal` and `gains`, where whitened weights u stand for the scaled ones
         `diagonal * (u + directions.T @ (gains * (directions @ u)))`. `ridge` is added to every variance.
@@ -55,6 +60,10 @@ class Whitening:
         )
 
 
+def _affords_all(rows: int, dense: int) -> bool:
+    return dense <= _FULL_RANK and rows >= 4 * dense
+
+
 def most_directions(dense: int) -> int:
     return dense + 1 if dense <= _FULL_RANK else _LOW_RANK
 
@@ -81,7 +90,7 @@ def fit_whitening(
     values /= np.maximum(lengths / (3 * np.sqrt(width + 1)), 1)[:, None]
     live = np.append(units > 0, intercept)  # The weights of the others must stay exactly zero.
     values = values if live.all() else values[:, live]
-    whole = width <= _FULL_RANK and len(values) >= 4 * width
+    whole = _affords_all(len(values), width)
     directions, variances, usual = _all_directions(values) if whole else _top_directions(values)
     # The variances of a sample spread this far by chance (Marchenko and Pastur, 1967).
     chance = 1.3 * (1 + np.sqrt(width / len(values))) ** 2

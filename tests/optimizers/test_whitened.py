@@ -8,6 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
 from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 import fastsgd
 from fastsgd.stream.order import Runs
@@ -45,6 +47,7 @@ def naive_whitened(X, y, M, batch, S=None):
     X, curvature = np.column_stack([X, np.ones(rows)]), rate * (1 - rate)
     S = sparse.csr_array((rows, 0)) if S is None else S
     w, G = np.append(np.zeros(X.shape[1] - 1), np.log(rate / (1 - rate))), np.ones(X.shape[1])
+    u = np.zeros(X.shape[1])
     v, H, last = np.zeros(S.shape[1]), np.ones(S.shape[1]), np.zeros(S.shape[1])
     prior, seen, firsts = ALPHA * rows, 0, list(range(0, rows, batch)) * EPOCHS
     ratio = 0.25 + 5 / (1 + curvature * np.square(S.data).sum() / (1 + prior) / rows) ** 2
@@ -62,7 +65,9 @@ def naive_whitened(X, y, M, batch, S=None):
                     v[j] -= s * (g + due * v[j]) / (np.sqrt((H[j] + prior) * (1 + prior)) + s * due)
         h = M.T @ (gradient + (stop - first) * ALPHA * np.append(w[:-1], 0))
         G += h**2
-        w -= M @ (step * h / (np.sqrt(G) + step * (stop - first + len(w)) * curvature))
+        r = step * np.maximum(3 * np.abs(u), min(1, 6 / np.sqrt(len(w))))
+        move = r * h / (np.sqrt(G) + r * (stop - first + len(w)) * curvature)
+        u, w = u - move, w - M @ move
     return w, v
 
 
@@ -88,6 +93,18 @@ def test_sparse_updates_are_those_of_the_formula():
     intercept, expected = naive_whitened(np.empty((len(y), 0)), y, M, 16, S)
     assert np.abs(expected).max() > 0.1
     np.testing.assert_allclose(np.append(model.coef, model.intercept), [*expected, *intercept], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "signal", "most"), [(200_000, 20, 25, 0.02), (60_000, 600, 2, 0.0033)]
+)
+def test_one_step_size_serves_strong_signals_and_faint_ones(rows, width, signal, most):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows, width), np.float32)
+    y = X.sum(axis=1) * signal / width**0.5 + rng.logistic(size=rows) > 0
+    best = log_loss(y, LogisticRegression(C=1e4, tol=1e-8, max_iter=500).fit(X, y).predict_proba(X))
+    model = fastsgd.train(fastsgd.Dataset(X, y), epochs=3, alpha=1e-4 / rows)
+    assert (log_loss(y, model.predict_proba(X)) - best) / (np.log(2) - best) < most
 
 
 def test_the_whitened_columns_are_uncorrelated():

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.kernels.workspace import Mixing, padded
+from fastsgd.optimizers.whitened import least_share
 from fastsgd.penalty import SlotFactors
 from fastsgd.rows import Rows
 from fastsgd.simd.vector import WIDTH
@@ -29,7 +30,10 @@ def mixing_of(
         whitening.directions[:, :-1],
         whitening.directions[:, -1],
     )
-    return Mixing(diagonal, directions, gains, dense + 1, max(curvature, l2), ratio, min(l2 * rows, 1e12))
+    least = least_share(dense + 1) if whitening.is_complete else 1.0
+    return Mixing(
+        diagonal, directions, gains, dense + 1, least, max(curvature, l2), ratio, min(l2 * rows, 1e12)
+    )
 
 
 def mean_variance(sample: Rows, scaling: Scaling, slot_factors: SlotFactors, prior: float) -> float:

@@ -153,17 +153,17 @@ def apply_pending(updater: Updater, state: State, step: float, scaling: Scaling)
         lambda cell, at, tick: updater.rule.update(*cell, state.pending[at], tick),
     )
     if head is not None:
-        state.table[head[0], :2] = head[1]
+        state.table[head[0], :3] = head[1]
     return replace(state, pending=np.zeros(0))
 
 
 def _whitened_head(
     updater: Updater, state: State, step: float, rows: int, scaling: Scaling
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """The table rows of the dense weights and the intercept, and their first two numbers after the update."""
+    """The table rows of the dense weights and the intercept, and their three numbers after the update."""
     mixing, head = updater.mixing(state, scaling), updater.constants.head
     at = np.append(np.arange(len(mixing.diagonal) - WIDTH), np.arange(head - WIDTH, head))
-    weights, squares = state.table[at, :2].T.astype(np.float64)
+    weights, squares, travelled = state.table[at, :3].T.astype(np.float64)
     due = rows * updater.constants.l2 * table_factors(updater, state)[at] * (at < head - WIDTH)
 
     def mixed(vector: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -171,8 +171,9 @@ def _whitened_head(
 
     with np.errstate(all="ignore"):
         gradient = mixed((state.pending[at] + due * weights) * mixing.diagonal)
-        move, squares = damped_move(squares, gradient, step, (rows + mixing.width) * mixing.curvature)
-        return at, np.column_stack([weights - mixed(move) * mixing.diagonal, squares])
+        curvature = (rows + mixing.width) * mixing.curvature
+        move, squares = damped_move(squares, travelled, gradient, step, mixing.least_share, curvature)
+        return at, np.column_stack([weights - mixed(move) * mixing.diagonal, squares, travelled - move])
 
 
 def table_factors(updater: Updater, state: State) -> NDArray[np.float32]:
