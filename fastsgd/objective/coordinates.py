@@ -80,8 +80,10 @@ class Coordinates:
         missing = (
             np.count_nonzero(np.isnan(rows.dense), axis=0) if np.isnan(rows.dense.sum()) else np.zeros(0)
         )
-        seen, gaps = np.flatnonzero(counts), np.flatnonzero(missing)
-        order = np.argsort(-np.append(missing[gaps], counts[seen]), kind="stable")
+        seen, gaps = np.flatnonzero(counts > 0), np.flatnonzero(missing)
+        uses = np.append(missing[gaps], counts[seen])
+        # NumPy sorts short integers by their digits, several times as fast.
+        order = np.argsort(~uses.astype(np.min_scalar_type(int(uses.max(initial=0)))), kind="stable")
         return cls(scaling, slots, intercept, np.append(~gaps, seen)[order].astype(np.int32))
 
     def __getstate__(self) -> dict[str, object]:

@@ -21,6 +21,7 @@ from fastsgd.solvers.lbfgs.search import Problem, Search, advanced, proposed
 _MOST_OUTPUTS = 6
 _ROUNDS, _PASSES, _STEPS = 8, 4, 5
 _LARGEST_MOVE, _SETTLED, _ROUGHLY = 4.0, 0.1, 0.4
+_ROUGH_RANK = 32
 _RANGE = 1e-4, 1e6
 _WORTH_A_PRIOR = 0.05
 _AMPLE, _FAINT = 1000, 0.01  # rows a weight, and the precision that they get
@@ -79,7 +80,10 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
     fitted, common = None, 1.0
     seen = min(1.0, float(in_sample * objective.rates @ (1 - objective.rates) / everything))
     # A dense prior from a small share of the rows is loosened several times over, so it need not be exact.
-    settled = _ROUGHLY if seen < 0.1 and not categories.any() and len(sample.rows.indices) == 0 else _SETTLED
+    is_rough = seen < 0.1 and not categories.any() and len(sample.rows.indices) == 0
+    settled = _ROUGHLY if is_rough else _SETTLED
+    if is_rough and sketch.rank < sketch.head:
+        sketch = sketch._replace(rank=min(sketch.rank, _ROUGH_RANK))
     for _ in range(_ROUNDS if learned.any() else 0):
         fitted, used = fit(precisions, fitted), precisions
         counts, squares = (

@@ -11,7 +11,7 @@ from fastsgd.transforms.moments import Floats, Moments
 _CUTS = (0.75, 256), (0.95, 2)
 _LEAST_KURTOSIS = 2  # Even a quarter of the values, if they make all the variance, give more.
 _FEWEST = 20
-_GLANCE = 1024
+_GLANCE, _GLANCE_VALUES = 1024, 131_072  # rows, and all that they may hold
 
 
 def winsorised(matrix: NDArray[Any], mean: Floats) -> NDArray[Any]:
@@ -20,7 +20,8 @@ def winsorised(matrix: NDArray[Any], mean: Floats) -> NDArray[Any]:
     with np.errstate(all="ignore"):
         kurtosis = found.fourths * found.present / found.squares**2
         # Short of a kurtosis of 8, only the first cut can apply: most values then crowd far from the mean.
-        glance = np.sort(matrix[:: -(-len(matrix) // _GLANCE)], axis=0)
+        rows = int(np.clip(_GLANCE_VALUES / matrix.shape[1], _GLANCE / 8, _GLANCE))
+        glance = np.sort(matrix[:: -(-len(matrix) // rows)], axis=0)
         width = np.diff(glance[[len(glance) * 3 // 8, len(glance) * 5 // 8]].astype(float), axis=0)[0]
         crowded = (kurtosis > _LEAST_KURTOSIS) & ~(width > np.sqrt(found.squares / found.present) / 64)
     for column in np.flatnonzero((~(kurtosis < 8) | crowded) & (found.other >= _FEWEST)).tolist():
