@@ -14,7 +14,7 @@ from fastsgd.simd.quad import quad_sums
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 Floats = NDArray[np.float64]
-BAND = 512  # rows of columns that are summed together
+BAND = 4096  # rows of columns that are summed together: enough for the processor to fetch each column ahead
 
 
 @bare_kernel
@@ -54,7 +54,7 @@ def add_column_margins(
     width, missing = len(addresses), 0
     for first in range(0, len(margins), BAND):
         rows, gaps = min(BAND, len(margins) - first), 0
-        sums[:] = 0.0
+        sums[:, :rows] = 0.0
         for at in range(width):
             total = sums[at % 4 if at < width - width % 4 else 0]
             _add_column(total, addresses[at], kinds[at], first, rows, centre[at], weights[at], None)
@@ -63,7 +63,7 @@ def add_column_margins(
             whole[row] = (whole[row] + patched[row]) + (sums[2, row] + sums[3, row])
             gaps += whole[row] != whole[row]
         if gaps:
-            patched[:] = 0.0
+            patched[:rows] = 0.0
             for at in range(width):
                 missing += _add_column(
                     patched, addresses[at], kinds[at], first, rows, centre[at], weights[at], if_missing[at]

@@ -4,9 +4,11 @@ import numpy as np
 
 from fastsgd.metrics.checks import ScoredRows
 
+_FEW_ROWS = 1 << 16
+
 
 class ScoreBuffer:
-    """A buffer that grows by doubling, up to `capacity` rows whose scores have one type."""
+    """A buffer that grows up to `capacity` rows whose scores have one type."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
@@ -21,13 +23,14 @@ class ScoreBuffer:
         start, stop = self.count, self.count + len(rows.scores)
         labels, scores, weights = self._buffer
         if stop > len(scores):
-            size = min(self.capacity, max(2 * stop, 64))
+            # Pages cost nothing until they are written, where growing again would copy them.
+            size = self.capacity if stop > _FEW_ROWS else min(self.capacity, max(2 * stop, 64))
             labels = _grown(labels[:start], size, labels.dtype)
             scores = _grown(scores[:start], size, rows.scores.dtype)
             weights = None if weights is None else _grown(weights[:start], size, weights.dtype)
         if weights is None and rows.weights is not None:
             weights = np.ones(len(scores))
-        np.greater(rows.labels, 0, out=labels[start:stop])
+        np.greater(rows.labels, rows.labels.dtype.type(0), out=labels[start:stop])
         scores[start:stop] = rows.scores
         if weights is not None:
             weights[start:stop] = 1.0 if rows.weights is None else rows.weights

@@ -107,11 +107,11 @@ class Accumulator:
             scores, budget, threshold=threshold, exact=asked.exact, temp_dir=temp_dir, threads=threads
         )
 
-    def update(
-        self, truth: NDArray[np.int64], margins: Floats, weights: Floats | None, *groups: pa.Array
-    ) -> None:
+    def update(self, truth: NDArray[Any], margins: Floats, weights: Floats | None, *groups: pa.Array) -> None:
         if self._binary:
-            self.metrics.update(truth.astype(bool), margins[:, 0], weights, dict(enumerate(groups)) or None)
+            self.metrics.update(
+                truth.astype(bool, copy=False), margins[:, 0], weights, dict(enumerate(groups)) or None
+            )
         else:
             self.metrics.update(truth, margins, weights)
 
@@ -181,7 +181,7 @@ def accumulate(scoring: Scoring, asked: ReportOptions, refs: Sequence[BlockRef] 
             groups = [scoring.column(encoded, *each)[1] for each in extra]
             if (bad := encoded.faults.bad) is not None:
                 margins, groups = margins[~bad], [group.filter(column_of(~bad)) for group in groups]
-            classes = numbers.take(rows.codes, mode="clip")
+            classes = _classes_of(rows.codes, numbers, fitted.classes)
             accumulator.update(classes, margins, rows.weights if len(rows.weights) else None, *groups)
             if is_plane:
                 picks = slice(-total % stride, None, stride)
@@ -190,6 +190,12 @@ def accumulate(scoring: Scoring, asked: ReportOptions, refs: Sequence[BlockRef] 
                     points, stride = points[::2], stride * 2
             total += len(encoded.rows)
     return Evaluated.after(scoring, total, accumulator, encoder.labels, points)
+
+
+def _classes_of(codes: NDArray[np.uint16], numbers: NDArray[np.int64], classes: Classes) -> NDArray[Any]:
+    if classes.positive is not None and numbers.sum() == 1:  # Comparing is ten times as fast as looking up.
+        return codes == int(numbers.argmax())
+    return numbers.take(codes, mode="clip")
 
 
 def accumulate_on(cluster: Executor, scoring: Scoring, asked: ReportOptions) -> Evaluated:

@@ -66,6 +66,11 @@ def drawn(tile: Tile, sizes: Floats, share: float, usual: float = 0.0) -> tuple[
     return picks, chance[picks, None]
 
 
+def sums_bytes(point: Floats, sketch: Sketch | None) -> int:
+    """Of the `Derivatives` at such a point."""
+    return 3 * point.nbytes + (8 * point.shape[1] * sketch.head * sketch.rank if sketch else 0)
+
+
 @dataclass
 class Curvature:
     diagonal: Floats  # (coordinates, outputs)
@@ -92,6 +97,15 @@ class Curvature:
             curvatures = curvatures[picks] / chance
         for some, rows in tile.heads(picks, sketch.head):
             self._add_head(rows, curvatures[some], sketch)
+
+    def sums(self) -> list[Floats]:
+        return [self.diagonal, self.cross, self.head, self.head_diagonal]
+
+    def merge(self, other: "Curvature") -> "Curvature":
+        for total, more in zip(self.sums(), other.sums(), strict=True):
+            total += more
+        np.maximum(self.peaks, other.peaks, out=self.peaks)
+        return self
 
     def _add_head(self, rows: Floats, curvatures: Floats, sketch: Sketch) -> None:
         self.head_diagonal += np.square(rows).T @ curvatures
@@ -133,18 +147,18 @@ class Derivatives:
         self.mass, self.rows = self.mass + float(weights.sum()), self.rows + len(weights)
 
     def _sums(self) -> list[Floats]:
-        own, more = [self.loss, self.slack, self.gradient], self.curvature
-        return own if more is None else [*own, more.diagonal, more.cross, more.head, more.head_diagonal]
+        return [self.loss, self.slack, self.gradient]
 
-    def merge(self, other: "Derivatives") -> None:
+    def merge(self, other: "Derivatives") -> "Derivatives":
         for total, more in zip(self._sums(), other._sums(), strict=True):
             total += more
         if self.curvature and other.curvature:
-            np.maximum(self.curvature.peaks, other.curvature.peaks, out=self.curvature.peaks)
+            self.curvature.merge(other.curvature)
         self.mass, self.rows = self.mass + other.mass, self.rows + other.rows
+        return self
 
     def averaged(self) -> "Derivatives":
         """Turn the sums into means, in place."""
-        for total in self._sums():
+        for total in self._sums() + (self.curvature.sums() if self.curvature else []):
             total /= self.mass or 1
         return self

@@ -1,21 +1,25 @@
 """Rows in memory that stand for all the data, on which the objective can be measured as often as needed."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd.executors.threads import Threads
 from fastsgd.objective import Floats, Objective
 from fastsgd.objective.coordinates import Coordinates, Tile
-from fastsgd.objective.derivatives import Derivatives, Sketch
+from fastsgd.objective.derivatives import Derivatives, Sketch, sums_bytes
 from fastsgd.penalty import PenaltyFactors, SlotFactors
 from fastsgd.rows import Rows
 
 # No small seed: data that was itself generated from it would be drawn by its own values.
 _THINNING = 0x7415_C0DE_51AB
+_LANE_BYTES = 16_000_000  # that work on a tile may take
+T = TypeVar("T")
+Numbered = Iterable[tuple[int, Tile]]
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Sample:
     coordinates: Coordinates
     outputs: int
     room: float  # bytes for working on it
+    threads: int = 1
 
     def over(self, coordinates: Coordinates) -> "Sample":
         """The same rows in other coordinates. The tiles are kept where they can be."""
@@ -47,21 +52,38 @@ class Sample:
         rows = len(self.rows)
         return Sketch.of(self.coordinates, rows, len(self.rows.indices) / rows, outputs, self.room / 2)
 
+    @property
+    def _keeps_tiles(self) -> bool:
+        return 8 * len(self.rows) * self.coordinates.dense + 12 * len(self.rows.indices) <= self.room / 2
+
     def tiles(self) -> Iterable[Tile]:
-        size = 8 * len(self.rows) * self.coordinates.dense + 12 * len(self.rows.indices)
-        return self._kept if size <= self.room / 2 else self.coordinates.tiles(self.rows, self.outputs)
+        return self._kept if self._keeps_tiles else self.coordinates.tiles(self.rows, self.outputs)
 
     @functools.cached_property
     def _kept(self) -> list[Tile]:
         return list(self.coordinates.tiles(self.rows, self.outputs))
 
+    def in_lanes(self, work: Callable[[Numbered], T], result_bytes: float) -> list[T]:
+        """The result of `work` for each share of the tiles. The shares do not depend on the threads, nor do sums."""
+        if not (
+            self._keeps_tiles and len(self._kept) > 2 and _LANE_BYTES + 2 * result_bytes <= self.room / 4
+        ):
+            return [work(enumerate(self.tiles()))]
+        with Threads(min(self.threads, 2)) as pool:
+            return list(pool.map(work, [], [(list(enumerate(self._kept))[lane::2],) for lane in range(2)]))
+
     def derivatives(
         self, objective: Objective, point: Floats, sketch: Sketch | None, width: float
     ) -> Derivatives:
-        found = Derivatives.zeros(point, self.coordinates.dense, sketch)
-        for tile in self.tiles():
-            found.add(tile, objective, point, sketch, width)
-        return found.averaged()
+        def summed(tiles: Numbered) -> Derivatives:
+            found = Derivatives.zeros(point, self.coordinates.dense, sketch)
+            for _, tile in tiles:
+                found.add(tile, objective, point, sketch, width)
+            return found
+
+        return functools.reduce(
+            Derivatives.merge, self.in_lanes(summed, sums_bytes(point, sketch))
+        ).averaged()
 
     def thinned(self, count: int) -> "Sample":
         """At most about `count` rows, the commoner labels giving up theirs first."""

@@ -19,7 +19,7 @@ class Budget:
     temp_dir: str | None
     outputs: int = 1  # margins a row, when scoring
     scans: int = 1  # that run side by side
-    heads: bool = False  # whether only the first rows of a block are wanted
+    head_bytes: int = 0  # where only the first rows of a block are wanted
 
     @classmethod
     def of(cls, resources: Resources, outputs: int = 1) -> "Budget":
@@ -48,10 +48,12 @@ class Budget:
         """For a read so light that threads would only take turns at the interpreter."""
         return replace(self, threads=1)
 
-    @property
-    def for_heads(self) -> "Budget":
-        """For the first rows of a block. Threads, or a large chunk, would decode what is never used."""
-        return replace(self, threads=1, heads=True)
+    def for_heads(self, hashed: bool = False) -> "Budget":
+        """For the first rows of a block. Threads, or a large chunk, would decode what is never used.
+
+        Strings that are to be `hashed` take more room as they are decoded, and much work for each chunk.
+        """
+        return replace(self, threads=1, head_bytes=_HEAD_BYTES * (3 if hashed else 1))
 
     def for_one_of(self, scans: int) -> "Budget":
         """For as many scans as there are threads."""
@@ -70,8 +72,8 @@ class Budget:
         chunk_bytes = min(_MAX_CHUNK, max(500_000, self._chunk_share))
         # Two more blocks than there are threads are in flight, each as decoded and as encoded.
         block_bytes = min(8 * chunk_bytes, self.memory // 4 // (2 * self.decoders * self.scans + 6))
-        if self.heads:
-            chunk_bytes, block_bytes = min(chunk_bytes, _HEAD_BYTES), 0
+        if self.head_bytes:
+            chunk_bytes, block_bytes = min(chunk_bytes, self.head_bytes), 0
         margins = -(-self.outputs // 8)
         return Request(
             chunk_bytes=chunk_bytes // margins,

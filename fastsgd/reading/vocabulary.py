@@ -65,7 +65,7 @@ class Vocabulary:
         refs = [ref for ref in reader.refs if not reader.parts[ref.part].once]
         refs = refs[:: -(-len(refs) // _HEADS) or 1]
         for done, ref in enumerate(refs, 1):
-            with contextlib.closing(reader.scan(self._budget.for_heads, None, [ref])) as scan:
+            with contextlib.closing(reader.scan(self._budget.for_heads(), None, [ref])) as scan:
                 for encoded in scan:
                     if self.note_head(encoded, done / len(refs)):
                         break

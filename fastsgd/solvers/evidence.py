@@ -4,6 +4,8 @@ The penalty of a group of weights is the precision of their Gaussian prior. Betw
 set to the number of weights that the rows determine, over their squared length.
 """
 
+import functools
+import itertools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,8 +14,8 @@ from numpy.typing import NDArray
 
 from fastsgd.losses import LogLoss
 from fastsgd.objective import Floats, Objective
-from fastsgd.objective.derivatives import Curvature, Sketch
-from fastsgd.objective.sample import Sample
+from fastsgd.objective.derivatives import Curvature, Sketch, sums_bytes
+from fastsgd.objective.sample import Numbered, Sample
 from fastsgd.penalty import PenaltyFactors
 from fastsgd.solvers.lbfgs.preconditioner import Preconditioner
 from fastsgd.solvers.lbfgs.search import Problem, Search, advanced, proposed
@@ -173,15 +175,26 @@ def _posterior(
     """
     dense, precisions = sample.coordinates.dense, problem.l2 * rows
     sketch = Sketch(dense, min(dense, problem.sketch.rank), problem.sketch.share)
-    curvature = Curvature.zeros(np.empty((len(precisions), curvatures[0].shape[1])), dense, sketch)
-    for tile, each in zip(sample.tiles(), curvatures, strict=True):
-        curvature.add(tile, each, sketch)
+    point = np.empty((len(precisions), curvatures[0].shape[1]))
+
+    def summed(tiles: Numbered) -> Curvature:
+        total = Curvature.zeros(point, dense, sketch)
+        for at, tile in tiles:
+            total.add(tile, curvatures[at], sketch)
+        return total
+
+    curvature = functools.reduce(Curvature.merge, sample.in_lanes(summed, sums_bytes(point, sketch)))
     inverse, sparse = Preconditioner(curvature, precisions), 1 / (curvature.diagonal + precisions + 1e-300)
     sparse[:dense] = 0
     determined = curvature.diagonal * sparse
     determined[:dense] = np.clip(1 - inverse.head_variances() * precisions[:dense], 0, 1)
-    squared = (tile._replace(values=np.square(tile.values)) for tile in sample.tiles())
-    return determined, [tile.times(sparse) + inverse.row_variances(tile.dense) for tile in squared]
+
+    def of_rows(tiles: Numbered) -> list[tuple[int, Floats]]:
+        squared = ((at, tile._replace(values=np.square(tile.values))) for at, tile in tiles)
+        return [(at, tile.times(sparse) + inverse.row_variances(tile.dense)) for at, tile in squared]
+
+    variances = dict(itertools.chain(*sample.in_lanes(of_rows, sums_bytes(point, sketch))))
+    return determined, [variances[at] for at in range(len(variances))]
 
 
 def _effective_rows(sample: Sample, objective: Objective) -> tuple[float, float]:

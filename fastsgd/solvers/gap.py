@@ -8,7 +8,7 @@ import numpy as np
 from fastsgd.model.linear import Linear
 from fastsgd.objective import Floats, Objective
 from fastsgd.objective.derivatives import Derivatives, drawn
-from fastsgd.objective.sample import Sample
+from fastsgd.objective.sample import Numbered, Sample
 from fastsgd.solvers.lbfgs.preconditioner import Preconditioner
 from fastsgd.solvers.lbfgs.search import Problem, Search, advanced
 
@@ -113,20 +113,26 @@ def _optimism(sample: Sample, problem: Problem, search: Search, point: Floats) -
     """The mean and the spread of what a sample gains over all the data: half the trace of H^-1 J (Takeuchi, 1976)."""
     assert search.curvature is not None
     objective, (head, outputs) = problem.objective, search.point.shape
-    noise, mass = np.zeros((outputs, head, head)), objective.weights(sample.rows).sum()
-    for tile in sample.tiles():
-        slopes = objective.terms(tile.codes, tile.times(point), search.width)[1]
-        slopes *= (
-            objective.weights(tile) / mass * np.sqrt(np.maximum(1 - 1 / sample.stands_for[tile.codes], 0))
-        )[:, None]
-        picks = np.arange(len(slopes))
-        if problem.sketch.share < 1:
-            picks, chance = drawn(tile, np.square(slopes).sum(axis=1), problem.sketch.share)
-            slopes = slopes[picks] / np.sqrt(chance)
-        for some, rows in tile.heads(picks, head):
-            for total, each in zip(noise, slopes[some].T, strict=True):
-                gradients = rows * each[:, None]
-                total += gradients.T @ gradients
+    mass = objective.weights(sample.rows).sum()
+
+    def summed(tiles: Numbered) -> Floats:
+        noise = np.zeros((outputs, head, head))
+        for _, tile in tiles:
+            slopes = objective.terms(tile.codes, tile.times(point), search.width)[1]
+            slopes *= (
+                objective.weights(tile) / mass * np.sqrt(np.maximum(1 - 1 / sample.stands_for[tile.codes], 0))
+            )[:, None]
+            picks = np.arange(len(slopes))
+            if problem.sketch.share < 1:
+                picks, chance = drawn(tile, np.square(slopes).sum(axis=1), problem.sketch.share)
+                slopes = slopes[picks] / np.sqrt(chance)
+            for some, rows in tile.heads(picks, head):
+                for total, each in zip(noise, slopes[some].T, strict=True):
+                    gradients = rows * each[:, None]
+                    total += gradients.T @ gradients
+        return noise
+
+    noise = sum(sample.in_lanes(summed, 8 * outputs * head**2))
     free = (search.point != 0) | (problem.l1 == 0)
     inverse = Preconditioner(search.curvature, problem.l2, free).inverse
     assert inverse is not None

@@ -322,13 +322,13 @@ class DirectFeed(_BufferedFeed):
         """The heads of blocks spread over the data; or, with too few blocks for that, rows from a whole pass."""
         if self._sampled is not None:
             return self._sampled
-        buffer, numbers = self._buffer(), []
+        buffer, numbers, budget = self._buffer(), [], self._budget.for_heads(self._reader.features.hashed)
         filled = np.flatnonzero(self._sizes)
         spread = np.unique(filled[np.linspace(0, len(filled) - 1, self.HEADS).round().astype(int)])
         if len(spread) >= self.HEADS // 2:
             for done, block in enumerate(spread.tolist(), 1):
                 goal = buffer.rows + count // len(spread) + 1
-                head = self._chunks([block], self._budget.for_heads, share=done / len(spread))
+                head = self._chunks([block], budget, share=done / len(spread))
                 with contextlib.closing(head) as chunks:
                     while buffer.rows < goal and (encoded := next(chunks, None)):
                         picks = np.arange(min(len(encoded[1]), goal - buffer.rows))

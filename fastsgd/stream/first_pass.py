@@ -207,7 +207,7 @@ def estimate_row_bytes(reader: Reader, budget: Budget) -> float:
     elif features.kind != "columns" or features.fields:
         spread = reader.refs[:: -(-len(reader.refs) // 2)]
         for ref in spread if reader.rows and reader.rows > 100_000 else []:
-            with contextlib.closing(reader.scan(budget.for_heads, None, [ref])) as chunks:
+            with contextlib.closing(reader.scan(budget.for_heads(), None, [ref])) as chunks:
                 if encoded := next(chunks, None):
                     row_bytes = max(row_bytes, encoded.rows.nbytes / len(encoded.rows) + 2 + 8 * weighted)
     return row_bytes

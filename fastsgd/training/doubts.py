@@ -61,7 +61,7 @@ def _of_numbers(data: TrainingSet, sample: Rows) -> Iterator[Doubt]:
 def _of_strings(reader: Reader, rows: int, budget: Budget) -> list[Doubt]:
     if not reader.glance.rows and not any(part.once for part in reader.parts):  # Other processes read them.
         with contextlib.closing(
-            reader.scan(budget.for_heads, LabelEncoder(object_to_none), reader.refs[:1])
+            reader.scan(budget.for_heads(), LabelEncoder(object_to_none), reader.refs[:1])
         ) as chunks:
             next(chunks, None)
     found = (doubt_strings(name, *kept, rows) for name, kept in reader.glance.columns().items())

@@ -34,9 +34,8 @@ def sample_of(setup: Setup, uniform: Rows, scaling: Scaling, context: Context) -
         else np.maximum(labelled * (1 - setup.selection.held_out) / np.maximum(drawn, 1), 1)
     )
     coordinates = Coordinates.of(rows, scaling, setup.features.slots, setup.settings.fit_intercept)
-    return Sample(
-        rows, stands_for, whole, coordinates, len(setup.trials[0].objective.signs), context.budget.memory / 4
-    )
+    outputs, budget = len(setup.trials[0].objective.signs), context.budget
+    return Sample(rows, stands_for, whole, coordinates, outputs, budget.memory / 4, budget.threads)
 
 
 def _enlarged(setup: Setup, uniform: Rows, budget: Budget) -> tuple[Rows, bool]:

@@ -28,8 +28,9 @@ class Whitening:
 
     @property
     def is_complete(self) -> bool:
-        """Whether no correlation is known to be left."""
-        return not len(self.directions) or _affords_all(self.rows, len(self.units))
+        """Whether no correlation is known to be left: every direction was measured, or few of the strongest stood out."""
+        width = len(self.units)
+        return _affords_all(self.rows, width) or 2 * len(self.directions) < _low_rank(self.rows, width)
 
     def parts(self, scaling: Scaling, ridge: float) -> tuple[Floats, Floats]:
         """`diagonal` and `gains`, where whitened weights u stand for the scaled ones
@@ -62,6 +63,10 @@ class Whitening:
 
 def _affords_all(rows: int, dense: int) -> bool:
     return dense <= _FULL_RANK and rows >= 4 * dense
+
+
+def _low_rank(rows: int, width: int) -> int:
+    return min(_LOW_RANK, rows // 8, width // 2)
 
 
 def most_directions(dense: int) -> int:
@@ -114,7 +119,7 @@ def _all_directions(values: Floats) -> tuple[Floats, Floats, float]:
 def _top_directions(values: Floats) -> tuple[Floats, Floats, float]:
     """The same, by a randomised range finder (Halko, Martinsson and Tropp, 2011)."""
     (rows, width), narrow = values.shape, values.astype(np.float32)
-    rank = min(_LOW_RANK, rows // 8, width // 2)
+    rank = _low_rank(rows, width)
     mean = np.einsum("ij,ij->", values, values) / max(values.size, 1)
     if not (rank and mean > _NULL):
         return np.empty((0, width)), np.empty(0), 1.0
