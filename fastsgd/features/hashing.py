@@ -192,12 +192,14 @@ def _look_up(
     levels: NDArray[np.uint32], codes: NDArray[np.int32], valid: NDArray[np.bool_], out: NDArray[np.uint32]
 ) -> bool:
     """The last level is that of a null. False if a code is out of range."""
-    null, wrong = _u(len(levels) - 1), 0
+    null, wrong = np.uint32(len(levels) - 1), np.uint32(0)
+    for at in range(len(codes)):  # Apart from the look-ups, this vectorises.
+        code = np.uint32(codes[at])
+        wrong = np.uint32(wrong | np.uint32(valid[at] & (code >= null)))
+        out[at] = code if valid[at] & (code < null) else null
     for at in range(len(codes)):
-        code = _u(np.uint32(codes[at])) | (_u(valid[at]) - _u(1))
-        wrong += valid[at] & (code >= null)
-        out[at] = levels[min(code, null)]
-    return wrong == 0
+        out[at] = levels[out[at]]
+    return bool(wrong == 0)
 
 
 @kernel

@@ -166,25 +166,24 @@ def largest_scaled(rows: float, scale: bool) -> float:
     return max(2 * FAR, math.sqrt(rows)) if scale else RAW_LIMIT
 
 
-def moments(scaling: Scaling, rows: Rows, picks: Picks, about: Floats) -> Moments:
-    """Of the columns of these rows."""
-    return functools.reduce(
-        Moments.merged, (Moments.of(each, about) for _, each in scaling.pieces(rows, picks))
-    )
+def moments(scaling: Scaling, rows: Rows, picks: Picks, about: Floats, which: Any = slice(None)) -> Moments:
+    """Of some of the columns of these rows."""
+    pieces = scaling.pieces(rows, picks)
+    return functools.reduce(Moments.merged, (Moments.of(each[:, which], about[which]) for _, each in pieces))
 
 
 def widen(
     scaling: Scaling, rows: Rows, picks: Picks, outgrown: NDArray[np.bool_], limit: float, centred: bool
 ) -> Scaling:
     """Make room for these rows in the `outgrown` columns, with no value near `limit`."""
-    columns = scaling.columns
-    mean, centre, found = columns.mean, columns.centre, moments(scaling, rows, picks, columns.centre)
-    if (unseen := outgrown & np.isnan(mean)).any():
-        mean = np.where(unseen, found.total / np.maximum(found.present, 1), mean)
-        centre = np.where(unseen, _centre(mean, rows.dense.dtype, centred), centre)
-        found = moments(scaling, rows, picks, centre)
-    wider = np.maximum(_spread(found, found.other, centre), found.peak * (4 / limit))
-    scale = np.where(outgrown, wider, columns.scale)
+    columns, at = scaling.columns, np.flatnonzero(outgrown)
+    mean, centre, scale = columns.mean.copy(), columns.centre.copy(), columns.scale.copy()
+    found = moments(scaling, rows, picks, centre, at)
+    if (unseen := np.isnan(mean[at])).any():
+        mean[at] = np.where(unseen, found.total / np.maximum(found.present, 1), mean[at])
+        centre[at] = np.where(unseen, _centre(mean[at], rows.dense.dtype, centred), centre[at])
+        found = moments(scaling, rows, picks, centre, at)
+    scale[at] = np.maximum(_spread(found, found.other, centre[at]), found.peak * (4 / limit))
     if not len(scaling.centred_slots):
         return replace(scaling, mean=mean, centre=centre, scale=scale)
     sparse_scale = scaling.sparse_scale.copy()

@@ -28,7 +28,7 @@ class Whitening:
 
     @property
     def is_complete(self) -> bool:
-        """Whether no correlation is known to be left: every direction was measured, or few of the strongest stood out."""
+        """Whether every direction was measured, or so few of the strongest stood out that no more are likely."""
         width = len(self.units)
         return _affords_all(self.rows, width) or 2 * len(self.directions) < _low_rank(self.rows, width)
 
