@@ -86,8 +86,10 @@ def test_dense_updates_are_those_of_the_formula(width, batch):
     np.testing.assert_allclose(np.append(model.coef, model.intercept), expected, atol=1e-4)
 
 
-def test_sparse_updates_are_those_of_the_formula():
-    S, y = sparse_rows()
+@pytest.mark.parametrize(("width", "longest"), [(150, 9), (12, 4), (3000, 45)])
+def test_sparse_updates_are_those_of_the_formula(width, longest):
+    """Short rows of few columns share slots with the next row's; long ones span vectors, and some repeat a slot."""
+    S, y = sparse_rows(width=width, longest=longest)
     model = whitened(S, y, 16)
     M = whitening_matrix(model, ALPHA / y.var())
     intercept, expected = naive_whitened(np.empty((len(y), 0)), y, M, 16, S)
@@ -105,6 +107,14 @@ def test_one_step_size_serves_strong_signals_and_faint_ones(rows, width, signal,
     best = log_loss(y, LogisticRegression(C=1e4, tol=1e-8, max_iter=500).fit(X, y).predict_proba(X))
     model = fastsgd.train(fastsgd.Dataset(X, y), epochs=3, alpha=1e-4 / rows)
     assert (log_loss(y, model.predict_proba(X)) - best) / (np.log(2) - best) < most
+
+
+def test_the_work_on_the_sample_has_the_same_bits_on_any_threads():
+    X, y = correlated_rows(40_000, 80)
+    one, two = (fastsgd.train(fastsgd.Dataset(X, y), epochs=1, threads=each) for each in (1, 2))
+    assert one.convergence["measured_on"] == "sample"
+    assert (one.convergence, one.settings) == (two.convergence, two.settings)
+    assert np.array_equal(one.coef, two.coef)
 
 
 def test_the_whitened_columns_are_uncorrelated():
