@@ -53,7 +53,8 @@ def column_margins(
             _store_four(tile, out, p, q, r, s)
         weight = splat(scratch.cells[WEIGHT, j])
         a, b, c, d = a + p * weight, b + q * weight, c + r * weight, d + s * weight
-        peak = maximum(peak, maximum(maximum(abs(p), abs(q)), maximum(abs(r), abs(s))))
+        # One at a time: in a tree of maxima, a missing value would hide its neighbour.
+        peak = maximum(maximum(maximum(maximum(peak, abs(p)), abs(q)), abs(r)), abs(s))
     _store_four(scratch.rows, MARGIN, a, b, c, d)
     every = (a + b) + (c + d)
     return peak, _fill_missing(columns, scratch) if any_set(every != every) else 0

@@ -67,7 +67,7 @@ def dense_margins(
             store(tile, out + column, x)
             store(tile, out + stride + column, y)
             sum_one, sum_two = sum_one + x * weight, sum_two + y * weight
-            peak = maximum(peak, maximum(abs(x), abs(y)))
+            peak = maximum(maximum(peak, abs(x)), abs(y))
             column += WIDTH
         if whole < width:
             prefetch(matrix, next_one + whole)
@@ -77,7 +77,7 @@ def dense_margins(
             store(tile, out + whole, x)
             store(tile, out + stride + whole, y)
             sum_one, sum_two = sum_one + x * weight, sum_two + y * weight
-            peak = maximum(peak, maximum(abs(x), abs(y)))
+            peak = maximum(maximum(peak, abs(x)), abs(y))
         store(scratch.sums, row * WIDTH, sum_one)
         store(scratch.sums, row * WIDTH + WIDTH, sum_two)
     # A missing value shows as a NaN margin, so complete rows pay nothing for the chance of one.

@@ -57,6 +57,9 @@ def copy_rows(
         prefetch(values, indptr[later + _u(1)] - 1 if len(values) else 0)
         filled += length
         scratch.ends[_u(row + 1)] = filled
+    store(
+        scratch.cell_of, filled, splat(0)
+    )  # A vector that overhangs the last row must find slots that exist.
     if len(inverse) > 1:
         for k in range(filled):
             scratch.value_of[_u(k)] *= inverse[scratch.cell_of[_u(k)]]

@@ -176,3 +176,20 @@ def test_columns_in_place_give_the_model_of_copied_rows(mixed_table, form, tmp_p
     np.testing.assert_allclose(in_place.decision_function(some), copied.decision_function(some), atol=1e-3)
     assert in_place.history[0]["rows"] == len(mixed_table)
     assert in_place.convergence["gap"] < 0.005
+
+
+@pytest.mark.parametrize("form", ["matrix", "arrow"])
+@pytest.mark.parametrize("place", [1, 8, 17, 31])
+def test_an_infinity_among_missing_values_is_found_wherever_it_lies_in_a_tile(form, place, tmp_path):
+    rng, rows, row = np.random.default_rng(0), 600_000, 32 * 10_001 + place
+    X = rng.standard_normal((rows, 9), np.float32)
+    y = X[:, 1] + rng.logistic(size=rows) > 0
+    X[row - place : row - place + 32, 0], X[row, 0] = np.nan, np.inf
+    data = fastsgd.Dataset(X, y)
+    if form == "arrow":
+        table = pa.table({f"x{at}": column for at, column in enumerate(X.T)} | {"y": y})
+        with pa.ipc.new_file(tmp_path / "rows.arrow", table.schema) as file:
+            file.write_table(table)
+        data = fastsgd.Dataset(tmp_path / "rows.arrow", label="y")
+    with pytest.raises(fastsgd.DataError, match="infinite"):
+        fastsgd.train(data, memory="40MB", epochs=1)
