@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastsgd._jit import bare_kernel, kernel
+from fastsgd._jit import bare_kernel
 from fastsgd.errors import DataError, quoted
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.kinds import kind_of
@@ -92,14 +92,6 @@ def _other_value(bits: NDArray[Any], differs: NDArray[np.uint8]) -> int:
     return -1 if strays else other
 
 
-@kernel
-def _either(which: NDArray[np.uint8], first: np.uint16, second: np.uint16) -> NDArray[np.uint16]:
-    codes = np.empty(len(which), np.uint16)
-    for at in range(len(which)):
-        codes[at] = second if which[at] else first
-    return codes
-
-
 def _first_rows(which: NDArray[Any], count: int, bad: NDArray[np.bool_] | None) -> NDArray[np.int64]:
     """The first good row that has each value, or the number of rows if none has."""
     first = np.full(count, len(which))
@@ -138,8 +130,8 @@ class LabelEncoder:
                 if (objection := self.admit(values[at])) is not None:
                     raise origin.error(int(first[at]), objection, column)
         codes = np.array([self._codes.get(value, 0) for value in values], np.uint16)
-        if which.dtype == np.uint8 and len(codes) == 2:  # A choice is several times as fast as a lookup.
-            return _either(which, codes[0], codes[1])
+        if which.dtype == np.uint8 and len(codes) == 2:  # Arithmetic is several times as fast as a lookup.
+            return which * (codes[1:] - codes[:1]) + codes[0]
         return codes[which]
 
     def admit(self, label: Label) -> str | None:

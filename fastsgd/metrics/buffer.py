@@ -4,11 +4,9 @@ import numpy as np
 
 from fastsgd.metrics.checks import ScoredRows
 
-_FEW_ROWS = 1 << 16
-
 
 class ScoreBuffer:
-    """A buffer that grows up to `capacity` rows whose scores have one type."""
+    """A buffer that grows by doubling, up to `capacity` rows whose scores have one type."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
@@ -23,13 +21,13 @@ class ScoreBuffer:
         start, stop = self.count, self.count + len(rows.scores)
         labels, scores, weights = self._buffer
         if stop > len(scores):
-            # Pages cost nothing until they are written, where growing again would copy them.
-            size = self.capacity if stop > _FEW_ROWS else min(self.capacity, max(2 * stop, 64))
+            size = min(self.capacity, max(2 * stop, 64))
             labels = _grown(labels[:start], size, labels.dtype)
             scores = _grown(scores[:start], size, rows.scores.dtype)
             weights = None if weights is None else _grown(weights[:start], size, weights.dtype)
         if weights is None and rows.weights is not None:
             weights = np.ones(len(scores))
+        # A zero of their own type spares booleans a cast to integers.
         np.greater(rows.labels, rows.labels.dtype.type(0), out=labels[start:stop])
         scores[start:stop] = rows.scores
         if weights is not None:

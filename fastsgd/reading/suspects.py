@@ -18,13 +18,9 @@ _LEVELS = 20  # With no more than these, a column loses little by being categori
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?"
 _DIGITS = r"[+-]?\d[\d.,' ]*"
 _MONEY = rf"([{CURRENCIES}]|[A-Z]{{3}} )"
-_LETTERS = (
-    r"A-Za-z\x{a1}-\x{ffff}"  # and signs of units. `\pL` would take milliseconds to compile, for each column.
-)
-_UNIT = rf" ?[{CURRENCIES}%]| [{_LETTERS}][{_LETTERS}/]{{0,5}}|[kmcd]?[gml]|ms|°[CF]"
 _FORMS = {
     "numbers": _NUMBER,
-    "amounts": rf"\(?[+-]?{_MONEY}? ?{_DIGITS}({_UNIT})?\)?",
+    "amounts": rf"\(?[+-]?{_MONEY}? ?{_DIGITS}( ?[{CURRENCIES}%]| [\pL°][\pL/²³]{{0,5}}|[kmcd]?[gml]|ms|°[CF])?\)?",
     "vectors": rf"[\[({{]?\s*{_NUMBER}([\s,;|]+{_NUMBER})+[\s,;|.e+-]*[\])}}]?",
     "dates": r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d\d?:\d\d.*)?",
 }
