@@ -57,9 +57,8 @@ def copy_rows(
         prefetch(values, indptr[later + _u(1)] - 1 if len(values) else 0)
         filled += length
         scratch.ends[_u(row + 1)] = filled
-    store(
-        scratch.cell_of, filled, splat(0)
-    )  # A vector that overhangs the last row must find slots that exist.
+    # A vector that overhangs the last row must find slots that exist.
+    store(scratch.cell_of, filled, splat(0))
     if len(inverse) > 1:
         for k in range(filled):
             scratch.value_of[_u(k)] *= inverse[scratch.cell_of[_u(k)]]

@@ -128,9 +128,8 @@ class Scratch(NamedTuple):
     value_of: NDArray[np.float32]
     ends: NDArray[np.uint32]  # where each row's non-zeros end in those two
     strides: NDArray[np.uint8]  # how many of each row's non-zeros can be learned from at once
-    coming: NDArray[
-        np.int64
-    ]  # the addresses of two stretches of dense rows to fetch, and the bytes for each column
+    # The addresses of two stretches of dense rows to fetch, and the bytes for each column.
+    coming: NDArray[np.int64]
 
 
 MARGIN, SIGN, ROW_WEIGHT, SLOPE = (row * TILE for row in range(4))
