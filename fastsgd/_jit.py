@@ -25,9 +25,10 @@ from numba.core.runtime import rtsys
 F = TypeVar("F", bound=Callable[..., Any])
 
 # No fastmath: it would remove NaN checks, and let the order of a sum vary between signatures.
-FLAGS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+FLAGS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Without Numba's runtime there are no atomic reference counts, which threads would fight over.
 BARE_FLAGS: dict[str, Any] = {**FLAGS, "_nrt": False}
+INLINE_FLAGS: dict[str, Any] = {**BARE_FLAGS, "forceinline": True, "no_cpython_wrapper": True}
 
 _ROOT = Path(__file__).parent.parent
 _IMPORT = re.compile(r"^\s*from (fastsgd[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -45,9 +46,7 @@ def bare_kernel(function: F) -> F:
 
 def inline(function: F) -> F:
     """Compile a helper that only kernels call. It may not allocate or return arrays."""
-    return numba.njit(**BARE_FLAGS, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)(
-        function
-    )
+    return numba.njit(**INLINE_FLAGS)(function)
 
 
 def _cached(dispatcher: Any) -> Any:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fastsgd._jit import inline
 from fastsgd.kernels.workspace import AHEAD, GRADIENT, MARGIN, SLOPE, TILE, WEIGHT, ColumnInput, Scratch
 from fastsgd.simd.columns import load_run, number_at, prefetch_run
-from fastsgd.simd.memory import any_set, load, splat, store, total, totals
+from fastsgd.simd.memory import any_set, load, splat, store, store_four, total, totals
 from fastsgd.simd.vector import WIDTH, Vec, maximum, where
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
@@ -50,22 +50,14 @@ def column_margins(
             p, q, r, s = load_run(
                 addresses[piece, j], kinds[piece, j], row, scaling[0, j], scaling[1, j], scaling[2, j]
             )
-            _store_four(tile, out, p, q, r, s)
+            store_four(tile, out, p, q, r, s)
         weight = splat(scratch.cells[WEIGHT, j])
         a, b, c, d = a + p * weight, b + q * weight, c + r * weight, d + s * weight
         # One at a time: in a tree of maxima, a missing value would hide its neighbour.
         peak = maximum(maximum(maximum(maximum(peak, abs(p)), abs(q)), abs(r)), abs(s))
-    _store_four(scratch.rows, MARGIN, a, b, c, d)
+    store_four(scratch.rows, MARGIN, a, b, c, d)
     every = (a + b) + (c + d)
     return peak, _fill_missing(columns, scratch) if any_set(every != every) else 0
-
-
-@inline
-def _store_four(array: NDArray[np.float32], at: int, a: Vec, b: Vec, c: Vec, d: Vec) -> None:
-    store(array, at, a)
-    store(array, at + WIDTH, b)
-    store(array, at + 2 * WIDTH, c)
-    store(array, at + 3 * WIDTH, d)
 
 
 @inline

@@ -1,8 +1,10 @@
 """The dense part of a tile: scale it, find its margins, and add up its gradient.
 
-Memory sets the pace, so later rows are fetched all along. A run of them is fetched in order, half beside the margins
-and half beside the gradient. Of scattered rows, the ends of those later still are fetched in one burst, in which the
-processor looks up their pages side by side.
+Rows are worked four at a time, a *group*, whose vectors alternate in the tile: so the loops need few addresses.
+
+Later rows are fetched all along. A run of them is fetched in order, half beside the margins and half beside the
+gradient. Of scattered rows, the ends of those later still are fetched in one burst, in which the processor looks up
+their pages side by side.
 """
 
 from typing import Any
@@ -21,13 +23,14 @@ from fastsgd.simd.memory import (
     prefetch_at,
     splat,
     store,
+    store_four,
     total,
     totals,
 )
 from fastsgd.simd.vector import WIDTH, Vec, maximum, where
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
-_UNROLLED = 16
+_GROUP, _UNROLLED = 4, 16
 
 
 @inline
@@ -40,52 +43,60 @@ def dense_margins(
     """
     matrix, scaling, tile, cells = dense.matrix, dense.scaling, scratch.tile, scratch.cells
     width, pad, stride = matrix.shape[1], scaling.shape[1], tile.shape[1]
-    whole, elements = width - width % WIDTH, mask_first(width % WIDTH)
-    last, end = first + count - 1, len(order) - 1
-    in_runs = _note_runs(matrix, order, first + AHEAD, count, scratch)
+    whole, elements, end = width - width % WIDTH, mask_first(width % WIDTH), len(order) - 1
+    in_runs, other = _note_runs(matrix, order, first + AHEAD, count, scratch), peak
     for row in range(first + 2 * AHEAD, first + 2 * AHEAD + count * (not in_runs)):
         far = np.int64(order[_u(min(row, end))]) * width
         prefetch(matrix, far)
         prefetch(matrix, far + width - 1)
-    # Two rows at a time share the loads of weights and scaling. An odd row out is simply worked twice.
-    for row in range(0, count, 2):
-        at = first + row
-        one, two = np.int64(order[_u(at)]) * width, np.int64(order[_u(min(at + 1, last))]) * width
-        next_one = np.int64(order[_u(min(at + AHEAD, end))]) * width
-        next_two = np.int64(order[_u(min(at + AHEAD + 1, end))]) * width
-        if in_runs:
-            next_one = next_two = next_one - (row % _UNROLLED >> 1) * width
-        out = row * stride
-        sum_one = sum_two = splat(0)
+    for row in range(0, count, _GROUP):
+        p, q, r, s = _starts(order, first + row, first + count - 1, width)
+        coming = _starts(order, first + row + AHEAD, end, width)
+        later, out = coming[0] - (row % _UNROLLED >> 1) * width, row * stride
+        a = b = c = d = splat(0)
         column = 0
-        while column < whole:
-            prefetch(matrix, next_one + column)
-            prefetch(matrix, next_two + column)
-            x = load_scaled(matrix, one + column, scaling, column, pad, None)
-            y = load_scaled(matrix, two + column, scaling, column, pad, None)
+        while column < width:
+            if in_runs:
+                prefetch(matrix, later + 2 * column)
+                if matrix.itemsize == 8:
+                    prefetch(matrix, later + 2 * column + WIDTH)
+            else:
+                for start in coming:
+                    prefetch(matrix, start + column)
+            if column < whole:
+                w, x, y, z = load_scaled(matrix, (p, q, r, s), scaling, column, pad, None)
+            else:
+                w, x, y, z = load_scaled(matrix, (p, q, r, s), scaling, column, pad, elements)
+            store_four(tile, out + _GROUP * column, w, x, y, z)
             weight = load(cells, column)
-            store(tile, out + column, x)
-            store(tile, out + stride + column, y)
-            sum_one, sum_two = sum_one + x * weight, sum_two + y * weight
-            peak = maximum(maximum(peak, abs(x)), abs(y))
+            a, b, c, d = a + w * weight, b + x * weight, c + y * weight, d + z * weight
+            peak = maximum(maximum(peak, abs(w)), abs(x))
+            other = maximum(maximum(other, abs(y)), abs(z))
             column += WIDTH
-        if whole < width:
-            prefetch(matrix, next_one + whole)
-            x = load_scaled(matrix, one + whole, scaling, whole, pad, elements)
-            y = load_scaled(matrix, two + whole, scaling, whole, pad, elements)
-            weight = load(cells, whole)
-            store(tile, out + whole, x)
-            store(tile, out + stride + whole, y)
-            sum_one, sum_two = sum_one + x * weight, sum_two + y * weight
-            peak = maximum(maximum(peak, abs(x)), abs(y))
-        store(scratch.sums, row * WIDTH, sum_one)
-        store(scratch.sums, row * WIDTH + WIDTH, sum_two)
+        store_four(scratch.sums, row * WIDTH, a, b, c, d)
     # A missing value shows as a NaN margin, so complete rows pay nothing for the chance of one.
     missing = 0
     if _add_up(scratch, count):
         missing = _fill_missing(dense, count, scratch)
         _add_up(scratch, count)
-    return peak, missing
+    return maximum(peak, other), missing
+
+
+@inline
+def _starts(order: NDArray[np.uint32], at: int, last: int, width: int) -> tuple[Any, ...]:
+    """Of a group's rows in the matrix. Those past the `last` are that row again."""
+    return (
+        np.int64(order[_u(min(at, last))]) * width,
+        np.int64(order[_u(min(at + 1, last))]) * width,
+        np.int64(order[_u(min(at + 2, last))]) * width,
+        np.int64(order[_u(min(at + 3, last))]) * width,
+    )
+
+
+@inline
+def _place(row: int, column: int, stride: int) -> int:
+    """Of a vector in the tile."""
+    return (row & -_GROUP) * stride + _GROUP * column + (row & _GROUP - 1) * WIDTH
 
 
 @inline
@@ -106,16 +117,13 @@ def _note_runs(
 def tile_margins(columns: int, count: int, scratch: Scratch) -> None:
     """Set the margins from the first `columns` columns of a tile that `dense_margins` has filled."""
     tile, stride = scratch.tile, scratch.tile.shape[1]
-    for row in range(0, count, 4):
+    for row in range(0, count, _GROUP):
         a = b = c = d = splat(0)
         for column in range(0, columns, WIDTH):
-            weight, at = load(scratch.cells, column), row * stride + column
-            a, b = a + load(tile, at) * weight, b + load(tile, at + stride) * weight
-            c, d = c + load(tile, at + 2 * stride) * weight, d + load(tile, at + 3 * stride) * weight
-        store(scratch.sums, row * WIDTH, a)
-        store(scratch.sums, (row + 1) * WIDTH, b)
-        store(scratch.sums, (row + 2) * WIDTH, c)
-        store(scratch.sums, (row + 3) * WIDTH, d)
+            weight, at = load(scratch.cells, column), row * stride + _GROUP * column
+            a, b = a + load(tile, at) * weight, b + load(tile, at + WIDTH) * weight
+            c, d = c + load(tile, at + 2 * WIDTH) * weight, d + load(tile, at + 3 * WIDTH) * weight
+        store_four(scratch.sums, row * WIDTH, a, b, c, d)
     _add_up(scratch, count)
 
 
@@ -134,13 +142,13 @@ def _fill_missing(dense: DenseInput, count: int, scratch: Scratch) -> int:
     tile, cells, pad = scratch.tile, scratch.cells, dense.scaling.shape[1]
     missing = splat(0)
     for row in range(count):
-        out, margin = row * tile.shape[1], splat(0)
+        out, margin = _place(row, 0, tile.shape[1]), splat(0)
         for column in range(0, pad, WIDTH):
-            x = load(tile, out + column)
+            x = load(tile, out + _GROUP * column)
             indicator = where(x != x, 1, splat(0))
             x = where(x != x, load(dense.fill, column), x)
-            store(tile, out + column, x)
-            store(tile, out + pad + column, indicator)
+            store(tile, out + _GROUP * column, x)
+            store(tile, out + _GROUP * (pad + column), indicator)
             missing = missing + indicator
             margin = margin + (x * load(cells, column) + indicator * load(cells, pad + column))
         store(scratch.sums, row * WIDTH, margin)
@@ -155,16 +163,17 @@ def dense_gradient(columns: int, count: int, scratch: Scratch) -> None:
     for first in range(0, count, _UNROLLED):
         coming, pace = scratch.coming[_u(first // _UNROLLED)], scratch.coming[-1]
         for column in range(0, columns, WIDTH):
-            even, odd, at = load(cells, gradient + column), splat(0), first * stride + column
-            if first + _UNROLLED <= count:  # A constant count unrolls, and keeps the slopes in registers.
+            even, odd = load(cells, gradient + column), splat(0)
+            at = first * stride + _GROUP * column
+            if first + _UNROLLED <= count:  # A constant count unrolls.
                 for line in range(4 if pace else 0):
                     prefetch_at(coming + (column + 2 * line) * pace)
                 for row in range(0, _UNROLLED, 2):
-                    even = even + load(tile, at + row * stride) * slopes[SLOPE // TILE, _u(first + row)]
-                    odd = (
-                        odd + load(tile, at + (row + 1) * stride) * slopes[SLOPE // TILE, _u(first + row + 1)]
-                    )
+                    own = at + _place(row, 0, stride)
+                    even = even + load(tile, own) * slopes[SLOPE // TILE, _u(first + row)]
+                    odd = odd + load(tile, own + WIDTH) * slopes[SLOPE // TILE, _u(first + row + 1)]
             else:
                 for row in range(count - first):
-                    even = even + load(tile, at + row * stride) * slopes[SLOPE // TILE, _u(first + row)]
+                    own = at + _place(row, 0, stride)
+                    even = even + load(tile, own) * slopes[SLOPE // TILE, _u(first + row)]
             store(cells, gradient + column, even + odd)

@@ -5,7 +5,7 @@ from typing import Any
 
 from numba.extending import overload
 
-from fastsgd._jit import inline
+from fastsgd._jit import INLINE_FLAGS, inline
 from fastsgd.losses import LOSSES, Loss
 from fastsgd.simd.vector import Vec
 
@@ -16,7 +16,7 @@ def _rule_method(name: str) -> Callable[..., Any]:
     def method(rule: Any, *arguments: Any) -> Any:
         return getattr(rule, name)(*arguments)
 
-    @overload(method, jit_options={"forceinline": True})
+    @overload(method, jit_options=INLINE_FLAGS)
     def _resolve(rule, *arguments):  # type: ignore[no-untyped-def]  # Numba compares the two signatures.
         compiled = inline(getattr(rule.instance_class, name))
         return lambda rule, *arguments: compiled(*arguments)

@@ -120,7 +120,7 @@ class Scratch(NamedTuple):
     marks: NDArray[np.int32]  # each cell's mark as the batch found it: the bits of a clock reading
     rows: NDArray[np.float32]  # (4, TILE): margins, signs, weights and slopes
     slots: NDArray[np.uint32]  # the table row of each cell
-    # Scaled values, then indicators. Rows lie an odd number of cache lines apart, or a column would share one set.
+    # Scaled values, then indicators. A row's room is an odd number of cache lines, or a column would share one set.
     tile: NDArray[np.float32]
     sums: NDArray[np.float32]  # (TILE, WIDTH): each row's margin, still as a vector
     mixed: NDArray[np.float32]  # (2, padded columns + WIDTH): a vector before and after `Mixing`

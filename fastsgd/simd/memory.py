@@ -7,6 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastsgd.simd.vector import FLOATS, INTS, WIDTH, any_bit, call, mask, spread, vec
@@ -92,6 +93,18 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
 
 
 @intrinsic
+def store_four(_: Any, array: Any, offset: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """End to end."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> None:
+        start = address_of(context, builder, signature, values)
+        for at, value in enumerate(values[2:]):
+            emit_store(builder, builder.gep(start, [_I32(WIDTH * at)]), value)
+
+    return types.void(array, offset, vec, vec, vec, vec), emit
+
+
+@intrinsic
 def mask_first(_: Any, count: Any) -> Any:
     """A mask of the first `count` elements."""
 
@@ -104,30 +117,33 @@ def mask_first(_: Any, count: Any) -> Any:
 
 @intrinsic
 def load_scaled(
-    _: Any, matrix: Any, offset: Any, scaling: Any, column: Any, stride: Any, elements: Any
+    _: Any, matrix: Any, rows: Any, scaling: Any, column: Any, stride: Any, elements: Any
 ) -> Any:
-    """(value - centre) * inverse, worked out in the matrix's own precision and then rounded to float32.
+    """(value - centre) * inverse from `column` of the rows at these offsets, a vector for each.
 
-    `scaling` holds the centres from `column` and the inverses `stride` further on. `elements` is a mask, or
-    None for all eight; memory outside the mask is not touched.
+    It is worked out in the matrix's own precision and then rounded to float32. `scaling` holds the centres, and
+    the inverses `stride` further on. `elements` is a mask, or None for all eight; memory outside it is not touched.
     """
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> Any:
         kind = ir.VectorType(context.get_value_type(matrix.dtype), WIDTH)
-        source = address_of(context, builder, signature, values)
-        raw = (
-            _load_masked(builder, source, kind, values[5])
-            if elements == mask
-            else emit_load(builder, source, kind)
-        )
-        centre = address_of(context, builder, signature, values, 2)
-        inverse = builder.gep(centre, [values[4]])
-        scaled = builder.fmul(
-            builder.fsub(raw, emit_load(builder, centre, kind)), emit_load(builder, inverse, kind)
-        )
-        return scaled if matrix.dtype == types.float32 else builder.fptrunc(scaled, FLOATS)
+        data = context.make_array(matrix)(context, builder, values[0]).data
+        at = address_of(context, builder, signature, values, 2)
+        centre, inverse = (emit_load(builder, each, kind) for each in (at, builder.gep(at, [values[4]])))
 
-    return vec(matrix, offset, scaling, column, types.intp, elements), emit
+        def scaled(row: Any) -> Any:
+            source = builder.gep(builder.gep(data, [row]), [values[3]])
+            raw = (
+                _load_masked(builder, source, kind, values[5])
+                if elements == mask
+                else emit_load(builder, source, kind)
+            )
+            found = builder.fmul(builder.fsub(raw, centre), inverse)
+            return found if matrix.dtype == types.float32 else builder.fptrunc(found, FLOATS)
+
+        return cgutils.pack_array(builder, list(map(scaled, cgutils.unpack_tuple(builder, values[1]))))
+
+    return types.UniTuple(vec, len(rows))(matrix, rows, scaling, types.intp, types.intp, elements), emit
 
 
 @intrinsic

@@ -16,6 +16,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_jitable, register_model, type_callable
 
+from fastsgd._jit import INLINE_FLAGS
+
 F = TypeVar("F", bound=Callable[..., Any])
 Vec: TypeAlias = Any
 
@@ -44,7 +46,7 @@ mask = VectorType("boolx8", BITS)
 
 def formula(function: F) -> F:
     """Let kernels call a function of `Vec`s, which stays a plain function for Python."""
-    return register_jitable(forceinline=True, error_model="numpy")(function)
+    return register_jitable(**INLINE_FLAGS)(function)
 
 
 def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
