@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
+from fastsgd._pool import shared_map
 from fastsgd.executors.base import Executor, T
 
 
@@ -33,6 +34,4 @@ class Threads(Executor):
         self, function: Callable[..., T], shared: Sequence[Any], each: Iterable[tuple[Any, ...]]
     ) -> Iterator[T]:
         tasks = [(*(argument for some in shared for argument in some), *arguments) for arguments in each]
-        if self.count == 1 or len(tasks) == 1:
-            return (function(*arguments) for arguments in tasks)
-        return self._pool.map(lambda arguments: function(*arguments), tasks)
+        return shared_map(self._pool, self.count, lambda task: function(*task), tasks)

@@ -7,10 +7,11 @@ from fastsgd._jit import inline, kernel
 from fastsgd.kernels import workspace as ws
 from fastsgd.kernels.dispatch import value_and_slope
 from fastsgd.kernels.workspace import Constants, Labels, Scratch
-from fastsgd.simd.memory import load, load_codes, mask_first, splat, store, total
+from fastsgd.simd.memory import load, load_codes, mask_first, prefetch, splat, store, total
 from fastsgd.simd.vector import WIDTH, Vec, where
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
+_LABELS_AHEAD = 1024  # rows
 Sums = tuple[Vec, Vec, Vec]  # of the weighted losses, the weights, and the weighted slopes
 
 
@@ -20,8 +21,10 @@ def in_order(
 ) -> tuple[NDArray[np.uint16], NDArray[np.float64]]:
     """The labels and any weights of these rows, for `Labels`. The labels are padded by a vector."""
     picked, weighed = np.zeros(len(order) + WIDTH, np.uint16), np.empty(len(order) if len(weights) else 0)
-    for at in range(len(order)):
-        picked[at] = codes[order[at]]
+    for first in range(0, len(order), ws.TILE):
+        prefetch(codes, order[_u(min(first + _LABELS_AHEAD, len(order) - 1))])
+        for at in range(_u(first), _u(min(first + ws.TILE, len(order)))):
+            picked[at] = codes[order[at]]
     for at in range(len(weighed)):
         weighed[at] = weights[order[at]]
     return picked, weighed

@@ -32,7 +32,7 @@ class _Dealt(NamedTuple):
     top: int  # the bits of a rank below those of its bucket
     first: int  # the first bucket's number
     edges: Numbers  # of each bucket's scores
-    words: NDArray[np.uint64]  # each score's bits but its sign, which its bucket tells, and then its label
+    words: NDArray[np.uint64]  # each score's rank but its sign, which its bucket tells, and then its label
     weights: NDArray[np.float64]
     table_edges: Numbers
     table: NDArray[np.float64]
@@ -130,13 +130,18 @@ def _rank(score: float) -> int:
 
 
 @inline
-def _score(word: np.uint64, bucket: int) -> float:
-    return _u((word >> _u(1)) | (_u(bucket >= 0) << _u(63))).view(np.float64)
+def _word(rank: int, label: int) -> np.uint64:
+    return (_u(rank) << _u(1)) | _u(label)
 
 
 @inline
-def _place(score: float, top: int, shift: int) -> np.uint64:
-    return _u(_rank(score) & ((1 << top) - 1)) >> _u(shift)
+def _score(word: np.uint64, bucket: int) -> float:
+    return _u((word >> _u(1)) ^ ((_u(1) << _u(63)) - _u(bucket < 0))).view(np.float64)
+
+
+@inline
+def _place(word: np.uint64, top: int, shift: int) -> np.uint64:
+    return (word >> _u(shift + 1)) & _u((1 << (top - shift)) - 1)
 
 
 @bare_kernel
@@ -168,10 +173,11 @@ def _move(
     dealt: _Dealt,
 ) -> None:
     for at in range(len(scores)):
-        bucket = _u((_rank(scores[at]) >> dealt.top) - dealt.first)
+        rank = _rank(scores[at])
+        bucket = _u((rank >> dealt.top) - dealt.first)
         to = _u(cursors[bucket])
-        cursors[bucket] += 1
-        dealt.words[to] = (np.float64(scores[at] + 0.0).view(_u) << _u(1)) | _u(positive[at] != 0)
+        cursors[bucket] = to + _u(1)
+        dealt.words[to] = _word(rank, positive[at] != 0)
         if len(weights):
             dealt.weights[to] = weights[at]
 
@@ -182,9 +188,9 @@ def _count_bins(dealt: _Dealt, buckets: Numbers, used: NDArray[np.uint8], filled
     for number, bucket in enumerate(buckets):
         used[:] = 0
         for at in range(_u(dealt.edges[bucket]), _u(dealt.edges[bucket + 1])):
-            used[_place(_score(dealt.words[at], dealt.first + bucket), top, shift)] = 1
+            used[_place(dealt.words[at], top, shift)] = 1
         for at in range(_u(dealt.table_edges[bucket]), _u(dealt.table_edges[bucket + 1])):
-            used[_place(dealt.table[at, LOW], top, shift)] = 1
+            used[_place(_word(_rank(dealt.table[at, LOW]), 0), top, shift)] = 1
         for further in range(_BITS + 1):
             count = 0
             for at in range(_u(len(used) >> further)):
@@ -207,22 +213,24 @@ def _fill_bins(
     """`places` are empty bins before, and again after each bucket."""
     for number, bucket in enumerate(buckets):
         for at in range(_u(dealt.table_edges[bucket]), _u(dealt.table_edges[bucket + 1])):
-            to = _place(dealt.table[at, LOW], dealt.top, shift)
+            to = _place(_word(_rank(dealt.table[at, LOW]), 0), dealt.top, shift)
             _widen(places, to, dealt.table[at, LOW], dealt.table[at, HIGH])
             places[to, NEGATIVE] += dealt.table[at, NEGATIVE]
             places[to, POSITIVE] += dealt.table[at, POSITIVE]
         for at in range(_u(dealt.edges[bucket]), _u(dealt.edges[bucket + 1])):
             word = dealt.words[at]
             score = _score(word, dealt.first + bucket)
-            to = _place(score, dealt.top, shift)
+            to = _place(word, dealt.top, shift)
             _widen(places, to, score, score)
             places[to, _u(NEGATIVE) + (word & _u(1))] += dealt.weights[at] if len(dealt.weights) else 1.0
         place, row = _u(0), _u(starts[number])
         # An empty bin is written too, and then written over: no branch mispredicts.
         while row < _u(stops[number]):
-            for column in range(4):
-                table[row, column] = places[place, column]
-            row += _u(places[place, LOW] <= places[place, HIGH])
+            low, high = places[place, LOW], places[place, HIGH]
+            negative, positive = places[place, NEGATIVE], places[place, POSITIVE]
+            table[row, LOW], table[row, HIGH] = low, high
+            table[row, NEGATIVE], table[row, POSITIVE] = negative, positive
+            row += _u(low <= high)
             places[place, LOW], places[place, HIGH] = np.inf, -np.inf
             places[place, NEGATIVE] = places[place, POSITIVE] = 0
             place += _u(1)

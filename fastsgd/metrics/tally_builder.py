@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+from fastsgd._pool import shared_map
 from fastsgd.metrics.bins import Bins
 from fastsgd.metrics.checks import ScoredRows
 from fastsgd.metrics.counting import LEAST_ROWS, counted
@@ -43,7 +44,7 @@ class TallyBuilder:
         rows = PlainRows.of(scored)
         lanes = max(1, min(self.limits.threads, len(rows.scores) // _PIECE_ROWS))
         with ThreadPoolExecutor(lanes) as pool:
-            each = pool.map if lanes > 1 else map
+            each = functools.partial(shared_map, pool, lanes)
             if (bins := counted(tally.bins, *rows[:3], max_bins, lanes, each)) is None:
                 return None
             pieces = [scored.take(slice(at, at + _PIECE_ROWS)) for at in range(0, rows.given, _PIECE_ROWS)]
@@ -63,11 +64,8 @@ class TallyBuilder:
             return Tally.of(batch, self.kind, self.threshold, tally.bins.shift, max_bins)
 
         for first in range(0, count, lanes * size):
-            if lanes == 1:
-                parts = [tally_from(first)]
-            else:
-                with ThreadPoolExecutor(lanes) as pool:
-                    parts = list(pool.map(tally_from, range(first, first + lanes * size, size)))
+            with ThreadPoolExecutor(lanes) as pool:
+                parts = list(shared_map(pool, lanes, tally_from, range(first, first + lanes * size, size)))
             while parts:
                 tally = self.plus(tally, parts.pop())
         return tally

@@ -108,7 +108,10 @@ def _form(levels: pa.Array, which: NDArray[Any], classes: NDArray[Any]) -> str |
     def matching(pattern: str, texts: pa.Array = levels) -> NDArray[np.bool_]:
         return as_mask(pc.match_substring_regex(texts, pattern))
 
-    for form, pattern in _FORMS.items():
+    # A pattern is compiled at every call, and all of Unicode's letters take milliseconds.
+    letters = "[:alpha:]" if pc.all(pc.string_is_ascii(levels)).as_py() else r"\pL"
+    for form, general in _FORMS.items():
+        pattern = general.replace(r"\pL", letters)
         if matching(f"(?s)^({pattern})$", levels[:_LEVELS]).sum() < _LEVELS - 3:
             continue
         fits = matching(f"(?s)^({pattern})$")

@@ -116,9 +116,7 @@ def mask_first(_: Any, count: Any) -> Any:
 
 
 @intrinsic
-def load_scaled(
-    _: Any, matrix: Any, rows: Any, scaling: Any, column: Any, stride: Any, elements: Any
-) -> Any:
+def load_scaled(_: Any, matrix: Any, rows: Any, scaling: Any, column: Any, stride: Any, elements: Any) -> Any:
     """(value - centre) * inverse from `column` of the rows at these offsets, a vector for each.
 
     It is worked out in the matrix's own precision and then rounded to float32. `scaling` holds the centres, and

@@ -49,6 +49,7 @@ def read_each(
 
     For `scattered` ranges the system is told which come next, so that several reads are in flight, and not
     to read ahead: that would fetch the neighbours of every range, which are needed only much later.
+    `O_DIRECT` would cost far less CPU time, but leave nothing in the page cache for the next epoch or run.
     """
     room = [each.nbytes if each.flags.c_contiguous and each.flags.writeable else 0 for each in arrays]
     if sizes.min(initial=0) < 0 or (sizes.sum(axis=1) > room).any():

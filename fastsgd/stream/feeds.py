@@ -45,6 +45,11 @@ class BufferView:
             return np.arange(start, stop, dtype=np.uint32)
         return self.strata.shuffled(start, stop)
 
+    def ascending(self) -> NDArray[np.uint32]:
+        """The same rows, in the order in which they lie."""
+        is_all = self.stop - self.start == len(self.rows)
+        return np.arange(len(self.rows), dtype=np.uint32) if is_all else np.sort(self.order())
+
     def numbers(self, order: NDArray[np.uint32]) -> Numbers:
         """Each row's number in the dataset."""
         if self.ranges is None:

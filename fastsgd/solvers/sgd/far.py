@@ -107,9 +107,9 @@ def carried(updater: Updater, state: State, old: Scaling, new: Scaling) -> State
     places = head + old.centred_slots.astype(np.int64) if is_sparse else np.arange(len(before))
     weights = np.array(updater.rule.result(*state.table[: None if is_sparse else head, :3].T), np.float64)
     dragged = (after > before) & (new.far[:, 1] / _CURVATURE > np.abs(weights[places]) * before)
-    weights[places[dragged]] = 0
     if not is_sparse:
-        return rescaled(updater, with_weights(updater, state, weights) if dragged.any() else state, old, new)
+        return rescaled(updater, state, old, new, dragged)
+    weights[places[dragged]] = 0
     weights[places] *= after / before
     pending = state.pending.copy()
     if len(pending):

@@ -134,7 +134,7 @@ def run_round(
         done = list(threads.map(task, [], tasks))
         if max(found[0].tally[ws.PEAK] for found in done) > limit:
             del done
-            kept = np.sort(setup.selection.keep(view, view.order(), epoch))
+            kept = setup.selection.keep(view, view.ascending(), epoch)
             far = set_aside(setup, scaling, view, kept, limit, far)
             continue
         merges = [Merge(updater, state) for updater, state in zip(updaters, states, strict=True)]

@@ -251,13 +251,15 @@ def placed(
     return with_weights(updater, state, weights)
 
 
-def rescaled(updater: Updater, state: State, old: Scaling, new: Scaling) -> State:
-    """The state that gives every row the same margin under the `new` dense scaling."""
+def rescaled(
+    updater: Updater, state: State, old: Scaling, new: Scaling, dropped: NDArray[np.bool_] | bool = False
+) -> State:
+    """The state that gives every row the same margin under the `new` dense scaling, less the `dropped` columns'."""
     if all(np.array_equal(getattr(old, name), getattr(new, name)) for name in ("fill", "centre", "scale")):
         return state
     shape = Shape(len(old.scale), 0)
     weights = np.array(updater.rule.result(*state.table[: shape.head, :3].T), np.float64)
-    raw = weights[: shape.dense] / old.scale
+    raw = np.where(dropped, 0, weights[: shape.dense]) / old.scale
     weights[: shape.dense] = raw * new.scale
     weights[shape.indicators] += raw * (old.fill - new.fill)
     weights[shape.intercept] += raw @ (new.centre - old.centre)
