@@ -7,6 +7,7 @@ entry on every source file that the kernel's module imports, and holds each entr
 
 import contextlib
 import functools
+import gc
 import hashlib
 import logging
 import os
@@ -14,12 +15,13 @@ import pickle
 import re
 import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 from numba.core import caching, serialize
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,6 +32,7 @@ FLAGS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrappe
 BARE_FLAGS: dict[str, Any] = {**FLAGS, "_nrt": False}
 INLINE_FLAGS: dict[str, Any] = {**BARE_FLAGS, "forceinline": True, "no_cpython_wrapper": True}
 
+_COMPILING_THRESHOLD = 20_000  # new objects between two collections
 _ROOT = Path(__file__).parent.parent
 _IMPORT = re.compile(r"^\s*from (fastsgd[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
@@ -49,8 +52,21 @@ def inline(function: F) -> F:
     return numba.njit(**INLINE_FLAGS)(function)
 
 
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """The compiler keeps so many objects that searching them for garbage would take a tenth of its time."""
+    with global_compiler_lock:
+        usual = gc.get_threshold()[0]
+        gc.set_threshold(max(usual, _COMPILING_THRESHOLD) if usual else 0)
+        try:
+            yield
+        finally:
+            gc.set_threshold(usual)
+
+
 def _cached(dispatcher: Any) -> Any:
     if not numba.config.DISABLE_JIT:
+        dispatcher.compile = _collecting_seldom()(dispatcher.compile)
         # With no writable folder Numba raises RuntimeError; the kernel then compiles in each process.
         with contextlib.suppress(RuntimeError, OSError):
             dispatcher._cache = _Cache(dispatcher.py_func)

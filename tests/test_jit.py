@@ -57,6 +57,20 @@ def test_an_edit_to_an_imported_source_is_never_stale_even_if_made_during_a_run(
     assert len(list(copy.rglob("*.nbc"))) == 1
 
 
+@pytest.mark.parametrize("threshold", [0, 123])
+def test_the_garbage_collector_is_left_as_it_was_even_if_compiling_fails(copy, threshold):
+    code = f"""
+import contextlib, gc, numba
+from fastsgd.outer import answer
+gc.set_threshold({threshold}, 4)
+before = gc.get_threshold()
+with contextlib.suppress(numba.TypingError):
+    answer("text")
+print(answer(1), gc.get_threshold() == before)
+"""
+    assert run(copy, code) == ("2 True", True)
+
+
 def test_a_truncated_entry_is_compiled_again(copy):
     run(copy)
     [entry] = copy.rglob("*.nbc")

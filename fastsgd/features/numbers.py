@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
-from fastsgd._jit import kernel
+from fastsgd._jit import bare_kernel
 from fastsgd.columnar import Columns
 from fastsgd.errors import DataError, option, quoted
 from fastsgd.features.faults import RowFaults
@@ -49,7 +49,8 @@ def as_floats(column: pa.Array, name: str, faults: RowFaults) -> NDArray[Any]:
         column, unit = _cast(decoded(column), name, faults)
     values = values_of(column)
     if column.null_count:
-        values = _with_nans(frozen(values), validity(column))
+        stored, values = frozen(values), np.empty_like(values)
+        _with_nans(stored, validity(column), values)
     if unit != 1:
         values = values / unit if unit > 1 else values * round(1 / unit)
     return values
@@ -116,12 +117,10 @@ def _as_block(column: pa.Array, name: str, length: int, faults: RowFaults) -> ND
     return block
 
 
-@kernel
-def _with_nans(values: NDArray[Any], valid: NDArray[np.bool_]) -> NDArray[Any]:
-    out = np.empty_like(values)
+@bare_kernel
+def _with_nans(values: NDArray[Any], valid: NDArray[np.bool_], out: NDArray[Any]) -> None:
     for at in range(len(values)):
         out[at] = values[at] if valid[at] else np.nan
-    return out
 
 
 def table_columns(

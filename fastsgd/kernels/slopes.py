@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._jit import inline, kernel
+from fastsgd._jit import bare_kernel, inline
 from fastsgd.kernels import workspace as ws
 from fastsgd.kernels.dispatch import value_and_slope
 from fastsgd.kernels.workspace import Constants, Labels, Scratch
@@ -15,19 +15,21 @@ _LABELS_AHEAD = 1024  # rows
 Sums = tuple[Vec, Vec, Vec]  # of the weighted losses, the weights, and the weighted slopes
 
 
-@kernel
 def in_order(
     codes: NDArray[np.uint16], weights: NDArray[np.float64], order: NDArray[np.uint32]
 ) -> tuple[NDArray[np.uint16], NDArray[np.float64]]:
     """The labels and any weights of these rows, for `Labels`. The labels are padded by a vector."""
-    picked, weighed = np.zeros(len(order) + WIDTH, np.uint16), np.empty(len(order) if len(weights) else 0)
+    picked = np.zeros(len(order) + WIDTH, np.uint16)
+    _pick_labels(codes, order, picked)
+    return picked, weights.take(order) if len(weights) else np.empty(0)
+
+
+@bare_kernel
+def _pick_labels(codes: NDArray[np.uint16], order: NDArray[np.uint32], picked: NDArray[np.uint16]) -> None:
     for first in range(0, len(order), ws.TILE):
         prefetch(codes, order[_u(min(first + _LABELS_AHEAD, len(order) - 1))])
         for at in range(_u(first), _u(min(first + ws.TILE, len(order)))):
             picked[at] = codes[order[at]]
-    for at in range(len(weighed)):
-        weighed[at] = weights[order[at]]
-    return picked, weighed
 
 
 @inline

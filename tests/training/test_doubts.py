@@ -42,7 +42,7 @@ DOUBTFUL = {
     "rate": (spelled("{:.1%}"), "amounts as text"),
     "mass": (spelled("{:.1f} kg", 70 + X), "amounts as text"),
     "length": (spelled("{:.1f} µm", 70 + X), "amounts as text"),
-    "price": (spelled("{:.2f} руб", 70 + X), "amounts as text"),
+    "fee": (spelled("{:.2f} zł", 70 + X), "amounts as text"),
     "depth": (spelled("{:.1f} feet", 70 + X), "amounts as text"),
     "json": ([str(rng.normal(size=40).tolist()) for _ in X], "vectors as text"),
     "printed": ([str(rng.normal(size=6)) for _ in X], "vectors as text"),
