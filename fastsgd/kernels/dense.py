@@ -44,7 +44,8 @@ def dense_margins(
     matrix, scaling, tile, cells = dense.matrix, dense.scaling, scratch.tile, scratch.cells
     width, pad, stride = matrix.shape[1], scaling.shape[1], tile.shape[1]
     whole, elements, end = width - width % WIDTH, mask_first(width % WIDTH), len(order) - 1
-    in_runs, other = _note_runs(matrix, order, first + AHEAD, count, scratch), peak
+    in_runs = _note_runs(matrix, order, first + AHEAD, count, scratch)
+    other = peak  # Two chains of maxima overlap, where one would set the pace.
     for row in range(first + 2 * AHEAD, first + 2 * AHEAD + count * (not in_runs)):
         far = np.int64(order[_u(min(row, end))]) * width
         prefetch(matrix, far)
@@ -94,9 +95,9 @@ def _starts(order: NDArray[np.uint32], at: int, last: int, width: int) -> tuple[
 
 
 @inline
-def _place(row: int, column: int, stride: int) -> int:
-    """Of a vector in the tile."""
-    return (row & -_GROUP) * stride + _GROUP * column + (row & _GROUP - 1) * WIDTH
+def _place(row: int, stride: int) -> int:
+    """Of a row's first vector in the tile. That of a later `column` is `_GROUP * column` further on."""
+    return (row & -_GROUP) * stride + (row & _GROUP - 1) * WIDTH
 
 
 @inline
@@ -142,7 +143,7 @@ def _fill_missing(dense: DenseInput, count: int, scratch: Scratch) -> int:
     tile, cells, pad = scratch.tile, scratch.cells, dense.scaling.shape[1]
     missing = splat(0)
     for row in range(count):
-        out, margin = _place(row, 0, tile.shape[1]), splat(0)
+        out, margin = _place(row, tile.shape[1]), splat(0)
         for column in range(0, pad, WIDTH):
             x = load(tile, out + _GROUP * column)
             indicator = where(x != x, 1, splat(0))
@@ -169,11 +170,11 @@ def dense_gradient(columns: int, count: int, scratch: Scratch) -> None:
                 for line in range(4 if pace else 0):
                     prefetch_at(coming + (column + 2 * line) * pace)
                 for row in range(0, _UNROLLED, 2):
-                    own = at + _place(row, 0, stride)
+                    own = at + _place(row, stride)
                     even = even + load(tile, own) * slopes[SLOPE // TILE, _u(first + row)]
                     odd = odd + load(tile, own + WIDTH) * slopes[SLOPE // TILE, _u(first + row + 1)]
             else:
                 for row in range(count - first):
-                    own = at + _place(row, 0, stride)
+                    own = at + _place(row, stride)
                     even = even + load(tile, own) * slopes[SLOPE // TILE, _u(first + row)]
             store(cells, gradient + column, even + odd)
