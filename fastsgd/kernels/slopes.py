@@ -19,17 +19,25 @@ def in_order(
     codes: NDArray[np.uint16], weights: NDArray[np.float64], order: NDArray[np.uint32]
 ) -> tuple[NDArray[np.uint16], NDArray[np.float64]]:
     """The labels and any weights of these rows, for `Labels`. The labels are padded by a vector."""
-    picked = np.zeros(len(order) + WIDTH, np.uint16)
-    _pick_labels(codes, order, picked)
-    return picked, weights.take(order) if len(weights) else np.empty(0)
+    picked, weighed = np.zeros(len(order) + WIDTH, np.uint16), np.empty(len(order) if len(weights) else 0)
+    _pick_labels(codes, weights, order, picked, weighed)
+    return picked, weighed
 
 
 @bare_kernel
-def _pick_labels(codes: NDArray[np.uint16], order: NDArray[np.uint32], picked: NDArray[np.uint16]) -> None:
+def _pick_labels(
+    codes: NDArray[np.uint16],
+    weights: NDArray[np.float64],
+    order: NDArray[np.uint32],
+    picked: NDArray[np.uint16],
+    weighed: NDArray[np.float64],
+) -> None:
     for first in range(0, len(order), ws.TILE):
         prefetch(codes, order[_u(min(first + _LABELS_AHEAD, len(order) - 1))])
         for at in range(_u(first), _u(min(first + ws.TILE, len(order)))):
             picked[at] = codes[order[at]]
+    for at in range(len(weighed)):
+        weighed[at] = weights[order[at]]
 
 
 @inline
