@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from fastsgd._pool import shared_map
 from fastsgd._scratch import nameless_file, writing_temporary
 from fastsgd.sources.allowance import allowance
 from fastsgd.sources.base import Request
@@ -39,11 +40,10 @@ def decode_together(
 
     pyarrow's own pool is not used: it is the whole process's, and has a size of its own.
     """
-    own, *others = (_exact_batches(reader, group, share, rows) for share in share_out(columns, threads))
-    with ThreadPoolExecutor(max(1, len(others)), "fastsgd-parquet") as pool:
+    shares = [_exact_batches(reader, group, share, rows) for share in share_out(columns, threads)]
+    with ThreadPoolExecutor(len(shares), "fastsgd-parquet") as pool:
         while True:
-            pending = [pool.submit(next, batches, None) for batches in others]
-            pieces = [next(own, None), *(future.result() for future in pending)]
+            pieces: list[Any] = list(shared_map(pool, len(shares), lambda each: next(each, None), shares))
             if all(piece is None for piece in pieces):
                 return
             if len({piece and len(piece) for piece in pieces}) > 1:
