@@ -16,8 +16,8 @@ from bench.race import Result, run_race
 from bench.races import MAIN_RACES, OTHER_RACES
 from bench.startup import STARTUP, run_startup
 from data_tools.__main__ import count
-from fastsgd._scratch import atomic_output, check_writable
-from fastsgd.errors import FastSGDError
+from fastsgd.core.errors import FastSGDError
+from fastsgd.core.scratch import atomic_output, check_writable
 
 RACES = {race.name: race for race in (*MAIN_RACES, *OTHER_RACES)}
 ROWS = [*RACES, STARTUP]

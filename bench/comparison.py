@@ -17,8 +17,8 @@ from bench.report import machine
 _STEP = 1_000_000
 _COMMAND = """
 import atexit, sys, time
-from fastsgd.cli import main
-from fastsgd.cli.console import peak_memory
+from fastsgd.app.cli import main
+from fastsgd.app.cli.console import peak_memory
 atexit.register(lambda: print(peak_memory(), time.process_time(), file=sys.stderr))
 main()
 """

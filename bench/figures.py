@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fastsgd
-from fastsgd.errors import import_extra
-from fastsgd.losses import LOSSES
+from fastsgd.core.errors import import_extra
+from fastsgd.core.losses import LOSSES
 
 OUTPUT = Path(__file__).parent.parent / "docs" / "images"
 # Colours that stay apart for colour-blind readers.

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data_tools import ClickProblem, DenseProblem, SparseProblem, labels_path, write
-from fastsgd._synthetic import dense_batch
-from fastsgd.resources import parse_memory
+from fastsgd.app.synthetic import dense_batch
+from fastsgd.core.resources import parse_memory
 
 MB = 1_000_000
 ALLOWANCE = 300 * MB

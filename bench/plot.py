@@ -9,8 +9,8 @@ from bench import options, report
 from bench.race import OURS, Contestant, Race, Result, run_race
 from bench.races import SKLEARN, SNAP, SPARSE, VW, dense, dense_contestants, sparse_contestants
 from bench.store import Data, Store
-from fastsgd._scratch import atomic_output, check_writable
-from fastsgd.errors import FastSGDError, import_extra
+from fastsgd.core.errors import FastSGDError, import_extra
+from fastsgd.core.scratch import atomic_output, check_writable
 
 OUTPUT = Path(__file__).parent.parent / "docs" / "images" / "loss-against-time.png"
 EPOCHS = (1, 2, 5, 10)

@@ -12,7 +12,7 @@ from typing import Any
 from bench.jobs.base import THREADS
 from bench.race import QUICK_FACTOR, Result, Score
 from fastsgd._version import __version__
-from fastsgd.resources import format_bytes, usable_cores
+from fastsgd.core.resources import format_bytes, usable_cores
 
 _PACKAGES = ("numba", "numpy", "pyarrow", "scikit-learn", "vowpalwabbit", "snapml", "glum")
 _COLUMNS = ("Contestant", "Seconds", "CPU seconds", "Peak MB", "Excess loss", "Comparison")

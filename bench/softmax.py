@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 import fastsgd
 from bench.jobs.base import THREADS
 from data_tools import CorrelatedProblem
-from fastsgd.errors import import_extra
+from fastsgd.core.errors import import_extra
 
 _TEST_ROWS = 200_000
 _SAME = 1e-4  # of excess loss

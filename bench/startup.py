@@ -20,7 +20,7 @@ _ROWS = 20_000
 _HEAVY = ("numba", "sklearn")
 _IMPORTS = {
     "import fastsgd": ["import fastsgd"],
-    "fastsgd --help": ["from fastsgd.cli import main; main()", "--help"],
+    "fastsgd --help": ["from fastsgd.app.cli import main; main()", "--help"],
 }
 _FIRST_RUNS = {"dense": Data(DenseProblem, _ROWS), "clicks": Data(ClickProblem, _ROWS)}
 # Numba announces a compilation only after it has missed its disk cache.

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 import data_tools
-from fastsgd._scratch import atomic_output
+from fastsgd.core.scratch import atomic_output
 
 _TRAIN_SEED, _TEST_SEED = 0, 1
 _VERSION_ROWS = 10

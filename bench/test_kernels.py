@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 
 from data_tools import ClickProblem, DenseProblem, SparseProblem
+from fastsgd.core.rows import Rows
 from fastsgd.features.hashing import hash_tokens
+from fastsgd.features.scaling.dense import fit_scaling
 from fastsgd.features.tokens import strings
-from fastsgd.kernels.workspace import Constants, Shape
-from fastsgd.optimizers import OPTIMIZERS
-from fastsgd.penalty import PenaltyFactors
-from fastsgd.rows import Rows
-from fastsgd.solvers.sgd.round import run_lane
-from fastsgd.solvers.sgd.state import State, Updater, to_linear
+from fastsgd.solve.kernels.workspace import Constants, Shape
+from fastsgd.solve.optimizers import OPTIMIZERS
+from fastsgd.solve.penalty import PenaltyFactors
+from fastsgd.solve.sgd.round import run_lane
+from fastsgd.solve.sgd.state import State, Updater, to_linear
+from fastsgd.solve.sgd.whitening import fit_whitening
 from fastsgd.stream.order import Strata
 from fastsgd.stream.plan import WINDOW_ROWS
-from fastsgd.transforms.scaling import fit_scaling
-from fastsgd.transforms.whitening import fit_whitening
 
 ROWS = 200_000
 

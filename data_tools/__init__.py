@@ -11,7 +11,7 @@ from data_tools.dense import CorrelatedProblem, HeavyTailedProblem
 from data_tools.loss import constant_log_loss, excess_loss, log_loss
 from data_tools.sparse import SparseProblem
 from data_tools.writers import FORMATS, Problem, labels_path, write
-from fastsgd._synthetic import DenseProblem
+from fastsgd.app.synthetic import DenseProblem
 
 __all__ = [
     "FORMATS",

@@ -15,8 +15,8 @@ from data_tools import (
     labels_path,
     write,
 )
-from fastsgd.errors import FastSGDError
-from fastsgd.resources import format_bytes
+from fastsgd.core.errors import FastSGDError
+from fastsgd.core.resources import format_bytes
 
 PROBLEMS = {
     "dense": DenseProblem,

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from data_tools.levels import Levels, power_law
-from fastsgd._synthetic import SEPARATION, Labels, feature_rng, label_chunks, log_odds, model_rng
+from fastsgd.app.synthetic import SEPARATION, Labels, feature_rng, label_chunks, log_odds, model_rng
 
 NUMERIC = tuple(f"n{number}" for number in range(13))
 CATEGORICAL = tuple(f"s{number}" for number in range(26))

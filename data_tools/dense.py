@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from data_tools.levels import Levels
-from fastsgd._synthetic import (
+from fastsgd.app.synthetic import (
     SEPARATION,
     DenseProblem,
     Labels,

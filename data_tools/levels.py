@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._synthetic import Labels
+from fastsgd.app.synthetic import Labels
 
 
 def power_law(count: int, exponent: float = 1.1) -> NDArray[np.float64]:

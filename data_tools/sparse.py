@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from data_tools.levels import Levels, power_law
-from fastsgd._synthetic import SEPARATION, Labels, feature_rng, label_chunks, log_odds, model_rng
+from fastsgd.app.synthetic import SEPARATION, Labels, feature_rng, label_chunks, log_odds, model_rng
 
 _CHUNK_CELLS = 2**21
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fastsgd._synthetic import Labels
+from fastsgd.app.synthetic import Labels
 
 
 def libsvm_lines(X: Any, y: Labels) -> pa.Buffer:

@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 from data_tools.clicks import TableProblem
 from data_tools.sparse import SparseProblem
 from data_tools.text import libsvm_lines, vw_lines
-from fastsgd._scratch import atomic_output, check_writable, free_bytes
-from fastsgd._synthetic import DenseProblem, Labels, dense_batch
-from fastsgd.errors import StorageError
-from fastsgd.resources import PathLike, format_bytes
+from fastsgd.app.synthetic import DenseProblem, Labels, dense_batch
+from fastsgd.core.errors import StorageError
+from fastsgd.core.resources import PathLike, format_bytes
+from fastsgd.core.scratch import atomic_output, check_writable, free_bytes
 
 Problem = DenseProblem | SparseProblem | TableProblem
 Chunks = Iterator[tuple[Any, Labels]]

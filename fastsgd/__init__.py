@@ -8,7 +8,7 @@ import importlib as _importlib
 import typing as _typing
 
 from fastsgd._version import __version__
-from fastsgd.errors import (
+from fastsgd.core.errors import (
     DataError,
     DivergenceError,
     FastSGDError,
@@ -20,13 +20,13 @@ from fastsgd.errors import (
 )
 
 if _typing.TYPE_CHECKING:
-    from fastsgd.comparison.models import compare
-    from fastsgd.comparison.result import Comparison
-    from fastsgd.dataset import Dataset
-    from fastsgd.estimator import SGDClassifier as SGDClassifier
+    from fastsgd.app.estimator import SGDClassifier as SGDClassifier
+    from fastsgd.io.dataset import Dataset
     from fastsgd.metrics import BinaryMetrics, MulticlassReport, Report
+    from fastsgd.metrics.comparison.result import Comparison
+    from fastsgd.model.comparison import compare
     from fastsgd.model.model import Model, load
-    from fastsgd.serving.scorer import Scorer
+    from fastsgd.model.serving.scorer import Scorer
     from fastsgd.training.train import train
     from fastsgd.training.tuning import Tuning, tune
 
@@ -57,12 +57,12 @@ __all__ = [
 # These load Numba or pyarrow, so each is imported when it is first asked for.
 _HOMES = {
     "BinaryMetrics": "metrics",
-    "Comparison": "comparison.result",
-    "compare": "comparison.models",
-    "Dataset": "dataset",
+    "Comparison": "metrics.comparison.result",
+    "compare": "model.comparison",
+    "Dataset": "io.dataset",
     "Model": "model.model",
-    "SGDClassifier": "estimator",
-    "Scorer": "serving.scorer",
+    "SGDClassifier": "app.estimator",
+    "Scorer": "model.serving.scorer",
     "Tuning": "training.tuning",
     "tune": "training.tuning",
     "MulticlassReport": "metrics",

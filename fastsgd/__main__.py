@@ -1,5 +1,5 @@
 """`python -m fastsgd`, the same as the `fastsgd` command."""
 
-from fastsgd.cli import main
+from fastsgd.app.cli import main
 
 main()

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 
 import data_tools
 import fastsgd
-from fastsgd.cli.app import app
+from fastsgd.app.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from data_tools import excess_loss
 from fastsgd import DataError, Dataset, load, train
-from fastsgd.errors import FastSGDWarning
+from fastsgd.core.errors import FastSGDWarning
 
 FORMS = {
     "float32": lambda X: X.astype(np.float32),

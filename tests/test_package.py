@@ -77,7 +77,7 @@ def test_train_takes_exactly_these_arguments():
     settings = (
         "loss optimizer learning_rate schedule alpha l1_ratio epochs batch_size fit_intercept shuffle scale "
         "class_weight negative_rate multiclass hash_bits cross validation patience init cache checkpoint "
-        "curves calendar presampled_rate penalty_factors tol "
+        "curves calendar presampled_rate penalty_factors tol half_life word_ngrams char_ngrams "
         "checkpoint_every resume seed callback"
     )
     assert set(inspect.signature(fastsgd.train).parameters) == {
@@ -94,10 +94,7 @@ def test_no_class_name_has_two_meanings():
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.ClassDef):
                 homes[node.name].add(path.relative_to(ROOT / "fastsgd").as_posix())
-    # Pickles made by fastsgd 0.1 look for their scaling under its old path.
-    assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {
-        "Scaling": {"transforms/scaling.py", "features/scaling.py"}
-    }
+    assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}
 
 
 def test_the_wheel_holds_the_package_alone_and_runs_outside_the_checkout(tmp_path):

@@ -16,7 +16,7 @@ BUDGET = 128
 PROBE = """
 import sys
 from bench.worker import peak_memory
-from fastsgd.cli.app import app
+from fastsgd.app.cli.app import app
 app(sys.argv[1:], standalone_mode=False)
 print(peak_memory())
 """

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bench.jobs.base import Files, Job, Outcome, Scaler, load
-from fastsgd.errors import import_extra
+from fastsgd.core.errors import import_extra
 
 
 class _Exact(Job):

@@ -14,7 +14,7 @@ import numpy as np
 
 from bench.jobs.base import THREADS, Files, Job, Outcome, labels_beside, load
 from bench.jobs.cold import ColdFile
-from fastsgd.errors import import_extra
+from fastsgd.core.errors import import_extra
 
 _UPDATES = 10
 _WATCHED_SECONDS, _SAMPLES_A_SECOND = 3, 250

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bench.jobs.base import Files, Job, Outcome, Scaler, load
-from fastsgd.errors import import_extra
+from fastsgd.core.errors import import_extra
 
 _BATCH_ROWS = 50_000
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from bench.jobs.base import THREADS, Files, Job, Outcome, Scaler, load
-from fastsgd.errors import import_extra
+from fastsgd.core.errors import import_extra
 
 
 class Fit(Job):

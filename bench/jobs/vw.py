@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bench.jobs.base import Files, Job, Outcome
-from fastsgd.errors import import_extra
+from fastsgd.core.errors import import_extra
 
 
 class Train(Job):

@@ -5,11 +5,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from fastsgd.errors import DataError, listing, option, quoted, suggestion
-from fastsgd.features.kinds import fits_float32, is_date, kind_of, zone_of
+from fastsgd.core.errors import DataError, listing, option, quoted, suggestion
 from fastsgd.features.names import Names, names_of, row_indexes
-from fastsgd.features.spec import Features, Roles
-from fastsgd.sources.base import Layout, Part
+from fastsgd.features.spec import Features
+from fastsgd.io.base import Layout, Part
+from fastsgd.io.kinds import fits_float32, is_date, kind_of, zone_of
+from fastsgd.io.roles import Roles
 
 Use = Literal["number", "string", "any"]
 _EXPECTED = {"columns": "columns", "indexed": "sparse rows with indices", "terms": "VW text"}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.errors import DataError, listing, option, quoted
+from fastsgd.core.errors import DataError, listing, option, quoted
 from fastsgd.features.labels import Label, match, ordered
 
 MAX_CLASSES = 1000

@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fastsgd.errors import DataError, quoted
+from fastsgd.core.errors import DataError, quoted
 from fastsgd.features.effects import Cycle
-from fastsgd.features.kinds import is_time, plain_type, zone_of
-from fastsgd.sources.columns import column_of, values_of
+from fastsgd.io.columns import column_of, values_of
+from fastsgd.io.kinds import is_time, plain_type, zone_of
 
 _HOUR, _DAY = 3600, 86400
 _THURSDAY = 3  # 1 January 1970

@@ -6,18 +6,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from fastsgd._jit import bare_kernel
-from fastsgd.columnar import Columns
-from fastsgd.errors import DataError, quoted
+from fastsgd.core.columnar import Columns
+from fastsgd.core.errors import DataError, quoted
+from fastsgd.core.jit import bare_kernel
+from fastsgd.core.rows import Rows, frozen
+from fastsgd.core.simd.transpose import transpose
 from fastsgd.features.binding import Binding
 from fastsgd.features.expand import expand
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.hashing import hash_columns, hash_terms
 from fastsgd.features.numbers import as_floats, table_columns, table_matrix
-from fastsgd.rows import Rows, frozen
-from fastsgd.simd.transpose import transpose
-from fastsgd.sources.base import Chunk, Sparse
-from fastsgd.sources.columns import batch_of, column_of
+from fastsgd.io.base import Chunk, Sparse
+from fastsgd.io.columns import batch_of, column_of
 
 
 def column(chunk: Chunk, name: str) -> pa.Array | NDArray[Any]:

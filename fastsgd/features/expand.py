@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from fastsgd._jit import bare_kernel
+from fastsgd.core.jit import bare_kernel
+from fastsgd.core.rows import Rows, frozen
 from fastsgd.features import cycles
 from fastsgd.features.effects import Curve
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.spec import Features
-from fastsgd.rows import Rows, frozen
 
 Floats = NDArray[np.float64]
 _u = np.uint64

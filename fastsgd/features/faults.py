@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.errors import option
-from fastsgd.sources.base import Origin
+from fastsgd.core.errors import option
+from fastsgd.io.base import Origin
 
 # Given a row, what is wrong with it, and in which column if in one.
 Describe = Callable[[int], tuple[str, str | None]]

@@ -1,23 +1,22 @@
 """Categories, words and their crosses as hashed slots. docs/hashing.md specifies each version of the rules."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastsgd._jit import bare_kernel, inline, kernel
-from fastsgd.errors import DataError, quoted
+from fastsgd.core.errors import DataError, quoted
+from fastsgd.core.jit import bare_kernel, inline, kernel
+from fastsgd.core.rows import frozen, row_numbers
+from fastsgd.core.simd.transpose import transpose
 from fastsgd.features.binding import Binding
-from fastsgd.features.kinds import kind_of
 from fastsgd.features.murmur import murmur, murmur_word
-from fastsgd.features.spec import Features
 from fastsgd.features.tokens import Tokens, categories, strings, words
-from fastsgd.rows import frozen, row_numbers
-from fastsgd.simd.transpose import transpose
-from fastsgd.sources.base import Origin
-from fastsgd.sources.columns import validity, values_of
+from fastsgd.io.base import Origin
+from fastsgd.io.columns import validity, values_of
+from fastsgd.io.kinds import kind_of
 
 _u = np.uint64
 _TRUE, _FALSE = tuple(b"true"), tuple(b"false")
@@ -26,12 +25,6 @@ _TRUE, _FALSE = tuple(b"true"), tuple(b"false")
 class Hashes(NamedTuple):
     values: NDArray[np.uint32]
     indptr: NDArray[np.int64] | None  # None where every row has exactly one
-
-
-def identity(features: Features) -> dict[str, Any] | None:
-    """How a model file names the hash and its rules."""
-    rules = 2 if features.distinct_words else 1
-    return {"function": "murmur3_x86_32", "seed": 0, "rules": rules} if features.hashed else None
 
 
 @inline
@@ -134,7 +127,7 @@ def hash_column(column: pa.Array, name: str, binding: Binding, origin: Origin) -
     coded = isinstance(column, pa.DictionaryArray) and kind_of(column.type) in ("string", "number")
     if not (coded and len(column.dictionary) <= len(column)):
         hashes = hash_tokens(tokenise(column, name, binding, origin), salt(name), category)
-        return _distinct(hashes) if binding.features.distinct_words and not category else hashes
+        return _distinct(hashes) if binding.features.rules > 1 and not category else hashes
     if not category:
         return _repeated(hash_column(column.dictionary, name, binding, origin), column.indices, name, origin)
     levels = hash_tokens(strings(column.dictionary), salt(name), True).values

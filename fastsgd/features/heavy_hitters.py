@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._jit import bare_kernel, inline
+from fastsgd.core.jit import bare_kernel, inline
 from fastsgd.features.hashing import canonical
 from fastsgd.features.tokens import Tokens
 

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastsgd._jit import bare_kernel
-from fastsgd.errors import DataError, quoted
+from fastsgd.core.errors import DataError, quoted
+from fastsgd.core.jit import bare_kernel
+from fastsgd.core.rows import frozen
 from fastsgd.features.faults import RowFaults
-from fastsgd.features.kinds import kind_of
 from fastsgd.features.numbers import as_floats, decoded
-from fastsgd.rows import frozen
-from fastsgd.sources.columns import column_of, values_of
+from fastsgd.io.columns import column_of, values_of
+from fastsgd.io.kinds import kind_of
 
 Label = bool | int | float | str
 # Given a new label and those already seen, why it cannot be accepted, if it cannot.

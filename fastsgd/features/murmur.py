@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._jit import inline
+from fastsgd.core.jit import inline
 
 _w = np.uint32
 _u = np.uint64

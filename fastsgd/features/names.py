@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from fastsgd.errors import DataError, option, quoted, suggestion
+from fastsgd.core.errors import DataError, option, quoted, suggestion
 from fastsgd.features.cells import folded
-from fastsgd.features.spec import Column
-from fastsgd.sources.base import Layout, Part
-from fastsgd.sources.marks import marked
-from fastsgd.sources.partitions import stored_names
+from fastsgd.io.base import Layout, Part
+from fastsgd.io.marks import marked
+from fastsgd.io.partitions import stored_names
+from fastsgd.io.roles import Column
 
 _ENDS = 64  # columns at each end of a table, among which an index may be
 _INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")

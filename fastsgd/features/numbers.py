@@ -8,15 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
-from fastsgd._jit import bare_kernel
-from fastsgd.columnar import Columns
-from fastsgd.errors import DataError, option, quoted
+from fastsgd.core.columnar import Columns
+from fastsgd.core.errors import DataError, option, quoted
+from fastsgd.core.jit import bare_kernel
+from fastsgd.core.rows import frozen
+from fastsgd.core.simd.transpose import transpose
 from fastsgd.features.faults import RowFaults
-from fastsgd.features.kinds import is_list, is_vector, kind_of
 from fastsgd.features.vectors import vector_matrix, vector_sizes
-from fastsgd.rows import frozen
-from fastsgd.simd.transpose import transpose
-from fastsgd.sources.columns import as_mask, validity, values_of, with_nulls
+from fastsgd.io.columns import as_mask, validity, values_of, with_nulls
+from fastsgd.io.kinds import is_list, is_vector, kind_of
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _PLAIN = {pa.FloatArray, pa.DoubleArray, pa.Int32Array, pa.Int64Array}

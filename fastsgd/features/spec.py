@@ -1,4 +1,4 @@
-"""What the user says about the columns, and the features that a model ends up with."""
+"""How raw rows become a model's inputs."""
 
 import functools
 import itertools
@@ -6,45 +6,9 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from fastsgd.features.effects import Curve, Cycle, Slope
+from fastsgd.features.ngrams import Ngrams
 
-Column = str | int
-# The fields of `Features` that format 1 has. A later one has a default that means what format 1 does.
-FORMAT_1_FIELDS = frozenset(
-    {"kind", "named", "columns", "label", "weight", "numeric", "categorical", "text", "cross"}
-    | {"dates", "optional", "slots"}
-)
-
-
-@dataclass(frozen=True)
-class Roles:
-    """A `Dataset`'s options that name columns. A column goes by name, or by position."""
-
-    label: Column | None = None
-    weight: Column | None = None
-    features: tuple[Column, ...] | None = None
-    ignore: tuple[Column, ...] = ()
-    numeric: tuple[Column, ...] = ()
-    categorical: tuple[Column, ...] = ()
-    text: tuple[Column, ...] = ()
-    separate_labels: bool = False  # whether labels come from `y`
-
-    @property
-    def names(self) -> list[str]:
-        """Every name mentioned, which helps a text reader to find the header."""
-        columns = (
-            self.label,
-            self.weight,
-            *(self.features or ()),
-            *self.ignore,
-            *self.numeric,
-            *self.categorical,
-            *self.text,
-        )
-        return [
-            str(column)
-            for column in columns
-            if isinstance(column, str) and not column.lstrip("-").isdecimal()
-        ]
+RULES = 3  # of hashing, for a new model
 
 
 @dataclass(frozen=True)
@@ -67,7 +31,8 @@ class Features:
     dates: tuple[str, ...] = ()  # the numeric and calendar columns that held dates or timestamps
     optional: tuple[str, ...] = ()  # columns that some training shards lacked
     slots: int = 0  # sparse weights: a power of two if hashed, then those of `effects`; or one for each index
-    distinct_words: bool = False  # whether a word counts once a cell, however often it occurs
+    rules: int = RULES  # of hashing
+    ngrams: tuple[Ngrams, ...] = ()  # one for each text column, from rules 3 on
     # Categories that were stored as UUIDs or INT96 times. None for a model of 0.1, which hashes those as 0.1 did.
     respelled: tuple[str, ...] | None = None
     curves: tuple[Curve, ...] = ()
@@ -141,13 +106,7 @@ class Features:
         ]
 
     def to_json(self) -> dict[str, Any]:
-        """Without the later fields that are at their defaults, which a format-1 reader would refuse."""
-        blank = asdict(Features(self.kind))
-        return {
-            name: value
-            for name, value in asdict(self).items()
-            if name in FORMAT_1_FIELDS or value not in (blank[name], ())
-        }
+        return asdict(self)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Features":
@@ -155,7 +114,7 @@ class Features:
             return tuple(map(tuples, value)) if isinstance(value, list) else value
 
         found = {name: tuples(value) for name, value in fields.items()}
-        for name, record in (("curves", Curve), ("calendar", Cycle), ("slopes", Slope)):
+        for name, record in (("curves", Curve), ("calendar", Cycle), ("slopes", Slope), ("ngrams", Ngrams)):
             found[name] = tuple(
                 record(**{key: tuples(value) for key, value in each.items()}) for each in found.get(name, ())
             )

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fastsgd._jit import bare_kernel
+from fastsgd.core.jit import bare_kernel
+from fastsgd.core.rows import frozen
 from fastsgd.features.alphabet import (
     CHARACTERS,
     LETTER,
@@ -17,10 +18,9 @@ from fastsgd.features.alphabet import (
     UNSPACED_BLOCKS,
     is_word_character,
 )
-from fastsgd.features.kinds import is_list, is_string
 from fastsgd.features.numbers import decoded, list_lengths
-from fastsgd.rows import frozen
-from fastsgd.sources.columns import column_of, validity, values_of
+from fastsgd.io.columns import column_of, validity, values_of
+from fastsgd.io.kinds import is_list, is_string
 
 _u = np.uint64
 

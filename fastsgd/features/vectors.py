@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fastsgd.sources.columns import as_mask, column_of, validity, values_of
+from fastsgd.io.columns import as_mask, column_of, validity, values_of
 
 
 def _counts(column: pa.Array) -> NDArray[np.int64]:

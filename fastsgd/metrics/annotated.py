@@ -10,13 +10,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastsgd._scratch import atomic_output
+from fastsgd.core.resources import PathLike
+from fastsgd.core.scratch import atomic_output
 from fastsgd.metrics.units import ScoreUnit
 from fastsgd.metrics.working_points import WorkingPoint
 from fastsgd.render import charts, page, terminal
 from fastsgd.render.model_charts import Boundary, boundary_chart, learning_chart
 from fastsgd.render.summary import Summary
-from fastsgd.resources import PathLike
 
 _SCREEN_ROWS = 30
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastsgd._jit import bare_kernel
+from fastsgd.core.jit import bare_kernel
 from fastsgd.metrics.bins import HIGH, LOW, NEGATIVE, POSITIVE
 
 _ROUNDING = 4e-13

@@ -5,7 +5,8 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from fastsgd.errors import DataError
+from fastsgd.core.errors import DataError
+from fastsgd.core.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
 from fastsgd.metrics.buffer import ScoreBuffer
 from fastsgd.metrics.checks import (
     ScoredRows,
@@ -22,7 +23,6 @@ from fastsgd.metrics.report import Report
 from fastsgd.metrics.spill import Spill
 from fastsgd.metrics.tally import Tally
 from fastsgd.metrics.tally_builder import TallyBuilder
-from fastsgd.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
 
 _SOME_GROUPED = "Some rows have groups and some have none. Give groups= with every update, or with none."
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
-from fastsgd._jit import bare_kernel, inline
+from fastsgd.core.jit import bare_kernel, inline
 
 # The columns of a table, whose rows are bins from the highest score down.
 LOW, HIGH, NEGATIVE, POSITIVE = range(4)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from fastsgd.errors import DataError, SettingError, listing, option, quoted
+from fastsgd.core.errors import DataError, SettingError, listing, option, quoted
 
 SCORE_KINDS = ("logit", "probability", "score")
 _LABELS = "Labels are 0/1, -1/+1 or booleans; for others, pass `y_true == positive_label`."

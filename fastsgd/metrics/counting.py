@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._jit import bare_kernel, inline
+from fastsgd.core.jit import bare_kernel, inline
 from fastsgd.metrics.bins import HIGH, LOW, NEGATIVE, POSITIVE, Bins
 
 Numbers = NDArray[np.int64]

@@ -2,7 +2,7 @@
 
 import math
 
-from fastsgd.errors import option
+from fastsgd.core.errors import option
 from fastsgd.metrics.areas import Areas
 
 _WIDE_AUC, _WIDE_AP = 1e-4, 1e-3

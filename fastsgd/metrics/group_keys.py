@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastsgd.errors import DataError, option
+from fastsgd.core.errors import DataError, option
 from fastsgd.metrics.checks import check_length
 
 GroupColumns = Sequence[pa.Array | pa.ChunkedArray]

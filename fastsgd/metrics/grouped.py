@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastsgd.errors import DataError, listing, option
+from fastsgd.core.errors import DataError, listing, option
 from fastsgd.metrics.buffer import ScoreBuffer
 from fastsgd.metrics.checks import ScoredRows
 from fastsgd.metrics.group_keys import GroupColumns, encoded_keys, in_order

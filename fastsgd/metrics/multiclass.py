@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastsgd.errors import DataError, SettingError, option
+from fastsgd.core.errors import DataError, SettingError, option
 from fastsgd.metrics.binary import BinaryMetrics
 from fastsgd.metrics.checks import (
     ScoredRows,

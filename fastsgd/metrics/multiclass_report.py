@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastsgd.errors import listing
+from fastsgd.core.errors import listing
 from fastsgd.metrics.annotated import Annotated, json_keys, json_safe
 from fastsgd.metrics.confusion import ratio
 from fastsgd.metrics.flags import majority_flag, wide_bounds_flag

@@ -11,7 +11,7 @@ import numpy as np
 from numba import float64
 from numba.extending import intrinsic
 
-from fastsgd._jit import bare_kernel, inline
+from fastsgd.core.jit import bare_kernel, inline
 
 _WIDTH = 512  # Each position has its own sums, so the loops need no reordering of additions.
 _LN2 = math.log(2)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from fastsgd.errors import DataError, SettingError, option
+from fastsgd.core.errors import DataError, SettingError, option
 from fastsgd.metrics import curves, delong, distributions, flags
 from fastsgd.metrics.annotated import Annotated, json_keys, json_safe
 from fastsgd.metrics.areas import measure_areas

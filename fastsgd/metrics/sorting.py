@@ -3,7 +3,7 @@
 import llvmlite.binding
 import numpy as np
 
-from fastsgd._jit import bare_kernel, inline
+from fastsgd.core.jit import bare_kernel, inline
 
 _BITS = 11  # of a digit: the places that one pass writes to then stay in the cache
 _LEAST_RADIX_ROWS = 4096

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastsgd._scratch import nameless_file, temp_folder, writing_temporary
-from fastsgd.errors import FastSGDError, StorageError, option
+from fastsgd.core.errors import FastSGDError, StorageError, option
+from fastsgd.core.scratch import nameless_file, temp_folder, writing_temporary
 
 
 class SpilledError(FastSGDError, pickle.PicklingError, TypeError):

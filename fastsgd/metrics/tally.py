@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsgd._jit import bare_kernel
+from fastsgd.core.jit import bare_kernel
 from fastsgd.metrics.bins import Bins
 from fastsgd.metrics.checks import ScoredRows
 from fastsgd.metrics.pointwise import pointwise_sums

@@ -6,7 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from fastsgd._pool import shared_map
+from fastsgd.core.pool import shared_map
 from fastsgd.metrics.bins import Bins
 from fastsgd.metrics.checks import ScoredRows
 from fastsgd.metrics.counting import LEAST_ROWS, counted

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd.errors import DataError, SettingError, option
+from fastsgd.core.errors import DataError, SettingError, option
 from fastsgd.metrics.areas import Areas
 from fastsgd.metrics.bins import LOW
 from fastsgd.metrics.confusion import Confusion, confusion_of, ratio

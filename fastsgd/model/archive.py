@@ -16,12 +16,12 @@ from typing import IO, Any, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._scratch import atomic_output, writing
 from fastsgd._version import __version__
-from fastsgd.errors import FastSGDError, ModelFileError, SettingError
+from fastsgd.core.errors import FastSGDError, ModelFileError, SettingError
+from fastsgd.core.resources import PathLike
+from fastsgd.core.scratch import atomic_output, writing
 from fastsgd.model import stored
 from fastsgd.model.stored import StoredArray, private_copy
-from fastsgd.resources import PathLike
 
 _DOCUMENT = "fastsgd.json"
 _SEAL = b"sha256:"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastsgd.features.spec import Column
+from fastsgd.io.roles import Column
 from fastsgd.model.scoring import Scoring, score_columns
 
 Pass = Generator[pa.RecordBatch, None, None]

@@ -1,6 +1,6 @@
 """A model in a few lines, for people."""
 
-from fastsgd.errors import listing, option, quoted
+from fastsgd.core.errors import listing, option, quoted
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.threshold import described_threshold
 from fastsgd.model.weights import crowding

@@ -1,30 +1,28 @@
 """The part of reading a model file that scoring needs. It imports neither Numba nor pyarrow."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from fastsgd.features.spec import Features
+from fastsgd.core.settings import LOSS_NAMES
+from fastsgd.features.spec import RULES, Features
 from fastsgd.model.archive import Archive, Arrays
-from fastsgd.settings import LOSS_NAMES
+from fastsgd.model.migrations import migrate_document
 
-ARCHIVE = Archive("model", version=2)
+ARCHIVE = Archive("model", version=3)
 
 
 def hash_identity(features: Features) -> dict[str, Any] | None:
     """How a model file names the hash and its rules."""
-    rules = 2 if features.distinct_words else 1
-    return {"function": "murmur3_x86_32", "seed": 0, "rules": rules} if features.hashed else None
+    return {"function": "murmur3_x86_32", "seed": 0, "rules": features.rules} if features.hashed else None
 
 
 def features_of(document: Mapping[str, Any]) -> Features:
+    document = migrate_document(dict(document))
     features = Features.from_json(document["features"])
-    if document.get("uuids") == "text":
-        features = dataclasses.replace(features, respelled=features.respelled or ())
-    if document["hash"] != hash_identity(features):
+    if document["hash"] != hash_identity(features) or features.rules > RULES:
         raise ValueError(f"it uses an unknown hash, {document['hash']}")
     return features
 

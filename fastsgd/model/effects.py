@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastsgd.errors import SettingError, listing, option, quoted, suggestion
+from fastsgd.core.errors import SettingError, listing, option, quoted, suggestion
 from fastsgd.features.effects import LEVELS, Curve
 from fastsgd.features.names import Names
 from fastsgd.features.spec import Features

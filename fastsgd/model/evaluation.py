@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastsgd.errors import DataError, SettingError, option, quoted, warn
-from fastsgd.executors.base import Executor
+from fastsgd.core.errors import DataError, SettingError, option, quoted, warn
+from fastsgd.core.losses import LOSSES
 from fastsgd.features.classes import Classes, find_positive, object_to_none
 from fastsgd.features.labels import Label, LabelEncoder, match
-from fastsgd.features.spec import Column
-from fastsgd.losses import LOSSES
+from fastsgd.io.columns import column_of
+from fastsgd.io.roles import Column
 from fastsgd.metrics import BinaryMetrics, MulticlassMetrics
 from fastsgd.metrics.units import ScoreUnit
 from fastsgd.model.effects import effect_charts
@@ -25,10 +25,10 @@ from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Floats
 from fastsgd.model.novelty import Novelties
 from fastsgd.model.scoring import Scoring
-from fastsgd.reading.shards import BlockRef
 from fastsgd.render import Boundary
 from fastsgd.render.progress import Progress
-from fastsgd.sources.columns import column_of
+from fastsgd.stream.executors.base import Executor
+from fastsgd.stream.reading.shards import BlockRef
 
 _POINTS = 4000
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd.errors import SettingError, import_extra, listing
+from fastsgd.core.errors import SettingError, import_extra, listing
 from fastsgd.model.effects import require_lines
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.threshold import described_threshold

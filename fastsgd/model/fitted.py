@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.features import hashing
+from fastsgd.core.losses import LOSSES
 from fastsgd.features.classes import Classes
-from fastsgd.features.spec import FORMAT_1_FIELDS, Features
-from fastsgd.losses import LOSSES
+from fastsgd.features.scaling.dense import Scaling
+from fastsgd.features.spec import Features
 from fastsgd.model.archive import Archive, Arrays, File
+from fastsgd.model.document import features_of, hash_identity
 from fastsgd.model.linear import Linear
 from fastsgd.model.seen import Seen
-from fastsgd.transforms.scaling import Scaling
 
-_ARCHIVE = Archive("model", version=2)
+_ARCHIVE = Archive("model", version=3)
 _SCALING = ("mean", "centre", "scale", "sparse_scale")
 _SEGMENTS = ("numeric", "indicator", "sparse", "offset")
 
@@ -66,20 +66,10 @@ def scaling_from(arrays: Arrays, prefix: str = "scaling") -> Scaling:
     )
 
 
-def needs_format_2(fitted: Fitted) -> bool:
-    """Whether a format-1 reader would get the model wrong. docs/model-file.md lists the cases."""
-    softmax = fitted.settings.get("multiclass") == "softmax" and fitted.classes.positive is None
-    if softmax or len(fitted.scaling.centred_slots):
-        return True
-    triples = any(len(names) > 2 for names in fitted.features.cross)
-    return triples or not fitted.features.to_json().keys() <= FORMAT_1_FIELDS
-
-
 def write(fitted: Fitted, path: File) -> None:
     document = {
         "features": fitted.features.to_json(),
-        "uuids": "bytes" if fitted.features.respelled is None else "text",
-        "hash": hashing.identity(fitted.features),
+        "hash": hash_identity(fitted.features),
         "labels": [{"type": type(label).__name__, "value": label} for label in fitted.classes.labels],
         "positive": fitted.classes.positive,
         "threshold": fitted.threshold if np.isfinite(fitted.threshold) else str(fitted.threshold),
@@ -100,15 +90,13 @@ def write(fitted: Fitted, path: File) -> None:
         document["seen"], arrays["seen/slots"] = fitted.seen.to_json(), fitted.seen.slots
     if len(fitted.slot_factors):
         arrays["optimizer/slot_factors"] = fitted.slot_factors
-    _ARCHIVE.write(path, document, arrays, 2 if needs_format_2(fitted) else 1)
+    _ARCHIVE.write(path, document, arrays)
 
 
 def read(path: File) -> Fitted:
     document, arrays = _ARCHIVE.read(path, later=("optimizer/state", "optimizer/slot_factors"))
     try:
-        features, scaling = Features.from_json(document["features"]), scaling_from(arrays)
-        if document.get("uuids") == "text":
-            features = dataclasses.replace(features, respelled=features.respelled or ())
+        features, scaling = features_of(document), scaling_from(arrays)
         fitted = Fitted(
             features,
             Classes(tuple(label["value"] for label in document["labels"]), document["positive"]),
@@ -125,8 +113,6 @@ def read(path: File) -> Fitted:
             seen=Seen.from_json(document["seen"], arrays["seen/slots"]) if "seen" in document else None,
             whitening={name: array for name, array in arrays.items() if name.startswith("whitening/")},
         )
-        if document["hash"] != hashing.identity(features):
-            raise ValueError(f"it uses an unknown hash, {document['hash']}")
         _check(fitted, arrays)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise _ARCHIVE.damaged(path, f"its contents do not fit together ({error})") from error

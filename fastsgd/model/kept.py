@@ -4,11 +4,11 @@ import contextlib
 
 import pyarrow as pa
 
-from fastsgd.errors import DataError, option, quoted
-from fastsgd.features.kinds import plain_type
-from fastsgd.features.spec import Column
-from fastsgd.reading.reader import Reader
-from fastsgd.sources.base import Origin
+from fastsgd.core.errors import DataError, option, quoted
+from fastsgd.io.base import Origin
+from fastsgd.io.kinds import plain_type
+from fastsgd.io.roles import Column
+from fastsgd.stream.reading.reader import Reader
 
 
 def _common(kinds: set[pa.DataType]) -> pa.DataType:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.columnar import Columns
-from fastsgd.kernels.score import BAND, add_column_margins, add_dense_margins, add_sparse_margins
-from fastsgd.rows import Rows, frozen
+from fastsgd.core.columnar import Columns
+from fastsgd.core.rows import Rows, frozen
+from fastsgd.model.margins import BAND, add_column_margins, add_dense_margins, add_sparse_margins
 
 Floats = NDArray[np.float64]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastsgd.errors import SettingError, option
+from fastsgd.core.errors import SettingError, option
 
 Link = Callable[[np.ndarray], np.ndarray]
 # The `probability` of each loss that has one. The losses themselves need Numba.

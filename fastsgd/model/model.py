@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastsgd.errors import SettingError, option
-from fastsgd.executors.cluster import Cluster
+from fastsgd.core.errors import SettingError, option
+from fastsgd.core.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
 from fastsgd.features.labels import Label
 from fastsgd.features.names import Names
-from fastsgd.features.spec import Column
+from fastsgd.io.roles import Column
 from fastsgd.model import effects, evaluation
 from fastsgd.model.archive import File
 from fastsgd.model.batches import ScoreBatches
@@ -29,7 +29,7 @@ from fastsgd.model.threshold import margin_for
 from fastsgd.render import facts_html, plots
 from fastsgd.render.model_charts import effect_chart
 from fastsgd.render.terminal import plain_text, rich_view
-from fastsgd.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
+from fastsgd.stream.executors.cluster import Cluster
 
 
 class _NoSuchForm(SettingError, AttributeError):

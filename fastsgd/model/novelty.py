@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.errors import listing, option, quoted
+from fastsgd.core.errors import listing, option, quoted
+from fastsgd.core.rows import Rows
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.seen import Seen, bits_of, count_absent, index_shares, shares_of
-from fastsgd.rows import Rows
 
 _SPANS = 3  # of the training range, beyond which a date is far
 _FAR_SHARE = 0.01

@@ -3,10 +3,10 @@
 import dataclasses
 from typing import Any, TypeVar
 
+from fastsgd.features.scaling.dense import Scaling
 from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Linear
-from fastsgd.transforms.scaling import Scaling
 
 T = TypeVar("T", Features, Fitted, Linear, Scaling)
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from fastsgd.errors import DataError, SettingError, listing
+from fastsgd.core.errors import DataError, SettingError, listing
+from fastsgd.core.resources import Resources, format_bytes, memory_option
 from fastsgd.model.archive import stored_bytes
-from fastsgd.reading.reader import Reader
-from fastsgd.resources import Resources, format_bytes, memory_option
+from fastsgd.stream.reading.reader import Reader
 
 _UNCOUNTED = 16_000_000  # So much fits in what the process may take besides its budget.
 _FOR_ROWS = 16_000_000

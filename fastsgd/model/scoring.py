@@ -9,13 +9,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastsgd.dataset import as_dataset
-from fastsgd.errors import SettingError, listing, option, warn
+from fastsgd.core.errors import SettingError, listing, option, warn
+from fastsgd.core.losses import LOSSES
+from fastsgd.core.resources import Resources, advising
+from fastsgd.core.rows import Rows
 from fastsgd.features.encode import column
 from fastsgd.features.labels import LabelEncoder
 from fastsgd.features.numbers import decoded
-from fastsgd.features.spec import Column
-from fastsgd.losses import LOSSES
+from fastsgd.io.columns import column_of, with_nulls
+from fastsgd.io.dataset import as_dataset
+from fastsgd.io.roles import Column
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.kept import KeptColumn
 from fastsgd.model.linear import Floats, Scores
@@ -23,14 +26,11 @@ from fastsgd.model.links import class_probabilities
 from fastsgd.model.novelty import Lookout, Novelties
 from fastsgd.model.room import beside_weights, check_width
 from fastsgd.model.weights import class_column
-from fastsgd.reading.budget import Budget
-from fastsgd.reading.idle import warn_of_roles
-from fastsgd.reading.reader import EncodedChunk, Reader
-from fastsgd.reading.shards import BlockRef
 from fastsgd.render.progress import Progress
-from fastsgd.resources import Resources, advising
-from fastsgd.rows import Rows
-from fastsgd.sources.columns import column_of, with_nulls
+from fastsgd.stream.reading.budget import Budget
+from fastsgd.stream.reading.idle import warn_of_roles
+from fastsgd.stream.reading.reader import EncodedChunk, Reader
+from fastsgd.stream.reading.shards import BlockRef
 
 
 class Scoring:

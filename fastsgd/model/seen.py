@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._jit import bare_kernel
+from fastsgd.core.jit import bare_kernel
+from fastsgd.core.rows import Rows, frozen
 from fastsgd.features.spec import Features
-from fastsgd.rows import Rows, frozen
 
 _u = np.uint64
 _PROBES, _PROBED_ENTRIES = 16, 100_000

@@ -5,8 +5,8 @@ import numbers
 
 import numpy as np
 
-from fastsgd.errors import SettingError, option
-from fastsgd.losses import LOSSES
+from fastsgd.core.errors import SettingError, option
+from fastsgd.core.losses import LOSSES
 from fastsgd.model.fitted import Fitted
 from fastsgd.render.thresholds import threshold_text
 

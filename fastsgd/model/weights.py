@@ -9,12 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fastsgd.errors import option
+from fastsgd.core.errors import option
+from fastsgd.io.columns import column_of, strings_of
 from fastsgd.model.effects import curved, effects, intercept
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.stored import blocks_of
-from fastsgd.optimizers import OPTIMIZERS
-from fastsgd.sources.columns import column_of, strings_of
 
 _KINDS = ["numeric", "missing", "hashed", "index", "curve", "calendar", "intercept"]
 _NAMES_A_SLOT = 3
@@ -31,8 +30,7 @@ class Crowding(NamedTuple):
 
 def touched(fitted: Fitted) -> NDArray[np.bool_]:
     """Which sparse slots training has written to. The optimizer's state remembers those that L1 set to 0."""
-    zero: Any = 0.0
-    untouched = OPTIMIZERS[fitted.settings["optimizer"]].start(zero)[1]
+    untouched = fitted.settings["optimizer"] not in ("sgd", "asgd")
     found, at = np.empty(fitted.state.shape[1], bool), 0
     for block in blocks_of(fitted.state):
         memory = block[1::3][: len(found) - at]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastsgd.errors import import_extra
+from fastsgd.core.errors import import_extra
 from fastsgd.render.charts import Chart, Matrix
 from fastsgd.render.model_charts import Boundary, boundary_chart, learning_chart
 from fastsgd.render.summary import mass, shortened

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from fastsgd.features.labels import LabelEncoder
-from fastsgd.reading.budget import Budget
-from fastsgd.reading.reader import Reader
 from fastsgd.stream.counts import Counts
 from fastsgd.stream.feeds import Feed, MemoryFeed
+from fastsgd.stream.reading.budget import Budget
+from fastsgd.stream.reading.reader import Reader
 
 
 def borrow(reader: Reader, encoder: LabelEncoder, budget: Budget, room: int) -> tuple[Feed, Counts] | None:

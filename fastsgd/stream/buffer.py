@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from fastsgd.columnar import Columns
-from fastsgd.rows import Rows
+from fastsgd.core.columnar import Columns
+from fastsgd.core.rows import Rows
 
 
 class Appender:

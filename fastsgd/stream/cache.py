@@ -9,12 +9,12 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from fastsgd._scratch import nameless_file, temp_folder, writing_temporary
-from fastsgd.errors import StorageError
-from fastsgd.reading.ranges import Numbers
-from fastsgd.rows import Rows
-from fastsgd.sources.positioned import read_ranges
+from fastsgd.core.errors import StorageError
+from fastsgd.core.rows import Rows
+from fastsgd.core.scratch import nameless_file, temp_folder, writing_temporary
+from fastsgd.io.positioned import read_ranges
 from fastsgd.stream.buffer import Appender, Buffer
+from fastsgd.stream.reading.ranges import Numbers
 
 
 class Cache(Appender):

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.errors import DataError, option
-from fastsgd.reading.reader import Reader
-from fastsgd.sources.base import Origin
+from fastsgd.core.errors import DataError, option
+from fastsgd.io.base import Origin
 from fastsgd.stream.counts import Counts
 from fastsgd.stream.feeds import BufferView
+from fastsgd.stream.reading.reader import Reader
 
 
 class BadCell(Exception):

@@ -5,22 +5,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from fastsgd._scratch import free_bytes
-from fastsgd.errors import StorageError, option
+from fastsgd.core.errors import StorageError, option
+from fastsgd.core.resources import memory_option
+from fastsgd.core.rows import Rows
+from fastsgd.core.scratch import free_bytes
 from fastsgd.features.labels import Label, LabelEncoder
-from fastsgd.reading.budget import Budget
-from fastsgd.reading.reader import Reader
-from fastsgd.reading.shards import BlockRef
-from fastsgd.reading.vocabulary import Vocabulary
+from fastsgd.io.files import File
 from fastsgd.render.progress import Progress
-from fastsgd.resources import memory_option
-from fastsgd.rows import Rows
-from fastsgd.sources.files import File
 from fastsgd.stream.buffer import Buffer
 from fastsgd.stream.cache import Cache, SharedCache
 from fastsgd.stream.counts import Counts
 from fastsgd.stream.footprint import Footprint
 from fastsgd.stream.plan import Route
+from fastsgd.stream.reading.budget import Budget
+from fastsgd.stream.reading.reader import Reader
+from fastsgd.stream.reading.shards import BlockRef
+from fastsgd.stream.reading.vocabulary import Vocabulary
 
 _DISK_MARGIN = 100_000_000
 

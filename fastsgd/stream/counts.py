@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.reading.reader import EncodedChunk
-from fastsgd.rows import Rows
+from fastsgd.core.rows import Rows
 from fastsgd.stream.plan import Plan
+from fastsgd.stream.reading.reader import EncodedChunk
 
 Floats = NDArray[np.float64]
 BlockKey = tuple[int, int]  # the numbers of a part and of its block

@@ -12,18 +12,18 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.errors import DataError
+from fastsgd.core.errors import DataError
+from fastsgd.core.rows import Rows, row_numbers
 from fastsgd.features.labels import LabelEncoder
-from fastsgd.reading.budget import Budget
-from fastsgd.reading.pipeline import ahead
-from fastsgd.reading.ranges import Numbers, split_ranges
-from fastsgd.reading.reader import Reader
-from fastsgd.reading.vocabulary import Vocabulary
-from fastsgd.rows import Rows, row_numbers
-from fastsgd.sources.addressable import batches_of_ranges
+from fastsgd.io.addressable import batches_of_ranges
 from fastsgd.stream.buffer import Buffer
 from fastsgd.stream.order import STRETCHES, Ranges, Runs, Strata
 from fastsgd.stream.plan import Plan, Route
+from fastsgd.stream.reading.budget import Budget
+from fastsgd.stream.reading.pipeline import ahead
+from fastsgd.stream.reading.ranges import Numbers, split_ranges
+from fastsgd.stream.reading.reader import Reader
+from fastsgd.stream.reading.vocabulary import Vocabulary
 
 _STEP_BYTES = 32_000_000  # read between two looks at whether the run was stopped
 

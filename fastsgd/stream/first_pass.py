@@ -6,25 +6,25 @@ from pathlib import Path
 
 import numpy as np
 
-from fastsgd._scratch import scratch_folder, temp_folder
-from fastsgd.errors import DataError, StorageError, option, warn
-from fastsgd.executors.base import Executor
-from fastsgd.features.kinds import kind_of
+from fastsgd.core.errors import DataError, StorageError, option, warn
+from fastsgd.core.resources import format_bytes
+from fastsgd.core.scratch import scratch_folder, temp_folder
 from fastsgd.features.labels import LabelEncoder
-from fastsgd.reading.budget import Budget
-from fastsgd.reading.reader import Reader
-from fastsgd.reading.vocabulary import Vocabulary
+from fastsgd.io.kinds import kind_of
 from fastsgd.render.progress import Progress
-from fastsgd.resources import format_bytes
 from fastsgd.stream.borrow import borrow
 from fastsgd.stream.buffer import Buffer
 from fastsgd.stream.cache import SharedCache
 from fastsgd.stream.counting import CountingTask, disk_holds
 from fastsgd.stream.counts import Counts
+from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.feeds import BlockFeed, DirectFeed, Feed, MemoryFeed, PartStore, sample_rows
 from fastsgd.stream.footprint import Footprint
 from fastsgd.stream.order import STRETCHES
 from fastsgd.stream.plan import ROW_OVERHEAD, SMALL_BUFFER_BYTES, Plan, Route, round_rows
+from fastsgd.stream.reading.budget import Budget
+from fastsgd.stream.reading.reader import Reader
+from fastsgd.stream.reading.vocabulary import Vocabulary
 from fastsgd.stream.route import Demands, Facts, choose_route
 
 _LEAST_READ_BYTES = 1000

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from fastsgd.errors import DataError
-from fastsgd.reading.budget import MIN_BUFFERS, Budget
-from fastsgd.resources import format_bytes, memory_option
+from fastsgd.core.errors import DataError
+from fastsgd.core.resources import format_bytes, memory_option
+from fastsgd.stream.reading.budget import MIN_BUFFERS, Budget
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._jit import bare_kernel, inline
+from fastsgd.core.jit import bare_kernel, inline
 
 STRETCHES = 1024
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._jit import kernel
+from fastsgd.core.jit import kernel
 from fastsgd.stream.feeds import BufferView
 from fastsgd.stream.order import derive, mix
 

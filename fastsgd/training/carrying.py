@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.features.effects import Curve, Cycle
+from fastsgd.features.scaling.dense import Scaling
 from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
-from fastsgd.optimizers import OPTIMIZERS
-from fastsgd.solvers.base import Trial
-from fastsgd.transforms.scaling import Scaling
+from fastsgd.solve.base import Trial
+from fastsgd.solve.optimizers import OPTIMIZERS
 
 Places = NDArray[np.int64]  # for each weight, that of the earlier model which it continues; -1 for none
 

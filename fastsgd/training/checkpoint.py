@@ -6,15 +6,16 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from fastsgd._scratch import check_writable
-from fastsgd.errors import DataError, SettingError, listing, option, warn
-from fastsgd.executors.base import Executor
+from fastsgd.core.errors import DataError, SettingError, listing, option, warn
+from fastsgd.core.resources import format_bytes, memory_option
+from fastsgd.core.scratch import check_writable
+from fastsgd.core.settings import Settings
 from fastsgd.model.archive import Archive, Arrays, kind_of_archive
 from fastsgd.model.fitted import scaling_arrays, scaling_from
-from fastsgd.resources import format_bytes, memory_option
-from fastsgd.settings import Settings
-from fastsgd.solvers.base import Best, Ending, Position, Setup, Solver, States, TrialState
-from fastsgd.solvers.lbfgs.solver import arrays_of, iterate_from
+from fastsgd.model.migrations import migrate_features
+from fastsgd.solve.base import Best, Ending, Position, Setup, Solver, States, TrialState
+from fastsgd.solve.lbfgs.solver import arrays_of, iterate_from
+from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.plan import Plan
 from fastsgd.training import identity
 from fastsgd.training.identity import Record
@@ -23,7 +24,7 @@ from fastsgd.training.planning import Resumed
 from fastsgd.training.training_set import TrainingSet
 from fastsgd.training.validation import Validation
 
-_ARCHIVE = Archive("checkpoint", version=2)
+_ARCHIVE = Archive("checkpoint", version=3)
 
 
 class Checkpoint:
@@ -45,6 +46,9 @@ class Checkpoint:
         check_writable(path)
         if options.resume and os.path.exists(path):
             self._document, self._arrays = _ARCHIVE.read(path)
+            if self._document["version"] < 3:
+                data = self._document["data"]
+                data["features"] = identity.as_stored(migrate_features(data["features"]).to_json())
             changes = identity.setting_changes(
                 self._document["given"], self._document["settings"], self._given
             )
@@ -83,7 +87,7 @@ class Checkpoint:
             document["workers"],
             self._memory,
             document.get("epochs", document["settings"]["epochs"]),
-            document["data"]["features"].get("distinct_words", False),
+            document["data"]["features"]["rules"],
         )
 
     def begin(

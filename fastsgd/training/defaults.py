@@ -3,13 +3,13 @@
 import math
 from dataclasses import replace
 
+from fastsgd.core.settings import Settings
 from fastsgd.features.spec import Features
-from fastsgd.optimizers import whitens
-from fastsgd.optimizers.base import Optimizer
-from fastsgd.reading.budget import MIN_BUFFERS, Budget
-from fastsgd.settings import Settings
+from fastsgd.solve.optimizers import whitens
+from fastsgd.solve.optimizers.base import Optimizer
 from fastsgd.stream.counts import Counts
 from fastsgd.stream.footprint import Footprint
+from fastsgd.stream.reading.budget import MIN_BUFFERS, Budget
 
 BATCH = 16
 HASH_BITS, FEWEST_HASH_BITS = 20, 12

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.errors import listing, warn
+from fastsgd.core.errors import listing, warn
 from fastsgd.features.choosing import worth_a_curve
 from fastsgd.features.cycles import fit_cycles
 from fastsgd.features.effects import Curve, Slope
 from fastsgd.features.knots import fit_curve
 from fastsgd.features.spec import Features
-from fastsgd.reading.survey import Survey
-from fastsgd.reading.wishes import Wishes
+from fastsgd.stream.reading.survey import Survey
+from fastsgd.stream.reading.wishes import Wishes
 
 
 def to_survey(plain: Features, wished: Wishes, earlier: Features) -> list[str]:

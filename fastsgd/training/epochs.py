@@ -5,11 +5,11 @@ from collections.abc import Generator
 from dataclasses import replace
 from typing import Any
 
+from fastsgd.features.scaling.dense import Scaling
 from fastsgd.render.progress import Progress
-from fastsgd.solvers.base import Best, Position, Setup, Solver, Trial, TrialState
+from fastsgd.solve.base import Best, Position, Setup, Solver, Trial, TrialState
 from fastsgd.training.options import Callback
 from fastsgd.training.validation import Validation, ranking
-from fastsgd.transforms.scaling import Scaling
 
 
 def positions(

@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd._scratch import nameless_file
-from fastsgd.dataset import Dataset
-from fastsgd.errors import DataError, option
-from fastsgd.executors.base import Executor
+from fastsgd.core.errors import DataError, option
+from fastsgd.core.scratch import nameless_file
+from fastsgd.core.settings import Settings
 from fastsgd.features.names import Names
 from fastsgd.features.spec import Features
+from fastsgd.io.base import Part
+from fastsgd.io.dataset import Dataset
 from fastsgd.model.fitted import Fitted
-from fastsgd.reading.budget import Budget
-from fastsgd.reading.changes import changed
-from fastsgd.reading.columns import MatchedColumns
-from fastsgd.reading.infer import infer
-from fastsgd.reading.reader import Reader
-from fastsgd.reading.replay import Replayed
-from fastsgd.reading.survey import Survey, survey
-from fastsgd.reading.wishes import wishes
 from fastsgd.render.progress import Progress
-from fastsgd.settings import Settings
-from fastsgd.sources.base import Part
+from fastsgd.stream.executors.base import Executor
+from fastsgd.stream.reading.budget import Budget
+from fastsgd.stream.reading.changes import changed
+from fastsgd.stream.reading.columns import MatchedColumns
+from fastsgd.stream.reading.infer import infer
+from fastsgd.stream.reading.reader import Reader
+from fastsgd.stream.reading.replay import Replayed
+from fastsgd.stream.reading.survey import Survey, survey
+from fastsgd.stream.reading.wishes import wishes
 from fastsgd.training.effects import to_survey, with_effects
 
 _WISHES = ("cross", "curves", "calendar")

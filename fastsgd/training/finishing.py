@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastsgd.objective.passes import FullPass
-from fastsgd.objective.sample import Sample
-from fastsgd.solvers.base import Ending, Position, Setup, Solver, Trial, TrialState
-from fastsgd.solvers.gap import measure_gap
-from fastsgd.solvers.lbfgs.solver import LBFGS, Iterate
+from fastsgd.solve.base import Ending, Position, Setup, Solver, Trial, TrialState
+from fastsgd.solve.gap import measure_gap
+from fastsgd.solve.lbfgs.solver import LBFGS, Iterate
+from fastsgd.solve.objective.passes import FullPass
+from fastsgd.solve.objective.sample import Sample
 from fastsgd.stream.plan import Plan
 from fastsgd.training.epochs import announce
 from fastsgd.training.options import Options

@@ -7,27 +7,28 @@ from collections.abc import Generator, Sequence
 
 import pyarrow as pa
 
-from fastsgd._blas import one_blas_thread
-from fastsgd._scratch import reclaim
-from fastsgd.dataset import Dataset
-from fastsgd.errors import DivergenceError
-from fastsgd.executors.cluster import Cluster
-from fastsgd.executors.threads import Threads
+from fastsgd.core.blas import one_blas_thread
+from fastsgd.core.errors import DivergenceError
+from fastsgd.core.resources import Resources, advising
+from fastsgd.core.scratch import reclaim
+from fastsgd.core.settings import Settings
+from fastsgd.diagnose.doubts import warn_of_doubts
+from fastsgd.diagnose.far_cells import far_cell_warnings
+from fastsgd.features.spec import RULES
+from fastsgd.io.dataset import Dataset
 from fastsgd.model.model import Model
 from fastsgd.model.seen import Seen
-from fastsgd.objective.sample import Sample
-from fastsgd.reading.budget import Budget
 from fastsgd.render.progress import Progress
-from fastsgd.resources import Resources, advising
-from fastsgd.settings import Settings
-from fastsgd.solvers.base import Position, Setup, Solver
-from fastsgd.solvers.sgd.solver import SGDSolver
+from fastsgd.solve.base import Position, Setup, Solver
+from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.sgd.solver import SGDSolver
 from fastsgd.stream.cells import naming_bad_cells
+from fastsgd.stream.executors.cluster import Cluster
+from fastsgd.stream.executors.threads import Threads
+from fastsgd.stream.reading.budget import Budget
 from fastsgd.training.carrying import carried, is_reshaped, with_slot_factors
 from fastsgd.training.checkpoint import Checkpoint
-from fastsgd.training.doubts import warn_of_doubts
 from fastsgd.training.epochs import positions
-from fastsgd.training.far_cells import far_cell_warnings
 from fastsgd.training.features import in_force
 from fastsgd.training.finishing import finishing
 from fastsgd.training.options import Options
@@ -59,7 +60,7 @@ def fit(
             init,
             options.classes,
             resumed.plan.route if resumed else None,
-            not resumed or resumed.distinct_words,
+            resumed.rules if resumed else init.features.rules if init and init.features.hashed else RULES,
         )
         cleanup.enter_context(naming_bad_cells(data.reader, data.counts, candidates[0].scale))
         reshapes = init is not None and is_reshaped(init.features, data.features)
@@ -74,7 +75,7 @@ def fit(
             init = carried(init, data.features, scaling)
             scaling = init.scaling
         if not (init or options.quiet):
-            warn_of_doubts(data, rows, context)
+            warn_of_doubts(data.reader, rows, data.counts.rows, context.executor, context.budget)
         seen = Seen.of(data.features, rows, init.seen if init else None)
         sample = sample_of(setup, rows, scaling, context)
         pa.default_memory_pool().release_unused()  # NumPy cannot reuse the pages that decoding has freed.

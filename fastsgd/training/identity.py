@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd.errors import listing, option
+from fastsgd.core.errors import listing, option
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.stored import blocks_of
 from fastsgd.stream.feeds import Feed

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fastsgd.errors import SettingError, option
+from fastsgd.core.errors import SettingError, option
+from fastsgd.core.resources import PathLike
+from fastsgd.core.settings import Settings
 from fastsgd.features.classes import Classes
 from fastsgd.model.model import Model
-from fastsgd.resources import PathLike
-from fastsgd.settings import Settings
 
 Callback = Callable[[dict[str, Any]], object]
 

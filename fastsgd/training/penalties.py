@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd.features.scaling.far import without_far_rows
 from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
-from fastsgd.objective import Floats
-from fastsgd.objective.sample import Sample
-from fastsgd.solvers.base import Setup, Trial
-from fastsgd.solvers.evidence import Prior, learn_prior
+from fastsgd.solve.base import Setup, Trial
+from fastsgd.solve.evidence import Prior, learn_prior
+from fastsgd.solve.objective import Floats
+from fastsgd.solve.objective.sample import Sample
 from fastsgd.training.options import Options
 from fastsgd.training.targets import Targets
-from fastsgd.transforms.far import without_far_rows
 
 # A prior does not depend on the number of rows, so that of a small part of large data serves all of it.
 _ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fastsgd.kernels.workspace import TILE
+from fastsgd.core.settings import Settings
 from fastsgd.model.fitted import Fitted
-from fastsgd.optimizers import OPTIMIZERS
-from fastsgd.reading.budget import Budget
-from fastsgd.settings import Settings
-from fastsgd.solvers.base import Setup, Trial
+from fastsgd.solve.base import Setup, Trial
+from fastsgd.solve.kernels.workspace import TILE
+from fastsgd.solve.optimizers import OPTIMIZERS
 from fastsgd.stream.plan import (
     FEW_STRETCHES,
     LANE_BUFFER_BYTES,
@@ -18,6 +17,7 @@ from fastsgd.stream.plan import (
     Plan,
     round_rows,
 )
+from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.selection import Selection
 from fastsgd.training import defaults
 from fastsgd.training.stopping import sgd_epochs, tol_in_force
@@ -36,7 +36,7 @@ class Resumed:
     workers: int | None
     memory: int
     epochs: int  # of SGD
-    distinct_words: bool
+    rules: int
 
 
 def set_up(

@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsgd.errors import DivergenceError, warn
+from fastsgd.core.errors import DivergenceError, warn
+from fastsgd.diagnose.hints import hint
+from fastsgd.diagnose.verdict import objections, useless_columns
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.model import Model
 from fastsgd.model.seen import Seen, bits_of
 from fastsgd.model.weights import touched
-from fastsgd.objective.sample import Sample
-from fastsgd.reading.budget import Budget
-from fastsgd.solvers.base import Ending, Position, Setup, Solver
-from fastsgd.solvers.sgd.solver import divergence
-from fastsgd.training.hints import hint
+from fastsgd.solve.base import Ending, Position, Setup, Solver
+from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.sgd.solver import divergence
+from fastsgd.stream.reading.budget import Budget
 from fastsgd.training.training_set import TrainingSet
-from fastsgd.training.verdict import objections, useless_columns
 
 
 class Result(NamedTuple):

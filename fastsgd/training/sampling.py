@@ -4,15 +4,15 @@ import contextlib
 
 import numpy as np
 
-from fastsgd.objective.coordinates import Coordinates
-from fastsgd.objective.sample import Sample, shares
-from fastsgd.reading.budget import Budget
-from fastsgd.rows import Rows
-from fastsgd.solvers.base import Setup
-from fastsgd.solvers.gap import telling_rows
+from fastsgd.core.rows import Rows
+from fastsgd.features.scaling.dense import Scaling
+from fastsgd.solve.base import Setup
+from fastsgd.solve.gap import telling_rows
+from fastsgd.solve.objective.coordinates import Coordinates
+from fastsgd.solve.objective.sample import Sample, shares
 from fastsgd.stream.buffer import Buffer
+from fastsgd.stream.reading.budget import Budget
 from fastsgd.training.training_set import Context
-from fastsgd.transforms.scaling import Scaling
 
 _WHOLE_VALUES = 2_000_000  # Data of no more is cheap enough to solve exactly.
 _WIDE = 10  # rows for each dense column, below which the penalty decides the model

@@ -1,8 +1,8 @@
 """How `epochs` and `tol` together say when to stop."""
 
+from fastsgd.core.losses import LOSSES
+from fastsgd.core.settings import Settings
 from fastsgd.features.spec import Features
-from fastsgd.losses import LOSSES
-from fastsgd.settings import Settings
 from fastsgd.training import defaults
 
 _TOL = 0.005

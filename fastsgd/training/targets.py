@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.errors import DataError, SettingError, listing, option, quoted
+from fastsgd.core.errors import DataError, SettingError, listing, option, quoted
+from fastsgd.core.losses import LOSSES
+from fastsgd.core.settings import Rule, Settings, intercept_shift
 from fastsgd.features.classes import Classes
 from fastsgd.features.labels import Label, match
 from fastsgd.features.spec import Features
-from fastsgd.losses import LOSSES
-from fastsgd.objective import Objective, Softmax
-from fastsgd.penalty import PenaltyFactors
-from fastsgd.settings import Rule, Settings, intercept_shift
+from fastsgd.solve.objective import Objective, Softmax
+from fastsgd.solve.penalty import PenaltyFactors
 
 Floats = NDArray[np.float64]
 

@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from fastsgd.dataset import as_dataset
+from fastsgd.core.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
+from fastsgd.core.settings import Settings
+from fastsgd.io.dataset import as_dataset
 from fastsgd.model.model import Model
-from fastsgd.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
-from fastsgd.settings import Settings
 from fastsgd.training.fit import fit_one
 from fastsgd.training.options import Callback, Options, settings_for
 

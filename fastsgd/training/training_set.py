@@ -4,26 +4,26 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fastsgd.dataset import Dataset
-from fastsgd.errors import SettingError, option, quoted, warn
-from fastsgd.executors.base import Executor
+from fastsgd.core.errors import SettingError, option, quoted, warn
+from fastsgd.core.settings import Settings
 from fastsgd.features.classes import Classes, object_to_many, object_to_none, object_to_third
 from fastsgd.features.labels import LabelEncoder
-from fastsgd.features.spec import Features
+from fastsgd.features.spec import RULES, Features
+from fastsgd.io.dataset import Dataset
 from fastsgd.model.evaluation import LabelMapping
 from fastsgd.model.fitted import Fitted
-from fastsgd.reading.budget import Budget
-from fastsgd.reading.reader import Reader
-from fastsgd.reading.vocabulary import Vocabulary
 from fastsgd.render.progress import Progress
-from fastsgd.settings import Settings
-from fastsgd.solvers.sgd.solver import footprint
+from fastsgd.solve.sgd.solver import footprint
 from fastsgd.stream.counts import Counts
+from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.feeds import Feed
 from fastsgd.stream.first_pass import FirstPass
 from fastsgd.stream.folded import folded
 from fastsgd.stream.footprint import Footprint
 from fastsgd.stream.plan import Route
+from fastsgd.stream.reading.budget import Budget
+from fastsgd.stream.reading.reader import Reader
+from fastsgd.stream.reading.vocabulary import Vocabulary
 from fastsgd.stream.route import Demands
 from fastsgd.training import defaults
 from fastsgd.training.carrying import kept_names
@@ -60,7 +60,7 @@ def read(
     init: Fitted | None = None,
     known: Classes | None = None,
     resumed: Route | None = None,
-    distinct_words: bool = True,
+    rules: int = RULES,
 ) -> TrainingSet:
     """`known` fixes the classes, as `init` does."""
     settings, budget, executor = candidates[0], context.budget, context.executor
@@ -74,8 +74,7 @@ def read(
         warn(
             f"{option('hash_bits').rstrip('=')} has no effect: only categories, text and VW features are hashed."
         )
-    if not (init and init.features.text and features.text):
-        features = replace(features, distinct_words=distinct_words and bool(features.text))
+    features = replace(features, rules=rules)
     models = footprint(settings, features, len(candidates)).grown(len(known.labels) if known else 2, 0)
     # Until the classes are counted, rows get the most slots that they may keep, and the models the fewest.
     folds = features.hashed and bool(settings.multiclass) and not (known or settings.hash_bits)

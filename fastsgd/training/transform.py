@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastsgd.errors import DataError, option
-from fastsgd.reading.budget import Budget
-from fastsgd.reading.reader import Reader
-from fastsgd.rows import Rows
-from fastsgd.solvers.base import Setup
+from fastsgd.core.errors import DataError, option
+from fastsgd.core.rows import Rows
+from fastsgd.features.scaling.dense import RAW_LIMIT, Scaling, every, fit_scaling, largest_scaled, widen
+from fastsgd.features.scaling.far import distances, reaching
+from fastsgd.features.scaling.sparse import Entries, fit_sparse_scale
+from fastsgd.solve.base import Setup
 from fastsgd.stream.cells import BadCell, place_of
 from fastsgd.stream.feeds import sample_rows
-from fastsgd.transforms.far import distances, reaching
-from fastsgd.transforms.scaling import RAW_LIMIT, Scaling, every, fit_scaling, largest_scaled, widen
-from fastsgd.transforms.sparse_scaling import Entries, fit_sparse_scale
+from fastsgd.stream.reading.budget import Budget
+from fastsgd.stream.reading.reader import Reader
 
 _ENTRIES = 1 << 18
 

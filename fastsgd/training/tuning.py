@@ -7,13 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from fastsgd.dataset import as_dataset
-from fastsgd.errors import DivergenceError, SettingError, option, quoted
-from fastsgd.losses import LOSSES
+from fastsgd.core.errors import DivergenceError, SettingError, option, quoted
+from fastsgd.core.losses import LOSSES
+from fastsgd.core.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
+from fastsgd.core.settings import Settings
+from fastsgd.io.dataset import as_dataset
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.model import Model
-from fastsgd.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
-from fastsgd.settings import Settings
 from fastsgd.training.fit import fit
 from fastsgd.training.options import Callback, Options, settings_for
 from fastsgd.training.result import Result

@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.dataset import Dataset, as_dataset
-from fastsgd.errors import DataError, option
-from fastsgd.executors.base import Executor
-from fastsgd.executors.threads import Threads
-from fastsgd.losses import LOSSES, log_softmax
+from fastsgd.core.errors import DataError, option
+from fastsgd.core.losses import LOSSES, log_softmax
+from fastsgd.core.rows import Rows
+from fastsgd.core.settings import Settings
+from fastsgd.io.dataset import Dataset, as_dataset
 from fastsgd.metrics.annotated import json_safe
 from fastsgd.model.evaluation import Accumulator, LabelMapping
 from fastsgd.model.linear import Linear
-from fastsgd.reading.budget import Budget
-from fastsgd.reading.reader import Reader
-from fastsgd.rows import Rows
-from fastsgd.settings import Settings
-from fastsgd.solvers.base import Setup
+from fastsgd.solve.base import Setup
 from fastsgd.stream.cells import BadCell, naming_bad_cells
+from fastsgd.stream.executors.base import Executor
+from fastsgd.stream.executors.threads import Threads
 from fastsgd.stream.feeds import BufferView, Feed
 from fastsgd.stream.first_pass import FirstPass
 from fastsgd.stream.footprint import Footprint
 from fastsgd.stream.plan import Plan
+from fastsgd.stream.reading.budget import Budget
+from fastsgd.stream.reading.reader import Reader
 from fastsgd.stream.route import Demands
 from fastsgd.stream.selection import Selection
 from fastsgd.training.options import Options

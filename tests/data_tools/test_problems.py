@@ -23,7 +23,7 @@ from data_tools import (
     excess_loss,
     log_loss,
 )
-from fastsgd._synthetic import write_parquet
+from fastsgd.app.synthetic import write_parquet
 
 PROBLEMS = {
     "dense": lambda **options: DenseProblem(9, **options),
@@ -169,7 +169,7 @@ def test_the_demo_file_holds_the_rows(tmp_path):
 
 def test_writing_the_demo_file_does_not_import_pandas(tmp_path):
     code = (
-        "import sys; from fastsgd._synthetic import *; write_parquet(DenseProblem(), sys.argv[1], 10);"
+        "import sys; from fastsgd.app.synthetic import *; write_parquet(DenseProblem(), sys.argv[1], 10);"
         "sys.exit('pandas' in sys.modules)"
     )
     command = [sys.executable, "-c", code, tmp_path / "demo.parquet"]

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fastsgd import DataError, Dataset, train
-from fastsgd.cli.app import app
+from fastsgd.app.cli.app import app
 
 KIND = pa.struct(
     {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}

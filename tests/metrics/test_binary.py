@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from sklearn import metrics as sk
 
-from fastsgd.errors import DataError, SettingError
+from fastsgd.core.errors import DataError, SettingError
 from fastsgd.metrics import BinaryMetrics, Confusion
 
 SCORES = st.one_of(st.sampled_from([-1.0, -0.0, 0.0, 0.25, 2.0]), st.floats(-30, 30), st.floats(-1e30, 1e30))

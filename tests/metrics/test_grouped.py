@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from sklearn import metrics as sk
 
-from fastsgd.errors import DataError
+from fastsgd.core.errors import DataError
 from fastsgd.metrics import BinaryMetrics
 from fastsgd.metrics.grouped import MAX_GROUPS
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from fastsgd.errors import DataError
+from fastsgd.core.errors import DataError
 from fastsgd.metrics import Confusion, MulticlassMetrics
 
 CLASSES = ["a", "b", "c", "d"]

@@ -9,7 +9,7 @@ from scipy.stats import norm
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
-from fastsgd.errors import DataError, SettingError
+from fastsgd.core.errors import DataError, SettingError
 from fastsgd.metrics import BinaryMetrics
 
 

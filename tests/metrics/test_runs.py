@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
-from fastsgd.errors import DataError, StorageError
+from fastsgd.core.errors import DataError, StorageError
 from fastsgd.metrics import BinaryMetrics
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastsgd.errors import DataError, SettingError
+from fastsgd.core.errors import DataError, SettingError
 from fastsgd.metrics import BinaryMetrics, Confusion
 
 ROWS = st.lists(st.tuples(st.booleans(), st.integers(-6, 6), st.integers(0, 12)), max_size=40)

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit
 
 from fastsgd import Dataset, SettingError, train
-from fastsgd.inspection.model import inspect_model
+from fastsgd.app.inspect_model import inspect_model
 
 ROWS = 5000
 RNG = np.random.default_rng(0)

@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 from fastsgd import Dataset, ModelFileError, load, train
-from fastsgd.errors import StorageError
+from fastsgd.core.errors import StorageError
 from fastsgd.model.archive import Archive
 
 RNG = np.random.default_rng(0)

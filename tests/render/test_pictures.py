@@ -10,7 +10,7 @@ import pytest
 from rich.console import Console
 from sklearn import metrics as sk
 
-from fastsgd.errors import MissingExtraError, StorageError
+from fastsgd.core.errors import MissingExtraError, StorageError
 from fastsgd.metrics import BinaryMetrics, MulticlassMetrics
 from fastsgd.render import Boundary, facts_html, facts_table, plots
 from fastsgd.render.model_charts import boundary_chart

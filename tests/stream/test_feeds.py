@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_svmlight_file
 
 from fastsgd import Dataset
-from fastsgd.executors.threads import Threads
-from fastsgd.reading.budget import Budget
+from fastsgd.core.settings import Settings
 from fastsgd.render.progress import Progress
-from fastsgd.settings import Settings
+from fastsgd.stream.executors.threads import Threads
 from fastsgd.stream.plan import ROW_OVERHEAD, Plan
+from fastsgd.stream.reading.budget import Budget
 from fastsgd.training.training_set import Context, read
 
 SIZES = [701, 1, 0, 1298, 400, 600]

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastsgd.rows import row_numbers
+from fastsgd.core.rows import row_numbers
 from fastsgd.stream.order import Strata
 from fastsgd.stream.plan import ROW_OVERHEAD, Plan
 

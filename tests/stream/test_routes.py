@@ -12,8 +12,8 @@ from scipy import sparse
 
 from data_tools import DenseProblem, excess_loss, labels_path, write
 from fastsgd import DataError, Dataset, train
-from fastsgd._synthetic import dense_batch
-from fastsgd.errors import FastSGDWarning, StorageError
+from fastsgd.app.synthetic import dense_batch
+from fastsgd.core.errors import FastSGDWarning, StorageError
 from fastsgd.stream import counting
 
 PROBLEM = DenseProblem(28, positive_rate=0.2)

@@ -12,8 +12,8 @@ from distributed import Client, LocalCluster
 import data_tools
 import fastsgd
 from fastsgd import DataError, Dataset, FastSGDError, SettingError
-from fastsgd.executors.cluster import Cluster
-from fastsgd.resources import Resources, usable_cores
+from fastsgd.core.resources import Resources, usable_cores
+from fastsgd.stream.executors.cluster import Cluster
 from tests.s3_server import ACCESS_KEY, SECRET_KEY
 
 PROBLEM = data_tools.DenseProblem(28, positive_rate=0.05)
@@ -219,7 +219,7 @@ def test_a_bad_cell_on_a_worker_is_named(client, tmp_path):
 def test_the_command_line_takes_a_scheduler(client, files, tmp_path):
     from typer.testing import CliRunner
 
-    from fastsgd.cli.app import app
+    from fastsgd.app.cli.app import app
 
     flags = ["--scheduler", client.scheduler.address, "--json"]
     path, data = str(tmp_path / "model.fsgd"), str(files / "shards")

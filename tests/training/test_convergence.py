@@ -12,9 +12,9 @@ from sklearn.metrics import roc_auc_score
 from sklearn.svm import LinearSVC
 
 import fastsgd
-from fastsgd.losses import LOSSES
-from fastsgd.optimizers import OPTIMIZERS
-from tests.optimizers.reference import LOSS_FORMULAS
+from fastsgd.core.losses import LOSSES
+from fastsgd.solve.optimizers import OPTIMIZERS
+from tests.solve.optimizers.reference import LOSS_FORMULAS
 from tests.training.problems import logistic
 
 each_optimizer = pytest.mark.parametrize("optimizer", OPTIMIZERS)

@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 import data_tools
 import fastsgd
 from fastsgd import DataError, Dataset, StorageError
-from fastsgd.cli.app import app
-from fastsgd.sources import positioned
+from fastsgd.app.cli.app import app
+from fastsgd.io import positioned
 from fastsgd.stream import cache
 
 PROBLEM = data_tools.DenseProblem(28)

@@ -8,10 +8,10 @@ import pytest
 from scipy import sparse
 
 from fastsgd import Dataset, FastSGDWarning, SGDClassifier, load, train
-from fastsgd.rows import Rows
+from fastsgd.core.rows import Rows
+from fastsgd.features.scaling.dense import fit_scaling
 from fastsgd.stream.feeds import MemoryFeed
-from fastsgd.transforms.scaling import fit_scaling
-from tests.solvers.problems import draw, excess
+from tests.solve.problems import draw, excess
 
 pytestmark = pytest.mark.filterwarnings("error::fastsgd.FastSGDWarning")
 both_forms = pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix], ids=["dense", "sparse"])

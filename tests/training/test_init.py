@@ -9,8 +9,8 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 import fastsgd
-from fastsgd.optimizers import OPTIMIZERS
-from fastsgd.settings import OPTIMIZER_NAMES
+from fastsgd.core.settings import OPTIMIZER_NAMES
+from fastsgd.solve.optimizers import OPTIMIZERS
 from tests.training.problems import logistic, unread
 
 X, Y, _ = logistic(3200)

@@ -11,8 +11,8 @@ from sklearn.linear_model import LogisticRegression
 
 import fastsgd
 from fastsgd import DataError, Dataset
-from fastsgd.solvers.sgd import reading_lanes
-from tests.solvers.problems import draw, excess
+from fastsgd.solve.sgd import reading_lanes
+from tests.solve.problems import draw, excess
 from tests.training.test_resume import bits, interrupt_after, position_in
 
 ROWS, WIDTH = 900_000, 16

@@ -16,7 +16,7 @@ import pytest
 import data_tools
 import fastsgd
 from fastsgd import DataError, Dataset, ModelFileError, SettingError
-from fastsgd.solvers.sgd.solver import SGDSolver
+from fastsgd.solve.sgd.solver import SGDSolver
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests" / "stored"

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd._scratch import atomic_output
-from fastsgd.errors import SettingError, listing, option
+from fastsgd.core.errors import SettingError, listing, option
+from fastsgd.core.losses import LOSSES
+from fastsgd.core.resources import PathLike
+from fastsgd.core.scratch import atomic_output
 from fastsgd.features.effects import Curve
 from fastsgd.features.spec import Features
-from fastsgd.losses import LOSSES
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.onnx.effects import curve_margins, cycle_margins
 from fastsgd.model.onnx.graph import Graph, Tensor
 from fastsgd.model.onnx.hashed import hashed_margins
 from fastsgd.model.onnx.vocabulary import read_vocabulary
-from fastsgd.resources import PathLike
 
 _OUTPUTS = ("margin", "probability")
 _MOST_WEIGHTS = 200_000_000  # A file holds at most 2 GB.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastsgd._version import __version__
-from fastsgd.errors import import_extra
+from fastsgd.core.errors import import_extra
 
 _OPSETS = {"": 18, "ai.onnx.ml": 2}
 _IR_VERSION = 8  # The least for those, so that older runtimes open the file.

@@ -7,18 +7,18 @@ from typing import Any
 import pyarrow as pa
 from mmh3 import mmh3_32_uintdigest as murmur
 
-from fastsgd.dataset import as_dataset
-from fastsgd.errors import DataError, SettingError, option, quoted
+from fastsgd.core.errors import DataError, SettingError, option, quoted
+from fastsgd.core.resources import Resources
 from fastsgd.features.cells import category
 from fastsgd.features.encode import table_of
 from fastsgd.features.hashing import column_of_field, salt
-from fastsgd.features.kinds import is_list, is_string
 from fastsgd.features.numbers import decoded
 from fastsgd.features.spec import Features
 from fastsgd.features.tokens import _as_text
-from fastsgd.reading.budget import Budget
-from fastsgd.reading.reader import Reader
-from fastsgd.resources import Resources
+from fastsgd.io.dataset import as_dataset
+from fastsgd.io.kinds import is_list, is_string
+from fastsgd.stream.reading.budget import Budget
+from fastsgd.stream.reading.reader import Reader
 
 _MOST = 2_000_000
 

@@ -1,0 +1,96 @@
+"""The `fastsgd` command: its subcommands, and how errors, warnings and signals reach the shell."""
+
+import functools
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from fastsgd._version import __version__
+from fastsgd.app.cli import compare, convert, demo, evaluate, export, inspect, metrics, predict, train, tune
+from fastsgd.app.cli.help import SectionedCommand
+from fastsgd.core.errors import FastSGDError, FastSGDWarning, SettingError, spell_options_as_flags
+from fastsgd.core.resources import advice_for
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fastsgd {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train and evaluate linear classifiers on data far larger than memory."""
+
+
+def _say(kind: str, message: object) -> None:
+    text = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(message))
+    print(f"{kind}: {text}", file=sys.stderr)
+
+
+def _guarded(command: Callable[..., None]) -> Callable[..., None]:
+    """Exit with 1 for bad data or a failed run, 2 for bad usage and 130 when interrupted; never a traceback."""
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        spell_options_as_flags(True)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("default", FastSGDWarning)
+                warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+                command(**options)
+        except KeyboardInterrupt as interrupt:
+            _say("interrupted", " ".join(getattr(interrupt, "__notes__", ["no output was written."])))
+            raise typer.Exit(130) from None
+        except BrokenPipeError:
+            raise  # Typer ends quietly when the reader of the output has gone.
+        except Exception as error:
+            if os.environ.get("FASTSGD_TRACEBACK"):
+                raise
+            unexpected = f"{type(error).__name__}: {error}. Set FASTSGD_TRACEBACK=1 to see where it arose."
+            _say("error", error if isinstance(error, FastSGDError) else advice_for(error) or unexpected)
+            raise typer.Exit(2 if isinstance(error, SettingError) else 1) from None
+        finally:
+            spell_options_as_flags(False)
+
+    return run
+
+
+for _command in (
+    train.train,
+    evaluate.evaluate,
+    compare.compare,
+    predict.predict,
+    metrics.metrics,
+    tune.tune,
+    inspect.inspect,
+    convert.convert,
+    export.export,
+    demo.demo,
+):
+    app.command(cls=SectionedCommand)(_guarded(_command))
+
+
+def main() -> None:
+    if sys.platform == "linux" and os.uname().machine == "x86_64":
+        # Arrow's builds here have jemalloc, which keeps less freed memory than the default at the same speed.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    app(prog_name="fastsgd")

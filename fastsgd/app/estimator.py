@@ -1,0 +1,387 @@
+"""`SGDClassifier`: training behind scikit-learn's estimator interface."""
+
+# ruff: noqa: E402
+
+import copy
+import dataclasses
+import inspect
+import numbers
+from collections.abc import Mapping, Sized
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.core.errors import DataError, SettingError, import_extra, listing, quoted
+
+import_extra("sklearn", "sklearn", "fastsgd.SGDClassifier")
+
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from fastsgd.core.losses import LOSSES
+from fastsgd.core.resources import DEFAULT_MEMORY, Memory, PathLike, Resources, usable_cores
+from fastsgd.core.settings import Settings
+from fastsgd.features.classes import Classes
+from fastsgd.io.alignment import warn_of_index
+from fastsgd.io.dataset import Columns, Dataset
+from fastsgd.io.objects import is_a
+from fastsgd.model.model import Model
+from fastsgd.model.scoring import probabilities
+from fastsgd.training.defaults import BATCH
+from fastsgd.training.fit import fit_one
+from fastsgd.training.options import Options, settings_for
+from fastsgd.training.targets import ChunkSettings
+
+# The settings that scikit-learn has another name for.
+_PARAMETERS = {
+    "learning_rate": "eta0",
+    "schedule": "learning_rate",
+    "epochs": "max_iter",
+    "patience": "n_iter_no_change",
+    "seed": "random_state",
+}
+# The engine finds infinities itself, and reads any numeric type, so a memmap is neither scanned nor copied.
+_ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": False}
+# The first chunk sets the scaling, so `partial_fit` starts over on all its rows until it has this many.
+_EARLY_ROWS = 100
+_NUMBERS_AS_OBJECTS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
+
+
+class _Chunk(NamedTuple):
+    X: Any  # a matrix, a frame, or a list of frames
+    codes: NDArray[np.intp]
+    weights: NDArray[np.float64]
+
+    def followed_by(self, other: "_Chunk") -> "_Chunk":
+        X: Any
+        if _is_frame(other.X):
+            X = [*(self.X if isinstance(self.X, list) else [self.X]), other.X]
+        else:
+            X = (sparse.vstack if sparse.issparse(self.X) else np.vstack)([self.X, other.X])
+        return _Chunk(X, np.append(self.codes, other.codes), np.append(self.weights, other.weights))
+
+
+def _gives_probabilities(estimator: "SGDClassifier") -> bool:
+    if getattr(LOSSES.get(estimator.loss), "probability", None) is None:
+        raise AttributeError(f'loss={estimator.loss!r} gives no probability. Use loss="log_loss".')
+    return True
+
+
+class SGDClassifier(ClassifierMixin, BaseEstimator):
+    """A linear classifier for arrays, memmaps, sparse matrices, and data frames of numbers, dates and strings.
+
+    Parameters have scikit-learn's names and fastsgd's defaults, where None lets the engine choose: `eta0` is
+    the first step, `learning_rate` its schedule, and `max_iter` the epochs. `l1_ratio` counts only with
+    `penalty="elasticnet"`. docs/scikit-learn.md has the full list.
+
+    >>> SGDClassifier().fit([[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]).predict([[2.5]]).tolist()
+    ['yes']
+    """
+
+    _early: _Chunk | None
+    _by_name = False  # whether the model was given a frame, and not its numbers as a matrix
+    _seen: tuple[int, float]  # by `partial_fit`: the rows, and their weight
+
+    def __init__(
+        self,
+        loss: str = "log_loss",
+        *,
+        penalty: str | None = "l2",
+        alpha: float | None = None,
+        l1_ratio: float = 0.15,
+        fit_intercept: bool = True,
+        max_iter: int | None = None,
+        shuffle: bool = True,
+        verbose: int = 0,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        learning_rate: str | None = None,
+        eta0: float | None = None,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 5,
+        class_weight: Any = None,
+        warm_start: bool = False,
+        optimizer: str | None = None,
+        batch_size: int | str | None = None,
+        scale: bool = True,
+        negative_rate: float = 1.0,
+        presampled_rate: float = 1.0,
+        penalty_factors: Mapping[Any, float] | None = None,
+        tol: float | None = None,
+        multiclass: str = "ovr",
+        categorical: Columns = None,
+        text: Columns = None,
+        cross: Any = (),
+        curves: Columns = (),
+        calendar: Columns = (),
+        memory: Memory = DEFAULT_MEMORY,
+        temp_dir: PathLike | None = None,
+    ) -> None:
+        self.loss, self.penalty, self.alpha, self.l1_ratio = loss, penalty, alpha, l1_ratio
+        self.fit_intercept, self.max_iter, self.shuffle = fit_intercept, max_iter, shuffle
+        self.verbose, self.n_jobs, self.random_state = verbose, n_jobs, random_state
+        self.learning_rate, self.eta0, self.early_stopping = learning_rate, eta0, early_stopping
+        self.validation_fraction, self.n_iter_no_change = validation_fraction, n_iter_no_change
+        self.class_weight, self.warm_start, self.optimizer = class_weight, warm_start, optimizer
+        self.batch_size, self.scale, self.negative_rate = batch_size, scale, negative_rate
+        self.presampled_rate, self.penalty_factors, self.tol = presampled_rate, penalty_factors, tol
+        self.multiclass, self.categorical, self.text = multiclass, categorical, text
+        self.cross, self.curves, self.calendar = cross, curves, calendar
+        self.memory, self.temp_dir = memory, temp_dir
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of an earlier release lacks the later parameters."""
+        parameters = inspect.signature(SGDClassifier).parameters
+        super().__setstate__({name: each.default for name, each in parameters.items()} | state)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "coef_" and "_model" in vars(self):
+            raise AttributeError(
+                "coef_ needs one weight a column, and this estimator has curves or calendar effects. "
+                "To read those, train with fastsgd.train and call the model's weights()."
+            )
+        return object.__getattribute__(self, name)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from all the rows; with `warm_start`, from where the last fit ended."""
+        given, resources = self._settings(), self._resources()
+        init = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
+        options = Options(validation=self.validation_fraction if self.early_stopping else None, init=init)
+        X, y, weights = self._checked(X, y, sample_weight, init)
+        classes = self.classes_ if init else _classes(y)
+        settings = settings_for(given | self._by_class(classes) | self._by_column(X), init)
+        model = fit_one(self._dataset(X, _codes(y, classes), weights), settings, options, resources)
+        self._seen, self._early = (0, 0.0), None
+        return self._keep(model, classes)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Make one pass over these rows, at a constant step by default. The first call must list the `classes`."""
+        if self.early_stopping or self.class_weight == "balanced":
+            raise SettingError(
+                'partial_fit sees a chunk at a time, so it takes neither early_stopping nor class_weight="balanced". '
+                "Give a weight for each class, or use fit."
+            )
+        given, resources = self._settings(), self._resources()
+        init = self._model if self.__sklearn_is_fitted__() else None
+        if init is None and classes is None:
+            raise SettingError("classes must be passed on the first call to partial_fit.")
+        known = self.classes_ if init else _classes(classes)
+        if classes is not None and not np.array_equal(np.unique(classes), known):
+            raise SettingError(f"classes is not the same as on the first call: {listing(known.tolist())}.")
+        X, y, weights = self._checked(X, y, sample_weight, init)
+        chunk = _Chunk(X, _codes(y, known), np.ones(len(y)) if weights is None else weights)
+        given |= (
+            self._by_class(known)
+            | self._by_column(X)
+            | {"epochs": 1, "tol": None, "schedule": self.learning_rate or "constant"}
+        )
+        if init and not chunk.weights.any():
+            return self
+        if init and self._early is not None:
+            chunk, init = self._early.followed_by(chunk), None
+            given["batch_size"] = self.batch_size or min(len(y), BATCH)
+        if init and self.eta0 is None and self.optimizer in (None, init.settings["optimizer"]):
+            given["learning_rate"] = init.settings["learning_rate"]
+        settings = settings_for(given, init)
+        factors = np.array([(given["class_weight"] or {}).get(code, 1.0) for code in range(len(known))])
+        each = factors[chunk.codes] * chunk.weights
+        rows, mass = self._seen if init else (0, 0.0)
+        rows, mass = rows + int(np.count_nonzero(each)), mass + float(each.sum())
+        settings = ChunkSettings(**dataclasses.asdict(settings), mean_weight=mass / rows if mass > 0 else 1.0)
+        labels = Classes(tuple(range(len(known))), 1 if len(known) == 2 else None)
+        options = Options(init=init, classes=labels, quiet=True)
+        model = fit_one(self._dataset(chunk.X, chunk.codes, chunk.weights), settings, options, resources)
+        too_few = init is None and len(chunk.codes) < _EARLY_ROWS
+        self._seen, self._early = (rows, mass), copy.deepcopy(chunk) if too_few else None
+        return self._keep(model, known)
+
+    def decision_function(self, X: Any) -> NDArray[np.float64]:
+        """Each row's margin. Multiclass: a column for each class."""
+        margins = self._margins(X)
+        return margins[:, 0] if margins.shape[1] == 1 else margins
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Each row's class."""
+        margins = self.decision_function(X)
+        return self.classes_[(margins >= 0).astype(int) if margins.ndim == 1 else margins.argmax(axis=1)]
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """Each row's probabilities, with a column for each of `classes_`."""
+        margins = self._margins(X)
+        return probabilities(self._model._fitted, margins)
+
+    @available_if(_gives_probabilities)
+    def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
+        """The logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+    def _settings(self) -> dict[str, Any]:
+        ratios = {"l2": 0.0, "l1": 1.0, "elasticnet": self.l1_ratio, None: 0.0}
+        if self.penalty not in ratios:
+            raise SettingError(
+                f"penalty={self.penalty!r} is not valid. It must be l2, l1, elasticnet or None."
+            )
+        given = {
+            name: getattr(self, _PARAMETERS.get(name, name))
+            for name in Settings.__dataclass_fields__
+            if hasattr(self, _PARAMETERS.get(name, name))
+        }
+        given |= {"l1_ratio": ratios[self.penalty], "alpha": self.alpha if self.penalty else 0.0}
+        if self.multiclass not in ("ovr", "softmax"):
+            raise SettingError(f"multiclass={self.multiclass!r} is not valid. It must be ovr or softmax.")
+        given |= {name: () for name in ("cross", "curves", "calendar") if given[name] is None}
+        given["multiclass"] = None  # until the classes are known
+        if not self.early_stopping:
+            given["patience"] = None
+        if not isinstance(self.random_state, numbers.Integral):
+            given["seed"] = check_random_state(self.random_state).randint(2**31)
+        for name, parameter in _PARAMETERS.items():
+            try:
+                Settings.of({name: given[name]})
+            except SettingError as error:
+                raise SettingError(str(error).replace(name, parameter, 1)) from None
+        Settings.of(given)
+        return given
+
+    def _resources(self) -> Resources:
+        jobs = self.n_jobs
+        if isinstance(jobs, numbers.Integral) and jobs < 0:
+            jobs = max(1, usable_cores() + 1 + int(jobs))
+        return Resources.resolve(self.memory, jobs, self.temp_dir, bool(self.verbose))
+
+    def _by_class(self, classes: NDArray[Any]) -> dict[str, Any]:
+        """The settings that depend on the classes, which the engine knows by their place in `classes_`."""
+        weights, labels = self.class_weight, classes.tolist()
+        if isinstance(weights, Mapping):
+            unknown = [label for label in weights if label not in labels]
+            # A fold may lack a class, so a spare weight is a mistake only if some class has none.
+            if unknown and any(label not in weights for label in labels):
+                raise SettingError(
+                    f"class_weight names {quoted(unknown[0])}, which is not a class. The classes are {listing(labels)}."
+                )
+            weights = {code: weights.get(label, 1.0) for code, label in enumerate(labels)}
+        multiclass = self.multiclass if len(labels) > 2 else None
+        return {"class_weight": weights, "multiclass": multiclass}
+
+    def _by_column(self, X: Any) -> dict[str, Any]:
+        """Columns go by a frame's names or by position, and a matrix knows them as c0, c1, ..."""
+        if not isinstance(self.penalty_factors, Mapping):
+            return {}
+        places = {name: at for at, name in enumerate(getattr(self, "feature_names_in_", ()))}
+        prefix = "" if sparse.issparse(X) else "c"
+        names = list(map(str, X.columns)) if self._by_name else [f"{prefix}{at}" for at in range(X.shape[1])]
+
+        def spelled(column: Any) -> Any:
+            at = places.get(column, column)
+            return names[at] if isinstance(at, numbers.Integral) and 0 <= int(at) < len(names) else column
+
+        return {"penalty_factors": {spelled(name): each for name, each in self.penalty_factors.items()}}
+
+    def _dataset(self, X: Any, codes: NDArray[np.intp], weights: Any) -> Dataset:
+        return Dataset(X, codes, weight=weights, categorical=self.categorical, text=self.text)
+
+    def _checked(self, X: Any, y: Any, weights: Any, init: Model | None) -> tuple[Any, NDArray[Any], Any]:
+        warn_of_index(X, y, "labels")
+        warn_of_index(X, weights, "weights")
+        if init is None:
+            options = self.categorical, self.text, self.cross, self.curves, self.calendar
+            names_columns = any(
+                each is not None and (not isinstance(each, Sized) or len(each)) for each in options
+            )
+            self._by_name = _is_frame(X) and (names_columns or not _is_numeric(X))
+        if self._by_name:
+            matrix, y = self._frame(X, reset=init is None), column_or_1d(y, warn=True)
+            check_consistent_length(X, check_array(y, ensure_2d=False, dtype=None, input_name="y"))
+        else:
+            matrix, y = validate_data(self, X, y, reset=init is None, **_ARRAYS)
+        if weights is not None:
+            weights = np.full(len(y), weights) if isinstance(weights, numbers.Real) else weights
+            weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+            if weights.ndim != 1:
+                raise DataError("sample_weight must have one value for each row.")
+            check_consistent_length(y, weights)
+        if init is not None and sparse.issparse(matrix) != (init._fitted.features.kind == "indexed"):
+            return matrix.toarray() if sparse.issparse(matrix) else sparse.csr_array(matrix), y, weights
+        return X if isinstance(X, np.memmap) else matrix, y, weights
+
+    def _frame(self, X: Any, reset: bool) -> Any:
+        """Without a pandas index, which is no column of `X`."""
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        return X.reset_index(drop=True) if is_a(X, "pandas", "DataFrame") else X
+
+    def _keep(self, model: Model, classes: NDArray[Any]) -> Self:
+        self._model, self.classes_, self.n_iter_ = model, classes, len(model.history)
+        self.intercept_ = np.atleast_1d(model.intercept)
+        if model._fitted.features.effects:
+            self.__dict__.pop("coef_", None)
+        else:
+            self.coef_ = np.atleast_2d(model.coef)
+        return self
+
+    def _margins(self, X: Any) -> NDArray[np.float64]:
+        check_is_fitted(self)
+        features = self._model._fitted.features
+        if self._by_name and _is_frame(X):
+            return self._model._margins(self._frame(X, reset=False), self._resources())
+        matrix = validate_data(self, X, reset=False, **_ARRAYS)
+        if (sparse.issparse(matrix) and not features.slots) or features.kind == "indexed":
+            return check_array(matrix, accept_sparse="csr", input_name="X") @ self.coef_.T + self.intercept_
+        return self._model._margins(X if isinstance(X, np.memmap) else matrix, self._resources())
+
+
+def _is_frame(X: Any) -> bool:
+    return is_a(X, "pandas", "DataFrame") or is_a(X, "polars", "DataFrame")
+
+
+def _is_numeric(frame: Any) -> bool:
+    """Whether its values make a matrix of numbers. Numbers that are marked as categories do not."""
+    if is_a(frame, "polars", "DataFrame"):
+        return all(kind.is_numeric() or kind.to_python() is bool for kind in frame.dtypes)
+    from pandas.api.types import infer_dtype
+
+    return all(
+        kind.kind in "biufc" or infer_dtype(frame.iloc[:, at]) in _NUMBERS_AS_OBJECTS
+        for at, kind in enumerate(frame.dtypes)
+    )
+
+
+def _classes(y: Any) -> NDArray[Any]:
+    check_classification_targets(y)
+    classes = np.unique(y)
+    if len(classes) < 2:
+        raise DataError(
+            f"y has only one class: every label is {listing(classes.tolist())}. Training needs two."
+        )
+    return classes
+
+
+def _codes(y: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.intp]:
+    unknown = ~np.isin(y, classes)
+    if unknown.any():
+        row = int(unknown.argmax())
+        raise DataError(
+            f"y[{row}] is {quoted(y[row])}, which is not one of the classes: {listing(classes.tolist())}."
+        )
+    return np.searchsorted(classes, y)

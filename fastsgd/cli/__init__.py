@@ -1,5 +1,0 @@
-"""The command line. Its modules import the engine only inside a command, so that `--help` is quick."""
-
-from fastsgd.cli.app import main
-
-__all__ = ["main"]

@@ -1,0 +1,118 @@
+"""The one form that all data takes once it is encoded."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.core.columnar import Columns
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """A read-only, C-ordered view. Numba would compile each kernel again for a writable one."""
+    view = np.asarray(array, order="C")
+    if (flags := view.flags).aligned and not flags.writeable:
+        return view
+    view = view.view() if flags.aligned else view.copy()
+    view.flags.writeable = False
+    return view
+
+
+def _none(dtype: type) -> Callable[[], NDArray[Any]]:
+    empty = frozen(np.empty(0, dtype))
+    return lambda: empty
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Unscaled rows: a dense part and a CSR part, with labels and weights. Any array may be empty."""
+
+    # A matrix: float32 where that loses nothing, else float64; NaN is a missing value. `Columns`, if asked for.
+    dense: Any
+    indptr: NDArray[np.int64] = field(default_factory=_none(np.int64))
+    indices: NDArray[np.uint32] = field(default_factory=_none(np.uint32))
+    values: NDArray[Any] = field(default_factory=_none(np.float32))  # empty if all are 1
+    codes: NDArray[np.uint16] = field(default_factory=_none(np.uint16))  # of labels
+    weights: NDArray[np.float64] = field(default_factory=_none(np.float64))  # empty if all are 1
+    # Which of `Features.fields` each non-zero came from; empty if there is one, or every row has each once, in turn.
+    fields: NDArray[np.uint16] = field(default_factory=_none(np.uint16))
+
+    def __post_init__(self) -> None:
+        for name, array in self.arrays().items():
+            if not isinstance(array, Columns) and (view := frozen(array)) is not array:
+                object.__setattr__(self, name, view)
+
+    def __len__(self) -> int:
+        return len(self.dense)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Rows, tuple(self.arrays().values())
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays().values())
+
+    @functools.cached_property
+    def longest(self) -> int:
+        """The most non-zeros in a row."""
+        return int(np.diff(self.indptr).max(initial=0))
+
+    def slice(self, start: int, stop: int, in_place: bool = False) -> "Rows":
+        """A view of adjacent rows; but `Columns` are copied to a matrix, unless they are wanted `in_place`."""
+        indptr = self.indptr[start : stop + 1]
+        rows, entries = slice(start, stop), slice(*indptr[[0, -1]]) if len(indptr) else slice(0)
+        sparse = (
+            indptr - entries.start if len(indptr) else indptr,
+            self.indices[entries],
+            self.values[entries],
+        )
+        dense = (
+            self.dense.between(start, stop)
+            if in_place and isinstance(self.dense, Columns)
+            else self.dense[rows]
+        )
+        return Rows(dense, *sparse, self.codes[rows], self.weights[rows], self.fields[entries])
+
+    def take(self, picks: NDArray[np.integer[Any]]) -> "Rows":
+        """A copy of these rows."""
+
+        def some(array: NDArray[Any], which: NDArray[Any]) -> NDArray[Any]:
+            return array.take(which, axis=0) if len(array) else array
+
+        indptr, entries = self.indptr, np.empty(0, np.int64)
+        if len(indptr):
+            starts = indptr[picks]
+            lengths = indptr[1:][picks] - starts
+            indptr, entries = np.append(0, np.cumsum(lengths)), row_numbers(starts, lengths)
+        sparse = indptr, some(self.indices, entries), some(self.values, entries)
+        return Rows(
+            some(self.dense, picks),
+            *sparse,
+            some(self.codes, picks),
+            some(self.weights, picks),
+            some(self.fields, entries),
+        )
+
+
+@dataclass(frozen=True)
+class RowNumbers:
+    """`row_numbers`, worked out only if some are asked for."""
+
+    starts: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+
+    def __getitem__(self, key: Any) -> Any:
+        return row_numbers(self.starts, self.lengths)[key]
+
+
+def row_numbers(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Every number in these ranges, end to end."""
+    numbers = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    numbers += np.arange(len(numbers))
+    return numbers

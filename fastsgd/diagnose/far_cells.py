@@ -1,0 +1,97 @@
+"""Naming the few cells that keep any linear fit from using their column."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastsgd.core.errors import option, quoted
+from fastsgd.features.scaling.dense import FAR, Scaling
+from fastsgd.features.scaling.far import reaching
+from fastsgd.model.fitted import Fitted
+from fastsgd.solve.objective import Floats, Objective
+from fastsgd.solve.objective.sample import Sample
+
+_OUTLYING = 32.0  # scales from the centre
+_FEW = 10  # outlying cells, or different far values. More are the column's own tail.
+_HARM = 0.02  # of the gain over a constant
+_CHANCE = 4.0  # standard errors
+_MARGINS = 1_000_000
+_MOST_NAMED = 5
+
+
+def far_cell_warnings(fitted: Fitted, objective: Objective, sample: Sample) -> list[str]:
+    """The sample still has the scaling that the run began with; the model's has the far cells met since."""
+    found = sorted(_harmful(fitted, objective, sample), reverse=True)
+    return [_message(fitted, column, value) for _, column, value in found[:_MOST_NAMED]]
+
+
+def _harmful(fitted: Fitted, objective: Objective, sample: Sample) -> Iterator[tuple[float, int, float]]:
+    """The share of the gain that is lost, the column, and the worst value.
+
+    The loss is what one Newton step on that column would gain on the other rows.
+    """
+    scaling, met = sample.coordinates.scaling, fitted.scaling.far
+    columns = scaling.columns
+    if not (len(columns.scale) and fitted.settings["scale"] and objective.loss.ranks_models):
+        return
+    pulled = np.flatnonzero(met[:, 1] > 0)
+    if not len(suspects := np.union1d(reaching(columns, scaling.matrix(sample.rows), _OUTLYING), pulled)):
+        return
+    sample = sample.thinned(max(1024, _MARGINS // len(objective.signs)))
+    objective, rows = sample.weighed(objective), sample.rows
+    weights, matrix = objective.weights(rows), scaling.matrix(rows)
+    with np.errstate(all="ignore"):
+        margins = fitted.linear.score(rows).margins - objective.shift
+        _, slopes, curvatures, _ = objective.terms(rows.codes, margins, 0.5)
+        losses, constant = (objective.losses(rows.codes, each) for each in (margins, objective.constants))
+    for column in suspects.tolist():
+        values = matrix[:, column].astype(np.float64)
+        scaled = _scaled(columns, values, column)
+        out = np.abs(scaled) > _OUTLYING
+        if np.count_nonzero(out) > _FEW:
+            out = np.abs(scaled) > FAR
+            if column not in pulled or len(np.unique(values[out])) > _FEW:
+                continue
+        rest, near = weights * ~out, np.where(out, 0, scaled)
+        lost, gradient = _forgone(
+            near, np.where(out[:, None], 0, rest[:, None] * slopes), rest[:, None] * np.nan_to_num(curvatures)
+        )
+        lost /= 1 if objective.coupled else len(gradient)
+        share = float(lost / (lost + np.maximum(rest[~out] @ (constant - losses)[~out], 0) + 1e-300))
+        if not share > _HARM:
+            continue
+        if column in pulled:
+            yield share, column, float(met[column, 0])
+            continue
+        # They are to blame only if it is their pull that balances the other rows'.
+        pulls = -(weights * scaled)[out] * (slopes[out] @ gradient)
+        if pulls.sum() > gradient @ gradient / 2:
+            yield share, column, float(values[out][pulls.argmax()])
+
+
+def _scaled(columns: Scaling, values: Floats, column: int) -> Floats:
+    with np.errstate(over="ignore"):
+        return np.nan_to_num((values - columns.centre[column]) / columns.scale[column])
+
+
+def _forgone(scaled: Floats, slopes: Floats, curvatures: Floats) -> tuple[float, Floats]:
+    """The gain of a Newton step for the outputs whose gradient is beyond chance, and that gradient."""
+    spread = scaled[:, None] - scaled @ curvatures / (curvatures.sum(axis=0) + 1e-300)
+    gradient, curvature = (spread * slopes).sum(axis=0), (spread**2 * curvatures).sum(axis=0)
+    gradient *= np.abs(gradient) > _CHANCE * np.linalg.norm(spread * slopes, axis=0)
+    return float((gradient**2 / (2 * curvature + 1e-300)).sum()), gradient
+
+
+def _message(fitted: Fitted, column: int, value: float) -> str:
+    slots, features = fitted.scaling.centred_slots, fitted.features
+    if len(slots):
+        names = (name for key, name in fitted.names.items() if key % features.slots == slots[column])
+        subject = f"Feature {quoted(name)}" if (name := next(names, None)) else f"Index {slots[column]}"
+        remedy = "correct it. If not, bound the values or take their logarithm"
+    else:
+        subject = f"Column {quoted(features.dense_names[column])}"
+        remedy = f"make it missing. If not, name the column in {option('curves')}, which are flat beyond their ends"
+    return (
+        f"{subject} holds {value:.9g}, so far from its other values that a linear fit can learn little from them. "
+        f"If that value is a mistake or a code, {remedy}."
+    )

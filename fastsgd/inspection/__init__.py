@@ -1,1 +1,0 @@
-"""Describing data, scores and models, in one pass and bounded memory."""

@@ -1,0 +1,1 @@
+"""Data as its formats hold it: the dataset, and one reader a format."""

@@ -1,0 +1,116 @@
+"""The part for an object that holds all its rows: an array, a matrix, a table, or one with its labels."""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastsgd.core.errors import DataError
+from fastsgd.io.addressable import AddressablePart, Ranges
+from fastsgd.io.alignment import warn_of_index
+from fastsgd.io.arrays import ArrayPart
+from fastsgd.io.base import Chunk, Layout, Request
+from fastsgd.io.memmap import MemmapPart, mapping_of
+from fastsgd.io.sparse import SparsePart
+from fastsgd.io.tables import arrow_part, pandas_part, polars_part
+
+
+def is_a(value: object, module: str, *classes: str) -> bool:
+    """`isinstance` that imports nothing: no object is of a class whose module was never loaded."""
+    loaded = sys.modules.get(module)
+    return any(isinstance(value, getattr(loaded, name, ())) for name in classes)
+
+
+def dimensions(value: Any) -> int:
+    """0 for a single value, 1 for a column, 2 for rows of columns."""
+    if isinstance(value, list | tuple):
+        return 1 + (dimensions(value[0]) if value else 0)
+    if isinstance(value, pa.Array | pa.ChunkedArray):
+        return 1
+    return len(getattr(value, "shape", ()))
+
+
+def is_pair(value: object) -> bool:
+    """Whether this is `(X, y)` or `(X, y, weight)`."""
+    if not isinstance(value, list | tuple) or len(value) not in (2, 3) or dimensions(value[0]) != 2:
+        return False
+    columns = [dimensions(other) == 1 or getattr(other, "shape", ())[1:] == (1,) for other in value[1:]]
+    if isinstance(value, list):  # A list of one-column matrices is a list of parts.
+        return all(dimensions(other) == 1 for other in value[1:])
+    return columns[0] and (columns[-1] or value[-1] is None)
+
+
+def open_object(value: Any, name: str | None = None) -> AddressablePart | None:
+    """None if the object is of no such kind."""
+    named = () if name is None else (name,)
+    if isinstance(value, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray):
+        return arrow_part(value, *named)
+    if is_a(value, "pandas", "DataFrame", "Series"):
+        return pandas_part(value, *named)
+    if is_a(value, "polars", "DataFrame", "Series"):
+        return polars_part(value, *named)
+    if is_a(value, "scipy.sparse", "spmatrix", "sparray"):
+        return SparsePart(value, *named)
+    if (mapping := mapping_of(value)) is not None and not isinstance(value, np.ma.MaskedArray):
+        return MemmapPart(value, mapping)
+    if is_pair(value):
+        return LabelledPart(value, name or "the (X, y) pair")
+    if isinstance(value, tuple) and value and dimensions(value[0]) >= 2:
+        raise DataError(
+            f"{name or 'The tuple'} is not (X, y) or (X, y, weight), with one label for each row."
+        )
+    if isinstance(value, list | tuple | range):
+        return ArrayPart(value, name or "the list")
+    if hasattr(value, "__array__") and not hasattr(value, "__arrow_c_stream__"):
+        return ArrayPart(value, *named)
+    return None
+
+
+class LabelledPart(AddressablePart):
+    """Features with their labels, and perhaps their weights, as separate objects."""
+
+    def __init__(self, pair: Sequence[Any], name: str) -> None:
+        self.name = name
+        self._features = self._member(pair[0], "X")
+        self.rows, self.row_bytes = self._features.rows, self._features.row_bytes + 16
+        self.in_memory = self._features.in_memory
+        self._labels = self._column(pair[1], "labels")
+        self._weights = self._column(pair[2], "weights") if pair[2:] and pair[2] is not None else None
+        for values, noun in zip(pair[1:], ("labels", "weights"), strict=False):
+            warn_of_index(pair[0], values, noun)
+
+    def _member(self, value: object, role: str) -> AddressablePart:
+        part = open_object(value, self.name)
+        if part is None:
+            raise DataError(f"{self.name} has a {type(value).__name__} for its {role}. Give an array.")
+        return part
+
+    def _column(self, value: object, role: str) -> AddressablePart:
+        part = self._member(value, role)
+        layout = part.layout()
+        if layout.kind == "sparse" or (layout.width if layout.schema is None else len(layout.schema)) != 1:
+            raise DataError(f"The {role} of {self.name} are not one dense column. Give one value a row.")
+        if part.rows != self.rows:
+            raise DataError(f"{self.name} has {self.rows:,} rows but {part.rows:,} {role}. Give one a row.")
+        return part
+
+    def layout(self) -> Layout:
+        return dataclasses.replace(self._features.layout(), labelled=True)
+
+    def take(
+        self, starts: Ranges, lengths: Ranges, request: Request, into: NDArray[Any] | None = None
+    ) -> Chunk:
+        labels = _only_column(self._labels.take(starts, lengths, Request()))
+        weights = None
+        if self._weights is not None:
+            weights = np.asarray(_only_column(self._weights.take(starts, lengths, Request())))
+        chunk = self._features.take(starts, lengths, request, into)
+        return dataclasses.replace(chunk, labels=labels, weights=weights)
+
+
+def _only_column(chunk: Chunk) -> Any:
+    return chunk.columns.column(0) if chunk.columns is not None else np.asarray(chunk.matrix)[:, 0]

@@ -1,0 +1,181 @@
+"""What decoding a row group will cost, and so how to read it: rows a batch, dictionaries, bundles."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pyarrow as pa
+
+from fastsgd.io.allowance import allowance
+from fastsgd.io.base import Request
+from fastsgd.io.parquet.pages import Page, first_offset, longest_entry, read_page_header
+
+_VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 20}
+_MAX_BATCH_ROWS = 2**17
+_ALLOCATOR_OVERHEAD = 1.2
+_THREAD_BYTES = 12_000_000  # what pyarrow's allocator keeps for each thread that decodes
+_READER_BYTES = 16_000  # the fixed cost of an open column
+_ARRAY_BYTES = 600  # what a column of a batch costs however short it is, so that fewer values save nothing
+_USUAL_DICTIONARY_LIMIT = 2**20  # Past this, writers store the rest of a chunk's values plainly.
+_WORST_BATCH = 4  # how far past the aim a batch may go, if every row holds a dictionary's longest string
+
+
+@dataclass
+class ColumnCost:
+    """One top-level column of a row group."""
+
+    name: str
+    leaves: list[int]
+    row_bytes: float = 0  # once decoded, on average
+    worst_row_bytes: float = 0
+    reader_bytes: float = 0  # held for as long as the column is open
+    work: int = 0  # for sharing columns among threads
+    as_dictionary: bool = False
+    chunks: list[Any] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ReadPlan:
+    columns: list[ColumnCost]
+    batch_rows: int
+
+    @property
+    def reader_bytes(self) -> float:
+        return sum(column.reader_bytes for column in self.columns)
+
+
+def afford_threads(request: Request) -> Request:
+    """The request with the threads that a quarter of its memory pays for, and the memory that is left."""
+    others = min(request.threads - 1, request.memory // (4 * _THREAD_BYTES))
+    return replace(request, threads=1 + others, memory=request.memory - others * _THREAD_BYTES)
+
+
+def plan_reading(
+    stream: pa.NativeFile, group: Any, columns: list[ColumnCost], request: Request, buffer_bytes: int
+) -> ReadPlan:
+    rows = group.num_rows
+    for column in columns:
+        column.chunks = [group.column(leaf) for leaf in column.leaves]
+        for chunk in column.chunks:
+            stored = chunk.total_uncompressed_size
+            size = _VALUE_BYTES.get(chunk.physical_type) or 16 + stored / max(chunk.num_values, 1)
+            # A value in a list is decoded beside its levels, and copied once more.
+            column.row_bytes += size * chunk.num_values / rows + (4 if chunk.num_values > rows else 0)
+            column.work += stored + chunk.num_values
+            # At the most, the whole chunk is one page: as stored, decompressed, and as a dictionary.
+            column.reader_bytes += (
+                _fixed_bytes(chunk, buffer_bytes) + chunk.total_compressed_size + 3 * stored
+            )
+    batch_rows = _batch_rows(columns, request)
+    for column in columns:
+        wanted = (request.columns or {}).get(column.name) == "string" and "." not in _inner_path(column)
+        for chunk in column.chunks:
+            if chunk.physical_type in ("BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY") and chunk.num_values:
+                _size_strings(stream, chunk, column, rows, batch_rows, wanted, request)
+    if sum(column.reader_bytes for column in columns) > allowance(request):
+        _size_readers(stream, columns, buffer_bytes)
+    return ReadPlan(columns, _batch_rows(columns, request))
+
+
+def _fixed_bytes(chunk: Any, buffer_bytes: int) -> int:
+    return _READER_BYTES + min(buffer_bytes, chunk.total_compressed_size)
+
+
+def _inner_path(column: ColumnCost) -> str:
+    return column.chunks[0].path_in_schema[len(column.name) :]
+
+
+def _batch_rows(columns: list[ColumnCost], request: Request) -> int:
+    usual = sum(column.row_bytes for column in columns)
+    worst = max((column.worst_row_bytes for column in columns), default=0)
+    aim = max(request.chunk_bytes, min(_ARRAY_BYTES * len(columns), request.memory / 4))
+    return max(1, min(_MAX_BATCH_ROWS, int(aim / max(usual, worst / _WORST_BATCH, 1))))
+
+
+def _size_strings(
+    stream: pa.NativeFile,
+    chunk: Any,
+    column: ColumnCost,
+    rows: int,
+    batch_rows: int,
+    wanted: bool,
+    request: Request,
+) -> None:
+    """The footer gives the size of strings as stored, where one may stand for a million."""
+    per_row = chunk.num_values / rows
+    page = read_page_header(stream, first_offset(chunk))
+    if not page.dictionary:
+        if "DELTA_BYTE_ARRAY" in chunk.encodings:  # Each string may repeat all of the one before it.
+            column.worst_row_bytes += per_row * min(page.size, 4096)
+        return
+    wanted = wanted and chunk.physical_type == "BYTE_ARRAY" and _dictionary_stays_small(chunk, page)
+    # Each batch gets its own copy of the dictionary, which pays only if that is the smaller of the two.
+    if wanted and page.values <= batch_rows:
+        column.as_dictionary = True
+        column.row_bytes = min(column.row_bytes, 8 * per_row + page.size / min(rows, batch_rows))
+        return
+    room = _WORST_BATCH * request.chunk_bytes / (batch_rows * per_row)
+    longest = page.size if page.size <= room else longest_entry(stream, chunk, page)
+    if wanted and longest > room:
+        column.as_dictionary = True
+        return
+    column.row_bytes = max(column.row_bytes, per_row * page.size / max(page.values, 1))
+    column.worst_row_bytes += per_row * longest
+
+
+def _dictionary_stays_small(chunk: Any, page: Page) -> bool:
+    """pyarrow adds every plainly stored value to the dictionary, and forgets none until the chunk ends."""
+    data = chunk.total_uncompressed_size - page.size
+    only_codes = data <= chunk.num_values * (page.values.bit_length() + 2) / 8 + 1024
+    return only_codes and (page.size < _USUAL_DICTIONARY_LIMIT / 2 or data < _USUAL_DICTIONARY_LIMIT)
+
+
+def _size_readers(stream: pa.NativeFile, columns: list[ColumnCost], buffer_bytes: int) -> None:
+    """Replace the upper bounds by estimates from the first pages. Chunks of like size share one look."""
+    seen: dict[tuple[str, int, bool], float] = {}
+    for column in columns:
+        column.reader_bytes = 0
+        for chunk in column.chunks:
+            stored = chunk.total_uncompressed_size
+            like = (chunk.physical_type, (stored**4).bit_length(), chunk.has_dictionary_page)
+            if like not in seen:
+                seen[like] = _open_bytes(stream, chunk) if chunk.num_values else 0
+            column.reader_bytes += _fixed_bytes(chunk, buffer_bytes) + seen[like] * (
+                2 if column.as_dictionary else 1
+            )
+
+
+def _open_bytes(stream: pa.NativeFile, chunk: Any) -> float:
+    first = read_page_header(stream, first_offset(chunk))
+    if not first.dictionary:
+        return max(first.size + first.compressed_size, min(2 * chunk.total_uncompressed_size, 2**20))
+    data = read_page_header(stream, chunk.data_page_offset)
+    # Pages of plain values, after the dictionary has filled up, are larger than those of codes.
+    plain = min(chunk.total_uncompressed_size - first.size, _USUAL_DICTIONARY_LIMIT)
+    largest = max(first.size, data.size, plain if first.size > _USUAL_DICTIONARY_LIMIT / 2 else 0)
+    decoded = first.size + (16 * first.values if "BYTE_ARRAY" in chunk.physical_type else 0)
+    pages = largest * (1 + chunk.total_compressed_size / max(chunk.total_uncompressed_size, 1))
+    return _ALLOCATOR_OVERHEAD * (decoded + pages)
+
+
+def share_out(columns: list[ColumnCost], threads: int) -> list[list[ColumnCost]]:
+    """The columns in at most this many lists, of about equal work."""
+    shares: list[list[ColumnCost]] = [[] for _ in range(min(threads, len(columns)))]
+    loads = [0] * len(shares)
+    for column in sorted(columns, key=lambda column: -column.work):
+        least = loads.index(min(loads))
+        shares[least].append(column)
+        loads[least] += column.work
+    return shares
+
+
+def bundles(columns: list[ColumnCost], most_bytes: float) -> list[list[ColumnCost]]:
+    """The columns in lists whose readers fit in memory together."""
+    result: list[list[ColumnCost]] = [[]]
+    held = 0.0
+    for column in columns:
+        if result[-1] and held + column.reader_bytes > most_bytes:
+            result.append([])
+            held = 0
+        result[-1].append(column)
+        held += column.reader_bytes
+    return result

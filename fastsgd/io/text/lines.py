@@ -1,0 +1,140 @@
+"""Cutting a text into pieces of whole lines, each of which knows its first line's number."""
+
+import itertools
+import re
+from collections.abc import Generator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastsgd.core.errors import DataError, option, quoted
+from fastsgd.core.jit import bare_kernel
+from fastsgd.core.resources import format_bytes
+from fastsgd.core.simd.scalar import byte_at
+from fastsgd.io.base import BadRows
+from fastsgd.io.text.content import Content, fill
+from fastsgd.io.text.encoding import from_western
+from fastsgd.io.text.scan import COLON, CR, LF, PADDING, Bytes
+
+MAX_LINE_BYTES = 32_000_000
+_FIRST_BYTES = 32_000
+_LINE_END = re.compile(rb"\r\n?|\n")
+_WORD_END = re.compile(rb'[\s,;|"]')
+
+
+class Lines(NamedTuple):
+    """Whole lines. A line ends in LF, CRLF or CR, and the last one does too."""
+
+    text: Bytes  # `size` bytes, then `PADDING` zeros
+    size: int
+    first: int  # lines that precede it
+    lines: int
+    colons: int
+    last: bool  # whether the text is known to end here
+
+    @classmethod
+    def of(cls, text: bytes, first: int, last: bool) -> "Lines":
+        padded = np.frombuffer(bytearray(text) + bytes(PADDING), np.uint8)
+        return cls(padded, len(text), first, *_count(padded, len(text)), last)
+
+    def content(self, start: int = 0) -> bytes:
+        return self.text[start : self.size].tobytes()
+
+    def start_of(self, line: int) -> int:
+        """Where a line starts, by the number of lines that precede it in the whole text."""
+        ends = itertools.islice(_LINE_END.finditer(self.text.data), line - self.first)
+        return max((end.end() for end in ends), default=0)
+
+    def line_at(self, start: int) -> bytes:
+        """The text from `start` to the end of its line."""
+        return _LINE_END.split(self.content(start), maxsplit=1)[0]
+
+
+@bare_kernel
+def _count(text: Bytes, size: int) -> tuple[int, int]:
+    """Line ends and colons."""
+    lines = colons = 0
+    for start in range(0, size, 224):
+        # Sums that fit a byte let the compiler add 32 of them at once.
+        ends, marks = np.uint8(0), np.uint8(0)
+        for at in range(start, min(start + 224, size)):
+            byte = byte_at(text, at)
+            ends = np.uint8(ends + ((byte == LF) | ((byte == CR) & (byte_at(text, at + 1) != LF))))
+            marks = np.uint8(marks + (byte == COLON))
+        lines, colons = lines + int(np.int64(ends)), colons + int(np.int64(marks))
+    return lines, colons
+
+
+def read_lines(
+    content: Content, size: int, skip: int = 0, peek: bool = False
+) -> Generator[Lines, None, None]:
+    """The text after `skip` lines, in pieces of about `size` bytes, or of one line where that is longer."""
+    with content.open(peek) as stream:
+        rest, first, ended = bytearray(), 0, False
+        # Clearing a whole piece's room would be most of the work on a small file.
+        if min(size, MAX_LINE_BYTES) > 2 * _FIRST_BYTES:
+            rest = bytearray(_FIRST_BYTES)
+            rest = rest[: fill(stream, memoryview(rest))]
+            size = size if len(rest) == _FIRST_BYTES else 0
+        while not ended:
+            room = min(max(size, 2 * len(rest), 16), MAX_LINE_BYTES + 2)
+            buffer = bytearray(room + 1 + PADDING)
+            buffer[: len(rest)] = rest
+            filled = len(rest) + fill(stream, memoryview(buffer)[len(rest) : room])
+            content.check_unchanged()
+            if ended := filled < room:
+                cut = filled + (filled > 0 and buffer[filled - 1] != LF)
+                buffer[filled] = LF
+            else:
+                # A line end in the last byte may be half of a CRLF, or the end of the text: it waits.
+                cut = buffer.rfind(b"\n", 0, filled - 1) + 1
+                cut = buffer.rfind(b"\r", cut, filled - 1 - (buffer[filled - 1] == LF)) + 1 or cut
+                rest = buffer[cut:filled]
+            if len(rest) > MAX_LINE_BYTES + 1:
+                raise DataError(
+                    f"{content.name}, line {first + 1:,}: the line is longer than the limit of "
+                    f"{format_bytes(MAX_LINE_BYTES)}. Check that the file has line ends."
+                )
+            buffer[cut : cut + PADDING] = bytes(PADDING)
+            start = 0
+            while first < skip and (end := _LINE_END.search(buffer, start, cut)):
+                first, start = first + 1, end.end()
+            if cut > start:
+                text = np.frombuffer(buffer, np.uint8)[start : cut + PADDING]
+                piece = Lines(text, cut - start, first, *_count(text, cut - start), ended)
+                first += piece.lines
+                yield piece
+
+
+def as_utf8(piece: Lines, content: Content) -> Lines:
+    """The piece as valid UTF-8. Unless the user named an encoding, other bytes are taken as Latin-1."""
+    offsets = pa.py_buffer(np.array([0, piece.size], np.int32))
+    try:
+        pa.Array.from_buffers(pa.string(), 1, [None, offsets, pa.py_buffer(piece.text)]).validate(full=True)
+        return piece
+    except pa.ArrowInvalid:
+        text = piece.content()
+    valid = re.split("[\udc80-\udcff]", text.decode(errors="surrogateescape"), maxsplit=1)[0].encode()
+    line = piece.first + valid.count(b"\n") + valid.count(b"\r") - valid.count(b"\r\n") + 1
+    problem = f"{content.name}, line {line:,}: the text is not UTF-8."
+    if content.encoding is not None or not (repaired := from_western(text)):
+        raise DataError(
+            f"{problem} Name its encoding, such as {option('encoding', 'cp1251')} or {option('encoding', 'gbk')}."
+        )
+    before, after = repaired[max(0, len(valid) - 30) : len(valid)], repaired[len(valid) : len(valid) + 30]
+    word = (_WORD_END.split(before)[-1] + _WORD_END.split(after)[0]).decode(errors="ignore")
+    content.warn_once(
+        "encoding",
+        f"{problem} Its encoding is assumed to be Windows-1252 (Latin-1), which gives {quoted(word)}. Confirm "
+        f"that with {option('encoding', 'cp1252')}, or name another, such as {option('encoding', 'cp1250')}.",
+    )
+    return Lines.of(repaired, piece.first, piece.last)
+
+
+def skip_or_raise(mask: NDArray[np.bool_], first: DataError, skip: bool) -> BadRows:
+    """A chunk's bad rows if they may be skipped; else the error of the first."""
+    if not skip:
+        raise DataError(f"{first} To drop such rows, use {option('on_bad_row', 'skip')}.")
+    return BadRows(mask, str(first))

@@ -1,0 +1,144 @@
+"""One row at a time, in microseconds."""
+
+import math
+import operator
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastsgd.core.errors import DataError, quoted
+from fastsgd.features.cells import folded
+from fastsgd.model.archive import File
+from fastsgd.model.links import class_probabilities, link_of
+from fastsgd.model.serving.parameters import Parameters
+from fastsgd.model.serving.terms import Row
+
+if TYPE_CHECKING:
+    from fastsgd.model.model import Model
+
+
+class Scorer:
+    """Score and explain one row, given a `Model` or its file. Threads may share it.
+
+    A row maps column names to plain Python values. An absent key is a missing value, an extra key is ignored,
+    and an ISO string will do for a date. A sparse row maps indices, or VW's `namespace^feature`, to values.
+
+    >>> import pyarrow as pa
+    >>> data = Dataset(pa.table({"age": [20, 30, 40, 50] * 25, "plan": list("ab") * 50}), [0, 0, 1, 1] * 25)
+    >>> scorer = Scorer(train(data))
+    >>> scorer.predict({"age": 52, "plan": "a"})
+    1
+    >>> scorer.explain({"age": 52, "plan": "a"})[0][:2]
+    ('age', 52)
+    """
+
+    def __init__(self, model: "Model | File") -> None:
+        fitted = getattr(model, "_fitted", None)
+        own = self._own = Parameters.read(model) if fitted is None else Parameters.of(fitted)  # type: ignore[arg-type]
+        others = [label for label in own.labels if label != own.positive]
+        self._sides = (others[0], own.positive) if len(others) == 1 else (False, True)
+        self._parts = [part for term in own.terms for part in term.parts()]
+        features, self._used = own.features, frozenset(own.features.used)
+        self._inputs = [name for name in features.columns if name not in (features.label, features.weight)]
+        self._columns, self._by_fold = frozenset(features.columns), dict[str, str | None]()
+        for name in features.columns:
+            self._by_fold[folded(name)] = None if folded(name) in self._by_fold else name
+
+    def margin(self, row: Row) -> Any:
+        """A float; with more than two classes, a dict by class."""
+        margins = self._margins(row)
+        return margins[0] if len(margins) == 1 else dict(zip(self._own.labels, margins, strict=True))
+
+    def probability(self, row: Row) -> Any:
+        """Of the positive class; with more than two classes, a dict by class."""
+        own = self._own
+        link, margins = link_of(own.loss), np.array([self._margins(row)])
+        if margins.size == 1:
+            return link(margins).item()
+        found = class_probabilities(margins, link, own.softmax)
+        return dict(zip(own.labels, found[0].tolist(), strict=True))
+
+    def predict(self, row: Row) -> Any:
+        """The class, at the model's threshold."""
+        margins = self._margins(row)
+        if len(margins) == 1:
+            return self._sides[margins[0] >= self._own.threshold]
+        return self._own.labels[margins.index(max(margins))]
+
+    def explain(self, row: Row) -> list[tuple[str, Any, float]]:
+        """`(name, value, contribution)`, largest in size first. They sum to the margin, of the predicted class.
+
+        A number counts from its column's centre in training, so the entry `intercept` is the margin there.
+        """
+        own, row = self._own, self._by_column(row)
+        margins = self._margins(row)
+        output = margins.index(max(margins))
+        found = [("intercept", None, float(own.offset[output])), *self._contributions(row, output)]
+        return sorted(found, key=lambda entry: -abs(entry[2]))
+
+    def __repr__(self) -> str:
+        features = self._own.features
+        takes = f"{len(self._used):,} columns" if features.kind == "columns" else "sparse rows"
+        return (
+            f"<Scorer of {takes}, {2 if self._own.positive is not None else len(self._own.labels):,} classes>"
+        )
+
+    def _margins(self, row: Row) -> list[float]:
+        own, row = self._own, self._by_column(row)
+        places: list[int] = []
+        amounts: list[float] = []
+        for term in own.terms:
+            term.add(row, places, amounts)
+        if len(own.offset) == 1:  # For so few numbers, NumPy's calls cost more than Python's loop.
+            weights = map(own.weights.ravel().data.__getitem__, places)
+            margins = [sum(map(operator.mul, amounts, weights), own.offset.item())]
+        else:
+            with np.errstate(over="ignore", invalid="ignore"):
+                margins = (np.dot(amounts, own.weights.take(places, axis=0)) + own.offset).tolist()
+        if not all(map(math.isfinite, margins)):
+            output = next(at for at, margin in enumerate(margins) if not math.isfinite(margin))
+            name = max(self._contributions(row, output), key=lambda each: abs(each[2]))[0]
+            raise DataError(
+                f"Column {quoted(name)}: the value is too large for the margin to be a finite number."
+            )
+        return margins
+
+    def _contributions(self, row: Row, output: int) -> list[tuple[str, Any, float]]:
+        found = []
+        for term in self._parts:
+            places: list[int] = []
+            amounts: list[float] = []
+            term.add(row, places, amounts)
+            parts = [
+                self._own.weights.item(at, output) * amount
+                for at, amount in zip(places, amounts, strict=True)
+            ]
+            labels = term.labels(row)
+            parts = [sum(parts, 0.0)] if len(labels) == 1 else parts
+            found += [(*label, part) for label, part in zip(labels, parts, strict=True)]
+        return found
+
+    def _by_column(self, row: Any) -> Row:
+        """The row under the model's own names. As in a file, letter case and spacing need not match."""
+        if type(row) is not dict:
+            row = self._as_dict(row)
+        if self._used <= row.keys():
+            return row
+        renamed = {self._column(key): row[key] for key in row.keys() - self._columns}
+        return {**renamed, **row} if renamed else row
+
+    def _column(self, key: Any) -> str | None:
+        if isinstance(key, str):
+            return self._by_fold.get(folded(key))
+        return None if self._own.features.named else f"c{key}"
+
+    def _as_dict(self, row: Any) -> dict[Any, Any]:
+        features = self._own.features
+        if isinstance(row, Mapping) or (hasattr(row, "keys") and not hasattr(row, "columns")):
+            return dict(row)
+        if features.kind != "columns" or features.named or not isinstance(row, list | tuple | np.ndarray):
+            raise DataError(f"A row is a mapping from names to values, not a {type(row).__name__}.")
+        if len(row) != len(self._inputs):
+            raise DataError(f"The row has {len(row):,} values, but the model expects {len(self._inputs):,}.")
+        return dict(zip(self._inputs, row, strict=True))

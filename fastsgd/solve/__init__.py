@@ -1,0 +1,1 @@
+"""Minimising the objective: update rules, kernels, SGD, L-BFGS and the prior."""

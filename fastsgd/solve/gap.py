@@ -1,0 +1,142 @@
+"""How far a model lies above the optimum, as far as the sample can tell."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsgd.model.linear import Linear
+from fastsgd.solve.lbfgs.preconditioner import Preconditioner
+from fastsgd.solve.lbfgs.search import Problem, Search, advanced
+from fastsgd.solve.objective import Floats, Objective
+from fastsgd.solve.objective.derivatives import Derivatives, drawn
+from fastsgd.solve.objective.sample import Numbered, Sample
+
+_MOST_PASSES = 60
+_NARROW = 0.004
+_FEWEST_ROWS = 10  # of the rarest class, for each weight, for a sample's optimism to be known
+
+
+class Gap(NamedTuple):
+    """As shares of the optimum's gain over a constant."""
+
+    estimate: float
+    error: float  # the standard error that comes of sampling
+    is_complete: (
+        bool  # else it covers only the dense weights and the commonest slots, and the gap may be wider
+    )
+
+
+def problem_on(sample: Sample, objective: Objective) -> Problem:
+    factors = sample.coordinates.factors(objective.penalty_factors, sample.claimed(objective.penalty_factors))
+    return Problem.of(sample.weighed(objective), factors, sample.sketch(sample.outputs))
+
+
+def telling_rows(dense: int) -> int:
+    """How many rows measure the gap of a model with a fair gain to about a tenth of a point."""
+    return int(5000 * dense**0.5)
+
+
+def measure_gap(sample: Sample, objective: Objective, linear: Linear) -> Gap | None:
+    """On part of the sample, where that leaves no doubt that the gap is narrow; else on all of it."""
+    enough = telling_rows(sample.coordinates.dense)
+    if not sample.is_whole and len(sample.rows) > 1.5 * enough and not len(sample.rows.indices):
+        gap = _gap_on(sample.thinned(enough), objective, linear)
+        if gap is not None and gap.is_complete and gap.estimate + 2 * gap.error <= _NARROW:
+            return gap
+    return _gap_on(sample, objective, linear)
+
+
+def _gap_on(sample: Sample, objective: Objective, linear: Linear) -> Gap | None:
+    """Solve the sample's own problem from the model, and take off what that gains by fitting the sample's noise."""
+    problem, point = (
+        problem_on(sample, objective),
+        objective.centred(sample.coordinates.point(linear, objective.shift)),
+    )
+    if sample.is_whole:
+        return _solved(sample, problem, point, None)
+    head, sketch = problem.sketch.head, problem.sketch
+    rarest = np.bincount(sample.rows.codes).min(
+        initial=len(sample.rows), where=np.bincount(sample.rows.codes) > 0
+    )
+    if sketch.rank < head or rarest < _FEWEST_ROWS * sample.coordinates.dense:
+        return None
+    return _solved(
+        sample, problem._replace(l1=problem.l1[:head], l2=problem.l2[:head]), point[:head], point[head:]
+    )
+
+
+def _solved(sample: Sample, problem: Problem, start: Floats, held: Floats | None) -> Gap | None:
+    """`held` are the weights after the head, which a part of the data cannot judge; None for all of the data."""
+    objective, size = problem.objective, len(start)
+
+    def whole(point: Floats) -> Floats:
+        return point if held is None else np.vstack([point, held])
+
+    def derivatives(search: Search) -> Derivatives:
+        found = sample.derivatives(objective, whole(search.proposal), search.wanted(problem), search.width)
+        if curvature := found.curvature:
+            found.curvature = replace(
+                curvature, diagonal=curvature.diagonal[:size], cross=curvature.cross[:size]
+            )
+        return replace(found, gradient=found.gradient[:size])
+
+    def value(point: Floats) -> float:
+        losses = sum(
+            objective.weights(tile) @ objective.losses(tile.codes, tile.times(whole(point)))
+            for tile in sample.tiles()
+        )
+        return float(np.mean(losses / objective.weights(sample.rows).sum() + problem.penalty(point)))
+
+    search, first = Search.start(start), np.nan
+    for _ in range(_MOST_PASSES):
+        search = advanced(problem, search, derivatives(search))
+        now = value(search.point) if objective.loss.has_kink else float(np.mean(search.value(problem)))
+        first = now if np.isnan(first) else first
+        least = now - float(np.mean(search.gap + search.slack))
+        gain = max(objective.baseline - least, 1e-6 * objective.baseline)
+        if search.has_converged(
+            problem, max(0.1 * (first - now) / gain, 0.01 if problem.is_newton else 0.001)
+        ):
+            break
+    else:
+        return Gap((first - now) / gain, 0.0, False) if held is None and np.isfinite(first) else None
+    if held is None:
+        return Gap((first - least) / gain, 0.0, True)
+    optimism, spread = _optimism(sample, problem, search, whole(search.point))
+    gap, gain = first - least - optimism, max(gain - optimism, 1e-6 * objective.baseline)
+    error = np.sqrt(spread**2 * (1 + 2 * max(gap, 0) / max(optimism, 1e-300)))
+    return Gap(max(gap, 0) / gain, float(error) / gain, not len(held))
+
+
+def _optimism(sample: Sample, problem: Problem, search: Search, point: Floats) -> tuple[float, float]:
+    """The mean and the spread of what a sample gains over all the data: half the trace of H^-1 J (Takeuchi, 1976)."""
+    assert search.curvature is not None
+    objective, (head, outputs) = problem.objective, search.point.shape
+    mass = objective.weights(sample.rows).sum()
+
+    def summed(tiles: Numbered) -> Floats:
+        noise = np.zeros((outputs, head, head))
+        for _, tile in tiles:
+            slopes = objective.terms(tile.codes, tile.times(point), search.width)[1]
+            slopes *= (
+                objective.weights(tile) / mass * np.sqrt(np.maximum(1 - 1 / sample.stands_for[tile.codes], 0))
+            )[:, None]
+            picks = np.arange(len(slopes))
+            if problem.sketch.share < 1:
+                picks, chance = drawn(tile, np.square(slopes).sum(axis=1), problem.sketch.share)
+                slopes = slopes[picks] / np.sqrt(chance)
+            for some, rows in tile.heads(picks, head):
+                for total, each in zip(noise, slopes[some].T, strict=True):
+                    gradients = rows * each[:, None]
+                    total += gradients.T @ gradients
+        return noise
+
+    noise = sum(sample.in_lanes(summed, 8 * outputs * head**2))
+    free = (search.point != 0) | (problem.l1 == 0)
+    inverse = Preconditioner(search.curvature, problem.l2, free).inverse
+    assert inverse is not None
+    ratio = inverse @ noise
+    # Each output has its own objective, of which the mean counts; or they share one, and one output is redundant.
+    share = (outputs - 1) / outputs if objective.coupled else 1 / outputs
+    return share * np.einsum("kii->", ratio) / 2, np.sqrt(share * np.einsum("kij,kji->", ratio, ratio) / 2)

@@ -1,0 +1,81 @@
+"""An inverse of the penalised Hessian: whole or of low rank for the head, and diagonal for the rest."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.solve.objective import Floats
+from fastsgd.solve.objective.derivatives import Curvature, directions
+
+_JITTER = 1e-11  # of the diagonal, so that collinear columns without a penalty still have an inverse
+_LOW_RANK_JITTER = 1e-7
+_TINY = 1e-100
+
+
+def head_hessian(curvature: Curvature, l2: Floats) -> Floats:
+    """Of a head that was measured whole."""
+    return curvature.head + _on_diagonal(_missed(curvature) + l2[: curvature.head.shape[1]])
+
+
+def _missed(curvature: Curvature) -> Floats:
+    """The curvature of coordinates so rare that the rows drawn for the head left most of it out."""
+    exact, drawn = curvature.diagonal[: len(curvature.head_diagonal)], curvature.head_diagonal
+    return np.where(drawn < exact / 2, exact - drawn, 0) + _JITTER * exact + _TINY
+
+
+def _on_diagonal(values: Floats) -> Floats:
+    return values.T[:, :, None] * np.eye(len(values))
+
+
+class Preconditioner:
+    """Only the coordinates that are `free` move. Arrays have a row a coordinate and a column an output."""
+
+    def __init__(self, curvature: Curvature, l2: Floats, free: NDArray[np.bool_] | None = None) -> None:
+        _, head, rank = curvature.head.shape
+        self._head, self._free = head, np.ones((len(l2), 1), bool) if free is None else free
+        # The other slots are centred, or each would be confounded with the intercept.
+        self._means = curvature.cross[head:] / (curvature.diagonal[0] + _TINY) * (curvature.diagonal[0] > 0)
+        centred = np.maximum(curvature.diagonal[head:] - self._means * curvature.cross[head:], 0)
+        self.tail = self._free[head:] / (centred + l2[head:] + _JITTER * curvature.diagonal[0] + _TINY)
+        moving = self._free[:head].T[:, :, None]
+        self.inverse: Floats | None = None
+        if rank == head:
+            hessian = head_hessian(curvature, l2)
+            scale = moving / np.sqrt(np.einsum("kii->ki", hessian))[:, :, None]
+            scale = scale * scale.transpose(0, 2, 1)
+            self.inverse = np.linalg.inv(hessian * scale + ~moving * np.eye(head)) * scale
+            return
+        # Nystrom's approximation, with the rest of the diagonal, inverted by Woodbury's identity.
+        values, vectors = np.linalg.eigh(directions(head, rank).T @ curvature.head)
+        kept = values > 1e-12 * values[:, -1:] + _TINY
+        factor = curvature.head @ (vectors * (kept / np.sqrt(np.where(kept, values, 1)))[:, None])
+        drawn = curvature.head_diagonal
+        rest = np.maximum(drawn - np.square(factor).sum(axis=2).T, _LOW_RANK_JITTER * drawn)
+        self._diagonal = self._free[:head] / (rest + _missed(curvature) + l2[:head])
+        scaled = factor * self._diagonal.T[:, :, None]
+        core = np.linalg.cholesky(np.eye(rank) + factor.transpose(0, 2, 1) @ scaled)
+        self._correction = scaled @ np.linalg.inv(core).transpose(0, 2, 1)
+
+    def __call__(self, gradient: Floats) -> Floats:
+        head, out = gradient[: self._head].T[:, :, None], np.empty_like(gradient)
+        if self.inverse is not None:
+            out[: self._head] = (self.inverse @ head)[:, :, 0].T
+        else:
+            taken = self._correction @ (self._correction.transpose(0, 2, 1) @ head)
+            out[: self._head] = self._diagonal * gradient[: self._head] - taken[:, :, 0].T
+        out[self._head :] = self.tail * (gradient[self._head :] - self._means * gradient[0])
+        out[0] -= np.einsum("jk,jk->k", self._means, out[self._head :])
+        return out
+
+    def head_variances(self) -> Floats:
+        """The diagonal of the head's inverse."""
+        if self.inverse is not None:
+            return np.einsum("kii->ik", self.inverse)
+        return self._diagonal - np.square(self._correction).sum(axis=2).T
+
+    def row_variances(self, rows: Floats) -> Floats:
+        """x' H^-1 x for each of these rows of the head, and each output."""
+        if self.inverse is not None:
+            return np.einsum("kij,ij->ik", rows @ self.inverse, rows)
+        return np.maximum(
+            np.square(rows) @ self._diagonal - np.square(rows @ self._correction).sum(axis=2).T, 0
+        )

@@ -1,0 +1,299 @@
+"""L-BFGS as a pure function of one pass: a search and the derivatives at its proposal give the next search.
+
+Each output has its own line search, and all share the passes. Where the preconditioner holds the whole
+Hessian this is Newton's method. An L1 penalty is handled within an orthant (Andrew and Gao, 2007).
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.solve.lbfgs.lasso import descend
+from fastsgd.solve.lbfgs.preconditioner import Preconditioner, head_hessian
+from fastsgd.solve.objective import Floats, Objective
+from fastsgd.solve.objective.derivatives import Curvature, Derivatives, Sketch
+
+_REFRESH = 4  # passes between two measurements of a curvature that is only a guide
+_FIRST_WIDTH = 0.25
+_SUFFICIENT = 1e-4  # of the decrease that the slope promises
+_ROUNDING = 1e-8  # of a loss, whose terms are worked out in float32
+_GROWTH = 2.5  # of the step, after one that had to be shortened
+_FAR = 512.0**2  # a squared scaled value whose loss is as good as a wall at a weight of 0
+_RECENT = 4
+
+
+class Problem(NamedTuple):
+    """The objective over some coordinates."""
+
+    objective: Objective
+    l1: Floats  # (coordinates, 1)
+    l2: Floats
+    sketch: Sketch
+    memory: int  # how many steps L-BFGS remembers
+
+    @classmethod
+    def of(cls, objective: Objective, factors: Floats, sketch: Sketch, memory: int = 10) -> "Problem":
+        return cls(
+            objective, objective.l1 * factors[:, None], objective.l2 * factors[:, None], sketch, memory
+        )
+
+    @property
+    def is_newton(self) -> bool:
+        return self.sketch.rank == len(self.l2) and not self.objective.coupled
+
+    def penalty(self, point: Floats) -> Floats:
+        l1 = self.dot(self.l1 * np.sign(point), point) if self.objective.l1 else 0
+        return self.dot(self.l2 * point, point) / 2 + l1
+
+    def dot(self, left: NDArray[np.floating], right: NDArray[np.floating]) -> Floats:
+        """For each output. Coupled outputs all get the sum, so that they decide and step as one."""
+        if left.shape[1] == 1 or self.objective.coupled:
+            return np.full(left.shape[1], np.vdot(left, right), np.float64)
+        return np.einsum("jk,jk->k", left, right, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Search:
+    """Plain arrays, with a last axis for the outputs. The loss and its derivatives leave out the penalty."""
+
+    point: Floats  # the best so far
+    proposal: Floats  # to be measured by the next pass
+    loss: Floats  # infinite until the point has been measured
+    seen_loss: Floats  # the latest that is known, which outlives a fresh start
+    gradient: Floats
+    slack: Floats
+    gap: Floats  # how far the point's objective is estimated to lie above the optimum
+    decreases: Floats  # (steps, outputs): of the objective, in the latest steps
+    length: Floats  # of the proposed step, as a share of the full one
+    moves: tuple[NDArray[np.float32], ...] = ()  # of the point in the latest steps
+    changes: tuple[NDArray[np.float32], ...] = ()  # of the gradient
+    curvature: Curvature | None = None
+    width: float = _FIRST_WIDTH
+    passes: int = 0
+
+    @classmethod
+    def start(cls, point: Floats) -> "Search":
+        unknown = np.full(point.shape[1], np.inf)
+        zeros = np.zeros(len(unknown))
+        return cls(
+            point,
+            point,
+            unknown,
+            unknown,
+            np.zeros(point.shape),
+            zeros,
+            unknown,
+            np.zeros((0, len(zeros))),
+            zeros + 1,
+        )
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether rounding leaves no step that could help."""
+        still = np.abs(self.proposal - self.point) <= 1e-14 * np.abs(self.point)
+        return bool(np.isfinite(self.loss).all() and still.all())
+
+    def wanted(self, problem: Problem) -> Sketch | None:
+        """What the next pass should measure of the curvature."""
+        due = problem.is_newton or self.passes % _REFRESH == 0 or np.isinf(self.loss).any()
+        usual = 0.0 if self.curvature is None else float(self.curvature.diagonal[0].sum())
+        return problem.sketch._replace(usual=usual) if due else None
+
+    def value(self, problem: Problem) -> Floats:
+        return self.loss + problem.penalty(self.point)
+
+    def relative_gap(self, problem: Problem) -> float:
+        """As a share of the optimum's gain over a constant; infinite while it is unknown."""
+        gap, baseline = float(np.mean(self.gap + self.slack)), problem.objective.baseline
+        if not np.isfinite(gap):
+            return np.inf
+        return gap / max(baseline - float(np.mean(self.value(problem) - self.gap)), 1e-6 * baseline)
+
+    def has_converged(self, problem: Problem, tol: float) -> bool:
+        """An estimate from part of the curvature is doubted until a few steps bear it out."""
+        return (
+            self.relative_gap(problem) * (1 if problem.is_newton or len(self.decreases) == _RECENT else 10)
+            <= tol
+        )
+
+
+def _steepest(problem: Problem, point: Floats, gradient: Floats) -> Floats:
+    """The objective's subgradient of least size."""
+    gradient = gradient + problem.l2 * point
+    if not problem.objective.l1:
+        return gradient
+    return np.where(
+        point == 0,
+        gradient - np.clip(gradient, -problem.l1, problem.l1),
+        gradient + problem.l1 * np.sign(point),
+    )
+
+
+def advanced(problem: Problem, search: Search, found: Derivatives) -> Search:
+    """Take the proposal where it is lower, and propose anew; else propose a shorter step."""
+    move, unmeasured = search.proposal - search.point, np.isinf(search.loss)
+    with np.errstate(all="ignore"):
+        rise = found.loss + problem.penalty(search.proposal) - search.value(problem)
+        slope = np.minimum(problem.dot(_steepest(problem, search.point, search.gradient), move), 0)
+        taken = unmeasured | (rise <= _SUFFICIENT * slope + _ROUNDING * search.loss)
+        shorter = np.clip(np.nan_to_num(slope / (2 * (slope - rise))), 0.1, 0.5)
+
+    def chosen(new: Floats, old: Floats) -> Floats:
+        return new if taken.all() else np.where(taken, new, old)
+
+    after = replace(
+        search,
+        point=chosen(search.proposal, search.point),
+        loss=chosen(found.loss, search.loss),
+        seen_loss=chosen(found.loss, search.loss),
+        gradient=chosen(found.gradient, search.gradient),
+        slack=chosen(found.slack, search.slack),
+        curvature=_chosen_curvature(taken, found.curvature, search.curvature),
+        length=np.where(taken, np.minimum(1, _GROWTH * search.length), shorter * search.length),
+        passes=search.passes + 1,
+    )
+    if not taken.any():
+        return replace(after, proposal=search.point + shorter * move)
+    if not unmeasured.any():
+        after = replace(after, decreases=np.vstack([search.decreases, -rise * taken])[-_RECENT:])
+        if not problem.is_newton:
+            moved, change = (
+                each.astype(np.float32) for each in (move * taken, after.gradient - search.gradient)
+            )
+            after = replace(
+                after,
+                moves=(*search.moves, moved)[-problem.memory :],
+                changes=(*search.changes, change)[-problem.memory :],
+            )
+    after = proposed(problem, after)
+    after = replace(after, proposal=chosen(after.proposal, search.point + shorter * move))
+    if after.gap.sum() < after.slack.sum() / 2:  # The smoothing is now what hides most.
+        return replace(
+            Search.start(after.point), seen_loss=after.loss, width=after.width / 4, passes=after.passes
+        )
+    return after
+
+
+def _chosen_curvature(
+    taken: NDArray[np.bool_], new: Curvature | None, old: Curvature | None
+) -> Curvature | None:
+    if new is None or old is None or taken.all():
+        return new or old
+    return Curvature(
+        np.where(taken, new.diagonal, old.diagonal),
+        np.where(taken, new.cross, old.cross),
+        np.where(taken[:, None, None], new.head, old.head),
+        np.where(taken, new.head_diagonal, old.head_diagonal),
+        new.peaks,
+    )
+
+
+def proposed(problem: Problem, search: Search) -> Search:
+    """With a full step from its point as the proposal, and the gap that this step implies."""
+    assert search.curvature is not None
+    point, steepest = search.point, _steepest(problem, search.point, search.gradient)
+    free = (point != 0) | (steepest != 0) | (problem.l1 == 0) if problem.objective.l1 else None
+    target = (
+        _lasso_target(problem, search)
+        if free is not None and problem.sketch.rank == problem.sketch.head and not problem.objective.coupled
+        else None
+    )
+    if free is not None and target is not None:
+        free[: len(target)] = (target != 0) | (problem.l1[: len(target)] == 0)
+    step = -_inverse_hessian(
+        problem, search, Preconditioner(search.curvature, problem.l2, free), steepest, free
+    )
+    gap = np.maximum(-problem.dot(steepest, step) / 2, 0)
+    proposal = _projected(problem, search, steepest, step * search.length)
+    if target is not None:  # Until the head's signs settle, its own Newton step serves better.
+        head = len(target)
+        unsettled = ((np.sign(target) != np.sign(point[:head])) & (problem.l1[:head] > 0)).any(axis=0)
+        gained = -problem.dot(steepest[:head], target - point[:head]) / 2
+        if (unsettled := unsettled & (gained > gap / 20)).any():
+            proposal[:, unsettled] = point[:, unsettled]
+            proposal[:head, unsettled] += ((target - point[:head]) * search.length)[:, unsettled]
+        gap = np.maximum(gap, gained)
+    if not problem.objective.loss.has_kink:  # Far above a constant's loss, no quadratic model is any guide.
+        lost = ~(search.value(problem) <= 2 * problem.objective.baselines)
+        proposal[:, lost], proposal[0, lost] = 0, problem.objective.constants[lost]
+    if len(search.decreases) == _RECENT and not problem.is_newton:
+        earlier, later = search.decreases.reshape(2, _RECENT // 2, -1).sum(axis=1)
+        rate = np.minimum(later / np.maximum(earlier, 1e-300), 0.8)
+        gap = np.maximum(gap, later * rate / (1 - rate))
+    return replace(search, proposal=proposal, gap=np.minimum(gap, search.value(problem)))
+
+
+def _projected(problem: Problem, search: Search, steepest: Floats, step: Floats) -> Floats:
+    """The end of the step, where a weight under L1, or of a column with far outliers, stops at zero.
+
+    The step is halved until stopping them leaves it downhill.
+    """
+    assert search.curvature is not None
+    point, walled = search.point, np.zeros((len(step), 1), bool)
+    walled[: len(search.curvature.peaks), 0] = search.curvature.peaks > _FAR
+    if not (problem.objective.l1 or walled.any()):
+        return point + step
+    side = np.where(point == 0, -np.sign(steepest) * (problem.l1 > 0), np.sign(point))
+    bound = (problem.l1 > 0) | (walled & (point != 0))
+    for _ in range(30):
+        end = np.where(bound & ((point + step) * side <= 0), 0, point + step)
+        if not (
+            uphill := problem.dot(steepest, end - point) > problem.dot(steepest, step) * _SUFFICIENT
+        ).any():
+            break
+        step = np.where(uphill, step / 2, step)
+    return end
+
+
+def _inverse_hessian(
+    problem: Problem,
+    search: Search,
+    precondition: Preconditioner,
+    vector: Floats,
+    free: NDArray[np.bool_] | None,
+) -> Floats:
+    """Nocedal's two loops. The penalty's part of each change is added here, so that it may vary between steps."""
+    vector, pairs = (
+        vector.copy() if free is None else vector * free,
+        list(zip(search.moves, search.changes, strict=True)),
+    )
+
+    def widened(at: int) -> tuple[NDArray[np.floating], Floats]:
+        move = pairs[at][0].astype(np.float64) if free is None else pairs[at][0] * free.astype(np.float64)
+        change = problem.l2 * move + pairs[at][1]
+        return move, change if free is None else change * free
+
+    shares, rhos, scale = {}, {}, np.ones(vector.shape[1])
+    for at in reversed(range(len(pairs))):
+        move, change = widened(at)
+        product = problem.dot(move, change)
+        rhos[at] = (product > 1e-300) / np.maximum(product, 1e-300)
+        if at == len(pairs) - 1:
+            scale = np.where(
+                rhos[at] > 0,
+                product
+                / np.maximum(problem.dot(change, problem.objective.centred(precondition(change))), 1e-300),
+                1,
+            )
+        shares[at] = rhos[at] * problem.dot(move, vector)
+        vector -= shares[at] * change
+    vector = scale * problem.objective.centred(precondition(vector))
+    for at in range(len(pairs)):
+        move, change = widened(at)
+        vector += (shares[at] - rhos[at] * problem.dot(change, vector)) * move
+    return vector
+
+
+def _lasso_target(problem: Problem, search: Search) -> Floats:
+    """Where the head would go, with the other weights held."""
+    assert search.curvature is not None
+    head = problem.sketch.head
+    gradients = (search.gradient[:head] + problem.l2[:head] * search.point[:head]).T.copy()
+    targets = search.point[:head].T.copy()
+    for hessian, gradient, target in zip(
+        head_hessian(search.curvature, problem.l2), gradients, targets, strict=True
+    ):
+        descend(hessian, gradient, problem.l1[:head, 0].copy(), target)
+    return targets.T

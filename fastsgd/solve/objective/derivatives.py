@@ -1,0 +1,164 @@
+"""The loss at a point, with its gradient and what is affordable of its Hessian. All are sums over rows."""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.solve.kernels.products import add_dense_squares, add_sparse_moments
+from fastsgd.solve.objective import Floats, Objective
+from fastsgd.solve.objective.coordinates import Coordinates, Tile
+
+_DENSE_FLOPS, _SLOT_FLOPS = 2.4e9, 2e8  # that a Hessian may cost however small the data
+_MOST_SLOTS, _MOST_RANK = 512, 256
+_SEED = 0x4E55_1A2C_93F1  # No small one, which generated data may share.
+
+
+class Sketch(NamedTuple):
+    """Which part of the Hessian to take. The *head* is the dense weights and the commonest slots."""
+
+    head: int
+    rank: int  # less than `head` where only a low-rank approximation of it is affordable
+    share: float  # of the rows that it is estimated from
+    usual: float = 0.0  # a row's mean curvature in the pass before, if there was one
+
+    @classmethod
+    def of(cls, coordinates: Coordinates, rows: int, nonzeros: float, outputs: int, room: float) -> "Sketch":
+        """The most that costs about as much as a few passes over the rows, and fits in `room` bytes."""
+        dense, passes = coordinates.dense, 90 * rows * (coordinates.dense + 3 * nonzeros) / min(outputs, 4)
+
+        def picked(width: int) -> int:
+            return min(rows, max(4096, 8 * width, int(passes / 12 / width**2)))
+
+        def affordable(width: int, flops: float) -> bool:
+            cost = 2 * picked(width) * width**2 + 3 * width**3
+            return cost <= max(flops / outputs, passes) and 48 * outputs * width**2 <= room
+
+        # The Hessian of few rows has their rank, so where they are far fewer than the columns a sketch is exact.
+        if dense <= 32 or (affordable(dense, _DENSE_FLOPS) and not rows <= _MOST_RANK < dense / 2):
+            widths = range(min(coordinates.size, dense + _MOST_SLOTS), dense, -1)
+            head = next((width for width in widths if affordable(width, _SLOT_FLOPS)), dense)
+            return cls(head, head, picked(head) / rows)
+        rank = min(
+            max(_DENSE_FLOPS / 4 / outputs, passes) / (4 * picked(512) * dense), room / (64 * outputs * dense)
+        )
+        return cls(dense, int(np.clip(rank, 4, min(rows, _MOST_RANK, dense - 1))), picked(512) / rows)
+
+
+@functools.lru_cache(maxsize=1)
+def directions(head: int, rank: int) -> Floats:
+    """Those along which a low-rank sketch measures the Hessian."""
+    return np.random.default_rng(_SEED).standard_normal((head, rank))
+
+
+@functools.lru_cache(maxsize=4)
+def _draws(count: int) -> Floats:
+    return np.random.default_rng([_SEED, count]).random(count)
+
+
+def drawn(tile: Tile, sizes: Floats, share: float, usual: float = 0.0) -> tuple[NDArray[np.int64], Floats]:
+    """About `share` of the rows, in proportion to their `sizes`, and the chance of each. Those far out always are."""
+    far = np.maximum(np.einsum("ij,ij->i", tile.dense, tile.dense) / (2 * tile.dense.shape[1]), 1)
+    chance = np.minimum(sizes * far * (share / (usual or sizes.mean() + 1e-300)), 1)
+    picks = np.flatnonzero(_draws(len(sizes)) < chance)
+    return picks, chance[picks, None]
+
+
+def sums_bytes(point: Floats, sketch: Sketch | None) -> int:
+    """Of the `Derivatives` at such a point."""
+    return 3 * point.nbytes + (8 * point.shape[1] * sketch.head * sketch.rank if sketch else 0)
+
+
+@dataclass
+class Curvature:
+    diagonal: Floats  # (coordinates, outputs)
+    cross: Floats  # likewise: the Hessian's entry for each sparse coordinate and the intercept
+    head: Floats  # (outputs, head, rank): the head's Hessian, times `directions` if of low rank
+    head_diagonal: Floats  # (head, outputs): over the same rows as `head`
+    peaks: Floats  # the largest square of each dense coordinate
+
+    @classmethod
+    def zeros(cls, point: Floats, dense: int, sketch: Sketch) -> "Curvature":
+        outputs = point.shape[1]
+        head, diagonal = np.zeros((outputs, sketch.head, sketch.rank)), np.zeros((sketch.head, outputs))
+        return cls(np.zeros(point.shape), np.zeros(point.shape), head, diagonal, np.zeros(dense))
+
+    def add(self, tile: Tile, curvatures: Floats, sketch: Sketch) -> None:
+        """Add rows, given the second derivative of each one's weighted loss."""
+        curvatures, dense = np.ascontiguousarray(curvatures), np.zeros((curvatures.shape[1], len(self.peaks)))
+        add_dense_squares(tile.dense, curvatures, dense, self.peaks)
+        add_sparse_moments(tile.indptr, tile.indices, tile.values, curvatures, self.cross, self.diagonal)
+        self.diagonal[: len(self.peaks)] += dense.T
+        picks = np.arange(len(curvatures))
+        if sketch.share < 1:
+            picks, chance = drawn(tile, curvatures.sum(axis=1), sketch.share, sketch.usual)
+            curvatures = curvatures[picks] / chance
+        for some, rows in tile.heads(picks, sketch.head):
+            self._add_head(rows, curvatures[some], sketch)
+
+    def sums(self) -> list[Floats]:
+        return [self.diagonal, self.cross, self.head, self.head_diagonal]
+
+    def merge(self, other: "Curvature") -> "Curvature":
+        for total, more in zip(self.sums(), other.sums(), strict=True):
+            total += more
+        np.maximum(self.peaks, other.peaks, out=self.peaks)
+        return self
+
+    def _add_head(self, rows: Floats, curvatures: Floats, sketch: Sketch) -> None:
+        self.head_diagonal += np.square(rows).T @ curvatures
+        along = rows @ directions(sketch.head, sketch.rank) if sketch.rank < sketch.head else None
+        for total, each in zip(self.head, curvatures.T[:, :, None], strict=True):
+            if along is None:
+                weighted = rows * np.sqrt(each)
+                total += weighted.T @ weighted
+            else:
+                total += rows.T @ (along * each)
+
+
+@dataclass
+class Derivatives:
+    loss: Floats  # by output
+    slack: Floats  # by output: a bound on what smoothing a kink has hidden
+    gradient: Floats  # (coordinates, outputs)
+    curvature: Curvature | None
+    mass: float = 0.0
+    rows: int = 0
+
+    @classmethod
+    def zeros(cls, point: Floats, dense: int, sketch: Sketch | None) -> "Derivatives":
+        curvature = None if sketch is None else Curvature.zeros(point, dense, sketch)
+        return cls(np.zeros(point.shape[1]), np.zeros(point.shape[1]), np.zeros(point.shape), curvature)
+
+    def add(
+        self, tile: Tile, objective: Objective, point: Floats, sketch: Sketch | None, width: float
+    ) -> None:
+        """`width` is that of the smoothing, for a loss with a kink."""
+        weights = objective.weights(tile)
+        with np.errstate(over="ignore", invalid="ignore"):
+            value, slope, curvature, slack = objective.terms(tile.codes, tile.times(point), width)
+            self.loss += weights @ value
+            self.slack += 0 if slack is None else weights @ slack
+            tile.add_transposed(slope * weights[:, None], self.gradient)
+            if sketch is not None and self.curvature is not None:
+                self.curvature.add(tile, curvature * weights[:, None], sketch)
+        self.mass, self.rows = self.mass + float(weights.sum()), self.rows + len(weights)
+
+    def _sums(self) -> list[Floats]:
+        return [self.loss, self.slack, self.gradient]
+
+    def merge(self, other: "Derivatives") -> "Derivatives":
+        for total, more in zip(self._sums(), other._sums(), strict=True):
+            total += more
+        if self.curvature and other.curvature:
+            self.curvature.merge(other.curvature)
+        self.mass, self.rows = self.mass + other.mass, self.rows + other.rows
+        return self
+
+    def averaged(self) -> "Derivatives":
+        """Turn the sums into means, in place."""
+        for total in self._sums() + (self.curvature.sums() if self.curvature else []):
+            total /= self.mass or 1
+        return self

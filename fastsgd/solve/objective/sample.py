@@ -1,0 +1,111 @@
+"""Rows in memory that stand for all the data, on which the objective can be measured as often as needed."""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.core.rows import Rows
+from fastsgd.solve.objective import Floats, Objective
+from fastsgd.solve.objective.coordinates import Coordinates, Tile
+from fastsgd.solve.objective.derivatives import Derivatives, Sketch, sums_bytes
+from fastsgd.solve.penalty import PenaltyFactors, SlotFactors
+from fastsgd.stream.executors.threads import Threads
+
+# No small seed: data that was itself generated from it would be drawn by its own values.
+_THINNING = 0x7415_C0DE_51AB
+_LANE_BYTES = 16_000_000  # that work on a tile may take
+T = TypeVar("T")
+Numbered = Iterable[tuple[int, Tile]]
+
+
+@dataclass(frozen=True)
+class Sample:
+    rows: Rows
+    stands_for: Floats  # by label code: how many rows of the data each one does
+    is_whole: bool  # whether these are all the rows
+    coordinates: Coordinates
+    outputs: int
+    room: float  # bytes for working on it
+    threads: int = 1
+
+    def over(self, coordinates: Coordinates) -> "Sample":
+        """The same rows in other coordinates. The tiles are kept where they can be."""
+        was = self.coordinates
+        same = coordinates.scaling is was.scaling and np.array_equal(coordinates.used, was.used)
+        return self if same else replace(self, coordinates=coordinates)
+
+    def claimed(self, factors: PenaltyFactors) -> SlotFactors:
+        claimed = factors.unclaimed(self.coordinates.slots)
+        if len(claimed):
+            factors.claim(claimed, self.rows)
+        return claimed
+
+    def weighed(self, objective: Objective) -> Objective:
+        """The objective with each row counted for all that it stands for."""
+        return replace(objective, factors=objective.factors * self.stands_for)
+
+    def sketch(self, outputs: int) -> Sketch:
+        rows = len(self.rows)
+        return Sketch.of(self.coordinates, rows, len(self.rows.indices) / rows, outputs, self.room / 2)
+
+    @property
+    def _keeps_tiles(self) -> bool:
+        return 8 * len(self.rows) * self.coordinates.dense + 12 * len(self.rows.indices) <= self.room / 2
+
+    def tiles(self) -> Iterable[Tile]:
+        return self._kept if self._keeps_tiles else self.coordinates.tiles(self.rows, self.outputs)
+
+    @functools.cached_property
+    def _kept(self) -> list[Tile]:
+        return list(self.coordinates.tiles(self.rows, self.outputs))
+
+    def in_lanes(self, work: Callable[[Numbered], T], result_bytes: float) -> list[T]:
+        """The result of `work` for each share of the tiles. The shares do not depend on the threads, nor do sums."""
+        if not (
+            self._keeps_tiles and len(self._kept) > 2 and _LANE_BYTES + 2 * result_bytes <= self.room / 4
+        ):
+            return [work(enumerate(self.tiles()))]
+        with Threads(min(self.threads, 2)) as pool:
+            return list(pool.map(work, [], [(list(enumerate(self._kept))[lane::2],) for lane in range(2)]))
+
+    def derivatives(
+        self, objective: Objective, point: Floats, sketch: Sketch | None, width: float
+    ) -> Derivatives:
+        def summed(tiles: Numbered) -> Derivatives:
+            found = Derivatives.zeros(point, self.coordinates.dense, sketch)
+            for _, tile in tiles:
+                found.add(tile, objective, point, sketch, width)
+            return found
+
+        return functools.reduce(
+            Derivatives.merge, self.in_lanes(summed, sums_bytes(point, sketch))
+        ).averaged()
+
+    def thinned(self, count: int) -> "Sample":
+        """At most about `count` rows, the commoner labels giving up theirs first."""
+        if len(self.rows) <= count:
+            return self
+        sizes = np.bincount(self.rows.codes, minlength=len(self.stands_for))
+        chance = shares(sizes, count)[self.rows.codes]
+        rows = self.rows.take(np.flatnonzero(np.random.default_rng(_THINNING).random(len(chance)) < chance))
+        left = np.bincount(rows.codes, minlength=len(sizes))
+        was = self.coordinates
+        coordinates = Coordinates.of(rows, was.scaling, was.slots, was.intercept)
+        return replace(
+            self,
+            rows=rows,
+            is_whole=False,
+            stands_for=self.stands_for * np.maximum(sizes, 1) / np.maximum(left, 1),
+            coordinates=coordinates,
+        )
+
+
+def shares(sizes: NDArray[Any], count: int) -> Floats:
+    """The share of each label's rows to keep so that `count` remain, with none cut below the others."""
+    ordered = np.sort(sizes)
+    caps = (count - (np.cumsum(ordered) - ordered)) / np.arange(len(sizes), 0, -1)
+    return np.minimum(caps.max() / np.maximum(sizes, 1e-9), 1)

@@ -1,0 +1,43 @@
+"""The formulas that set `whitened` apart from AdaGrad, whose state it keeps.
+
+The third number of a sparse weight is the count of rows at its last use. That of a dense one, like its accumulator,
+belongs to a whitened coordinate: it is how far that has travelled.
+"""
+
+from fastsgd.core.simd.vector import Vec, formula, maximum, sqrt
+
+
+@formula
+def damped_move(
+    squares: Vec, travelled: Vec, gradient: Vec, step: float, least: float, curvature: float
+) -> tuple[Vec, Vec]:
+    """AdaGrad's move and accumulator. The move never exceeds Newton's, so a large batch does not overshoot.
+
+    AdaGrad's best step is the distance to the optimum, for which the distance travelled stands.
+    """
+    squares, own = squares + gradient * gradient, step * maximum(3 * abs(travelled), least)
+    return own * gradient / (sqrt(squares) + own * curvature), squares
+
+
+def least_share(coordinates: int) -> float:
+    """Of the step. The more uncorrelated columns share a margin, the nearer to 0 each of their weights lies."""
+    return min(1.0, 6 / coordinates**0.5)
+
+
+@formula
+def used(weight: Vec, squares: Vec, gradient: Vec, step: float, due: Vec, prior: Vec) -> tuple[Vec, Vec]:
+    """A weight and its accumulator after one use, at which it pays the L2 penalty `due` since its last.
+
+    `prior` is the penalty of a whole epoch. The weight moves in units of the spread which that allows it.
+    """
+    squares = squares + gradient * gradient
+    root = sqrt((squares + prior) * (1 + prior))
+    return weight - step * (gradient + due * weight) / (root + step * due), squares
+
+
+def sparse_ratio(doubt: float) -> float:
+    """Sparse weights' step, over dense weights'. `doubt` is a row's curvature times its margin's prior variance.
+
+    Where that is large, each of a row's many free weights would correct the whole of its error.
+    """
+    return 0.25 + 5 / (1 + doubt) ** 2

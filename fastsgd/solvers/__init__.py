@@ -1,1 +1,0 @@
-"""Ways of minimising the objective. Training knows them only through `base.Solver`."""

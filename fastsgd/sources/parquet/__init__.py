@@ -1,5 +1,0 @@
-"""Parquet files, a row group at a time, in bounded memory whatever their shape."""
-
-from fastsgd.sources.parquet.part import ParquetPart
-
-__all__ = ["ParquetPart"]

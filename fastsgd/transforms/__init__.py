@@ -1,1 +1,0 @@
-"""What is fitted on the sample and stored in the model."""

@@ -1,0 +1,147 @@
+import datetime
+import decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import fastsgd
+from fastsgd import DataError, Dataset, FastSGDWarning, StorageError
+from fastsgd.app.conversion.convert import convert
+from fastsgd.core.resources import Resources
+
+ROWS = 600
+
+
+def converted(data, folder, kind="parquet", seed=None):
+    path = str(folder / f"out.{kind}")
+    convert(data, path, kind, Resources.resolve("32MB", temp_dir=folder), seed)
+    return path
+
+
+def sources(folder):
+    """For each format, the dataset, and the options that its converted file needs."""
+    rng = np.random.default_rng(0)
+    x, code, weights = rng.normal(size=(ROWS, 2)), rng.integers(5, size=ROWS), rng.integers(1, 4, ROWS)
+    y = (x[:, 0] + (code == 1) > rng.logistic(size=ROWS)).astype(int)
+    rows = list(zip(y, x[:, 0], code, weights, strict=True))
+    texts = {
+        "csv": "y;x;code;w\n" + "".join(f"{a};{b:.3f};{c};{d}\n".replace(".", ",") for a, b, c, d in rows),
+        "bare": "".join(f"{a},{b:.3f},k{c}\n" for a, b, c, _ in rows),
+        "libsvm": "".join(f"{a} 0:{b:.3f} {c + 1}:1\n" for a, b, c, _ in rows),
+        "vw": "".join(f"{2 * a - 1} {d} 'tag|n x:{b:.3f} |c k{c}\n" for a, b, c, d in rows),
+    }
+    for name, text in texts.items():
+        (folder / name).write_text(text)
+    for name, array in {"x": np.asfortranarray(x), "y": y, "w": weights}.items():
+        np.save(folder / f"{name}.npy", array)
+    typed = {
+        "y": pa.array(y).dictionary_encode(),
+        "code": pa.array(code * 1e15).dictionary_encode(),
+        "view": pa.array(code.astype(str), pa.string_view()),
+        "vector": pa.FixedSizeListArray.from_arrays(x.ravel(), 2),
+        "tags": [[f"t{c}"] * c for c in code],
+        "day": [datetime.date(2024, 1, 1 + c) if c else None for c in code],
+        "price": [decimal.Decimal(int(d)) / 4 for d in weights],
+    }
+    with pa.ipc.new_file(folder / "typed", pa.table(typed).schema) as writer:
+        writer.write_table(pa.table(typed), 100)
+    roles = {"label": "y", "weight": "w"}
+    return {
+        "csv": (Dataset(folder / "csv", categorical="code", **roles), roles),
+        "bare": (Dataset(folder / "bare", label=0), {"label": "c0"}),
+        "libsvm": (Dataset(folder / "libsvm"), {}),
+        "vw": (Dataset(folder / "vw"), {}),
+        "npy": (
+            Dataset(folder / "x.npy", folder / "y.npy", weight=folder / "w.npy"),
+            {"label": "label", "weight": "weight"},
+        ),
+        "typed": (Dataset(folder / "typed", label="y"), {"label": "y"}),
+    }
+
+
+@pytest.mark.parametrize("kind", ["arrow", "parquet"])
+@pytest.mark.parametrize("name", ["csv", "bare", "libsvm", "vw", "npy", "typed"])
+def test_the_output_means_what_the_source_does(tmp_path, name, kind):
+    source, options = sources(tmp_path)[name]
+    output = Dataset(converted(source, tmp_path, kind), **options)
+    before, after = (fastsgd.train(data, shuffle=False, epochs=2, threads=1) for data in (source, output))
+    margins = before.decision_function(source)
+    np.testing.assert_allclose(before.decision_function(output), margins, atol=1e-12)
+    np.testing.assert_allclose(after.decision_function(source), margins, atol=1e-4)
+    shuffled = Dataset(converted(source, tmp_path, kind, seed=0), **options)
+    assert (before.decision_function(shuffled) != margins).mean() > 0.9
+    assert before.evaluate(shuffled).log_loss == pytest.approx(before.evaluate(source).log_loss, rel=1e-12)
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+def test_columns_may_change_far_into_a_csv_file(tmp_path, seed):
+    lines = [f"{at},{at % 2}," for at in range(400_000)] + ["0.5,1,3.25"]
+    (tmp_path / "in.csv").write_text("n,y,late\n" + "\n".join(lines))
+    table = pq.read_table(converted(Dataset(tmp_path / "in.csv", label="y"), tmp_path, seed=seed))
+    np.testing.assert_array_equal(np.sort(table["n"]), np.sort([*range(400_000), 0.5]))
+    assert table["late"].drop_null().to_pylist() == [3.25]
+    assert {path.name for path in tmp_path.iterdir()} == {"in.csv", "out.parquet"}
+
+
+def test_shards_are_matched_by_name_and_promoted(tmp_path):
+    for key, columns in {"a": {"n": [None], "x": [1]}, "b": {"X": [2.5], "n": ["s"], "more": [True]}}.items():
+        (tmp_path / "in" / f"key={key}").mkdir(parents=True)
+        pq.write_table(pa.table(columns), tmp_path / "in" / f"key={key}" / "0.parquet")
+    with pytest.warns(FastSGDWarning, match='lack "more"'):
+        table = pq.read_table(converted(Dataset(tmp_path / "in"), tmp_path))
+    assert table.to_pydict() == {"n": [None, "s"], "x": [1, 2.5], "key": ["a", "b"], "more": [None, True]}
+
+
+def test_bad_rows_are_named_or_skipped(tmp_path):
+    (tmp_path / "in.csv").write_text("x,y\n1,0\n2,\n3,1\n4,1,9\n5,0\n")
+    with pytest.raises(DataError, match="line"):
+        converted(Dataset(tmp_path / "in.csv", label="y"), tmp_path)
+    with pytest.warns(FastSGDWarning, match="2 bad rows"):
+        path = converted(Dataset(tmp_path / "in.csv", label="y", on_bad_row="skip"), tmp_path)
+    assert pq.read_table(path)["x"].to_pylist() == [1, 3, 5]
+
+
+def test_labels_of_another_length_are_refused(tmp_path):
+    with pytest.raises(DataError, match="3 rows, but y has 2 labels"):
+        converted(Dataset(np.zeros((3, 2)), np.array([0, 1])), tmp_path)
+
+
+def test_parquet_output_has_checksums(tmp_path):
+    path = converted(Dataset(np.random.default_rng(0).random((5000, 1))), tmp_path)
+    with open(path, "rb+") as file:
+        file.seek(20_000)
+        file.write(b"damage")
+    with pytest.raises(OSError, match="CRC"):
+        pq.read_table(path, page_checksum_verification=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "seed", "said"), [("parquet", 0, "Shuffling needs"), ("arrow", None, "needs about 16")]
+)
+def test_too_little_disk_is_found_at_the_start(tmp_path, monkeypatch, kind, seed, said):
+    monkeypatch.setattr("fastsgd.app.conversion.convert.free_bytes", lambda folder: 1000)
+    with pytest.raises(StorageError, match=said):
+        converted(Dataset(np.zeros((1_000_000, 2))), tmp_path, kind, seed)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("indices", "values", "said"),
+    [
+        ([[1], [2, 3]], [[1.0], [1.0]], "row 2.*differ in length"),
+        ([[1], [-2]], [[1.0], [1.0]], "row 2.*out of range"),
+    ],
+)
+def test_edited_sparse_rows_are_checked(tmp_path, indices, values, said):
+    table = pa.table({"fastsgd.indices": indices, "fastsgd.values": values, "label": [0, 1]})
+    pq.write_table(table, tmp_path / "rows.parquet")
+    with pytest.raises(DataError, match=said):
+        fastsgd.train(tmp_path / "rows.parquet")
+
+
+def test_a_label_may_also_be_called_categorical(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n" + "0.5,1\n1.5,01\n" * 20)
+    path = converted(Dataset(tmp_path / "a.csv", label="y", categorical="y"), tmp_path)
+    assert pq.read_table(path)["y"].to_pylist() == ["1", "01"] * 20

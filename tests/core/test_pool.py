@@ -1,0 +1,26 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from fastsgd.core.pool import shared_map
+
+
+@pytest.mark.parametrize(("threads", "tasks", "own"), [(1, 3, 3), (3, 3, 1), (3, 1, 1), (2, 5, 0), (2, 0, 0)])
+def test_results_come_in_order_and_the_caller_never_adds_to_a_full_pool(threads, tasks, own):
+    caller = threading.get_ident()
+    with ThreadPoolExecutor(threads) as pool:
+        found = shared_map(pool, threads, lambda at: (at, threading.get_ident() == caller), range(tasks))
+        assert list(found) == [(at, at < own) for at in range(tasks)]
+
+
+def test_the_callers_task_runs_beside_the_others():
+    together = threading.Barrier(3, timeout=60)
+    with ThreadPoolExecutor(3) as pool:
+        assert sorted(shared_map(pool, 3, lambda _: together.wait(), range(3))) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("divisors", [(0, 1), (1, 0)])
+def test_an_error_reaches_the_caller_from_either_side(divisors):
+    with ThreadPoolExecutor(2) as pool, pytest.raises(ZeroDivisionError):
+        list(shared_map(pool, 2, divmod, (6, 6), divisors))

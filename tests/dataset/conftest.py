@@ -1,9 +1,0 @@
-import pytest
-
-from fastsgd import Dataset, train
-from tests.dataset.tables import TABLE
-
-
-@pytest.fixture(scope="module")
-def model():
-    return train(Dataset(TABLE, label="y"))

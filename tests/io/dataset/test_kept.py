@@ -1,0 +1,56 @@
+"""Columns kept beside predictions, through the public interface."""
+
+import datetime
+
+import pyarrow as pa
+import pytest
+
+from fastsgd import DataError, Dataset, FastSGDWarning, train
+from tests.io.dataset.tables import TABLE, saved
+
+
+def kept(model, source, keep):
+    return pa.Table.from_batches(list(model.predict_batches(source, keep=keep))).to_pydict()
+
+
+def test_kept_csv_columns_hold_what_was_written(tmp_path):
+    rows = "".join(f"{at:03},{at % 7},{at % 2},2024-01-{at % 9 + 1:02},{at % 2}\n" for at in range(40))
+    path = saved(tmp_path / "t.csv", "id,n,code,day,y\n" + rows)
+    model = train(Dataset(path, label="y", ignore="id", categorical="code"))
+    out = kept(model, path, ["id", "n", "day", "y"])
+    assert (out["id"][7], out["n"][6], out["y"][1]) == ("007", 6, 1)
+    assert isinstance(out["n"][6], int)
+    assert out["day"][1] == datetime.datetime(2024, 1, 2, tzinfo=datetime.UTC)
+    assert out["margin"] == model.decision_function(path).tolist()
+
+
+def test_a_kept_column_has_one_type_throughout(tmp_path, model):
+    text = "id,a,b,c\n" + "".join(f"{at},1,2,3\n" for at in range(60_000))
+    path = saved(tmp_path / "t.csv", text + "007,1,2,3\nx9,1,2,3\n")
+    batches = model.predict_batches(Dataset(path, categorical="id"), keep="id", memory="32MB")
+    assert pa.Table.from_batches(list(batches))["id"][-3:].to_pylist() == ["59999", "007", "x9"]
+
+
+def test_a_kept_column_is_promoted_across_shards(tmp_path, model):
+    for at, ids in enumerate([pa.nulls(2), pa.array([1, 2], "int32"), pa.array([2**60, 4])]):
+        saved(tmp_path / f"{at}.parquet", TABLE[:2].append_column("ID" if at else "id", ids))
+    assert kept(model, tmp_path, "id")["id"] == [None, None, 1, 2, 2**60, 4]
+
+
+def test_a_kept_integer_column_that_gains_a_fraction_says_what_to_do(tmp_path, model):
+    path = saved(tmp_path / "t.csv", "a,b,c\n" + "1,2,3\n" * 200_000 + "1.5,2,3\n")
+    with pytest.raises(DataError, match=r'kept column "a".*numeric'):
+        list(model.predict_batches(path, keep="a", memory="32MB"))
+    assert kept(model, Dataset(path, numeric="a"), "a")["a"][-2:] == [1, 1.5]
+
+
+def test_a_skipped_row_keeps_its_id(tmp_path, model):
+    path = saved(tmp_path / "t.csv", "id,a,b,c\n1,1,2,3\n2,oops,2,3\n3,1,2\n4,1,2,3\n5,1,2,3\n")
+    with pytest.warns(FastSGDWarning, match="2 bad rows"):
+        out = kept(model, Dataset(path, on_bad_row="skip"), "id")
+    assert (out["id"], out["margin"][1:3]) == ([1, 2, None, 4, 5], [None, None])
+
+
+def test_the_vw_tag_can_be_kept(tmp_path):
+    path = saved(tmp_path / "t.vw", "1 'one | a\n-1 | b\n1 2 007| a\n")
+    assert kept(train(path), path, "tag")["tag"] == ["one", None, "007"]
