@@ -54,7 +54,7 @@ class Data:
 @functools.cache
 def _version(data: Data) -> str:
     """Changes with the rows that a generator gives, and with the code that writes them."""
-    code = "".join(map(inspect.getsource, (data_tools.writers, data_tools.text)))
+    code = "".join(map(inspect.getsource, (data_tools.writers, data_tools.lines)))
     return hashlib.sha256(code.encode() + data.truth()[1].astype(np.float32).tobytes()).hexdigest()[:8]
 
 

@@ -6,9 +6,12 @@
 0.0
 """
 
-from data_tools.clicks import ClickProblem, IdProblem
+from data_tools.clicks import ClickProblem, DriftingProblem, IdProblem
+from data_tools.corpus import TextProblem
 from data_tools.dense import CorrelatedProblem, HeavyTailedProblem
+from data_tools.embeddings import EmbeddingProblem
 from data_tools.loss import constant_log_loss, excess_loss, log_loss
+from data_tools.nested import NestedProblem
 from data_tools.sparse import SparseProblem
 from data_tools.writers import FORMATS, Problem, labels_path, write
 from fastsgd.app.synthetic import DenseProblem
@@ -18,10 +21,14 @@ __all__ = [
     "ClickProblem",
     "CorrelatedProblem",
     "DenseProblem",
+    "DriftingProblem",
+    "EmbeddingProblem",
     "HeavyTailedProblem",
     "IdProblem",
+    "NestedProblem",
     "Problem",
     "SparseProblem",
+    "TextProblem",
     "constant_log_loss",
     "excess_loss",
     "labels_path",

@@ -9,9 +9,13 @@ from data_tools import (
     ClickProblem,
     CorrelatedProblem,
     DenseProblem,
+    DriftingProblem,
+    EmbeddingProblem,
     HeavyTailedProblem,
     IdProblem,
+    NestedProblem,
     SparseProblem,
+    TextProblem,
     labels_path,
     write,
 )
@@ -25,6 +29,10 @@ PROBLEMS = {
     "sparse": SparseProblem,
     "clicks": ClickProblem,
     "ids": IdProblem,
+    "drifting": DriftingProblem,
+    "nested": NestedProblem,
+    "text": TextProblem,
+    "embeddings": EmbeddingProblem,
 }
 
 
@@ -42,7 +50,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("path")
     parser.add_argument("--rows", type=count, required=True)
     parser.add_argument("--format", choices=FORMATS, help="by default, the path's extension")
-    parser.add_argument("--sort", action="store_true", help="put all the negatives first")
+    parser.add_argument("--sort", action="store_true", help="sort the rows by label")
     parser.add_argument("--seed", type=int, default=0, help="of the rows: change it for a test set")
     parser.add_argument("--model-seed", type=int, default=0, help="of the true model: keep it for a test set")
     parser.add_argument("--chunk-rows", type=count, help="rows of a Parquet row group or an Arrow batch")
@@ -50,7 +58,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument(
         "--features",
         type=count,
-        help="by default 28 if dense, 50 if correlated, 10 if heavy-tailed, 2^20 if sparse",
+        help="by default 28 if dense, 50 if correlated, 10 if heavy-tailed, 2^20 if sparse, 512 in embeddings",
     )
     parser.add_argument("--condition", type=float, help="of correlated columns; by default 1e4")
     parser.add_argument("--sigma", type=float, help="of heavy-tailed columns' logarithms; by default 3")
@@ -58,11 +66,22 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument(
         "--categories", type=count, help="in the largest column of clicks; by default 500,000"
     )
+    parser.add_argument("--day", type=int, help="of the drifting log; by default 0")
+    parser.add_argument("--words", type=count, help="in a document, on average; by default 200")
+    parser.add_argument("--classes", type=count, help="of embeddings; by default 100")
     args = parser.parse_args(argv)
 
-    kind, names = (
-        PROBLEMS[args.kind],
-        ("positive_rate", "features", "condition", "sigma", "nonzeros", "categories"),
+    kind = PROBLEMS[args.kind]
+    names = (
+        "positive_rate",
+        "features",
+        "condition",
+        "sigma",
+        "nonzeros",
+        "categories",
+        "day",
+        "words",
+        "classes",
     )
     shape = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     for name in shape.keys() - inspect.signature(kind).parameters:

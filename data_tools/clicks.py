@@ -1,4 +1,4 @@
-"""Tables of counts and ids: a click log, and id columns of unequal worth."""
+"""Tables of counts and ids: a click log, the same as it drifts, and id columns of unequal worth."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from fastsgd.app.synthetic import SEPARATION, Labels, feature_rng, label_chunks,
 NUMERIC = tuple(f"n{number}" for number in range(13))
 CATEGORICAL = tuple(f"s{number}" for number in range(26))
 
-_CHUNK_ROWS = 2**16
+CHUNK_ROWS = 2**16
 _LARGEST_COUNT = 50_000
 _MISSING = 0  # the level of an empty cell, in every column
 _SPREAD = SEPARATION / math.sqrt(len(NUMERIC) + len(CATEGORICAL))
@@ -47,12 +47,25 @@ class _Ids:
     """Strings of eight hexadecimal digits, each with its own effect on the margin."""
 
     def __init__(self, rng: np.random.Generator, missing: float, count: int, spread: float = _SPREAD) -> None:
-        self.levels = Levels(_with_missing(power_law(count), missing), rng.normal(0, spread, count + 1))
+        self._shares, self._spread = _with_missing(power_law(count), missing), spread
+        self._effects = rng.normal(0, spread, count + 1)
+        self.levels = Levels(self._shares, self._effects)
         self._salt = rng.integers(2**32, dtype=np.uint32)
+        # A level's id. When it is replaced, it grows by the number of levels.
+        self._ids = np.arange(count + 1, dtype=np.uint32)
+
+    def age(self, rng: np.random.Generator, days: int, drift: float, turnover: float) -> None:
+        """Each day, renew the share `drift` of each effect's variance and the share `turnover` of the ids."""
+        for _ in range(days):
+            replaced = rng.random(len(self._ids)) < turnover
+            self._ids[replaced] += len(self._ids)
+            renewed, fresh = np.where(replaced, 1, drift), rng.normal(0, self._spread, len(self._ids))
+            self._effects = np.sqrt(1 - renewed) * self._effects + np.sqrt(renewed) * fresh
+        self.levels = Levels(self._shares, self._effects)
 
     def encode(self, levels: NDArray[Any]) -> pa.Array:
         present = levels != _MISSING
-        ids = (levels[present].astype(np.uint32) + self._salt) * np.uint32(_SCRAMBLE)
+        ids = (self._ids[levels[present]] + self._salt) * np.uint32(_SCRAMBLE)
         return pa.StringArray.from_buffers(
             len(levels),
             pa.py_buffer(np.append(0, 8 * np.cumsum(present)).astype(np.int32)),
@@ -65,7 +78,9 @@ class _Ids:
         if len(present := column.drop_null().cast(pa.binary(8))):
             digits = present.buffers()[1].slice(8 * present.offset, 8 * len(present)).to_pybytes()
             ids = np.frombuffer(bytes.fromhex(digits.decode()), ">u4")
-            levels[np.asarray(column.is_valid())] = ids * np.uint32(_UNSCRAMBLE) - self._salt
+            levels[np.asarray(column.is_valid())] = (ids * np.uint32(_UNSCRAMBLE) - self._salt) % len(
+                self._ids
+            )
         return levels
 
 
@@ -89,7 +104,7 @@ class TableProblem:
     ) -> Iterator[tuple[pa.RecordBatch, Labels]]:
         """`rows` rows as `(X, y)` pairs, of about 24 MB each by default."""
         if chunk_rows is None:
-            chunk_rows = _CHUNK_ROWS
+            chunk_rows = CHUNK_ROWS
         columns = list(zip(self._columns.values(), feature_rng(seed).spawn(len(self._columns)), strict=True))
         for y in label_chunks(rows, self.positive_rate, seed, sort, chunk_rows):
             cells = [column.encode(column.levels.draw(rng, y)) for column, rng in columns]
@@ -118,6 +133,32 @@ class ClickProblem(TableProblem):
             self._columns[name] = _Counts(rng, missing=(0.0, 0.05, 0.2, 0.45)[number % 4])
         for number, name in enumerate(CATEGORICAL):
             self._columns[name] = _Ids(rng, missing=(0.0, 0.0, 0.03, 0.3)[number % 4], count=sizes[number])
+
+
+class DriftingProblem(ClickProblem):
+    """`ClickProblem` as it stands on a given `day`, counted from 0. Give each day's rows their own seed.
+
+    Every day the ids' effects take a step of a random walk, which renews the share `drift` of their
+    variance, and the share `turnover` of the ids gives way to new ones. With both at 0 every day is alike.
+    """
+
+    def __init__(
+        self,
+        day: int = 0,
+        categories: int = 20_000,
+        drift: float = 0.03,
+        turnover: float = 0.01,
+        positive_rate: float = 0.25,
+        seed: int = 0,
+    ) -> None:
+        if day < 0 or not (0 <= drift <= 1 and 0 <= turnover <= 1):
+            raise ValueError(f"Give a day from 0 and shares of 0 to 1, not {day}, {drift} and {turnover}.")
+        super().__init__(categories, positive_rate, seed)
+        for column, rng in zip(
+            self._columns.values(), model_rng(seed).spawn(len(self._columns)), strict=True
+        ):
+            if isinstance(column, _Ids):
+                column.age(rng, day, drift, turnover)
 
 
 class IdProblem(TableProblem):

@@ -13,16 +13,19 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from data_tools.clicks import TableProblem
+from data_tools.clicks import ClickProblem, IdProblem, TableProblem
+from data_tools.corpus import TextProblem
+from data_tools.embeddings import EmbeddingProblem
+from data_tools.lines import fasttext_lines, json_lines, libsvm_lines, vw_lines
+from data_tools.nested import NestedProblem
 from data_tools.sparse import SparseProblem
-from data_tools.text import libsvm_lines, vw_lines
 from fastsgd.app.synthetic import DenseProblem, Labels, dense_batch
 from fastsgd.core.errors import StorageError
 from fastsgd.core.resources import PathLike, format_bytes
 from fastsgd.core.scratch import atomic_output, check_writable, free_bytes
 
-Problem = DenseProblem | SparseProblem | TableProblem
-Chunks = Iterator[tuple[Any, Labels]]
+Problem = DenseProblem | EmbeddingProblem | SparseProblem | TableProblem
+Chunks = Iterator[tuple[Any, Any]]
 
 _SAMPLE_ROWS = 1000
 _SPARE_BYTES = 200_000_000
@@ -42,13 +45,18 @@ def _write_npy(chunks: Chunks, rows: int, *files: IO[bytes]) -> None:
             file.write(array.data)
 
 
+def _table_batch(X: Any, y: Any) -> pa.RecordBatch:
+    if isinstance(X, pa.RecordBatch):
+        return X.append_column("label", pa.array(y))
+    if y.dtype == np.int8:
+        return dense_batch(X, y)
+    return pa.record_batch({"x": pa.FixedSizeListArray.from_arrays(X.reshape(-1), X.shape[1]), "label": y})
+
+
 def _write_table(
     open_writer: Callable[[IO[bytes], pa.Schema], Any], chunks: Chunks, rows: int, file: IO[bytes]
 ) -> None:
-    batches = (
-        X.append_column("label", pa.array(y)) if isinstance(X, pa.RecordBatch) else dense_batch(X, y)
-        for X, y in chunks
-    )
+    batches = itertools.starmap(_table_batch, chunks)
     batch = next(batches)
     with open_writer(file, batch.schema) as writer:
         while batch is not None:
@@ -57,7 +65,7 @@ def _write_table(
 
 
 def _parquet_writer(file: IO[bytes], schema: pa.Schema) -> pq.ParquetWriter:
-    repeating = [field.name for field in schema if not field.name.startswith("x")]
+    repeating = [field.name for field in schema if not field.name.startswith(("x", "text"))]
     return pq.ParquetWriter(file, schema, use_dictionary=repeating)
 
 
@@ -74,12 +82,23 @@ def _write_text(
 
 # Each format's writer, and the problems whose rows it can hold.
 _WRITERS: dict[str, tuple[Callable[..., None], tuple[type, ...]]] = {
-    "npy": (_write_npy, (DenseProblem,)),
-    "parquet": (functools.partial(_write_table, _parquet_writer), (DenseProblem, TableProblem)),
-    "arrow": (functools.partial(_write_table, pa.ipc.new_file), (DenseProblem, TableProblem)),
+    "npy": (_write_npy, (DenseProblem, EmbeddingProblem)),
+    "parquet": (
+        functools.partial(_write_table, _parquet_writer),
+        (DenseProblem, EmbeddingProblem, TableProblem),
+    ),
+    "arrow": (
+        functools.partial(_write_table, pa.ipc.new_file),
+        (DenseProblem, EmbeddingProblem, TableProblem),
+    ),
     "csv": (functools.partial(_write_table, _csv_writer), (DenseProblem, TableProblem)),
     "libsvm": (functools.partial(_write_text, libsvm_lines), (DenseProblem, SparseProblem)),
-    "vw": (functools.partial(_write_text, vw_lines), (DenseProblem, SparseProblem, TableProblem)),
+    "vw": (
+        functools.partial(_write_text, vw_lines),
+        (DenseProblem, SparseProblem, ClickProblem, IdProblem, NestedProblem),
+    ),
+    "jsonl": (functools.partial(_write_text, json_lines), (TextProblem,)),
+    "fasttext": (functools.partial(_write_text, fasttext_lines), (TextProblem,)),
 }
 FORMATS = tuple(_WRITERS)
 
@@ -96,8 +115,8 @@ def write(
 ) -> Path:
     """Write the rows of `problem.chunks`, whole or not at all, in the format of the path's extension.
 
-    Tables get a last column `label`; a `.npy` file's labels go to `labels_path(path)`. Each chunk becomes a
-    Parquet row group or an Arrow batch.
+    Tables get a last column `label`, and hold an embedding as one list column `x`. A `.npy` file's labels
+    go to `labels_path(path)`. Each chunk becomes a Parquet row group or an Arrow batch.
     """
     path = Path(path)
     format = format or path.suffix.removeprefix(".")

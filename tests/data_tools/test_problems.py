@@ -16,9 +16,13 @@ from data_tools import (
     ClickProblem,
     CorrelatedProblem,
     DenseProblem,
+    DriftingProblem,
+    EmbeddingProblem,
     HeavyTailedProblem,
     IdProblem,
+    NestedProblem,
     SparseProblem,
+    TextProblem,
     constant_log_loss,
     excess_loss,
     log_loss,
@@ -32,6 +36,8 @@ PROBLEMS = {
     "ids": IdProblem,
     "sparse": lambda **options: SparseProblem(3000, 7, binary=False, **options),
     "clicks": lambda **options: ClickProblem(2000, **options),
+    "drifting": lambda **options: DriftingProblem(9, 200, turnover=0.1, **options),
+    "text": lambda **options: TextProblem(8, 2000, **options),
 }
 
 
@@ -48,7 +54,7 @@ def test_true_margins_are_the_log_odds_of_the_labels(make, rate, sort):
     assert y.dtype == np.int8
     assert stats.binomtest(int(y.sum()), len(y), rate).pvalue > 1e-3
     assert metrics.roc_auc_score(y, margins) > 0.7
-    for rows in np.array_split(np.argsort(margins), 8):
+    for rows in np.array_split(np.lexsort([np.random.default_rng(0).random(len(y)), margins]), 8):
         p = special.expit(margins[rows])
         assert abs(y[rows].sum() - p.sum()) < 4 * np.sqrt(p @ (1 - p))
 
@@ -143,6 +149,41 @@ def test_click_rows_have_gaps_heavy_tails_and_rare_ids():
     distinct = [pc.count_distinct(column).as_py() for column in X.columns[13:]]
     assert min(distinct) == 4
     assert max(distinct) > 5000
+
+
+def test_a_drifting_log_leaves_its_first_model_and_its_first_ids_behind():
+    X, _ = DriftingProblem(0, 200).arrays(5000)
+    first = DriftingProblem(0, 200).margins(X)
+    next_day, next_month = (np.corrcoef(first, DriftingProblem(day, 200).margins(X))[0, 1] for day in (1, 30))
+    assert next_month < 0.9 < next_day < 1
+    later, _ = DriftingProblem(30, 200).arrays(5000)
+    known = [pc.is_in(later[name], X[name].unique()) for name in X.column_names[13:]]
+    assert 0.5 < np.mean(known) < 0.9
+    assert DriftingProblem(30, 200, drift=0, turnover=0).arrays(5000)[0].equals(X)
+
+
+def test_nested_ids_have_one_parent_and_a_short_life():
+    problem = NestedProblem(2000)
+    X, y = problem.arrays(50_000)
+    frame = X.to_pandas()
+    for child, parent in (("ad", "campaign"), ("campaign", "advertiser")):
+        assert frame.groupby(child)[parent].nunique().max() == 1
+        assert not set(frame[child][:5000]) & set(frame[child][-5000:])
+    margins = problem.margins(X)
+    assert LogisticRegression().fit(margins[:, None], y).coef_[0, 0] == pytest.approx(1, abs=0.05)
+    assert pa.Table.from_batches(batch for batch, _ in problem.chunks(50_000, chunk_rows=777)).equals(X)
+
+
+@pytest.mark.parametrize("sort", [False, True])
+def test_an_embedding_has_the_class_probabilities_of_its_true_margins(sort):
+    problem = EmbeddingProblem(16, 7, radius=2)
+    X, y = problem.arrays(30_000, sort=sort)
+    assert np.all(np.diff(y) >= 0) == sort
+    fit = LogisticRegression().fit(X, y)
+    assert log_loss(y, fit.decision_function(X)) == pytest.approx(metrics.log_loss(y, fit.predict_proba(X)))
+    assert abs(excess_loss(y, fit.decision_function(X), problem.margins(X))) < 0.005
+    chunks = [chunk for chunk, _ in problem.chunks(30_000, sort=sort, chunk_rows=777)]
+    np.testing.assert_array_equal(np.concatenate(chunks), X, strict=True)
 
 
 def test_losses_match_scikit_learn():

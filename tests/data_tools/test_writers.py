@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -6,7 +8,15 @@ import pytest
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
-from data_tools import ClickProblem, DenseProblem, SparseProblem, labels_path, write
+from data_tools import (
+    ClickProblem,
+    DenseProblem,
+    EmbeddingProblem,
+    SparseProblem,
+    TextProblem,
+    labels_path,
+    write,
+)
 from data_tools.__main__ import main
 
 DENSE, SPARSE, CLICKS = DenseProblem(5), SparseProblem(200, 4, binary=False), ClickProblem(100)
@@ -61,6 +71,22 @@ def test_vw_lines_hold_click_rows_without_their_gaps(tmp_path):
         numbers = [f"{name}:{value:g}" for name, value in row.items() if isinstance(value, float)]
         strings = [f"{name}={value}" for name, value in row.items() if isinstance(value, str)]
         assert line.split(" ") == [str(2 * label - 1), "|n", *numbers, "|s", *strings]
+
+
+def test_a_corpus_is_the_same_as_json_lines_and_as_fasttext(tmp_path):
+    problem = TextProblem(10, 1000)
+    X, y = written(problem, tmp_path / "a.jsonl")
+    written(problem, tmp_path / "a.fasttext")
+    rows = X.append_column("label", pa.array(y)).to_pylist()
+    assert list(map(json.loads, (tmp_path / "a.jsonl").read_text().splitlines())) == rows
+    assert (tmp_path / "a.fasttext").read_text() == "".join(
+        "__label__{label} {text}\n".format(**row) for row in rows
+    )
+
+
+def test_a_table_holds_an_embedding_as_one_list_column(tmp_path):
+    X, y = written(EmbeddingProblem(6, 200), tmp_path / "a.parquet")
+    assert pq.read_table(tmp_path / "a.parquet").to_pydict() == {"x": X.tolist(), "label": y.tolist()}
 
 
 def test_the_command_writes_what_the_problem_gives(tmp_path, capsys):

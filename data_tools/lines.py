@@ -1,4 +1,4 @@
-"""Chunks as lines of libsvm or Vowpal Wabbit text, put together by Arrow's string functions."""
+"""Chunks as lines of libsvm, Vowpal Wabbit, fastText or JSON text, put together by Arrow's string functions."""
 
 from typing import Any
 
@@ -27,6 +27,16 @@ def vw_lines(X: Any, y: Labels) -> pa.Buffer:
         else:
             numbers.append(pc.binary_join_element_wise(name, column.cast(pa.string()), ":"))
     return _lines(labels, "|n", *numbers, "|s", *strings)
+
+
+def fasttext_lines(X: pa.RecordBatch, y: Labels) -> pa.Buffer:
+    """`__label__1 the document`."""
+    return _lines(pc.binary_join_element_wise("__label__", _text(y), ""), X["text"])
+
+
+def json_lines(X: pa.RecordBatch, y: Labels) -> pa.Buffer:
+    """`{"text": "the document", "label": 1}`. Generated words hold nothing that needs escaping."""
+    return _lines(pc.binary_join_element_wise('{"text": "', X["text"], '", "label": ', _text(y), "}", ""))
 
 
 def _text(values: Any) -> pa.Array:
