@@ -1,15 +1,18 @@
 """Which labels form which classes."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.errors import DataError, listing, option, quoted
-from fastsgd.features.labels import Label, match, ordered
+from fastsgd.features.labels import Label, LabelIndex, match, ordered
 
-MAX_CLASSES = 1000
+MAX_CLASSES = 25_000
+_PLAINLY_CLASSES = 1_000  # More labels than these may be an id's or a quantity's.
 
 
 @dataclass(frozen=True)
@@ -44,16 +47,29 @@ class Classes:
         others = [label for label in self.labels if label != self.positive]
         return [others[0], self.positive] if len(others) == 1 else [False, True]
 
+    @functools.cached_property
+    def _index(self) -> LabelIndex:
+        return LabelIndex(self.labels)
+
     def numbers(self, labels: Sequence[Label]) -> NDArray[np.int64]:
-        """The class of each of these labels, all of which are known."""
-        known = [match(label, self.labels) or 0 for label in labels]
-        return np.array(
-            known if self.positive is None else [self.labels[at] == self.positive for at in known], np.int64
+        """Give the class of each label, or -1 for one that training never saw."""
+        places = np.array([(self._index.find_all(label) or [-1])[0] for label in labels], np.int64)
+        if self.positive is None:
+            return places
+        return np.where(places < 0, -1, places == self.labels.index(self.positive))
+
+    def object_to_ambiguous(self, label: Label, seen: Sequence[Label]) -> str | None:
+        """Accept any label but one that could be either of two classes."""
+        if len(places := self._index.find_all(label)) < 2:
+            return None
+        return (
+            f"the label {quoted(label)} could be any of the classes {listing(self.labels[at] for at in places)}. "
+            "Give the labels as text, written as in training."
         )
 
     def object_to_unknown(self, label: Label, seen: Sequence[Label]) -> str | None:
-        if match(label, self.labels) is not None:
-            return None
+        if self._index.find(label) is not None:
+            return self.object_to_ambiguous(label, seen)
         remedy = f"Correct it, or say which label of this data is positive with {option('positive')}."
         return f"the label {quoted(label)} is not one that the model knows ({listing(self.labels)}). " + (
             "Correct it, or leave such rows out." if self.positive is None else remedy
@@ -67,6 +83,29 @@ def find_positive(positive: Label, labels: Sequence[Label], where: str) -> int:
             f"Its labels are {listing(ordered(labels))}."
         )
     return at
+
+
+def doubt_classes(labels: Sequence[Label], counts: NDArray[Any]) -> str | None:
+    """Say why labels with these counts of rows are an id or a quantity and not classes, if they are."""
+    if len(labels) <= _PLAINLY_CLASSES:
+        return None
+    if counts.sum() < 2 * len(labels):
+        return (
+            f"its {int(counts.sum()):,} rows have {len(labels):,} different labels, too many to be classes. "
+            "Is this column an id or a quantity?"
+        )
+    if any(isinstance(label, str) for label in labels):
+        return None
+    order = np.argsort(values := np.array(labels, np.float64))
+    gaps, rows = np.log(np.diff(values[order]).clip(1)), np.log(counts[order][1:].clip(1))
+    # A quantity thins out away from its usual values. So do classes numbered by size, which begin with the largest.
+    thins_out = gaps.std() > 0 and rows.std() > 0 and np.corrcoef(gaps, rows)[0, 1] < -0.15
+    if not thins_out or (values.min() in (0, 1) and counts[order[0]] == counts.max()):
+        return None
+    return (
+        f"its {len(labels):,} labels are spread as a quantity's values are. Check the label column; "
+        "if they are classes, give them as text."
+    )
 
 
 def object_to_none(label: Label, seen: Sequence[Label]) -> str | None:
@@ -90,7 +129,7 @@ def object_to_many(label: Label, seen: Sequence[Label]) -> str | None:
 
 def _object_to_fraction(label: Label, seen: Sequence[Label]) -> str | None:
     # Every label after the first two has been through this already.
-    if all(not isinstance(each, float) or each.is_integer() for each in (label, *seen[:2])):
+    if all(not isinstance(other, float) or other.is_integer() for other in (label, *seen[:2])):
         return None
     return (
         f"the labels ({listing([*seen[:5], label])}, ...) look continuous, not like classes. "

@@ -21,7 +21,7 @@ Label = bool | int | float | str
 # Given a new label and those already seen, why it cannot be accepted, if it cannot.
 Objection = Callable[[Label, Sequence[Label]], str | None]
 
-MAX_LABELS = 10_000
+MAX_LABELS = 50_000  # Codes have 16 bits.
 
 
 def _meaning(label: Label) -> Label:
@@ -38,12 +38,31 @@ def _meaning(label: Label) -> Label:
     return text
 
 
+class LabelIndex:
+    """Finds a label among many: by its value, or else by its meaning, as `"1"` has with `1.0`."""
+
+    def __init__(self, labels: Iterable[Label] = ()) -> None:
+        self._by_value: dict[Label, int] = {}
+        self._by_meaning: dict[Label, list[int]] = {}
+        for at, label in enumerate(labels):
+            self.add(label, at)
+
+    def add(self, label: Label, at: int) -> None:
+        self._by_value.setdefault(label, at)
+        self._by_meaning.setdefault(_meaning(label), []).append(at)
+
+    def find_all(self, label: Label) -> list[int]:
+        return (
+            [self._by_value[label]] if label in self._by_value else self._by_meaning.get(_meaning(label), [])
+        )
+
+    def find(self, label: Label) -> int | None:
+        return next(iter(self.find_all(label)), None)
+
+
 def match(label: Label, labels: Sequence[Label]) -> int | None:
-    """Where `label` is among `labels`: the same value, or else the same meaning, as `"1"` has with `1.0`."""
-    if label in labels:
-        return labels.index(label)
-    meaning = _meaning(label)
-    return next((at for at, other in enumerate(labels) if _meaning(other) == meaning), None)
+    """Find one label among others, as `LabelIndex` does."""
+    return labels.index(label) if label in labels else LabelIndex(labels).find(label)
 
 
 def ordered(labels: Iterable[Label]) -> list[Label]:
@@ -73,8 +92,8 @@ def _distinct(labels: pa.Array | NDArray[Any], where: str) -> tuple[list[Any], N
         differs = np.empty(len(labels), np.uint8)
         if (other := _other_value(frozen(labels).view(f"u{labels.itemsize}"), differs)) >= 0:
             return labels[[0, other] if other else [0]].tolist(), differs
-    values, which = np.unique(labels, return_inverse=True)
-    return values.tolist(), which
+    coded = column_of(labels.astype(np.float32) if labels.dtype == np.float16 else labels).dictionary_encode()
+    return coded.dictionary.to_pylist(), values_of(coded.indices)
 
 
 @bare_kernel
@@ -111,34 +130,44 @@ class LabelEncoder:
         self.labels = list(labels)
         self._objection = objection
         self._codes = {label: code for code, label in enumerate(labels)}
+        self._index = LabelIndex(labels)
 
     def encode(
         self, labels: pa.Array | NDArray[Any], column: str | None, faults: RowFaults
     ) -> NDArray[np.uint16]:
-        origin = faults.origin
-        values, which = _distinct(labels, origin.name)
-        values = [value.decode(errors="replace") if isinstance(value, bytes) else value for value in values]
-        absent = np.array([value in (None, "") or value != value for value in values], bool)
-        infinite = np.array([value in (math.inf, -math.inf) for value in values], bool)
-        for wrong, problem in ((absent, "the label is missing"), (infinite, "the label is infinite")):
-            if wrong.any():
-                faults.flag(wrong[which], lambda row, problem=problem: (problem, column))  # type: ignore[misc]
-        new = [at for at, value in enumerate(values) if value not in self._codes]
-        if new:
-            first = _first_rows(which, len(values), faults.bad)
-            for at in sorted((at for at in new if first[at] < len(which)), key=first.__getitem__):
-                if (objection := self.admit(values[at])) is not None:
-                    raise origin.error(int(first[at]), objection, column)
-        codes = np.array([self._codes.get(value, 0) for value in values], np.uint16)
+        values, which = _distinct(labels, faults.origin.name)
+        found = list(map(self._codes.get, values))
+        if None in found:
+            values = [
+                value.decode(errors="replace") if isinstance(value, bytes) else value for value in values
+            ]
+            self._admit_new(values, which, column, faults)
+            found = [self._codes.get(value, 0) for value in values]
+        codes = np.array(found, np.uint16)
         if which.dtype == np.uint8 and len(codes) == 2:  # Arithmetic is several times as fast as a lookup.
             return which * (codes[1:] - codes[:1]) + codes[0]
         return codes[which]
+
+    def _admit_new(
+        self, values: list[Any], which: NDArray[Any], column: str | None, faults: RowFaults
+    ) -> None:
+        """Give codes in the order of the first good row that has each label."""
+        new = [at for at, value in enumerate(values) if value not in self._codes]
+        absent = [at for at in new if values[at] in (None, "") or values[at] != values[at]]
+        infinite = [at for at in new if values[at] in (math.inf, -math.inf)]
+        for wrong, problem in ((absent, "the label is missing"), (infinite, "the label is infinite")):
+            if wrong:
+                faults.flag(np.isin(which, wrong), lambda row, problem=problem: (problem, column))  # type: ignore[misc]
+        first = _first_rows(which, len(values), faults.bad)
+        for at in sorted((at for at in new if first[at] < len(which)), key=first.__getitem__):
+            if (objection := self.admit(values[at])) is not None:
+                raise faults.origin.error(int(first[at]), objection, column)
 
     def admit(self, label: Label) -> str | None:
         """Give a label a code, or say why not. One that a shard spells in another type joins its twin."""
         if label in self._codes:
             return None
-        twin = match(label, self.labels) if len(self.labels) < 100 else None
+        twin = self._index.find(label)
         if twin is not None and isinstance(label, str) != isinstance(self.labels[twin], str):
             self._codes[label] = twin
             return None
@@ -146,6 +175,7 @@ class LabelEncoder:
             return f"the label {quoted(label)} is one of over {MAX_LABELS:,}. Is this column really a class?"
         if (objection := self._objection(label, self.labels)) is None:
             self._codes[label] = len(self.labels)
+            self._index.add(label, len(self.labels))
             self.labels.append(label)
         return objection
 

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from fastsgd.features.effects import Curve, Cycle, Slope
 from fastsgd.features.ngrams import Ngrams
+from fastsgd.features.values import Held, Missing, Spelling
+from fastsgd.io.text.dialect import MISSING
 
 RULES = 3  # of hashing, for a new model
 
@@ -38,6 +40,36 @@ class Features:
     curves: tuple[Curve, ...] = ()
     calendar: tuple[Cycle, ...] = ()  # Their columns are not among the numeric ones.
     slopes: tuple[Slope, ...] = ()  # one for each numeric column that is in a cross
+    # How the training data was written. Data that comes later is read likewise, unless its options differ.
+    na_values: tuple[str, ...] | None = None
+    literals: tuple[str, ...] = ()  # usual marks of a missing value, such as "NA", that were values
+    day_first: bool | None = None
+    decimal: str | None = None
+    text_labels: bool = False
+    held: tuple[tuple[str, Held], ...] | None = None  # by categories, times of day and durations, if known
+
+    @functools.cached_property
+    def _held(self) -> dict[str, Held]:
+        return dict(self.held or ()) | dict.fromkeys(self.dates, "date")
+
+    def held_by(self, column: str) -> Held | None:
+        """Tell what a column held in training, where that decides how its values are read."""
+        return self._held.get(column)
+
+    @property
+    def missing_texts(self) -> tuple[str, ...]:
+        """The cells that are missing in a text file's column of words."""
+        usual = tuple(text for text in MISSING if text not in self.literals)
+        return usual if self.na_values is None else self.na_values
+
+    def missing(self, column: str = "") -> Missing:
+        """Give the values that are missing in a column of numbers, dates or labels, or in sparse rows."""
+        return Missing.of(self.na_values or (), self.held_by(column))
+
+    def spelling(self, column: str) -> Spelling:
+        """Give the rules for the values of a column of categories or text."""
+        held, texts = self.held_by(column), self.missing_texts if self.rules >= 3 else self.na_values or ()
+        return Spelling(held, Missing.of(texts, held), self.rules, self.respelled is not None)
 
     @property
     def hashed(self) -> bool:

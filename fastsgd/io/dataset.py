@@ -99,9 +99,10 @@ class Dataset:
             + ">"
         )
 
-    def _open(self, expected: Sequence[str] = ()) -> list[Part]:
-        """The parts as they are now: files are found afresh for each use, so nothing stale is ever read."""
-        dialect = dataclasses.replace(self._dialect, expected_names=(*self._roles.names, *expected))
+    def _open(self, expected: Sequence[str] = (), **options: Any) -> list[Part]:
+        """Find the parts afresh, so that nothing stale is ever read. `options` replace those of the dialect."""
+        names = (*self._roles.names, *expected)
+        dialect = dataclasses.replace(self._dialect, expected_names=names, **options)
         parts = self._streams or open_source(self._source, self._format, self._filesystem, dialect)
         if any(part.once for part in parts):
             self._streams = parts

@@ -13,10 +13,14 @@ Mark = Literal[
     "named index",
     "categories",  # numbers that are codes
     "key",  # of a hive folder below the path that the user gave
-    "outer key",  # of one in that path
+    "outer key",  # there only where it is named: a key in that path, or a struct's field
+    "text",  # free text, as its format declares
+    "label",  # a format's own labels
+    "no zone",  # times in a text file that give none, and are read as UTC
+    "offsets",  # times in a text file that are on another clock than UTC's
     "uuid",
     "int96",
-    "respelled",  # its tokens are not those that the first release hashed
+    "respelled",  # its tokens are not those that models of format 1 hash
 ]
 Marks = Mapping[Mark, tuple[str, ...]]
 _KEY = b"fastsgd"

@@ -70,6 +70,16 @@ def open_object(value: Any, name: str | None = None) -> AddressablePart | None:
     return None
 
 
+def text_column(texts: Any) -> pa.Array:
+    """Make a list, array or series of strings one column without a name. None and NaN are missing."""
+    try:
+        if is_a(texts, "polars", "Series"):
+            return pa.chunked_array(texts)
+        return pa.array(texts, pa.large_string(), from_pandas=True)
+    except (pa.ArrowException, UnicodeError) as error:
+        raise DataError(f"The texts are not all strings of valid Unicode ({error}).") from error
+
+
 class LabelledPart(AddressablePart):
     """Features with their labels, and perhaps their weights, as separate objects."""
 

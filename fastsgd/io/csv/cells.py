@@ -14,8 +14,8 @@ from fastsgd.core.errors import option, quoted
 from fastsgd.io.columns import as_mask, column_of, strings_of
 from fastsgd.io.csv.dates import TIMESTAMP, parse_dates
 from fastsgd.io.csv.numbers import parse_numbers
+from fastsgd.io.text.dialect import MISSING
 
-MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "Null", "?", "\\N", "#N/A", "<NA>")
 # These could be categories, so they are missing only where a number, a date or a truth value belongs.
 NO_VALUE = strings_of(sorted({text.lower() for text in MISSING} | {"", "none", "nat", "-nan"}))
 _TRUTHS = strings_of(["false", "true", "0", "1", "0.0", "1.0"])
@@ -29,6 +29,7 @@ class ValueFormat(NamedTuple):
     decimal: str | None = None
     favour_point: bool = True  # whether 1.234 is a fraction while `decimal` is not known
     day_first: bool | None = None
+    usual_decimal: str | None = None  # for a number that has two readings while `decimal` is not known
 
 
 class ColumnType(NamedTuple):
@@ -53,6 +54,8 @@ def convert(
             values = pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), _MILLION)
     else:
         values = parse_numbers(cells, style.decimal, style.favour_point, column.unit)
+        if style.usual_decimal and not style.decimal and values.null_count > cells.null_count:
+            values = pc.coalesce(values, parse_numbers(cells, style.usual_decimal, True, column.unit))
         if use == "any" and column.type == pa.int64():
             values = _whole(cells, values)
     if values.null_count == cells.null_count:

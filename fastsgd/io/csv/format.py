@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastsgd.core.errors import DataError, option, quoted
-from fastsgd.io.csv.cells import MISSING, ColumnType, ValueFormat
+from fastsgd.io.csv.cells import ColumnType, ValueFormat
 from fastsgd.io.csv.dates import OPEN_ORDER, TIMESTAMP, shown_order
 from fastsgd.io.csv.header import Header, find_header
 from fastsgd.io.csv.infer import infer_columns
@@ -19,7 +19,7 @@ from fastsgd.io.csv.syntax import find_syntax, with_delimiter
 from fastsgd.io.csv.tidy import Syntax
 from fastsgd.io.marks import with_marks
 from fastsgd.io.text.content import Content
-from fastsgd.io.text.dialect import Dialect
+from fastsgd.io.text.dialect import MISSING, Dialect
 from fastsgd.io.text.lines import Lines, as_utf8, read_lines
 
 SAMPLE_BYTES = 256_000
@@ -47,8 +47,14 @@ def infer_format(content: Content, dialect: Dialect) -> CsvFormat:
     if header.names is not None:
         syntax = _fit_to_header(syntax, header.names)
     missing = ("", *(MISSING if dialect.na_values is None else dialect.na_values))
-    style = ValueFormat(missing, dialect.decimal, syntax.delimiter != ord(";"), dialect.day_first)
+    # Between commas a point is the decimal mark, whatever training had.
+    favour_point = syntax.delimiter == ord(",") or (
+        syntax.delimiter != ord(";") and dialect.usual_decimal != ","
+    )
+    style = ValueFormat(missing, dialect.decimal, favour_point, dialect.day_first, dialect.usual_decimal)
     columns, style = _find_types(content, syntax, header, style, sample)
+    if style.day_first is None:
+        style = style._replace(day_first=dialect.usual_day_first)
     numeric = np.array([column.type.id in _NUMBERS for column in columns])
     if header.names is None:
         wanted = {name.strip().casefold() for name in dialect.expected_names}

@@ -11,7 +11,7 @@ import pyarrow as pa
 from fastsgd.core.errors import DataError, option, quoted, suggestion
 from fastsgd.io.base import Block, Chunk, Deferred, Layout, Origin, Part, Request
 from fastsgd.io.columns import batch_of, column_of, with_nulls
-from fastsgd.io.csv.cells import convert, convert_alike, explain, two_readings
+from fastsgd.io.csv.cells import ValueFormat, convert, convert_alike, explain, two_readings
 from fastsgd.io.csv.dense import DenseColumns
 from fastsgd.io.csv.format import CsvFormat, infer_format
 from fastsgd.io.csv.records import WIDE, Records, read_records
@@ -48,6 +48,9 @@ class CsvPart(Part):
 
     def layout(self) -> Layout:
         return self._format()[1]
+
+    def value_format(self) -> ValueFormat:
+        return self._format()[0].style
 
     def gives_dense(self) -> bool:
         return self._format()[0].syntax.width >= WIDE

@@ -10,8 +10,9 @@ from fastsgd.core.errors import SettingError, option
 
 # A shell makes these hard to type.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "Null", "?", "\\N", "#N/A", "<NA>")
 LINE_OPTIONS = ("encoding", "skip_rows")
-TEXT_OPTIONS = ("header", "delimiter", "decimal", "quote", *LINE_OPTIONS, "na_values", "day_first")
+TEXT_OPTIONS = ("header", "delimiter", "decimal", "quote", *LINE_OPTIONS, "day_first")
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,10 @@ class Dialect:
     skip_rows: int | None = None
     na_values: Iterable[str] | None = None
     day_first: bool | None = None  # whether 01/02/2024 is in February
-    expected_names: tuple[
-        str, ...
-    ] = ()  # columns that the caller will ask for: a hint for finding the header
+    expected_names: tuple[str, ...] = ()  # that the caller will ask for: a hint for finding the header
+    # Those of a model's training data, for values that a file leaves open.
+    usual_decimal: str | None = None
+    usual_day_first: bool | None = None
     # The topics already warned of, which all the files that are opened with this dialect share.
     warned: set[str] = field(default_factory=set, init=False, compare=False, repr=False)
     # The formats of tables that were surveyed in full, by their text up to the first row, for later shards.
@@ -55,7 +57,7 @@ class Dialect:
             )
             values = list(self.na_values) if several else [self.na_values]
             plain = all(isinstance(value, str | numbers.Real) for value in values)
-            self._require("na_values", plain, "a list of texts")
+            self._require("na_values", plain, "a list of texts or numbers")
             self._set("na_values", tuple(str(value).strip() for value in values))
         if self.encoding is not None:
             self._set("encoding", codecs.lookup(self.encoding).name.removesuffix("-sig"))

@@ -11,7 +11,7 @@ from fastsgd.core.errors import DataError, SettingError, option, quoted
 from fastsgd.features.names import Names, names_of, row_indexes
 from fastsgd.io.base import Layout, Part
 from fastsgd.io.columns import column_of
-from fastsgd.io.kinds import kind_of
+from fastsgd.io.kinds import kind_of, plain_type
 from fastsgd.io.marks import Mark, marked, marks_of
 from fastsgd.io.roles import Roles
 from fastsgd.stream.reading.suspects import Doubt
@@ -45,18 +45,30 @@ class MatchedColumns:
                         f"Column {quoted(name)} is given for both {option(both[0])} and {option(role)}. Choose one."
                     )
         self.listed = self._named(roles, "features")
+        for name in self.marked("label"):
+            if roles.label is None and not roles.separate_labels:
+                self.given[name] = "label"
+            elif name not in self.listed:
+                self.given.setdefault(name, "ignore")
         if roles.features is not None:
             unlisted = self.types.keys() - {*self.listed, *self.given}
             self.given |= dict.fromkeys(unlisted, "ignore")
         self.asked_for = {*self.listed, *(name for name, role in self.given.items() if role != "ignore")}
-        # Unless they are asked for, row indexes are no features, and keys in the given path are not even listed.
-        self.indexes = [name for name in self.marked("row index") if name not in self.asked_for]
+        # Unless they are asked for, indexes and structs are no features, and outer keys are not even listed.
+        indexes = (*self.marked("row index"), *self.marked("named index"))
+        self.indexes = [name for name in dict.fromkeys(indexes) if name not in self.asked_for]
+        self.structs = [name for name in self.types if name not in self.asked_for and self._is_struct(name)]
         self.hidden = self.types.keys() - self._inner - self.asked_for
         self.given |= dict.fromkeys(self.hidden, "ignore")
 
     def marked(self, mark: Mark) -> dict[str, Part]:
         """The columns that have this mark, each with the first part in which it has."""
         return self._marked.get(mark, {})
+
+    def _is_struct(self, name: str) -> bool:
+        return any(
+            pa.types.is_struct(plain_type(kind)) and kind_of(kind) == "unusable" for kind in self.types[name]
+        )
 
     def settles(self, doubt: Doubt) -> bool:
         """Whether an option or a type has said what the column is, or another warning has named it."""
@@ -65,7 +77,7 @@ class MatchedColumns:
             coded = name in self.marked("categories") or any(map(pa.types.is_dictionary, self.types[name]))
             return coded or name in self.given
         if doubt.kind == "id_like":
-            return name in self.asked_for or name in self.marked("named index")
+            return name in self.asked_for
         return name in self.given
 
     def _match(self, part: Part) -> dict[str, str]:
@@ -123,8 +135,11 @@ class MatchedColumns:
         kinds = set(map(kind_of, self.types[name]))
         if "unusable" in kinds:
             return "unusable"
+        if name in self.marked("text"):
+            return "text"
         # A dictionary of numbers is how pandas and Polars mark numbers that are codes.
-        coded = kinds & {"string", "strings"} or any(map(pa.types.is_dictionary, self.types[name]))
+        words = "strings" in kinds or ("string" in kinds and "number" not in kinds)
+        coded = words or any(map(pa.types.is_dictionary, self.types[name]))
         return "categorical" if coded or name in self.marked("categories") else "numeric"
 
 
@@ -134,7 +149,8 @@ def _kind(layout: Layout) -> str:
 
 def _types(layout: Layout) -> dict[str, pa.DataType]:
     if layout.schema is not None:
-        return dict(zip(layout.schema.names, layout.schema.types, strict=True))
+        types = dict(zip(layout.schema.names, layout.schema.types, strict=True))
+        return types | dict.fromkeys(marked(layout.schema, "no zone"), pa.timestamp("us"))
     if layout.kind != "matrix":
         return {}
     empty = np.empty(0, layout.dtype)

@@ -28,8 +28,7 @@ def warn_of_reading_options(data: Dataset, parts: Sequence[Part]) -> None:
         idle += [name for name in ("format", "filesystem") if getattr(data, f"_{name}") is not None]
     if idle:
         purpose = "tables in text" if set(idle) <= set(TEXT_OPTIONS) else "files"
-        remedy = "Make those values null in the data" if "na_values" in idle else "Leave it out"
-        warn(f"{_named(idle)} no effect on {name_of(parts)}, being for {purpose} only. {remedy}.")
+        warn(f"{_named(idle)} no effect on {name_of(parts)}, being for {purpose} only. Leave it out.")
 
 
 def warn_of_roles(roles: Roles, part: Part, binding: Binding, labelled: bool) -> None:

@@ -12,7 +12,7 @@ from fastsgd.features.names import Names
 from fastsgd.features.numbers import list_lengths
 from fastsgd.features.spec import Features
 from fastsgd.io.base import Part, Request
-from fastsgd.io.kinds import Kind, is_date, is_vector, kind_of, plain_type
+from fastsgd.io.kinds import is_date, is_vector, kind_of, plain_type
 from fastsgd.io.roles import Roles
 from fastsgd.stream.reading.columns import FEATURE_ROLES, MatchedColumns
 
@@ -36,20 +36,14 @@ def infer(parts: Sequence[Part], roles: Roles) -> Features:
         )
     ordered = dict.fromkeys(types if roles.features is None else [*columns.listed, *given])
     chosen = [name for name in ordered if name not in given or given[name] in FEATURE_ROLES]
-    chosen = [name for name in chosen if name not in columns.indexes]
+    chosen = [name for name in chosen if name not in (*columns.indexes, *columns.structs)]
     if not chosen:
         raise DataError(
             f"{parts[0].name} has no columns left to learn from. It has {listing(types) or 'none'}."
         )
     for name in chosen:
-        _check_types(name, types[name], name in given)
+        _check_types(name, types[name])
     uses = {name: columns.role(name) for name in chosen}
-    for name, part in columns.marked("named index").items():
-        if name in uses and name not in columns.asked_for:
-            warn(
-                f"Column {quoted(name)} of {part.name} is a data frame's index, and is being learned from. Leave it "
-                f"out with {option('ignore', [name])}, or keep it with {option(uses[name], [name])}."
-            )
     optional = tuple(name for name in chosen if name in columns.lacking)
     for part, group in itertools.groupby(optional, columns.lacking.__getitem__):
         warn(f"{part.name} lacks {listing(group)}, which other shards have. Those values count as missing.")
@@ -70,22 +64,15 @@ def infer(parts: Sequence[Part], roles: Roles) -> Features:
     )
 
 
-def _check_types(name: str, types: dict[pa.DataType, Part], has_role: bool) -> None:
-    kinds: dict[Kind, Part] = {}
+def _check_types(name: str, types: dict[pa.DataType, Part]) -> None:
     for kind, part in types.items():
         if kind_of(kind) == "unusable":
+            fields = kind.names if pa.types.is_struct(kind) else ()
+            remedy = f"Name a field, such as {quoted(f'{name}.{fields[0]}')}" if fields else "Flatten it"
             raise DataError(
                 f"{part.name}, column {quoted(name)} has the type {kind}, which cannot be a feature. "
-                f"Flatten it, or leave it out with {option('ignore', [name])}."
+                f"{remedy}, or leave it out with {option('ignore', [name])}."
             )
-        kinds.setdefault(kind_of(kind), part)
-    strings = kinds.get("string") or kinds.get("strings")
-    numbers = kinds.get("number") or kinds.get("numbers")
-    if strings and numbers and not has_role:
-        warn(
-            f"Column {quoted(name)} holds numbers in {numbers.name} but text in {strings.name}, so it is read as "
-            f"categories. Say which it is with {option('categorical', [name])} or {option('numeric', [name])}."
-        )
 
 
 def _length(name: str, types: dict[pa.DataType, Part]) -> int | None:

@@ -42,6 +42,7 @@ class EncodedChunk:
     chunk: Chunk
     rows: Rows
     faults: RowFaults
+    stored: Chunk  # as the source holds it, whereas `chunk` has the values as the model reads them
     result: Any = None  # of the work that `scan` was given
 
     def good(self) -> Rows:
@@ -129,20 +130,22 @@ class Reader(Shards):
         refs: Sequence[BlockRef] | None = None,
         *,
         features: bool = True,
-        extra: Sequence[tuple[Column, str]] = (),
+        extra: Callable[[int], Sequence[str]] | Sequence[tuple[Column, str]] = (),
         work: Callable[[Rows], Any] | None = None,
         in_place: bool = False,
     ) -> Generator[EncodedChunk, None, None]:
         """The chunks of these blocks, in order; with labels and weights if there is an `encoder`.
 
-        `extra` names more columns to read, each with the option that asked for it. `work` runs on the decoding
+        `extra` gives, for a part's number, the names of more columns to read. `work` runs on the decoding
         threads. With `features` off, only labels and weights are read. `in_place` is as for `encode`.
         """
 
         budget = budget.for_a_glance if self.overhead_bytes else budget
 
+        names_in = extra if callable(extra) else lambda part: [self.find(part, *wanted) for wanted in extra]
+
         def request(part: int) -> Request:
-            return self.request(part, budget, features, [self.find(part, *each) for each in extra])
+            return self.request(part, budget, features, names_in(part))
 
         def decode(ref: BlockRef, chunk: Chunk) -> EncodedChunk:
             encoded = self.encode(ref, chunk, features, in_place)
@@ -151,11 +154,11 @@ class Reader(Shards):
             return encoded
 
         def cut(ref: BlockRef, chunk: Chunk, request: Request) -> list[Chunk]:
-            names = [self.find(ref.part, *each) for each in extra]
+            names = names_in(ref.part)
             pieces = feature_pieces(chunk, self.bindings[ref.part], request)
             return [smaller for piece in pieces for smaller in table_pieces(piece, request, names)]
 
-        read = self._read if features else self._read_targets
+        read = self._read if features or extra else self._read_targets
         with contextlib.closing(self._scan(budget, request, decode, refs, read, cut)) as scan:
             for first, encoded in scan:
                 if encoder is not None:
@@ -178,7 +181,7 @@ class Reader(Shards):
         """With `in_place`, where the reader `has_columns`, the dense part is `Columns`, not searched for infinities."""
         faults = self._faults(chunk)
         if not features:
-            return EncodedChunk(ref, chunk, Rows(np.empty((chunk.rows, 0), self.dtype)), faults)
+            return EncodedChunk(ref, chunk, Rows(np.empty((chunk.rows, 0), self.dtype)), faults, chunk)
         rows = encode(
             chunk,
             self.bindings[ref.part],
@@ -187,7 +190,7 @@ class Reader(Shards):
             faults,
             in_place and self.has_columns,
         )
-        return EncodedChunk(ref, chunk, rows, faults)
+        return EncodedChunk(ref, chunk, rows, faults, chunk)
 
     def label(self, encoded: EncodedChunk, encoder: LabelEncoder, starts: Numbers, lengths: Numbers) -> None:
         """Add labels and weights to a chunk that holds these ranges of the whole dataset's rows."""

@@ -1,0 +1,169 @@
+"""How a model's training data was written: noting it, and opening later data likewise."""
+
+import contextlib
+import copy
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastsgd.features.binding import label_use
+from fastsgd.features.encode import column
+from fastsgd.features.numbers import decoded
+from fastsgd.features.spec import Features
+from fastsgd.features.values import CLOCK, ISO_DATE, Held
+from fastsgd.io.base import Part
+from fastsgd.io.columns import column_of, strings_of
+from fastsgd.io.dataset import Dataset
+from fastsgd.io.kinds import is_date, is_list, is_time, kind_of, plain_type
+from fastsgd.io.objects import dimensions, text_column
+from fastsgd.io.spelling import innermost
+from fastsgd.io.text.dialect import MISSING
+from fastsgd.io.wrapped import WrappedPart
+from fastsgd.stream.reading.budget import Budget
+from fastsgd.stream.reading.columns import MatchedColumns
+
+_PATH = re.compile(
+    r"(?!https?:)\w+://\S+|\S+\.(parquet|pq|arrows?|feather|ipc|[ct]sv|txt|(nd)?jsonl?|gz|bz2|zst|xz|zip)(\?\S*)?"
+)
+_SHAPES: dict[str, Held] = {"(?i)^(true|false)$": "flag", "^[01]$": "number", ISO_DATE: "date", CLOCK: "time"}
+_LEVELS = 200  # of a column, that are looked at
+
+
+def open_for(data: Dataset, features: Features | None) -> list[Part]:
+    """Open a dataset as a model's training data was opened. Without features, its own options alone count."""
+    if features is None:
+        return data._open()
+    if len(features.used) == len(features.text) == 1 and _holds_texts(data._source):
+        data = copy.copy(data)
+        data._source = text_column(data._source)
+    na_values = data._dialect.na_values
+    return data._open(
+        features.columns if features.named else (),
+        na_values=features.missing_texts if na_values is None else na_values,
+        usual_decimal=features.decimal,
+        usual_day_first=features.day_first,
+    )
+
+
+def _holds_texts(source: Any) -> bool:
+    """Tell a column of texts from a table, and from a list in which every item is a path."""
+    if not isinstance(source, list | tuple):
+        return (
+            dimensions(source) == 1 and hasattr(source, "dtype") and not getattr(source.dtype, "names", None)
+        )
+    if not all(isinstance(item, str | float | None) for item in source):
+        return False
+    return not (source and all(map(_is_path, source)))
+
+
+def _is_path(item: Any) -> bool:
+    if not isinstance(item, str) or len(item) > 4096:
+        return False
+    return bool(
+        _PATH.fullmatch(item)
+        or (re.search(r"\w", item) and os.path.exists(re.sub(r"(?<=/)[^/ ]*\*\S*$", "", item)))
+    )
+
+
+def note_conventions(
+    features: Features, data: Dataset, parts: Sequence[Part], earlier: Features | None, budget: Budget
+) -> Features:
+    """Add to the features how this data is written. What an `earlier` model knows stays, unless it is given anew."""
+    dialect = data._dialect
+    styles = [_unwrap(part).value_format() for part in parts if _is_csv(part)]
+    found: dict[str, Any] = {} if dialect.na_values is None else {"na_values": dialect.na_values}
+    for name in ("decimal", "day_first"):
+        shown = {getattr(style, name) for style in styles} - {None}
+        if len(shown) == 1 and (getattr(dialect, name) is not None or getattr(features, name) is None):
+            found[name] = shown.pop()
+    if features.kind != "columns" or any(part.layout().kind not in ("table", "matrix") for part in parts):
+        return replace(features, **found)
+    columns, label = MatchedColumns(parts, data._roles), features.label or ""
+    recast = set(features.categorical) ^ set(earlier.categorical if earlier else ())
+    settled = set(earlier.used if earlier else ()).intersection(features.used) - recast
+    new = [name for name in features.used if name not in settled and name in columns.types]
+    hashed = {*features.categorical, *features.text}.intersection(new)
+    wanted = [name for name in (*new, label) if name in hashed or (name == label and not earlier)]
+    cells = _first_cells(columns, parts[0], wanted, budget)
+    held = [pair for pair in features.held or () if pair[0] in settled]
+    for name in (name for name in new if name not in features.text):
+        # A text file's types are guesses, which a column of categories has overruled.
+        types = (kind for kind, part in columns.types[name].items() if not (name in hashed and _is_csv(part)))
+        kind = next(filter(None, map(_held_by_type, types)), None) or _held_by_text(cells.get(name))
+        if kind and (name in hashed or kind in ("time", "duration")):
+            held.append((name, kind))
+    if earlier is None:
+        found["literals"] = () if styles else _usual_marks(cells.values())
+        as_written = label_use(data._roles, columns.names, label) == "string"
+        found["text_labels"] = as_written or _has_strings(columns, label)
+    return replace(features, **found, held=None if earlier and earlier.held is None else tuple(held))
+
+
+def _usual_marks(columns: Iterable[pa.Array]) -> tuple[str, ...]:
+    marks = strings_of(MISSING).cast(pa.large_binary())
+    seen = {text for cells in columns for text in cells.filter(pc.is_in(cells, marks)).to_pylist()}
+    return tuple(text for text in MISSING if text.encode() in seen)
+
+
+def _is_csv(part: Part) -> bool:
+    return hasattr(_unwrap(part), "value_format")
+
+
+def _unwrap(part: Part) -> Any:
+    return _unwrap(part.inner) if isinstance(part, WrappedPart) else part
+
+
+def _has_strings(columns: MatchedColumns, name: str) -> bool:
+    return any(kind_of(kind) in ("string", "strings") for kind in columns.types.get(name, ()))
+
+
+def _first_cells(
+    columns: MatchedColumns, part: Part, names: list[str], budget: Budget
+) -> dict[str, pa.Array]:
+    """Read the different strings in the first chunk of these columns, unless reading would disturb a stream."""
+    own = {name: columns.in_part[0][name] for name in names if name in columns.in_part[0]}
+    own = {name: actual for name, actual in own.items() if _is_csv(part) or _has_strings(columns, name)}
+    if not own or part.once or not (part.addressable or part.file is not None) or not part.blocks():
+        return {}
+    uses: Any = dict.fromkeys(own.values(), "string")
+    request = replace(budget.request(), columns=uses, chunk_bytes=500_000, block_bytes=0, skip_bad=True)
+    with contextlib.closing(part.read(part.blocks()[0], request)) as chunks:  # type: ignore[type-var]
+        if (deferred := next(chunks, None)) is None:
+            return {}
+        chunk = deferred()
+    cells = {}
+    for name, actual in own.items():
+        values = column(chunk, actual)
+        values = decoded(column_of(values) if isinstance(values, np.ndarray) else values)
+        values = decoded(values.flatten()) if is_list(values.type) else values
+        if kind_of(values.type) == "string":
+            cells[name] = values.cast(pa.large_binary()).drop_null().unique()
+    return cells
+
+
+def _held_by_type(kind: pa.DataType) -> Held | None:
+    kind = plain_type(innermost(plain_type(kind)))
+    if pa.types.is_temporal(kind):
+        return "date" if is_date(kind) else "time" if is_time(kind) else "duration"
+    if kind_of(kind) != "number":
+        return None
+    return "flag" if kind == pa.bool_() else "float32" if kind == pa.float32() else "number"
+
+
+def _held_by_text(cells: pa.Array | None) -> Held | None:
+    """Find what strings spell. Fractions count only if all have one length, as 1.1 and 1.10 may be two codes."""
+    levels = [] if cells is None else cells[:_LEVELS].to_pylist()
+    texts = [text for level in levels if (text := level[:50].decode("latin-1").strip()) not in ("", *MISSING)]
+    if not texts:
+        return None
+    shapes = _SHAPES | {rf"^-?(0|[1-9]\d*)\.\d{{{len(texts[0].rpartition('.')[2])}}}$": "number"}
+    held = next(
+        (held for shape, held in shapes.items() if all(re.match(shape, text) for text in texts)), None
+    )
+    return "duration" if held == "time" and any("day" in text for text in texts) else held  # type: ignore[return-value]
