@@ -18,6 +18,7 @@ from fastsgd.core.errors import (
     SettingError,
     StorageError,
 )
+from fastsgd.core.pickles import _restore as _restore
 
 if _typing.TYPE_CHECKING:
     from fastsgd.app.estimator import SGDClassifier as SGDClassifier
