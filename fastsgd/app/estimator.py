@@ -4,12 +4,13 @@
 
 import copy
 import dataclasses
-import inspect
+import itertools
 import numbers
 from collections.abc import Mapping, Sized
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastsgd.core.errors import DataError, SettingError, import_extra, listing, quoted
@@ -30,12 +31,12 @@ from sklearn.utils.validation import (
 )
 
 from fastsgd.core.losses import LOSSES
+from fastsgd.core.pickles import Picklable
 from fastsgd.core.resources import DEFAULT_MEMORY, Memory, PathLike, Resources, usable_cores
 from fastsgd.core.settings import Settings
 from fastsgd.features.classes import Classes
-from fastsgd.io.alignment import warn_of_index
 from fastsgd.io.dataset import Columns, Dataset
-from fastsgd.io.objects import is_a
+from fastsgd.io.objects import dimensions, is_a
 from fastsgd.model.model import Model
 from fastsgd.model.scoring import probabilities
 from fastsgd.training.defaults import BATCH
@@ -51,8 +52,6 @@ _PARAMETERS = {
     "patience": "n_iter_no_change",
     "seed": "random_state",
 }
-# The engine finds infinities itself, and reads any numeric type, so a memmap is neither scanned nor copied.
-_ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": False}
 # The first chunk sets the scaling, so `partial_fit` starts over on all its rows until it has this many.
 _EARLY_ROWS = 100
 _NUMBERS_AS_OBJECTS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
@@ -63,9 +62,9 @@ class _Chunk(NamedTuple):
     codes: NDArray[np.intp]
     weights: NDArray[np.float64]
 
-    def followed_by(self, other: "_Chunk") -> "_Chunk":
+    def join(self, other: "_Chunk") -> "_Chunk":
         X: Any
-        if _is_frame(other.X):
+        if _is_frame(other.X) or isinstance(other.X, pa.Table):
             X = [*(self.X if isinstance(self.X, list) else [self.X]), other.X]
         else:
             X = (sparse.vstack if sparse.issparse(self.X) else np.vstack)([self.X, other.X])
@@ -78,8 +77,8 @@ def _gives_probabilities(estimator: "SGDClassifier") -> bool:
     return True
 
 
-class SGDClassifier(ClassifierMixin, BaseEstimator):
-    """A linear classifier for arrays, memmaps, sparse matrices, and data frames of numbers, dates and strings.
+class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
+    """A linear classifier for arrays, memmaps, sparse matrices, data frames, and lists of texts.
 
     Parameters have scikit-learn's names and fastsgd's defaults, where None lets the engine choose: `eta0` is
     the first step, `learning_rate` its schedule, and `max_iter` the epochs. `l1_ratio` counts only with
@@ -126,6 +125,9 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         cross: Any = (),
         curves: Columns = (),
         calendar: Columns = (),
+        word_ngrams: int | None = None,
+        char_ngrams: tuple[int, ...] | None = None,
+        half_life: float | None = None,
         memory: Memory = DEFAULT_MEMORY,
         temp_dir: PathLike | None = None,
     ) -> None:
@@ -139,30 +141,38 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         self.presampled_rate, self.penalty_factors, self.tol = presampled_rate, penalty_factors, tol
         self.multiclass, self.categorical, self.text = multiclass, categorical, text
         self.cross, self.curves, self.calendar = cross, curves, calendar
+        self.word_ngrams, self.char_ngrams, self.half_life = word_ngrams, char_ngrams, half_life
         self.memory, self.temp_dir = memory, temp_dir
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle of an earlier release lacks the later parameters."""
-        parameters = inspect.signature(SGDClassifier).parameters
-        super().__setstate__({name: each.default for name, each in parameters.items()} | state)
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "coef_" and "_model" in vars(self):
+    @property
+    def coef_(self) -> NDArray[np.float64]:
+        """A weight for each input column, in its own units; 0 for one that is hashed or left out."""
+        check_is_fitted(self)
+        features = self._model._fitted.features
+        if features.effects or any(length is not None for _, length in features.numeric):
             raise AttributeError(
-                "coef_ needs one weight a column, and this estimator has curves or calendar effects. "
-                "To read those, train with fastsgd.train and call the model's weights()."
+                "coef_ needs one weight a column, and this estimator has lists, curves or calendar effects. "
+                "To read their weights, train with fastsgd.train and call the model's weights()."
             )
-        return object.__getattribute__(self, name)
+        weights = np.atleast_2d(self._model.coef)
+        if features.kind == "indexed":
+            return weights
+        places = {name: at for at, name in enumerate(features.columns)}
+        coef = np.zeros((len(weights), self.n_features_in_))
+        coef[:, [places[name] for name, _ in features.numeric]] = weights
+        return coef
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from all the rows; with `warm_start`, from where the last fit ended."""
-        given, resources = self._settings(), self._resources()
+        given, resources = self._gather_settings(), self._resolve_resources()
         init = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
         options = Options(validation=self.validation_fraction if self.early_stopping else None, init=init)
-        X, y, weights = self._checked(X, y, sample_weight, init)
-        classes = self.classes_ if init else _classes(y)
-        settings = settings_for(given | self._by_class(classes) | self._by_column(X), init)
-        model = fit_one(self._dataset(X, _codes(y, classes), weights), settings, options, resources)
+        X, y, weights = self._check_input(X, y, sample_weight, init)
+        classes = self.classes_ if init else _find_classes(y)
+        settings = settings_for(given | self._spell_classes(classes) | self._spell_columns(X), init)
+        model = fit_one(
+            self._make_dataset(X, _encode_labels(y, classes), weights), settings, options, resources
+        )
         self._seen, self._early = (0, 0.0), None
         return self._keep(model, classes)
 
@@ -173,43 +183,43 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
                 'partial_fit sees a chunk at a time, so it takes neither early_stopping nor class_weight="balanced". '
                 "Give a weight for each class, or use fit."
             )
-        given, resources = self._settings(), self._resources()
+        given, resources = self._gather_settings(), self._resolve_resources()
         init = self._model if self.__sklearn_is_fitted__() else None
         if init is None and classes is None:
             raise SettingError("classes must be passed on the first call to partial_fit.")
-        known = self.classes_ if init else _classes(classes)
+        known = self.classes_ if init else _find_classes(classes)
         if classes is not None and not np.array_equal(np.unique(classes), known):
             raise SettingError(f"classes is not the same as on the first call: {listing(known.tolist())}.")
-        X, y, weights = self._checked(X, y, sample_weight, init)
-        chunk = _Chunk(X, _codes(y, known), np.ones(len(y)) if weights is None else weights)
+        X, y, weights = self._check_input(X, y, sample_weight, init)
+        chunk = _Chunk(X, _encode_labels(y, known), np.ones(len(y)) if weights is None else weights)
         given |= (
-            self._by_class(known)
-            | self._by_column(X)
+            self._spell_classes(known)
+            | self._spell_columns(X)
             | {"epochs": 1, "tol": None, "schedule": self.learning_rate or "constant"}
         )
         if init and not chunk.weights.any():
             return self
         if init and self._early is not None:
-            chunk, init = self._early.followed_by(chunk), None
+            chunk, init = self._early.join(chunk), None
             given["batch_size"] = self.batch_size or min(len(y), BATCH)
         if init and self.eta0 is None and self.optimizer in (None, init.settings["optimizer"]):
             given["learning_rate"] = init.settings["learning_rate"]
         settings = settings_for(given, init)
         factors = np.array([(given["class_weight"] or {}).get(code, 1.0) for code in range(len(known))])
-        each = factors[chunk.codes] * chunk.weights
+        masses = factors[chunk.codes] * chunk.weights
         rows, mass = self._seen if init else (0, 0.0)
-        rows, mass = rows + int(np.count_nonzero(each)), mass + float(each.sum())
+        rows, mass = rows + int(np.count_nonzero(masses)), mass + float(masses.sum())
         settings = ChunkSettings(**dataclasses.asdict(settings), mean_weight=mass / rows if mass > 0 else 1.0)
         labels = Classes(tuple(range(len(known))), 1 if len(known) == 2 else None)
         options = Options(init=init, classes=labels, quiet=True)
-        model = fit_one(self._dataset(chunk.X, chunk.codes, chunk.weights), settings, options, resources)
+        model = fit_one(self._make_dataset(chunk.X, chunk.codes, chunk.weights), settings, options, resources)
         too_few = init is None and len(chunk.codes) < _EARLY_ROWS
         self._seen, self._early = (rows, mass), copy.deepcopy(chunk) if too_few else None
         return self._keep(model, known)
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Each row's margin. Multiclass: a column for each class."""
-        margins = self._margins(X)
+        margins = self._compute_margins(X)
         return margins[:, 0] if margins.shape[1] == 1 else margins
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -220,7 +230,7 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Each row's probabilities, with a column for each of `classes_`."""
-        margins = self._margins(X)
+        margins = self._compute_margins(X)
         return probabilities(self._model._fitted, margins)
 
     @available_if(_gives_probabilities)
@@ -237,7 +247,7 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
-    def _settings(self) -> dict[str, Any]:
+    def _gather_settings(self) -> dict[str, Any]:
         ratios = {"l2": 0.0, "l1": 1.0, "elasticnet": self.l1_ratio, None: 0.0}
         if self.penalty not in ratios:
             raise SettingError(
@@ -265,14 +275,14 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         Settings.of(given)
         return given
 
-    def _resources(self) -> Resources:
+    def _resolve_resources(self) -> Resources:
         jobs = self.n_jobs
         if isinstance(jobs, numbers.Integral) and jobs < 0:
             jobs = max(1, usable_cores() + 1 + int(jobs))
         return Resources.resolve(self.memory, jobs, self.temp_dir, bool(self.verbose))
 
-    def _by_class(self, classes: NDArray[Any]) -> dict[str, Any]:
-        """The settings that depend on the classes, which the engine knows by their place in `classes_`."""
+    def _spell_classes(self, classes: NDArray[Any]) -> dict[str, Any]:
+        """Give the settings that depend on the classes, which the engine knows by their place in `classes_`."""
         weights, labels = self.class_weight, classes.tolist()
         if isinstance(weights, Mapping):
             unknown = [label for label in weights if label not in labels]
@@ -285,37 +295,40 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
         multiclass = self.multiclass if len(labels) > 2 else None
         return {"class_weight": weights, "multiclass": multiclass}
 
-    def _by_column(self, X: Any) -> dict[str, Any]:
+    def _spell_columns(self, X: Any) -> dict[str, Any]:
         """Columns go by a frame's names or by position, and a matrix knows them as c0, c1, ..."""
         if not isinstance(self.penalty_factors, Mapping):
             return {}
         places = {name: at for at, name in enumerate(getattr(self, "feature_names_in_", ()))}
         prefix = "" if sparse.issparse(X) else "c"
-        names = list(map(str, X.columns)) if self._by_name else [f"{prefix}{at}" for at in range(X.shape[1])]
+        names = [f"{prefix}{at}" for at in range(X.shape[1])]
+        if self._by_name:
+            names = list(map(str, X.column_names if isinstance(X, pa.Table) else X.columns))
 
-        def spelled(column: Any) -> Any:
+        def spell(column: Any) -> Any:
             at = places.get(column, column)
             return names[at] if isinstance(at, numbers.Integral) and 0 <= int(at) < len(names) else column
 
-        return {"penalty_factors": {spelled(name): each for name, each in self.penalty_factors.items()}}
+        return {"penalty_factors": {spell(name): factor for name, factor in self.penalty_factors.items()}}
 
-    def _dataset(self, X: Any, codes: NDArray[np.intp], weights: Any) -> Dataset:
-        return Dataset(X, codes, weight=weights, categorical=self.categorical, text=self.text)
+    def _make_dataset(self, X: Any, codes: NDArray[np.intp], weights: Any) -> Dataset:
+        table = X[0] if isinstance(X, list) else X
+        are_texts = isinstance(table, pa.Table) and self.categorical is None
+        return Dataset(
+            X, codes, weight=weights, categorical=self.categorical, text=0 if are_texts else self.text
+        )
 
-    def _checked(self, X: Any, y: Any, weights: Any, init: Model | None) -> tuple[Any, NDArray[Any], Any]:
-        warn_of_index(X, y, "labels")
-        warn_of_index(X, weights, "weights")
+    def _check_input(self, X: Any, y: Any, weights: Any, init: Model | None) -> tuple[Any, NDArray[Any], Any]:
+        """Pair rows, labels and weights by position, whatever pandas indexes they have."""
         if init is None:
             options = self.categorical, self.text, self.cross, self.curves, self.calendar
-            names_columns = any(
-                each is not None and (not isinstance(each, Sized) or len(each)) for each in options
-            )
-            self._by_name = _is_frame(X) and (names_columns or not _is_numeric(X))
-        if self._by_name:
-            matrix, y = self._frame(X, reset=init is None), column_or_1d(y, warn=True)
+            names_columns = any(map(_is_given, options))
+            self._by_name = _are_strings(X) or (_is_frame(X) and (names_columns or not _is_numeric(X)))
+        if self._is_table(X):
+            matrix, y = self._check_table(X, reset=init is None), column_or_1d(y, warn=True)
             check_consistent_length(X, check_array(y, ensure_2d=False, dtype=None, input_name="y"))
         else:
-            matrix, y = validate_data(self, X, y, reset=init is None, **_ARRAYS)
+            matrix, y = validate_data(self, X, y, reset=init is None, **self._array_checks)
         if weights is not None:
             weights = np.full(len(y), weights) if isinstance(weights, numbers.Real) else weights
             weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
@@ -326,29 +339,54 @@ class SGDClassifier(ClassifierMixin, BaseEstimator):
             return matrix.toarray() if sparse.issparse(matrix) else sparse.csr_array(matrix), y, weights
         return X if isinstance(X, np.memmap) else matrix, y, weights
 
-    def _frame(self, X: Any, reset: bool) -> Any:
-        """Without a pandas index, which is no column of `X`."""
-        validate_data(self, X, reset=reset, skip_check_array=True)
-        return X.reset_index(drop=True) if is_a(X, "pandas", "DataFrame") else X
+    @property
+    def _array_checks(self) -> dict[str, Any]:
+        """The engine finds infinities itself, and reads any numeric type, so a memmap is neither scanned nor copied."""
+        takes_strings = self._by_name or _is_given(self.categorical) or _is_given(self.text)
+        dtype = None if takes_strings else "numeric"
+        return {"accept_sparse": "csr", "ensure_all_finite": False, "dtype": dtype}
+
+    def _is_table(self, X: Any) -> bool:
+        return self._by_name and (_is_frame(X) or _are_strings(X))
+
+    def _check_table(self, X: Any, reset: bool) -> Any:
+        """Give a frame without its pandas index, which is no column of `X`, and strings as a table of one column."""
+        if _is_frame(X):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            return X.reset_index(drop=True) if is_a(X, "pandas", "DataFrame") else X
+        if reset:
+            validate_data(self, np.empty((0, 1)), skip_check_array=True)
+        names = ("text",) if reset else self._model._fitted.features.columns
+        if len(names) > 1:
+            raise DataError(f"X is one column of strings, but the estimator was fitted on {listing(names)}.")
+        try:
+            return pa.table([pa.array(X, pa.large_string(), from_pandas=True)], names)
+        except (pa.ArrowException, UnicodeError) as error:
+            raise DataError(f"X holds something other than texts and missing values: {error}") from None
 
     def _keep(self, model: Model, classes: NDArray[Any]) -> Self:
         self._model, self.classes_, self.n_iter_ = model, classes, len(model.history)
         self.intercept_ = np.atleast_1d(model.intercept)
-        if model._fitted.features.effects:
-            self.__dict__.pop("coef_", None)
-        else:
-            self.coef_ = np.atleast_2d(model.coef)
         return self
 
-    def _margins(self, X: Any) -> NDArray[np.float64]:
+    def _compute_margins(self, X: Any) -> NDArray[np.float64]:
         check_is_fitted(self)
         features = self._model._fitted.features
-        if self._by_name and _is_frame(X):
-            return self._model._margins(self._frame(X, reset=False), self._resources())
-        matrix = validate_data(self, X, reset=False, **_ARRAYS)
+        if self._is_table(X):
+            return self._model._margins(self._check_table(X, reset=False), self._resolve_resources())
+        matrix = validate_data(self, X, reset=False, **self._array_checks)
         if (sparse.issparse(matrix) and not features.slots) or features.kind == "indexed":
             return check_array(matrix, accept_sparse="csr", input_name="X") @ self.coef_.T + self.intercept_
-        return self._model._margins(X if isinstance(X, np.memmap) else matrix, self._resources())
+        return self._model._margins(X if isinstance(X, np.memmap) else matrix, self._resolve_resources())
+
+
+def _is_given(columns: Any) -> bool:
+    return columns is not None and (not isinstance(columns, Sized) or len(columns) > 0)
+
+
+def _are_strings(X: Any) -> bool:
+    """Whether this is a list, an array or a series of strings, of which some may be missing."""
+    return dimensions(X) == 1 and any(isinstance(value, str) for value in itertools.islice(X, 1000))
 
 
 def _is_frame(X: Any) -> bool:
@@ -367,7 +405,7 @@ def _is_numeric(frame: Any) -> bool:
     )
 
 
-def _classes(y: Any) -> NDArray[Any]:
+def _find_classes(y: Any) -> NDArray[Any]:
     check_classification_targets(y)
     classes = np.unique(y)
     if len(classes) < 2:
@@ -377,7 +415,7 @@ def _classes(y: Any) -> NDArray[Any]:
     return classes
 
 
-def _codes(y: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.intp]:
+def _encode_labels(y: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.intp]:
     unknown = ~np.isin(y, classes)
     if unknown.any():
         row = int(unknown.argmax())

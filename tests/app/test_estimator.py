@@ -11,6 +11,7 @@ from scipy.special import softmax
 from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.feature_selection import SelectFromModel
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -218,7 +219,7 @@ def test_partial_fit_takes_strings_and_a_matrix_may_hold_codes():
     estimator = SGDClassifier(memory="64MB")
     for rows in np.split(np.arange(len(y)), [30, 60, 500]):
         estimator.partial_fit(frame.iloc[rows], y[rows], classes=[False, True])
-    assert estimator.coef_.shape == (1, 1)
+    assert estimator.coef_.shape == (1, 2)
     assert estimator.score(frame, y) > 0.9
     matrix = np.column_stack([frame["size"], frame["shop"].map(ord)])
     assert SGDClassifier(categorical=[1], curves=[0], memory="64MB").fit(matrix, y).score(matrix, y) > 0.97
@@ -229,3 +230,58 @@ def test_softmax_is_used_past_two_classes():
     estimator = SGDClassifier(multiclass="softmax").fit(X, y)
     np.testing.assert_allclose(estimator.predict_proba(X), softmax(estimator.decision_function(X), axis=1))
     assert SGDClassifier(multiclass="softmax").fit(X, Y).coef_.shape == (1, X.shape[1])
+
+
+@pytest.mark.parametrize("form", ["frame"])
+def test_coef_has_an_entry_for_each_input_column(form):
+    shop = np.where(X[:, 5] > 0, "north", "south")
+    frame = pd.DataFrame({"shop": shop, "noise": X[:, 0], "note": shop, "signal": MARGINS})
+    rows, roles = (frame, {}) if form == "frame" else (frame.to_numpy(), {"categorical": [0], "text": [2]})
+    estimator = SGDClassifier(**roles).fit(rows, Y)
+    assert estimator.coef_[0] == pytest.approx([0, 0, 0, 1], abs=0.15)
+    assert estimator.coef_[0, [0, 2]].tolist() == [0, 0]
+    assert SelectFromModel(estimator, prefit=True).get_support().tolist() == [False, False, False, True]
+
+
+def test_a_column_of_lists_has_no_one_coefficient():
+    estimator = SGDClassifier().fit(pl.DataFrame({"x": X[:, 0], "rest": X[:, 1:]}), Y)
+    with pytest.raises(AttributeError, match="has lists"):
+        _ = estimator.coef_
+
+
+@pytest.mark.filterwarnings("error")
+def test_rows_and_labels_pair_by_position():
+    frame, backwards = pd.DataFrame(X, columns=NAMES), np.arange(len(Y))[::-1]
+    labels, weights = pd.Series(Y, backwards), pd.Series(1 + Y, backwards)
+    estimator = SGDClassifier().fit(frame, labels, weights)
+    np.testing.assert_array_equal(estimator.coef_, SGDClassifier().fit(X, Y, 1 + Y).coef_)
+
+
+TEXTS = [None, *(f"the parcel came {'late' if late else 'early'} again" for late in Y[1:400])]
+
+
+@pytest.mark.parametrize("form", [list, tuple, np.array, pd.Series, pl.Series])
+def test_plain_strings_are_texts(form):
+    estimator = SGDClassifier().fit(form(TEXTS), Y[:400])
+    assert estimator.predict(form(["Late!", "so early"])).tolist() == [True, False]
+    assert estimator.coef_.tolist() == [[0]]
+
+
+def test_partial_fit_takes_plain_strings():
+    assert in_chunks(SGDClassifier(), TEXTS, Y[:400], 40).predict(["late", "early"]).tolist() == [True, False]
+
+
+def test_strings_are_scored_only_by_an_estimator_of_one_column():
+    frame = pd.DataFrame({"body": TEXTS, "x": X[:400, 0]})
+    estimator = SGDClassifier(text="body").fit(frame[["body"]], Y[:400])
+    np.testing.assert_array_equal(estimator.predict_proba(TEXTS), estimator.predict_proba(frame[["body"]]))
+    with pytest.raises(fastsgd.DataError, match='fitted on "body", "x"'):
+        estimator.fit(frame, Y[:400]).predict(TEXTS)
+    with pytest.raises(fastsgd.DataError, match="other than texts"):
+        SGDClassifier().fit(["one", 2], [0, 1])
+
+
+def test_every_setting_is_a_parameter():
+    renamed = {"schedule", "epochs", "patience", "seed", "hash_bits", "cache", "validation"}
+    settings = fastsgd.train(fastsgd.Dataset(X, Y), epochs=1).settings
+    assert settings.keys() - renamed <= SGDClassifier().get_params().keys()
