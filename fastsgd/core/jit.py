@@ -14,6 +14,7 @@ import os
 import pickle
 import re
 import sys
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -33,6 +34,7 @@ BARE_FLAGS: dict[str, Any] = {**FLAGS, "_nrt": False}
 INLINE_FLAGS: dict[str, Any] = {**BARE_FLAGS, "forceinline": True, "no_cpython_wrapper": True}
 
 _COMPILING_THRESHOLD = 20_000  # new objects between two collections
+_compiling = 0.0
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^\s*from (fastsgd[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
@@ -52,16 +54,24 @@ def inline(function: F) -> F:
     return numba.njit(**INLINE_FLAGS)(function)
 
 
+def compiling_seconds() -> float:
+    """The time that this process has spent on compiling kernels, or on loading them from the cache."""
+    return _compiling
+
+
 @contextlib.contextmanager
 def _collecting_seldom() -> Iterator[None]:
     """The compiler keeps so many objects that searching them for garbage would take a tenth of its time."""
+    global _compiling
     with global_compiler_lock:
+        started = time.perf_counter() - _compiling  # A kernel that compiles another counts once.
         usual = gc.get_threshold()[0]
         gc.set_threshold(max(usual, _COMPILING_THRESHOLD) if usual else 0)
         try:
             yield
         finally:
             gc.set_threshold(usual)
+            _compiling = time.perf_counter() - started
 
 
 def _cached(dispatcher: Any) -> Any:
