@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd.features.alphabet import LETTER, SEPARATOR, UNSPACED, UNSPACED_BLOCKS, is_word_character
+from fastsgd.features.alphabet import UNSPACED_BLOCKS, is_word_character
 
+SEPARATOR, LETTER, UNSPACED = 0, 1, 2
 SPACE = " \t\n\v\f\r"
 _ZERO_FRACTION = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _ASCII_WORD = re.compile("[a-z0-9]+")

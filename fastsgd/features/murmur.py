@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.jit import inline
+from fastsgd.core.simd.scalar import word_at
 
 _w = np.uint32
 _u = np.uint64
@@ -51,3 +52,18 @@ def murmur(data: NDArray[np.uint8], start: int, stop: int, seed: np.uint32, fold
 def murmur_word(word: np.uint32, seed: np.uint32) -> np.uint32:
     """The hash of a word's four bytes, lowest first."""
     return _finish(_absorb(_w(seed), _w(word)), 4)
+
+
+@inline
+def murmur_padded(data: NDArray[np.uint8], start: int, stop: int, seed: np.uint32) -> np.uint32:
+    """`murmur` where 16 bytes can be read from `start`. Most words then cost no branch on their length."""
+    length = stop - start
+    if length >= 12:
+        return murmur(data, start, stop, seed, 0)
+    head = word_at(data, start)
+    once = _absorb(seed, _w(head))
+    twice = _absorb(once, _w(head >> _u(32)))
+    state = _w((_u(seed) | _u(once) << _u(32)) >> _u(8 * (length & 4)))
+    state = _w((_u(state) | _u(twice) << _u(32)) >> _u(4 * (length & 8)))
+    rest = word_at(data, start + (length & 12)) & ((_u(1) << _u(8 * (length & 3))) - _u(1))
+    return _finish(_w(state ^ _scramble(_w(rest))), length)

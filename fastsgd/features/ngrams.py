@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 
+MOST_FEATURES = 2**18  # of one family in one cell: words, runs of words, or runs of characters
+SHARES = (2, 1, 2)  # of a cell's squared length, for each of those families that it has
+RUN_SEED, CAPITALS_SEED = 1, 2  # added to a column's seed
+
 
 @dataclass(frozen=True)
 class Ngrams:
     column: str
-    words: int  # the longest run of adjacent words
-    characters: tuple[int, ...]  # the shortest and the longest run within a word; empty for none
+    words: int = 1  # the longest run of adjacent words
+    characters: tuple[int, ...] = ()  # the shortest and the longest run within a word; empty for none

@@ -12,9 +12,6 @@ from fastsgd.core.jit import bare_kernel
 from fastsgd.core.rows import frozen
 from fastsgd.features.alphabet import (
     CHARACTERS,
-    LETTER,
-    SEPARATOR,
-    UNSPACED,
     UNSPACED_BLOCKS,
     is_word_character,
 )
@@ -22,6 +19,7 @@ from fastsgd.features.numbers import decoded, list_lengths
 from fastsgd.io.columns import column_of, validity, values_of
 from fastsgd.io.kinds import is_list, is_string
 
+SEPARATOR, LETTER, UNSPACED = 0, 1, 2
 _u = np.uint64
 
 
@@ -49,12 +47,14 @@ def _as_text(column: pa.Array) -> pa.Array:
     return column.cast(pa.large_binary() if is_string(column.type) else pa.large_string())
 
 
-def _is_ascii(text: pa.Array) -> bool:
+def is_ascii(text: pa.Array) -> bool:
     if not len(text) or text.buffers()[2] is None:
         return True
     _, offsets, data = text.buffers()
     edges = np.frombuffer(
-        offsets, np.int32 if text.type == pa.string() else np.int64, text.offset + len(text) + 1
+        offsets,
+        np.int32 if text.type in (pa.string(), pa.binary()) else np.int64,
+        text.offset + len(text) + 1,
     )
     return bool(np.frombuffer(data, np.uint8)[edges[text.offset] : edges[-1]].max(initial=0) < 128)
 
@@ -62,8 +62,13 @@ def _is_ascii(text: pa.Array) -> bool:
 def strings(column: pa.Array) -> Tokens:
     """Each row's value as bytes, which are not copied if it has them. A null is the empty string."""
     column = _as_text(column)
-    if column.type in (pa.string(), pa.large_string()) and not _is_ascii(column):
+    if column.type in (pa.string(), pa.large_string()) and not is_ascii(column):
         column = pc.utf8_normalize(column, "NFC")
+    return byte_ranges(column)
+
+
+def byte_ranges(column: pa.Array) -> Tokens:
+    """The bytes of a column of strings, which are not copied. A null is the empty string."""
     _, offsets, data = column.buffers()
     if not len(column):
         none = frozen(np.empty(0, np.int64))
@@ -104,7 +109,7 @@ def words(column: pa.Array) -> Tokens:
         assert found.indptr is not None
         return found._replace(indptr=found.indptr[np.append(0, np.cumsum(list_lengths(column)))])
     text = _as_text(column).cast(pa.large_string())
-    plain = _is_ascii(text)
+    plain = is_ascii(text)
     # Not `ascii_lower`, which gives the wrong bytes once a slice has been cast (pyarrow 27).
     data, starts, stops, _ = strings(pc.utf8_lower(text if plain else pc.utf8_normalize(text, "NFKC")))
     # A word and the space after it take two bytes; an unspaced character takes three, and gives two tokens.
