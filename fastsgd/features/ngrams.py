@@ -1,5 +1,6 @@
 """Which runs of words and of characters are features of a text column."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 MOST_FEATURES = 2**18  # of one family in one cell: words, runs of words, or runs of characters
@@ -12,3 +13,8 @@ class Ngrams:
     column: str
     words: int = 1  # the longest run of adjacent words
     characters: tuple[int, ...] = ()  # the shortest and the longest run within a word; empty for none
+
+
+def find_ngrams(chosen: Iterable[Ngrams], column: str) -> Ngrams:
+    """Give a column's n-grams. One that has none, as under rules 1 and 2, gives words alone."""
+    return next((ngrams for ngrams in chosen if ngrams.column == column), Ngrams(column))

@@ -117,6 +117,7 @@ def _texts(column: pa.Array, rules: int) -> Tokens:
 def _run(column: pa.Array, seed: int, rules: int, ngrams: Ngrams, log: _Log) -> TextFeatures:
     """Call the kernel, and give it what it lacked for a row, until it has done them all."""
     texts, spellings, rows = _texts(column, rules), spellings_of(rules), len(column)
+    ngrams = ngrams if rules >= 3 else Ngrams(ngrams.column)
     recipe = _Recipe(seed, rules, ngrams.words, *(ngrams.characters or (0, 0)))
     sizes = np.diff(np.append(0, np.cumsum(texts.stops - texts.starts))[texts.indptr])
     room = 2 * _STEP_FEATURES + (3 * MOST_FEATURES // 2 if rules >= 3 else int(sizes.max(initial=0)))

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd.core.errors import DataError, option
-from fastsgd.core.scratch import nameless_file
+from fastsgd.core.errors import DataError, SettingError, option, quoted, warn
 from fastsgd.core.settings import Settings
 from fastsgd.features.names import Names
-from fastsgd.features.spec import Features
+from fastsgd.features.ngrams import Ngrams, find_ngrams
+from fastsgd.features.spec import RULES, Features
 from fastsgd.io.base import Part
 from fastsgd.io.dataset import Dataset
 from fastsgd.model.fitted import Fitted
@@ -20,14 +20,16 @@ from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.reading.changes import changed
 from fastsgd.stream.reading.columns import MatchedColumns
+from fastsgd.stream.reading.conventions import note_conventions
 from fastsgd.stream.reading.infer import infer
 from fastsgd.stream.reading.reader import Reader
 from fastsgd.stream.reading.replay import Replayed
-from fastsgd.stream.reading.survey import Survey, survey
+from fastsgd.stream.reading.survey import Survey, find_short_texts, survey
 from fastsgd.stream.reading.wishes import wishes
 from fastsgd.training.effects import to_survey, with_effects
 
 _WISHES = ("cross", "curves", "calendar")
+_USUAL_WORDS, _USUAL_RUNS = 2, (3, 5)  # Runs of characters cost far more than they gain in a long text.
 
 
 def features_of(
@@ -45,32 +47,69 @@ def features_of(
     if init and earlier.kind == "columns":
         plain, types = changed(earlier, parts, data._roles)
         names = Names(parts[0].name, list(dict.fromkeys((*plain.columns, *plain.used))), plain.columns)
-        settings = _inherited(settings, init, plain)
+        settings = _inherit(settings, init, plain)
     else:
-        plain = earlier if init else infer(parts, data._roles)
-        if not (settings.cross or settings.curves or settings.calendar):
-            return plain, parts
-        columns = MatchedColumns(parts, data._roles)
-        names, types = columns.names, {name: list(kinds) for name, kinds in columns.types.items()}
+        plain, names, types = earlier if init else infer(parts, data._roles), Names("", []), {}
+        if plain.kind == "columns" and (settings.cross or settings.curves or settings.calendar):
+            columns = MatchedColumns(parts, data._roles)
+            names, types = columns.names, {name: list(kinds) for name, kinds in columns.types.items()}
+    plain = replace(plain, rules=earlier.rules if earlier.hashed else RULES)
+    plain = note_conventions(plain, data, parts, init.features if init else None, budget)
+    _check_ngrams(settings, plain, earlier)
     if plain.kind != "columns":
         if roles := [role for role in _WISHES if getattr(settings, role) not in ((), "auto")]:
             raise DataError(f"{parts[0].name} has no columns for {option(roles[0])} to name. Leave it out.")
         return plain, parts
-    wished, found = wishes(settings, plain, names, types), Survey(np.empty((0, 0)), 0)
-    if wanted := to_survey(plain, wished, earlier):
+    wished = wishes(settings, plain, names, types)
+    numbers = to_survey(plain, wished, earlier)
+    new = [name for name in plain.text if name not in earlier.text and plain.rules >= 3]
+    texts = new if settings.char_ngrams is None else []
+    found, short = Survey(np.empty((0, 0)), 0), []
+    if numbers or texts:
         whole = Reader(data, parts, replace(plain, slots=int(plain.hashed)), labelled=True, training=True)
         executor.check_files(whole)
-        parts = [
-            Replayed(part, whole.request(at, budget), cleanup.enter_context(nameless_file(budget.temp_dir)))
-            if part.once
-            else part
+        tapes = {
+            at: Replayed(part, whole.request(at, budget), cleanup)
             for at, part in enumerate(parts)
-        ]
-        reader = Reader(data, parts, _only(whole.features, wanted, parts), labelled=False, training=True)
-        progress.stage("Sampling", reader.rows)
-        found = executor.call(survey, reader, wanted, budget, None if executor.workers else progress.advance)
+            if part.once
+        }
+        parts = [tapes.get(at, part) for at, part in enumerate(parts)]
+        if texts:
+            short = executor.call(find_short_texts, _read_only(data, parts, whole, [], texts), texts, budget)
+        if numbers:
+            reader = _read_only(data, parts, whole, numbers, [])
+            progress.stage("Sampling", reader.rows)
+            found = executor.call(
+                survey, reader, numbers, budget, None if executor.workers else progress.advance
+            )
+        for tape in tapes.values():
+            tape.recording = False
+    ngrams = {own.column: own for own in earlier.ngrams}
+    for name in new:
+        characters = settings.char_ngrams or (_USUAL_RUNS if name in short else ())
+        ngrams[name] = Ngrams(name, settings.word_ngrams or _USUAL_WORDS, characters)
     features = with_effects(plain, wished, found, earlier)
-    return replace(features, slots=features.reserved + earlier.hashed_slots * features.hashed), parts
+    return replace(
+        features,
+        slots=features.reserved + earlier.hashed_slots * features.hashed,
+        ngrams=tuple(ngrams[name] for name in plain.text if name in ngrams),
+    ), parts
+
+
+def _check_ngrams(settings: Settings, plain: Features, earlier: Features) -> None:
+    """Refuse settings that would change what the text of a continued model means."""
+    settled = [name for name in plain.text if name in earlier.text or plain.rules < 3]
+    for setting, part in (("word_ngrams", "words"), ("char_ngrams", "characters")):
+        if (given := getattr(settings, setting)) is None:
+            continue
+        if not (plain.text or earlier.used):
+            warn(f"{option(setting).rstrip('=')} has no effect: no column is named with {option('text')}.")
+        for name in settled:
+            if given != (had := getattr(find_ngrams(earlier.ngrams, name), part)):
+                raise SettingError(
+                    f"The model reads column {quoted(name)} with {option(setting, had)}, which cannot change to "
+                    f"continue. Leave out {option(setting, given)}, or train a new model without {option('init')}."
+                )
 
 
 def in_force(settings: Settings, init: Fitted, features: Features) -> Settings:
@@ -87,7 +126,7 @@ def in_force(settings: Settings, init: Fitted, features: Features) -> Settings:
     )
 
 
-def _inherited(settings: Settings, init: Fitted, plain: Features) -> Settings:
+def _inherit(settings: Settings, init: Fitted, plain: Features) -> Settings:
     """Crosses and effects that are the earlier model's go when their columns do."""
     earlier, numbers, given = init.features, plain.dense_places, settings.to_json()
     left: dict[str, Any] = {
@@ -99,8 +138,14 @@ def _inherited(settings: Settings, init: Fitted, plain: Features) -> Settings:
     return replace(settings, **{role: left[role] for role in same})
 
 
-def _only(features: Features, wanted: list[str], parts: Sequence[Part]) -> Features:
-    """So that no other column is decoded. Columns that go by position must all be there to be counted."""
-    if not (features.named and all(part.layout().named for part in parts)):
-        return features
-    return replace(features, numeric=tuple((name, None) for name in wanted), categorical=(), text=(), slots=0)
+def _read_only(
+    data: Dataset, parts: Sequence[Part], whole: Reader, numbers: list[str], texts: list[str]
+) -> Reader:
+    """Make a reader that decodes no other feature. Columns that go by position must all be there to be counted."""
+    features = whole.features
+    if features.named and all(part.layout().named for part in parts):
+        numeric = tuple((name, None) for name in numbers)
+        features = replace(
+            features, numeric=numeric, categorical=(), text=tuple(texts), slots=int(bool(texts))
+        )
+    return Reader(data, parts, features, labelled=True, training=True)

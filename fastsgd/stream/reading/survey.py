@@ -1,4 +1,7 @@
-"""A sample of the numeric columns from all over the data, drawn before any row is encoded for training."""
+"""Samples from all over the data, drawn before any row is encoded for training, that decide its features.
+
+They leave out rows of weight 0, and are the same for any number of threads and any size of chunk.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -7,13 +10,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd.features.encode import table_of
+from fastsgd.features.hashing import column_of_field
+from fastsgd.features.labels import LabelEncoder
+from fastsgd.features.ngrams import Ngrams
+from fastsgd.features.text import hash_text
 from fastsgd.io.addressable import batches_of_ranges
 from fastsgd.stream.reading.budget import Budget
-from fastsgd.stream.reading.reader import Reader
+from fastsgd.stream.reading.reader import EncodedChunk, Reader
+from fastsgd.stream.reading.shards import BlockRef
 
 _ROWS = 65_536
 _BLOCKS = 64  # Of more blocks than this, so many are read, from the first to the last.
 _RUNS = 2_048  # of adjacent rows, where any can be had
+_HEADS, _HEAD_ROWS = 4, 256  # blocks whose first rows show how long the texts are
+_SHORT, _LONGEST = (
+    80,
+    4_000,
+)  # distinct words and pairs: of a short text on average, and that any cell counts for
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -22,16 +36,47 @@ class Survey(NamedTuple):
     rows: int  # that the data has at least
 
 
+class _AnyLabels(LabelEncoder):
+    """Lets rows be read with their weights before the classes are known."""
+
+    def __init__(self) -> None:
+        pass
+
+    def encode(self, labels: Any, column: str | None, faults: Any) -> NDArray[np.uint16]:
+        return np.zeros(len(labels), np.uint16)
+
+
+def find_short_texts(reader: Reader, columns: list[str], budget: Budget) -> list[str]:
+    """Find which of these text columns have at most about 40 words in an average cell that has any."""
+    sizes, cells = np.zeros((2, len(columns)), np.int64)
+    for ref in _spread(reader, _HEADS)[: 1 if reader.rows is None and reader.has_separate_values else _HEADS]:
+        wanted, binding = _HEAD_ROWS, reader.bindings[ref.part]
+        with contextlib.closing(reader.scan(budget.for_heads(), _AnyLabels(), [ref])) as chunks:
+            for encoded in chunks:
+                picks = _counted(encoded)[:wanted]
+                table = table_of(encoded.chunk, list(binding.uses())).slice(0, picks.max(initial=0) + 1)
+                for at, name in enumerate(columns):
+                    found = hash_text(column_of_field(table, binding, name), 0, 3, Ngrams(name, 2))
+                    counts = np.diff(found.indptr)[picks].clip(max=_LONGEST)
+                    sizes[at], cells[at] = sizes[at] + counts.sum(), cells[at] + np.count_nonzero(counts)
+                if (sizes > _SHORT * _HEADS * _HEAD_ROWS).all():
+                    return []
+                if not (wanted := wanted - len(picks)):
+                    break
+    return [name for name, short in zip(columns, sizes <= _SHORT * cells, strict=True) if short]
+
+
 def survey(
     reader: Reader, columns: list[str], budget: Budget, advance: Callable[[int], None] | None
 ) -> Survey:
-    """The same for any number of threads and any size of chunk, since a row's number decides whether it is kept."""
+    """Sample these numeric columns. A row's number decides whether it is kept."""
     places = [reader.features.dense_places[name] for name in columns]
     most = max(256, min(_ROWS, budget.memory // 16 // (reader.dtype.itemsize * len(columns))))
     anywhere = all(part.addressable for part in reader.parts) and (reader.rows or 0) > 4 * most
     kept, draws = [np.empty((0, len(columns)), reader.dtype)], [np.empty(0, np.uint64)]
-    seen, count, limit = 0, 0, np.uint64(2**64 - 1)
-    for dense in _runs(reader, budget, most * 7 // 8) if anywhere else _blocks(reader, budget):
+    read, seen, count, limit = 0, 0, 0, np.uint64(2**64 - 1)
+    for encoded in _runs(reader, budget, most * 7 // 8) if anywhere else _blocks(reader, budget):
+        dense, read = encoded.rows.dense[_counted(encoded)], read + encoded.chunk.rows
         draw = np.arange(seen, seen + len(dense), dtype=np.uint64) * _GOLDEN
         picks = np.flatnonzero(draw <= limit)
         kept.append(dense[np.ix_(picks, np.array(places, np.intp))])
@@ -43,20 +88,31 @@ def survey(
                 kept[at], draws[at] = kept[at][draw <= limit], draw[draw <= limit]
             count = sum(map(len, draws))
         if advance is not None:
-            advance(len(dense))
-    return Survey(np.concatenate(kept), reader.rows or seen)
+            advance(encoded.chunk.rows)
+    return Survey(np.concatenate(kept), (reader.rows or read) * seen // max(read, 1))
 
 
-def _blocks(reader: Reader, budget: Budget) -> Iterator[NDArray[Any]]:
-    refs = reader.refs
-    if len(refs) > _BLOCKS and not any(part.once for part in reader.parts):
-        refs = [refs[at] for at in np.linspace(0, len(refs) - 1, _BLOCKS).round().astype(int)]
-    with contextlib.closing(reader.scan(budget, None, refs)) as chunks:
-        for encoded in chunks:
-            yield encoded.good().dense
+def _counted(encoded: EncodedChunk) -> NDArray[np.int64]:
+    """The rows that are good, and have weight."""
+    weights, bad = encoded.rows.weights, encoded.faults.bad
+    counts = weights > 0 if len(weights) else np.ones(encoded.chunk.rows, bool)
+    return np.flatnonzero(counts if bad is None else counts & ~bad)
 
 
-def _runs(reader: Reader, budget: Budget, count: int) -> Iterator[NDArray[Any]]:
+def _spread(reader: Reader, count: int) -> list[BlockRef]:
+    """So many blocks from the first to the last; or all, where none can be passed over."""
+    refs, in_turn = reader.refs, reader.rows is None and reader.has_separate_values
+    if len(refs) <= count or in_turn or any(part.once for part in reader.parts):
+        return refs
+    return [refs[at] for at in np.linspace(0, len(refs) - 1, count).round().astype(int)]
+
+
+def _blocks(reader: Reader, budget: Budget) -> Iterator[EncodedChunk]:
+    with contextlib.closing(reader.scan(budget, _AnyLabels(), _spread(reader, _BLOCKS))) as chunks:
+        yield from chunks
+
+
+def _runs(reader: Reader, budget: Budget, count: int) -> Iterator[EncodedChunk]:
     length = max(1, count // _RUNS)
     spread = np.linspace(0, (reader.rows or 0) - length, count // length).astype(np.int64)
     for ref in reader.refs:
@@ -65,4 +121,6 @@ def _runs(reader: Reader, budget: Budget, count: int) -> Iterator[NDArray[Any]]:
         starts = starts[(starts >= 0) & (starts < rows)]
         step = max(1, int(request.chunk_bytes / max(getattr(part, "row_bytes", 8), 8)))
         for _, first, lengths in batches_of_ranges(starts, np.minimum(length, rows - starts), step):
-            yield reader.encode(ref, part.take(ref.block.first + first, lengths, request)).good().dense
+            encoded = reader.encode(ref, part.take(ref.block.first + first, lengths, request))
+            reader.label(encoded, _AnyLabels(), (ref.first or 0) + first, lengths)
+            yield encoded
