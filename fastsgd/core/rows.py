@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.columnar import Columns
+from fastsgd.core.jit import bare_kernel
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
@@ -28,7 +29,11 @@ def _none(dtype: type) -> Callable[[], NDArray[Any]]:
 
 @dataclass(frozen=True)
 class Rows:
-    """Unscaled rows: a dense part and a CSR part, with labels and weights. Any array may be empty."""
+    """Unscaled rows: a dense part and a CSR part, with labels and weights. Any array may be empty.
+
+    Hashed rows are *coded*: their indices are positions in a dictionary, `slots`, which may hold a slot twice
+    or one that no row uses. In rows that bring their own indices, such as libsvm's, an index is the slot itself.
+    """
 
     # A matrix: float32 where that loses nothing, else float64; NaN is a missing value. `Columns`, if asked for.
     dense: Any
@@ -37,8 +42,8 @@ class Rows:
     values: NDArray[Any] = field(default_factory=_none(np.float32))  # empty if all are 1
     codes: NDArray[np.uint16] = field(default_factory=_none(np.uint16))  # of labels
     weights: NDArray[np.float64] = field(default_factory=_none(np.float64))  # empty if all are 1
-    # Which of `Features.fields` each non-zero came from; empty if there is one, or every row has each once, in turn.
-    fields: NDArray[np.uint16] = field(default_factory=_none(np.uint16))
+    slots: NDArray[np.uint32] = field(default_factory=_none(np.uint32))
+    fields: NDArray[np.uint16] = field(default_factory=_none(np.uint16))  # of `Features`, for each of `slots`
 
     def __post_init__(self) -> None:
         for name, array in self.arrays().items():
@@ -77,7 +82,14 @@ class Rows:
             if in_place and isinstance(self.dense, Columns)
             else self.dense[rows]
         )
-        return Rows(dense, *sparse, self.codes[rows], self.weights[rows], self.fields[entries])
+        return Rows(
+            dense,
+            *sparse,
+            self.codes[rows],
+            self.weights[rows],
+            self.slots,
+            self.fields if len(self.slots) else self.fields[entries],
+        )
 
     def take(self, picks: NDArray[np.integer[Any]]) -> "Rows":
         """A copy of these rows."""
@@ -96,8 +108,22 @@ class Rows:
             *sparse,
             some(self.codes, picks),
             some(self.weights, picks),
-            some(self.fields, entries),
+            self.slots,
+            self.fields if len(self.slots) else some(self.fields, entries),
         )
+
+    def count_uses(self) -> NDArray[np.uint32]:
+        """Count the non-zeros that use each entry of the dictionary."""
+        uses = np.zeros(len(self.slots), np.uint32)
+        if len(uses):
+            _count(self.indices, uses)
+        return uses
+
+
+@bare_kernel
+def _count(indices: NDArray[np.uint32], uses: NDArray[np.uint32]) -> None:
+    for index in indices:
+        uses[index] += 1
 
 
 @dataclass(frozen=True)

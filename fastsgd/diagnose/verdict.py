@@ -7,7 +7,6 @@ from fastsgd.core.resources import memory_option
 from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Linear
-from fastsgd.model.weights import crowding
 from fastsgd.solve.base import Ending, Trial
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.stream.reading.budget import Budget
@@ -21,8 +20,6 @@ def objections(fitted: Fitted, trial: Trial, ending: Ending, sample: Sample, bud
     gains = ending.gap is not None and ending.gap < 0.5
     worse = None if gains else _worse_than_constant(fitted, trial, sample)
     found = [worse or _short(trial, ending, len(fitted.history), budget)]
-    if crowd := crowding(fitted):
-        found.append(crowd.warning)
     return [message for message in found if message]
 
 

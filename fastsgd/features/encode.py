@@ -12,9 +12,10 @@ from fastsgd.core.jit import bare_kernel
 from fastsgd.core.rows import Rows, frozen
 from fastsgd.core.simd.transpose import transpose
 from fastsgd.features.binding import Binding
+from fastsgd.features.dictionary import code_rows
 from fastsgd.features.expand import expand
 from fastsgd.features.faults import RowFaults
-from fastsgd.features.hashing import hash_columns, hash_terms
+from fastsgd.features.hashing import Hashes, hash_columns, hash_terms
 from fastsgd.features.numbers import as_floats, table_columns, table_matrix
 from fastsgd.io.base import Chunk, Sparse
 from fastsgd.io.columns import batch_of, column_of
@@ -36,7 +37,23 @@ def table_of(chunk: Chunk, names: list[str]) -> pa.RecordBatch:
     return batch_of([column_of(column(chunk, name)) for name in names], names, chunk.rows)
 
 
-def encode(
+def coded(rows: Rows, features: Any) -> Rows:
+    if features.kind == "indexed":
+        return rows
+    slots, first, codes = np.unique(rows.indices, return_index=True, return_inverse=True)
+    fields = rows.fields[first] if len(rows.fields) else first.astype(np.uint16)
+    return Rows(rows.dense, rows.indptr, codes.astype(np.uint32), slots=slots, fields=fields)
+
+
+def encode(chunk: Chunk, binding: Binding, dtype: Any, values_dtype: Any, *more: Any) -> Rows:
+    rows = _encode(chunk, binding, dtype, values_dtype, *more)
+    if values_dtype is np.float64 or not len(rows.slots):
+        return rows
+    indices, fields = rows.slots[rows.indices], rows.fields[rows.indices]
+    return Rows(rows.dense, rows.indptr, indices, rows.values, fields=fields)
+
+
+def _encode(
     chunk: Chunk,
     binding: Binding,
     dtype: DTypeLike,
@@ -48,16 +65,19 @@ def encode(
     features = binding.features
     with np.errstate(over="ignore"):  # What overflows is infinite, and is reported below.
         if features.kind != "columns":
-            indptr, indices, values = _sparse(chunk, features.slots)
-            values = _checked_values(Sparse(indptr, indices, values), values_dtype, faults)
-            return Rows(np.empty((chunk.rows, 0), dtype), indptr, indices, values)
+            sparse, none = _sparse(chunk, features.slots), np.empty((chunk.rows, 0), dtype)
+            values = _checked_values(sparse, values_dtype, faults)
+            if not features.hashed:
+                return Rows(none, sparse.indptr, sparse.indices, values)
+            terms = Hashes(sparse.indices, sparse.indptr, values if len(values) else None)
+            return code_rows(none, [terms], features.slots, values_dtype)
         dense = (_columns if in_place else _dense)(chunk, binding, dtype, faults)
     if isinstance(dense, np.ndarray):
         _check_dense(dense, binding, faults)
     if features.hashed:
         names = [name for name, use in binding.uses().items() if use == "string"]
-        indptr, indices, fields = hash_columns(table_of(chunk, names), binding, faults.origin)
-        rows = Rows(dense, indptr, indices, fields=fields)
+        fields = hash_columns(table_of(chunk, names), binding, faults.origin)
+        rows = code_rows(dense, fields, features.hashed_slots, values_dtype)
     else:
         rows = Rows(dense)
     if not features.expanded:

@@ -25,30 +25,28 @@ class _Entries(NamedTuple):
     indptr: NDArray[np.int64]
     indices: NDArray[np.uint32]
     values: NDArray[Any]
-    fields: NDArray[np.uint16]
 
 
 def expand(
     rows: Rows, features: Features, times: Mapping[str, Floats], dtype: DTypeLike, faults: RowFaults
 ) -> Rows:
     """`times` has the seconds of each calendar column. The sparse values get `dtype`."""
-    hashed, curves = len(features.sources), features.curves
-    own = np.repeat(
-        hashed + np.arange(len(features.effects)), [2] * len(curves) + [1] * len(features.calendar)
-    )
+    curves, added = features.curves, 2 * len(features.curves) + len(features.calendar)
     indptr = rows.indptr if len(rows.indptr) else frozen(np.zeros(len(rows) + 1, np.int64))
-    size = len(rows.indices) + len(own) * len(rows)
-    out = _Entries(
-        indptr + len(own) * np.arange(len(indptr)),
-        np.empty(size, np.uint32),
-        np.empty(size, dtype),
-        np.empty(size, np.uint16),
-    )
-    _lay_out(indptr, rows.indices, rows.fields, hashed > 1, own.astype(np.uint16), out)
-    dense, places, firsts = rows.dense, features.dense_places, features.first_slots
+    size = len(rows.indices) + added * len(rows)
+    out = _Entries(indptr + added * np.arange(len(indptr)), np.empty(size, np.uint32), np.empty(size, dtype))
+    _copy_hashed(indptr, rows.indices, frozen(rows.values.astype(dtype, copy=False)), out)
+
+    # Every slot of the effects joins the dictionary, after the hashed ones.
+    slots = np.append(rows.slots, np.arange(features.hashed_slots, features.slots, dtype=np.uint32))
+    owners = np.arange(len(features.sources), len(features.fields), dtype=np.uint16)
+    fields = np.append(rows.fields, owners.repeat([effect.size for effect in features.effects]))
+    firsts = [first - features.hashed_slots + len(rows.slots) for first in features.first_slots]
+
+    dense, places = rows.dense, features.dense_places
     if curves:
         dense, columns = np.array(dense, order="C"), np.array([places[curve.column] for curve in curves])
-        _bend(dense, columns, *_knot_tables(curves), np.array(firsts[: len(curves)]), len(own), out)
+        _bend(dense, columns, *_knot_tables(curves), np.array(firsts[: len(curves)]), added, out)
     local: dict[str, NDArray[np.int64]] = {}
     for back, cycle in enumerate(reversed(features.calendar), 1):
         seconds, at = times[cycle.column], out.indptr[1:] - back
@@ -60,9 +58,9 @@ def expand(
         with np.errstate(over="ignore"):
             value = ((dense[:, places[slope.column]] - np.float64(slope.centre)) / slope.scale).astype(dtype)
         faults.flag(np.isinf(value), lambda row: ("the value is too large to cross", slope.column))  # noqa: B023
-        crosses = np.array([slope.column in names for names in features.sources] + [False] * len(own))
-        _set_values(crosses, np.where(np.isfinite(value), value, 0), out)
-    return Rows(dense, out.indptr, out.indices, out.values, fields=out.fields)
+        crosses = [slope.column in names for names in features.sources] + [False] * len(features.effects)
+        _multiply(np.array(crosses)[fields], np.where(np.isfinite(value), value, 0), out)
+    return Rows(dense, out.indptr, out.indices, out.values, slots=slots, fields=fields)
 
 
 def _knot_tables(curves: tuple[Curve, ...]) -> tuple[NDArray[np.int64], Floats, Floats]:
@@ -75,23 +73,14 @@ def _knot_tables(curves: tuple[Curve, ...]) -> tuple[NDArray[np.int64], Floats, 
 
 
 @bare_kernel
-def _lay_out(
-    indptr: NDArray[np.int64],
-    indices: NDArray[np.uint32],
-    fields: NDArray[np.uint16],
-    in_turn: bool,
-    own: NDArray[np.uint16],
-    out: _Entries,
+def _copy_hashed(
+    indptr: NDArray[np.int64], indices: NDArray[np.uint32], values: NDArray[Any], out: _Entries
 ) -> None:
-    """Copy each row's hashed entries, and name the fields of those that follow."""
     for row in range(len(indptr) - 1):
-        start, count, to = indptr[row], indptr[row + 1] - indptr[row], out.indptr[row]
-        for at in range(count):
-            out.indices[_u(to + at)], out.values[_u(to + at)] = indices[_u(start + at)], 1
-        for at in range(count):
-            out.fields[_u(to + at)] = fields[_u(start + at)] if len(fields) else at * in_turn
-        for at in range(len(own)):
-            out.fields[_u(to + count + at)] = own[at]
+        shift = out.indptr[row] - indptr[row]
+        for at in range(indptr[row], indptr[row + 1]):
+            out.indices[_u(at + shift)] = indices[_u(at)]
+            out.values[_u(at + shift)] = values[_u(at)] if len(values) else 1
 
 
 @bare_kernel
@@ -122,9 +111,9 @@ def _bend(
 
 
 @bare_kernel
-def _set_values(chosen: NDArray[np.bool_], by_row: NDArray[Any], out: _Entries) -> None:
-    """Give the entries of the chosen fields their row's value."""
+def _multiply(chosen: NDArray[np.bool_], by_row: NDArray[Any], out: _Entries) -> None:
+    """Multiply the non-zeros that use the chosen entries of the dictionary by their row's value."""
     for row in range(len(by_row)):
         for at in range(out.indptr[row], out.indptr[row + 1]):
-            if chosen[out.fields[_u(at)]]:
-                out.values[_u(at)] = by_row[row]
+            if chosen[out.indices[_u(at)]]:
+                out.values[_u(at)] *= by_row[row]

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from fastsgd.core.errors import DataError, quoted
 from fastsgd.core.jit import bare_kernel, inline, kernel
 from fastsgd.core.rows import frozen, row_numbers
-from fastsgd.core.simd.transpose import transpose
 from fastsgd.features.binding import Binding
 from fastsgd.features.murmur import murmur, murmur_word
 from fastsgd.features.tokens import Tokens, categories, strings, words
@@ -23,8 +22,17 @@ _TRUE, _FALSE = tuple(b"true"), tuple(b"false")
 
 
 class Hashes(NamedTuple):
-    values: NDArray[np.uint32]
+    """The entries that one field gives some rows."""
+
+    hashes: NDArray[np.uint32]  # of each entry; or with `codes`, of each distinct value
     indptr: NDArray[np.int64] | None  # None where every row has exactly one
+    values: NDArray[np.floating] | None = None  # None where all are 1
+    codes: NDArray[np.uint32] | None = None  # each entry's position in `hashes`
+
+    @property
+    def entries(self) -> NDArray[np.uint32]:
+        """The hash of each entry."""
+        return self.hashes if self.codes is None else self.hashes.take(self.codes)
 
 
 @inline
@@ -86,7 +94,7 @@ def hash_tokens(tokens: Tokens, seed: int, tidy: bool) -> Hashes:
 def hash_bytes(data: bytes, seed: int = 0) -> int:
     edges = frozen(np.array([0, len(data)], np.int64))
     return int(
-        hash_tokens(Tokens(np.frombuffer(data, np.uint8), edges[:1], edges[1:]), seed, False).values[0]
+        hash_tokens(Tokens(np.frombuffer(data, np.uint8), edges[:1], edges[1:]), seed, False).hashes[0]
     )
 
 
@@ -101,7 +109,7 @@ def number_hashes(column: str, rows: int) -> Hashes:
 
 def hash_terms(names: pa.Array) -> NDArray[np.uint32]:
     """VW's `namespace^feature` names, which need no salt."""
-    return hash_tokens(strings(names), 0, tidy=False).values
+    return hash_tokens(strings(names), 0, tidy=False).hashes
 
 
 def column_of_field(table: pa.RecordBatch, binding: Binding, name: str) -> pa.Array:
@@ -130,13 +138,13 @@ def hash_column(column: pa.Array, name: str, binding: Binding, origin: Origin) -
         return _distinct(hashes) if binding.features.rules > 1 and not category else hashes
     if not category:
         return _repeated(hash_column(column.dictionary, name, binding, origin), column.indices, name, origin)
-    levels = hash_tokens(strings(column.dictionary), salt(name), True).values
+    levels = hash_tokens(strings(column.dictionary), salt(name), True).hashes
     levels = np.append(levels, np.uint32(hash_bytes(b"", salt(name))))
     codes = frozen(values_of(column.indices).astype(np.int32, copy=False))
     out = np.empty(len(column), np.uint32)
-    if not _look_up(levels, codes, validity(column.indices), out):
+    if not _check_codes(len(levels) - 1, codes, validity(column.indices), out):
         raise _damaged(name, origin)
-    return Hashes(out, None)
+    return Hashes(levels, None, codes=out)
 
 
 def _damaged(name: str, origin: Origin) -> DataError:
@@ -151,7 +159,7 @@ def _repeated(texts: Hashes, codes: pa.Array, name: str, origin: Origin) -> Hash
     if (valid & ((picks < 0) | (picks >= null))).any():
         raise _damaged(name, origin)
     lengths = np.append(np.diff(texts.indptr), 0)[picks]
-    return Hashes(texts.values[row_numbers(texts.indptr[picks], lengths)], np.append(0, np.cumsum(lengths)))
+    return Hashes(texts.hashes[row_numbers(texts.indptr[picks], lengths)], np.append(0, np.cumsum(lengths)))
 
 
 def _distinct(hashes: Hashes) -> Hashes:
@@ -159,8 +167,8 @@ def _distinct(hashes: Hashes) -> Hashes:
     assert hashes.indptr is not None
     indptr = hashes.indptr.copy()
     table = np.full(4 << int(np.diff(indptr).max(initial=0)).bit_length(), -1, np.int64)
-    _drop_repeats(hashes.values, indptr, table)
-    return Hashes(hashes.values[: indptr[-1]], indptr)
+    _drop_repeats(hashes.hashes, indptr, table)
+    return Hashes(hashes.hashes[: indptr[-1]], indptr)
 
 
 @bare_kernel
@@ -181,17 +189,15 @@ def _drop_repeats(values: NDArray[np.uint32], indptr: NDArray[np.int64], table: 
 
 
 @bare_kernel
-def _look_up(
-    levels: NDArray[np.uint32], codes: NDArray[np.int32], valid: NDArray[np.bool_], out: NDArray[np.uint32]
+def _check_codes(
+    levels: int, codes: NDArray[np.int32], valid: NDArray[np.bool_], out: NDArray[np.uint32]
 ) -> bool:
-    """The last level is that of a null. False if a code is out of range."""
-    null, wrong = np.uint32(len(levels) - 1), np.uint32(0)
-    for at in range(len(codes)):  # Apart from the look-ups, this vectorises.
+    """Copy the codes, with `levels` for a null. Return False if one is out of range."""
+    null, wrong = np.uint32(levels), np.uint32(0)
+    for at in range(len(codes)):
         code = np.uint32(codes[at])
         wrong = np.uint32(wrong | np.uint32(valid[at] & (code >= null)))
         out[at] = code if valid[at] & (code < null) else null
-    for at in range(len(codes)):
-        out[at] = levels[out[at]]
     return bool(wrong == 0)
 
 
@@ -206,46 +212,27 @@ def _combine(left: NDArray[np.uint32], right: NDArray[np.uint32]) -> NDArray[np.
 def cross(left: Hashes, right: Hashes, rows: int) -> tuple[Hashes, NDArray[np.int64], NDArray[np.int64]]:
     """The hash of every pair of a row's tokens, and which two tokens each pair is."""
     if left.indptr is None and right.indptr is None:
-        return Hashes(_combine(left.values, right.values), None), np.arange(rows), np.arange(rows)
+        return Hashes(_combine(left.entries, right.entries), None), np.arange(rows), np.arange(rows)
     a, b = (np.arange(rows + 1) if side.indptr is None else side.indptr for side in (left, right))
     pairs = np.diff(a) * np.diff(b)
     outer, inner = np.divmod(row_numbers(np.zeros(rows, np.int64), pairs), np.repeat(np.diff(b), pairs))
     outer, inner = outer + np.repeat(a[:-1], pairs), inner + np.repeat(b[:-1], pairs)
     return (
-        Hashes(_combine(left.values[outer], right.values[inner]), np.append(0, np.cumsum(pairs))),
+        Hashes(_combine(left.entries[outer], right.entries[inner]), np.append(0, np.cumsum(pairs))),
         outer,
         inner,
     )
 
 
-def hash_columns(
-    table: pa.RecordBatch, binding: Binding, origin: Origin
-) -> tuple[NDArray[np.int64], NDArray[np.uint32], NDArray[np.uint16]]:
-    """The slots of each row, as `indptr`, `indices` and `fields` of `Rows`. A repeated slot adds up."""
+def hash_columns(table: pa.RecordBatch, binding: Binding, origin: Origin) -> list[Hashes]:
+    """Hash each of `Features.sources`."""
     features, rows = binding.features, table.num_rows
     named = {
         name: hash_column(column_of_field(table, binding, name), name, binding, origin)
         for name in (*features.categorical, *features.text)
     }
     named |= {slope.column: number_hashes(slope.column, rows) for slope in features.slopes}
-    fields = [
+    return [
         functools.reduce(lambda left, right: cross(left, right, rows)[0], (named[name] for name in names))
         for names in features.sources
     ]
-    owners = np.empty(0, np.uint16)
-    if all(field.indptr is None for field in fields):
-        indptr, slots = np.arange(rows + 1) * len(fields), np.empty((rows, len(fields)), np.uint32)
-        transpose([field.values for field in fields], slots)
-    else:
-        counts = [
-            np.ones(rows, np.int64) if field.indptr is None else np.diff(field.indptr) for field in fields
-        ]
-        indptr = np.append(0, np.cumsum(np.sum(counts, axis=0)))
-        slots, cursor = np.empty(indptr[-1], np.uint32), indptr[:-1].copy()
-        for field, count in zip(fields, counts, strict=True):
-            slots[row_numbers(cursor, count)] = field.values
-            cursor += count
-        if len(fields) > 1:
-            owners = np.repeat(np.tile(np.arange(len(fields), dtype=np.uint16), rows), np.ravel(counts, "F"))
-    slots &= np.uint32(features.hashed_slots - 1)
-    return indptr, slots.reshape(-1), owners

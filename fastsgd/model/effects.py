@@ -22,7 +22,7 @@ def effects(fitted: Fitted) -> list[Effect]:
     """One for each of `Features.effects`. A curve's includes its column's line."""
     features, linear, found = fitted.features, fitted.linear, []
     for each, first in zip(features.effects, features.first_slots, strict=True):
-        values = linear.sparse[:, first : first + each.size]
+        values = linear.weights_at(range(first, first + each.size))
         if isinstance(each, Curve):
             at = features.dense_places[each.column]
             values = values + linear.numeric[:, at, None] * (np.array(each.inputs) - linear.centre[at])

@@ -12,13 +12,13 @@ from fastsgd.features.classes import Classes
 from fastsgd.features.scaling.dense import Scaling
 from fastsgd.features.spec import Features
 from fastsgd.model.archive import Archive, Arrays, File
-from fastsgd.model.document import features_of, hash_identity
+from fastsgd.model.document import WEIGHTS, check_weights, features_of, hash_identity
 from fastsgd.model.linear import Linear
+from fastsgd.model.migrations import migrate
 from fastsgd.model.seen import Seen
 
 _ARCHIVE = Archive("model", version=3)
 _SCALING = ("mean", "centre", "scale", "sparse_scale")
-_SEGMENTS = ("numeric", "indicator", "sparse", "offset")
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,9 @@ class Fitted:
     # The penalty factor of each sparse slot; empty if all are 1.
     slot_factors: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
     whitening: Arrays = field(default_factory=dict)  # of the optimizer `whitened`, for training to go on with
-    seen: Seen | None = None  # None for a model of 0.1
+    seen: Seen = field(default_factory=Seen)
+    # (outputs, fields): what each field adds to a margin, on average over the training rows.
+    field_means: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 0)))
 
     def for_training(self) -> "Fitted":
         """With the optimizer's arrays in memory. Scoring needs none, so `read` leaves large ones on disk."""
@@ -79,15 +81,15 @@ def write(fitted: Fitted, path: File) -> None:
         "names": list(fitted.names.values()),
     }
     arrays = {
-        **{f"weights/{name}": getattr(fitted.linear, name) for name in _SEGMENTS},
+        **{f"weights/{name}": getattr(fitted.linear, name) for name in WEIGHTS},
         **scaling_arrays(fitted.scaling.forgetting()),
         "optimizer/state": fitted.state,
         "optimizer/clocks": fitted.clocks,
         **fitted.whitening,
         "names/hashes": np.array(list(fitted.names), np.uint32),
     }
-    if fitted.seen is not None:
-        document["seen"], arrays["seen/slots"] = fitted.seen.to_json(), fitted.seen.slots
+    document["seen"], arrays["seen/ranges"] = fitted.seen.to_json(), fitted.seen.ranges
+    arrays["weights/field_means"] = fitted.field_means
     if len(fitted.slot_factors):
         arrays["optimizer/slot_factors"] = fitted.slot_factors
     _ARCHIVE.write(path, document, arrays)
@@ -96,11 +98,13 @@ def write(fitted: Fitted, path: File) -> None:
 def read(path: File) -> Fitted:
     document, arrays = _ARCHIVE.read(path, later=("optimizer/state", "optimizer/slot_factors"))
     try:
+        document, arrays = migrate(document, arrays)
+        check_weights(document, features_of(document), arrays)
         features, scaling = features_of(document), scaling_from(arrays)
         fitted = Fitted(
             features,
             Classes(tuple(label["value"] for label in document["labels"]), document["positive"]),
-            Linear(scaling.centre, scaling.fill, *(arrays[f"weights/{name}"] for name in _SEGMENTS)),
+            Linear(*(arrays[f"weights/{name}"] for name in WEIGHTS)),
             scaling,
             arrays["optimizer/state"],
             arrays["optimizer/clocks"],
@@ -110,7 +114,8 @@ def read(path: File) -> Fitted:
             dict(zip(arrays["names/hashes"].tolist(), document["names"], strict=True)),
             float(document["threshold"]),
             slot_factors=arrays.get("optimizer/slot_factors", np.empty(0, np.float32)),
-            seen=Seen.from_json(document["seen"], arrays["seen/slots"]) if "seen" in document else None,
+            seen=Seen.from_json(document["seen"], arrays["seen/ranges"]),
+            field_means=arrays["weights/field_means"],
             whitening={name: array for name, array in arrays.items() if name.startswith("whitening/")},
         )
         _check(fitted, arrays)
@@ -125,7 +130,6 @@ def _check(fitted: Fitted, arrays: Arrays) -> None:
     shapes = {
         "weights/numeric": (outputs, dense),
         "weights/indicator": (outputs, dense),
-        "weights/sparse": (outputs, slots),
         "weights/offset": (outputs,),
         "scaling/mean": (dense,),
         "scaling/centre": (dense,),

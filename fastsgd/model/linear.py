@@ -1,15 +1,18 @@
 """The weights that score rows, in the units of the raw features."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from fastsgd.core.columnar import Columns
+from fastsgd.core.jit import bare_kernel
 from fastsgd.core.rows import Rows, frozen
-from fastsgd.model.margins import BAND, add_column_margins, add_dense_margins, add_sparse_margins
+from fastsgd.core.slot_index import SlotIndex
+from fastsgd.model.margins import dense_margins
 
+_u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 Floats = NDArray[np.float64]
 
 
@@ -24,15 +27,17 @@ class Linear:
     """margin = offset + (value - centre) . numeric + is_missing . indicator + sparse values . sparse
 
     A missing value counts as `fill`. Subtracting the centre first keeps the digits of a column such as a
-    timestamp. All but `centre` and `fill` have a row for each output.
+    timestamp. The weights have a row for each output.
     """
 
     centre: Floats
     fill: Floats
     numeric: Floats
     indicator: Floats
-    sparse: Floats
+    sparse: Floats  # with a column for each of `slots`
     offset: Floats
+    # Ascending: those that training met; or every one, for sparse rows that bring their own indices.
+    slots: NDArray[np.uint32]
 
     @property
     def intercept(self) -> Floats:
@@ -41,28 +46,69 @@ class Linear:
     @property
     def is_finite(self) -> bool:
         return all(
-            np.isfinite(each).all() for each in (self.numeric, self.indicator, self.sparse, self.offset)
+            np.isfinite(part).all() for part in (self.numeric, self.indicator, self.sparse, self.offset)
         )
 
+    def weights_at(self, slots: ArrayLike) -> Floats:
+        """Give a column of weights for each of these slots, with 0 for one that is not in use."""
+        wanted = np.asarray(slots, np.uint32)
+        places, found = np.searchsorted(self.slots, wanted), np.zeros((len(self.offset), len(wanted)))
+        known = places < len(self.slots)
+        known[known] = self.slots[places[known]] == wanted[known]
+        found[:, known] = self.sparse[:, places[known]]
+        return found
+
+    def knows(self, slots: NDArray[np.uint32]) -> NDArray[np.bool_]:
+        """Tell which of these slots training met."""
+        return self._index.find(slots) >= 0
+
+    @functools.cached_property
+    def _index(self) -> SlotIndex:
+        return SlotIndex(self.slots)
+
+    @functools.cached_property
+    def _by_slot(self) -> Floats:
+        """A slot's weights lie side by side, so that one look-up serves every class."""
+        return frozen(self.sparse.T)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Linear, tuple(getattr(self, name) for name in self.__dataclass_fields__)
+
     def score(self, rows: Rows) -> Scores:
-        margins, missing, unseen = np.full((len(rows), len(self.offset)), self.offset), 0, 0
-        for output, weights in enumerate(self.numeric):
-            if len(weights):
-                if_missing = (self.fill - self.centre) * weights + self.indicator[output]
-                missing = _add_dense(
-                    rows.dense, (frozen(self.centre), frozen(weights), if_missing), margins, output
-                )
-            if len(rows.indptr):
-                sparse = frozen(self.sparse[output])
-                unseen = add_sparse_margins(rows.indptr, rows.indices, rows.values, sparse, margins, output)
-        return Scores(margins, missing, unseen)
+        margins, missing = dense_margins(
+            rows.dense, self.centre, self.fill, self.numeric, self.indicator, self.offset
+        )
+        places, unseen = self._index.find(rows.slots) if len(rows.slots) else np.empty(0, np.int32), 0
+        if len(rows.indptr):
+            unseen = _add_sparse(rows.indptr, rows.indices, rows.values, places, self._by_slot, margins)
+        return Scores(margins, missing, 0 if len(places) else unseen)
 
 
-def _add_dense(dense: Any, terms: tuple[Floats, Floats, Floats], margins: Floats, output: int) -> int:
-    if not isinstance(dense, Columns):
-        return add_dense_margins(dense, *terms, margins, output)
-    pieces = zip(dense.addresses, dense.kinds, np.split(margins, dense.starts[1:-1]), strict=True)
-    sums = np.empty((4, BAND))
-    return sum(
-        add_column_margins(addresses, kinds, *terms, own, output, sums) for addresses, kinds, own in pieces
-    )
+@bare_kernel
+def _add_sparse(
+    indptr: NDArray[np.int64],
+    indices: NDArray[np.uint32],
+    values: NDArray[Any],
+    places: NDArray[np.int32],
+    weights: Floats,
+    margins: Floats,
+) -> int:
+    """Add values . weights to the margins, and count the non-zeros that have no weight.
+
+    `places` has the row of `weights` for each entry of the dictionary, and is empty if there is none.
+    """
+    unseen, outputs = 0, _u(margins.shape[1])
+    for row in range(len(margins)):
+        total = 0.0
+        for at in range(_u(indptr[row]), _u(indptr[row + 1])):
+            place = _u(places[indices[at]]) if len(places) else _u(indices[at])
+            value = np.float64(values[at]) if len(values) else 1.0
+            if place >= _u(len(weights)):
+                unseen += 1
+            elif outputs == 1:
+                total += weights[place, 0] * value
+            else:
+                for output in range(outputs):
+                    margins[row, output] += weights[place, output] * value
+        margins[row, 0] += total
+    return unseen

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fastsgd.core.errors import listing, option, quoted
 from fastsgd.core.rows import Rows
 from fastsgd.model.fitted import Fitted
-from fastsgd.model.seen import Seen, bits_of, count_absent, index_shares, shares_of
+from fastsgd.model.seen import count_entries, index_shares, shares_of
 
 _SPANS = 3  # of the training range, beyond which a date is far
 _FAR_SHARE = 0.01
@@ -41,8 +41,9 @@ class Novelties:
 class Lookout:
     def __init__(self, fitted: Fitted) -> None:
         features = self._features = fitted.features
-        seen = self._seen = fitted.seen or _guessed(fitted)
-        self._columns = (*features.categorical, *features.text) if len(seen.slots) else ()
+        seen = self._seen = fitted.seen
+        self._linear = fitted.linear
+        self._columns = (*features.categorical, *features.text)
         self._fields = len(features.fields) if self._columns else 0
         flat = {curve.column for curve in features.curves}
         self._dates = {
@@ -63,7 +64,9 @@ class Lookout:
         """Any thread may call this."""
         found = replace(self.nothing(), rows=len(rows))
         if self._fields:
-            found.unseen[:] = count_absent(rows, self._fields, self._seen.slots)
+            found.unseen[:] = count_entries(
+                rows, self._fields, rows.count_uses(), ~self._linear.knows(rows.slots)
+            )
         for number, (at, low, high) in enumerate(self._dates.values()):
             found.far[number] = np.count_nonzero((rows.dense[:, at] < low) | (rows.dense[:, at] > high))
         return found
@@ -73,7 +76,7 @@ class Lookout:
         return replace(found, indices=index_shares(rows)) if wanted else found
 
     def unseen(self, found: Novelties) -> dict[str, float]:
-        shares = shares_of(found.unseen, self._seen.slots).tolist() if self._columns else []
+        shares = shares_of(found.unseen, self._features, self._linear.slots).tolist() if self._columns else []
         return dict(zip(self._columns, shares, strict=False))
 
     def warnings(self, found: Novelties, source: str) -> list[str]:
@@ -132,24 +135,6 @@ class Lookout:
                 "value meets its neighbour's weight. Index 1 of a libsvm file is column 1: give zero_based=True to "
                 "scikit-learn's load_svmlight_file and dump_svmlight_file, or use one kind of source for both."
             )
-
-
-def _guessed(fitted: Fitted) -> Seen:
-    """What the weights and the scaling tell of a model that has no record."""
-    features, settings, scaling = fitted.features, fitted.settings, fitted.scaling
-    dates = {
-        name: (scaling.mean[at] - 2 * scaling.scale[at], scaling.mean[at] + 2 * scaling.scale[at])
-        for name in features.dates
-        if settings["scale"]
-        and (at := features.dense_places.get(name)) is not None
-        and fitted.linear.numeric[:, at].any()
-    }
-    if not (features.categorical or features.text) or (settings["l1_ratio"] and settings["alpha"]):
-        return Seen(dates=dates)
-    slots = bits_of(np.any(fitted.linear.sparse[:, : features.hashed_slots], axis=0))
-    # A column of ids, whose values are always new, has no names.
-    named = {name.partition("=")[0] for name in fitted.names.values()}
-    return Seen(slots, {name: 0.7 for name in features.categorical if name in named}, dates)
 
 
 def _shown(seconds: float) -> str:

@@ -1,54 +1,46 @@
 """What training saw, kept with the model so that scoring can tell when its data is unlike that."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.core.jit import bare_kernel
-from fastsgd.core.rows import Rows, frozen
+from fastsgd.core.rows import Rows
 from fastsgd.features.spec import Features
 
-_u = np.uint64
 _PROBES, _PROBED_ENTRIES = 16, 100_000
-Bits = NDArray[np.uint8]
-
-
-def bits_of(flags: NDArray[np.bool_]) -> Bits:
-    return np.packbits(flags, bitorder="little")
+_RANGE_VALUES = 500_000
 
 
 @dataclass(frozen=True)
 class Seen:
-    slots: Bits = field(default_factory=lambda: np.empty(0, np.uint8))  # a bit for each hashed slot
     # By column, the share of values that would be new in more data like the sample.
     new_shares: dict[str, float] = field(default_factory=dict)
     dates: dict[str, tuple[float, float]] = field(default_factory=dict)  # the first and the last, in seconds
     # Sparse indices whose neighbours are much more or less common, each with the share of rows that have it.
     index_shares: dict[int, float] = field(default_factory=dict)
+    # A column for each dense value, if known: the least and the greatest in the sample, and the share missing.
+    ranges: NDArray[np.float64] = field(default_factory=lambda: np.empty((3, 0)))
 
     @classmethod
-    def of(cls, features: Features, sample: Rows, earlier: "Seen | None") -> "Seen":
-        """`earlier` is that of a model that is being continued."""
-        earlier, dates = earlier or cls(), {}
+    def of(cls, features: Features, sample: Rows, earlier: "Seen") -> "Seen":
+        """Describe a sample whose dictionary has no slot twice, together with what an earlier run saw."""
+        if features.kind == "indexed":
+            return cls(index_shares=_telling_indices(sample))
+        dates = {}
         for name in filter(features.dense_places.__contains__, features.dates):
             values = np.append(sample.dense[:, features.dense_places[name]], earlier.dates.get(name, ()))
             if (values := values[np.isfinite(values)]).size:
                 dates[name] = float(values.min()), float(values.max())
-        if features.kind == "indexed":
-            return cls(index_shares=_telling_indices(sample))
-        if not (columns := (*features.categorical, *features.text)):
-            return cls(dates=dates)
-        once, twice = np.zeros((2, -(-features.hashed_slots // 8)), np.uint8)
-        _mark(sample.indices, once, twice)
         # Good and Turing: a value is new about as often as values are seen only once.
-        shares = shares_of(count_absent(sample, len(features.fields), twice), once)
-        seen = cls(once, dict(zip(columns, shares.round(4).tolist(), strict=False)), dates)
-        return seen.with_slots(earlier.slots)
-
-    def with_slots(self, more: Bits) -> "Seen":
-        return replace(self, slots=self.slots | more) if len(more) == len(self.slots) else self
+        uses = sample.count_uses()
+        shares = shares_of(
+            count_entries(sample, len(features.fields), uses, uses == 1), features, sample.slots
+        )
+        columns = (*features.categorical, *features.text)
+        new_shares = dict(zip(columns, shares.round(4).tolist(), strict=False))
+        return cls(new_shares, dates, ranges=_ranges(sample.dense, earlier.ranges))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -58,26 +50,36 @@ class Seen:
         }
 
     @classmethod
-    def from_json(cls, document: dict[str, Any], slots: Bits) -> "Seen":
+    def from_json(cls, document: dict[str, Any], ranges: NDArray[np.float64]) -> "Seen":
         return cls(
-            slots.astype(np.uint8).reshape(-1),
             {name: float(share) for name, share in document["new_shares"].items()},
             {name: (float(first), float(last)) for name, (first, last) in document["dates"].items()},
             {int(index): float(share) for index, share in document["index_shares"]},
+            ranges,
         )
 
 
-def count_absent(rows: Rows, fields: int, slots: Bits) -> NDArray[np.int64]:
-    """For each field: its entries whose slot's bit is not set, and all its entries."""
-    counts = np.zeros((2, fields), np.int64)
-    _count_absent(rows.indices, rows.fields, frozen(slots), counts)
-    return counts
+def _ranges(dense: NDArray[Any], earlier: NDArray[np.float64]) -> NDArray[np.float64]:
+    some = dense[:: 1 + dense.size // max(_RANGE_VALUES, 1024 * dense.shape[1])]
+    ranges = np.array([np.fmin.reduce(some), np.fmax.reduce(some), np.isnan(some).mean(axis=0)], np.float64)
+    if earlier.shape == ranges.shape:
+        for row, widest in enumerate([np.fmin, np.fmax, np.fmax]):
+            ranges[row] = widest(ranges[row], earlier[row])
+    return ranges
 
 
-def shares_of(counts: NDArray[np.int64], taken: Bits) -> NDArray[np.float64]:
-    """The shares that `count_absent` found, with the values that passed for known by falling into a `taken` slot."""
-    some = taken[: 1 << 15]
-    full = float(np.unpackbits(some).mean())
+def count_entries(
+    rows: Rows, fields: int, uses: NDArray[np.uint32], chosen: NDArray[np.bool_]
+) -> NDArray[np.int64]:
+    """Count for each field the non-zeros that use the `chosen` entries of the dictionary, and all its non-zeros."""
+    return np.array([np.bincount(rows.fields, counts, fields) for counts in (uses * chosen, uses)], np.int64)
+
+
+def shares_of(
+    counts: NDArray[np.int64], features: Features, taken: NDArray[np.uint32]
+) -> NDArray[np.float64]:
+    """Turn `count_entries` into shares, adding the values that passed for known by falling into a `taken` slot."""
+    full = len(taken) / max(features.hashed_slots, 1)
     return np.minimum(counts[0] / np.maximum(counts[1], 1) / (max(1 - full, 0.01) if full > 0.01 else 1), 1)
 
 
@@ -99,26 +101,3 @@ def _telling_indices(sample: Rows) -> dict[int, float]:
     }
     steepest = sorted(steps, key=steps.__getitem__, reverse=True)[:_PROBES]
     return {index: round(shares.get(index, 0.0), 4) for at in sorted(steepest) for index in (at, at + 1)}
-
-
-@bare_kernel
-def _mark(indices: NDArray[np.uint32], once: Bits, twice: Bits) -> None:
-    for at in range(len(indices)):
-        byte, bit = _u(indices[at] >> 3), np.uint8(1 << (indices[at] & 7))
-        if byte < len(once):
-            twice[byte] |= once[byte] & bit
-            once[byte] |= bit
-
-
-@bare_kernel
-def _count_absent(
-    indices: NDArray[np.uint32], fields: NDArray[np.uint16], slots: Bits, counts: NDArray[np.int64]
-) -> None:
-    """Slots past the bits, which are those of curves and cycles, count for nothing."""
-    width, turn = counts.shape[1], 0
-    for at in range(len(indices)):
-        own, byte = _u(fields[at] if len(fields) else turn), _u(indices[at] >> 3)
-        turn = turn + 1 if turn + 1 < width else 0
-        if byte < len(slots):
-            counts[0, own] += 1 - (slots[byte] >> (indices[at] & 7) & 1)
-            counts[1, own] += 1

@@ -13,7 +13,6 @@ from fastsgd.core.errors import option
 from fastsgd.io.columns import column_of, strings_of
 from fastsgd.model.effects import curved, effects, intercept
 from fastsgd.model.fitted import Fitted
-from fastsgd.model.stored import blocks_of
 
 _KINDS = ["numeric", "missing", "hashed", "index", "curve", "calendar", "intercept"]
 _NAMES_A_SLOT = 3
@@ -28,24 +27,12 @@ class Crowding(NamedTuple):
     warning: str | None
 
 
-def touched(fitted: Fitted) -> NDArray[np.bool_]:
-    """Which sparse slots training has written to. The optimizer's state remembers those that L1 set to 0."""
-    untouched = fitted.settings["optimizer"] not in ("sgd", "asgd")
-    found, at = np.empty(fitted.state.shape[1], bool), 0
-    for block in blocks_of(fitted.state):
-        memory = block[1::3][: len(found) - at]
-        found[at : at + len(memory)] = memory != untouched
-        if (at := at + len(memory)) == len(found):
-            break
-    return np.logical_or(found[len(found) - fitted.features.slots :], fitted.linear.sparse.any(axis=0))
-
-
 def crowding(fitted: Fitted) -> Crowding | None:
     """None for a model that hashes nothing."""
     if not fitted.features.hashed:
         return None
     slots = fitted.features.hashed_slots
-    used = int(np.count_nonzero(touched(fitted)[:slots]))
+    used = int(np.searchsorted(fitted.linear.slots, np.uint32(slots)))
     # Throwing n features into m slots leaves m * exp(-n / m) of them empty.
     features = max(round(-slots * math.log(max(slots - used, 1) / slots)), used, len(fitted.names))
     colliding, warning = 1 - (1 - 1 / slots) ** max(features - 1, 0), None
@@ -83,13 +70,14 @@ def _segments(fitted: Fitted) -> Iterator[_Segment]:
     weights = linear.indicator.copy()
     weights[:, bent] += linear.numeric[:, bent] * (linear.fill - linear.centre)[bent]
     yield _Segment("missing", strings_of([f"{name} is missing" for name in dense]), weights, np.abs(weights))
-    slots = np.flatnonzero(touched(fitted)[: features.slots - features.reserved])
+    slots = linear.slots[linear.slots < features.slots - features.reserved].astype(np.int64)
+    slots = slots if features.hashed else slots[linear.sparse.any(axis=0)[: len(slots)]]
     # A name lets a reader see that a frequent feature was learned to have no weight.
     named = np.fromiter(fitted.names, np.int64, len(fitted.names)) & max(features.hashed_slots - 1, 0)
     slots = np.union1d(slots, named) if len(named) else slots
     names = _slot_names(fitted, slots, named) if features.hashed else column_of(slots).cast(pa.string())
     weights, scales = (
-        linear.sparse[:, slots],
+        linear.weights_at(slots),
         np.broadcast_to(scaling.sparse_scale, max(features.slots, 1))[slots],
     )
     yield _Segment("hashed" if features.hashed else "index", names, weights, np.abs(weights) * scales, slots)

@@ -14,6 +14,7 @@ from fastsgd.core.scratch import reclaim
 from fastsgd.core.settings import Settings
 from fastsgd.diagnose.doubts import warn_of_doubts
 from fastsgd.diagnose.far_cells import far_cell_warnings
+from fastsgd.features.encode import coded
 from fastsgd.features.spec import RULES
 from fastsgd.io.dataset import Dataset
 from fastsgd.model.model import Model
@@ -76,7 +77,7 @@ def fit(
             scaling = init.scaling
         if not (init or options.quiet):
             warn_of_doubts(data.reader, rows, data.counts.rows, context.executor, context.budget)
-        seen = Seen.of(data.features, rows, init.seen if init else None)
+        seen = Seen.of(data.features, coded(rows, data.features), init.seen if init else Seen())
         sample = sample_of(setup, rows, scaling, context)
         pa.default_memory_pool().release_unused()  # NumPy cannot reuse the pages that decoding has freed.
         setup = setup if resumed else with_penalties(setup, data.targets, sample, options)

@@ -35,7 +35,7 @@ def checksum(feed: Feed, plan: Plan) -> str | None:
     with contextlib.closing(feed.everything(plan)) as views:
         for view in views:
             for name, array in view.rows.arrays().items():
-                if name == "fields":  # They follow from the features.
+                if name in ("slots", "fields"):  # They follow from the features.
                     continue
                 values = np.diff(array) if name == "indptr" else array.reshape(-1)
                 sums[name] = zlib.crc32(values.data, sums.get(name, 0))
@@ -52,7 +52,7 @@ def data_record(data: TrainingSet, plan: Plan) -> Record:
         sampled = [
             zlib.crc32(array.tobytes())
             for name, array in data.feed.sample(4096).rows.arrays().items()
-            if name != "fields"
+            if name not in ("slots", "fields")
         ]
     return as_stored(
         {

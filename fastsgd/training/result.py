@@ -11,8 +11,7 @@ from fastsgd.diagnose.hints import hint
 from fastsgd.diagnose.verdict import objections, useless_columns
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.model import Model
-from fastsgd.model.seen import Seen, bits_of
-from fastsgd.model.weights import touched
+from fastsgd.model.seen import Seen
 from fastsgd.solve.base import Ending, Position, Setup, Solver
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.sgd.solver import divergence
@@ -97,7 +96,13 @@ def outcome(
         slot_factors=arrays.get("slot_factors", np.empty(0, np.float32)),
         whitening={name: array for name, array in arrays.items() if name.startswith("whitening/")},
     )
-    if len(seen.slots):
-        seen = seen.with_slots(bits_of(touched(fitted)[: setup.features.hashed_slots]))
-    fitted = replace(fitted, seen=seen)
-    return Result(fitted, objections(fitted, trial, ending, sample, budget) if sample else [])
+    found = objections(fitted, trial, ending, sample, budget) if sample else []
+    used = linear.sparse.any(axis=0) | (setup.features.kind == "indexed")
+    linear = replace(linear, sparse=linear.sparse[:, used], slots=linear.slots[used])
+    fitted = replace(
+        fitted,
+        linear=linear,
+        seen=seen,
+        field_means=np.zeros((len(linear.offset), len(setup.features.fields))),
+    )
+    return Result(fitted, found)

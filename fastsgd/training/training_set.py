@@ -22,6 +22,7 @@ from fastsgd.stream.folded import folded
 from fastsgd.stream.footprint import Footprint
 from fastsgd.stream.plan import Route
 from fastsgd.stream.reading.budget import Budget
+from fastsgd.stream.reading.conventions import open_for
 from fastsgd.stream.reading.reader import Reader
 from fastsgd.stream.reading.vocabulary import Vocabulary
 from fastsgd.stream.route import Demands
@@ -66,7 +67,7 @@ def read(
     settings, budget, executor = candidates[0], context.budget, context.executor
     known = init.classes if init else known
     encoder = _encoder(data, settings, known)
-    opened = data._open(init.features.columns if init and init.features.named else ())
+    opened = open_for(data, init.features if init else None)
     features, parts = features_of(
         data, opened, settings, init, budget, executor, context.progress, context.cleanup
     )

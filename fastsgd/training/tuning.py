@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from fastsgd.core.errors import DivergenceError, SettingError, option, quoted
 from fastsgd.core.losses import LOSSES
+from fastsgd.core.pickles import Picklable
 from fastsgd.core.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
 from fastsgd.core.settings import Settings
 from fastsgd.io.dataset import as_dataset
@@ -44,7 +45,7 @@ _SCHEMA = pa.schema(
 )
 
 
-class Tuning:
+class Tuning(Picklable):
     """What `tune` found."""
 
     def __init__(self, _best: Model, _results: pa.Table, _measure: str) -> None:

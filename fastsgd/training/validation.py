@@ -25,6 +25,7 @@ from fastsgd.stream.first_pass import FirstPass
 from fastsgd.stream.footprint import Footprint
 from fastsgd.stream.plan import Plan
 from fastsgd.stream.reading.budget import Budget
+from fastsgd.stream.reading.conventions import open_for
 from fastsgd.stream.reading.reader import Reader
 from fastsgd.stream.route import Demands
 from fastsgd.stream.selection import Selection
@@ -129,7 +130,7 @@ def open_validation(options: Options, data: TrainingSet, setup: Setup, context: 
 def _read(dataset: Dataset, data: TrainingSet, setup: Setup, context: Context) -> ValidationRows:
     """A dataset of its own is read now, so that its faults show before training and not after an epoch."""
     features, mapping = data.features, LabelMapping(data.targets.classes, dataset._positive)
-    parts = dataset._open(features.columns if features.named else ())
+    parts = open_for(dataset, features)
     reader, encoder = Reader(dataset, parts, features, labelled=True, training=False), mapping.encoder()
     share = replace(context.budget, memory=context.budget.memory // 4)
     demands = Demands(False if setup.settings.cache is False else None, False, 0, setup.epochs)

@@ -86,7 +86,7 @@ def _inputs(graph: Graph, features: Features) -> dict[str, Tensor]:
 def _column_margins(fitted: Fitted, inputs: dict[str, Tensor], vocabulary: Any) -> list[Tensor]:
     features, linear, parts = fitted.features, fitted.linear, []
     for effect, first in zip(features.effects, features.first_slots, strict=True):
-        weights, values = linear.sparse[:, first : first + effect.size].T, inputs[effect.column]
+        weights, values = linear.weights_at(range(first, first + effect.size)).T, inputs[effect.column]
         if isinstance(effect, Curve):
             margins, inputs[effect.column] = curve_margins(effect, weights, values)
         else:

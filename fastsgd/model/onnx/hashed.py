@@ -50,14 +50,16 @@ def hashed_margins(
         [functools.reduce(Tensor.__mul__, map(amounts.__getitem__, each)) for each in fields]
     )
     # Only the slots that can be reached and have a weight go into the file. The first row is for all others.
-    weights = fitted.linear.sparse[:, : features.hashed_slots]
+    linear = fitted.linear
     kept = np.unique(
         [each % features.hashed_slots for table in vocabulary.values() for each in table.values()]
     )
     if features.cross:
-        kept = np.union1d(kept, np.flatnonzero(weights.any(axis=0)))
+        kept = np.union1d(
+            kept, linear.slots[linear.sparse.any(axis=0) & (linear.slots < features.hashed_slots)]
+        )
     places = (slots % features.hashed_slots).looked_up(
         {slot: at for at, slot in enumerate(kept.tolist(), 1)}, 0
     )
-    found = places.rows_of(np.vstack([np.zeros(len(weights)), weights[:, kept].T]))
+    found = places.rows_of(np.vstack([np.zeros(len(linear.offset)), linear.weights_at(kept).T]))
     return (found * sizes.along("Unsqueeze", 2)).along("ReduceSum", 1, keepdims=0)

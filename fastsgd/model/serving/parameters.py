@@ -9,7 +9,8 @@ import numpy as np
 
 from fastsgd.features.spec import Features
 from fastsgd.model.archive import File
-from fastsgd.model.document import ARCHIVE, check_weights, features_of
+from fastsgd.model.document import ARCHIVE, WEIGHTS, check_weights, features_of
+from fastsgd.model.migrations import migrate
 from fastsgd.model.serving.sparse import Categories, Category, Cross, Sloped, SparseRow, Text, salt
 from fastsgd.model.serving.terms import Calendar, Number, Numbers, Term, Vector, time_zone
 
@@ -35,13 +36,10 @@ class Parameters:
     def read(cls, file: File) -> "Parameters":
         document, arrays = ARCHIVE.read(file, only=("weights/", "scaling/"))
         with ARCHIVE.unpacking(file):
+            document, arrays = migrate(document, arrays)
             features = features_of(document)
             check_weights(document, features, arrays)
-            linear = types.SimpleNamespace(
-                centre=arrays["scaling/centre"],
-                fill=np.nan_to_num(arrays["scaling/mean"]),
-                **{name: arrays[f"weights/{name}"] for name in ("numeric", "indicator", "sparse", "offset")},
-            )
+            linear = types.SimpleNamespace(**{name: arrays[f"weights/{name}"] for name in WEIGHTS})
             labels = tuple(label["value"] for label in document["labels"])
             threshold = float(document["threshold"])
             return cls._of(features, labels, document["positive"], threshold, document["settings"], linear)
@@ -63,8 +61,9 @@ class Parameters:
     ) -> "Parameters":
         """`linear` has the arrays of a `Linear`."""
         if_missing = (linear.fill - linear.centre) * linear.numeric + linear.indicator
-        weights = np.empty((features.slots + 2 * features.dense, len(linear.offset)))
-        np.concatenate([linear.sparse.T, linear.numeric.T, if_missing.T], out=weights)
+        weights = np.zeros((features.slots + 2 * features.dense, len(linear.offset)))
+        weights[linear.slots] = linear.sparse.T
+        np.concatenate([linear.numeric.T, if_missing.T], out=weights[features.slots :])
         loss, softmax = settings["loss"], settings.get("multiclass") == "softmax"
         terms = _terms(features, linear.centre.tolist())
         return cls(features, labels, positive, threshold, loss, softmax, linear.offset, weights, terms)

@@ -177,7 +177,15 @@ class Coordinates:
         indicator[:, ~self.used[~is_slot]] = point[self.dense :][~is_slot].T
         numeric = np.ascontiguousarray(point[1 : self.dense].T / scaling.scale)
         offset = point[0] + shift - scaling.sparse_offset(sparse)
-        return Linear(scaling.centre, scaling.fill, numeric, indicator, sparse, offset)
+        return Linear(
+            scaling.centre,
+            scaling.fill,
+            numeric,
+            indicator,
+            sparse,
+            offset,
+            np.arange(self.slots, dtype=np.uint32),
+        )
 
     def _slot_scales(self) -> NDArray[np.float32]:
         scale = self.scaling.sparse_scale

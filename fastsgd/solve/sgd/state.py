@@ -236,7 +236,15 @@ def to_linear(
         numeric = weights(slice(shape.dense)) / scaling.scale
     offset = weights(slice(shape.intercept, shape.intercept + 1))[:, 0] + shift
     offset -= scaling.sparse_offset(sparse)
-    return Linear(scaling.centre, scaling.fill, numeric, weights(shape.indicators), sparse, offset)
+    return Linear(
+        scaling.centre,
+        scaling.fill,
+        numeric,
+        weights(shape.indicators),
+        sparse,
+        offset,
+        np.arange(shape.sparse, dtype=np.uint32),
+    )
 
 
 def placed(

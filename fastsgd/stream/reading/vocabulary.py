@@ -79,7 +79,7 @@ class Vocabulary:
         self._rows, self._passed = self._rows + rows, 0
         if chunk.terms is not None:
             terms = strings(chunk.terms.names.slice(0, int(chunk.terms.indptr[rows])))
-            self._add(hash_tokens(terms, 0, tidy=False).values, 0, TokenSpans.of(terms, False))
+            self._add(hash_tokens(terms, 0, tidy=False).hashes, 0, TokenSpans.of(terms, False))
             return
         wanted = [name for name, use in binding.uses().items() if use == "string"]
         table, crossed = table_of(chunk, wanted).slice(0, rows), {}
@@ -87,7 +87,7 @@ class Vocabulary:
             tokens = tokenise(column_of_field(table, binding, name), name, binding, chunk.origin)
             side = TokenSpans.of(tokens, name not in self._features.text)
             hashes = hash_tokens(tokens, salt(name), side.tidy)
-            self._add(hashes.values, field, side)
+            self._add(hashes.entries, field, side)
             if any(name in pair for pair in self._features.cross):
                 crossed[name] = hashes, side
         for field, names in enumerate(self._features.cross, len(self._columns)):
@@ -96,7 +96,7 @@ class Vocabulary:
             for more, spans in parts[1:]:
                 hashes, left, right = cross(hashes, more, rows)
                 sides = [*(each and _picked(each, left) for each in sides), spans and _picked(spans, right)]
-            self._add(hashes.values, field, *filter(None, sides))
+            self._add(hashes.entries, field, *filter(None, sides))
 
     def _add(self, hashes: NDArray[np.uint32], field: int, *sides: TokenSpans) -> None:
         self._table = self._table or HeavyHitters.empty(self._entries)

@@ -1,0 +1,82 @@
+"""A numbering of the slots in use, so that memory follows those and not the range of the hash."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.core.jit import bare_kernel, inline
+from fastsgd.core.rows import frozen
+from fastsgd.core.simd.memory import prefetch
+
+Slots = NDArray[np.uint32]
+Places = NDArray[np.int32]
+NO_SLOT = np.uint32(0xFFFFFFFF)  # It is never given a place.
+_AHEAD = 24
+_u = np.uint64  # An unsigned index spares Numba's test for a negative one.
+
+
+class SlotIndex:
+    """Gives each slot a *place*, counted from 0 in the order of arrival. A slot that has none gets -1."""
+
+    def __init__(self, slots: Slots | None = None, expected: int = 0) -> None:
+        self._count = 0
+        self._allocate(max(expected, 0 if slots is None else len(slots)))
+        if slots is not None:
+            self.add(slots)
+
+    def _allocate(self, count: int) -> None:
+        # Open addressing, at most five eighths full. A cell holds its slot above its place plus 1.
+        self._cells = np.zeros(1 << max(6, (count * 8 // 5).bit_length()), np.uint64)
+        self._slots = np.empty(len(self._cells) * 5 // 8, np.uint32)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __reduce__(self) -> tuple[type, tuple[Slots]]:
+        return SlotIndex, (self.slots,)
+
+    @property
+    def slots(self) -> Slots:
+        """The slot at each place."""
+        return self._slots[: self._count]
+
+    def find(self, slots: Slots) -> Places:
+        places = np.empty(len(slots), np.int32)
+        _probe(self._cells, self._slots, -1, frozen(slots), places)
+        return places
+
+    def add(self, slots: Slots) -> Places:
+        """Find the places of these slots, and give one to each that is new."""
+        slots, places, done = frozen(slots), np.empty(len(slots), np.int32), 0
+        while True:
+            more, self._count = _probe(self._cells, self._slots, self._count, slots[done:], places[done:])
+            if (done := done + more) == len(slots):
+                return places
+            known = frozen(self.slots)
+            self._allocate(2 * len(known) - 1)
+            _probe(self._cells, self._slots, 0, known, np.empty(len(known), np.int32))
+
+
+@inline
+def _home(slot: np.uint32, size: np.uint64) -> np.uint64:
+    return (_u(slot) * _u(0x9E3779B1) & _u(0xFFFFFFFF)) * size >> _u(32)
+
+
+@bare_kernel
+def _probe(
+    cells: NDArray[np.uint64], known: Slots, count: int, slots: Slots, places: Places
+) -> tuple[int, int]:
+    """Add new slots after the `count` known ones, unless that is -1. Return how many fitted, and the new count."""
+    size = _u(len(cells))
+    for at in range(len(slots)):
+        prefetch(cells, _home(slots[_u(min(at + _AHEAD, len(slots) - 1))], size))
+        slot = slots[_u(at)]
+        position = _home(slot, size)
+        while cells[position] and cells[position] >> _u(32) != _u(slot):
+            position = position + _u(1) & size - _u(1)
+        if not cells[position] and count >= 0 and slot != NO_SLOT:
+            if count == len(known):
+                return at, count
+            known[_u(count)], count = slot, count + 1
+            cells[position] = _u(slot) << _u(32) | _u(count)
+        places[_u(at)] = np.int64(cells[position] & _u(0xFFFFFFFF)) - 1
+    return len(slots), count
