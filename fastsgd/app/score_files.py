@@ -107,8 +107,8 @@ def _read(scores: "_ScoreFile", resources: Resources, update: Update) -> dict[st
     notes = [scores.reader.skipped_note] if scores.reader.skipped else []
     if scores.reader.weight in scores.reader.columns.types:
         notes.append(f"Rows are weighted by the column {quoted(scores.reader.weight)}.")
-    counts = {"skipped_rows": scores.reader.skipped} if scores.reader.skipped else None
-    return {"classes": classes, "notes": notes, "counts": counts}
+    counts = {"skipped_rows": scores.reader.skipped} if scores.reader.skipped else {}
+    return {"classes": classes, "notes": notes, "counts": counts, "data": scores.reader.name}
 
 
 def _object_to_third(label: Label, seen: Any) -> str | None:

@@ -5,11 +5,12 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
+from fastsgd.core.pickles import Picklable
 from fastsgd.core.resources import PathLike
 from fastsgd.core.scratch import atomic_output
 from fastsgd.metrics.units import ScoreUnit
@@ -23,18 +24,24 @@ _SCREEN_ROWS = 30
 
 @dataclass(frozen=True)
 class Annotations:
-    classes: tuple[Any, ...] | None = None
-    notes: tuple[str, ...] = ()
+    classes: Sequence[Any] | None = None
+    notes: Sequence[str] = ()
     counts: Mapping[str, int] = field(default_factory=dict)
-    history: tuple[Mapping[str, Any], ...] = ()
+    history: Sequence[Mapping[str, Any]] = ()
     boundary: Boundary | None = None
     working_point: WorkingPoint | None = None
     unit: ScoreUnit | None = None  # where a model says more of its scores than their kind does
     unseen: Mapping[str, float] = field(default_factory=dict)
-    effects: tuple[charts.Chart, ...] = ()  # of the model's curves and calendar columns
+    effects: Sequence[charts.Chart] = ()  # of the model's curves and calendar columns
+    model: str | None = None  # its file, or else what it is
+    data: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        names = {name: value for name, value in (("model", self.model), ("data", self.data)) if value}
+        return names | {"counts": self.counts, "unseen": self.unseen, "notes": self.notes}
 
 
-class Annotated(ABC):
+class Annotated(Picklable, ABC):
     """A report that can carry facts which its accumulator never saw."""
 
     _annotations = Annotations()
@@ -42,7 +49,7 @@ class Annotated(ABC):
     @property
     def unseen(self) -> dict[str, float]:
         """For each of the model's columns of categories or text, the share of its values that training never saw."""
-        return dict(getattr(self._annotations, "unseen", {}))  # A pickle of 0.1 has none.
+        return dict(self._annotations.unseen)
 
     @abstractmethod
     def _summary(self, most_rows: int) -> Summary:
@@ -51,37 +58,11 @@ class Annotated(ABC):
     @abstractmethod
     def _pictures(self) -> list[charts.Chart | charts.Matrix]: ...
 
-    def _annotated(
-        self,
-        *,
-        classes: Sequence[Any] | None = None,
-        notes: Sequence[str] = (),
-        counts: Mapping[str, int] | None = None,
-        history: Sequence[Mapping[str, Any]] | None = None,
-        boundary: Boundary | None = None,
-        working_point: WorkingPoint | None = None,
-        unit: ScoreUnit | None = None,
-        unseen: Mapping[str, float] | None = None,
-        effects: Sequence[charts.Chart] = (),
-    ) -> Self:
-        """A copy with these added. Notes and counts join earlier ones; the others replace them."""
-        old, report = self._annotations, copy.copy(self)
-        report._annotations = Annotations(
-            old.classes if classes is None else tuple(classes),
-            (*old.notes, *notes),
-            {**old.counts, **(counts or {})},
-            old.history if history is None else tuple(history),
-            boundary or old.boundary,
-            working_point or old.working_point,
-            unit or old.unit,
-            unseen or self.unseen,
-            tuple(effects) or old.effects,
-        )
-        report._pass_on_annotations()
+    def _annotated(self, **facts: Any) -> Self:
+        """Give a copy with these fields of `Annotations` replaced."""
+        report = copy.copy(self)
+        report._annotations = replace(self._annotations, **facts)
         return report
-
-    def _pass_on_annotations(self) -> None:  # noqa: B027
-        """Give the reports inside this one what concerns them."""
 
     def to_html(self, path: PathLike) -> None:
         """Write one self-contained page, with pictures, that opens offline."""

@@ -28,6 +28,10 @@ class Areas:
     average_precision: float
     average_precision_bounds: tuple[float, float]
 
+    @property
+    def bound_widths(self) -> list[float]:
+        return [high - low for low, high in (self.roc_auc_bounds, self.average_precision_bounds)]
+
 
 def measure_areas(chunks: Iterable[np.ndarray], mass: float) -> Areas:
     """Scan bins from the top score down. `mass`, roughly their total, keeps products from overflowing."""

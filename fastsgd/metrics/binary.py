@@ -6,6 +6,7 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from fastsgd.core.errors import DataError
+from fastsgd.core.pickles import Picklable
 from fastsgd.core.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
 from fastsgd.metrics.buffer import ScoreBuffer
 from fastsgd.metrics.checks import (
@@ -27,7 +28,7 @@ from fastsgd.metrics.tally_builder import TallyBuilder
 _SOME_GROUPED = "Some rows have groups and some have none. Give groups= with every update, or with none."
 
 
-class BinaryMetrics:
+class BinaryMetrics(Picklable):
     """Evaluate any model's scores in one pass, in bounded memory.
 
     `scores` says what they are: "logit", "probability", or "score" for a ranking only. A score at or above

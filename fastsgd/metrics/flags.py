@@ -3,7 +3,6 @@
 import math
 
 from fastsgd.core.errors import option
-from fastsgd.metrics.areas import Areas
 
 _WIDE_AUC, _WIDE_AP = 1e-4, 1e-3
 _ROUNDING = 1e-12
@@ -41,13 +40,12 @@ def majority_flag(accuracy: float, majority: float) -> dict[str, str]:
     }
 
 
-def wide_bounds_flag(areas: Areas) -> dict[str, str]:
-    (auc_low, auc_high), (ap_low, ap_high) = areas.roc_auc_bounds, areas.average_precision_bounds
-    if not (auc_high - auc_low > _WIDE_AUC or ap_high - ap_low > _WIDE_AP):
+def wide_bounds_flag(auc_width: float, ap_width: float) -> dict[str, str]:
+    if not (auc_width > _WIDE_AUC or ap_width > _WIDE_AP):
         return {}
     return {
         "wide_bounds": (
-            f"Close scores were merged, and the bounds are wide: {auc_high - auc_low:.1e} for ROC AUC and "
-            f"{ap_high - ap_low:.1e} for average precision. Use {option('exact', True)} for exact values."
+            f"Close scores were merged, and the bounds are wide: {auc_width:.1e} for ROC AUC and "
+            f"{ap_width:.1e} for average precision. Use {option('exact', True)} for exact values."
         )
     }

@@ -46,7 +46,7 @@ def _series(x: float, terms: tuple[float, ...]) -> float:
 
 
 @inline
-def _exp_of_minus(x: float) -> float:
+def exp_of_minus(x: float) -> float:
     """exp(-x) for x >= 0, as 2^k exp(r) with |r| <= ln(2) / 2."""
     rounded = _muladd(x, -1 / _LN2, _ROUNDER)
     k = rounded - _ROUNDER
@@ -61,6 +61,24 @@ def _log_of_ratio(s: float) -> float:
     return s * _series(s * s, _ATANH)
 
 
+@inline
+def log_of(x: float) -> float:
+    """log(x) for a normal x > 0, as 2^k m with m between the square roots of 1/2 and 2."""
+    bits = np.float64(x).view(np.int64) - _SQRT_HALF
+    m = float(np.int64((bits & _MANTISSA) + _SQRT_HALF).view(np.float64))
+    return float(np.int32(bits >> 52) * _LN2 + _log_of_ratio((m - 1) / (m + 1)))
+
+
+@inline
+def logit_terms(score: Any, tail: float, positive: bool) -> tuple[float, float, float]:
+    """Give a row's log loss, the error of its probability, and that probability. `tail` is exp(-|score|)."""
+    margin, halved = score if positive else -score, tail > 0.41421356
+    s = (tail - (1.0 if halved else 0.0)) / (tail + (3.0 if halved else 2.0))
+    loss = _log_of_ratio(s) + (_LN2 if halved else 0.0) + (-margin if margin < 0 else 0.0)
+    likelier = 1 / (1 + tail)
+    return loss, likelier * (1.0 if margin < 0 else tail), likelier * (tail if score < 0 else 1.0)
+
+
 @bare_kernel
 def _add_logits(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
     weighted = len(weights) > 0
@@ -69,18 +87,13 @@ def _add_logits(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray, s
         part, mass = scores[start : start + _WIDTH], weights[start : start + _WIDTH]
         labels = positive[start : start + _WIDTH]
         for i in range(len(part)):
-            tails[i] = _exp_of_minus(abs(np.float64(part[i])))
+            tails[i] = exp_of_minus(abs(np.float64(part[i])))
         for i in range(len(part)):
-            margin, tail = np.float64(part[i] if labels[i] else -part[i]), tails[i]
+            loss, miss, probability = logit_terms(np.float64(part[i]), tails[i], labels[i] != 0)
             weight = mass[i] if weighted else 1.0
-            halved = tail > 0.41421356
-            s = (tail - (1.0 if halved else 0.0)) / (tail + (3.0 if halved else 2.0))
-            loss = _log_of_ratio(s) + (_LN2 if halved else 0.0) + (-margin if margin < 0 else 0.0)
-            likelier = 1 / (1 + tail)
-            miss = likelier * (1.0 if margin < 0 else tail)
             losses[i] += weight * loss
             squares[i] += weight * miss * miss
-            predictions[i] += weight * likelier * (tail if part[i] < 0 else 1.0)
+            predictions[i] += weight * probability
 
 
 @bare_kernel
@@ -98,10 +111,7 @@ def _add_probabilities(
             hit, miss = (p, 1 - p) if labels[i] else (1 - p, p)
             hit = clip if hit < clip else hit
             hit = 1 - clip if hit > 1 - clip else hit
-            # hit = 2^k m, with m between the square roots of 1/2 and 2.
-            bits = np.float64(hit).view(np.int64) - _SQRT_HALF
-            m = float(np.int64((bits & _MANTISSA) + _SQRT_HALF).view(np.float64))
-            losses[i] -= weight * (np.int32(bits >> 52) * _LN2 + _log_of_ratio((m - 1) / (m + 1)))
+            losses[i] -= weight * log_of(hit)
             squares[i] += weight * miss * miss
             predictions[i] += weight * p
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -154,9 +154,7 @@ class Report(Annotated):
             "exact": self.exact,
             "undefined": {name: self._reason(name) for name, v in checked.items() if not math.isfinite(v)},
             "flags": self._flags(),
-            "counts": self._annotations.counts,
-            "unseen": self.unseen,
-            "notes": self._annotations.notes,
+            **self._annotations.to_dict(),
         }
         if point := self._annotations.working_point:
             result["working_point"] = {name.lstrip("_"): value for name, value in asdict(point).items()}
@@ -216,17 +214,17 @@ class Report(Annotated):
         if self._threshold is not None:
             found |= flags.majority_flag(self.accuracy, max(self._base_rate, 1 - self._base_rate))
         for report in (self, *self.groups.values()):
-            if wide := flags.wide_bounds_flag(report._areas):
+            if wide := flags.wide_bounds_flag(*report._areas.bound_widths):
                 return found | {
                     k: text if report is self else f"In some groups: {text}" for k, text in wide.items()
                 }
         return found
 
-    def _pass_on_annotations(self) -> None:
-        classes, unit = self._annotations.classes, self._annotations.unit
-        self.groups = {
-            key: report._annotated(classes=classes, unit=unit) for key, report in self.groups.items()
-        }
+    def _annotated(self, **facts: Any) -> Self:
+        report = super()._annotated(**facts)
+        shared = {name: facts[name] for name in ("classes", "unit") if name in facts}
+        report.groups = {key: group._annotated(**shared) for key, group in self.groups.items()}
+        return report
 
     def _summary(self, most_rows: int) -> Summary:
         # Only what is at hand already, as there may be thousands of groups.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastsgd.render.thresholds import threshold_text
+from fastsgd.render.summary import threshold_text
 
 
 def logistic(margins: np.ndarray) -> np.ndarray:

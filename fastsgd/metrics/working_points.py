@@ -15,7 +15,7 @@ from fastsgd.metrics.bins import LOW
 from fastsgd.metrics.confusion import Confusion, confusion_of, ratio
 from fastsgd.metrics.curves import sweep
 from fastsgd.metrics.units import ScoreUnit
-from fastsgd.render.thresholds import threshold_text
+from fastsgd.render.summary import threshold_text
 
 Chunks = Callable[[], Iterable[np.ndarray]]
 # The worth of each threshold, from its true and false positives: NaN where it misses the target.

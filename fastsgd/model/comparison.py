@@ -86,7 +86,7 @@ def compare(
         for (name, scoring), accumulator, seen in zip(scorings.items(), metrics, labels, strict=True):
             with _blamed(name):
                 found = evaluation.Evaluated.after(scoring, rows, accumulator, seen, np.empty((0, 3)))
-                reports.append(evaluation.report(scoring, found))
+                reports.append(evaluation.report(scoring, found, _file_of(models[name])))
         return paired.result(reports, _notes(scorings, left_out))
 
 
@@ -98,6 +98,10 @@ def _loaded(models: Any, resources: Resources) -> dict[Any, Fitted]:
             raise SettingError(f"{quoted(name)} is a {type(model).__name__}, not a Model or a model's path.")
     check_room((os.fspath(each) for each in models.values() if not isinstance(each, Model)), resources)
     return {name: each._fitted if isinstance(each, Model) else read(each) for name, each in models.items()}
+
+
+def _file_of(model: Model | PathLike) -> str | None:
+    return model._file if isinstance(model, Model) else os.fspath(model)
 
 
 @contextlib.contextmanager
@@ -137,19 +141,16 @@ def _score(scoring: Scoring, spool: Spool) -> list[Label]:
     """Set aside every row, the skipped ones too, and give the labels that were seen."""
     mapping = evaluation.LabelMapping(scoring.fitted.classes, scoring.positive)
     encoder = mapping.encoder()
-    with contextlib.closing(scoring.scan(encoder)) as chunks:
-        for encoded in chunks:
-            rows, bad = encoded.rows, encoded.faults.bad
-            good, truth = slice(None) if bad is None else ~bad, np.full(len(rows), _SKIPPED)
-            truth[good] = mapping.numbers(encoder.labels)[rows.codes[good]]
-            if len(rows):
-                spool.add(
-                    packed(
-                        EntrantScores(
-                            truth, [encoded.result.margins], rows.weights if len(rows.weights) else None
-                        )
-                    )
-                )
+    numbers = np.empty(0, np.int64)
+    with contextlib.closing(scoring.scan(encoder)) as scan:
+        for scored in scan:
+            rows, good = scored.rows, slice(None) if scored.bad is None else ~scored.bad
+            numbers = np.append(numbers, mapping.numbers(encoder.labels[len(numbers) :]))
+            truth = np.full(len(rows), _SKIPPED)
+            truth[good] = numbers[rows.codes[good]]
+            spool.add(
+                packed(EntrantScores(truth, [scored.margins], rows.weights if len(rows.weights) else None))
+            )
     return encoder.labels
 
 

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import copy
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,20 +13,21 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastsgd.core.errors import DataError, SettingError, option, quoted, warn
+from fastsgd.core.errors import DataError, SettingError, listing, option, quoted, warn
 from fastsgd.core.losses import LOSSES
 from fastsgd.features.classes import Classes, find_positive, object_to_none
 from fastsgd.features.labels import Label, LabelEncoder, match
 from fastsgd.io.columns import column_of
 from fastsgd.io.roles import Column
 from fastsgd.metrics import BinaryMetrics, MulticlassMetrics
+from fastsgd.metrics.outcomes import UNKNOWN
 from fastsgd.metrics.units import ScoreUnit
 from fastsgd.model.effects import effect_charts
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Floats
 from fastsgd.model.novelty import Novelties
 from fastsgd.model.scoring import Scoring
-from fastsgd.render import Boundary
+from fastsgd.render.model_charts import Boundary
 from fastsgd.render.progress import Progress
 from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.reading.shards import BlockRef
@@ -46,11 +48,15 @@ class LabelMapping:
                 f"{option('positive')} is for two classes, and this model has more. Leave it out."
             )
 
-    def encoder(self) -> LabelEncoder:
-        return LabelEncoder(self.classes.object_to_unknown if self.positive is None else object_to_none)
+    def encoder(self, allow_unknown: bool = False) -> LabelEncoder:
+        """With `allow_unknown`, a model of more than two classes accepts labels that it does not have."""
+        if self.positive is not None:
+            return LabelEncoder(object_to_none)
+        is_open = allow_unknown and self.classes.positive is None
+        return LabelEncoder(self.classes.object_to_ambiguous if is_open else self.classes.object_to_unknown)
 
     def numbers(self, labels: Sequence[Label]) -> NDArray[np.int64]:
-        """The class of each label."""
+        """Give the class of each label, or `UNKNOWN`."""
         if self.positive is None:
             return self.classes.numbers(labels)
         return np.array([match(self.positive, [label]) is not None for label in labels], np.int64)
@@ -158,7 +164,7 @@ class Evaluated:
 def accumulate(scoring: Scoring, asked: ReportOptions, refs: Sequence[BlockRef] | None = None) -> Evaluated:
     fitted, resources = scoring.fitted, scoring.resources
     truth = LabelMapping(fitted.classes, scoring.positive)
-    encoder, numbers = truth.encoder(), np.empty(0, np.int64)
+    encoder, numbers = truth.encoder(allow_unknown=True), np.empty(0, np.int64)
     accumulator = Accumulator(
         fitted.classes,
         fitted.settings,
@@ -168,27 +174,34 @@ def accumulate(scoring: Scoring, asked: ReportOptions, refs: Sequence[BlockRef] 
         asked,
         resources.threads,
     )
-    extra = [(name, "group_by") for name in asked.group_by]
+
+    @functools.cache
+    def group_names(part: int) -> list[str]:
+        return [scoring.reader.find(part, name, "group_by") for name in asked.group_by]
+
     is_plane = (
         fitted.features.dense == 2 and not fitted.features.slots and fitted.classes.positive is not None
     )
     points, stride, total = np.empty((0, 3)), 1, 0
-    with contextlib.closing(scoring.scan(encoder, extra, refs)) as chunks:
-        for encoded in chunks:
-            if len(numbers) != len(encoder.labels):
-                numbers = truth.numbers(encoder.labels)
-            rows, margins = encoded.good(), encoded.result.margins
-            groups = [scoring.column(encoded, *each)[1] for each in extra]
-            if (bad := encoded.faults.bad) is not None:
-                margins, groups = margins[~bad], [group.filter(column_of(~bad)) for group in groups]
+    with contextlib.closing(scoring.scan(encoder, group_names, refs)) as scan:
+        for scored in scan:
+            if len(numbers) < len(encoder.labels):
+                numbers = np.append(numbers, truth.numbers(encoder.labels[len(numbers) :]))
+            rows, margins = scored.rows, scored.margins
+            groups = [scored.column(name) for name in group_names(scored.encoded.ref.part)]
+            if (bad := scored.bad) is not None:
+                rows, margins = rows.take(np.flatnonzero(~bad)), margins[~bad]
+                groups = [group.filter(column_of(~bad)) for group in groups]
             classes = _classes_of(rows.codes, numbers, fitted.classes)
             accumulator.update(classes, margins, rows.weights if len(rows.weights) else None, *groups)
+            if fitted.classes.positive is None and (unknown := np.count_nonzero(classes == UNKNOWN)):
+                scoring.counts.update(rows_of_unknown_classes=int(unknown))
             if is_plane:
                 picks = slice(-total % stride, None, stride)
                 points = np.concatenate([points, np.column_stack([rows.dense[picks], classes[picks]])])
                 while len(points) > _POINTS:
                     points, stride = points[::2], stride * 2
-            total += len(encoded.rows)
+            total += len(scored.rows)
     return Evaluated.after(scoring, total, accumulator, encoder.labels, points)
 
 
@@ -228,12 +241,25 @@ def boundary(fitted: Fitted, points: Floats) -> Boundary:
     return Boundary(points[:, :2], points[:, 2] > 0, fitted.linear.numeric[0], offset, (first, second))
 
 
-def report(scoring: Scoring, found: Evaluated) -> Any:
+def report(scoring: Scoring, found: Evaluated, model_file: str | None) -> Any:
     fitted, reader = scoring.fitted, scoring.reader
     if not found.labels:
         skipped = f" All were skipped; the first: {found.first_skipped}" if found.first_skipped else ""
         raise DataError(f"{reader.name} has no rows to evaluate.{skipped}")
-    notes = []
+    mapping, notes = LabelMapping(fitted.classes, scoring.positive), []
+    unknown = [
+        label for label, at in zip(found.labels, mapping.numbers(found.labels), strict=True) if at == UNKNOWN
+    ]
+    if len(unknown) == len(found.labels):
+        raise DataError(
+            f"None of the labels of {reader.name} ({listing(unknown)}) is one of the model's classes "
+            f"({listing(fitted.classes.labels)}). Write them as in training, or check {option('label')}."
+        )
+    if unknown:
+        notes.append(
+            f"{found.counts['rows_of_unknown_classes']:,} rows are of classes that training never saw: "
+            f"{listing(unknown)}. They count as wrong, and the log loss is over the other rows."
+        )
     if found.first_skipped:
         notes.append(
             f"{found.counts['skipped_rows']:,} bad rows were skipped. The first: {found.first_skipped}"
@@ -243,9 +269,12 @@ def report(scoring: Scoring, found: Evaluated) -> Any:
     for message in scoring.lookout.warnings(found.novelties, reader.name):
         warn(message)
         notes.append(message)
-    return found.metrics.result()._annotated(
+    result = found.metrics.result(len(unknown)) if unknown else found.metrics.result()
+    return result._annotated(
+        model=model_file or f"{fitted.settings['loss']}, trained on {fitted.training['rows']:,} rows",
+        data=reader.name,
         unseen=scoring.lookout.unseen(found.novelties),
-        classes=LabelMapping(fitted.classes, scoring.positive).names(found.labels, reader.name),
+        classes=mapping.names(found.labels, reader.name),
         notes=notes,
         counts={name: count for name, count in found.counts.items() if count},
         history=fitted.history,

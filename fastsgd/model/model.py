@@ -2,8 +2,11 @@
 
 import copy
 import dataclasses
+import functools
+import io
 import math
 import numbers
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,22 +15,23 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastsgd.core.errors import SettingError, option
+from fastsgd.core.pickles import Picklable
 from fastsgd.core.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
 from fastsgd.features.labels import Label
 from fastsgd.features.names import Names
 from fastsgd.io.roles import Column
 from fastsgd.model import effects, evaluation
 from fastsgd.model.archive import File
-from fastsgd.model.batches import ScoreBatches
 from fastsgd.model.describe import describe
 from fastsgd.model.fitted import Fitted, read, write
 from fastsgd.model.linear import Floats
 from fastsgd.model.links import link_of
-from fastsgd.model.pickles import upgraded
+from fastsgd.model.predictions import Predictions, ScoreBatches, ScoreColumns
 from fastsgd.model.scoring import Scoring, class_numbers, probabilities
 from fastsgd.model.threshold import margin_for
-from fastsgd.render import facts_html, plots
+from fastsgd.render import plots
 from fastsgd.render.model_charts import effect_chart
+from fastsgd.render.page import fragment
 from fastsgd.render.terminal import plain_text, rich_view
 from fastsgd.stream.executors.cluster import Cluster
 
@@ -36,18 +40,24 @@ class _NoSuchForm(SettingError, AttributeError):
     """So that `hasattr`, and tools that list a model's members, pass over it."""
 
 
-class Model:
+class Model(Picklable):
     """A linear classifier, with all that scoring a raw file needs. Get one from `train` or `load`.
 
     Wherever a method takes `data`, that is a `Dataset` or any source; a bare source gets the column roles of
     the training data. `memory`, `threads`, `temp_dir` and `progress` are as in `train`.
     """
 
+    _file: str | None = None  # that it was loaded from
+
     def __init__(self, _fitted: Fitted) -> None:
         self._fitted = _fitted
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._fitted = upgraded(state["_fitted"])
+    def __getstate__(self) -> bytes:
+        self.save(file := io.BytesIO())
+        return file.getvalue()
+
+    def _set_state(self, state: bytes) -> None:
+        self._fitted = read(io.BytesIO(state))
 
     @property
     def coef(self) -> Floats:
@@ -116,9 +126,8 @@ class Model:
     ) -> Floats:
         """Each row's probabilities, with a column for each of `classes`."""
         link_of(self._fitted.settings["loss"])
-        return probabilities(
-            self._fitted, self._margins(data, Resources.resolve(memory, threads, temp_dir, progress))
-        )
+        scoring = self._scoring(data, memory, threads, temp_dir, progress)
+        return scoring.collect(functools.partial(probabilities, self._fitted))
 
     def predict(
         self,
@@ -130,9 +139,9 @@ class Model:
         progress: bool | None = None,
     ) -> NDArray[Any]:
         """Each row's class. None where a row was skipped."""
-        margins = self._margins(data, Resources.resolve(memory, threads, temp_dir, progress))
-        found = np.array(self.classes)[class_numbers(self._fitted, margins)]
-        skipped = np.isnan(margins[:, 0])
+        scoring = self._scoring(data, memory, threads, temp_dir, progress)
+        places = scoring.collect(functools.partial(class_numbers, self._fitted))
+        found, skipped = np.array(self.classes)[places], places < 0
         return np.where(skipped, np.array(None), found.astype(object)) if skipped.any() else found
 
     def predict_batches(
@@ -140,6 +149,8 @@ class Model:
         data: Any,
         *,
         keep: Column | Iterable[Column] = (),
+        min_probability: float | None = None,
+        top_k: int | None = None,
         memory: Memory = DEFAULT_MEMORY,
         threads: int | None = None,
         temp_dir: PathLike | None = None,
@@ -147,12 +158,13 @@ class Model:
     ) -> ScoreBatches:
         """Record batches in file order: the columns in `keep`, `margin`, `probability` and `prediction`.
 
-        Iterate over them, or hand them to DuckDB, Polars or pyarrow as a table.
+        Iterate over them, or hand them to DuckDB, Polars or pyarrow as a table. `keep="*"` keeps every column.
+        `min_probability` leaves out the rows below it: by the positive class, or past two classes by the predicted
+        one. `top_k` gives that many of the likeliest classes, in place of the scores of every class.
         """
-        scoring = Scoring(
-            self._fitted, data, Resources.resolve(memory, threads, temp_dir, progress), labelled=False
-        )
-        return ScoreBatches(scoring, _listed(keep))
+        scores = ScoreColumns(self._fitted, min_probability, top_k)
+        scoring = self._scoring(data, memory, threads, temp_dir, progress)
+        return ScoreBatches(Predictions(scoring, _listed(keep), scores))
 
     def evaluate(
         self,
@@ -171,13 +183,13 @@ class Model:
         `exact` spills scores to disk rather than merge close ones. `group_by` names a column or several,
         and adds a report for each value or combination. With a Dask `client`, its workers share the pass.
         """
-        scoring = Scoring(
-            self._fitted, data, Resources.resolve(memory, threads, temp_dir, progress), labelled=True
-        )
+        scoring = self._scoring(data, memory, threads, temp_dir, progress, labelled=True)
         asked = evaluation.ReportOptions(exact, _listed(group_by))
         if client is None:
-            return evaluation.report(scoring, evaluation.accumulate(scoring, asked))
-        return evaluation.report(scoring, evaluation.accumulate_on(Cluster(client), scoring, asked))
+            return evaluation.report(scoring, evaluation.accumulate(scoring, asked), self._file)
+        return evaluation.report(
+            scoring, evaluation.accumulate_on(Cluster(client), scoring, asked), self._file
+        )
 
     def with_threshold(self, threshold: float | None = None, *, probability: float | None = None) -> "Model":
         """A copy whose positive class starts at a margin, such as a working point's, or at a `probability`."""
@@ -242,14 +254,16 @@ class Model:
         return rich_view(describe(self._fitted))
 
     def _repr_html_(self) -> str:
-        summary = describe(self._fitted)
-        return facts_html(summary.title, [(name, text) for name, text in summary.tables[0].rows])
+        return f'<div style="max-width:600px">{fragment(describe(self._fitted))}</div>'
 
     def _by_class(self, weights: Floats) -> Floats:
         return (weights if self._fitted.classes.positive is None else weights[0]).copy()
 
     def _margins(self, data: Any, resources: Resources) -> Floats:
-        return Scoring(self._fitted, data, resources, labelled=False).margins()
+        return Scoring(self._fitted, data, resources, labelled=False).collect(np.asarray)
+
+    def _scoring(self, data: Any, *resources: Any, labelled: bool = False) -> Scoring:
+        return Scoring(self._fitted, data, Resources.resolve(*resources), labelled)
 
 
 def _listed(columns: Column | Iterable[Column] | None) -> tuple[Column, ...]:
@@ -263,4 +277,6 @@ def load(path: File) -> Model:
 
     Nothing in the file is ever run.
     """
-    return Model(read(path))
+    model = Model(read(path))
+    model._file = os.fspath(path) if isinstance(path, str | os.PathLike) else None
+    return model

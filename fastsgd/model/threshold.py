@@ -8,7 +8,7 @@ import numpy as np
 from fastsgd.core.errors import SettingError, option
 from fastsgd.core.losses import LOSSES
 from fastsgd.model.fitted import Fitted
-from fastsgd.render.thresholds import threshold_text
+from fastsgd.render.summary import threshold_text
 
 _CERTAIN = 1024.0  # A margin beyond which every probability is 0 or 1.
 

@@ -56,7 +56,9 @@ def document(summary: Summary, pictures: Sequence[Chart | Matrix]) -> str:
 def fragment(summary: Summary, pictures: Sequence[Chart | Matrix] = ()) -> str:
     tables = [table for table in summary.tables if not (table.pictured and pictures)]
     parts = [f"<h1>{escaped(summary.title)}</h1>"]
-    parts += [f'<p class="finding">{escaped(sentence)}</p>' for sentence in summary.findings]
+    parts += [
+        f'<p class="finding">{escaped(line)}</p>' for line in (summary.subtitle, *summary.findings) if line
+    ]
     parts += [f'<p class="note">{escaped(note)}</p>' for note in summary.notes]
     parts.append(_cards("cards facts", [_table(table) for table in tables if not table.header]))
     parts.append(_cards("cards", [figure(picture) for picture in pictures]))
@@ -65,11 +67,6 @@ def fragment(summary: Summary, pictures: Sequence[Chart | Matrix] = ()) -> str:
     return "\n".join(
         [f'<div class="fastsgd tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>', *parts, "</div>"]
     )
-
-
-def facts_html(title: str, rows: Sequence[tuple[str, str]]) -> str:
-    """Named facts under a title, for a notebook."""
-    return f'<div style="max-width:600px">{fragment(Summary(title, [Table("", rows)]))}</div>'
 
 
 def _cards(classes: str, cards: list[str]) -> str:

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fastsgd.render.thresholds import threshold_text
-
 Values = Mapping[str, Any]
 
 _NAMES = {
@@ -48,6 +46,7 @@ class Summary:
     warnings: Sequence[str] = ()  # shown only in a terminal
     details: Sequence[Table] = ()  # shown only on a page
     findings: Sequence[str] = ()  # sentences that lead every display
+    subtitle: str = ""
 
 
 def printable(value: object) -> str:
@@ -72,6 +71,12 @@ def mass(value: float | None) -> str:
     if value is None:
         return "undefined"
     return f"{value:,.0f}" if isinstance(value, int) or 1e5 <= value < 1e15 else f"{value:,.6g}"
+
+
+def threshold_text(threshold: float, unit: str, probability: float | None, form: str = ".6g") -> str:
+    """Spell a threshold with its unit, as `margin 0 (probability 0.5)`: a margin is easily taken for a probability."""
+    also = f" (probability {probability:{form}})" if unit == "margin" and probability is not None else ""
+    return f"{unit} {threshold:{form}}{also}"
 
 
 def binary_summary(report: Values, most_rows: int) -> Summary:
@@ -99,29 +104,42 @@ def binary_summary(report: Values, most_rows: int) -> Summary:
     if report["groups"]:
         columns = ["base_rate", "mean_prediction", "roc_auc", "average_precision", "log_loss", "f1"]
         columns = [name for name in columns if report["scores"] != "score" or name not in _PROBABILISTIC]
-        sizes = {name: group["rows"] for name, group in report["groups"].items()}
-        tables.append(_breakdown("Groups", report["groups"], sizes, columns, most_rows))
-    title = _title(report) + (f", positive class {positive}" if report["classes"] else "")
-    return Summary(title, tables, [*report["flags"].values(), *report["notes"]], details=_lift(report))
+        groups, title = [(name, group["rows"], group) for name, group in report["groups"].items()], "Groups"
+        if len(groups) > most_rows:
+            title += f": the largest {most_rows} of {len(groups):,}"
+            groups = sorted(groups, key=lambda group: -group[1])[:most_rows]
+        tables.append(_breakdown(title, groups, columns))
+    return _report_summary(
+        report, f", positive class {positive}" if report["classes"] else "", tables, _lift(report)
+    )
 
 
-def multiclass_summary(report: Values, most_rows: int) -> Summary:
-    """The summary of a `MulticlassReport.to_dict()`."""
-    overall = [("Accuracy", _metric(report, "accuracy"))]
+def multiclass_summary(report: Values, classes: Sequence[Values], most_mistakes: int) -> Summary:
+    """The summary of a `MulticlassReport.to_dict()`, with a table of these classes: all, or the worst."""
+    count, overall = len(report["classes"]), [("Accuracy", _metric(report, "accuracy"))]
+    for k in (3, 5, 10):
+        if k < count and (share := report["top_k_accuracy"][str(k)]) is not None:
+            overall.append((f"Top-{k} accuracy", number(share)))
     if report["log_loss"] is not None:
         overall.append(("Log loss", number(report["log_loss"])))
     for name, value in report["macro"].items():
         label = _NAMES[name] if _NAMES[name].isupper() else _NAMES[name].lower()
         overall.append((f"Macro {label}", number(value)))
-    sizes = {name: sum(row) for name, row in zip(report["per_class"], report["confusion"], strict=True)}
-    classes = _breakdown("Classes", report["per_class"], sizes, tuple(report["macro"]), most_rows)
-    tables = [Table("Overall", overall), *_mistakes(report), *_counts(report), classes]
-    title = f"{_title(report)}, {len(sizes):,} classes"
-    return Summary(title, tables, [*report["flags"].values(), *report["notes"]])
+    title = "Classes" if len(classes) == count else f"Classes: the worst {len(classes)} of {count:,}, by F1"
+    by_class = _breakdown(
+        title, [(row["class"], row["mass"], row) for row in classes], tuple(report["macro"])
+    )
+    tables = [Table("Overall", overall), *_mistakes(report, most_mistakes), *_counts(report), by_class]
+    return _report_summary(report, f", {count:,} classes", tables)
 
 
-def _title(report: Values) -> str:
-    return f"Report on {report['rows']:,} row{'' if report['rows'] == 1 else 's'}"
+def _report_summary(
+    report: Values, more_title: str, tables: list[Table], details: Sequence[Table] = ()
+) -> Summary:
+    title = f"Report on {report['rows']:,} row{'' if report['rows'] == 1 else 's'}{more_title}"
+    subjects = [f"{name.capitalize()}: {report[name]}" for name in ("model", "data") if name in report]
+    notes = [*report["flags"].values(), *report["notes"]]
+    return Summary(title, tables, notes, details=details, subtitle=". ".join(subjects))
 
 
 def _metric(report: Values, name: str) -> str:
@@ -185,27 +203,27 @@ def _working_point(point: Values) -> Table:
     return Table(f"Working point for {point['target']}", rows)
 
 
-def _breakdown(title: str, parts: Values, sizes: Values, columns: Sequence[str], most_rows: int) -> Table:
-    """A row for each group or class; of too many, the largest."""
-    names = list(parts)
-    if len(names) > most_rows:
-        title += f": the largest {most_rows} of {len(names):,}"
-        names = sorted(names, key=lambda name: -sizes[name])[:most_rows]
+def _breakdown(title: str, parts: Sequence[tuple[Any, float, Values]], columns: Sequence[str]) -> Table:
+    """Give a row to each group or class, from its name, its mass and its metrics."""
     rows = [
-        (shortened(name, 60) or '""', mass(sizes[name]), *(number(parts[name][c]) for c in columns))
-        for name in names
+        (shortened(name, 60) or '""', mass(size), *(number(metrics[column]) for column in columns))
+        for name, size, metrics in parts
     ]
-    size = "Rows" if all(isinstance(size, int) for size in sizes.values()) else "Weight"
-    return Table(title, rows, ("", size, *(_COLUMNS[column] for column in columns)))
+    unit = "Rows" if all(isinstance(size, int) for _, size, _ in parts) else "Weight"
+    return Table(title, rows, ("", unit, *(_COLUMNS[column] for column in columns)))
 
 
-def _mistakes(report: Values) -> list[Table]:
-    """The confusion matrix if it fits a screen, or else its largest mistakes."""
-    names, matrix = [shortened(name, 20) for name in report["classes"]], report["confusion"]
-    if len(names) <= _MOST_MATRIX_CLASSES:
-        rows = [(name, *map(mass, row)) for name, row in zip(names, matrix, strict=True)]
+def _mistakes(report: Values, most: int) -> list[Table]:
+    """Show the confusion matrix if it fits a screen, or else its largest mistakes."""
+    if len(report["classes"]) <= _MOST_MATRIX_CLASSES:
+        names = [shortened(name, 20) for name in report["classes"]]
+        rows = [(name, *map(mass, row)) for name, row in zip(names, report["confusion"], strict=True)]
         return [Table("Actual class (rows) by predicted class", rows, ("", *names), pictured=True)]
-    cells = [(v, i, j) for i, row in enumerate(matrix) for j, v in enumerate(row) if v and i != j]
-    worst = sorted(cells, key=lambda cell: -cell[0])[:6]
-    rows = [(f"{names[i]} predicted as {names[j]}", mass(value)) for value, i, j in worst]
+    rows = [
+        (
+            f"{shortened(pair['actual'], 30)} predicted as {shortened(pair['predicted'], 30)}",
+            mass(pair["mass"]),
+        )
+        for pair in report["commonest_confusions"][:most]
+    ]
     return [Table("Commonest mistakes", rows)] if rows else []

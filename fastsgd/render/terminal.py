@@ -1,6 +1,5 @@
 """A summary for a terminal. Cells are never parsed as markup, and control codes are spelled out."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from fastsgd.render.summary import Summary, Table, printable
@@ -10,7 +9,8 @@ def plain_text(summary: Summary) -> str:
     blocks = ["\n".join(_plain_lines(table)) for table in summary.tables]
     if summary.notes:
         blocks.append("\n".join(f"Note: {printable(note)}" for note in summary.notes))
-    return "\n\n".join([printable(summary.title), *map(printable, summary.findings), *blocks])
+    heading = "\n".join(map(printable, filter(None, (summary.title, summary.subtitle))))
+    return "\n\n".join([heading, *map(printable, summary.findings), *blocks])
 
 
 def _plain_lines(table: Table) -> list[str]:
@@ -24,17 +24,14 @@ def _plain_lines(table: Table) -> list[str]:
     return lines
 
 
-def facts_table(title: str, rows: Sequence[tuple[str, str]]) -> Any:
-    """Named facts under a title, as a Rich renderable."""
-    return rich_view(Summary(title, [Table("", rows)]))
-
-
 def rich_view(summary: Summary) -> Any:
     """A Rich renderable."""
     from rich.console import Group
     from rich.text import Text
 
     parts: list[Any] = [Text(printable(summary.title), style="bold")]
+    if summary.subtitle:
+        parts.append(Text(printable(summary.subtitle)))
     for sentence in summary.findings:
         parts += [Text(), Text(printable(sentence))]
     for index, table in enumerate(summary.tables):

@@ -12,8 +12,8 @@ from sklearn import metrics as sk
 
 from fastsgd.core.errors import MissingExtraError, StorageError
 from fastsgd.metrics import BinaryMetrics, MulticlassMetrics
-from fastsgd.render import Boundary, facts_html, facts_table, plots
-from fastsgd.render.model_charts import boundary_chart
+from fastsgd.render import plots
+from fastsgd.render.model_charts import Boundary, boundary_chart
 
 AWKWARD = ('<b id="x">&', "_$\\oops{$")
 HISTORY = [{"epoch": 1, "loss": 0.6, "validation_loss": 0.7}, {"epoch": 2, "loss": 0.5}]
@@ -82,16 +82,16 @@ def test_the_page_holds_every_picture_and_needs_nothing_else(report, tmp_path, m
 
 
 def test_user_text_stays_text_in_html(report, multiclass):
-    for text in (report._repr_html_(), multiclass._repr_html_(), facts_html(AWKWARD[0], [AWKWARD])):
+    for text in (report._repr_html_(), multiclass._repr_html_()):
         page = Page(text)
         assert "b" not in page.tags
         assert set(AWKWARD) <= set(page.texts)
 
 
-def test_facts_and_many_classes_print_in_a_terminal(multiclass):
+def test_many_classes_print_in_a_terminal(multiclass):
     console = Console(file=io.StringIO(), width=120)
-    console.print(facts_table("[/a]", [("[red]name", "[/b]")]), multiclass)
-    for part in ("[/a]", "[red]name", "[/b]", "Macro F1", AWKWARD[0]):
+    console.print(multiclass)
+    for part in ("Macro F1", AWKWARD[0]):
         assert part in console.file.getvalue()
 
 

@@ -193,7 +193,7 @@ DATASET = Group(
         Flag(
             "format",
             str,
-            "npy, arrow, parquet, csv, libsvm or vw; by default found from the content.",
+            "npy, arrow, parquet, csv, jsonl, fasttext, libsvm or vw; by default found from the content.",
             "FORMAT",
         ),
         Flag("header", bool, "Whether a CSV file's first row names the columns."),
@@ -205,7 +205,7 @@ DATASET = Group(
         Flag(
             "na_values",
             list[str],
-            "The spellings of a missing value.",
+            "Values that stand for a missing one. The model keeps them.",
             "TEXT,...",
             lambda texts: [item for text in texts for item in items(text)],
         ),

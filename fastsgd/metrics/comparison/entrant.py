@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastsgd.metrics.class_odds import log_probabilities, softmax_log_odds
+from fastsgd.metrics.class_odds import log_totals, softmax_log_odds
 from fastsgd.metrics.units import logistic
 
 
@@ -37,7 +37,8 @@ class Entrant:
     def _of_many_classes(self, truth: np.ndarray, margins: np.ndarray) -> dict[str, np.ndarray]:
         values = {"accuracy": (margins.argmax(axis=1) == truth).astype(np.float64)}
         if self.kind != "score":
-            logs, own = log_probabilities(self.ranked(margins)), (np.arange(len(truth)), truth)
+            odds, own = self.ranked(margins), (np.arange(len(truth)), truth)
+            logs = -np.logaddexp(0, -odds) - log_totals(odds)[:, None]
             values["log_loss"], each = -logs[own], np.exp(logs)
             each[own] -= 1
             values["brier"] = (each * each).sum(axis=1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from fastsgd.core.errors import SettingError, listing, quoted
@@ -77,7 +78,10 @@ class Comparison(Annotated):
     def _summary(self, most_rows: int) -> Summary:
         reports = self._binary_reports()
         thresholds = {name: report._unit.text(report._threshold or 0.0) for name, report in reports.items()}
-        return comparison_summary(self._overall(), thresholds)
+        data = next(iter(self.reports.values()))._annotations.data
+        return replace(
+            comparison_summary(self._overall(), thresholds), subtitle=f"Data: {data}" if data else ""
+        )
 
     def _pictures(self) -> list[charts.Chart | charts.Matrix]:
         reports = {

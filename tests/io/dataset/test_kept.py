@@ -37,11 +37,29 @@ def test_a_kept_column_is_promoted_across_shards(tmp_path, model):
     assert kept(model, tmp_path, "id")["id"] == [None, None, 1, 2, 2**60, 4]
 
 
-def test_a_kept_integer_column_that_gains_a_fraction_says_what_to_do(tmp_path, model):
+def test_a_kept_integer_column_that_gains_a_fraction_is_floats_throughout(tmp_path, model):
     path = saved(tmp_path / "t.csv", "a,b,c\n" + "1,2,3\n" * 200_000 + "1.5,2,3\n")
-    with pytest.raises(DataError, match=r'kept column "a".*numeric'):
-        list(model.predict_batches(path, keep="a", memory="32MB"))
-    assert kept(model, Dataset(path, numeric="a"), "a")["a"][-2:] == [1, 1.5]
+    assert pa.table(model.predict_batches(path, keep="a", memory="32MB"))["a"][-2:].to_pylist() == [1, 1.5]
+
+
+def test_a_stream_whose_kept_column_changes_type_says_what_to_do(model):
+    batches = (TABLE[:2].append_column("id", pa.array(ids)) for ids in ([1, 2], [3.5, 4]))
+    with pytest.raises(DataError, match=r'kept column "id".*one type'):
+        kept(model, batches, "id")
+
+
+def test_long_ids_beside_fractions_are_kept_as_text(tmp_path, model):
+    for at, ids in enumerate([[2**62 + 1, 3], [0.25, None]]):
+        saved(tmp_path / f"{at}.parquet", TABLE[:2].append_column("id", pa.array(ids)))
+    assert kept(model, tmp_path, "id")["id"] == [str(2**62 + 1), "3", "0.25", None]
+
+
+def test_a_star_keeps_the_columns_of_every_shard(tmp_path, model):
+    saved(tmp_path / "0.parquet", TABLE[:2])
+    saved(tmp_path / "1.parquet", TABLE[2:4].append_column("note", pa.array(["x", "y"])))
+    out = kept(model, tmp_path, "*")
+    assert list(out) == [*TABLE.column_names, "note", "margin", "probability", "prediction"]
+    assert (out["a"], out["note"]) == (TABLE["a"][:4].to_pylist(), [None, None, "x", "y"])
 
 
 def test_a_skipped_row_keeps_its_id(tmp_path, model):
