@@ -9,10 +9,12 @@ from fastsgd.core.errors import DataError, listing, option, quoted, suggestion
 from fastsgd.features.names import Names, names_of, row_indexes
 from fastsgd.features.spec import Features
 from fastsgd.io.base import Layout, Part
-from fastsgd.io.kinds import fits_float32, is_date, kind_of, zone_of
+from fastsgd.io.kinds import fits_float32, held_by_type, kind_of, zone_of
+from fastsgd.io.marks import marked
 from fastsgd.io.roles import Roles
 
 Use = Literal["number", "string", "any"]
+_NOUNS: dict[str | None, str] = {"date": "dates", "time": "times of day", "duration": "durations"}
 _EXPECTED = {"columns": "columns", "indexed": "sparse rows with indices", "terms": "VW text"}
 
 
@@ -27,10 +29,20 @@ class Binding:
     weight: str | None = None
     narrow: bool = True  # whether float32 holds the numbers exactly
     label_use: Use = "any"
+    written: tuple[str, ...] = ()  # the model's columns of times that this part holds as text
+
+    @functools.cached_property
+    def conformed(self) -> list[str]:
+        """The model's columns whose values may not be read as they are stored."""
+        features = self.features
+        hashed = {*features.categorical, *features.text}
+        return [
+            name for name in self.columns if features.na_values or name in hashed or features.held_by(name)
+        ]
 
     def uses(self) -> dict[str, Use]:
         """The feature columns to read."""
-        hashed = {*self.features.categorical, *self.features.text}
+        hashed = {*self.features.categorical, *self.features.text, *self.written}
         return {
             actual: "string" if name in hashed else "number"
             for name, found in self.columns.items()
@@ -55,7 +67,7 @@ class Binding:
 
     def takes_all(self, width: int) -> bool:
         """Whether the dense values are a whole matrix of this width, as it is."""
-        return self.positions == list(range(width))
+        return self.positions == list(range(width)) and not self.features.missing().numbers
 
     def target_uses(self) -> dict[str, Use]:
         uses: dict[str | None, Use] = {self.weight: "number", self.label: self.label_use}
@@ -65,7 +77,7 @@ class Binding:
 def anchored(roles: Roles, first: Part, part: Part) -> Roles:
     """Among named shards, a position means the column that it is in the first, wherever the others have it."""
     layouts = first.layout(), part.layout()
-    if layouts[0] == layouts[1] or not all(each.kind == "table" and each.named for each in layouts):
+    if layouts[0] == layouts[1] or not all(layout.kind == "table" and layout.named for layout in layouts):
         return roles
     names = Names.of(first)
     label, weight = (
@@ -154,11 +166,12 @@ def _bind_columns(
     used = {name: columns[name] for name in features.used if name in columns}
     if label is not None and (label,) in used.values():
         raise DataError(f"{part.name}, column {quoted(label)} is one of the model's features, not a label.")
-    _check_dates(features, part, used)
-    _check_zones(features, part, used)
+    written = _check_times(features, part, used)
     numbers = [actual for name, _ in features.numeric for actual in used.get(name, ())]
     targets = (label, weight) if labelled else (None, None)
-    return Binding(features, used, *targets, _is_narrow(layout, numbers), label_use(roles, names, label))
+    use = "string" if features.text_labels else label_use(roles, names, label)
+    narrow = _is_narrow(layout, numbers) and not written
+    return Binding(features, used, *targets, narrow, use, written)
 
 
 def label_use(roles: Roles, names: Names, label: str | None) -> Use:
@@ -167,36 +180,42 @@ def label_use(roles: Roles, names: Names, label: str | None) -> Use:
     return "string" if as_text else "any"
 
 
-def _check_dates(features: Features, part: Part, used: Mapping[str, tuple[str, ...]]) -> None:
-    """A number in place of a date could count days, seconds or milliseconds, from 1970 or from 1900."""
-    if (schema := part.layout().schema) is None:
-        return
-    types, dates = dict(zip(schema.names, schema.types, strict=True)), set(features.dates)
-    for name in (*dict(features.numeric), *features.times):
-        kind = types[used[name][0]] if name in used else None
-        if kind is not None and kind_of(kind) == "number" and is_date(kind) != (name in dates):
-            here, there = ("dates", "plain numbers") if is_date(kind) else ("plain numbers", "dates")
-            raise DataError(
-                f"{part.name}, column {quoted(used[name][0])} holds {here}, where the training data holds {there}. "
-                "Write it the same way in every file."
-            )
-
-
-def _check_zones(features: Features, part: Part, used: Mapping[str, tuple[str, ...]]) -> None:
-    """A time without a zone could be on the local clock or on UTC's, and its hour depends on which."""
-    schema = part.layout().schema
-    for name, zone in {
-        cycle.column: cycle.zone for cycle in features.calendar if cycle.column in used
-    }.items():
-        if schema is None or not is_date(kind := schema.field(used[name][0]).type):
+def _check_times(features: Features, part: Part, used: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
+    """Refuse a number in place of a time, as it could count any unit from any day. Give the times that are text."""
+    layout = part.layout()
+    if layout.schema is None:  # A matrix has no type for times, so its numbers are seconds.
+        return ()
+    types = dict(zip(layout.schema.names, layout.schema.types, strict=True))
+    written, zones = [], dict.fromkeys(marked(layout.schema, "offsets"), "offsets")
+    zones |= dict.fromkeys(marked(layout.schema, "no zone"))  # type: ignore[arg-type]
+    for name in filter(used.__contains__, (*dict(features.numeric), *features.times)):
+        actual = used[name][0]
+        kind, there = types[actual], features.held_by(name)
+        if there and kind_of(kind) == "string":
+            written.append(name)
+        if kind_of(kind) != "number":
             continue
-        if None in (zones := {zone, zone_of(kind)}) and not zones <= {None, "UTC"}:
-            here, there = (
-                f"the time zone {each}" if each else "no time zone" for each in (zone_of(kind), zone)
-            )
+        here, where = held_by_type(kind), f"{part.name}, column {quoted(actual)}"
+        if features.held is None and here != "date":  # Such a model knows only which columns held dates.
+            here = None
+        if (nouns := [_NOUNS.get(held, "plain numbers") for held in (here, there)])[0] != nouns[1]:
             raise DataError(
-                f"{part.name}, column {quoted(used[name][0])} has {here}, where the training data has {there}. "
+                f"{where} holds {nouns[0]}, where the training data holds {nouns[1]}. "
                 "Write it the same way in every file."
+            )
+        if here == "date":
+            check_zone(features, name, zones.get(actual, zone_of(kind)), where)
+    return tuple(written)
+
+
+def check_zone(features: Features, name: str, zone: str | None, where: str) -> None:
+    """Refuse times of which only one side has a zone: the other's clock could be the local one or UTC's."""
+    for trained in {cycle.zone for cycle in features.calendar if cycle.column == name}:
+        if None in (zones := {trained, zone}) and not zones <= {None, "UTC"}:
+            words = {None: "no time zone", "offsets": "the offsets of a time zone"}
+            here, there = (words.get(side, f"the time zone {side}") for side in (zone, trained))
+            raise DataError(
+                f"{where} has {here}, where the training data has {there}. Write it the same way in every file."
             )
 
 

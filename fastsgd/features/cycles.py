@@ -1,16 +1,19 @@
 """The hour, weekday and month of a time."""
 
+import datetime as dt
+
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fastsgd.core.errors import DataError, quoted
 from fastsgd.features.effects import Cycle
+from fastsgd.features.values import time_zone
 from fastsgd.io.columns import column_of, values_of
 from fastsgd.io.kinds import is_time, plain_type, zone_of
 
 _HOUR, _DAY = 3600, 86400
+_SECOND = dt.timedelta(seconds=1)
+_KNOWN_YEARS = -62_135_000_000, 253_402_000_000  # in seconds: nearly all that Python's dates cover
 _THURSDAY = 3  # 1 January 1970
 _FARTHEST = 2.0**39  # seconds; about 17,000 years
 # In a shorter span a month would stand for a few particular days, and take over their weekdays' effect.
@@ -22,13 +25,20 @@ def local_seconds(seconds: NDArray[np.float64], column: str, zone: str | None) -
     whole = np.floor(np.nan_to_num(seconds).clip(-_FARTHEST, _FARTHEST)).astype(np.int64)
     if zone in (None, "UTC"):
         return whole
-    try:
-        return values_of(pc.local_timestamp(column_of(whole).view(pa.timestamp("s", zone))).view(pa.int64()))
-    except pa.ArrowInvalid as error:
-        raise DataError(
-            f"Column {quoted(column)} is in the time zone {quoted(zone)}, which this machine does not know. "
-            "Install the system's tzdata package."
-        ) from error
+    clock, moments = time_zone(zone, column), whole.clip(*_KNOWN_YEARS)
+
+    def offsets(times: NDArray[np.int64]) -> NDArray[np.int64]:
+        distinct, which = np.unique(times, return_inverse=True)
+        local = (dt.datetime.fromtimestamp(time, clock).utcoffset() for time in distinct.tolist())
+        return np.array([offset // _SECOND for offset in local], np.int64)[which]  # type: ignore[operator]
+
+    # Arrow's own conversion knows no summer time past the last change that the zone's file lists.
+    days = column_of(moments // _DAY * _DAY).dictionary_encode()
+    midnights, day = values_of(days.dictionary), values_of(days.indices)
+    first, last = offsets(midnights), offsets(midnights + _DAY)
+    found, changes = first[day], (first != last)[day]
+    found[changes] = offsets(moments[changes] // 60 * 60)
+    return whole + found
 
 
 def levels(local: NDArray[np.int64], unit: str) -> NDArray[np.int64]:

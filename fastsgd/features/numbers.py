@@ -1,5 +1,6 @@
 """Numeric columns of any type, as one row-major matrix with NaN for what is missing."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,13 +15,16 @@ from fastsgd.core.jit import bare_kernel
 from fastsgd.core.rows import frozen
 from fastsgd.core.simd.transpose import transpose
 from fastsgd.features.faults import RowFaults
+from fastsgd.features.values import CLOCK, CLOCK_SECONDS, NUMBER, TRUTHS
 from fastsgd.features.vectors import vector_matrix, vector_sizes
 from fastsgd.io.columns import as_mask, validity, values_of, with_nulls
+from fastsgd.io.csv.cells import NO_VALUE
+from fastsgd.io.csv.dates import parse_dates
 from fastsgd.io.kinds import is_list, is_vector, kind_of
+from fastsgd.io.roles import Held
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _PLAIN = {pa.FloatArray, pa.DoubleArray, pa.Int32Array, pa.Int64Array}
-_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 
 
 def decoded(column: pa.Array) -> pa.Array:
@@ -78,10 +82,26 @@ def _cast(column: pa.Array, name: str, faults: RowFaults) -> tuple[pa.Array, flo
     return column.cast(pa.float32() if single else pa.float64(), safe=False), unit
 
 
+def parse_times(column: pa.Array, held: Held | None, day_first: bool | None) -> NDArray[np.float64]:
+    """Read strings as the seconds of dates, or else of times of day and durations. NaN is what is none."""
+    text = pc.ascii_trim_whitespace(column.cast(pa.string()))
+    if held == "date":
+        times = parse_dates(text, day_first).view(pa.int64())
+        return np.where(validity(times), values_of(times) / 10**6, np.nan)
+    clock, seconds = pc.extract_regex(text, CLOCK), np.zeros(len(text))
+    for name, unit in CLOCK_SECONDS.items():
+        seconds += values_of(pc.ascii_lpad(clock.field(name), 1, "0").cast(pa.float64())) * unit
+    return np.where(validity(clock) & (values_of(pc.binary_length(text)) > 0), seconds, np.nan)
+
+
 def _parsed(column: pa.Array, name: str, faults: RowFaults) -> pa.Array:
     text = pc.ascii_trim_whitespace(column.cast(pa.large_binary()).view(pa.large_string()))
-    number = pc.match_substring_regex(text, _NUMBER)
-    word = pc.and_not(pc.match_substring_regex(text, "."), number)
+    with contextlib.suppress(pa.ArrowInvalid):
+        return text.cast(pa.float64())
+    for word, digit in TRUTHS.items():
+        text = pc.replace_substring_regex(text, f"(?i)^{word}$", digit)
+    number = pc.match_substring_regex(text, NUMBER)
+    word = pc.invert(pc.or_(number, pc.is_in(pc.ascii_lower(text), NO_VALUE.cast(text.type))))
     remedy = f"(to treat the column as categories, train with {option('categorical', [name])})"
     faults.flag(
         as_mask(pc.and_kleene(word.is_valid(), word)),
@@ -109,7 +129,11 @@ def _as_block(column: pa.Array, name: str, length: int, faults: RowFaults) -> ND
         matrix, damaged = vector_matrix(column, length)
         faults.flag(damaged, lambda row: ("the vector's indices do not fit its size and values", name))
         return matrix
-    values, whole = as_floats(column.flatten(), name, faults), lengths == length
+    items, whole = column.flatten(), lengths == length
+    stored = (pa.types.is_integer(items.type) or pa.types.is_floating(items.type)) and not items.null_count
+    if stored and whole.all():  # The caller's one copy converts them.
+        return values_of(items).reshape(len(column), length)
+    values = as_floats(items, name, faults)
     if whole.all():
         return values.reshape(len(column), length)
     block = np.full((len(column), length), np.nan, values.dtype)

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from fastsgd.features.effects import Curve, Cycle, Slope
 from fastsgd.features.ngrams import Ngrams
-from fastsgd.features.values import Held, Missing, Spelling
+from fastsgd.features.values import Missing, Spelling
+from fastsgd.io.roles import Held
 from fastsgd.io.text.dialect import MISSING
 
 RULES = 3  # of hashing, for a new model

@@ -8,14 +8,13 @@ import math
 import re
 import zoneinfo
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from fastsgd.core.errors import DataError, quoted
 from fastsgd.features.cells import category, cell_text, is_missing
-
-Held = Literal["flag", "number", "float32", "date", "time", "duration"]
+from fastsgd.io.roles import Held
 
 # pyarrow's regular expressions take these patterns too.
 NUMBER = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)$"

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd.core.errors import warn
+from fastsgd.core.errors import DataError, warn
 from fastsgd.io.base import Part
 
 
-def warn_of_index(rows: Any, values: Any, noun: str) -> None:
-    """For pandas objects, or lists of them. pandas would pair them by their indexes."""
+def check_indexes(rows: Any, values: Any, noun: str) -> None:
+    """Refuse pandas objects, or lists of them, that pandas would pair otherwise than by position."""
     own, other = _index_of(rows), _index_of(values)
     if own is None or other is None or len(own) != len(other) or own.equals(other):
         return
     # A fresh index says nothing of the order, unless the other is the same numbers rearranged.
     fresh = [np.array_equal(index, np.arange(len(index))) for index in (own, other)]
     if not any(fresh) or (own.is_unique and other.is_unique and own.isin(other).all()):
-        warn(
-            f"The {noun} have another pandas index than the rows, or have it in another order, and are paired with "
-            f"the rows by position. To pair them by index, pass {noun}.loc[X.index]; if the positions are right, "
+        raise DataError(
+            f"The {noun} have another pandas index than the rows, or have it in another order. "
+            f"To pair them by index, pass {noun}.loc[X.index]; if the positions are right, "
             f"pass {noun}.to_numpy()."
         )
 
@@ -34,8 +34,8 @@ def _index_of(value: Any) -> Any:
     return items[0].index.append([item.index for item in items[1:]]) if items[1:] else items[0].index
 
 
-def warn_of_order(parts: Sequence[Part], separate: Sequence[Part], noun: str) -> None:
-    """For numbered files, which a shell lists with 10 before 2."""
+def check_order(parts: Sequence[Part], separate: Sequence[Part], noun: str) -> None:
+    """Refuse files that seem to be listed in two orders, as when a shell lists 10 before 2."""
     numbers = _numbers(parts), _numbers(separate)
     if None not in numbers and len(parts) == len(separate) and _ranks(numbers[0]) != _ranks(numbers[1]):
         at = next(at for at, pair in enumerate(zip(*map(_ranks, numbers), strict=True)) if pair[0] != pair[1])
@@ -52,18 +52,21 @@ def warn_of_order(parts: Sequence[Part], separate: Sequence[Part], noun: str) ->
         )
     elif not (problem := _first_descent(parts, numbers[0]) or _first_descent(separate, numbers[1])):
         return
-    warn(
-        f"The rows and their {noun} may be in different orders: {problem}. List the files of both in one order. "
-        "A glob in quotes is read in the order of its numbers."
+    message = (
+        f"The rows and their {noun} seem to be in different orders: {problem}. List the files of both in one "
+        "order. A glob in quotes is read in the order of its numbers."
     )
+    if all(part.file is not None for part in (*parts, *separate)):
+        raise DataError(f"{message} If this order is right, load the {noun} into an array.")
+    warn(message)  # A program that built an array knows the order in which it lists the files.
 
 
 def _numbers(parts: Sequence[Part]) -> list[list[int]] | None:
     """The numbers in each file's name, if the names differ in nothing else."""
     pieces = [re.split(r"([0-9]+)", part.name) for part in parts]
-    if any(part.file is None for part in parts) or len({tuple(each[::2]) for each in pieces}) > 1:
+    if any(part.file is None for part in parts) or len({tuple(split[::2]) for split in pieces}) > 1:
         return None
-    return [list(map(int, each[1::2])) for each in pieces]
+    return [list(map(int, split[1::2])) for split in pieces]
 
 
 def _ranks(numbers: Any) -> list[int]:

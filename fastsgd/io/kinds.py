@@ -5,6 +5,8 @@ from typing import Literal
 import pyarrow as pa
 from pyarrow import types
 
+from fastsgd.io.roles import Held
+
 Kind = Literal["number", "numbers", "string", "strings", "null", "unusable"]
 
 
@@ -62,6 +64,18 @@ def is_date(kind: pa.DataType) -> bool:
 
 def is_time(kind: pa.DataType) -> bool:
     return bool(types.is_time(plain_type(kind)))
+
+
+def held_by_type(kind: pa.DataType) -> Held | None:
+    """Tell what kind of number a type holds, under any encoding or list."""
+    kind = plain_type(kind)
+    if is_list(kind):
+        return held_by_type(kind.value_type)
+    if kind_of(kind) != "number":
+        return None
+    if types.is_temporal(kind):
+        return "date" if is_date(kind) else "time" if is_time(kind) else "duration"
+    return "flag" if kind == pa.bool_() else "float32" if kind == pa.float32() else "number"
 
 
 def zone_of(kind: pa.DataType) -> str | None:

@@ -1,5 +1,6 @@
 """The part for an object that holds all its rows: an array, a matrix, a table, or one with its labels."""
 
+import contextlib
 import dataclasses
 import sys
 from collections.abc import Sequence
@@ -7,16 +8,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fastsgd.core.errors import DataError
 from fastsgd.io.addressable import AddressablePart, Ranges
-from fastsgd.io.alignment import warn_of_index
+from fastsgd.io.alignment import check_indexes
 from fastsgd.io.arrays import ArrayPart
 from fastsgd.io.base import Chunk, Layout, Request
+from fastsgd.io.kinds import is_string
 from fastsgd.io.memmap import MemmapPart, mapping_of
 from fastsgd.io.sparse import SparsePart
-from fastsgd.io.tables import arrow_part, pandas_part, polars_part
+from fastsgd.io.tables import TablePart, _object_column, arrow_part, pandas_part, polars_part
 
 
 def is_a(value: object, module: str, *classes: str) -> bool:
@@ -63,11 +66,36 @@ def open_object(value: Any, name: str | None = None) -> AddressablePart | None:
         raise DataError(
             f"{name or 'The tuple'} is not (X, y) or (X, y, weight), with one label for each row."
         )
+    if (table := _mixed_table(value, name or "the array")) is not None:
+        return table
     if isinstance(value, list | tuple | range):
         return ArrayPart(value, name or "the list")
     if hasattr(value, "__array__") and not hasattr(value, "__arrow_c_stream__"):
         return ArrayPart(value, *named)
     return None
+
+
+def _mixed_table(rows: Any, name: str) -> TablePart | None:
+    """Read rows of Python objects as a table, if floats could not stand for them all."""
+    if isinstance(rows, list | tuple) and dimensions(rows) == 2:
+        with contextlib.suppress(ValueError):
+            rows = rows if np.asarray(rows).dtype.kind in "biuf" else np.array(rows, object)
+    if type(rows) is not np.ndarray or rows.dtype != object or rows.ndim != 2:
+        return None
+    columns = [_object_column(values) for values in rows.T]
+    if all(map(_holds_floats, columns)):
+        return None
+    return TablePart(name, None, columns, len(rows))
+
+
+def _holds_floats(column: pa.Array) -> bool:
+    """Tell whether floats hold the values exactly. Digits with a leading zero are a code."""
+    with contextlib.suppress(pa.ArrowException):
+        column.cast(pa.float64())
+        return not (
+            is_string(column.type) and pc.match_substring_regex(column, r"^0\d+$|^\d{16,}$").true_count
+        )
+    return False
 
 
 def text_column(texts: Any) -> pa.Array:
@@ -91,7 +119,7 @@ class LabelledPart(AddressablePart):
         self._labels = self._column(pair[1], "labels")
         self._weights = self._column(pair[2], "weights") if pair[2:] and pair[2] is not None else None
         for values, noun in zip(pair[1:], ("labels", "weights"), strict=False):
-            warn_of_index(pair[0], values, noun)
+            check_indexes(pair[0], values, noun)
 
     def _member(self, value: object, role: str) -> AddressablePart:
         part = open_object(value, self.name)

@@ -1,8 +1,10 @@
 """What the user says about the columns."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 Column = str | int
+Held = Literal["flag", "number", "float32", "date", "time", "duration"]  # what a column's values stand for
 
 
 @dataclass(frozen=True)

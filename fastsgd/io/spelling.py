@@ -1,6 +1,7 @@
 """UUIDs and pandas' intervals as the text that a CSV file would hold, so that they mean the same by every route."""
 
 import dataclasses
+import datetime as dt
 import functools
 import json
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 
 from fastsgd.io.base import Chunk, Deferred, Layout, Part, Request
 from fastsgd.io.columns import batch_of, column_of, strings_of, validity, values_of, with_nulls
+from fastsgd.io.kinds import is_list
 from fastsgd.io.marks import marked, with_marks
 from fastsgd.io.wrapped import WrappedPart
 
@@ -31,11 +33,7 @@ def spelled(part: Part) -> Part:
 
 def innermost(kind: pa.DataType) -> pa.DataType:
     """The type under dictionaries and lists."""
-    return innermost(kind.value_type) if pa.types.is_dictionary(kind) or _is_list(kind) else kind
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return innermost(kind.value_type) if pa.types.is_dictionary(kind) or is_list(kind) else kind
 
 
 @functools.lru_cache(maxsize=8)
@@ -70,7 +68,7 @@ class SpelledPart(WrappedPart):
         for name in self._spellers:
             at, kind = schema.get_field_index(name), schema.field(name).type
             schema = schema.set(
-                at, pa.field(name, pa.large_list(pa.string()) if _is_list(kind) else pa.string())
+                at, pa.field(name, pa.large_list(pa.string()) if is_list(kind) else pa.string())
             )
         schema = with_marks(schema, {"respelled": self._uuids + self._int96, "categories": intervals})
         self._layout = dataclasses.replace(inner.layout(), schema=schema)
@@ -94,19 +92,38 @@ class SpelledPart(WrappedPart):
         return dataclasses.replace(chunk, columns=batch_of(arrays, names, chunk.rows))
 
 
-def _spell(column: pa.Array, speller: Speller) -> pa.Array:
+def map_values(column: pa.Array, change: Speller) -> pa.Array:
+    """Change the plain values under a column's dictionary, lists or other encoding. If none changes, it is itself."""
     if isinstance(column, pa.DictionaryArray):
-        return _spell(column.dictionary, speller).take(column.indices)
-    if _is_list(column.type):
-        lengths = pc.list_value_length(column).cast(pa.int64())
-        offsets = np.append(0, np.cumsum(np.where(validity(lengths), values_of(lengths), 0)))
-        items = _spell(column.flatten(), speller)
-        return pa.LargeListArray.from_arrays(column_of(offsets), items, mask=column.is_null())
-    if column.null_count == len(column):
-        return pa.nulls(len(column), pa.string())
-    if column.type in (pa.string(), pa.large_string()):  # A stream's chunks may differ.
+        values = map_values(dictionary := column.dictionary, change)
+        same = values is dictionary
+        return column if same else pa.DictionaryArray.from_arrays(column.indices, values, safe=False)
+    if isinstance(column, pa.RunEndEncodedArray):
+        return map_values(pc.run_end_decode(column), change)
+    if isinstance(column, pa.ExtensionArray) and not isinstance(column.type, pa.OpaqueType):
+        return map_values(column.storage, change)
+    if column.type in (pa.string_view(), pa.binary_view()):  # Few kernels know these.
+        return change(
+            column.cast(pa.large_string() if column.type == pa.string_view() else pa.large_binary())
+        )
+    if not is_list(column.type):
+        return change(column)
+    if (changed := map_values(items := column.flatten(), change)) is items:
         return column
-    return speller(column.storage if isinstance(column, pa.ExtensionArray) else column)
+    lengths = pc.list_value_length(column).cast(pa.int64())
+    offsets = np.append(0, np.cumsum(np.where(validity(lengths), values_of(lengths), 0)))
+    return pa.LargeListArray.from_arrays(column_of(offsets), changed, mask=column.is_null())
+
+
+def _spell(column: pa.Array, speller: Speller) -> pa.Array:
+    def spell(values: pa.Array) -> pa.Array:
+        if values.null_count == len(values):
+            return pa.nulls(len(values), pa.string())
+        # A stream's chunks may differ.
+        return values if values.type in (pa.string(), pa.large_string()) else speller(values)
+
+    spelled = map_values(column, spell)
+    return spelled.dictionary_decode() if isinstance(spelled, pa.DictionaryArray) else spelled
 
 
 def _uuids(column: pa.Array) -> pa.Array:
@@ -124,9 +141,20 @@ def _intervals(brackets: str, column: pa.Array) -> pa.Array:
     left, right = (side.dictionary_encode(null_encoding="encode") for side in column.flatten())
     pairs = values_of(left.indices).astype(np.int64) * len(right.dictionary) + values_of(right.indices)
     _, firsts, which = np.unique(pairs, return_index=True, return_inverse=True)
-    ends = (side.to_pylist() for side in column.take(column_of(firsts)).flatten())
+    ends = map(_ends, column.take(column_of(firsts)).flatten())
     texts = [f"{brackets[0]}{low}, {high}{brackets[1]}" for low, high in zip(*ends, strict=True)]
     return strings_of(texts).take(with_nulls(which, ~validity(column.flatten()[0])))
+
+
+def _ends(side: pa.Array) -> list[Any]:
+    """Give the values, with durations as pandas prints them: `0 days 04:00:00`, `-1 days +23:00:00`."""
+    if not pa.types.is_duration(side.type):
+        return side.to_pylist()  # type: ignore[no-any-return]
+    spans = [span or dt.timedelta() for span in side.cast(pa.duration("us"), safe=False).to_pylist()]
+    return [
+        f"{span.days} days {'+' * (span.days < 0)}{(dt.datetime.min + span % dt.timedelta(1)).time()}"
+        for span in spans
+    ]
 
 
 def _in_nanoseconds(column: pa.Array) -> pa.Array:

@@ -42,7 +42,6 @@ def test_masked_values_and_none_are_missing():
     ("source", "message"),
     [
         ([[1, 2], [3]], "differ in length"),
-        (np.array([[1, "a"]], object), "is a number"),
         ((np.zeros((3, 2)), np.zeros(4)), "3 rows but 4 labels"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), '2 columns named "a"'),
         (sp.csr_array(np.ones((2, 2), complex)), "complex128"),

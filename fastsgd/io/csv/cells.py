@@ -14,10 +14,9 @@ from fastsgd.core.errors import option, quoted
 from fastsgd.io.columns import as_mask, column_of, strings_of
 from fastsgd.io.csv.dates import TIMESTAMP, parse_dates
 from fastsgd.io.csv.numbers import parse_numbers
-from fastsgd.io.text.dialect import MISSING
+from fastsgd.io.text import dialect
 
-# These could be categories, so they are missing only where a number, a date or a truth value belongs.
-NO_VALUE = strings_of(sorted({text.lower() for text in MISSING} | {"", "none", "nat", "-nan"}))
+NO_VALUE = strings_of(sorted(dialect.NO_VALUE))
 _TRUTHS = strings_of(["false", "true", "0", "1", "0.0", "1.0"])
 _ONE, _MILLION = column_of(np.array([1, 10**6], np.int32))
 
@@ -34,14 +33,21 @@ class ValueFormat(NamedTuple):
 
 class ColumnType(NamedTuple):
     type: pa.DataType
-    unit: str = ""  # a currency sign that its numbers may carry, or "%"
+    unit: str = ""  # a currency sign that its numbers may carry, or "%"; for dates, a `Mark` of their zone
 
 
 def convert(
     cells: pa.Array, column: ColumnType, use: str, style: ValueFormat
 ) -> tuple[pa.Array, NDArray[Any] | None]:
-    """The values for a `Request`'s use, and a mask of the cells that cannot be read, if there are any."""
-    if use == "string" or (use == "any" and column.type == pa.string()):
+    """Give the values for a `Request`'s use, and a mask of the cells that cannot be read, if there are any.
+
+    A "label" is read as "any" is, and "written" as "string". So is a "kept" column, if no value would change.
+    """
+    if use == "kept":
+        values, unread = convert(cells, column, "any", style)
+        return values if unread is None and not _changes_digits(cells, values) else cells, None
+    use = "any" if use == "label" else use
+    if use in ("string", "written") or (use == "any" and column.type == pa.string()):
         return cells, None
     if use == "any" and column.type == pa.null():
         return pa.nulls(len(cells)), None
@@ -63,6 +69,14 @@ def convert(
     unread = as_mask(pc.and_(values.is_null(), cells.is_valid()))
     unread = unread & ~as_mask(pc.is_in(pc.ascii_lower(cells), NO_VALUE))
     return values, unread if unread.any() else None
+
+
+def _changes_digits(cells: pa.Array, values: pa.Array) -> bool:
+    """Tell whether numbers have lost a leading zero, or digits that a float cannot hold."""
+    if values.type not in (pa.int64(), pa.float64()):
+        return False
+    long = r"|^[+-]?\d{16,}(\.\d*[1-9]0*)?$|[1-9](\.?\d){17}\d*[1-9]0*$" * (values.type == pa.float64())
+    return bool(pc.any(pc.match_substring_regex(cells, r"^[+-]?0\d+$" + long)).as_py())
 
 
 def convert_alike(texts: Sequence[pa.Array], column: ColumnType, style: ValueFormat) -> list[pa.Array] | None:

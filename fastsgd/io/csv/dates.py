@@ -55,6 +55,15 @@ def parse_dates(cells: pa.Array, day_first: bool | None) -> pa.Array:
     return with_nulls(times, ~done).view(TIMESTAMP).take(encoded.indices)
 
 
+def written_zones(cells: pa.Array) -> set[str | None]:
+    """Find which clocks these dates are on: None for no zone, "UTC", or "offsets" for any other."""
+    cells = cells.drop_null()
+    zoned = cells.filter(pc.match_substring_regex(cells, r"(?i):\d\d[^+-]*(z|utc|gmt|[+-]\d\d:?(\d\d)?)$"))
+    shifted = pc.match_substring_regex(zoned, r"[+-](0[1-9]|[1-9]\d|00:?[1-9])[:\d]*$").true_count
+    counts = {None: len(cells) - len(zoned), "UTC": len(zoned) - shifted, "offsets": shifted}
+    return {zone for zone, count in counts.items() if count}
+
+
 def shown_order(cells: pa.Array) -> bool | None:
     """Whether the day comes first, if some cells can be read only one way."""
     cells = cells.filter(pc.match_substring_regex(cells, OPEN_ORDER))

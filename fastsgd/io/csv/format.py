@@ -3,7 +3,7 @@
 import contextlib
 from collections import Counter
 from collections.abc import Generator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -80,7 +80,10 @@ def infer_format(content: Content, dialect: Dialect) -> CsvFormat:
     if like and like.columns == typed:  # Thousands of shards then share one copy.
         return like._replace(syntax=syntax, style=style, line_bytes=line_bytes)
     schema = pa.schema([(name, column.type) for name, column in typed.items()])
-    schema = with_marks(schema, {"row index": names[: header.indexes]})
+    zones: Any = {
+        mark: [name for name in names if typed[name].unit == mark] for mark in ("no zone", "offsets")
+    }
+    schema = with_marks(schema, {"row index": names[: header.indexes]}, zones)
     found = CsvFormat(syntax, header, style, typed, line_bytes, schema)
     if plain and not like and len(dialect.surveyed) < _MOST_SURVEYED and _is_settled(header):
         # In a file of a row or two, only the types show which columns hold numbers.

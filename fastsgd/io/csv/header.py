@@ -136,7 +136,11 @@ class _Rows:
         fits = len(row) == self._width or (len(row) > self._width and not any(row[self._width :]))
         # Rows may end in a separator where the header does not.
         fits |= len(row) == self._width - 1 and not any(any(other[len(row) :]) for other in self._rows[at:])
-        return fits and 2 * (self._filled[at] + (not row[0])) > self._used
+        # A header may name only some columns, but a title that is padded to the width has one cell.
+        partial = (
+            self._words[at] > 1 and not self._values[at] and self._is_data(min(at + 1, len(self._filled) - 1))
+        )
+        return fits and (partial or 2 * (self._filled[at] + (not row[0])) > self._used)
 
     def _hits(self, at: int) -> int:
         """How many expected names the record holds, that are not also values of their columns."""

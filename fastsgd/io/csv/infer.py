@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fastsgd.io.columns import as_mask, column_of, strings_of, values_of
 from fastsgd.io.csv.cells import NO_VALUE, ColumnType
-from fastsgd.io.csv.dates import DATE, TIMESTAMP
+from fastsgd.io.csv.dates import DATE, TIMESTAMP, written_zones
 from fastsgd.io.csv.numbers import CURRENCIES, WITH_COMMA, WITH_POINT, standard_signs
 
 _AMOUNT = r"[+-]?\d[\d.,]*"
@@ -99,7 +99,8 @@ def _infer(cells: pa.Array, traits: CellKinds) -> ColumnType:
     if traits.truth.all():
         return ColumnType(pa.bool_())
     if _but_for_strays(traits.date, traits):
-        return ColumnType(TIMESTAMP)
+        zones = written_zones(cells.filter(column_of(traits.date)))
+        return ColumnType(TIMESTAMP, "offsets" if "offsets" in zones else "" if "UTC" in zones else "no zone")
     one_length = traits.length.min() == traits.length.max() >= 4
     if traits.hexadecimal.all() and one_length and not traits.whole.all():
         return ColumnType(pa.string())

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from fastsgd.core.errors import DataError, option, quoted, suggestion
 from fastsgd.io.base import Block, Chunk, Deferred, Layout, Origin, Part, Request
-from fastsgd.io.columns import batch_of, column_of, with_nulls
+from fastsgd.io.columns import batch_of, column_of, validity, values_of, with_nulls
 from fastsgd.io.csv.cells import ValueFormat, convert, convert_alike, explain, two_readings
 from fastsgd.io.csv.dense import DenseColumns
 from fastsgd.io.csv.format import CsvFormat, infer_format
@@ -18,6 +18,7 @@ from fastsgd.io.csv.records import WIDE, Records, read_records
 from fastsgd.io.text.content import Content
 from fastsgd.io.text.dialect import TEXT_OPTIONS, Dialect
 from fastsgd.io.text.lines import skip_or_raise
+from fastsgd.io.wrapped import WrappedPart
 
 _TOTAL = re.compile(rb'\W*((grand )?totals?|sum)[: "]*(?=[,;\t|])', re.IGNORECASE)
 _MOST_PLACEHOLDER_CELLS = 20_000_000
@@ -27,6 +28,7 @@ class _Wanted(NamedTuple):
     uses: Mapping[str, str]
     positions: dict[str, int]
     dense: DenseColumns
+    fractions: dict[float, str]  # the labels met so far that are fractions, each as it was written
 
 
 class CsvPart(Part):
@@ -49,9 +51,6 @@ class CsvPart(Part):
     def layout(self) -> Layout:
         return self._format()[1]
 
-    def value_format(self) -> ValueFormat:
-        return self._format()[0].style
-
     def gives_dense(self) -> bool:
         return self._format()[0].syntax.width >= WIDE
 
@@ -65,11 +64,18 @@ class CsvPart(Part):
                 )
         size = int(request.chunk_bytes * found.line_bytes / (found.line_bytes + 6 * found.syntax.width))
         positions = {column: at for at, column in enumerate(found.columns, found.header.row_names)}
-        wanted = _Wanted(uses, positions, DenseColumns(request.dense, positions, found.columns))
+        wanted = _Wanted(uses, positions, DenseColumns(request.dense, positions, found.columns), {})
         for records in read_records(
             self._content, found.syntax, found.header.numeric, size, found.header.skip
         ):
             yield functools.partial(_chunk, self.name, found, records, wanted, request.skip_bad)
+
+
+def value_format(part: Part) -> ValueFormat | None:
+    """Tell how a table in text writes its values. Any other part gives None."""
+    if isinstance(part, WrappedPart):
+        return value_format(part.inner)
+    return part._format()[0].style if isinstance(part, CsvPart) else None
 
 
 def _chunk(
@@ -87,7 +93,7 @@ def _chunk(
     dense, suspects = wanted.dense.read(records, found.style)
     # A dense column that has a bad cell is read again on its own, to say why.
     uses = [*asked.items(), *((column, "number") for column in suspects)]
-    texts = records.columns([wanted.positions[column] for column, _ in uses], found.style.missing)
+    texts = _texts(records, uses, wanted, found)
     numbers, arrays = _numbers(dict(zip(asked, texts, strict=False)), asked, found), []
     for (column, use), cells in zip(uses, texts, strict=True):
         if column in numbers:
@@ -95,6 +101,12 @@ def _chunk(
             continue
         values, unread = convert(cells, found.columns[column], use, found.style)
         arrays.append(values)
+        if use == "label" and (twins := _twin_labels(cells, values, wanted.fractions)):
+            problem = (
+                f"the labels {quoted(twins[1])} and {quoted(twins[2])} are one number, but may be two classes. "
+                f"Write them alike, or read the labels as text with {option('categorical', [column])}."
+            )
+            raise origin.error(sound[twins[0]], problem, column)
         if unread is not None:
             failed, rows = cells.filter(column_of(unread)), sound[unread]
             # Such rows are not bad, and skipping them would drop a biased share of the data.
@@ -119,6 +131,38 @@ def _chunk(
             dense[sound] = read
     columns = batch_of(arrays[: len(asked)], list(asked), len(bad))
     return Chunk(len(bad), origin, columns=columns, dense=dense, bad=skipped)
+
+
+def _texts(
+    records: Records, uses: list[tuple[str, str]], wanted: _Wanted, found: CsvFormat
+) -> list[pa.Array]:
+    """Read the cells of these columns. In one that is kept, a mark of a missing value stays if its type can hold it."""
+    marks, groups = found.style.missing, dict[tuple[str, ...], list[int]]()
+    words = tuple(mark for mark in marks if not re.fullmatch(r"-?\d+(\.\d+)?", mark))
+    for at, (column, use) in enumerate(uses):
+        kind = found.columns[column].type
+        as_written = use == "written" or (use == "kept" and kind == pa.string())
+        as_number = (
+            use in ("kept", "any") and kind in (pa.int64(), pa.float64()) and found.style.decimal != ","
+        )
+        groups.setdefault(("",) if as_written else words if as_number else marks, []).append(at)
+    texts: dict[int, pa.Array] = {}
+    for missing, places in groups.items():
+        cells = records.columns([wanted.positions[uses[at][0]] for at in places], missing)
+        texts.update(zip(places, cells, strict=True))
+    return [texts[at] for at in range(len(uses))]
+
+
+def _twin_labels(cells: pa.Array, values: pa.Array, seen: dict[float, str]) -> tuple[int, str, str] | None:
+    """Find a row whose label is a fraction that another row writes otherwise, as 1.10 and 1.1, and give both."""
+    if values.type != pa.float64():
+        return None
+    rows = np.flatnonzero(validity(values) & (np.nan_to_num(values_of(values)) % 1 != 0))
+    levels = cells.take(column_of(rows)).dictionary_encode()
+    for row in rows[np.sort(np.unique(values_of(levels.indices), return_index=True)[1])[:1000]].tolist():
+        if (first := seen.setdefault(values[row].as_py(), text := cells[row].as_py())) != text:
+            return row, first, text
+    return None
 
 
 def _numbers(texts: Mapping[str, pa.Array], uses: Mapping[str, str], found: CsvFormat) -> dict[str, pa.Array]:

@@ -81,7 +81,9 @@ def _find_delimiter(sample: Lines, quote: int) -> int:
             return delimiter
         cells = [cell for row in records.first_rows(40)[-20:] for cell in row[:50] if cell]
         numbers = sum(_NUMBER.fullmatch(cell) is not None for cell in cells) / max(len(cells), 1)
-        if share and (delimiter != ord(" ") or numbers >= 0.4):
+        # Sentences have spaces too, but not the same number on every line.
+        even = share == 1 and len(records.cells) > 2 and (numbers > 0 or width > 3)
+        if share and (delimiter != ord(" ") or numbers >= 0.4 or even):
             # In 1,5;2,5 both marks come evenly. The right one leaves whole numbers and whole quotes.
             broken = min(1, records.tally[BROKEN] / len(records.cells))
             mixed = sum(_STRONG.search(cell) is not None for cell in cells) / max(len(cells), 1)

@@ -11,6 +11,8 @@ from fastsgd.core.errors import SettingError, option
 # A shell makes these hard to type.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "Null", "?", "\\N", "#N/A", "<NA>")
+# These could be categories, so they are always missing only where a number, a date or a truth value belongs.
+NO_VALUE = frozenset({text.lower() for text in MISSING} | {"", "none", "nat", "-nan"})
 LINE_OPTIONS = ("encoding", "skip_rows")
 TEXT_OPTIONS = ("header", "delimiter", "decimal", "quote", *LINE_OPTIONS, "day_first")
 

@@ -2,18 +2,19 @@
 
 import bisect
 import datetime as dt
-import zoneinfo
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from fastsgd.core.errors import DataError, quoted
 from fastsgd.features.cells import is_missing
 from fastsgd.features.effects import Curve
-from fastsgd.model.serving.values import date_seconds, items, moment, number, refusal
+from fastsgd.features.values import Missing, time_zone  # noqa: F401
+from fastsgd.io.roles import Held
+from fastsgd.model.serving.values import items, moment, number, refusal
 
 Row = Mapping[Any, Any]
+_NOTHING = Missing()
 
 
 class Term(ABC):
@@ -36,12 +37,13 @@ class Term(ABC):
 
 class Number(NamedTuple):
     column: str
-    is_date: bool
+    held: Held | None
     centre: float
     place: int
     missing_place: int
     curve: Curve | None = None
     first_knot: int = 0  # its place
+    missing: Missing = _NOTHING
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,12 +53,14 @@ class Numbers(Term):
     each: Sequence[Number]
 
     def add(self, row: Row, places: list[int], amounts: list[float]) -> None:
-        for column, is_date, centre, place, missing_place, curve, first_knot in self.each:
+        for column, held, centre, place, missing_place, curve, first_knot, missing in self.each:
             value = row.get(column)
-            if is_date:
-                value = date_seconds(value, column)
-            elif not ((type(value) is float or type(value) is int) and -1e308 < value < 1e308):
-                value = number(value, column)
+            if (
+                held
+                or missing.texts
+                or not ((type(value) is float or type(value) is int) and -1e308 < value < 1e308)
+            ):
+                value = number(value, column, "date" if held is True else held or None, missing)
             if value is None:
                 places.append(missing_place)
                 amounts.append(1.0)
@@ -88,9 +92,11 @@ class Vector(Term):
     centres: Sequence[float]
     place: int
     missing_place: int
+    missing: Missing = _NOTHING
 
     def add(self, row: Row, places: list[int], amounts: list[float]) -> None:
-        for at, value in enumerate(map(number, self._values(row), self.names)):
+        for at, (name, given) in enumerate(zip(self.names, self._values(row), strict=True)):
+            value = number(given, name, None, self.missing)
             places.append(at + (self.missing_place if value is None else self.place))
             amounts.append(1.0 if value is None else value - self.centres[at])
 
@@ -115,6 +121,7 @@ class Calendar(Term):
     column: str
     zone: dt.tzinfo | None
     firsts: Mapping[str, int]  # by unit, the place of its first level
+    missing: Missing = _NOTHING
 
     def add(self, row: Row, places: list[int], amounts: list[float]) -> None:
         if (time := self._local(row)) is None:
@@ -131,8 +138,10 @@ class Calendar(Term):
 
     def _local(self, row: Row) -> Any:
         value = row.get(self.column)
+        if self.missing.texts and value in self.missing:
+            return None
         time = moment(value, self.column, time_of_day=self.firsts.keys() == {"hour"})
-        if time is None:
+        if time is None or (self.missing.texts and time in self.missing):
             return None
         if self.zone is None and time.utcoffset():
             raise refusal(self.column, value, "has a time zone, and the training data had none. Leave it out")
@@ -143,17 +152,3 @@ class Calendar(Term):
                 self.column, value, f"has no time zone, and the training data was in {self.zone}. Give one"
             )
         return time
-
-
-def time_zone(name: str | None, column: str) -> dt.tzinfo | None:
-    if name is None or name == "UTC":
-        return dt.UTC if name else None
-    if name[0] in "+-":
-        return dt.time.fromisoformat(f"00:00{name}").tzinfo
-    try:
-        return zoneinfo.ZoneInfo(name)
-    except zoneinfo.ZoneInfoNotFoundError as error:
-        raise DataError(
-            f"Column {quoted(column)} is in the time zone {quoted(name)}, which this machine does not know. "
-            "Install the tzdata package."
-        ) from error

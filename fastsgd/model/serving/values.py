@@ -13,9 +13,11 @@ import numpy as np
 
 from fastsgd.core.errors import DataError, quoted
 from fastsgd.features.cells import SPACE, is_missing
+from fastsgd.features.values import NUMBER, TRUTHS, Missing, parse_seconds, to_seconds
+from fastsgd.io.roles import Held
+from fastsgd.io.text.dialect import NO_VALUE
 
-_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
-_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.IGNORECASE | re.ASCII)
+_NOTHING = Missing()
 
 
 def refusal(column: Any, value: Any, problem: object) -> DataError:
@@ -30,54 +32,56 @@ def items(value: Any) -> Sequence[Any] | None:
     return list(value) if isinstance(value, set | frozenset) else None
 
 
-def number(value: Any, column: Any) -> float | None:
-    """None if it is missing. Durations and times of day are seconds."""
-    if type(value) is int or type(value) is float:
-        found = value
-    elif value is None:
+def number(value: Any, column: Any, held: Held | None = None, missing: Missing = _NOTHING) -> float | None:
+    """Give None for a missing value. Where the column `held` dates, times or durations, they are seconds."""
+    if value is None or (missing.texts and value in missing):
         return None
-    else:
-        found = _other_number(value, column)
+    found = value if held is None and type(value) in (int, float) else _other_number(value, column, held)
     try:
+        if math.isnan(found) or float(found) in missing.numbers:
+            return None
         if math.isfinite(found):
             return float(found)
-        if math.isnan(found):
-            return None
     except OverflowError:
         pass
     raise refusal(column, value, "is infinite, where a number or a missing value is expected")
 
 
-def _other_number(value: Any, column: Any) -> Any:
+def _other_number(value: Any, column: Any, held: Held | None) -> Any:
+    if held == "date":
+        time = moment(value, column)
+        return math.nan if time is None else to_seconds(time)[0]  # type: ignore[index]
+    if _is_blank(value):
+        return math.nan
     if isinstance(value, str):
         text = value.strip(SPACE)
-        if not text or _NUMBER.fullmatch(text):
-            return float(text or "nan")
-    elif is_missing(value):
-        return math.nan
-    elif isinstance(value, np.timedelta64):
-        return value / np.timedelta64(1, "s")
-    elif isinstance(value, numbers.Real | decimal.Decimal | np.bool_):
+        if (seconds := parse_seconds(text, held)) is not None:
+            return seconds
+        if held is None and re.match(NUMBER, text := TRUTHS.get(text.lower(), text)):
+            return float(text)
+    elif (counted := to_seconds(value)) is not None:
+        if counted[1] == held or (held is None and counted[1] != "date"):
+            return counted[0]
+    elif held is None and isinstance(value, numbers.Real | decimal.Decimal | np.bool_):
         return value
-    elif isinstance(value, dt.timedelta):
-        return value.total_seconds()
-    elif isinstance(value, dt.time):
-        return seconds(value)
-    raise refusal(column, value, "is not a number")
+    raise refusal(column, value, f"is not a {held}, as in training" if held else "is not a number")
+
+
+def _is_blank(value: Any) -> bool:
+    return value.strip(SPACE).lower() in NO_VALUE if isinstance(value, str) else is_missing(value)
 
 
 def moment(value: Any, column: str, time_of_day: bool = False) -> dt.datetime | dt.time | None:
-    """None if it is missing. A plain number is refused, as it could count anything from any day."""
+    """Give None for a missing value. A plain number is refused, as it could count anything from any day."""
     found = value
+    if _is_blank(value):
+        return None
     if isinstance(value, str):
-        if not (text := value.strip(SPACE)):
-            return None
+        text = value.strip(SPACE)
         try:
             found = (dt.time if time_of_day and text[2:3] == ":" else dt.datetime).fromisoformat(text)
         except ValueError:
             raise refusal(column, value, 'is not a date in ISO form, such as "2024-01-31T12:30:00"') from None
-    elif is_missing(value):
-        return None
     elif isinstance(value, np.datetime64):
         found = value.astype("datetime64[us]").item()
     if isinstance(found, dt.datetime) or (time_of_day and isinstance(found, dt.time)):
@@ -85,15 +89,3 @@ def moment(value: Any, column: str, time_of_day: bool = False) -> dt.datetime | 
     if isinstance(found, dt.date):
         return dt.datetime(found.year, found.month, found.day)
     raise refusal(column, value, "is not a date. Give a date, a datetime or an ISO string")
-
-
-def seconds(time: dt.datetime | dt.time) -> float:
-    """Since 1970 in UTC, which a time without a zone is taken to be in; or since midnight."""
-    if isinstance(time, dt.time):
-        time = dt.datetime.combine(_EPOCH, time, dt.UTC)
-    return ((time if time.tzinfo else time.replace(tzinfo=dt.UTC)) - _EPOCH).total_seconds()
-
-
-def date_seconds(value: Any, column: str) -> float | None:
-    found = moment(value, column)
-    return None if found is None else seconds(found)

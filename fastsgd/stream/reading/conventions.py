@@ -16,15 +16,15 @@ from fastsgd.features.binding import label_use
 from fastsgd.features.encode import column
 from fastsgd.features.numbers import decoded
 from fastsgd.features.spec import Features
-from fastsgd.features.values import CLOCK, ISO_DATE, Held
+from fastsgd.features.values import CLOCK, ISO_DATE
 from fastsgd.io.base import Part
 from fastsgd.io.columns import column_of, strings_of
+from fastsgd.io.csv.part import value_format
 from fastsgd.io.dataset import Dataset
-from fastsgd.io.kinds import is_date, is_list, is_time, kind_of, plain_type
+from fastsgd.io.kinds import held_by_type, is_list, kind_of
 from fastsgd.io.objects import dimensions, text_column
-from fastsgd.io.spelling import innermost
+from fastsgd.io.roles import Held
 from fastsgd.io.text.dialect import MISSING
-from fastsgd.io.wrapped import WrappedPart
 from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.reading.columns import MatchedColumns
 
@@ -76,7 +76,7 @@ def note_conventions(
 ) -> Features:
     """Add to the features how this data is written. What an `earlier` model knows stays, unless it is given anew."""
     dialect = data._dialect
-    styles = [_unwrap(part).value_format() for part in parts if _is_csv(part)]
+    styles = list(filter(None, map(value_format, parts)))
     found: dict[str, Any] = {} if dialect.na_values is None else {"na_values": dialect.na_values}
     for name in ("decimal", "day_first"):
         shown = {getattr(style, name) for style in styles} - {None}
@@ -94,8 +94,10 @@ def note_conventions(
     held = [pair for pair in features.held or () if pair[0] in settled]
     for name in (name for name in new if name not in features.text):
         # A text file's types are guesses, which a column of categories has overruled.
-        types = (kind for kind, part in columns.types[name].items() if not (name in hashed and _is_csv(part)))
-        kind = next(filter(None, map(_held_by_type, types)), None) or _held_by_text(cells.get(name))
+        types = (
+            kind for kind, part in columns.types[name].items() if not (name in hashed and value_format(part))
+        )
+        kind = next(filter(None, map(held_by_type, types)), None) or _held_by_text(cells.get(name))
         if kind and (name in hashed or kind in ("time", "duration")):
             held.append((name, kind))
     if earlier is None:
@@ -111,14 +113,6 @@ def _usual_marks(columns: Iterable[pa.Array]) -> tuple[str, ...]:
     return tuple(text for text in MISSING if text.encode() in seen)
 
 
-def _is_csv(part: Part) -> bool:
-    return hasattr(_unwrap(part), "value_format")
-
-
-def _unwrap(part: Part) -> Any:
-    return _unwrap(part.inner) if isinstance(part, WrappedPart) else part
-
-
 def _has_strings(columns: MatchedColumns, name: str) -> bool:
     return any(kind_of(kind) in ("string", "strings") for kind in columns.types.get(name, ()))
 
@@ -128,7 +122,7 @@ def _first_cells(
 ) -> dict[str, pa.Array]:
     """Read the different strings in the first chunk of these columns, unless reading would disturb a stream."""
     own = {name: columns.in_part[0][name] for name in names if name in columns.in_part[0]}
-    own = {name: actual for name, actual in own.items() if _is_csv(part) or _has_strings(columns, name)}
+    own = {name: actual for name, actual in own.items() if value_format(part) or _has_strings(columns, name)}
     if not own or part.once or not (part.addressable or part.file is not None) or not part.blocks():
         return {}
     uses: Any = dict.fromkeys(own.values(), "string")
@@ -145,15 +139,6 @@ def _first_cells(
         if kind_of(values.type) == "string":
             cells[name] = values.cast(pa.large_binary()).drop_null().unique()
     return cells
-
-
-def _held_by_type(kind: pa.DataType) -> Held | None:
-    kind = plain_type(innermost(plain_type(kind)))
-    if pa.types.is_temporal(kind):
-        return "date" if is_date(kind) else "time" if is_time(kind) else "duration"
-    if kind_of(kind) != "number":
-        return None
-    return "flag" if kind == pa.bool_() else "float32" if kind == pa.float32() else "number"
 
 
 def _held_by_text(cells: pa.Array | None) -> Held | None:

@@ -11,13 +11,15 @@ import numpy as np
 
 from fastsgd.core.errors import DataError, listing, warn
 from fastsgd.core.rows import RowNumbers, Rows
-from fastsgd.features.binding import Use, anchored, bind
+from fastsgd.features.binding import anchored, bind
+from fastsgd.features.conform import conform
 from fastsgd.features.encode import column, encode
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.labels import LabelEncoder, encode_weights
 from fastsgd.features.names import Names, names_of
 from fastsgd.features.spec import Features
 from fastsgd.io.base import Chunk, Deferred, Origin, Part, Request
+from fastsgd.io.csv.part import value_format
 from fastsgd.io.dataset import Dataset
 from fastsgd.io.files import File
 from fastsgd.io.roles import Column
@@ -55,6 +57,8 @@ class Reader(Shards):
     def __init__(
         self, data: Dataset, parts: Sequence[Part], features: Features, *, labelled: bool, training: bool
     ) -> None:
+        if data._dialect.na_values is not None:
+            features = dataclasses.replace(features, na_values=tuple(data._dialect.na_values))
         self.features, self._training, self.roles = features, training, data._roles
         optional = {*features.optional, *(() if training else _partly_present(features, parts))}
         self.bindings = [
@@ -92,30 +96,41 @@ class Reader(Shards):
     def find(self, part: int, name: Column, role: str) -> str:
         return Names.of(self.parts[part]).get(name, role)
 
-    def extra_use(self, part: int, name: str) -> Use:
+    def extra_use(self, part: int, name: str) -> Any:
         """How to read a column that is wanted as it is. Text has no types, so a role given to it decides."""
         names, roles = Names.of(self.parts[part]), self.roles
 
         def among(columns: Sequence[Column]) -> bool:
             return any(
-                name == (names.get(each, "keep") if names.is_position(each) else names.find(str(each)))
-                for each in columns
+                name == (names.get(given, "keep") if names.is_position(given) else names.find(str(given)))
+                for given in columns
             )
 
-        if self.bindings[part].uses().get(name) == "string" or among((*roles.categorical, *roles.text)):
-            return "string"
-        return "number" if among(roles.numeric) else "any"
+        use, is_csv = self.bindings[part].uses().get(name), value_format(self.parts[part]) is not None
+        if use == "string" or among((*roles.categorical, *roles.text)):
+            # Under earlier rules only the reader of a text file makes a category's "NA" missing.
+            return "written" if is_csv and (use is None or self.features.rules >= 3) else "string"
+        return "number" if among(roles.numeric) else "kept" if is_csv and use is None else "any"
 
     def request(self, part: int, budget: Budget, features: bool = True, extra: Sequence[str] = ()) -> Request:
         binding, request = self.bindings[part], budget.request()
         uses = binding.target_uses() | (binding.uses() if features else {})
-        if self.parts[part].gives_dense() and all(uses.get(name) == "number" for name in binding.dense_names):
+        plain = not (
+            self.features.na_values and self.features.dates
+        )  # A matrix has one set of missing values.
+        if (
+            plain
+            and self.parts[part].gives_dense()
+            and all(uses.get(name) == "number" for name in binding.dense_names)
+        ):
             request = dataclasses.replace(request, dense=tuple(binding.dense_names))
             moved = set(request.dense) - {
                 binding.columns.get(name, (name,))[0] for name in self.features.times
             }
             uses = {name: use for name, use in uses.items() if name not in moved} | binding.target_uses()
         uses |= {name: self.extra_use(part, name) for name in extra if name != binding.label}
+        if binding.label and uses[binding.label] == "any" and value_format(self.parts[part]):
+            uses[binding.label] = "label"  # type: ignore[assignment]
         if self.parts[part].layout().kind == "sparse" and self.features.dense:
             request = dataclasses.replace(
                 request, block_bytes=0, chunk_bytes=request.chunk_bytes // self.features.dense + 1
@@ -179,18 +194,14 @@ class Reader(Shards):
         self, ref: BlockRef, chunk: Chunk, features: bool = True, in_place: bool = False
     ) -> EncodedChunk:
         """With `in_place`, where the reader `has_columns`, the dense part is `Columns`, not searched for infinities."""
-        faults = self._faults(chunk)
+        faults, binding, stored = self._faults(chunk), self.bindings[ref.part], chunk
+        if features or self.features.na_values:
+            chunk = conform(chunk, binding, faults)
         if not features:
-            return EncodedChunk(ref, chunk, Rows(np.empty((chunk.rows, 0), self.dtype)), faults, chunk)
-        rows = encode(
-            chunk,
-            self.bindings[ref.part],
-            self.dtype,
-            np.float32 if self._training else np.float64,
-            faults,
-            in_place and self.has_columns,
-        )
-        return EncodedChunk(ref, chunk, rows, faults, chunk)
+            return EncodedChunk(ref, chunk, Rows(np.empty((chunk.rows, 0), self.dtype)), faults, stored)
+        values_dtype = np.float32 if self._training else np.float64
+        rows = encode(chunk, binding, self.dtype, values_dtype, faults, in_place and self.has_columns)
+        return EncodedChunk(ref, chunk, rows, faults, stored)
 
     def label(self, encoded: EncodedChunk, encoder: LabelEncoder, starts: Numbers, lengths: Numbers) -> None:
         """Add labels and weights to a chunk that holds these ranges of the whole dataset's rows."""
@@ -220,7 +231,7 @@ def _partly_present(features: Features, parts: Sequence[Part]) -> list[str]:
         return []
     shapes = {tuple(names_of(part.layout())): part for part in parts}
     shards = [Names(part.name, names) for names, part in shapes.items()]
-    partly = [name for name in features.used if len({bool(each.find(name)) for each in shards}) == 2]
+    partly = [name for name in features.used if len({bool(shard.find(name)) for shard in shards}) == 2]
     for shard in shards:
         if absent := [name for name in partly if not shard.find(name)]:
             warn(

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from fastsgd.core.errors import DataError
 from fastsgd.features.faults import RowFaults
-from fastsgd.io.alignment import warn_of_index, warn_of_order
+from fastsgd.io.alignment import check_indexes, check_order
 from fastsgd.io.base import Block, Chunk, Deferred, Part, Request
 from fastsgd.io.dataset import Dataset
 from fastsgd.stream.reading.budget import Budget
@@ -54,8 +54,8 @@ class Shards:
             (data._weights, self._weights, "weights"),
         ):
             if values is not None:
-                warn_of_index(data._source, given, noun)
-                warn_of_order(parts, values.parts, noun)
+                check_indexes(data._source, given, noun)
+                check_order(parts, values.parts, noun)
 
     @property
     def has_separate_values(self) -> bool:
@@ -103,7 +103,7 @@ class Shards:
             """Only the first piece is decoded here. Any others wait until they are asked for."""
             pieces = cut(ref, deferred(), request) if cut else table_pieces(deferred(), request)
             done = [(pieces[0].rows, decode(ref, pieces.pop(0)))]
-            return ref, itertools.chain(done, ((each.rows, decode(ref, each)) for each in pieces))
+            return ref, itertools.chain(done, ((piece.rows, decode(ref, piece)) for piece in pieces))
 
         def tasks() -> Generator[Callable[[], tuple[BlockRef, Iterator[tuple[int, T]]]], None, None]:
             part = None
@@ -117,7 +117,7 @@ class Shards:
         # A user's iterator stays on the caller's thread, which a database cursor insists on.
         overlap = budget.decoders > 1 and all(part.file is not None for part in self.parts)
         # A block of known size may come whole, as several chunks' worth, which takes up the spare room.
-        spare = budget.spare_chunks if overlap and all(each.block.rows is None for each in chosen) else 0
+        spare = budget.spare_chunks if overlap and all(ref.block.rows is None for ref in chosen) else 0
         # Ranges of rows are read by the tasks themselves, which then take no time to make.
         overlap &= not all(part.addressable for part in self.parts)
         current, first = None, 0

@@ -1,10 +1,9 @@
 """A dataset as one table, whatever its formats: its own columns, with labels and weights among them."""
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Callable, Generator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,16 @@ import pyarrow as pa
 
 from fastsgd.core.errors import DataError
 from fastsgd.features.binding import Use, label_use
+from fastsgd.features.conform import drop_missing, drop_missing_numbers
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.numbers import decoded
+from fastsgd.features.values import Missing
 from fastsgd.io import packed
 from fastsgd.io.base import Chunk, Origin, Request
 from fastsgd.io.columns import batch_of, column_of
 from fastsgd.io.dataset import Dataset
+from fastsgd.io.kinds import held_by_type
+from fastsgd.io.spelling import map_values
 from fastsgd.render.progress import Progress
 from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.reading.columns import MatchedColumns
@@ -48,14 +51,14 @@ class TableChunk:
             return batch
         keep = column_of(~self.faults.bad)
         viewed = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-        plain = (each.cast(viewed.get(each.type, each.type)) for each in map(decoded, batch.columns))
+        plain = (values.cast(viewed.get(values.type, values.type)) for values in map(decoded, batch.columns))
         return batch_of(
-            [each.filter(keep) for each in plain], list(self.columns), self.rows - self.faults.count
+            [values.filter(keep) for values in plain], list(self.columns), self.rows - self.faults.count
         )
 
 
 class TableReader(Shards):
-    """Sparse rows are the list columns of `sources.packed`. `expected` names help to find a text file's header."""
+    """Sparse rows are the list columns of `io.packed`. `expected` names help to find a text file's header."""
 
     def __init__(self, data: Dataset, expected: tuple[str, ...] = ()) -> None:
         parts = data._open(expected)
@@ -66,6 +69,7 @@ class TableReader(Shards):
         weighted = self.columns.kind == "terms" or any(part.layout().weighted for part in parts)
         self.weight = self._target("weight", self._weights, weighted)
         self._label_use = label_use(data._roles, self.columns.names, self.label)
+        self._na_values = tuple(data._dialect.na_values or ())
         self.skipped = 0
         self._first_skipped: str | None = None
 
@@ -105,7 +109,7 @@ class TableReader(Shards):
         def request(part: int) -> Request:
             own = self.columns.in_part[part]
             wanted = {own[name]: use for name, use in uses.items() if name in own}
-            return dataclasses.replace(usual, chunk_bytes=size, columns=wanted, skip_bad=self.skip_bad)
+            return replace(usual, chunk_bytes=size, columns=wanted, skip_bad=self.skip_bad)
 
         progress.stage(stage, self.rows)
         with contextlib.closing(
@@ -123,6 +127,13 @@ class TableReader(Shards):
     def _table(self, names: list[str], ref: BlockRef, chunk: Chunk) -> TableChunk:
         own = self.columns.in_part[ref.part]
         stored = _stored(chunk, [own[name] for name in names if name in own])
+        if self._na_values:
+            chunk = drop_missing_numbers(
+                replace(chunk, matrix=None), Missing.of(self._na_values), dense=False
+            )
+            for name, values in stored.items():
+                missing = Missing.of(self._na_values, held_by_type(values.type))
+                stored[name] = map_values(values, functools.partial(drop_missing, missing))
         columns = {name: stored[own[name]] if name in own else pa.nulls(chunk.rows) for name in names}
         if (lists := chunk.sparse or chunk.terms) is not None:
             columns |= packed.lists_of(lists)

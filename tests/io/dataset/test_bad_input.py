@@ -104,7 +104,6 @@ def test_separate_labels_stay_aligned_past_a_skipped_row(tmp_path, model):
             lambda at: Dataset(X, saved(at / "y.npy", np.where(np.arange(400) == 9, np.nan, Y))),
             "y.npy, row 10",
         ),
-        (lambda at: Dataset([[1.5, "a"], [2.5, "b"]], [0, 1]), "mixed columns"),
         (lambda at: Dataset(X, Y + 0j), "labels must be"),
         (lambda at: Dataset(X, np.ones(400)), "only one class"),
         (lambda at: Dataset(X, X[:, 0]), "continuous"),
@@ -112,8 +111,8 @@ def test_separate_labels_stay_aligned_past_a_skipped_row(tmp_path, model):
         (lambda at: Dataset(X, Y, positive=2), "no label 2"),
         (lambda at: Dataset(saved(at / "t.svm", "1 1:1\n0 9999999999:1\n")), "t.svm, line 2"),
         (
-            lambda at: Dataset(TABLE.append_column("s", pa.array([{"k": 1}] * 400)), label="y"),
-            'column "s".*ignore',
+            lambda at: Dataset(TABLE.append_column("s", pa.array([{"k": 1}] * 400)), label="y", numeric="s"),
+            'column "s".*"s.k".*ignore',
         ),
         (lambda at: Dataset(changed(pa.table({"e": X.tolist()}), "e", 5, [1.0]), Y), 'row 6, column "e"'),
         (lambda at: Dataset(TABLE, label="y", ignore=["a", "b", "c"]), "no columns left"),

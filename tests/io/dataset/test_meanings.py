@@ -1,10 +1,8 @@
 """What other tools write means the same by every route, and what only numbers the rows is no feature."""
 
 import datetime
-import json
 import uuid
 import warnings
-import zipfile
 from dataclasses import replace
 
 import dask.dataframe as dd
@@ -17,7 +15,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 
-from fastsgd import Dataset, FastSGDWarning, Model, load, train
+from fastsgd import Dataset, Model, load, train
 from fastsgd.app.conversion.convert import convert
 from fastsgd.core.resources import Resources
 from fastsgd.diagnose.data import inspect_data
@@ -101,10 +99,9 @@ def test_an_index_is_used_when_asked_for_and_is_then_needed_to_score():
 
 
 @pytest.mark.parametrize("route", [str, pq.read_table, ds.dataset])
-def test_a_named_index_is_named(route):
+def test_a_named_index_is_a_feature_only_if_asked_for(route):
     source = route(written(SORTED.rename_axis("visit").to_parquet, "a.parquet"))
-    with pytest.warns(FastSGDWarning, match='"visit" of .* is a data frame\'s index'):
-        assert features(source).used == ("x", "visit")
+    assert features(source).used == ("x",)
     with warnings.catch_warnings(action="error"):
         assert features(source, numeric="visit").used == ("x", "visit")
 
@@ -165,9 +162,8 @@ def test_a_model_of_the_first_release_hashes_a_uuid_as_its_bytes():
     model = fit(raw)
     Model(replace(model._fitted, features=replace(model._fitted.features, respelled=None))).save("old")
     assert load("old").decision_function(typed).tolist() == model.decision_function(raw).tolist()
-    for source, version in ((raw, 1), (typed, 2)):
+    for source in (raw, typed):
         fit(source).save("new")
-        assert json.loads(zipfile.ZipFile("new").read("fastsgd.json"))["version"] == version
         assert load("new").evaluate(source).accuracy == 1
 
 

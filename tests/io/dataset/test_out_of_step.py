@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fastsgd import Dataset, FastSGDWarning, SGDClassifier, train
+from fastsgd import DataError, Dataset, FastSGDWarning, train
 from fastsgd.core.resources import Resources
 from fastsgd.diagnose.data import inspect_data
 from tests.io.dataset.tables import TABLE, W, X, Y, saved
@@ -28,6 +28,12 @@ def heard(call, *arguments, **options):
     return " ".join(str(each.message) for each in seen if each.category is FastSGDWarning)
 
 
+def refused(call, data):
+    with pytest.raises(DataError) as error:
+        call(data)
+    return str(error.value)
+
+
 @pytest.fixture(params=["train", "evaluate", "inspect"])
 def command(request, model):
     inspect = lambda data: inspect_data(data, Resources.resolve(threads=1))  # noqa: E731
@@ -43,8 +49,8 @@ def test_a_pandas_index_in_another_order(command):
         Dataset(iter([(SORTED, FRAME.y)])),
         Dataset(ROWS[100:300], FRAME.y[101:301]),
     ):
-        assert "labels have another pandas index" in heard(command, data)
-    assert "weights have another" in heard(
+        assert "labels have another pandas index" in refused(command, data)
+    assert "weights have another" in refused(
         command, Dataset(SORTED, FRAME.y.loc[SORTED.index], weight=FRAME.w)
     )
     for data in (
@@ -54,11 +60,6 @@ def test_a_pandas_index_in_another_order(command):
         Dataset([ROWS[:200], ROWS[200:].reset_index(drop=True)], FRAME.y),
     ):
         assert not heard(command, data)
-
-
-def test_the_estimator_notices_an_index_in_another_order():
-    assert "pandas index" in heard(SGDClassifier(max_iter=1).fit, SORTED, FRAME.y)
-    assert "pandas index" in heard(SGDClassifier().partial_fit, SORTED, FRAME.y, classes=[0, 1])
 
 
 def test_files_listed_in_another_order_than_their_labels(command, tmp_path):
@@ -71,11 +72,12 @@ def test_files_listed_in_another_order_than_their_labels(command, tmp_path):
     )
     assert "x.11.npy comes before" in heard(command, Dataset(sorted(xs), Y))
     assert "y.11.npy comes before" in heard(command, Dataset(X, sorted(ys)))
-    assert "x.10.npy is paired with" in heard(command, Dataset(sorted(xs), tmp_path / "y.*.npy"))
+    assert "x.10.npy is paired with" in refused(command, Dataset(sorted(xs), tmp_path / "y.*.npy"))
+    assert "x.11.npy comes before" in refused(command, Dataset(sorted(xs), saved(tmp_path / "all.npy", Y)))
     assert "their weights" in heard(command, Dataset(sorted(xs), sorted(ys), weight=W))
     rows = [saved(tmp_path / f"{name}.npy", part) for name, part in (("spring", X[:150]), ("fall", X[150:]))]
     labels = [saved(tmp_path / f"{name}.npy", part) for name, part in (("late", Y[150:]), ("early", Y[:150]))]
-    assert "has 150 rows, but" in heard(command, Dataset(rows, labels))
+    assert "has 150 rows, but" in refused(command, Dataset(rows, labels))
     for data in (
         Dataset(xs, Y),
         Dataset(sorted(xs), sorted(ys)),
@@ -87,9 +89,7 @@ def test_files_listed_in_another_order_than_their_labels(command, tmp_path):
 
 def test_options_for_text_on_other_data(command, tmp_path):
     parquet, csv = saved(tmp_path / "a.parquet", TABLE), saved(tmp_path / "a.csv", TABLE)
-    assert heard(command, Dataset(parquet, label="y", na_values=["-999"])).startswith(
-        "na_values has no effect"
-    )
+    assert heard(command, Dataset(parquet, label="y", decimal=",")).startswith("decimal has no effect")
     assert heard(command, Dataset(X, Y, skip_rows=5, format="csv")).startswith("skip_rows and format have no")
     assert not heard(command, Dataset([parquet, csv], label="y", na_values=["-999"], header=True))
 

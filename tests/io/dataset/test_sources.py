@@ -45,7 +45,7 @@ APART = {
     "float32": lambda _: (X.astype("f4"), Y.astype("i1")),
     "fortran": lambda _: (np.asfortranarray(X), Y[:, None]),
     "lists": lambda _: (X.tolist(), Y.tolist()),
-    "series": lambda _: (pd.DataFrame(X), pd.Series(Y, index=np.arange(400)[::-1])),
+    "series": lambda _: (pd.DataFrame(X), pd.Series(Y, index=np.arange(400) + 7)),
     "polars series": lambda _: (pl.from_numpy(X), pl.Series(Y)),
     "arrow labels": lambda _: (TABLE.drop_columns("y"), TABLE["y"]),
     "npy": lambda at: (saved(at / "x.npy", X), saved(at / "y.npy", Y)),

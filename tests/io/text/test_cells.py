@@ -76,7 +76,7 @@ def test_a_stray_value_is_an_error_and_not_a_change_of_type(column, cells, line)
 
 def test_given_missing_values_replace_the_usual_ones_in_text(column):
     assert column(["NA", "EU", "-"], na_values=["-"])[1] == ["NA", "EU", None]
-    assert column(["1", "-999", "NA"], na_values=-999)[1] == [1, None, None]
+    assert column(["1", "gone", "NA"], na_values="gone")[1] == [1, None, None]
 
 
 @pytest.mark.parametrize("skip_bad", [False, True])

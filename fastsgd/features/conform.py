@@ -1,0 +1,207 @@
+"""A chunk's values as a model reads them: the rules of `features.values`, applied to whole columns."""
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fastsgd.core.errors import quoted
+from fastsgd.features.binding import Binding, check_zone
+from fastsgd.features.cells import SPACE
+from fastsgd.features.faults import RowFaults
+from fastsgd.features.numbers import as_floats, decoded, parse_times
+from fastsgd.features.values import TRUTHS, Missing, Spelling, spell_seconds
+from fastsgd.io.base import Chunk, Origin
+from fastsgd.io.columns import as_mask, batch_of, column_of, strings_of, validity, with_nulls
+from fastsgd.io.csv.cells import NO_VALUE
+from fastsgd.io.csv.dates import written_zones
+from fastsgd.io.kinds import held_by_type, is_string, kind_of
+from fastsgd.io.roles import Held
+from fastsgd.io.spelling import map_values
+
+_TIMES = ("date", "time", "duration")
+# The strings that `Spelling.spell` may change, by what the column held. No other is shown to it.
+_RESPELLED = {"flag": r"^\s*[01](\.0+)?\s*$", "number": "[.eE]", "float32": "[.eE]"}
+
+
+def conform(chunk: Chunk, binding: Binding, faults: RowFaults) -> Chunk:
+    """Make null what stands for a missing value, parse times that are text, and respell categories."""
+    features, changes = binding.features, {}
+    hashed = {*features.categorical, *features.text}
+    for name in binding.conformed:
+        change = functools.partial(drop_missing, features.missing(name))
+        if name in hashed:
+            change = functools.partial(_spell, features.spelling(name), features.day_first)
+        changes |= dict.fromkeys(binding.columns[name], change)
+    if features.na_values:
+        changes |= dict.fromkeys(binding.target_uses(), functools.partial(drop_missing, features.missing()))
+        chunk = drop_missing_numbers(chunk, features.missing(), features.kind == "columns")
+    if not changes:
+        return chunk
+    if chunk.matrix is not None:
+        chunk = _with_table(chunk, binding)
+    if (table := chunk.columns) is None:
+        return chunk
+    columns = dict(zip(table.schema.names, table.columns, strict=True))
+    for name in binding.conformed:
+        actual = binding.columns[name][0]
+        if name not in hashed and features.held_by(name) and actual in columns:
+            columns[actual] = _read_times(columns[actual], name, binding, faults)
+    columns |= {
+        name: map_values(columns[name], change) for name, change in changes.items() if name in columns
+    }
+    return replace(chunk, columns=batch_of(list(columns.values()), list(columns), chunk.rows))
+
+
+def _with_table(chunk: Chunk, binding: Binding) -> Chunk:
+    """Give a matrix's columns as a table. Numbers that are to be numbers stay in the matrix."""
+    matrix: Any = chunk.matrix
+    uses = binding.uses() | binding.target_uses()
+    if is_numeric := matrix.dtype.kind in "biuf":
+        uses = {name: use for name, use in uses.items() if use == "string"}
+        uses |= {
+            binding.columns[name][0]: "number" for name in binding.features.times if name in binding.columns
+        }
+    table = batch_of([column_of(matrix[:, int(name[1:])]) for name in uses], list(uses), chunk.rows)
+    return replace(chunk, columns=table, matrix=matrix if is_numeric else None)
+
+
+def _among(values: NDArray[Any], missing: Missing) -> NDArray[np.bool_]:
+    found = np.zeros(values.shape, np.bool_)
+    for number in missing.numbers:
+        found |= values == np.float64(number)
+    return found
+
+
+def drop_missing_numbers(chunk: Chunk, missing: Missing, dense: bool) -> Chunk:
+    """Replace what is missing outside a table: by NaN, or by 0 in rows that stay sparse."""
+
+    def without(values: Any, instead: float) -> Any:
+        if values is None or values.dtype.kind not in "iuf" or not (found := _among(values, missing)).any():
+            return values
+        return np.where(found, instead, values)
+
+    instead = np.nan if dense else 0.0
+    sparse, terms = (
+        rows and rows._replace(values=without(rows.values, instead)) for rows in (chunk.sparse, chunk.terms)
+    )
+    matrices = {"matrix": without(chunk.matrix, instead), "dense": without(chunk.dense, instead)}
+    return replace(chunk, sparse=sparse, terms=terms, **matrices)  # type: ignore[arg-type]
+
+
+def drop_missing(missing: Missing, column: pa.Array) -> pa.Array:
+    """Make null the values of a plain column that are among the missing ones."""
+    if is_string(column.type):
+        found = _marked(column, missing)
+    elif missing.numbers and kind_of(column.type) == "number" and column.type != pa.bool_():
+        found = _among(_numbers(column), missing)
+    else:
+        return column
+    return column.take(with_nulls(np.arange(len(column)), found)) if found.any() else column
+
+
+def _numbers(column: pa.Array) -> NDArray[Any]:
+    return as_floats(column, "", RowFaults(Origin(""), skip=True))
+
+
+def _marked(column: pa.Array, missing: Missing) -> NDArray[np.bool_]:
+    """Find the missing strings. Only those that begin as one could are looked at, which leaves few in most columns."""
+    text = column if column.type in (pa.string(), pa.large_string()) else column.cast(pa.large_binary())
+    _, offsets, data = text.buffers()
+    if not (missing.texts and len(text) and data and data.size):
+        return np.zeros(len(text), np.bool_)
+    begins = np.zeros(256, np.bool_)
+    begins[
+        [*SPACE.encode(), *(case.encode()[0] for mark in missing.texts for case in (mark, mark.title()))]
+    ] = True
+    starts = np.frombuffer(
+        offsets, np.int32 if text.type == pa.string() else np.int64, text.offset + len(text)
+    )
+    found = begins.take(np.frombuffer(data, np.uint8).take(starts[text.offset :], mode="clip"))
+    if found.any():
+        cells = text.filter(column_of(found)).cast(pa.large_binary()).view(pa.large_string())
+        found[found] = as_mask(pc.match_substring_regex(cells, _pattern(missing.texts)))
+    return found
+
+
+@functools.lru_cache(maxsize=8)
+def _pattern(marks: frozenset[str]) -> str:
+    """Match the strings that are these marks once they are tidied."""
+    forms = (
+        f"(?i:{mark})"
+        if mark in TRUTHS
+        else re.escape(mark) + r"(\.0+)?" * bool(re.fullmatch(r"-?(0|[1-9]\d*)", mark))
+        for mark in marks
+    )
+    return f"^[{SPACE}]*({'|'.join(forms)})[{SPACE}]*$"
+
+
+def _spell(spelling: Spelling, day_first: bool | None, column: pa.Array) -> pa.Array:
+    """Give a plain column of categories in a form whose text is that of `Spelling.spell`."""
+    column, held = drop_missing(spelling.missing, column), spelling.held
+    own = held_by_type(column.type)
+    if spelling.rules < 3 or kind_of(column.type) not in ("number", "string"):
+        return column
+    if own in _TIMES:
+        return _spell_seconds(_numbers(column), own)
+    if pa.types.is_decimal(column.type):
+        digits = pc.replace_substring_regex(column.cast(pa.large_string()), r"\.0+$", "")
+        as_number = replace(spelling, held="float32" if held == "float32" else "number")
+        column = _respell(digits, "[.E]", as_number.spell)
+    elif pa.types.is_floating(column.type) and held == "float32":
+        return column.cast(pa.float32(), safe=False)
+    if held is None or column.type in (pa.binary(), pa.large_binary()):
+        return column
+    if held in _TIMES and is_string(column.type):
+        seconds = parse_times(column, held, day_first)
+        texts = pc.coalesce(_spell_seconds(seconds, held), column.cast(pa.large_string()))
+        return texts.take(with_nulls(np.arange(len(texts)), _among(seconds, spelling.missing)))
+    if held in _TIMES or (held != "flag" and own in ("number", "float32") and not is_string(column.type)):
+        return column
+    if pa.types.is_floating(column.type):
+        column = with_nulls(numbers := _numbers(column).astype(np.float64), np.isnan(numbers))
+    return _respell(column.cast(pa.large_string()), _RESPELLED[held], spelling.spell)
+
+
+def _respell(texts: pa.Array, pattern: str, spell: Callable[[str], Any]) -> pa.Array:
+    """Spell anew the different strings that match a pattern."""
+    if not (chosen := as_mask(pc.match_substring_regex(texts, pattern))).any():
+        return texts
+    levels = texts.filter(column_of(chosen)).dictionary_encode()
+    spelled = strings_of(list(map(spell, levels.dictionary.to_pylist()))).cast(texts.type)
+    return pc.replace_with_mask(texts, column_of(chosen), spelled.take(levels.indices))
+
+
+def _spell_seconds(seconds: NDArray[Any], held: Held | None) -> pa.Array:
+    levels = with_nulls(seconds, np.isnan(seconds)).dictionary_encode()
+    texts = strings_of([spell_seconds(level, held) for level in levels.dictionary.to_pylist()])
+    return texts.cast(pa.large_string()).take(levels.indices)
+
+
+def _read_times(column: pa.Array, name: str, binding: Binding, faults: RowFaults) -> pa.Array:
+    """Turn text into seconds, where training had dates, times of day or durations."""
+    if kind_of(column.type) != "string":
+        return column
+    features, [actual] = binding.features, binding.columns[name]
+    held, column = features.held_by(name), decoded(column).cast(pa.large_string())
+    column = drop_missing(features.missing(name), pc.ascii_trim_whitespace(column))
+    blank = as_mask(pc.is_in(pc.ascii_lower(column), NO_VALUE.cast(column.type)))
+    seconds = parse_times(column, held, features.day_first)
+    example = {"date": "2024-01-31T12:30:00", "time": "12:30:00", "duration": "0 days 00:05:00"}[held or ""]
+    faults.flag(
+        np.isnan(seconds) & validity(column) & ~blank,
+        lambda row: (
+            f'{quoted(column[row].as_py())} is not a {held} such as "{example}", as in training',
+            actual,
+        ),
+    )
+    if name in features.times and held == "date":
+        for zone in written_zones(column.filter(column_of(~np.isnan(seconds)))):
+            check_zone(features, name, zone, f"{faults.origin.name}, column {quoted(actual)}")
+    return column_of(seconds)
