@@ -115,6 +115,7 @@ class Request:
     # Whether the part's own labels are needed, if that is known. It settles text that reads with or without.
     own_labels: bool | None = None
     first_spelling: bool = False  # whether UUIDs and the like are wanted as the first release hashed them
+    every_column: bool = False  # whether a column that the layout does not show would be wanted too
     # Columns to read as one matrix of numbers, from a part that `gives_dense`. Some may be in `columns` too.
     dense: tuple[str, ...] = ()
 

@@ -33,6 +33,8 @@ FORMATS = {
     "arrow": Format("an Arrow IPC file", "ipc", "IpcPart"),
     "parquet": Format("a Parquet file", "parquet", "ParquetPart"),
     "csv": Format("a table in text", "csv.part", "CsvPart", text=True),
+    "jsonl": Format("JSON Lines", "jsonl.part", "JsonLinesPart", text=True),
+    "fasttext": Format("fastText's text", "text.fasttext", "FastTextPart", text=True),
     "libsvm": Format("libsvm text", "text.libsvm", "LibsvmPart", text=True),
     "vw": Format("VW text", "text.vw", "VwPart", text=True),
 }
@@ -52,7 +54,7 @@ def open_file(file: File, format: str | None = None, dialect: Dialect | None = N
         return unpacked(FORMATS[agreed_format(file.name, found, format)].load()(file))
     member = archive.only_member(file) if head.startswith(archive.SIGNATURE) else None
     content = FileContent(file, dialect.encoding, dialect.warned, member)
-    if not (member or compression(head) or wide_encoding(head) or sniff.is_text(head)):
+    if not (member or compression(head) or sniff.is_text(head) or wide_encoding(head[:2048])):
         _refuse_foreign(file.name, head)
         if format and not FORMATS[format].text:
             return FORMATS[format].load()(file)  # Old Arrow streams have no signature; the reader can tell.
@@ -88,7 +90,9 @@ def _open_text(content: Content, given: str | None, dialect: Dialect) -> Part:
         found = "libsvm"
     # Text can pass for another text format, so the user's word holds unless the file plainly denies it.
     if given == "csv":
-        plausible = found == "vw" or dialect.delimiter is not None
+        plausible = found in ("vw", "fasttext") or dialect.delimiter is not None
+    elif given in ("jsonl", "fasttext"):
+        plausible = b"{" in head if given == "jsonl" else found not in ("jsonl", "libsvm")
     else:
         mark = {"libsvm": b":", "vw": b"|"}.get(given or "")
         plausible = found == "csv" and mark is not None and (mark in head or b"," not in head)

@@ -13,6 +13,7 @@ from fastsgd.io.objects import dimensions, is_a, is_pair, open_object
 from fastsgd.io.partitions import with_partitions
 from fastsgd.io.remote.urls import parse_url
 from fastsgd.io.streams import is_stream, stream_part
+from fastsgd.io.structs import with_fields
 from fastsgd.io.table_logs import LogCheck
 from fastsgd.io.text.dialect import Dialect
 
@@ -34,7 +35,8 @@ def open_source(
     A list of strings is a list of paths; to pass labels that are strings, use `objects.open_object`.
     """
     check_format(format)
-    return _open(source, _Options(format, filesystem, dialect or Dialect(), LogCheck()))
+    parts = _open(source, _Options(format, filesystem, dialect or Dialect(), LogCheck()))
+    return list(map(with_fields, parts))
 
 
 def _open(source: Any, options: _Options) -> list[Part]:

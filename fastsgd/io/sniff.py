@@ -31,9 +31,16 @@ _FOREIGN = (
 _FOREIGN_TEXT = (
     (rb"version https://git-lfs", "a Git LFS pointer, not the data", "Fetch the data with git lfs pull."),
     (rb"\s*<(!doctype|html|\?xml)", "an HTML or XML page", "If it was downloaded, check the address."),
-    (rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', "JSON", _EXPORT),
+    (
+        rb'\s*(\[\s*\{\s*|\{[ \t]*[\r\n]\s*)"[^"\n]*"\s*:',
+        "one JSON document, not JSON Lines",
+        "Write each row as an object on a line of its own, as jq -c '.[]' does for an array.",
+    ),
+    (rb"(\s*%[^\n]*\n)*\s*@relation\s", "an ARFF file", "Export the data as Parquet or CSV."),
 )
 _CONTROL = re.compile(rb"[\x00\x02-\x08\x0e-\x19\x1c-\x1d]")
+_JSON_START = re.compile(rb'\{\s*("[^"]*"\s*:|\})')
+_FASTTEXT_LABEL = re.compile(rb"(^|\s)__label__[^\s,;|]*,?(\s|$)")
 _LIBSVM_LINE = re.compile(
     rb"([+-]?[\d.]+([eE][+-]?\d+)?((,\d+)*|:[-+.\deE]+(?=\s))|\d+:[^\s,;:]*)(\s+(-?\d+|qid):[^\s,;:]*)*"
 )
@@ -75,9 +82,15 @@ def is_bare_libsvm(name: str, head: bytes) -> bool:
 
 
 def text_format(head: bytes, skip: int = 0) -> str:
-    """libsvm or VW if most of the first lines are; else CSV."""
+    """The format of most of the first lines, or else CSV."""
     lines = [line.strip() for line in head.splitlines()[skip:]]
     lines = [line for line in lines if line and not line.startswith(b"#")][:200]
+    if lines and 2 * sum(bool(_JSON_START.match(line)) for line in lines) >= len(lines):
+        return "jsonl"
+    # A table may hold fastText's labels in a column, under a header.
+    labelled = [bool(_FASTTEXT_LABEL.search(line)) for line in lines]
+    if lines and 3 * sum(labelled) >= len(lines) and (labelled[0] or b"\t" not in lines[0]):
+        return "fasttext"
     lines = [line if len(line) < 500 else line[:500].rsplit(None, 1)[0] for line in lines]
     pairs = [
         line for line in (line.partition(b"#")[0].strip() for line in lines) if _LIBSVM_LINE.fullmatch(line)

@@ -4,9 +4,12 @@ import contextlib
 from collections.abc import Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from fastsgd.core.errors import DataError, quoted, warn
+from fastsgd.core.errors import DataError, quoted
 from fastsgd.io.kinds import is_list, is_string, kind_of
+
+_FLOAT_DIGITS = 15  # Any decimal of so many digits comes back from a float64 unchanged.
 
 
 def plain(kind: pa.DataType) -> pa.DataType:
@@ -25,33 +28,71 @@ def plain(kind: pa.DataType) -> pa.DataType:
 
 
 def _wider(name: str, old: pa.DataType, new: pa.DataType) -> pa.DataType:
-    kinds = {kind_of(old), kind_of(new)}
-    if old == new:
+    if old == new or pa.types.is_null(new):
         return old
-    if kinds == {"number", "string"}:
-        return old if is_string(old) else new
-    if kinds == {"number"} and not (pa.types.is_temporal(old) or pa.types.is_temporal(new)):
-        whole = all(pa.types.is_integer(kind) or kind == pa.bool_() for kind in (old, new))
-        return pa.int64() if whole else pa.float64()
-    if kinds == {"number"} and pa.types.is_date(old) != pa.types.is_date(new):
-        stamps = [kind for kind in (old, new) if pa.types.is_timestamp(kind)]
-        if stamps:
-            return stamps[0]
-    try:
-        both = [pa.schema([(name, kind)]) for kind in (old, new)]
+    if pa.types.is_null(old):
+        return new
+    pair = plain(old), plain(new)
+    whole = [pa.types.is_integer(kind) or kind == pa.bool_() for kind in pair]
+    stamps = [kind for kind in pair if pa.types.is_timestamp(kind)]
+    if all(whole):
+        return (
+            pa.int64()
+            if any(map(pa.types.is_signed_integer, pair)) or pa.uint64() not in pair
+            else pa.uint64()
+        )
+    if any(map(pa.types.is_floating, pair)) and all(_is_plain_number(kind) for kind in pair):
+        is_long = any(getattr(kind, "precision", 0) > _FLOAT_DIGITS for kind in pair)
+        return pa.string() if is_long else pa.float64()
+    if stamps and any(map(pa.types.is_date, pair)):
+        return stamps[0]
+    with contextlib.suppress(pa.ArrowException):
+        both = [pa.schema([(name, kind)]) for kind in pair]
         return pa.unify_schemas(both, promote_options="permissive").types[0]
-    except pa.ArrowException:
-        raise DataError(
-            f"Column {quoted(name)} is {old} in the first rows but {new} later. Give it one type in every file."
-        ) from None
+    if {kind_of(old), kind_of(new)} <= {"number", "string"}:
+        return next(filter(is_string, pair), pa.string())
+    raise DataError(
+        f"Column {quoted(name)} is {old} in the first rows but {new} later. Give it one type in every file."
+    )
+
+
+def _is_plain_number(kind: pa.DataType) -> bool:
+    return kind_of(kind) == "number" and not pa.types.is_temporal(kind)
 
 
 def widened(old: pa.Schema, new: pa.Schema) -> pa.Schema:
-    """A schema that holds the values of both. Columns are matched by position."""
+    """A schema for the values of both, if they are in its range. Columns are matched by position."""
     if old == new:
         return old
     pairs = zip(old.names, old.types, new.types, strict=True)
     return pa.schema([(name, _wider(name, first, second)) for name, first, second in pairs])
+
+
+class CommonSchema:
+    """The schema that holds every value of some batches exactly. A column that no other type holds is text."""
+
+    def __init__(self, first: pa.Schema) -> None:
+        self._widest = first
+        self._extremes: dict[tuple[int, pa.DataType], pa.Array] = {}  # by column and type
+
+    def add(self, batch: pa.RecordBatch) -> "CommonSchema":
+        self._widest = widened(self._widest, batch.schema)
+        for at, values in enumerate(batch.columns):
+            kind = plain(values.type)
+            if pa.types.is_timestamp(kind) or pa.types.is_date(kind) or kind in (pa.int64(), pa.uint64()):
+                seen = [values.cast(kind), self._extremes.get((at, kind), pa.nulls(0, kind))]
+                ends = pc.min_max(pa.chunked_array(seen)).values()
+                self._extremes[at, kind] = pa.concat_arrays([pa.repeat(end, 1) for end in ends])
+        return self
+
+    def schema(self) -> pa.Schema:
+        schema = self._widest
+        for (at, _), extremes in self._extremes.items():
+            try:
+                extremes.cast(schema.field(at).type)
+            except pa.ArrowInvalid:
+                schema = schema.set(at, schema.field(at).with_type(pa.string()))
+        return schema
 
 
 def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
@@ -70,12 +111,9 @@ def _cast(column: pa.Array, field: pa.Field) -> pa.Array:
     try:
         if pa.types.is_null(column.type):
             return pa.nulls(len(column), field.type)
-        if not (pa.types.is_integer(column.type) and pa.types.is_floating(field.type)):
-            return column.cast(field.type)
-        with contextlib.suppress(pa.ArrowInvalid):
-            return column.cast(field.type)
-        warn(f"Column {quoted(field.name)} also holds fractions, so its integers past 2^53 are rounded.")
-        return column.cast(field.type, safe=False)
+        if pa.types.is_decimal(column.type) and pa.types.is_floating(field.type):
+            column = column.cast(pa.string())  # pyarrow's direct cast may miss the nearest float.
+        return column.cast(field.type)
     except pa.ArrowException as error:
         raise DataError(
             f"Column {quoted(field.name)} is {column.type} in some rows but {field.type} in others ({error}). "

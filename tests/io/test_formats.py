@@ -39,6 +39,8 @@ SAMPLES = [
     ("arrow", written(lambda sink: ipc(pa.ipc.new_stream, sink))),
     ("libsvm", b"# note\n1 1:2\n0\n1 4:1 # x\n"),
     ("csv", b"x,y\n1,2\n3,4\n5,6\n"),
+    ("jsonl", b'{"x": 1}\n{}\n{"x": 3}\n'),
+    ("fasttext", b"__label__a one\ntwo\n__label__b three\n"),
     ("vw", b"1 |a x:2\n-1 | y\n1 |a z\n"),
     ("libsvm", "1 1:2\n0\n1 4:1".encode("utf-16")),
     ("libsvm", (b"1" + b"".join(b" %d:0.25" % n for n in range(20_000)) + b"\n") * 3),
@@ -69,7 +71,8 @@ def test_the_format_is_found_from_the_content(file, format, content):
 @samples
 def test_a_wrong_format_names_the_right_one(file, format, content):
     for wrong in set(FORMATS) - {format}:
-        if (format, wrong) != ("vw", "csv"):  # Bars may be delimiters.
+        # Bars may be delimiters, and almost any lines may be texts without labels.
+        if not {format, wrong} <= {"csv", "vw", "fasttext"} or wrong == "vw":
             with pytest.raises(DataError, match=f'data.bin is .*, not .*format="{format}"'):
                 open_file(file(content), wrong)
 
@@ -87,7 +90,8 @@ def test_a_wrong_format_names_the_right_one(file, format, content):
         ("a Python pickle", pickle.dumps([1, 2])),
         ("a Git LFS pointer", b"version https://git-lfs.github.com/spec/v1\n"),
         ("an HTML", b"<!DOCTYPE html><p>Not found"),
-        ("JSON", b'{"x": 1, "y": 2}\n'),
+        ("one JSON document", b'[{"x": 1, "y": 2}]\n'),
+        ("an ARFF file", b"% A comment\n\n@RELATION iris\n@ATTRIBUTE a REAL\n@DATA\n1\n"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

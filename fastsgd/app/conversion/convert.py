@@ -31,7 +31,7 @@ _MOST_HELD = 256_000_000  # A permutation of more is slower, as it misses the pr
 
 
 def convert(data: Dataset, path: str, kind: str, resources: Resources, seed: int | None) -> dict[str, Any]:
-    """Write `data` as "arrow" or "parquet", shuffled if there is a `seed`. Gives the counts."""
+    """Write `data` as "arrow", "parquet" or "jsonl", shuffled if there is a `seed`. Gives the counts."""
     conversion = _Conversion(data, resources, path, kind, seed is not None)
     with (
         Progress(resources.progress) as progress,
@@ -63,7 +63,8 @@ class _Conversion:
         """An index is written too, and stays known as one."""
         columns = self.reader.columns
         return with_marks(
-            pa.schema([]), {mark: columns.marked(mark) for mark in ("row index", "named index")}
+            pa.schema([]),
+            {mark: columns.marked(mark) for mark in ("row index", "named index", "label", "text")},
         )
 
     def batches(self, progress: Progress) -> Generator[pa.RecordBatch, None, None]:

@@ -99,8 +99,12 @@ class _Members(io.RawIOBase):
         while not text:
             packed = b""
             if self._member.eof:
-                if not (packed := self._member.unused_data or self._stream.read(65_536)):
-                    return 0
+                # Zero bytes may pad a member of xz.
+                packed = self._member.unused_data.lstrip(b"\0")
+                while not packed:
+                    if not (packed := self._stream.read(65_536)):
+                        return 0
+                    packed = packed.lstrip(b"\0")
                 self._member = self._decompressor()
             elif self._member.needs_input and not (packed := self._stream.read(65_536)):
                 raise OSError("Truncated compressed stream")

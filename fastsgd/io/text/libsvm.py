@@ -19,14 +19,11 @@ from fastsgd.io.base import (
     Deferred,
     Layout,
     Origin,
-    Part,
     Request,
     Sparse,
 )
 from fastsgd.io.columns import with_nulls
-from fastsgd.io.text.content import Content
-from fastsgd.io.text.dialect import LINE_OPTIONS, Dialect
-from fastsgd.io.text.lines import Lines, read_lines, skip_or_raise
+from fastsgd.io.text.lines import Lines, TextPart, read_lines, skip_or_raise
 from fastsgd.io.text.scan import (
     COLON,
     CR,
@@ -47,15 +44,10 @@ _QID = int.from_bytes(b"qid:", "little")
 _NUMBER = re.compile(rb"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?(inf|infinity|nan)", re.IGNORECASE)
 
 
-class LibsvmPart(Part):
+class LibsvmPart(TextPart):
     """A libsvm file. Indices are kept as written, so that one means the same in every file."""
 
-    heeds = LINE_OPTIONS
-
-    def __init__(self, content: Content, dialect: Dialect) -> None:
-        self.name, self.once, self.file = content.name, content.once, content.file
-        self._content, self._skip = content, dialect.skip_rows or 0
-        self._weighted: Weighted | None = None
+    _weighted: Weighted | None = None
 
     def _has_weights(self, own_labels: bool | None = None) -> bool:
         """Where lines read either way, the use decides: training needs labels, and scoring loses no feature."""

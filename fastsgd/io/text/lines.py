@@ -13,8 +13,10 @@ from fastsgd.core.errors import DataError, option, quoted
 from fastsgd.core.jit import bare_kernel
 from fastsgd.core.resources import format_bytes
 from fastsgd.core.simd.scalar import byte_at
-from fastsgd.io.base import BadRows
+from fastsgd.io.base import BadRows, Deferred, Part, Request
+from fastsgd.io.columns import ready
 from fastsgd.io.text.content import Content, fill
+from fastsgd.io.text.dialect import LINE_OPTIONS, Dialect
 from fastsgd.io.text.encoding import from_western
 from fastsgd.io.text.scan import COLON, CR, LF, PADDING, Bytes
 
@@ -68,22 +70,33 @@ def _count(text: Bytes, size: int) -> tuple[int, int]:
 
 
 def read_lines(
-    content: Content, size: int, skip: int = 0, peek: bool = False
+    content: Content,
+    size: int,
+    skip: int = 0,
+    peek: bool = False,
+    longest: int | None = None,
+    only_lf: bool = False,
 ) -> Generator[Lines, None, None]:
-    """The text after `skip` lines, in pieces of about `size` bytes, or of one line where that is longer."""
+    """The text after `skip` lines, in pieces of about `size` bytes, or of one line where that is longer.
+
+    With `only_lf`, a CR ends no line, and becomes a space.
+    """
+    longest = longest or MAX_LINE_BYTES
     with content.open(peek) as stream:
         rest, first, ended = bytearray(), 0, False
         # Clearing a whole piece's room would be most of the work on a small file.
-        if min(size, MAX_LINE_BYTES) > 2 * _FIRST_BYTES:
+        if min(size, longest) > 2 * _FIRST_BYTES:
             rest = bytearray(_FIRST_BYTES)
             rest = rest[: fill(stream, memoryview(rest))]
             size = size if len(rest) == _FIRST_BYTES else 0
         while not ended:
-            room = min(max(size, 2 * len(rest), 16), MAX_LINE_BYTES + 2)
+            room = min(max(size, len(rest) * 3 // 2, 16), longest + 2)
             buffer = bytearray(room + 1 + PADDING)
             buffer[: len(rest)] = rest
             filled = len(rest) + fill(stream, memoryview(buffer)[len(rest) : room])
             content.check_unchanged()
+            if only_lf and b"\r" in buffer:
+                buffer = buffer.replace(b"\r", b" ")
             if ended := filled < room:
                 cut = filled + (filled > 0 and buffer[filled - 1] != LF)
                 buffer[filled] = LF
@@ -92,10 +105,10 @@ def read_lines(
                 cut = buffer.rfind(b"\n", 0, filled - 1) + 1
                 cut = buffer.rfind(b"\r", cut, filled - 1 - (buffer[filled - 1] == LF)) + 1 or cut
                 rest = buffer[cut:filled]
-            if len(rest) > MAX_LINE_BYTES + 1:
+            if len(rest) > longest + 1:
                 raise DataError(
                     f"{content.name}, line {first + 1:,}: the line is longer than the limit of "
-                    f"{format_bytes(MAX_LINE_BYTES)}. Check that the file has line ends."
+                    f"{format_bytes(longest)}. Check that the file has line ends."
                 )
             buffer[cut : cut + PADDING] = bytes(PADDING)
             start = 0
@@ -106,6 +119,21 @@ def read_lines(
                 piece = Lines(text, cut - start, first, *_count(text, cut - start), ended)
                 first += piece.lines
                 yield piece
+
+
+class TextPart(Part):
+    """A text whose rows are its lines."""
+
+    heeds = LINE_OPTIONS
+
+    def __init__(self, content: Content, dialect: Dialect) -> None:
+        self.name, self.once, self.file = content.name, content.once, content.file
+        self._content, self._skip = content, dialect.skip_rows or 0
+
+    @staticmethod
+    def _defer(parse: Deferred, piece: Lines, request: Request) -> Deferred:
+        """A piece that one long line has swollen is parsed at once, so that no two such are parsed together."""
+        return ready(parse()) if piece.size > max(request.memory // 8, 2 * request.chunk_bytes) else parse
 
 
 def as_utf8(piece: Lines, content: Content) -> Lines:

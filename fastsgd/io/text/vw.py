@@ -15,11 +15,10 @@ from numpy.typing import NDArray
 from fastsgd.core.errors import DataError, quoted
 from fastsgd.core.jit import bare_kernel, inline
 from fastsgd.core.simd.scalar import byte_at, word_at
-from fastsgd.io.base import Block, Chunk, Deferred, Layout, Origin, Part, Request, Terms
+from fastsgd.io.base import Block, Chunk, Deferred, Layout, Origin, Request, Terms
 from fastsgd.io.columns import as_mask, batch_of, column_of, strings_of, with_nulls
 from fastsgd.io.text.content import Content
-from fastsgd.io.text.dialect import LINE_OPTIONS, Dialect
-from fastsgd.io.text.lines import MAX_LINE_BYTES, Lines, as_utf8, read_lines, skip_or_raise
+from fastsgd.io.text.lines import MAX_LINE_BYTES, Lines, TextPart, as_utf8, read_lines, skip_or_raise
 from fastsgd.io.text.scan import (
     APOSTROPHE,
     BAR,
@@ -56,14 +55,8 @@ _PROBLEMS = {
 }
 
 
-class VwPart(Part):
+class VwPart(TextPart):
     """A VW file. Its labels are numbers, or names if most of the first ones are."""
-
-    heeds = LINE_OPTIONS
-
-    def __init__(self, content: Content, dialect: Dialect) -> None:
-        self.name, self.once, self.file = content.name, content.once, content.file
-        self._content, self._skip = content, dialect.skip_rows or 0
 
     def layout(self) -> Layout:
         return Layout("terms", _SCHEMA, labelled=True)

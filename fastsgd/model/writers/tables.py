@@ -18,7 +18,8 @@ from fastsgd.io.base import Origin
 from fastsgd.io.kinds import is_list
 from fastsgd.io.packed import VALUES
 from fastsgd.io.spool import Spool
-from fastsgd.io.widening import conformed, joined, widened
+from fastsgd.io.widening import CommonSchema, conformed, joined
+from fastsgd.model.writers.json_lines import spell_lines
 from fastsgd.model.writers.spreadsheet import for_csv
 
 _SUFFIXES = {
@@ -28,16 +29,21 @@ _SUFFIXES = {
     ".feather": "arrow",
     ".ipc": "arrow",
     ".csv": "csv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
     ".npy": "npy",
 }
+_CODECS = {".gz": "gzip", ".zst": "zstd"}  # for text
+_LEVEL = 3  # gzip at pyarrow's default, 9, is far slower than scoring.
 _GROUP_BYTES, _COLUMN_BYTES = 4_000_000, 32_000
 _NPY_HEADER_BYTES = 128
 
 
 def format_of(path: str, allowed: Sequence[str]) -> str:
-    kind = _SUFFIXES.get(os.path.splitext(path)[1].lower())
-    if kind is None or kind not in allowed:
-        raise SettingError(f"The name {path} must end in one of {', '.join('.' + each for each in allowed)}.")
+    stem, suffix = os.path.splitext(path.lower())
+    kind = _SUFFIXES.get(os.path.splitext(stem)[1] if suffix in _CODECS else suffix)
+    if kind is None or kind not in allowed or (suffix in _CODECS and kind not in ("csv", "jsonl")):
+        raise SettingError(f"The name {path} must end in one of {', '.join('.' + kind for kind in allowed)}.")
     return kind
 
 
@@ -96,32 +102,51 @@ def _write_typed(
 
     def fitting() -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            if widened(first, batch.schema) != first:
+            if batch.schema != first and CommonSchema(first).add(batch).schema() != first:
                 misfits.append(batch)
                 return
             yield batch
 
-    rows, schema = _write_alike(file, kind, first, fitting(), resources.memory), first
+    rows, common = _write_alike(file, kind, first, fitting(), resources.memory), CommonSchema(first)
     if not misfits:
         return rows
     with contextlib.closing(Spool(resources.temp_dir)) as spool:
         for batch in itertools.chain(_read_back(file, kind, first), misfits, batches):
-            schema = widened(schema, batch.schema)
+            common.add(batch)
             spool.add(batch)
         file.seek(0)
         file.truncate()
-        return _write_alike(
-            file, kind, schema.with_metadata(first.metadata or {}), spool.batches(), resources.memory
-        )
+        schema = common.schema().with_metadata(first.metadata or {})
+        return _write_alike(file, kind, schema, spool.batches(), resources.memory)
 
 
-def _write_csv(file: IO[bytes], batches: Iterable[pa.RecordBatch], list_names: Sequence[object]) -> int:
+def _storable(kind: pa.DataType) -> pa.DataType:
+    """Parquet has no form for a struct without fields, which is what JSON's `{}` is read as."""
+    if pa.types.is_struct(kind):
+        fields = [field.with_type(_storable(field.type)) for field in kind]
+        return pa.struct(fields or [("", pa.null())])
+    return (
+        pa.list_(kind.value_field.with_type(_storable(kind.value_type))) if pa.types.is_list(kind) else kind
+    )
+
+
+def _write_text(
+    file: IO[bytes],
+    kind: str,
+    codec: str | None,
+    batches: Iterable[pa.RecordBatch],
+    list_names: Sequence[object],
+) -> int:
+    """Compressed text is written as a member for each batch, which every decompressor joins."""
     import pyarrow.csv
 
     rows = 0
     for number, batch in enumerate(batches):
-        options = pyarrow.csv.WriteOptions(include_header=number == 0)
-        pyarrow.csv.write_csv(for_csv(batch, list_names), file, options)
+        if kind == "csv":
+            sink, options = pa.BufferOutputStream(), pyarrow.csv.WriteOptions(include_header=number == 0)
+            pyarrow.csv.write_csv(for_csv(batch, list_names), sink, options)
+        text = sink.getvalue() if kind == "csv" else spell_lines(batch)
+        file.write(text if codec is None else pa.Codec(codec, _LEVEL).compress(text))
         rows += batch.num_rows
     return rows
 
@@ -161,11 +186,11 @@ def write_batches(
     with atomic_output(path) as file:
         if kind == "npy":
             return _write_npy(file, every, first.schema[0])
-        if kind == "csv":
-            return _write_csv(file, every, list_names)
+        if kind in ("csv", "jsonl"):
+            return _write_text(file, kind, _CODECS.get(os.path.splitext(path.lower())[1]), every, list_names)
+        fields = [field.with_type(_storable(field.type)) for field in first.schema]
+        stored = pa.schema(fields if kind == "parquet" else first.schema).with_metadata(schema.metadata or {})
         try:
-            return _write_typed(
-                file, kind, first.schema.with_metadata(schema.metadata or {}), every, resources
-            )
+            return _write_typed(file, kind, stored, every, resources)
         except pa.ArrowNotImplementedError as error:
             raise DataError(f"{path} cannot hold these columns: {error}. Write an .arrow file.") from error

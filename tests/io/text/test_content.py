@@ -59,7 +59,7 @@ def test_what_is_compressed_must_be_text(read):
     for content, message in (
         (array.getvalue(), "holds a NumPy array"),
         (b"", "is empty"),
-        (b'{"a": 1}', "JSON"),
+        (b'[{"a": 1}]', "JSON"),
     ):
         with pytest.raises(DataError, match=message):
             read(gzip.compress(content))
@@ -139,3 +139,9 @@ def test_a_named_encoding_is_held_to(read):
 def test_a_bad_option_is_refused(options):
     with pytest.raises(SettingError, match=f"{next(iter(options))}=.* must be"):
         Dialect(**options)
+
+
+@pytest.mark.parametrize("padding", [4, 200_000])
+def test_xz_members_may_be_padded_with_zeros(read, padding):
+    members = (lzma.compress(half, preset=0) + bytes(padding) for half in (b"1,1\n2,", b"1\n"))
+    assert numbers(read(b"".join(members)).chunks) == [1, 2]

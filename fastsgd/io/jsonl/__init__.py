@@ -1,0 +1,4 @@
+"""JSON Lines: one object a line, whose keys are columns."""
+
+# The hidden column that holds each line as it is written.
+LINE = "fastsgd.line"

@@ -1,0 +1,52 @@
+import pytest
+
+import fastsgd
+from fastsgd import DataError
+
+
+@pytest.mark.parametrize("chunk_bytes", [1, 2_000_000])
+def test_a_label_may_be_any_word_of_its_line(read, chunk_bytes):
+    content = (
+        "__label__a one, two\r\n\nsnake_case __label__é\n__label__b\tx__label__y z\rw\n"
+        "before __label__a after\nno label \n__label__b"
+    )
+    result = read(content, chunk_bytes=chunk_bytes)
+    assert result.table == {
+        "label": ["a", "é", "b", "a", None, "b"],
+        "text": ["one, two", "snake_case", "x__label__y z w", "before after", "no label", ""],
+    }
+    assert result.lines == [1, 3, 4, 5, 6, 7]
+
+
+def test_texts_without_labels_give_a_row_for_every_line(read):
+    assert read("a, b\n\nc | d\n", format="fasttext").table["text"] == ["a, b", "", "c | d"]
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [("__label__a x __label__b", '2 labels, "a", "b"'), ("__label__ a x", "no name follows")],
+)
+def test_a_line_without_one_label_is_named_or_skipped(read, line, problem):
+    content = f"__label__a x\n\n{line}\n__label__b y\n"
+    with pytest.raises(DataError, match=f"data, line 3: .*{problem}"):
+        read(content)
+    result = read(content, skip_bad=True)
+    assert (result.table["label"], result.bad) == (["a", None, "b"], [False, True, False])
+
+
+@pytest.mark.parametrize("mark", [",", "\t"])
+def test_a_table_that_holds_such_labels_is_still_a_table(read, mark):
+    content = "y,n,words\n" + "__label__a,1,x y\n__label__b,2,z\n" * 5
+    assert list(read(content.replace(",", mark)).table) == ["y", "n", "words"]
+
+
+def test_a_file_trains_with_no_options(tmp_path):
+    path = tmp_path / "train.txt"
+    path.write_text(
+        "".join(f"__label__cat {n} purrs and naps\n__label__dog {n} barks and runs\n" for n in range(99))
+    )
+    model = fastsgd.train(path)
+    assert not any("label" in name for name in model.weights()["name"].to_pylist())
+    assert model.evaluate(path).accuracy == 1
+    (tmp_path / "new.txt").write_text("it barks\nit naps\n")
+    assert list(model.predict(fastsgd.Dataset(tmp_path / "new.txt", format="fasttext"))) == ["dog", "cat"]
