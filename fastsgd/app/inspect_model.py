@@ -29,7 +29,7 @@ def _strongest(fitted: Fitted, count: int) -> list[dict[str, Any]]:
 def _effects_table(fitted: Fitted, found: list[Effect], count: int) -> Table:
     """With more than two classes, an effect is shown for the class that it moves most."""
     by_class, rows = fitted.classes.positive is None, []
-    for effect in sorted(found, key=lambda each: -each.strengths.mean())[:count]:
+    for effect in sorted(found, key=lambda effect: -effect.strengths.mean())[:count]:
         output = int(np.ptp(effect.values, axis=1).argmax())
         rows.append(
             (
@@ -50,7 +50,6 @@ def inspect_model(path: str, top: int) -> tuple[dict[str, Any], Summary]:
     fitted = read(path)
     crowd, strongest, features = crowding(fitted), _strongest(fitted, top), fitted.features
     shapes = effects(fitted)
-    warnings = [crowd.warning] if crowd and crowd.warning else []
     found = {
         "source": path,
         "rows": fitted.training["rows"],
@@ -78,9 +77,9 @@ def inspect_model(path: str, top: int) -> tuple[dict[str, Any], Summary]:
         "history": fitted.history,
         "convergence": fitted.training.get("convergence"),
         "useless": fitted.training.get("useless", []),
-        "crowding": crowd and {name: value for name, value in crowd._asdict().items() if name != "warning"},
+        "crowding": crowd and crowd._asdict(),
         "strongest": strongest,
-        "warnings": [{"kind": "crowding", "column": None, "message": text} for text in warnings],
+        "warnings": [],
     }
     summary = describe(fitted)
     settings = [
@@ -117,4 +116,4 @@ def inspect_model(path: str, top: int) -> tuple[dict[str, Any], Summary]:
         ]
         header = ("", *map(str.title, by_class), "Weight", "Strength")
         tables.append(Table("Strongest weights (strength is on the scaled feature)", weights, header))
-    return found, dataclasses.replace(summary, tables=tables, warnings=warnings)
+    return found, dataclasses.replace(summary, tables=tables)

@@ -1,6 +1,7 @@
-"""Running facts about one column, over all rows and shard by shard."""
+"""Running facts about one column, over all rows and shard by shard, and the faults that they show."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fastsgd.core.errors import option, quoted
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.numbers import as_floats, decoded
 from fastsgd.io.base import Origin
 from fastsgd.io.columns import as_mask
-from fastsgd.io.kinds import is_list, is_vector, kind_of
+from fastsgd.io.kinds import is_date, is_list, is_vector, kind_of
 from fastsgd.io.widening import plain
+from fastsgd.stream.reading.columns import MatchedColumns
 
 _LEAST_SHARD_ROWS = 100
 
@@ -114,3 +117,54 @@ def _blanks(column: pa.Array) -> int:
     filled = pc.binary_length(text.cast(plain(text.type))).cast(pa.bool_())
     filled = filled.take(column.indices) if coded else filled
     return len(column) - int(np.count_nonzero(as_mask(filled)))
+
+
+def find_faults(facts: ColumnFacts, rows: int) -> Iterator[tuple[str, str]]:
+    """Give the kind and the message of what keeps a column from being a feature."""
+    name = quoted(facts.name)
+    if facts.role == "unusable":
+        yield (
+            "unusable",
+            f"Column {name} has the type {facts.type}, which cannot be a feature. "
+            f"Flatten it, or leave it out with {option('ignore', [facts.name])}.",
+        )
+    elif facts.infinite:
+        yield (
+            "infinite",
+            f"Column {name} has {facts.infinite:,} infinite values. "
+            f"Correct them, or drop their rows with {option('on_bad_row', 'skip')}.",
+        )
+    elif facts.missing == rows:
+        yield "constant", f"Column {name} is missing in every row."
+    elif facts.role == "numeric" and facts.low == facts.high and not facts.missing and rows > 1:
+        yield "constant", f"Column {name} has the same value in every row."
+
+
+def compare_shards(facts: ColumnFacts, columns: MatchedColumns) -> Iterator[tuple[str, str]]:
+    """Give the kind and the message of the plainest way in which a column differs between shards."""
+    name, missing, means = quoted(facts.name), facts.shard_missing, facts.shard_means
+    kinds = {
+        "dates" if is_date(kind) else {"string": "text"}.get(kind_of(kind), "numbers"): shard.name
+        for kind, shard in columns.types[facts.name].items()
+        if kind_of(kind) in ("number", "string")
+    }
+    if facts.name in columns.lacking:
+        yield (
+            "shards",
+            f"{columns.lacking[facts.name].name} lacks the column {name}, which other shards have.",
+        )
+    elif len(kinds) > 1:
+        yield (
+            "shards",
+            f"Column {name} holds " + " but ".join(f"{k} in {shard}" for k, shard in kinds.items()) + ".",
+        )
+    elif missing.gap > 0.5:
+        (low, first), (high, second) = missing.low, missing.high
+        yield "shards", f"Column {name} is missing in {low:.0%} of {first}, but in {high:.0%} of {second}."
+    elif (
+        facts.role == "numeric"
+        and means.gap > facts.shard_spread
+        and not (facts.rising or is_date(facts.type))
+    ):
+        (low, first), (high, second) = means.low, means.high
+        yield "shards", f"Column {name} has a mean of {low:.4g} in {first}, but of {high:.4g} in {second}."

@@ -4,22 +4,27 @@ import contextlib
 import datetime
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fastsgd.core.resources import Resources
-from fastsgd.diagnose import traps
-from fastsgd.diagnose.columns import ColumnFacts
+from fastsgd.diagnose.checks import ColumnSample, find_doubts
+from fastsgd.diagnose.columns import ColumnFacts, compare_shards, find_faults, numbers_of
+from fastsgd.diagnose.doubts import is_settled
 from fastsgd.diagnose.labels import LabelFacts
 from fastsgd.diagnose.reservoir import Reservoir
+from fastsgd.features.numbers import list_lengths
 from fastsgd.io import packed
+from fastsgd.io.columns import values_of
 from fastsgd.io.dataset import Dataset
-from fastsgd.io.kinds import is_date
+from fastsgd.io.kinds import is_date, kind_of
 from fastsgd.render.progress import Progress
 from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.reading.columns import FEATURE_ROLES
+from fastsgd.stream.reading.glance import shorten
 from fastsgd.stream.reading.tables import TableChunk, TableReader
 
 _LISTS = {packed.INDICES: "indices", packed.NAMES: "names", packed.VALUES: "values"}
@@ -122,18 +127,43 @@ class _Inspection:
         }
         found: list[tuple[str, str]] = []
         if facts.role not in ("ignore", "label"):
-            found += traps.faults(facts, self._rows)
+            found += find_faults(facts, self._rows)
         if facts.role != "ignore" and facts.name in self._reader.columns.types:
-            found += traps.disagreements(facts, self._reader.columns)
+            found += compare_shards(facts, self._reader.columns)
         arrays = self._sample.arrays(facts.name) if self._is_sampled(facts) else []
         if facts.role == "sparse":
             described["entries_per_row"] = facts.values / self._rows
-            found += traps.sparse_giveaway(arrays, classes) if arrays else []
-        elif (values := traps.comparable(arrays, facts.role != "numeric")) is not None:
+        sample = _gather(facts, arrays, ColumnSample(self._rows, classes))
+        for values in (*sample.categories.values(), *sample.matrix.T):
             described["distinct_in_sample"] = len(np.unique(values[~np.isnan(values)]))
-            found += traps.doubts(facts, arrays, classes, self._rows, self._reader.columns)
-            found += traps.giveaway(facts, values, classes)
+        for doubt in find_doubts(sample):
+            if doubt.kind in ("id_like", "free_text") or not is_settled(doubt, self._reader.columns):
+                found.append((doubt.kind, doubt.message))
         return described, found
+
+
+def _gather(facts: ColumnFacts, arrays: list[pa.Array], sample: ColumnSample) -> ColumnSample:
+    """Put one column, whose arrays may differ in type, into an empty sample."""
+    name = facts.name
+    if arrays and facts.role == "sparse":
+        lists = pa.concat_arrays(arrays)
+        owners, coded = (
+            np.repeat(np.arange(len(lists)), list_lengths(lists)),
+            lists.flatten().dictionary_encode(),
+        )
+        return replace(sample, entries=(owners, values_of(coded.indices), coded.dictionary))
+    if not arrays or any(kind_of(array.type) not in ("number", "string", "null") for array in arrays):
+        return sample
+    if facts.role == "numeric":
+        matrix = np.concatenate([numbers_of(array) for array in arrays])[:, None]
+        return replace(sample, numbers={name: 0}, matrix=matrix, dates=[name] * is_date(facts.type))
+    texts = [array if kind_of(array.type) == "string" else array.cast(pa.string()) for array in arrays]
+    codes = pa.concat_arrays([text.cast(pa.binary()) for text in texts]).dictionary_encode().indices
+    sample = replace(sample, categories={name: numbers_of(codes)})
+    starts = list(map(shorten, texts)) if facts.role == "categorical" else [None]
+    if any(start is None for start in starts):
+        return sample
+    return replace(sample, strings={name: (pa.concat_arrays(starts), sample.classes)})
 
 
 def _shown(value: float, kind: pa.DataType) -> float | str | None:

@@ -1,73 +1,93 @@
-"""Warnings, before the first update, about columns that seem to be in the wrong role."""
+"""Running the checks of columns on the training sample, before the first update."""
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from fastsgd.core.errors import listing, warn
 from fastsgd.core.rows import Rows
+from fastsgd.diagnose.checks import ColumnSample, Doubt, find_doubts, pick_by_class
 from fastsgd.features.classes import object_to_none
 from fastsgd.features.labels import LabelEncoder
 from fastsgd.features.spec import Features
+from fastsgd.io.columns import column_of
 from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.reading.columns import MatchedColumns
 from fastsgd.stream.reading.reader import Reader
-from fastsgd.stream.reading.suspects import (
-    LEAST_ROWS,
-    Doubt,
-    doubt_numbers,
-    doubt_strings,
-    is_named_as_a_code,
-)
 
 _SPELLED_OUT = 3  # warnings of one kind
+_LEAK_ACCURACY = 0.99  # Honest columns reach 98%, which `inspect` reports since it was asked to look.
 
 
-def warn_of_doubts(reader: Reader, sample: Rows, rows: int, executor: Executor, budget: Budget) -> None:
-    """An option that names a column settles the doubt."""
-    doubts = list(_of_numbers(reader.features, sample, rows))
-    if reader.features.categorical:
-        doubts += executor.call(_of_strings, reader, rows, budget)
+def warn_of_doubts(
+    reader: Reader,
+    sample: Rows,
+    rows: int,
+    executor: Executor,
+    budget: Budget,
+    class_by_code: NDArray[np.int64] | None = None,
+) -> None:
+    """Warn of each doubtful column that no option settles. `class_by_code` pools labels into classes."""
+    features = reader.features
+    classes = sample.codes.astype(np.int64) if class_by_code is None else class_by_code[sample.codes]
+    strings = executor.call(_read_strings, reader, budget) if features.categorical else {}
+    numbers = {name: features.dense_places[name] for name, length in features.numeric if length is None}
+    whole = ColumnSample(
+        rows, classes, _LEAK_ACCURACY, numbers, sample.dense, features.dates, strings=strings
+    )
+    doubts = find_doubts(whole)
+    if len(sample.indices) and len(picks := pick_by_class(classes, 1000)):
+        some = ColumnSample(rows, classes[picks], _LEAK_ACCURACY)
+        doubts += find_doubts(_add_entries(some, sample.take(picks), features))
     if not doubts:
         return
     columns = MatchedColumns(reader.parts, reader.roles)
-    standing = sorted((doubt for doubt in doubts if not columns.settles(doubt)), key=lambda doubt: doubt.kind)
-    for _, alike in itertools.groupby(standing, lambda doubt: doubt.kind):
-        found = list(alike)
-        for doubt in found[: _SPELLED_OUT - 1] if found[_SPELLED_OUT:] else found:
-            warn(doubt.message)
-        if found[_SPELLED_OUT:]:
-            others = listing(doubt.column for doubt in found[_SPELLED_OUT:])
-            warn(f"{found[_SPELLED_OUT - 1].message} The like goes for {others}.")
-
-
-def _of_numbers(features: Features, sample: Rows, rows: int) -> Iterator[Doubt]:
-    if len(sample) < LEAST_ROWS or not features.dense:
-        return
-    head = np.sort(sample.dense[:LEAST_ROWS], axis=0)
-    with np.errstate(invalid="ignore"):
-        whole = ~(head > np.floor(head)).any(axis=0)
-    apart = ~(head[1:] == head[:-1]).any(axis=0)
-    places = itertools.accumulate(
-        (1 if length is None else length for _, length in features.numeric), initial=0
+    # Where a column is all that the model has, to predict the label is its purpose.
+    doubts = [doubt for doubt in doubts if doubt.kind != "leak" or len(features.used) != 1]
+    doubts = sorted(
+        (doubt for doubt in doubts if not is_settled(doubt, columns)), key=lambda doubt: doubt.kind
     )
-    for (name, length), at in zip(features.numeric, places, strict=False):
-        if length is not None or not whole[at] or name in features.dates:
-            continue
-        if (apart[at] or is_named_as_a_code(name)) and (
-            doubt := doubt_numbers(name, sample.dense[:, at], rows)
-        ):
-            yield doubt
+    for _, alike in itertools.groupby(doubts, lambda doubt: doubt.kind):
+        found = list(alike)
+        messages = [doubt.message for doubt in found[:_SPELLED_OUT]]
+        if others := [doubt.column for doubt in found[_SPELLED_OUT:]]:
+            messages[-1] += f" The like goes for {listing(others)}."
+        for message in messages:
+            warn(message)
 
 
-def _of_strings(reader: Reader, rows: int, budget: Budget) -> list[Doubt]:
-    if not reader.glance.rows and not any(part.once for part in reader.parts):  # Other processes read them.
+def is_settled(doubt: Doubt, columns: MatchedColumns) -> bool:
+    """Whether an option or a type has said what the column is. No role says that it is known before the label."""
+    name = doubt.column
+    if doubt.kind == "stored_as_text":
+        coded = name in columns.marked("categories") or any(map(pa.types.is_dictionary, columns.types[name]))
+        return coded or name in columns.given
+    return doubt.kind != "leak" and name in (columns.asked_for if doubt.kind == "id_like" else columns.given)
+
+
+def _add_entries(sample: ColumnSample, rows: Rows, features: Features) -> ColumnSample:
+    """Add sparse features, or columns of categories, whose codes are their places in the dictionary."""
+    if features.kind == "indexed":
+        indices, codes = np.unique(rows.indices, return_inverse=True)
+        owners = np.repeat(np.arange(len(rows)), np.diff(rows.indptr))
+        return replace(sample, entries=(owners, codes, column_of(indices)))
+    fields = rows.fields[rows.indices] if len(rows.slots) else rows.fields
+    columns = {name: rows.indices[fields == at] for at, name in enumerate(features.categorical)}
+    # A column of lists has no one value a row.
+    return replace(sample, categories={name: own for name, own in columns.items() if len(own) == len(rows)})
+
+
+def _read_strings(reader: Reader, budget: Budget) -> dict[str, tuple[pa.Array, NDArray[Any]]]:
+    kept = reader.glance
+    if not kept.rows and not any(part.once for part in reader.parts):  # Other processes read them.
         with contextlib.closing(
             reader.scan(budget.for_heads(), LabelEncoder(object_to_none), reader.refs[:1])
         ) as chunks:
             next(chunks, None)
-    found = (doubt_strings(name, *kept, rows) for name, kept in reader.glance.columns().items())
-    return [doubt for doubt in found if doubt]
+    return kept.gather()

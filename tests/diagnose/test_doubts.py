@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy import sparse
 
 from fastsgd import Dataset, train
 from fastsgd.core.resources import Resources
@@ -30,6 +31,10 @@ DOUBTFUL = {
     "filtered": (np.cumsum(rng.integers(1, 9, ROWS)), "an id"),
     "shuffled": (rng.permutation(ROWS) + 5000.0, "an id"),
     "OrderID": (rng.integers(10**12, size=ROWS), "an id"),
+    "memberid": (rng.integers(10**8, size=ROWS), "an id"),
+    "browser": (rng.integers(-(2**63), 2**63, size=ROWS), "an id"),
+    "checksum": (rng.integers(2**32, size=ROWS), "an id"),
+    "seller": (rng.integers(2**63, size=200)[CODE], "codes"),
     "token": ([str(uuid.UUID(bytes=rng.bytes(16))) for _ in X], "an id"),
     "store_id": (CODE, "codes"),
     "movieId": (np.where(X > 2, np.nan, CODE), "codes"),
@@ -53,6 +58,11 @@ ORDINARY = {
     "x": X,
     "count": rng.poisson(30, ROWS),
     "cents": rng.integers(10**9, size=ROWS),
+    "amountpaid": rng.integers(10**9, size=ROWS),
+    "top_bid": rng.integers(10**9, size=ROWS),
+    "nanoseconds": 1_700_000_000 * 10**9 + rng.integers(10**16, size=ROWS),
+    "wei": np.exp(40 + X).round(),
+    "strong": Y + 0.3 * rng.normal(size=ROWS),
     "unix_time": np.arange(ROWS) + 1_700_000_000,
     "stamp": TIMES,
     "paid": rng.integers(0, 2, ROWS),
@@ -114,3 +124,35 @@ def test_many_columns_with_one_fault_share_a_warning():
     frame = pd.DataFrame({f"v{at}": DOUBTFUL["price"][0] for at in range(30)} | {"y": Y})
     assert len(found := said(frame)) == 3
     assert found[-1].endswith("and 19 more.")
+
+
+LEAKS = {
+    "fine": Y * rng.uniform(1, 9, ROWS),
+    "closed": np.where(Y, X, np.nan),
+    "flag": (Y ^ (np.arange(ROWS) % 400 == 0)).astype(bool),
+    "desk": spelled("desk {}", 2 * (CODE % 20) + Y),
+    "ticket": np.where(Y, spelled("t{}"), None),
+}
+
+
+@pytest.mark.parametrize("name", LEAKS)
+@pytest.mark.parametrize("order", ["x", "y"])
+def test_a_column_that_gives_the_label_away_is_named(name, order):
+    frame = pd.DataFrame({"x": X, "tags": [["a", "b"]] * ROWS, name: LEAKS[name], "y": Y}).sort_values(order)
+    for messages in said(frame), inspected(frame):
+        [leak] = [message for message in messages if "gives the label away" in message]
+        assert leak.startswith(f'Column "{name}"')
+    assert not any("label away" in message for message in said(frame[[name, "y"]]))
+
+
+def test_a_leak_is_of_the_classes_that_are_learned():
+    frame = pd.DataFrame(
+        {"x": X, "fine": LEAKS["fine"], "y": np.where(Y, "fraud", spelled("ok {}", CODE % 3))}
+    )
+    assert said(frame, positive="fraud")[0].startswith('Column "fine" gives the label away')
+
+
+def test_a_sparse_feature_that_gives_the_label_away_is_named():
+    matrix = sparse.csr_array(np.column_stack([np.zeros(ROWS), X, CODE > 130, Y]))
+    with pytest.warns(match="Feature 3 gives the label away"):
+        train(Dataset(matrix, Y), alpha=0.1)

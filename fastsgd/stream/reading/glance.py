@@ -15,13 +15,13 @@ _ROWS, _CELLS, _BYTES = 20_000, 250_000, 4_000_000
 _LONGEST = 100  # characters of a value
 
 
-def shortened(column: pa.Array) -> pa.Array | None:
-    """The start of each value, if the column holds text."""
+def shorten(column: pa.Array) -> pa.Array | None:
+    """Give the start of each value, if the column holds text."""
     if plain_type(column.type) not in (pa.string(), pa.large_string(), pa.string_view()):
         return None
     if isinstance(column, pa.DictionaryArray):
         codes = column.indices.dictionary_encode()
-        levels = shortened(column.dictionary.cast(pa.large_string()).take(codes.dictionary))
+        levels = shorten(column.dictionary.cast(pa.large_string()).take(codes.dictionary))
         return None if levels is None else levels.take(codes.indices)
     if not isinstance(column, pa.StringArray | pa.LargeStringArray | pa.StringViewArray):
         return None
@@ -39,7 +39,7 @@ class Glance:
         return Glance, (tuple(self._kept),)
 
     def note(self, chunk: Chunk, binding: Binding, codes: NDArray[np.uint16], first: int, end: int) -> None:
-        """For a chunk of rows from `first` to `end` of the dataset. No row is kept twice."""
+        """Keep some of a chunk of the rows from `first` to `end` of the dataset. No row is kept twice."""
         if chunk.columns is None or first < self._next or self.rows >= self._room or self._bytes >= _BYTES:
             return
         stored = set(chunk.columns.schema.names)
@@ -51,13 +51,13 @@ class Glance:
         count = min(chunk.rows, self._room - self.rows) if names else 0
         classes = codes[:count].astype(np.int64)
         for name, actual in names.items():
-            if (texts := shortened(chunk.columns[actual].slice(0, count))) is not None:
+            if (texts := shorten(chunk.columns[actual].slice(0, count))) is not None:
                 self._kept[name].append((texts, classes))
                 self._bytes += texts.nbytes
         self.rows, self._next = self.rows + count, end if count else self._next
 
-    def columns(self) -> dict[str, tuple[pa.Array, NDArray[Any]]]:
-        """Each column's values, and the codes of their labels."""
+    def gather(self) -> dict[str, tuple[pa.Array, NDArray[Any]]]:
+        """Give each column's values, and the codes of their labels."""
         return {
             name: (
                 pa.concat_arrays([texts for texts, _ in kept]),
