@@ -14,13 +14,14 @@ import numpy as np
 from fastsgd.core.jit import bare_kernel
 from fastsgd.core.rows import frozen
 from fastsgd.metrics.bins import HIGH, LOW, NEGATIVE, POSITIVE, Bins
-from fastsgd.metrics.outcomes import UNKNOWN, Outcomes
+from fastsgd.metrics.outcomes import Outcomes
 from fastsgd.metrics.pointwise import exp_of_minus, logit_terms
 from fastsgd.metrics.report import Report
 from fastsgd.metrics.tally import Tally
 
 _ONE = int(np.float64(1).view(np.int64))
 _LEAST_BINS, _MOST_BINS, _MOST_CELLS = 64, 4096, 1 << 23
+_BAND = 64  # classes that are counted together, so that their bins stay in the cache
 _CELL_BYTES = 32  # two masses, and their copy while bins widen
 
 
@@ -122,16 +123,18 @@ def _count(
     masses: np.ndarray,
     places: np.ndarray,
 ) -> None:
-    last, negatives = masses.shape[2] - 1, masses[0]
-    for row in range(len(scores)):
-        own, label, weight = scores[row], actual[row], mass[row]
-        for at in range(len(own)):
-            places[at] = (_key(own[at]) >> shift) & last
-        for at in range(len(own)):
-            if at != label:
-                negatives[at, np.uint64(places[at])] += weight
-        if label != UNKNOWN:
-            masses[1, label, places[label]] += weight
+    last = masses.shape[2] - 1
+    for first in range(0, scores.shape[1], _BAND):
+        negatives = masses[0, first : first + _BAND]
+        for row in range(len(scores)):
+            own, label, weight = scores[row, first : first + _BAND], actual[row] - first, mass[row]
+            for at in range(len(own)):
+                places[at] = (_key(own[at]) >> shift) & last
+            for at in range(len(own)):
+                if at != label:
+                    negatives[at, np.uint64(places[at])] += weight
+            if 0 <= label < len(own):
+                masses[1, first + label, places[label]] += weight
 
 
 @bare_kernel

@@ -11,10 +11,10 @@ from fastsgd.metrics.pointwise import exp_of_minus, log_of
 _TINY = 1e-250  # A smaller sum may have lost terms to underflow.
 
 
-def softmax_log_odds(margins: np.ndarray) -> np.ndarray:
-    """Give the log odds of each class against the rest."""
+def softmax_log_odds(margins: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Give the log odds of each class against the rest. `predicted` is where each row's largest margin is."""
     odds = np.empty(margins.shape)
-    _softmax_odds(frozen(np.asarray(margins, np.float64)), margins.argmax(axis=1), odds)
+    _softmax_odds(frozen(np.asarray(margins, np.float64)), predicted, odds)
     return odds
 
 

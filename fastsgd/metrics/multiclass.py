@@ -89,7 +89,7 @@ class MulticlassMetrics:
             else ClassGrid(count, self._kind, budget)
         )
         self._most_pairs = max(_LEAST_PAIRS, budget // _PAIR_BYTES)
-        self._outcomes = Outcomes.of(np.empty(0, np.int64), np.empty((0, count)), None)
+        self._outcomes = Outcomes.of(np.empty(0, np.int64), np.empty(0, np.int64), np.empty((0, count)), None)
         self._loss = 0.0 if self._kind == "logit" else np.nan
 
     def update(
@@ -100,9 +100,12 @@ class MulticlassMetrics:
         for start in range(0, len(rows.labels), step):
             actual, scores, weights = rows.take(slice(start, start + step))
             actual, scores = actual.astype(np.int64), np.asarray(scores, np.float64)
-            ranked = softmax_log_odds(scores) if self._softmax else scores
+            predicted = scores.argmax(axis=1)
+            ranked = softmax_log_odds(scores, predicted) if self._softmax else scores
             self._ranking.add(actual, ranked, weights)
-            self._outcomes = self._outcomes.plus(Outcomes.of(actual, scores, weights), self._most_pairs)
+            self._outcomes = self._outcomes.plus(
+                Outcomes.of(actual, predicted, scores, weights), self._most_pairs
+            )
             if self._kind == "logit":
                 losses = np.logaddexp(0, -ranked[np.arange(len(actual)), actual])
                 losses += 0 if self._softmax else log_totals(ranked)

@@ -35,8 +35,10 @@ class Outcomes:
     complete: bool = True  # False once rare mistakes have been dropped
 
     @classmethod
-    def of(cls, actual: np.ndarray, scores: np.ndarray, weights: np.ndarray | None) -> "Outcomes":
-        count, predicted, known = scores.shape[1], scores.argmax(axis=1), actual != UNKNOWN
+    def of(
+        cls, actual: np.ndarray, predicted: np.ndarray, scores: np.ndarray, weights: np.ndarray | None
+    ) -> "Outcomes":
+        count, known = scores.shape[1], actual != UNKNOWN
         mass = np.ones(len(actual)) if weights is None else weights.astype(np.float64)
         ranks, wrong = true_ranks(scores, actual), known & (predicted != actual)
 

@@ -19,7 +19,7 @@ from fastsgd.core.simd.quad import quad_sums
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 Floats = NDArray[np.float64]
-BAND = 4096  # rows of columns that are summed together: enough for the processor to fetch each column ahead
+_BAND = 4096  # rows of columns that are summed together: enough for the processor to fetch each column ahead
 _KERNEL_ROWS = 48  # a multiple of the rows of every BLAS kernel, so that no row of a tile is at a ragged edge
 _TILE_CELLS = 1 << 20
 _CACHED_CELLS = 1 << 16
@@ -40,11 +40,11 @@ def dense_margins(
         return margins, 0
     terms = frozen(centre), frozen(weights[0]), (fill - centre) * weights[0] + indicator[0]
     if not isinstance(dense, Columns):
-        return margins, add_dense_margins(dense, *terms, margins, 0)
-    pieces = zip(dense.addresses, dense.kinds, np.split(margins, dense.starts[1:-1]), strict=True)
-    sums = np.empty((4, BAND))
+        return margins, _add_rows(dense, *terms, margins.ravel())
+    pieces = zip(dense.addresses, dense.kinds, np.split(margins.ravel(), dense.starts[1:-1]), strict=True)
+    sums = np.empty((4, _BAND))
     return margins, sum(
-        add_column_margins(addresses, kinds, *terms, piece, 0, sums) for addresses, kinds, piece in pieces
+        _add_columns(addresses, kinds, *terms, piece, sums) for addresses, kinds, piece in pieces
     )
 
 
@@ -94,10 +94,10 @@ def _centre_rows(values: NDArray[Any], centre: Floats, centred_fill: Floats, cen
 
 
 @bare_kernel
-def add_dense_margins(
-    matrix: NDArray[Any], centre: Floats, weights: Floats, if_missing: Floats, margins: Floats, output: int
+def _add_rows(
+    matrix: NDArray[Any], centre: Floats, weights: Floats, if_missing: Floats, margins: Floats
 ) -> int:
-    """Add (value - centre) . weights to one column of `margins`, and return how many values are missing."""
+    """Add (value - centre) . weights to `margins`, and return how many values are missing."""
     width, missing = matrix.shape[1], 0
     for row in range(len(matrix)):
         a, b, c, d = quad_sums(matrix, row * width, centre, weights, width // 4)
@@ -111,25 +111,24 @@ def add_dense_margins(
                 term = (value - centre[at]) * weights[at]
                 missing += value != value
                 margin += usual if value != value else term
-        margins[row, _u(output)] += margin
+        margins[row] += margin
     return missing
 
 
 @bare_kernel
-def add_column_margins(
+def _add_columns(
     addresses: NDArray[np.int64],
     kinds: NDArray[np.uint8],
     centre: Floats,
     weights: Floats,
     if_missing: Floats,
     margins: Floats,
-    output: int,
     sums: Floats,
 ) -> int:
-    """`add_dense_margins` for columns where they lie. `sums` is scratch, of shape (4, `BAND`)."""
+    """`_add_rows` for columns where they lie. `sums` is scratch, of shape (4, `_BAND`)."""
     width, missing = len(addresses), 0
-    for first in range(0, len(margins), BAND):
-        rows, gaps = min(BAND, len(margins) - first), 0
+    for first in range(0, len(margins), _BAND):
+        rows, gaps = min(_BAND, len(margins) - first), 0
         sums[:, :rows] = 0.0
         for at in range(width):
             total = sums[at % 4 if at < width - width % 4 else 0]
@@ -145,7 +144,7 @@ def add_column_margins(
                     patched, addresses[at], kinds[at], first, rows, centre[at], weights[at], if_missing[at]
                 )
         for row in range(rows):
-            margins[_u(first + row), _u(output)] += (
+            margins[_u(first + row)] += (
                 whole[_u(row)] if whole[_u(row)] == whole[_u(row)] else patched[_u(row)]
             )
     return missing
@@ -173,25 +172,3 @@ def _add_column(
                     missing += value != value
                 sums[_u(row)] += term
     return missing
-
-
-@bare_kernel
-def add_sparse_margins(
-    indptr: NDArray[np.int64],
-    indices: NDArray[np.uint32],
-    values: NDArray[Any],
-    weights: Floats,
-    margins: Floats,
-    output: int,
-) -> int:
-    """Add values . weights to one column of `margins`, and return how many indices have no weight."""
-    unseen = 0
-    for row in range(len(margins)):
-        margin = 0.0
-        for at in range(_u(indptr[row]), _u(indptr[row + 1])):
-            if indices[at] >= len(weights):
-                unseen += 1
-            else:
-                margin += weights[indices[at]] * values[at] if len(values) else weights[indices[at]]
-        margins[row, _u(output)] += margin
-    return unseen

@@ -17,7 +17,7 @@ class Entrant:
 
     def ranked(self, scores: np.ndarray) -> np.ndarray:
         """The scores by which its report ranks each class."""
-        return softmax_log_odds(scores) if self.kind == "softmax" else scores
+        return softmax_log_odds(scores, scores.argmax(axis=1)) if self.kind == "softmax" else scores
 
     def row_values(self, truth: np.ndarray, scores: np.ndarray) -> dict[str, np.ndarray]:
         """By metric, the values whose mean it is. `scores` is (rows, outputs)."""
