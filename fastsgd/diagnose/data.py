@@ -24,7 +24,7 @@ from fastsgd.io.kinds import is_date, kind_of
 from fastsgd.render.progress import Progress
 from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.reading.columns import FEATURE_ROLES
-from fastsgd.stream.reading.glance import shorten
+from fastsgd.stream.reading.first_strings import shorten
 from fastsgd.stream.reading.tables import TableChunk, TableReader
 
 _LISTS = {packed.INDICES: "indices", packed.NAMES: "names", packed.VALUES: "values"}

@@ -84,7 +84,7 @@ def _add_entries(sample: ColumnSample, rows: Rows, features: Features) -> Column
 
 
 def _read_strings(reader: Reader, budget: Budget) -> dict[str, tuple[pa.Array, NDArray[Any]]]:
-    kept = reader.glance
+    kept = reader.first_strings
     if not kept.rows and not any(part.once for part in reader.parts):  # Other processes read them.
         with contextlib.closing(
             reader.scan(budget.for_heads(), LabelEncoder(object_to_none), reader.refs[:1])

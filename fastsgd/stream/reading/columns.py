@@ -14,7 +14,6 @@ from fastsgd.io.columns import column_of
 from fastsgd.io.kinds import kind_of, plain_type
 from fastsgd.io.marks import Mark, marked, marks_of
 from fastsgd.io.roles import Roles
-from fastsgd.stream.reading.suspects import Doubt
 
 FEATURE_ROLES = ("numeric", "categorical", "text")
 _NOUNS = {"table": "named columns", "matrix": "a matrix", "sparse": "sparse rows", "terms": "VW features"}
@@ -69,16 +68,6 @@ class MatchedColumns:
         return any(
             pa.types.is_struct(plain_type(kind)) and kind_of(kind) == "unusable" for kind in self.types[name]
         )
-
-    def settles(self, doubt: Doubt) -> bool:
-        """Whether an option or a type has said what the column is, or another warning has named it."""
-        name = doubt.column
-        if doubt.kind == "stored_as_text":
-            coded = name in self.marked("categories") or any(map(pa.types.is_dictionary, self.types[name]))
-            return coded or name in self.given
-        if doubt.kind == "id_like":
-            return name in self.asked_for
-        return name in self.given
 
     def _match(self, part: Part) -> dict[str, str]:
         first, layout = self._first, part.layout()

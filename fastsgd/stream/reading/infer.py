@@ -94,7 +94,7 @@ def _first_length(name: str, part: Part) -> int:
     if not part.once:
         actual = Names.of(part).find(name) or name
         for block in part.blocks():
-            with contextlib.closing(part.read(block, Request({actual: "number"}))) as chunks:  # type: ignore[type-var]
+            with contextlib.closing(part.read(block, Request({actual: "number"}, skip_bad=True))) as chunks:  # type: ignore[type-var]
                 for deferred in chunks:
                     columns = deferred().columns
                     assert columns is not None

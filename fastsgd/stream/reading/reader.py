@@ -24,7 +24,7 @@ from fastsgd.io.dataset import Dataset
 from fastsgd.io.files import File
 from fastsgd.io.roles import Column
 from fastsgd.stream.reading.budget import Budget
-from fastsgd.stream.reading.glance import Glance
+from fastsgd.stream.reading.first_strings import FirstStrings
 from fastsgd.stream.reading.pieces import feature_pieces, table_pieces
 from fastsgd.stream.reading.ranges import Numbers
 from fastsgd.stream.reading.separate import SeparateValues
@@ -70,7 +70,7 @@ class Reader(Shards):
         narrow &= training or not features.curves
         self.dtype = np.dtype(np.float32 if narrow else np.float64)
         super().__init__(data, parts, labelled)
-        self.glance = Glance(features.categorical if training else ())
+        self.first_strings = FirstStrings(features.categorical if training else ())
         self._own_labels = labelled and self._labels is None
 
     @functools.cached_property
@@ -135,7 +135,12 @@ class Reader(Shards):
             request = dataclasses.replace(
                 request, block_bytes=0, chunk_bytes=request.chunk_bytes // self.features.dense + 1
             )
-        request = dataclasses.replace(request, first_spelling=self.features.respelled is None)
+        keeps_all = bool(extra) and set(extra) >= set(Names.of(self.parts[part]).all)
+        request = dataclasses.replace(
+            request,
+            first_spelling=self.features.respelled is None,
+            every_column=keeps_all or (self._training and self.roles.features is None),
+        )
         return dataclasses.replace(request, columns=uses, skip_bad=self.skip_bad, own_labels=self._own_labels)
 
     def scan(
@@ -220,7 +225,7 @@ class Reader(Shards):
         weights = checked(encode_weights, self._weights, binding.weight, chunk.weights)
         if (codes := checked(encoder.encode, self._labels, binding.label, chunk.labels)) is None:
             raise DataError(f"{chunk.origin.place(0)}: the labels are missing from here on.")
-        self.glance.note(chunk, binding, codes, int(starts[0]), int(starts[-1] + lengths[-1]))
+        self.first_strings.add(chunk, binding, codes, int(starts[0]), int(starts[-1] + lengths[-1]))
         encoded.rows = dataclasses.replace(
             encoded.rows, codes=codes, weights=np.empty(0) if weights is None else weights
         )

@@ -106,10 +106,14 @@ class TableReader(Shards):
             usual.chunk_bytes, min(_COLUMN_BYTES * len(uses), budget.memory // (10 * (budget.decoders + 2)))
         )
 
+        whole = len(uses) >= sum(self.columns.given.get(name) != "ignore" for name in self.columns.types)
+
         def request(part: int) -> Request:
             own = self.columns.in_part[part]
             wanted = {own[name]: use for name, use in uses.items() if name in own}
-            return replace(usual, chunk_bytes=size, columns=wanted, skip_bad=self.skip_bad)
+            return replace(
+                usual, chunk_bytes=size, columns=wanted, skip_bad=self.skip_bad, every_column=whole
+            )
 
         progress.stage(stage, self.rows)
         with contextlib.closing(

@@ -29,16 +29,16 @@ def shorten(column: pa.Array) -> pa.Array | None:
     return pc.utf8_slice_codeunits(text, 0, _LONGEST).cast(pa.string())
 
 
-class Glance:
+class FirstStrings:
     def __init__(self, columns: tuple[str, ...]) -> None:
         self._kept: dict[str, list[tuple[pa.Array, NDArray[Any]]]] = {name: [] for name in columns}
         self._room = min(_ROWS, _CELLS // len(columns)) if columns else 0
         self.rows = self._bytes = self._next = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Glance, (tuple(self._kept),)
+        return FirstStrings, (tuple(self._kept),)
 
-    def note(self, chunk: Chunk, binding: Binding, codes: NDArray[np.uint16], first: int, end: int) -> None:
+    def add(self, chunk: Chunk, binding: Binding, codes: NDArray[np.uint16], first: int, end: int) -> None:
         """Keep some of a chunk of the rows from `first` to `end` of the dataset. No row is kept twice."""
         if chunk.columns is None or first < self._next or self.rows >= self._room or self._bytes >= _BYTES:
             return
