@@ -1,44 +1,57 @@
 """Run whole jobs beside their peers, and print each one's time, peak memory and test loss.
 
 Results are printed as they come, and at the end as a Markdown table of their range over the runs. The exit
-status is 1 if a contestant fails, miscounts its rows or gives a wrong result.
+status is 1 if a contestant fails, miscounts its rows or gives a wrong result. A missed target is only marked.
 """
 
 import argparse
 import dataclasses
 import json
+import math
 import sys
 import time
 from pathlib import Path
 
 from bench import options, report
+from bench.memory import TENFOLD, run_tenfold
 from bench.race import Result, run_race
-from bench.races import MAIN_RACES, OTHER_RACES
+from bench.races import HEADLINES, RACES
 from bench.startup import STARTUP, run_startup
 from data_tools.__main__ import count
 from fastsgd.core.errors import FastSGDError
 from fastsgd.core.scratch import atomic_output, check_writable
 
-RACES = {race.name: race for race in (*MAIN_RACES, *OTHER_RACES)}
-ROWS = [*RACES, STARTUP]
+ROWS = [*RACES, *TENFOLD, STARTUP]
+# A second run of these would take long, and tell little.
+_SINGLE = {*(name for name, race in RACES.items() if race.shows == "loss"), *TENFOLD, STARTUP}
 
 
 def parse() -> argparse.Namespace:
     parser = options.parser("bench", __doc__)
     parser.add_argument("--only", nargs="+", choices=ROWS, metavar="NAME", help=f"of: {', '.join(ROWS)}")
-    parser.add_argument("--all", action="store_true", help="add the rows after gil, and the slow contestants")
+    parser.add_argument(
+        "--all", action="store_true", help="every row, not only the headlines; and the optional contestants"
+    )
     parser.add_argument("--no-peers", action="store_true", help="leave out other libraries")
     parser.add_argument(
         "--runs", type=count, default=1, help="of the whole table, in new processes (default: 1)"
     )
     parser.add_argument(
-        "--baseline", type=Path, metavar="DIR", help="another checkout of fastsgd, to time as well"
+        "--once",
+        type=float,
+        default=math.inf,
+        metavar="SECONDS",
+        help="a contestant that takes longer is timed in the first run only",
+    )
+    parser.add_argument(
+        "--baseline",
+        type=options.checkout,
+        metavar="DIR",
+        help="another checkout of fastsgd, to time as well",
     )
     parser.add_argument("--prepare", action="store_true", help="only write the data and compile the kernels")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure to this file")
     args = parser.parse_args()
-    if args.baseline and not (args.baseline / "fastsgd" / "__init__.py").is_file():
-        parser.error(f"{args.baseline} holds no fastsgd package")
     if args.prepare and not args.data_dir:
         parser.error("--prepare needs --data-dir, to keep the data in")
     if args.json:
@@ -46,13 +59,18 @@ def parse() -> argparse.Namespace:
     return args
 
 
-def measure(name: str, args: argparse.Namespace) -> Result:
+def measure(name: str, args: argparse.Namespace, first: Result | None) -> Result:
+    """Run a row, whose result in the first run was `first`."""
     repeats = 0 if args.prepare else args.repeats
     with options.open_store(args.data_dir) as store:
         if name == STARTUP:
-            return run_startup(store, args.repeats, args.quick)
-        race = RACES[name].among(args.all, not args.no_peers, args.baseline and args.baseline.resolve())
-        return run_race(race, store, repeats, args.quick)
+            return run_startup(store, args.repeats, args.quick, args.baseline)
+        if name in TENFOLD:
+            return run_tenfold(name, store, args.quick, args.prepare)
+        race = RACES[name].among(args.all, not args.no_peers, args.baseline)
+        earlier = first.scores.items() if first else ()
+        slow = {who: score for who, score in earlier if score.seconds and score.median > args.once}
+        return run_race(race, store, repeats, args.quick, slow)
 
 
 def main() -> int:
@@ -62,8 +80,11 @@ def main() -> int:
     print(*report.heading(machine, args.repeats, args.quick), sep="\n", flush=True)
     try:
         for run in range(1, args.runs + 1):
-            for name in args.only or (ROWS if args.all else [race.name for race in MAIN_RACES]):
-                results.append(result := measure(name, args))
+            for name in args.only or (ROWS if args.all else HEADLINES):
+                first = next((result for result in results if result.name == name), None)
+                if first and name in _SINGLE:
+                    continue
+                results.append(result := measure(name, args, first))
                 errors = [
                     f"  {who} FAILED: {score.error}" for who, score in result.scores.items() if score.error
                 ]

@@ -14,12 +14,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from data_tools import ClickProblem, DenseProblem, SparseProblem, labels_path, write
+from bench.jobs.base import THREADS
+from bench.race import QUICK_FACTOR, Result, Score, recording_failure
+from bench.store import Data, Store
+from bench.targets import ALLOWANCE, MB, peak_within
+from bench.worker import JobError
+from data_tools import (
+    ClickProblem,
+    DenseProblem,
+    EmbeddingProblem,
+    SparseProblem,
+    TextProblem,
+    labels_path,
+    write,
+)
 from fastsgd.app.synthetic import dense_batch
 from fastsgd.core.resources import parse_memory
 
-MB = 1_000_000
-ALLOWANCE = 300 * MB
 CALLS = ("train", "evaluate", "predict")
 _ROOT = Path(__file__).parent.parent
 _DENSE = DenseProblem(28, positive_rate=0.1)
@@ -38,12 +49,6 @@ def _fortran(path: Path, rows: int) -> None:
 def _one_row_group(path: Path, rows: int) -> None:
     table = pa.Table.from_batches([dense_batch(*pair) for pair in _DENSE.chunks(rows, sort=True)])
     pq.write_table(table, path, row_group_size=rows, use_dictionary=False)
-
-
-def _embeddings(path: Path, rows: int) -> None:
-    X, y = DenseProblem(768).arrays(rows, sort=True)
-    column = pa.FixedSizeListArray.from_arrays(X.reshape(-1), 768)
-    pq.write_table(pa.table({"embedding": column, "label": y}), path, use_dictionary=False)
 
 
 def _ipc_stream(path: Path, rows: int) -> None:
@@ -85,7 +90,7 @@ SOURCES = {
     "parquet": Source("parquet", _plain(lambda: _DENSE, 131_072)),
     "parquet-one-group": Source("parquet", _one_row_group),
     "parquet-1000-columns": Source("parquet", _plain(lambda: DenseProblem(1000), 16_384), 4000),
-    "parquet-embeddings": Source("parquet", _embeddings, 3072),
+    "parquet-embeddings": Source("parquet", _plain(lambda: EmbeddingProblem(768, 2), 2**20), 3072),
     "parquet-click-log": Source("parquet", _plain(ClickProblem), 164),
     "parquet-distinct-strings": Source("parquet", _distinct_strings, 8),
     "arrow-file": Source("arrow", _plain(lambda: _DENSE, 65_536)),
@@ -97,20 +102,73 @@ SOURCES = {
 }
 
 
-def measure(
-    call: str, path: Path, source: Source, memory: int, threads: int, epochs: int = 1
-) -> dict[str, Any]:
+def _probe(call: str, path: Path, model: Path, **task: Any) -> dict[str, Any]:
     """The probe's findings, from a process that compiled nothing. `train` must come before the other calls."""
-    task = {"call": call, "path": str(path), "given_as": source.given_as, "model": f"{path}.fsgd"}
-    task_text = json.dumps({**task, "memory": memory, "threads": threads, "epochs": epochs})
+    task_text = json.dumps({"call": call, "path": str(path), "model": str(model), **task})
     for _ in range(3):
         command = [sys.executable, "-m", "bench.memory_probe", task_text]
         done = subprocess.run(command, cwd=_ROOT, capture_output=True, text=True)
         if done.returncode:
-            raise RuntimeError(f"{call} on {path} failed:\n{done.stderr}")
+            raise JobError(f"{call} on {path} failed:\n{done.stderr}")
         if "compiling" not in done.stderr:
-            return json.loads(done.stdout)
-    raise RuntimeError("The kernels are compiled anew in every process. Is their cache writable?")
+            return json.loads(done.stdout.splitlines()[-1])
+    raise JobError("The kernels are compiled anew in every process. Is their cache writable?")
+
+
+def measure(
+    call: str, path: Path, source: Source, memory: int, threads: int, epochs: int = 1
+) -> dict[str, Any]:
+    task = {"given_as": source.given_as, "memory": memory, "threads": threads, "settings": {"epochs": epochs}}
+    return _probe(call, path, Path(f"{path}.fsgd"), **task)
+
+
+class Tenfold(NamedTuple):
+    """A row of `python -m bench`: default calls on a file of ten times `memory`."""
+
+    title: str
+    data: Data
+    format: str
+    memory: str
+    calls: tuple[str, ...]
+    settings: dict[str, Any]
+
+
+TENFOLD = {
+    "text-memory": Tenfold(
+        "650 MB of documents as JSON Lines",
+        Data(TextProblem, 570_000),
+        "jsonl",
+        "64MB",
+        ("train", "filter"),
+        {},
+    ),
+    "classes-memory": Tenfold(
+        "645 MB of Parquet, 768 columns and 1,000 classes, sorted by class",
+        Data(EmbeddingProblem, 210_000, (("features", 768), ("classes", 1000)), sort=True),
+        "parquet",
+        "64MB",
+        CALLS,
+        {"multiclass": "softmax"},
+    ),
+}
+
+
+def run_tenfold(name: str, store: Store, quick: bool = False, only_write: bool = False) -> Result:
+    title, data, format, memory, calls, settings = TENFOLD[name]
+    data = data.divided(QUICK_FACTOR) if quick else data
+    path, result = store.file(data, format), Result(name, f"{title}, in {memory}", data.rows, {}, "memory")
+    with tempfile.TemporaryDirectory(dir=store.folder) as folder:
+        for call in () if only_write else calls:
+            score = result.scores[call] = Score()
+            with recording_failure(score):
+                found = _probe(
+                    call, path, Path(folder, "model.fsgd"), memory=memory, threads=THREADS, settings=settings
+                )
+                if call != "filter" and found["rows"] != data.rows:
+                    raise JobError(f"it counted {found['rows']:,} rows, and the data has {data.rows:,}")
+                score.seconds, score.peak_bytes, score.rows = [found["seconds"]], found["peak"], found["rows"]
+            result.verdicts += peak_within(memory, call).judge(result.scores)
+    return result
 
 
 class MemoryCase(NamedTuple):

@@ -50,7 +50,7 @@ def generate(shape: str, rows: int, dtype: str) -> tuple[np.ndarray, np.ndarray]
 
 
 def _fastsgd(labels: np.ndarray, scores: np.ndarray, kind: str, **options: Any) -> Areas:
-    from fastsgd.metrics import BinaryMetrics
+    from fastsgd import BinaryMetrics
 
     metrics = BinaryMetrics(kind, **options)
     metrics.update(labels, scores)

@@ -31,6 +31,13 @@ def parser(command: str, description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def checkout(text: str) -> Path:
+    """A folder that holds another version of fastsgd."""
+    if not Path(text, "fastsgd", "__init__.py").is_file():
+        raise argparse.ArgumentTypeError(f"{text} holds no fastsgd package")
+    return Path(text).resolve()
+
+
 @contextlib.contextmanager
 def open_store(data_dir: Path | None) -> Iterator[Store]:
     if data_dir:
@@ -45,8 +52,6 @@ def limit_threads() -> None:
     """Hold the thread pools of Arrow, OpenMP and BLAS to `THREADS`, in every process started from here."""
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[name] = str(THREADS)
-    for name in (
-        "OPENBLAS_CORETYPE",
-        "OPENBLAS_L2_SIZE",
-    ):  # Pinning BLAS to older instructions would slow the peers.
+    # Pinning BLAS to older instructions would slow the peers.
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)

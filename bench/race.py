@@ -4,10 +4,10 @@ import contextlib
 import math
 import statistics
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from bench.jobs.base import Files
 from bench.store import Data, Store
@@ -57,6 +57,31 @@ class Score:
         return statistics.median(self.cpu_seconds) if self.cpu_seconds else None
 
 
+class Verdict(NamedTuple):
+    text: str
+    bound: str
+    figure: float
+    met: bool
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on a figure, which is computed from the scores of the contestants named."""
+
+    text: str
+    names: tuple[str, ...]
+    figure: Callable[..., float]
+    least: float = -math.inf
+    most: float = math.inf
+
+    def judge(self, scores: dict[str, Score]) -> Iterator[Verdict]:
+        """The verdict, unless one of the contestants was left out or failed."""
+        if all(name in scores and scores[name].seconds and not scores[name].error for name in self.names):
+            figure = float(self.figure(*(scores[name] for name in self.names)))
+            bound = f"at most {self.most:g}" if self.most < math.inf else f"at least {self.least:g}"
+            yield Verdict(self.text, bound, figure, self.least <= figure <= self.most)
+
+
 @dataclass(frozen=True)
 class Race:
     """The first contestant is the one that the others are compared with."""
@@ -65,16 +90,24 @@ class Race:
     title: str
     data: Data
     contestants: tuple[Contestant, ...]
+    targets: tuple[Target, ...] = ()
     # Says how far the contestants' results agree, and raises `JobError` if they do not.
     check: Callable[[dict[str, Score]], str] | None = None
     shows: Literal["time", "cpu", "gil", "loss"] = "time"  # the figure that the race is about
     warm_divisor: int = 1  # of the rows that warm all but the peers
+    # Whether another checkout does the first contestant's job too; or its own job, if it lacks a setting.
+    baseline: MakeJob | bool = True
 
     def among(self, optional: bool, peers: bool, baseline: Path | None) -> "Race":
         """With or without optional contestants and peers, and with another checkout doing the first one's job."""
-        first, *others = (each for each in self.contestants if optional or not each.optional)
-        others = [each for each in others if peers or each.kind != "peer"]
-        twin = [replace(first, name=BASELINE, checkout=baseline)] if baseline else []
+        first, *others = (entry for entry in self.contestants if optional or not entry.optional)
+        others = [entry for entry in others if peers or entry.kind != "peer"]
+        make = first.make if isinstance(self.baseline, bool) else self.baseline
+        twin = (
+            [replace(first, name=BASELINE, make=make, checkout=baseline)]
+            if baseline and self.baseline
+            else []
+        )
         return replace(self, contestants=(first, *twin, *others), check=self.check if peers else None)
 
 
@@ -86,6 +119,7 @@ class Result:
     scores: dict[str, Score]
     shows: str = "time"
     notes: list[str] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)
     true_log_loss: float | None = None
     constant_log_loss: float | None = None
 
@@ -98,20 +132,27 @@ def recording_failure(score: Score) -> Iterator[None]:
         score.error = str(error)
 
 
-def run_race(race: Race, store: Store, repeats: int, quick: bool = False) -> Result:
-    """With no repeats, it only writes the data and warms each contestant, which compiles its kernels."""
+def run_race(
+    race: Race, store: Store, repeats: int, quick: bool = False, kept: Mapping[str, Score] = {}
+) -> Result:
+    """With no repeats, it only writes the data and warms each contestant, which compiles its kernels.
+
+    A contestant that has a score in `kept` is not run again.
+    """
     data = race.data.divided(QUICK_FACTOR) if quick else race.data
     test = data.test()
     truth = store.truth(test)
-    scores = {contestant.name: Score(contestant.kind) for contestant in race.contestants}
+    scores = {entry.name: kept.get(entry.name, Score(entry.kind)) for entry in race.contestants}
     with contextlib.ExitStack() as stack:
         entries = []
         for contestant in race.contestants:
+            if contestant.name in kept:
+                continue
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=store.folder)))
             own, format = data.divided(contestant.divisor), contestant.format
             files = Files(store.file(own, format), store.file(test, format), scratch)
-            divisor = max(1, own.rows // _WARM_UP_ROWS) if contestant.kind == "peer" else race.warm_divisor
-            warm_up = files._replace(train=store.file(own.divided(divisor), format))
+            divisor = max(1, data.rows // _WARM_UP_ROWS) if contestant.kind == "peer" else race.warm_divisor
+            warm_up = files._replace(train=store.file(data.divided(divisor), format))
             worker = stack.enter_context(Worker(contestant.make, files, warm_up, contestant.checkout))
             entries.append((contestant, worker, scores[contestant.name]))
         for _, worker, score in entries:
@@ -135,8 +176,9 @@ def run_race(race: Race, store: Store, repeats: int, quick: bool = False) -> Res
     if any(score.log_loss is not None for score in scores.values()):
         result.true_log_loss, result.constant_log_loss = log_loss(*truth), constant_log_loss(truth[0])
     if race.check and repeats and not any(score.error for score in scores.values()):
-        with recording_failure(entries[0][2]):
+        with recording_failure(scores[race.contestants[0].name]):
             result.notes.append(race.check(scores))
+    result.verdicts = [verdict for target in race.targets for verdict in target.judge(scores)]
     return result
 
 

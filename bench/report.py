@@ -10,12 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from bench.jobs.base import THREADS
-from bench.race import QUICK_FACTOR, Result, Score
+from bench.race import QUICK_FACTOR, Result, Score, Verdict
 from fastsgd._version import __version__
 from fastsgd.core.resources import format_bytes, usable_cores
 
-_PACKAGES = ("numba", "numpy", "pyarrow", "scikit-learn", "vowpalwabbit", "snapml", "glum")
-_COLUMNS = ("Contestant", "Seconds", "CPU seconds", "Peak MB", "Excess loss", "Comparison")
+_PACKAGES = (
+    "numba",
+    "numpy",
+    "pyarrow",
+    "scikit-learn",
+    "vowpalwabbit",
+    "snapml",
+    "glum",
+    "fasttext-numpy2-wheel",
+)
+_COLUMNS = ("Contestant", "Seconds", "CPU seconds", "Peak MB", "Test loss", "Excess loss", "Comparison")
 _TIMES = "\N{MULTIPLICATION SIGN}"
 
 
@@ -81,13 +90,14 @@ def _cells(name: str, runs: Sequence[Result]) -> list[str]:
     """A contestant's figures, each as the range of its medians over the runs."""
     scores, firsts = [run.scores[name] for run in runs], [next(iter(run.scores.values())) for run in runs]
     if errors := [score.error for score in scores if score.error]:
-        return [name, "", "", "", "", f"FAILED: {errors[0]}"]
+        return [name, *[""] * (len(_COLUMNS) - 2), f"FAILED: {errors[0]}"]
     timed = [] if runs[0].shows == "gil" else scores
     return [
-        name,
+        name + " (one run)" * (len(scores) > 1 and scores[0] is scores[-1]),
         _range([score.median for score in timed]),
         _range([score.cpu for score in timed]),
         _range([max(score.peak_bytes or 0 for score in scores) or None], lambda size: f"{size / 1e6:,.0f}"),
+        _range([score.log_loss for score in scores], "{:.4f}".format),
         _range([score.excess_loss for score in scores], lambda share: f"{100 * share:z.2f}", "%"),
         _comparison(runs[0].shows, scores, firsts),
     ]
@@ -103,14 +113,22 @@ def table(result: Result) -> Iterator[str]:
     for name, *figures, comparison in (_COLUMNS, *(_cells(name, [result]) for name in result.scores)):
         yield f"  {name:<26}{''.join(figure.rjust(13) for figure in figures)}  {comparison}".rstrip()
     yield from (f"  {note}" for note in result.notes)
+    for text, bound, figure, met in result.verdicts:
+        yield f"  {text}: {figure:.4g}, which must be {bound}: {'met' if met else 'MISSED'}"
 
 
 def markdown(results: Sequence[Result]) -> Iterator[str]:
-    """All races, with each figure's range over the runs."""
+    """A table of all races and one of their targets, with each figure's range over the runs."""
     yield f"\n| Work | {' | '.join(_COLUMNS)} |\n{'|---' * (len(_COLUMNS) + 1)}|"
+    targets: dict[tuple[str, str, str], list[Verdict]] = {}
     for race in dict.fromkeys(result.name for result in results):
         runs = [result for result in results if result.name == race]
-        for number, name in enumerate(
-            name for name in runs[0].scores if all(name in run.scores for run in runs)
-        ):
-            yield f"| {'' if number else _title(runs[0])} | {' | '.join(_cells(name, runs))} |"
+        for number, name in enumerate(runs[0].scores):
+            yield f"| {'' if number else f'`{race}`: {_title(runs[0])}'} | {' | '.join(_cells(name, runs))} |"
+        for verdict in (verdict for run in runs for verdict in run.verdicts):
+            targets.setdefault((f"`{race}`", verdict.text, verdict.bound), []).append(verdict)
+    if targets:
+        yield f"\n| Row | Figure | Target | Measured | Met |\n{'|---' * 5}|"
+    for words, verdicts in targets.items():
+        measured = _range([verdict.figure for verdict in verdicts], "{:.4g}".format)
+        yield f"| {' | '.join(words)} | {measured} | {'yes' if all(verdict.met for verdict in verdicts) else 'no'} |"

@@ -10,25 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 import fastsgd
 from bench.report import machine
+from data_tools import ClickProblem
 
 TARGET_MICROSECONDS = 50
 _ROWS, _TIMED_ROWS = 20_000, 2000
-
-
-def _clicks() -> tuple[pa.Table, np.ndarray]:
-    """Shaped like Criteo's log: counts with long tails, hexadecimal ids, and a tenth of the cells missing."""
-    rng = np.random.default_rng(0)
-    counts = np.floor(rng.lognormal(1, 2, (13, _ROWS))).astype(np.int64)
-    ids = rng.zipf(1.3, (26, _ROWS)) % 10_000 * 2_654_435_761 % 2**32
-    columns = {f"I{at}": each for at, each in enumerate(counts)}
-    columns |= {f"C{at}": np.char.mod("%08x", each) for at, each in enumerate(ids)}
-    margins = np.log1p(counts[:3]).sum(axis=0) / 2 + (ids[:3] % 3).sum(axis=0) - 6
-    table = pa.table({name: pa.array(each, mask=rng.random(_ROWS) < 0.1) for name, each in columns.items()})
-    return table, rng.logistic(size=_ROWS) < margins
 
 
 def _microseconds(call: Callable[[Any], Any], rows: list[Any], repeats: int) -> float:
@@ -46,12 +34,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=7)
     repeats = parser.parse_args().repeats
-    table, labels = _clicks()
+    table, labels = ClickProblem(10_000).arrays(_ROWS)
     rows, results = table.slice(0, _TIMED_ROWS).to_pylist(), {}
     models: dict[str, dict[str, Any]] = {
         "plain": {},
         "13 curves": {"curves": table.column_names[:13]},
-        "3 crosses": {"cross": [("C0", "C1"), ("C1", "C2", "C3"), ("I0", "C0")]},
+        "3 crosses": {"cross": [("s0", "s1"), ("s1", "s2", "s3"), ("n0", "s0")]},
     }
     for name, settings in models.items():
         model = fastsgd.train(fastsgd.Dataset(table, labels), **settings)

@@ -1,86 +1,74 @@
-"""The kernels alone, on one thread: `pytest bench/test_kernels.py`. `extra_info` holds the rows of a run."""
+"""The inner loops on one thread, through calls that do little else: `pytest bench/test_kernels.py`.
 
-import threading
-from dataclasses import replace
+`extra_info` holds the rows of a round. The shuffle's cost is the difference between the two `test_order` cases.
+"""
+
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pytest
 
-from data_tools import ClickProblem, DenseProblem, SparseProblem
-from fastsgd.core.rows import Rows
-from fastsgd.features.hashing import hash_tokens
-from fastsgd.features.scaling.dense import fit_scaling
-from fastsgd.features.tokens import strings
-from fastsgd.solve.kernels.workspace import Constants, Shape
-from fastsgd.solve.optimizers import OPTIMIZERS
-from fastsgd.solve.penalty import PenaltyFactors
-from fastsgd.solve.sgd.round import run_lane
-from fastsgd.solve.sgd.state import State, Updater, to_linear
-from fastsgd.solve.sgd.whitening import fit_whitening
-from fastsgd.stream.order import Strata
-from fastsgd.stream.plan import WINDOW_ROWS
+import fastsgd
+from data_tools import (
+    ClickProblem,
+    DenseProblem,
+    EmbeddingProblem,
+    SparseProblem,
+    TextProblem,
+    constant_log_loss,
+    log_loss,
+)
 
-ROWS = 200_000
-
-
-@pytest.fixture(scope="module", params=[28, 128, "sparse"])
-def data(request: Any) -> tuple[Rows, Shape]:
-    if request.param != "sparse":
-        matrix, labels = DenseProblem(request.param).arrays(ROWS)
-        return Rows(matrix, codes=labels.astype(np.uint16)), Shape(request.param, 0)
-    sparse, labels = SparseProblem().arrays(ROWS)
-    parts = sparse.indptr.astype(np.int64), sparse.indices.astype(np.uint32), sparse.data.astype(np.float32)
-    return Rows(np.empty((ROWS, 0), np.float32), *parts, labels.astype(np.uint16)), Shape(0, 2**20)
+EPOCHS = 5
+# Each kind of row: its problem, its number, its roles, and the settings that it needs.
+KINDS: dict[str, tuple[Callable[[], Any], int, dict[str, Any], dict[str, Any]]] = {
+    "dense-28": (partial(DenseProblem, 28), 200_000, {}, {}),
+    "dense-128": (partial(DenseProblem, 128), 200_000, {}, {}),
+    "sparse": (SparseProblem, 200_000, {}, {}),
+    "clicks": (ClickProblem, 200_000, {}, {}),
+    "text": (partial(TextProblem, 20, 5000), 100_000, {"text": ["text"]}, {}),
+    "classes": (partial(EmbeddingProblem, 128, 20), 50_000, {}, {"multiclass": "softmax"}),
+}
 
 
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
-def test_learn(benchmark: Any, data: tuple[Rows, Shape], optimizer: str) -> None:
-    rows, shape = data
-    constants, signs = Constants(0, 16, 0.0, 1 / ROWS, True, shape.head), np.array([-1, 1], np.float32)
-    updater = Updater(
-        optimizer,
-        constants,
-        0.01,
-        "constant",
-        signs,
-        np.ones(2),
-        PenaltyFactors(np.ones(shape.dense), np.ones(1)),
-        0.25,
-        ROWS,
-    )
-    scaling, state = fit_scaling(rows, scale=True, centred=True), State.start(updater.rule, shape, 0.0)
-    state = replace(state, whitening=fit_whitening(rows.dense[:65_536], scaling, scaled=True, intercept=True))
-    order, jobs = (
-        Strata.of(ROWS, WINDOW_ROWS, 0).shuffled(0, ROWS),
-        [(updater, state, np.full(ROWS // 16, 0.01))],
-    )
-    benchmark.extra_info["rows"] = ROWS
-    benchmark.pedantic(
-        run_lane, (rows, order, shape, scaling, jobs, threading.Event()), rounds=10, warmup_rounds=1
-    )
-    assert state.table[:, 0].any()
+class Rows:
+    """Rows in memory. A given `alpha` and `epochs` leave `train` next to no work but the passes."""
+
+    def __init__(self, kind: str) -> None:
+        make, self.count, roles, settings = KINDS[kind]
+        X, self.y = make().arrays(self.count)
+        self.data = fastsgd.Dataset(X, self.y, **roles)
+        self.train = partial(fastsgd.train, self.data, alpha=1e-4, epochs=EPOCHS, threads=1, **settings)
+
+    def time(self, benchmark: Any, call: Callable[[], Any], passes: int = 1) -> Any:
+        benchmark.extra_info["rows"] = passes * self.count
+        return benchmark.pedantic(call, rounds=5, warmup_rounds=1)
+
+    def check(self, margins: Any) -> None:
+        assert np.isfinite(margins).all()
+        assert log_loss(self.y, margins) < constant_log_loss(self.y)
 
 
-def test_score(benchmark: Any, data: tuple[Rows, Shape]) -> None:
-    rows, shape = data
-    rule, scaling = OPTIMIZERS["adagrad"], fit_scaling(rows, scale=True, centred=True)
-    linear = to_linear(rule, shape, scaling, [State.start(rule, shape, 1.0)], 0.0)
-    benchmark.extra_info["rows"] = ROWS
-    assert (benchmark.pedantic(linear.score, (rows,), rounds=10, warmup_rounds=1).margins == 1).all()
+@pytest.fixture(scope="module", params=KINDS)
+def rows(request: Any) -> Rows:
+    return Rows(request.param)
 
 
-def test_shuffle(benchmark: Any) -> None:
-    benchmark.extra_info["rows"] = ROWS
-    order = benchmark.pedantic(
-        Strata.of(ROWS, WINDOW_ROWS, 0).shuffled, (0, ROWS), rounds=50, warmup_rounds=1
-    )
-    assert len(np.unique(order)) == ROWS
+@pytest.mark.parametrize("optimizer", ["whitened", "adagrad", "sgd", "asgd", "ftrl"])
+def test_learn(benchmark: Any, rows: Rows, optimizer: str) -> None:
+    model = rows.time(benchmark, partial(rows.train, optimizer=optimizer), EPOCHS)
+    rows.check(model.decision_function(rows.data))
 
 
-def test_hash(benchmark: Any) -> None:
-    table, _ = ClickProblem().arrays(ROWS)
-    column = table["s0"]
-    tokens = strings(column.combine_chunks() if hasattr(column, "chunks") else column)
-    benchmark.extra_info["rows"] = ROWS
-    assert len(benchmark.pedantic(hash_tokens, (tokens, 1, True), rounds=50, warmup_rounds=1).values) == ROWS
+def test_score(benchmark: Any, rows: Rows) -> None:
+    """For clicks and text this is mostly hashing."""
+    rows.check(rows.time(benchmark, partial(rows.train().decision_function, rows.data, threads=1)))
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_order(benchmark: Any, shuffle: bool) -> None:
+    rows = Rows("dense-28")
+    model = rows.time(benchmark, partial(rows.train, shuffle=shuffle), EPOCHS)
+    rows.check(model.decision_function(rows.data))

@@ -15,6 +15,7 @@ from bench import report
 from bench.jobs.base import Job, Outcome, load
 from bench.race import OURS, Contestant, Race, Result, Score, run_race
 from bench.store import Data, Store
+from bench.targets import faster_than
 from data_tools import DenseProblem
 
 DATA = Data(DenseProblem, 5000)
@@ -70,8 +71,16 @@ def test_a_ratio_is_taken_within_a_run_and_its_range_is_over_the_runs():
     times = [([1, 9, 2], [20]), ([4], [100])]
     runs = [Result("r", "Work", None, {OURS: Score(seconds=a), "peer": Score(seconds=b)}) for a, b in times]
     *_, ours, peer = report.markdown(runs)
-    assert "| Work | fastsgd | 2.00 to 4.00 |" in ours
+    assert "| `r`: Work | fastsgd | 2.00 to 4.00 |" in ours
     assert "| 10.0 to 25.0" in peer
+
+
+def test_a_kept_contestant_is_not_run_again_and_still_counts_for_a_target(tmp_path):
+    targets = faster_than("slow", 2), faster_than("slow", 1e12), faster_than("absent", 1)
+    race = Race("r", "", DATA, (oracle(OURS), oracle("slow", status=3)), targets)
+    result = run_race(race, Store(tmp_path), repeats=1, kept={"slow": Score(seconds=[1000])})
+    assert [verdict.met for verdict in result.verdicts] == [True, False]
+    assert [line.split()[-2] for line in report.markdown([result])][-2:] == ["yes", "no"]
 
 
 class Version(Job):

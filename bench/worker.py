@@ -6,7 +6,6 @@ import multiprocessing
 import pickle
 import resource
 import sys
-import time
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -30,7 +29,10 @@ def peak_memory() -> int:
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
-def _import_from(checkout: Path) -> None:
+def import_from(checkout: Path | None) -> None:
+    """Make this process, which must not have imported fastsgd yet, use the one in that folder, if any."""
+    if checkout is None:
+        return
     sys.path.insert(0, str(checkout))
     if not Path(importlib.import_module("fastsgd").__file__ or "").is_relative_to(checkout):
         raise RuntimeError(f"fastsgd was not imported from {checkout}")
@@ -38,20 +40,20 @@ def _import_from(checkout: Path) -> None:
 
 def _serve(pipe: Connection, pickled: bytes, files: Files, warm_up: Files, checkout: Path | None) -> None:
     try:
-        if checkout:
-            _import_from(checkout)
+        import_from(checkout)
         make = pickle.loads(pickled)  # Only now, as it imports fastsgd.
         if warm_up != files:
             make(warm_up).warm()
+            with files.train.open("rb") as file:  # The timed rows should not have to come from the disk.
+                while file.read(2**20):
+                    pass
         job = make(files)
         result = job.warm() if warm_up == files else None
         pipe.send(None)
         while pipe.recv() == "run":
             result = None  # Two results at once would raise the peak.
-            job.prepare()
-            start, cpu_start = time.perf_counter(), time.process_time()
-            result = job.run()
-            pipe.send((time.perf_counter() - start, time.process_time() - cpu_start))
+            result, seconds, cpu_seconds = job.measure()
+            pipe.send((seconds, cpu_seconds))
         pipe.send((peak_memory() - job.data_bytes, job.data_bytes, job.outcome(result)))
     except (KeyboardInterrupt, EOFError):
         pass

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from data_tools.levels import Levels, power_law
@@ -165,15 +166,32 @@ class IdProblem(TableProblem):
     """Id columns `s0`, `s1`, ..., each given as its number of ids and the standard deviation of their effects.
 
     The best penalty on a column's summed loss is `1 / deviation**2`, so no one penalty suits them all. By
-    default a large column and a small one matter, one matters a little, and three are noise.
+    default a large column and a small one matter, one matters a little, and three are noise. `unique` adds a
+    column of noise, `id`, whose values never repeat.
     """
 
     COLUMNS = ((5000, 1.5), (30, 0.7), (1000, 0.2), (20_000, 0.0), (5000, 0.0), (500, 0.0))
 
     def __init__(
-        self, columns: Sequence[tuple[int, float]] = COLUMNS, positive_rate: float = 0.25, seed: int = 0
+        self,
+        columns: Sequence[tuple[int, float]] = COLUMNS,
+        positive_rate: float = 0.25,
+        seed: int = 0,
+        unique: bool = False,
     ) -> None:
         super().__init__(positive_rate)
         rng = model_rng(seed)
         for number, (count, spread) in enumerate(columns):
             self._columns[f"s{number}"] = _Ids(rng, 0.0, count, spread)
+        self._unique = unique
+
+    def chunks(
+        self, rows: int, *, seed: int = 0, sort: bool = False, chunk_rows: int | None = None
+    ) -> Iterator[tuple[pa.RecordBatch, Labels]]:
+        first = (seed + 1) * 10**12
+        for X, y in super().chunks(rows, seed=seed, sort=sort, chunk_rows=chunk_rows):
+            if self._unique:
+                numbers = pa.array(first + np.arange(len(y))).cast(pa.string())
+                X = X.append_column("id", pc.binary_join_element_wise("r", numbers, ""))
+            first += len(y)
+            yield X, y

@@ -1,4 +1,5 @@
 """What the contestants do, one file for each library.
 
-A job imports its library only when it is made, so that no process holds another contestant's code.
+A process imports only its own job's library, so that it holds no other contestant's code. These files
+use only fastsgd's public names, and nothing of `data_tools`, so that they run on any version of it.
 """

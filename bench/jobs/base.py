@@ -1,6 +1,8 @@
 """What every contestant provides: an untimed setup, a timed `run`, and evidence of the work done."""
 
+import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +28,26 @@ class Outcome:
     facts: dict[str, Any] = field(default_factory=dict)  # anything else worth reporting, JSON-safe
 
 
+class Timing(NamedTuple):
+    result: Any
+    seconds: float
+    cpu_seconds: float
+
+
+def time_call(call: Callable[[], Any]) -> Timing:
+    start, cpu_start = time.perf_counter(), time.process_time()
+    return Timing(call(), time.perf_counter() - start, time.process_time() - cpu_start)
+
+
+def time_compiled(measure: Callable[[], Timing]) -> Timing:
+    """Take a timing, and take it again if Numba compiled a kernel meanwhile."""
+    from numba.core import event
+
+    with event.install_recorder("numba:compile") as recorder:
+        timing = measure()
+    return measure() if recorder.buffer else timing
+
+
 class Job(ABC):
     data_bytes = 0  # of the arrays that setup loaded, which are left out of the peak memory
 
@@ -43,11 +65,15 @@ class Job(ABC):
     def run(self) -> Any:
         """The timed call."""
 
+    def measure(self) -> Timing:
+        self.prepare()
+        return time_call(self.run)
+
     @abstractmethod
     def outcome(self, result: Any) -> Outcome:
         """Judge what `run` returned. It is called once peak memory has been read."""
 
-    def hold(self) -> tuple[Any, NDArray[np.int8]]:
+    def hold(self) -> tuple[Any, NDArray[Any]]:
         """Load the training arrays, and count them as the caller's own memory."""
         X, y = load(self.files.train)
         parts = [X] if isinstance(X, np.ndarray) else [X.data, X.indices, X.indptr]
@@ -59,7 +85,7 @@ def labels_beside(path: Path) -> Path:
     return path.with_suffix(".labels.npy")
 
 
-def load(path: Path) -> tuple[Any, NDArray[np.int8]]:
+def load(path: Path) -> tuple[Any, NDArray[Any]]:
     """The features and labels of a dense `.npy` or a sparse `.npz`."""
     if path.suffix == ".npz":
         from scipy import sparse
@@ -68,14 +94,21 @@ def load(path: Path) -> tuple[Any, NDArray[np.int8]]:
     return np.load(path), np.load(labels_beside(path))
 
 
-class Scaler:
-    """Standardises dense columns in place, for the peers, which need that and are not timed on it."""
+class Standardised(Job):
+    """A peer on arrays in memory. It needs dense columns standardised, and is not timed on that."""
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, files: Files) -> None:
+        super().__init__(files)
+        X, self.y = self.hold()
         sample = X[: max(1000, 2**20 // X.shape[1])]
-        self._moments = (np.nanmean(sample, 0), np.nanstd(sample, 0)) if isinstance(X, np.ndarray) else None
+        self._moments = (sample.mean(axis=0), sample.std(axis=0)) if isinstance(X, np.ndarray) else None
+        self.X = self._standardise(X)
 
-    def __call__(self, X: Any) -> Any:
+    def score(self, model: Any) -> NDArray[Any]:
+        """The test rows' margins, from a model's `coef_` and `intercept_`."""
+        return self._standardise(load(self.files.test)[0]) @ model.coef_.squeeze().T + model.intercept_
+
+    def _standardise(self, X: Any) -> Any:
         if self._moments is not None:
             X -= self._moments[0]
             X /= self._moments[1]

@@ -1,4 +1,4 @@
-"""The machine's limits: jobs that only move the bytes that training must move."""
+"""The machine's limits: jobs that only move the bytes, or do the arithmetic, that fastsgd must."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +10,7 @@ from bench.jobs.base import THREADS, Files, Job, Outcome
 from bench.jobs.cold import ColdFile
 
 _READ_BYTES, _WARM_READ_BYTES = 2**22, 2**20
+_TILE_ROWS = 2048
 
 
 class Scan(Job):
@@ -29,6 +30,33 @@ class Scan(Job):
 
     def outcome(self, result: Any) -> Outcome:
         return Outcome(None, facts={"bytes": self.epochs * sum(piece.nbytes for piece in self.pieces)})
+
+
+class Products(Job):
+    """NumPy's matrix products on one thread, in tiles of rows that are already of the right type.
+
+    To learn, they are `X @ W` and `X.T @ G` in float32. To score, it is `X @ W` in float64.
+    """
+
+    def __init__(self, files: Files, learns: bool) -> None:
+        from threadpoolctl import threadpool_limits
+
+        super().__init__(files)
+        threadpool_limits(1)
+        X, y = self.hold()
+        self.learns, self.X = learns, X if learns else X.astype(np.float64)
+        self.weights = np.random.default_rng(0).normal(size=(X.shape[1], y.max() + 1)).astype(self.X.dtype)
+
+    def run(self) -> None:
+        margins, gradient = np.empty((_TILE_ROWS, self.weights.shape[1]), self.X.dtype), self.weights.copy()
+        for start in range(0, len(self.X), _TILE_ROWS):
+            tile = self.X[start : start + _TILE_ROWS]
+            np.matmul(tile, self.weights, out=margins[: len(tile)])
+            if self.learns:
+                np.matmul(tile.T, margins[: len(tile)], out=gradient)
+
+    def outcome(self, result: None) -> Outcome:
+        return Outcome(len(self.X))
 
 
 class Decode(Job):

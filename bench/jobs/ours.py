@@ -5,47 +5,59 @@ import itertools
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
-from typing import Any
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench.jobs.base import THREADS, Files, Job, Outcome, labels_beside, load
+import fastsgd
+from bench.jobs.base import THREADS, Files, Job, Outcome, Timing, labels_beside, load, time_compiled
 from bench.jobs.cold import ColdFile
-from fastsgd.core.errors import import_extra
 
 _UPDATES = 10
+_LEAST_POWER = -12
 _WATCHED_SECONDS, _SAMPLES_A_SECOND = 3, 250
-
-
-def _fastsgd() -> Any:
-    return import_extra("fastsgd", "bench", "This benchmark")
 
 
 class Train(Job):
     """The whole `train` call on raw data, at the default settings apart from those given."""
 
-    def __init__(self, files: Files, **settings: Any) -> None:
+    text: tuple[str, ...] = ()
+
+    def __init__(self, files: Files, threads: int = THREADS, **settings: Any) -> None:
         super().__init__(files)
-        self.settings = {"threads": THREADS, "progress": False} | settings
+        warnings.simplefilter("ignore", fastsgd.FastSGDWarning)  # The test loss says how good the model is.
+        self.resources: dict[str, Any] = {"threads": threads, "progress": False}
+        self.settings = self.resources | settings
 
     def dataset(self, test: bool = False) -> Any:
         path = self.files.test if test else self.files.train
         if path.suffix == ".npy":
-            return _fastsgd().Dataset(path, labels_beside(path))
-        return _fastsgd().Dataset(path, label="label" if path.suffix in (".parquet", ".arrow") else None)
+            return fastsgd.Dataset(path, labels_beside(path))
+        return fastsgd.Dataset(path, label=None if path.suffix == ".libsvm" else "label", text=self.text)
 
     def run(self) -> Any:
-        return _fastsgd().train(self.dataset(), **self.settings)
+        return fastsgd.train(self.dataset(), **self.settings)
+
+    def measure(self) -> Timing:
+        return time_compiled(super().measure)
 
     def outcome(self, model: Any) -> Outcome:
-        return Outcome(_rows(model), model.decision_function(self.dataset(test=True)))
+        margins = model.decision_function(self.dataset(test=True))
+        return Outcome(_count_rows(model), margins, {"passes": len(model.history)})
 
 
-def _rows(model: Any) -> int:
-    return model.history[-1]["rows"]
+def _count_rows(model: Any) -> int:
+    return max(record["rows"] for record in model.history)
+
+
+class TrainOnText(Train):
+    text = ("text",)
 
 
 class TrainInMemory(Train):
@@ -54,7 +66,60 @@ class TrainInMemory(Train):
         self.arrays = self.hold()
 
     def dataset(self, test: bool = False) -> Any:
-        return _fastsgd().Dataset(*(load(self.files.test) if test else self.arrays))
+        return fastsgd.Dataset(*(load(self.files.test) if test else self.arrays))
+
+
+class SecondEpoch(TrainInMemory):
+    """The time from the end of the first epoch to the end of the second, which leaves out a call's fixed work."""
+
+    def run(self) -> Any:
+        self.ends: list[tuple[float, float]] = []
+        return fastsgd.train(self.dataset(), epochs=2, callback=self._note_end, **self.settings)
+
+    def _note_end(self, record: Any) -> None:
+        self.ends.append((time.perf_counter(), time.process_time()))
+
+    def measure(self) -> Timing:
+        model = super().measure().result
+        return Timing(model, *np.subtract(self.ends[1], self.ends[0]).tolist())
+
+
+class _Trial(NamedTuple):
+    loss: float
+    power: float
+    model: Any
+
+
+class SearchAlpha(Job):
+    """Finds the `alpha` of least test loss among these `powers` of ten, and the half powers beside the best.
+
+    The loss can have several dips, so every power is tried. While the best is an outermost one, so is the next.
+    """
+
+    def __init__(self, files: Files, train: Callable[[Files], Train], powers: range) -> None:
+        super().__init__(files)
+        self.train, self.powers = train(files), powers
+        self.data_bytes = self.train.data_bytes
+
+    def _try(self, power: float) -> _Trial:
+        self.train.settings["alpha"] = 10.0**power
+        model = self.train.run()
+        return _Trial(model.evaluate(self.train.dataset(test=True)).log_loss, power, model)
+
+    def warm(self) -> _Trial:
+        return self._try(self.powers[-1])
+
+    def run(self) -> _Trial:
+        best = min(map(self._try, self.powers))
+        for edge, step in ((self.powers[0], -1), (self.powers[-1], 1)):
+            while best.power == edge and _LEAST_POWER < edge < 0:
+                best = min(best, self._try(edge := edge + step))
+        return min(best, self._try(best.power - 0.5), self._try(best.power + 0.5))
+
+    def outcome(self, best: _Trial) -> Outcome:
+        outcome = self.train.outcome(best.model)
+        outcome.facts["alpha"] = 10.0**best.power
+        return outcome
 
 
 class TrainCold(ColdFile, Train):
@@ -76,7 +141,7 @@ class TrainWatched(Train):
             spy := shutil.which("py-spy", path=os.path.dirname(sys.executable)) or shutil.which("py-spy")
         ):
             raise ImportError("py-spy is not installed; it comes with the bench extra")
-        options = f"--pid {os.getpid()} --rate {_SAMPLES_A_SECOND} --duration {_WATCHED_SECONDS} --format raw"
+        options = f"--pid {os.getpid()} --rate {_SAMPLES_A_SECOND} --format raw"
         command = [spy, "record", "--gil", "--nonblocking", *options.split(), "--output", str(samples)]
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
@@ -84,41 +149,58 @@ class TrainWatched(Train):
             assert watcher.stdout is not None
             said = watcher.stdout.readline()  # It has attached, or failed to.
             start, cpu_start, model = time.perf_counter(), time.process_time(), super().run()
-            while watcher.poll() is None:
+            while time.perf_counter() - start < _WATCHED_SECONDS:
                 model = super().run()
-            cores = (time.process_time() - cpu_start) / (time.perf_counter() - start)
+            cpu_seconds = time.process_time() - cpu_start
+            watcher.send_signal(signal.SIGINT)
             said += watcher.stdout.read()
         if watcher.returncode or not (counts := re.search(r"Samples: (\d+) Errors: (\d+)", said)):
             raise RuntimeError(f"py-spy failed: {said.strip()}")
         # A sample fails when the stack changes under it, which takes the GIL.
-        self.share = sum(map(int, counts.groups())) / (_SAMPLES_A_SECOND * _WATCHED_SECONDS * cores)
+        self.share = sum(map(int, counts.groups())) / (_SAMPLES_A_SECOND * cpu_seconds)
         return model
 
     def outcome(self, model: Any) -> Outcome:
-        return Outcome(_rows(model), facts={"gil_share": self.share})
+        return Outcome(_count_rows(model), facts={"gil_share": self.share})
 
 
 class Evaluate(Train):
-    """The whole `evaluate` call, with a model that was trained beforehand on the test rows."""
+    """The whole `evaluate` call, with a model that was trained beforehand for an epoch on the test rows.
 
-    def __init__(self, files: Files) -> None:
-        super().__init__(files)
-        self.model = _fastsgd().train(self.dataset(test=True), epochs=1, **self.settings)
+    With `learns_all` it was trained on the rows that it scores, for where its size depends on them.
+    """
+
+    def __init__(self, files: Files, learns_all: bool = False, **settings: Any) -> None:
+        super().__init__(files, **settings)
+        self.model = fastsgd.train(self.dataset(test=not learns_all), epochs=1, **self.settings)
 
     def run(self) -> Any:
-        report = self.model.evaluate(self.dataset(), **self.settings)
-        return report.rows, report.roc_auc, report.log_loss
+        report = self.model.evaluate(self.dataset(), **self.resources)
+        return report.rows, report.log_loss
 
     def outcome(self, result: Any) -> Outcome:
-        return Outcome(result[0], facts={"roc_auc": result[1], "log_loss": result[2]})
+        return Outcome(result[0], facts={"log_loss": result[1]})
+
+
+class EvaluateInMemory(Evaluate, TrainInMemory):
+    pass
 
 
 class Margins(Evaluate):
     def run(self) -> Any:
-        return self.model.decision_function(self.dataset(), **self.settings)
+        return self.model.decision_function(self.dataset(), **self.resources)
 
     def outcome(self, margins: Any) -> Outcome:
         return Outcome(len(margins))
+
+
+class MarginsOfText(Margins, TrainOnText):
+    pass
+
+
+class PredictInMemory(Margins, TrainInMemory):
+    def run(self) -> Any:
+        return self.model.predict(self.arrays[0], **self.resources)
 
 
 def _fingerprint(model: Any) -> str:
@@ -133,7 +215,7 @@ class Tune(Train):
         self.grid = grid
 
     def run(self) -> Any:
-        return _fastsgd().tune(self.dataset(), self.grid, validation=self.dataset(test=True), **self.settings)
+        return fastsgd.tune(self.dataset(), self.grid, validation=self.dataset(test=True), **self.settings)
 
     def outcome(self, tuning: Any) -> Outcome:
         outcome = super().outcome(tuning.best)
@@ -150,9 +232,7 @@ class TrainEach(Tune):
             dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())
         ]
         validation = self.dataset(test=True)
-        return [
-            _fastsgd().train(self.dataset(), validation=validation, **self.settings, **one) for one in grid
-        ]
+        return [fastsgd.train(self.dataset(), validation=validation, **self.settings, **one) for one in grid]
 
     def outcome(self, models: Any) -> Outcome:
         losses = [model.evaluate(self.dataset(test=True)).log_loss for model in models]
@@ -171,7 +251,7 @@ class Metrics(Job):
         self.scores = X.reshape(-1)
 
     def run(self) -> Any:
-        metrics = _fastsgd().BinaryMetrics("score")
+        metrics = fastsgd.BinaryMetrics("score")
         for labels, scores in zip(
             np.array_split(self.y, _UPDATES), np.array_split(self.scores, _UPDATES), strict=True
         ):

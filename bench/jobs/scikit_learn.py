@@ -1,41 +1,38 @@
 """scikit-learn's jobs. Its `SGDClassifier` uses one thread for two classes."""
 
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bench.jobs.base import Files, Job, Outcome, Scaler, load
-from fastsgd.core.errors import import_extra
+from bench.jobs.base import Files, Job, Outcome, Standardised
 
 _BATCH_ROWS = 50_000
 
 
 def _module(name: str) -> Any:
-    return import_extra(f"sklearn.{name}", "bench", "This benchmark")
+    return import_module(f"sklearn.{name}")
 
 
 def _classifier(epochs: int) -> Any:
     return _module("linear_model").SGDClassifier(loss="log_loss", max_iter=epochs, tol=None, random_state=0)
 
 
-class Fit(Job):
+class Fit(Standardised):
     """`SGDClassifier.fit` on float32 arrays in memory. Dense columns are standardised beforehand."""
 
     def __init__(self, files: Files, epochs: int) -> None:
         super().__init__(files)
         self.epochs = epochs
-        X, self.y = self.hold()
-        self.scale = Scaler(X)
-        self.X = self.scale(X)
 
     def run(self) -> Any:
         return _classifier(self.epochs).fit(self.X, self.y)
 
     def outcome(self, model: Any) -> Outcome:
         rows = round((model.t_ - 1) / self.epochs)  # t_ counts updates, from 1
-        return Outcome(rows, model.decision_function(self.scale(load(self.files.test)[0])))
+        return Outcome(rows, self.score(model))
 
 
 class HashAndFit(Job):

@@ -1,12 +1,12 @@
 """Snap ML's job."""
 
+from importlib import import_module
 from typing import Any
 
-from bench.jobs.base import THREADS, Files, Job, Outcome, Scaler, load
-from fastsgd.core.errors import import_extra
+from bench.jobs.base import THREADS, Files, Outcome, Standardised
 
 
-class Fit(Job):
+class Fit(Standardised):
     """`LogisticRegression.fit` for a fixed number of epochs, on standardised float32 arrays in memory.
 
     It uses the primal solver. After five epochs the dual, Snap ML's default, is far from the optimum.
@@ -14,11 +14,7 @@ class Fit(Job):
 
     def __init__(self, files: Files, epochs: int) -> None:
         super().__init__(files)
-        self.snapml = import_extra("snapml", "bench", "This benchmark")
-        self.epochs = epochs
-        X, self.y = self.hold()
-        self.scale = Scaler(X)
-        self.X = self.scale(X)
+        self.snapml, self.epochs = import_module("snapml"), epochs
 
     def run(self) -> Any:
         options = {"max_iter": self.epochs, "tol": 1e-12, "n_jobs": THREADS, "random_state": 0}
@@ -27,5 +23,4 @@ class Fit(Job):
     def outcome(self, model: Any) -> Outcome:
         if model.n_iter_ != self.epochs:
             raise RuntimeError(f"it ran {model.n_iter_} epochs, not {self.epochs}")
-        X = self.scale(load(self.files.test)[0])
-        return Outcome(None, X @ model.coef_.reshape(-1) + model.intercept_)
+        return Outcome(None, self.score(model))

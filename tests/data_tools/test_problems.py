@@ -130,6 +130,11 @@ def test_only_some_id_columns_tell_of_the_label():
     assert stats.chi2_contingency(tables[0]).pvalue < 1e-9 < 1e-3 < stats.chi2_contingency(tables[1]).pvalue
 
 
+def test_a_unique_id_repeats_neither_in_another_chunk_nor_under_another_seed():
+    chunks = (X for seed in (0, 1) for X, _ in IdProblem(unique=True).chunks(500, seed=seed, chunk_rows=70))
+    assert len(pa.Table.from_batches(chunks)["id"].unique()) == 1000
+
+
 def test_sparse_rows_have_distinct_indices_that_are_mostly_rare():
     X, _ = SparseProblem().arrays(5000)
     assert sparse.issparse(X)
