@@ -57,10 +57,3 @@ def _classify(folded: str, written: str) -> str:
 def _is_within(character: str, blocks: list[tuple[int, int]]) -> bool:
     code = ord(character)
     return code >= blocks[0][0] and any(low <= code <= high for low, high in blocks)
-
-
-CHARACTERS, UNSPACED_BLOCKS = 0x323B0, _UNSPACED_BLOCKS
-
-
-def is_word_character(code: int) -> bool:
-    return code < CHARACTERS and unicodedata.category(chr(code))[0] in "LMN"

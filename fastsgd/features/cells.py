@@ -3,7 +3,6 @@
 import datetime as dt
 import decimal
 import functools
-import itertools
 import math
 import numbers
 import re
@@ -13,19 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd.features.alphabet import UNSPACED_BLOCKS, is_word_character
-
-SEPARATOR, LETTER, UNSPACED = 0, 1, 2
 SPACE = " \t\n\v\f\r"
 _ZERO_FRACTION = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
-_ASCII_WORD = re.compile("[a-z0-9]+")
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def _kind(character: str) -> int:
-    if not is_word_character(code := ord(character)):
-        return SEPARATOR
-    return UNSPACED if any(low <= code <= high for low, high in UNSPACED_BLOCKS) else LETTER
 
 
 def is_missing(value: Any) -> bool:
@@ -79,22 +67,6 @@ def category(text: str | bytes) -> bytes:
     if isinstance(text, bytes):
         return _tidied(text.decode("latin-1")).encode("latin-1")
     return _tidied(text if text.isascii() else unicodedata.normalize("NFC", text)).encode()
-
-
-def words(text: str | bytes) -> list[str]:
-    text = text.decode() if isinstance(text, bytes) else text
-    if text.isascii():
-        return _ASCII_WORD.findall(text.lower())
-    # These two are where Python's lower-casing departs from Unicode's simple mapping.
-    text = unicodedata.normalize("NFKC", text).replace("\u0130", "i").replace("\u03a3", "\u03c3").lower()
-    found: list[str] = []
-    for kind, group in itertools.groupby(unicodedata.normalize("NFC", text), _kind):
-        if kind == LETTER:
-            found.append("".join(group))
-        elif kind == UNSPACED:
-            characters = list(group)
-            found += [*characters, *map("".join, itertools.pairwise(characters))]
-    return found
 
 
 @functools.lru_cache(maxsize=1 << 12)

@@ -12,7 +12,9 @@ from fastsgd.core.jit import bare_kernel, inline, kernel
 from fastsgd.core.rows import frozen, row_numbers
 from fastsgd.features.binding import Binding
 from fastsgd.features.murmur import murmur, murmur_word
-from fastsgd.features.tokens import Tokens, categories, strings, words
+from fastsgd.features.ngrams import Ngrams, find_ngrams
+from fastsgd.features.text import hash_text
+from fastsgd.features.tokens import Tokens, categories, strings
 from fastsgd.io.base import Origin
 from fastsgd.io.columns import validity, values_of
 from fastsgd.io.kinds import kind_of
@@ -117,27 +119,29 @@ def column_of_field(table: pa.RecordBatch, binding: Binding, name: str) -> pa.Ar
     return table.column(found[0]) if found else pa.nulls(table.num_rows)
 
 
-def tokenise(column: pa.Array, name: str, binding: Binding, origin: Origin) -> Tokens:
+def hash_column(
+    column: pa.Array, name: str, binding: Binding, origin: Origin, crossed: bool = False
+) -> Hashes:
+    """Hash a column of categories or of text. A text that is to be `crossed` gives its words alone."""
+    features = binding.features
     if kind_of(column.type) == "unusable":
         raise DataError(f"{origin.name}, column {quoted(name)} holds {column.type}, where text is expected.")
-    if name not in binding.features.text:
-        return categories(column)
-    try:
-        return words(column)
-    except pa.ArrowInvalid as error:
-        raise DataError(
-            f"{origin.name}, column {quoted(name)} is not UTF-8 text. Decode it first."
-        ) from error
-
-
-def hash_column(column: pa.Array, name: str, binding: Binding, origin: Origin) -> Hashes:
-    category = name not in binding.features.text
     coded = isinstance(column, pa.DictionaryArray) and kind_of(column.type) in ("string", "number")
-    if not (coded and len(column.dictionary) <= len(column)):
-        hashes = hash_tokens(tokenise(column, name, binding, origin), salt(name), category)
-        return _distinct(hashes) if binding.features.rules > 1 and not category else hashes
-    if not category:
-        return _repeated(hash_column(column.dictionary, name, binding, origin), column.indices, name, origin)
+    coded = coded and len(column.dictionary) <= len(column)
+    if name in features.text:
+        ngrams = Ngrams(name) if crossed else find_ngrams(features.ngrams, name)
+        try:
+            hashes, indptr, values = hash_text(
+                column.dictionary if coded else column, salt(name), features.rules, ngrams
+            )
+        except pa.ArrowInvalid as error:
+            raise DataError(
+                f"{origin.name}, column {quoted(name)} is not UTF-8 text. Decode it first."
+            ) from error
+        texts = Hashes(hashes, indptr, values if features.rules >= 3 else None)
+        return _repeat_texts(texts, column.indices, name, origin) if coded else texts
+    if not coded:
+        return hash_tokens(categories(column), salt(name), True)
     levels = hash_tokens(strings(column.dictionary), salt(name), True).hashes
     levels = np.append(levels, np.uint32(hash_bytes(b"", salt(name))))
     codes = frozen(values_of(column.indices).astype(np.int32, copy=False))
@@ -151,41 +155,19 @@ def _damaged(name: str, origin: Origin) -> DataError:
     return DataError(f"{origin.name}, column {quoted(name)} is damaged: a code has no value. Write it again.")
 
 
-def _repeated(texts: Hashes, codes: pa.Array, name: str, origin: Origin) -> Hashes:
-    """The words of each row, from those of a dictionary's values."""
+def _repeat_texts(texts: Hashes, codes: pa.Array, name: str, origin: Origin) -> Hashes:
+    """Give each row its features, from those of a dictionary's values."""
     assert texts.indptr is not None
     null, valid = len(texts.indptr) - 1, validity(codes)
     picks = np.where(valid, values_of(codes).astype(np.int64), null)
     if (valid & ((picks < 0) | (picks >= null))).any():
         raise _damaged(name, origin)
+    if np.array_equal(picks, np.arange(null)):  # Texts seldom repeat.
+        return texts
     lengths = np.append(np.diff(texts.indptr), 0)[picks]
-    return Hashes(texts.hashes[row_numbers(texts.indptr[picks], lengths)], np.append(0, np.cumsum(lengths)))
-
-
-def _distinct(hashes: Hashes) -> Hashes:
-    """Only the first of equal hashes in a row. It overwrites the values."""
-    assert hashes.indptr is not None
-    indptr = hashes.indptr.copy()
-    table = np.full(4 << int(np.diff(indptr).max(initial=0)).bit_length(), -1, np.int64)
-    _drop_repeats(hashes.hashes, indptr, table)
-    return Hashes(hashes.hashes[: indptr[-1]], indptr)
-
-
-@bare_kernel
-def _drop_repeats(values: NDArray[np.uint32], indptr: NDArray[np.int64], table: NDArray[np.int64]) -> None:
-    """`table` is an open-addressed set of positions in `values`. One of an earlier row counts as empty."""
-    mask, start, kept = len(table) - 1, 0, 0
-    for row in range(1, len(indptr)):
-        first = kept
-        for at in range(start, indptr[row]):
-            value = values[_u(at)]
-            probe = np.int64(value) & mask
-            while table[_u(probe)] >= first and values[_u(table[_u(probe)])] != value:
-                probe = (probe + 1) & mask
-            if table[_u(probe)] < first:
-                table[_u(probe)], values[_u(kept)] = kept, value
-                kept += 1
-        start, indptr[row] = indptr[row], kept
+    entries = row_numbers(texts.indptr[picks], lengths)
+    values = None if texts.values is None else texts.values[entries]
+    return Hashes(texts.hashes[entries], np.append(0, np.cumsum(lengths)), values)
 
 
 @bare_kernel
@@ -217,22 +199,28 @@ def cross(left: Hashes, right: Hashes, rows: int) -> tuple[Hashes, NDArray[np.in
     pairs = np.diff(a) * np.diff(b)
     outer, inner = np.divmod(row_numbers(np.zeros(rows, np.int64), pairs), np.repeat(np.diff(b), pairs))
     outer, inner = outer + np.repeat(a[:-1], pairs), inner + np.repeat(b[:-1], pairs)
-    return (
-        Hashes(_combine(left.entries[outer], right.entries[inner]), np.append(0, np.cumsum(pairs))),
-        outer,
-        inner,
-    )
+    amounts = [
+        side.values[picks] for side, picks in ((left, outer), (right, inner)) if side.values is not None
+    ]
+    values = functools.reduce(np.multiply, amounts, np.float64(1)) if amounts else None
+    hashes = _combine(left.entries[outer], right.entries[inner])
+    return Hashes(hashes, np.append(0, np.cumsum(pairs)), values), outer, inner
 
 
 def hash_columns(table: pa.RecordBatch, binding: Binding, origin: Origin) -> list[Hashes]:
     """Hash each of `Features.sources`."""
     features, rows = binding.features, table.num_rows
-    named = {
-        name: hash_column(column_of_field(table, binding, name), name, binding, origin)
-        for name in (*features.categorical, *features.text)
-    }
-    named |= {slope.column: number_hashes(slope.column, rows) for slope in features.slopes}
+
+    @functools.cache
+    def hash_one(name: str, crossed: bool) -> Hashes:
+        if name in features.dense_places:
+            return number_hashes(name, rows)
+        return hash_column(column_of_field(table, binding, name), name, binding, origin, crossed)
+
     return [
-        functools.reduce(lambda left, right: cross(left, right, rows)[0], (named[name] for name in names))
+        functools.reduce(
+            lambda left, right: cross(left, right, rows)[0],
+            (hash_one(name, len(names) > 1 and name in features.text) for name in names),
+        )
         for names in features.sources
     ]

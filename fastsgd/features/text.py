@@ -68,8 +68,7 @@ class _Log(NamedTuple):
     """Features as they are met, repeats included, until it is full."""
 
     hashes: NDArray[np.uint32]
-    forms: NDArray[np.uint8]
-    edges: NDArray[np.int64]  # of their spellings in `text`
+    edges: NDArray[np.int64]  # of their spellings in `text`, each of which begins with its form
     text: NDArray[np.uint8]
     indptr: NDArray[np.int64]  # the last is the count so far
 
@@ -77,9 +76,8 @@ class _Log(NamedTuple):
     def empty(cls, room: int, rows: int) -> "_Log":
         return cls(
             np.empty(room, np.uint32),
-            np.empty(room, np.uint8),
             np.zeros(room + 1, np.int64),
-            np.empty(_NAME_BYTES * room, np.uint8),
+            np.empty((1 + _NAME_BYTES) * room, np.uint8),
             np.zeros(rows + 1, np.int64),
         )
 
@@ -91,13 +89,13 @@ def hash_text(column: pa.Array, seed: int, rules: int, ngrams: Ngrams) -> TextFe
 
 def spell_text(
     column: pa.Array, seed: int, rules: int, ngrams: Ngrams, most: int
-) -> tuple[NDArray[np.uint32], NDArray[np.uint8], Tokens]:
-    """The hash, the form and the folded spelling of the first features, repeats included."""
+) -> tuple[NDArray[np.uint32], Tokens]:
+    """The hashes of the first features, repeats included, and for each a byte for its form and its folded text."""
     log = _Log.empty(most, len(column))
     _run(column, seed, rules, ngrams, log)
     count = log.indptr[-1]
     spans = Tokens(frozen(log.text), frozen(log.edges[:count]), frozen(log.edges[1 : count + 1]), log.indptr)
-    return log.hashes[:count], log.forms[:count], spans
+    return log.hashes[:count], spans
 
 
 def _texts(column: pa.Array, rules: int) -> Tokens:
@@ -358,6 +356,6 @@ def _note(log: _Log, hashed: np.uint32, form: int, text: NDArray[np.uint8], star
     at, length = log.indptr[-1], min(stop - start, _NAME_BYTES)
     if at < len(log.hashes):
         for byte in range(length):
-            log.text[_u(log.edges[at] + byte)] = text[_u(start + byte)]
-        log.hashes[at], log.forms[at] = hashed, form
-        log.edges[at + 1], log.indptr[-1] = log.edges[at] + length, at + 1
+            log.text[_u(log.edges[at] + 1 + byte)] = text[_u(start + byte)]
+        log.hashes[at], log.text[log.edges[at]] = hashed, form
+        log.edges[at + 1], log.indptr[-1] = log.edges[at] + 1 + length, at + 1

@@ -12,6 +12,7 @@ from fastsgd.core.resources import PathLike
 from fastsgd.core.scratch import atomic_output
 from fastsgd.features.effects import Curve
 from fastsgd.features.spec import Features
+from fastsgd.features.values import Missing
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.onnx.effects import curve_margins, cycle_margins
 from fastsgd.model.onnx.graph import Graph, Tensor
@@ -27,7 +28,8 @@ def write_onnx(fitted: Fitted, path: PathLike, vocabulary: Any) -> None:
     _check(fitted, vocabulary)
     graph = Graph(features.used)
     if features.kind == "indexed":
-        parts = [graph.input("X", np.float64, features.slots) @ fitted.linear.sparse.T]
+        values = _replace_missing(graph.input("X", np.float64, features.slots), features.missing(), 0)
+        parts = [values @ fitted.linear.sparse.T]
     else:
         parts = _column_margins(fitted, _inputs(graph, features), vocabulary)
     margins = functools.reduce(Tensor.__add__, parts) + fitted.linear.offset
@@ -83,8 +85,16 @@ def _inputs(graph: Graph, features: Features) -> dict[str, Tensor]:
     }
 
 
+def _replace_missing(values: Tensor, missing: Missing, replacement: float) -> Tensor:
+    for number in sorted(missing.numbers):
+        values = values.where(values.apply("Equal", number), replacement)
+    return values
+
+
 def _column_margins(fitted: Fitted, inputs: dict[str, Tensor], vocabulary: Any) -> list[Tensor]:
     features, linear, parts = fitted.features, fitted.linear, []
+    for name in (*features.dense_places, *features.times):
+        inputs[name] = _replace_missing(inputs[name], features.missing(name), np.nan)
     for effect, first in zip(features.effects, features.first_slots, strict=True):
         weights, values = linear.weights_at(range(first, first + effect.size)).T, inputs[effect.column]
         if isinstance(effect, Curve):
@@ -99,7 +109,7 @@ def _column_margins(fitted: Fitted, inputs: dict[str, Tensor], vocabulary: Any) 
         parts.append((dense.where(missing, linear.fill) - linear.centre) @ linear.numeric.T)
         parts.append(missing.cast(np.float64) @ linear.indicator.T)
     if features.categorical:
-        parts.append(hashed_margins(fitted, inputs, read_vocabulary(features, vocabulary)))
+        parts.append(hashed_margins(fitted, inputs, read_vocabulary(fitted, vocabulary)))
     return parts
 
 

@@ -3,20 +3,22 @@
 import itertools
 import numbers
 import unicodedata
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mmh3 import mmh3_32_uintdigest as murmur
 
-from fastsgd.features.cells import category, cell_text, words
+from fastsgd.features.cells import category
 from fastsgd.features.effects import Slope
-from fastsgd.model.serving.terms import Numbers, Row, Term
+from fastsgd.features.ngrams import Ngrams
+from fastsgd.features.values import Missing, Spelling
+from fastsgd.model.serving.terms import Number, Numbers, Row, Term
+from fastsgd.model.serving.text import text_features
 from fastsgd.model.serving.values import items, number, refusal
 
-Tokens = list[tuple[int, Any]]  # Each one's hash, and how to show it.
-
-
+Entries = list[tuple[int, float, Any]]  # Each one's hash, its value, and how to show it.
 _BOOLEANS = frozenset(
     "".join(letters)
     for word in ("true", "false")
@@ -29,135 +31,128 @@ def salt(column: str) -> int:
 
 
 @dataclass(frozen=True, slots=True)
-class _Hashed(Term):
-    column: str
-    salt: int
+class Hashed(Term):
+    name: str
     mask: int
-    uuids_as_text: bool
 
-    def tokens(self, row: Row) -> Tokens:
-        value = row.get(self.column)
-        try:
-            cells = None if type(value) is str else items(value)
-            return self._tokens([value] if cells is None else cells)
-        except UnicodeError:
-            raise refusal(self.column, value, "is not UTF-8 text") from None
-        except TypeError as error:
-            raise refusal(self.column, value, error) from None
-
-    def hashes(self, row: Row) -> list[int]:
-        return [hashed for hashed, _ in self.tokens(row)]
-
-    def _tokens(self, cells: Sequence[Any]) -> Tokens:
-        raise NotImplementedError
+    @abstractmethod
+    def entries(self, row: Row) -> Entries:
+        """Give the row's features."""
 
     def add(self, row: Row, places: list[int], amounts: list[float]) -> None:
-        for hashed in self.hashes(row):
+        for hashed, amount, _ in self.entries(row):
             places.append(hashed & self.mask)
-            amounts.append(1.0)
+            amounts.append(amount)
 
     def labels(self, row: Row) -> list[tuple[str, Any]]:
-        return [(self.column, shown) for _, shown in self.tokens(row)]
+        return [(self.name, shown) for _, _, shown in self.entries(row)]
 
 
 @dataclass(frozen=True, slots=True)
-class Category(_Hashed):
-    def hashes(self, row: Row) -> list[int]:
-        if type(value := row.get(self.column)) is str and value.isascii():
-            return [murmur(category(value), self.salt)]
-        return _Hashed.hashes(self, row)
+class _Column(Hashed):
+    salt: int
+    spelling: Spelling
 
-    def _tokens(self, cells: Sequence[Any]) -> Tokens:
-        return [(murmur(category(cell_text(cell, self.uuids_as_text)), self.salt), cell) for cell in cells]
+    def entries(self, row: Row) -> Entries:
+        value = row.get(self.name)
+        try:
+            cells = None if type(value) is str else items(value)
+            return self._hash([value] if cells is None else cells)
+        except UnicodeError:
+            raise refusal(self.name, value, "is not UTF-8 text") from None
+        except TypeError as error:
+            raise refusal(self.name, value, error) from None
+
+    @abstractmethod
+    def _hash(self, cells: Sequence[Any]) -> Entries:
+        """Give the features of a value, or of a list's items."""
 
 
 @dataclass(frozen=True, slots=True)
+class Category(_Column):
+    def _hash(self, cells: Sequence[Any]) -> Entries:
+        return [(murmur(category(self.spelling.spell(cell)), self.salt), 1.0, cell) for cell in cells]
+
+
 class Categories(Term):
     """Columns of categories, in one loop that knows the values which are their own tokens."""
 
-    each: Sequence[Category]
+    def __init__(self, columns: Sequence[Category]) -> None:
+        self._columns = [
+            (column, column.spelling.held, _BOOLEANS | column.spelling.missing.texts) for column in columns
+        ]
 
     def add(self, row: Row, places: list[int], amounts: list[float]) -> None:
-        for one in self.each:
-            value = row.get(one.column)
-            if type(value) is str and value.isascii():
-                token = value.encode() if value.isalnum() and value not in _BOOLEANS else category(value)
-            elif value is None or type(value) is int:
-                token = b"" if value is None else b"%d" % value
+        for column, held, respelled in self._columns:
+            value = row.get(column.name)
+            if type(value) is str and held is None and value.isascii():
+                token = value.encode() if value.isalnum() else category(value)
+                plain = (value if value.isalnum() else token.decode()) not in respelled
             else:
-                one.add(row, places, amounts)
-                continue
-            places.append(murmur(token, one.salt) & one.mask)
-            amounts.append(1.0)
+                plain = (
+                    type(value) is int and held in (None, "number") and not column.spelling.missing.numbers
+                )
+                token = b"%d" % value if plain else b""
+            if plain or value is None:
+                places.append(murmur(token, column.salt) & column.mask)
+                amounts.append(1.0)
+            else:
+                column.add(row, places, amounts)
 
     def parts(self) -> list[Term]:
-        return list(self.each)
+        return [column for column, _, _ in self._columns]
 
     def labels(self, row: Row) -> list[tuple[str, Any]]:
-        return [label for one in self.each for label in one.labels(row)]
+        return [label for column in self.parts() for label in column.labels(row)]
 
 
 @dataclass(frozen=True, slots=True)
-class Text(_Hashed):
-    distinct: bool
+class Text(_Column):
+    """Its entries are shown as the word, or the run of words, that gave them."""
 
-    def _tokens(self, cells: Sequence[Any]) -> Tokens:
-        found = [
-            (murmur(word.encode(), self.salt), word)
-            for cell in cells
-            for word in words(cell_text(cell, self.uuids_as_text))
-        ]
-        return list(dict(found).items()) if self.distinct else found
+    ngrams: Ngrams
+
+    def _hash(self, cells: Sequence[Any]) -> Entries:
+        spelled = map(self.spelling.spell, cells)
+        texts = (text.decode() if isinstance(text, bytes) else text for text in spelled)
+        families = text_features(texts, self.salt, self.spelling.rules, self.ngrams)
+        return [(hashed, value, word) for family, value in families for hashed, word in family]
+
+    def labels(self, row: Row) -> list[tuple[str, Any]]:
+        return [(self.name, unicodedata.normalize("NFC", word)) for _, _, word in self.entries(row)]
 
 
 @dataclass(frozen=True, slots=True)
 class Sloped:
     """A numeric column as a member of a cross."""
 
-    number: Numbers  # of that column alone
+    number: Number
     slope: Slope
     salt: int
 
-    def tokens(self, row: Row) -> Tokens:
-        return [(self.salt, row.get(self.slope.column))]
-
-    def hashes(self, row: Row) -> list[int]:
-        return [self.salt]
-
-    def amount(self, row: Row) -> float:
+    def entries(self, row: Row) -> Entries:
         places: list[int] = []
         amounts: list[float] = []
-        self.number.add(row, places, amounts)
-        [own] = self.number.each
+        Numbers([self.number]).add(row, places, amounts)
         # The last entry is the column's input, less its own centre.
-        return (
-            (amounts[-1] + (own.centre - self.slope.centre)) / self.slope.scale
-            if places[-1] == own.place
-            else 0.0
-        )
+        amount = (amounts[-1] + (self.number.centre - self.slope.centre)) / self.slope.scale
+        return [(self.salt, amount if places[-1] == self.number.place else 0.0, row.get(self.slope.column))]
 
 
 @dataclass(frozen=True, slots=True)
-class Cross(Term):
-    name: str
-    members: Sequence[_Hashed | Sloped]
-    mask: int
+class Cross(Hashed):
+    members: Sequence[_Column | Sloped]
 
-    def add(self, row: Row, places: list[int], amounts: list[float]) -> None:
-        hashes, amount = None, 1.0
-        for member in self.members:
-            own = member.hashes(row)
-            if hashes is not None:
-                own = [murmur(right.to_bytes(4, "little"), left) for left in hashes for right in own]
-            hashes = own
-            amount *= member.amount(row) if isinstance(member, Sloped) else 1.0
-        for hashed in hashes or ():
-            places.append(hashed & self.mask)
-            amounts.append(amount)
-
-    def labels(self, row: Row) -> list[tuple[str, Any]]:
-        shown = ([each for _, each in member.tokens(row)] for member in self.members)
-        return [(self.name, values) for values in itertools.product(*shown)]
+    def entries(self, row: Row) -> Entries:
+        found = [(hashed, amount, (shown,)) for hashed, amount, shown in self.members[0].entries(row)]
+        for member in self.members[1:]:
+            own = member.entries(row)
+            found = [
+                (murmur(right.to_bytes(4, "little"), left), amount * factor, (*shown, more))
+                for left, amount, shown in found
+                for right, factor, more in own
+            ]
+        return found
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,10 +161,11 @@ class SparseRow(Term):
 
     slots: int
     hashed: bool
+    missing: Missing
 
     def add(self, row: Row, places: list[int], amounts: list[float]) -> None:
         for key, value in row.items():
-            place, amount = self._place(key), number(value, key)
+            place, amount = self._place(key), 0.0 if value in self.missing else number(value, key)
             if amount is None and value is not None:
                 raise refusal(key, value, "is not a number. Leave a missing value out of a sparse row")
             places.append(place if place < self.slots else 0)

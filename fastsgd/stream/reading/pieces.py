@@ -23,6 +23,7 @@ Sizes = NDArray[np.float64]
 _SWELLING = 8
 _PAIR = 8  # the size of one combination in a cross
 _WORD = 3  # bytes, at least on average
+_RUNS = 3  # what each length of character runs adds to the size of a byte
 
 
 def table_pieces(chunk: Chunk, request: Request, names: Sequence[str] | None = None) -> list[Chunk]:
@@ -33,7 +34,7 @@ def table_pieces(chunk: Chunk, request: Request, names: Sequence[str] | None = N
         table.columns if names is None else [table[name] for name in names if name in table.schema.names]
     )
     coded = [each for each in columns if isinstance(each, pa.DictionaryArray)]
-    return _cut(chunk, sum(map(_lengths, coded), np.zeros(chunk.rows)), request) if coded else [chunk]
+    return _cut(chunk, sum(map(measure_texts, coded), np.zeros(chunk.rows)), request) if coded else [chunk]
 
 
 def feature_pieces(chunk: Chunk, binding: Binding, request: Request) -> list[Chunk]:
@@ -52,7 +53,7 @@ def feature_pieces(chunk: Chunk, binding: Binding, request: Request) -> list[Chu
     ]
     if not set(hashed) <= set(table.schema.names):  # Only the labels are being read.
         return [chunk]
-    sizes = {name: _lengths(column_of_field(table, binding, name)) for name in features.text}
+    sizes = {name: measure_texts(column_of_field(table, binding, name)) for name in features.text}
 
     def tokens(name: str) -> Sizes | float:
         if name in features.text:
@@ -70,11 +71,14 @@ def feature_pieces(chunk: Chunk, binding: Binding, request: Request) -> list[Chu
             if name in features.dense_places:
                 return 1
             column = column_of_field(table, binding, name).slice(row, 1)
-            return len(hash_column(column, name, binding, chunk.origin).values)
+            return len(hash_column(column, name, binding, chunk.origin, crossed=True).entries)
 
         what = f"{chunk.origin.place(row)}: crossing {listing(dict.fromkeys(sum(features.cross, ())))}"
         size = float(_pairs(features.cross, counted)) * _PAIR * _SWELLING
         check_fits(size, request, what, "cross shorter texts")
+    for ngrams in features.ngrams:
+        if ngrams.characters and ngrams.column in sizes:
+            sizes[ngrams.column] *= 1 + _RUNS * (ngrams.characters[1] - ngrams.characters[0] + 1)
     return _cut(chunk, sum(sizes.values(), _PAIR * pairs + 4 * spread), request)
 
 
@@ -82,16 +86,16 @@ def _pairs(crosses: Sequence[Sequence[str]], tokens: Callable[[str], Sizes | flo
     return sum(math.prod(map(tokens, names)) for names in crosses)
 
 
-def _lengths(column: pa.Array) -> Sizes:
-    """The bytes of each row's strings, with no dictionary decoded."""
+def measure_texts(column: pa.Array) -> Sizes:
+    """Count the bytes of each row's strings, with no dictionary decoded."""
     if isinstance(column, pa.DictionaryArray):
-        each = np.append(_lengths(column.dictionary), 0)
+        each = np.append(measure_texts(column.dictionary), 0)
         return each.take(
             np.where(validity(column.indices), values_of(column.indices), len(each) - 1), mode="clip"
         )
     column = decoded(column)
     if is_list(column.type):
-        ends = np.append(0, np.cumsum(_lengths(column.flatten())))[np.cumsum(list_lengths(column))]
+        ends = np.append(0, np.cumsum(measure_texts(column.flatten())))[np.cumsum(list_lengths(column))]
         return np.diff(ends, prepend=0)
     if not is_string(column.type):
         return np.zeros(len(column))
