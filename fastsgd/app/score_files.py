@@ -24,8 +24,7 @@ from fastsgd.io.spool import Spool
 from fastsgd.metrics import BinaryMetrics, Report
 from fastsgd.metrics.checks import check_threshold
 from fastsgd.metrics.comparison.accumulator import PairedRows
-from fastsgd.metrics.comparison.entrant import Entrant
-from fastsgd.metrics.comparison.paired import EntrantScores
+from fastsgd.metrics.comparison.paired import ComparedModel, ComparedRows
 from fastsgd.metrics.comparison.result import Comparison
 from fastsgd.render.progress import Progress
 from fastsgd.stream.reading.budget import Budget
@@ -65,8 +64,10 @@ def compare_columns(
 ) -> Comparison:
     """`columns` has the name and the kind of each. The first is the baseline."""
     file = _ScoreFile(data, columns, ())
-    entrants = {name: Entrant(kind, check_threshold(threshold, kind)) for name, kind in file.kinds.items()}
-    with PairedRows(entrants, resources) as paired:
+    models = {
+        name: ComparedModel(kind, check_threshold(threshold, kind)) for name, kind in file.kinds.items()
+    }
+    with PairedRows(models, resources) as paired:
         metrics = [
             BinaryMetrics._within(
                 kind, paired.share, threshold=threshold, exact=exact, temp_dir=resources.temp_dir
@@ -75,12 +76,14 @@ def compare_columns(
         ]
 
         def update(truth: NDArray[np.bool_], scores: list[Any], weights: Any, groups: list[pa.Array]) -> None:
-            for each, column in zip(metrics, scores, strict=True):
-                each.update(truth, column, weights)
-            paired.add(EntrantScores(truth, [column[:, None] for column in scores], weights))
+            for accumulator, column in zip(metrics, scores, strict=True):
+                accumulator.update(truth, column, weights)
+            paired.add(ComparedRows(truth, [column[:, None] for column in scores], weights))
 
         found = _read(file, resources, update)
-        return paired.result([each.result()._annotated(**found) for each in metrics], found["notes"])
+        return paired.result(
+            [accumulator.result()._annotated(**found) for accumulator in metrics], found["notes"]
+        )
 
 
 def _read(scores: "_ScoreFile", resources: Resources, update: Update) -> dict[str, Any]:

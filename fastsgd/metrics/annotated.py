@@ -41,7 +41,7 @@ class Annotations:
         return names | {"counts": self.counts, "unseen": self.unseen, "notes": self.notes}
 
 
-class Annotated(Picklable, ABC):
+class BaseReport(Picklable, ABC):
     """A report that can carry facts which its accumulator never saw."""
 
     _annotations = Annotations()

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from fastsgd.core.errors import DataError
 from fastsgd.core.pickles import Picklable
 from fastsgd.core.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
-from fastsgd.metrics.buffer import ScoreBuffer
 from fastsgd.metrics.checks import (
     ScoredRows,
     check_alike,
@@ -23,7 +22,7 @@ from fastsgd.metrics.limits import DEFAULT_BINS, Limits
 from fastsgd.metrics.report import Report
 from fastsgd.metrics.spill import Spill
 from fastsgd.metrics.tally import Tally
-from fastsgd.metrics.tally_builder import TallyBuilder
+from fastsgd.metrics.tally_builder import ScoreBuffer, TallyBuilder
 
 _SOME_GROUPED = "Some rows have groups and some have none. Give groups= with every update, or with none."
 

@@ -45,13 +45,13 @@ def counted(
     weights: NDArray[np.float64],
     max_bins: int,
     lanes: int,
-    each: Map,
+    map_lanes: Map,
 ) -> Bins | None:
     """`bins` with these rows added, or None where they are better sorted. Empty `weights` are ones."""
     shift = 0 if len(scores) < LEAST_ROWS else bins.shift or _likely_shift(scores, max_bins)
     if not 0 < shift < 63 - _BITS:
         return None
-    if (dealt := _deal(bins.table, scores, positive, weights, shift + _BITS, lanes, each)) is None:
+    if (dealt := _deal(bins.table, scores, positive, weights, shift + _BITS, lanes, map_lanes)) is None:
         return None
     work = np.diff(dealt.edges) + np.diff(dealt.table_edges)
     buckets = np.flatnonzero(work)
@@ -60,7 +60,7 @@ def counted(
     shares = list(itertools.starmap(slice, itertools.pairwise(cuts)))
     filled = np.empty((len(buckets), _BITS + 1), np.int64)  # by bucket, and by further bits dropped
     list(
-        each(
+        map_lanes(
             lambda own: _count_bins(dealt, buckets[own], np.empty(1 << _BITS, np.uint8), filled[own]), shares
         )
     )
@@ -76,7 +76,7 @@ def counted(
         places = np.tile([np.inf, -np.inf, 0, 0], (1 << int(_BITS - further), 1))
         _fill_bins(dealt, buckets[own], starts[own], stops[own], shift + int(further), places, table)
 
-    list(each(fill, shares))
+    list(map_lanes(fill, shares))
     return Bins(table, shift + int(further))
 
 
@@ -98,7 +98,7 @@ def _deal(
     weights: NDArray[np.float64],
     top: int,
     lanes: int,
-    each: Map,
+    map_lanes: Map,
 ) -> _Dealt | None:
     first = _rank_of(max([scores.max(), *table[:1, HIGH]])) >> top
     buckets = (_rank_of(min([scores.min(), *table[-1:, LOW]])) >> top) - first + 1
@@ -106,7 +106,7 @@ def _deal(
         return None
     shares = [slice(lane * len(scores) // lanes, (lane + 1) * len(scores) // lanes) for lane in range(lanes)]
     counts, table_edges = np.zeros((lanes, buckets), np.int64), np.empty(buckets + 1, np.int64)
-    list(each(lambda own, tally: _count_scores(scores[own], top, first, tally), shares, counts))
+    list(map_lanes(lambda own, tally: _count_scores(scores[own], top, first, tally), shares, counts))
     _find_buckets(table, top, first, table_edges)
     sizes = counts.sum(axis=0)
     if np.count_nonzero(sizes + np.diff(table_edges)) << _BITS > _PLACES_A_ROW * (len(scores) + len(table)):
@@ -114,7 +114,9 @@ def _deal(
     edges = np.append(0, np.cumsum(sizes))
     dealt = _Dealt(top, first, edges, np.empty(len(scores), _u), np.empty(len(weights)), table_edges, table)
     cursors = edges[:-1] + np.cumsum(counts, axis=0) - counts
-    list(each(lambda own, at: _move(scores[own], positive[own], weights[own], at, dealt), shares, cursors))
+    list(
+        map_lanes(lambda own, at: _move(scores[own], positive[own], weights[own], at, dealt), shares, cursors)
+    )
     return dealt
 
 

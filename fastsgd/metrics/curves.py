@@ -1,6 +1,8 @@
-"""The outcomes at every threshold that the bins can tell apart."""
+"""The outcomes at every threshold that the bins can tell apart, as curves and as DeLong's interval."""
 
+import math
 from collections.abc import Iterable, Iterator
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -89,3 +91,27 @@ def _thinned(chunks: Iterable[np.ndarray], areas: Areas, max_points: int) -> Cur
         tp[kept], fp[kept], thresholds[kept] = points.tp[keep], points.fp[keep], points.table[keep, LOW]
         count = kept.stop
     return tp[:count], fp[:count], thresholds[:count]
+
+
+def auc_variance(chunks: Iterable[np.ndarray], areas: Areas) -> float:
+    """A row's placement is the share of the other class that it is rightly ordered with, ties counting half.
+
+    The variance of AUC is the sum, over both classes, of the placements' sample variance over their number.
+    """
+    positives, negatives, auc = areas.positives, areas.negatives, areas.roc_auc
+    if min(positives, negatives) <= 1:
+        return math.nan
+    of_positives = of_negatives = 0.0
+    for table, tp, fp in sweep(chunks):
+        p, n = table[:, POSITIVE], table[:, NEGATIVE]
+        of_positives += float((p * (1 - (fp - n / 2) / negatives - auc) ** 2).sum())
+        of_negatives += float((n * ((tp - p / 2) / positives - auc) ** 2).sum())
+    return of_positives / (positives - 1) / positives + of_negatives / (negatives - 1) / negatives
+
+
+def auc_interval(areas: Areas, variance: float, level: float) -> tuple[float, float]:
+    """The normal interval, which also takes in any error from merged bins."""
+    if math.isnan(variance):
+        return math.nan, math.nan
+    reach, (low, high) = -NormalDist().inv_cdf((1 - level) / 2) * math.sqrt(variance), areas.roc_auc_bounds
+    return max(0.0, low - reach), min(1.0, high + reach)

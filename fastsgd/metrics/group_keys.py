@@ -42,13 +42,13 @@ def _as_array(values: Any) -> pa.Array | pa.ChunkedArray:
 
 def encoded_keys(columns: GroupColumns) -> tuple[list[Any], np.ndarray]:
     """The keys that occur, and each row's position among them. A key of several columns is a tuple."""
-    each = [_encoded(values) for values in columns]
-    if len(each) == 1:
-        return each[0]
-    codes = each[0][1].astype(np.int64)
-    for values, more in each[1:]:
+    coded = [_encoded(values) for values in columns]
+    if len(coded) == 1:
+        return coded[0]
+    codes = coded[0][1].astype(np.int64)
+    for values, more in coded[1:]:
         _, firsts, codes = np.unique(codes * len(values) + more, return_index=True, return_inverse=True)
-    parts = ([values[at] for at in own[firsts].tolist()] for values, own in each)
+    parts = ([values[at] for at in own[firsts].tolist()] for values, own in coded)
     return list(zip(*parts, strict=True)), codes
 
 

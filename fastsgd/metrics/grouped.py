@@ -7,13 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from fastsgd.core.errors import DataError, listing, option
-from fastsgd.metrics.buffer import ScoreBuffer
 from fastsgd.metrics.checks import ScoredRows
 from fastsgd.metrics.group_keys import GroupColumns, encoded_keys, in_order
 from fastsgd.metrics.limits import bins_for_each, most_tallies
 from fastsgd.metrics.report import Report
 from fastsgd.metrics.tally import Tally
-from fastsgd.metrics.tally_builder import TallyBuilder
+from fastsgd.metrics.tally_builder import ScoreBuffer, TallyBuilder
 
 MAX_GROUPS = 10_000
 _STEP = 1 << 16  # Rows whose groups are decoded at once.
@@ -35,7 +34,9 @@ class GroupTallies:
         """A replacement for these tallies, which stay as they were if there is an error."""
         draft, step = self._draft(), min(_STEP, self._waiting.capacity)
         for start in range(0, len(rows.scores), step):
-            draft._add(rows.take(slice(start, start + step)), [each.slice(start, step) for each in columns])
+            draft._add(
+                rows.take(slice(start, start + step)), [column.slice(start, step) for column in columns]
+            )
         return draft
 
     def plus(self, other: "GroupTallies") -> Self:

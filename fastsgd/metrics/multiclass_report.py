@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastsgd.core.errors import DataError, SettingError, listing, option
-from fastsgd.metrics.annotated import Annotated, json_keys, json_safe
+from fastsgd.metrics.annotated import BaseReport, json_keys, json_safe
 from fastsgd.metrics.confusion import ratio
 from fastsgd.metrics.flags import majority_flag, wide_bounds_flag
 from fastsgd.metrics.outcomes import MOST_RANKS, Mistakes, Outcomes
@@ -34,7 +34,7 @@ class Macro(dict[str, float]):
         return self[name]
 
 
-class MulticlassReport(Annotated):
+class MulticlassReport(BaseReport):
     """The metrics of more than two classes.
 
     `log_loss` is that of the probabilities of all the classes together. `per_class` sets each class against

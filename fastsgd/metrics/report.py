@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastsgd.core.errors import DataError, SettingError, option
-from fastsgd.metrics import curves, delong, distributions, flags
-from fastsgd.metrics.annotated import Annotated, json_keys, json_safe
+from fastsgd.metrics import curves, distributions, flags
+from fastsgd.metrics.annotated import BaseReport, json_keys, json_safe
 from fastsgd.metrics.areas import measure_areas
 from fastsgd.metrics.checks import check_count, check_level
 from fastsgd.metrics.confusion import confusion_of, matthews, ratio
@@ -31,7 +31,7 @@ _OF_GROUPS = ("rows", "roc_auc", "average_precision", "log_loss", "f1")
 _DRAWN_POINTS = 600
 
 
-class Report(Annotated):
+class Report(BaseReport):
     """The metrics of some scored rows. An undefined metric is NaN; `repr` and `to_dict` give the reason.
 
     `roc_auc_bounds` and `average_precision_bounds` always hold the exact values. `exact` says whether
@@ -114,7 +114,7 @@ class Report(Annotated):
 
     def roc_auc_interval(self, level: float = 0.95) -> tuple[float, float]:
         """DeLong's interval for the sampling error of `roc_auc`. Weights count as repeats of a row."""
-        return delong.auc_interval(self._areas, self._auc_variance, check_level(level))
+        return curves.auc_interval(self._areas, self._auc_variance, check_level(level))
 
     def calibration_curve(
         self, n_bins: int = 10, strategy: str = "quantile"
@@ -191,7 +191,7 @@ class Report(Annotated):
 
     @cached_property
     def _auc_variance(self) -> float:
-        return delong.auc_variance(self._tally.chunks(), self._areas)
+        return curves.auc_variance(self._tally.chunks(), self._areas)
 
     def _reason(self, name: str) -> str:
         """Why a metric has no value."""

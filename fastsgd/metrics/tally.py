@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsgd.core.jit import bare_kernel
+from fastsgd.core.rows import frozen
 from fastsgd.metrics.bins import Bins
 from fastsgd.metrics.checks import ScoredRows
 from fastsgd.metrics.pointwise import pointwise_sums
@@ -82,15 +83,11 @@ class PlainRows(NamedTuple):
         )
         if rows.weights is not None and not rows.weights.all():
             rows = rows.take(rows.weights > 0)
+        labels = rows.labels.view(np.uint8) if rows.labels.dtype == bool else rows.labels
         return cls(
-            _read_only(rows.scores, np.float32 if kind.itemsize <= 4 else np.float64),
-            _read_only(
-                (rows.labels.view(np.uint8) > 0 if rows.labels.dtype == bool else rows.labels > 0).view(
-                    np.uint8
-                ),
-                np.uint8,
-            ),
-            _read_only(np.empty(0) if rows.weights is None else rows.weights, np.float64),
+            frozen(np.asarray(rows.scores, np.float32 if kind.itemsize <= 4 else np.float64)),
+            frozen((labels > 0).view(np.uint8)),
+            frozen(np.asarray(() if rows.weights is None else rows.weights, np.float64)),
             count,
             rows.weights is not None,
             float(np.finfo(kind).eps),
@@ -116,13 +113,6 @@ def _split(values: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, np.nda
     both = np.empty_like(values)
     negatives = _deal(values, positive, both)
     return both[:negatives], both[negatives:]
-
-
-def _read_only(values: np.ndarray, dtype: type) -> np.ndarray:
-    """One array type for a kernel, whatever the caller's flags, so that it compiles once."""
-    view = np.require(values, dtype, ["C", "A", "E"]).view()
-    view.flags.writeable = False
-    return view
 
 
 @bare_kernel

@@ -6,6 +6,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from fastsgd.core.pool import shared_map
 from fastsgd.metrics.bins import Bins
 from fastsgd.metrics.checks import ScoredRows
@@ -44,11 +46,13 @@ class TallyBuilder:
         rows = PlainRows.of(scored)
         lanes = max(1, min(self.limits.threads, len(rows.scores) // _PIECE_ROWS))
         with ThreadPoolExecutor(lanes) as pool:
-            each = functools.partial(shared_map, pool, lanes)
-            if (bins := counted(tally.bins, *rows[:3], max_bins, lanes, each)) is None:
+            map_lanes = functools.partial(shared_map, pool, lanes)
+            if (bins := counted(tally.bins, *rows[:3], max_bins, lanes, map_lanes)) is None:
                 return None
             pieces = [scored.take(slice(at, at + _PIECE_ROWS)) for at in range(0, rows.given, _PIECE_ROWS)]
-            parts = each(lambda piece: Tally.unranked(PlainRows.of(piece), self.kind, self.threshold), pieces)
+            parts = map_lanes(
+                lambda piece: Tally.unranked(PlainRows.of(piece), self.kind, self.threshold), pieces
+            )
             return functools.reduce(self.plus, parts, replace(tally, bins=bins))
 
     def _with_sorted(self, tally: Tally, rows: ScoredRows) -> Tally:
@@ -102,3 +106,42 @@ class TallyBuilder:
     @staticmethod
     def _spilled(tally: Tally, spill: Spill) -> Tally:
         return replace(tally, bins=Bins(), runs=(*tally.runs, SortedRun.of(tally.bins, spill.file())))
+
+
+class ScoreBuffer:
+    """Rows from small updates, held until they are worth sorting: up to `capacity`, whose scores have one type."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._buffer = ScoredRows(np.empty(0, bool), np.empty(0), None)
+        self.count = 0
+
+    def has_room_for(self, rows: ScoredRows) -> bool:
+        alike = not self.count or rows.scores.dtype == self._buffer.scores.dtype
+        return alike and self.count + len(rows.scores) <= self.capacity
+
+    def append(self, rows: ScoredRows) -> None:
+        start, stop = self.count, self.count + len(rows.scores)
+        labels, scores, weights = self._buffer
+        if stop > len(scores):
+            size = min(self.capacity, max(2 * stop, 64))
+            labels = _grown(labels[:start], size, labels.dtype)
+            scores = _grown(scores[:start], size, rows.scores.dtype)
+            weights = None if weights is None else _grown(weights[:start], size, weights.dtype)
+        if weights is None and rows.weights is not None:
+            weights = np.ones(len(scores))
+        # A zero of their own type spares booleans a cast to integers.
+        np.greater(rows.labels, rows.labels.dtype.type(0), out=labels[start:stop])
+        scores[start:stop] = rows.scores
+        if weights is not None:
+            weights[start:stop] = 1.0 if rows.weights is None else rows.weights
+        self._buffer, self.count = ScoredRows(labels, scores, weights), stop
+
+    def rows(self) -> ScoredRows:
+        return self._buffer.take(slice(self.count))
+
+
+def _grown(values: np.ndarray, size: int, dtype: np.dtype) -> np.ndarray:
+    grown = np.empty(size, dtype)
+    grown[: len(values)] = values
+    return grown

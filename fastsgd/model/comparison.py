@@ -13,9 +13,8 @@ from fastsgd.features.classes import Classes
 from fastsgd.features.labels import Label, match
 from fastsgd.io.dataset import as_dataset
 from fastsgd.io.spool import Spool
-from fastsgd.metrics.comparison.accumulator import PairedRows, packed, unpacked
-from fastsgd.metrics.comparison.entrant import Entrant
-from fastsgd.metrics.comparison.paired import EntrantScores
+from fastsgd.metrics.comparison.accumulator import PairedRows, pack, unpack
+from fastsgd.metrics.comparison.paired import ComparedModel, ComparedRows
 from fastsgd.metrics.comparison.result import Comparison
 from fastsgd.model import evaluation
 from fastsgd.model.fitted import Fitted, read
@@ -48,56 +47,58 @@ def compare(
     True
     """
     resources = Resources.resolve(memory, threads, temp_dir, progress)
-    fitted, data = _loaded(models, resources), as_dataset(data)
-    _check_classes({name: each.classes for name, each in fitted.items()})
+    fitted, data = _load_all(models, resources), as_dataset(data)
+    _check_classes({name: model.classes for name, model in fitted.items()})
     scorings = {}
-    for name, each in fitted.items():
-        with _blamed(name):
-            scorings[name] = Scoring(each, data, resources, labelled=True)
-    resources = beside_weights(resources, sum(each.linear.sparse.nbytes for each in fitted.values()))
+    for name, model in fitted.items():
+        with _blame(name):
+            scorings[name] = Scoring(model, data, resources, labelled=True)
+    resources = beside_weights(resources, sum(model.linear.sparse.nbytes for model in fitted.values()))
     for scoring in scorings.values():
         scoring.resources = resources
     _check_repeatable(next(iter(scorings.values())))
     with contextlib.ExitStack() as stack:
-        entrants = {
-            name: Entrant(evaluation.score_kind(each.classes, each.settings), each.threshold)
-            for name, each in fitted.items()
+        sides = {
+            name: ComparedModel(evaluation.score_kind(model.classes, model.settings), model.threshold)
+            for name, model in fitted.items()
         }
-        paired = stack.enter_context(PairedRows(entrants, resources))
+        paired = stack.enter_context(PairedRows(sides, resources))
         spools = [stack.enter_context(contextlib.closing(Spool(resources.temp_dir))) for _ in fitted]
         metrics = [
             evaluation.Accumulator(
-                each.classes, each.settings, each.threshold, paired.share, resources.temp_dir
+                model.classes, model.settings, model.threshold, paired.share, resources.temp_dir
             )
-            for each in fitted.values()
+            for model in fitted.values()
         ]
         labels = []
         for (name, scoring), spool in zip(scorings.items(), spools, strict=True):
-            with _blamed(name):
+            with _blame(name):
                 labels.append(_score(scoring, spool))
         rows = left_out = 0
-        for blocks in _aligned(spools):
-            block = _common(blocks, scorings)
+        for blocks in _align(spools):
+            block = _common_rows(blocks, scorings)
             rows, left_out = rows + len(block.truth), left_out + len(blocks[0].truth) - len(block.truth)
             paired.add(block)
             for accumulator, margins in zip(metrics, block.scores, strict=True):
                 accumulator.update(block.truth, margins, block.weights)
         reports = []
         for (name, scoring), accumulator, seen in zip(scorings.items(), metrics, labels, strict=True):
-            with _blamed(name):
+            with _blame(name):
                 found = evaluation.Evaluated.after(scoring, rows, accumulator, seen, np.empty((0, 3)))
                 reports.append(evaluation.report(scoring, found, _file_of(models[name])))
         return paired.result(reports, _notes(scorings, left_out))
 
 
-def _loaded(models: Any, resources: Resources) -> dict[Any, Fitted]:
+def _load_all(models: Any, resources: Resources) -> dict[Any, Fitted]:
     if not isinstance(models, Mapping) or len(models) < 2:
         raise SettingError('Give two or more models by name, as in {"old": old, "new": new}.')
     for name, model in models.items():
         if not isinstance(model, Model | str | os.PathLike):
             raise SettingError(f"{quoted(name)} is a {type(model).__name__}, not a Model or a model's path.")
-    check_room((os.fspath(each) for each in models.values() if not isinstance(each, Model)), resources)
-    return {name: each._fitted if isinstance(each, Model) else read(each) for name, each in models.items()}
+    check_room((os.fspath(model) for model in models.values() if not isinstance(model, Model)), resources)
+    return {
+        name: model._fitted if isinstance(model, Model) else read(model) for name, model in models.items()
+    }
 
 
 def _file_of(model: Model | PathLike) -> str | None:
@@ -105,7 +106,7 @@ def _file_of(model: Model | PathLike) -> str | None:
 
 
 @contextlib.contextmanager
-def _blamed(name: Any) -> Iterator[None]:
+def _blame(name: Any) -> Iterator[None]:
     try:
         yield
     except DataError as error:
@@ -116,16 +117,16 @@ def _check_classes(classes: Mapping[Any, Classes]) -> None:
     def within(some: Sequence[Label], others: Sequence[Label]) -> bool:
         return all(match(label, others) is not None for label in some)
 
-    def described(each: Classes) -> str:
-        positive = "" if each.positive is None else f" with {quoted(each.positive)} positive"
-        return f"the labels {listing(each.labels)}{positive}"
+    def describe(own: Classes) -> str:
+        positive = "" if own.positive is None else f" with {quoted(own.positive)} positive"
+        return f"the labels {listing(own.labels)}{positive}"
 
     (baseline, first), *others = classes.items()
     for name, own in others:
         same = [match(label, first.outputs) for label in own.outputs] == list(range(len(first.outputs)))
         if not same or not (within(own.labels, first.labels) or within(first.labels, own.labels)):
             raise DataError(
-                f"The model {quoted(name)} has {described(own)}, but {quoted(baseline)} has {described(first)}. "
+                f"The model {quoted(name)} has {describe(own)}, but {quoted(baseline)} has {describe(first)}. "
                 "Compare models that predict the same classes."
             )
 
@@ -149,18 +150,18 @@ def _score(scoring: Scoring, spool: Spool) -> list[Label]:
             truth = np.full(len(rows), _SKIPPED)
             truth[good] = numbers[rows.codes[good]]
             spool.add(
-                packed(EntrantScores(truth, [scored.margins], rows.weights if len(rows.weights) else None))
+                pack(ComparedRows(truth, [scored.margins], rows.weights if len(rows.weights) else None))
             )
     return encoder.labels
 
 
-def _aligned(spools: Sequence[Spool]) -> Iterator[list[EntrantScores]]:
+def _align(spools: Sequence[Spool]) -> Iterator[list[ComparedRows]]:
     """The same rows of each spool. Models read different columns, so their chunks end at different rows."""
     sources = [spool.batches() for spool in spools]
     heads: list[Any] = [next(source, None) for source in sources]
     while all(head is not None for head in heads):
         count = min(map(len, heads))
-        yield [unpacked(head.slice(0, count)) for head in heads]
+        yield [unpack(head.slice(0, count)) for head in heads]
         heads = [
             head.slice(count) if len(head) > count else next(source, None)
             for head, source in zip(heads, sources, strict=True)
@@ -172,12 +173,12 @@ def _aligned(spools: Sequence[Spool]) -> Iterator[list[EntrantScores]]:
         )
 
 
-def _common(blocks: Sequence[EntrantScores], scorings: Mapping[Any, Scoring]) -> EntrantScores:
+def _common_rows(blocks: Sequence[ComparedRows], scorings: Mapping[Any, Scoring]) -> ComparedRows:
     """The rows that no model skipped, on whose labels and weights all must agree."""
     good = np.logical_and.reduce([block.truth != _SKIPPED for block in blocks])
     names = list(scorings)
 
-    def column(block: EntrantScores, role: str) -> np.ndarray:
+    def column(block: ComparedRows, role: str) -> np.ndarray:
         values = block.truth if role == "label" else block.weights
         return np.ones(good.sum()) if values is None else values[good]
 
@@ -193,13 +194,13 @@ def _common(blocks: Sequence[EntrantScores], scorings: Mapping[Any, Scoring]) ->
                     f"Name one column for all with {option(role)}."
                 )
     weights = None if blocks[0].weights is None else blocks[0].weights[good]
-    return EntrantScores(blocks[0].truth[good], [block.scores[0][good] for block in blocks], weights)
+    return ComparedRows(blocks[0].truth[good], [block.scores[0][good] for block in blocks], weights)
 
 
 def _notes(scorings: Mapping[Any, Scoring], left_out: int) -> list[str]:
     notes = []
     if left_out:
-        first = next(each.first_skipped for each in scorings.values() if each.first_skipped)
+        first = next(scoring.first_skipped for scoring in scorings.values() if scoring.first_skipped)
         notes.append(
             f"{left_out:,} rows that some model could not score were left out for all. One of them: {first}"
         )

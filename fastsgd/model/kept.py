@@ -1,118 +1,119 @@
 """The columns that are copied to the scores. Their values never change."""
 
 import contextlib
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fastsgd.core.errors import DataError, SettingError, option, quoted
 from fastsgd.core.resources import Resources
 from fastsgd.features.names import Names
 from fastsgd.io.csv.part import CsvPart
+from fastsgd.io.jsonl import LINE
 from fastsgd.io.kinds import is_string
+from fastsgd.io.partitions import stored_names
 from fastsgd.io.roles import Column
-from fastsgd.io.widening import plain, widened
-from fastsgd.model.scoring import ScoredSpan, plain_column
+from fastsgd.io.widening import CommonSchema, conformed, plain
+from fastsgd.model.scoring import plain_column
 from fastsgd.stream.reading.budget import Budget
-from fastsgd.stream.reading.reader import Reader
+from fastsgd.stream.reading.reader import EncodedChunk, Reader
 
 EVERY = "*"
 
 
 class KeptColumns:
-    """`names` are those of the output. Under `EVERY`, a column that a shard lacks is null there."""
+    """`sources` has, for each name in the output, each part's own. It is None where `EVERY` meets a part without it."""
 
     def __init__(self, reader: Reader, keep: Sequence[Column]) -> None:
         self._reader, shards = reader, [Names.of(part) for part in reader.parts] if keep else []
-        # For each name in the output, each part's own.
-        self._sources: dict[str, list[str | None]] = {}
+        self._keeps_all = EVERY in keep
+        self.sources: dict[str, list[str | None]] = {}
         for wanted in keep:
             if wanted != EVERY:
                 found = [names.get(wanted, "keep") for names in shards]
-                self._sources[found[0]] = [*found]
+                self.sources[found[0]] = [*found]
                 continue
+            if any(part.layout().kind in ("sparse", "terms") for part in reader.parts):
+                raise SettingError(
+                    f"The features of {reader.name} are not columns, so {option('keep', EVERY)} cannot keep them. "
+                    "Run `fastsgd convert` on it first, or join the scores to its rows by position."
+                )
             for part, names in enumerate(shards):
                 for name in names.all:
-                    self._sources.setdefault(name, [None] * len(shards))[part] = name
-            if not self._sources:
-                raise SettingError(
-                    f"{reader.name} has no columns to keep. Leave out {option('keep', EVERY)}."
-                )
-        self.names = list(self._sources)
+                    self.sources.setdefault(name, [None] * len(shards))[part] = name
+
+    def as_lines(self) -> "KeptColumns":
+        """For a file of JSON Lines: where all of each line is kept, keep it as it was written."""
+        schemas = [
+            schema for part in self._reader.parts if (schema := part.layout().schema) and LINE in schema.names
+        ]
+        if not self._keeps_all or len(schemas) < len(self._reader.parts):
+            return self
+        within = {name for schema in schemas for name in stored_names(schema)}
+        lines = self._only(name for name in self.sources if name not in within)
+        lines.sources[LINE] = [LINE] * len(schemas)
+        return lines
 
     def in_part(self, part: int) -> list[str]:
-        return [name for found in self._sources.values() if (name := found[part]) is not None]
+        return [name for found in self.sources.values() if (name := found[part]) is not None]
 
-    def read(self, scored: ScoredSpan) -> list[pa.Array]:
+    def read(self, encoded: EncodedChunk, span: slice) -> dict[str, pa.Array]:
         """Give the columns in the types in which this chunk holds them."""
-        own = (found[scored.encoded.ref.part] for found in self._sources.values())
-        columns = [pa.nulls(len(scored.rows)) if name is None else scored.column(name) for name in own]
-        # Few of Arrow's kernels take views.
-        return [
-            values.cast(plain(values.type)) if "view" in str(values.type) else values for values in columns
-        ]
+        columns = {}
+        for name, found in self.sources.items():
+            own = found[encoded.ref.part]
+            values = (
+                pa.nulls(span.stop - span.start) if own is None else plain_column(encoded.stored, own, span)
+            )
+            # Few of Arrow's kernels take views.
+            columns[name] = values.cast(plain(values.type)) if "view" in str(values.type) else values
+        return columns
 
     def declared_types(self, name: str) -> set[pa.DataType]:
         layouts = (part.layout() for part in self._reader.parts)
         return {
             plain(layout.schema.field(own).type) if layout.schema else pa.from_numpy_dtype(layout.dtype)
-            for layout, own in zip(layouts, self._sources[name], strict=True)
+            for layout, own in zip(layouts, self.sources[name], strict=True)
             if own is not None
         }
 
     def settle_types(self, resources: Resources) -> dict[str, pa.DataType]:
-        """Find a type that holds all the values of each column whose first rows do not show one.
+        """Find a type that holds all the values of each column whose first rows may not show one.
 
         A stream of batches cannot change its schema, so those columns are read once beforehand.
         """
-        reader, is_guessed = self._reader, any(isinstance(part, CsvPart) for part in self._reader.parts)
-        doubtful = {
-            name: self._sources[name]
-            for name, kinds in ((name, self.declared_types(name)) for name in self.names)
-            if len(kinds) > 1
-            or None in self._sources[name]
-            or (is_guessed and not all(map(is_string, kinds)))
-        }
-        if not doubtful or any(part.once for part in reader.parts):
+        parts = self._reader.parts
+        is_guessed = any(isinstance(part, CsvPart) for part in parts)
+
+        def is_doubtful(name: str) -> bool:
+            first, *others = self.declared_types(name)
+            return bool(others) or None in self.sources[name] or (is_guessed and not is_string(first))
+
+        doubtful = self._only(filter(is_doubtful, self.sources))
+        if not doubtful.sources or any(part.once for part in parts):
             return {}
-        types, extremes = dict.fromkeys(doubtful, pa.null()), dict.fromkeys(doubtful, 0)
-
-        def in_part(part: int) -> list[str]:
-            return [own for found in doubtful.values() if (own := found[part]) is not None]
-
-        with contextlib.closing(
-            reader.scan(Budget.of(resources), None, features=False, extra=in_part)
-        ) as scan:
+        common = CommonSchema(pa.schema([(name, pa.null()) for name in doubtful.sources]))
+        scan = self._reader.scan(Budget.of(resources), None, features=False, extra=doubtful.in_part)
+        with contextlib.closing(scan):
             for encoded in scan:
-                for name, found in doubtful.items():
-                    if (own := found[encoded.ref.part]) is not None:
-                        values = plain_column(encoded.stored, own)
-                        types[name] = widened(
-                            *(pa.schema([(name, kind)]) for kind in (types[name], plain(values.type)))
-                        ).types[0]
-                        if pa.types.is_integer(values.type):
-                            extremes[name] = max(
-                                extremes[name],
-                                *(abs(end or 0) for end in pc.min_max(values).as_py().values()),
-                            )
-        return {
-            name: pa.string() if pa.types.is_floating(kind) and extremes[name] > 2**53 else kind
-            for name, kind in types.items()
-        }
+                common.add(pa.RecordBatch.from_pydict(doubtful.read(encoded, slice(0, encoded.chunk.rows))))
+        return {field.name: field.type for field in common.schema()}
+
+    def _only(self, names: Iterable[str]) -> "KeptColumns":
+        fewer = copy.copy(self)
+        fewer.sources = {name: self.sources[name] for name in names}
+        return fewer
 
 
-def conform(values: pa.Array, field: pa.Field, scored: ScoredSpan) -> pa.Array:
-    """Give a kept column the type that it has in a stream of batches."""
-    try:
-        if pa.types.is_null(values.type):
-            return pa.nulls(len(values), field.type)
-        if is_string(values.type) and not is_string(field.type):
-            raise pa.ArrowInvalid("it holds text")
-        return values if values.type == field.type else values.cast(field.type)
-    except pa.ArrowException as error:
-        raise DataError(
-            f"{scored.encoded.chunk.origin.place(scored.span.start)}: from about here the kept column "
-            f"{quoted(field.name)} no longer fits its type, {field.type} ({error}). Give it one type; in text, with "
-            f"{option('numeric', [field.name])} or {option('categorical', [field.name])}."
-        ) from error
+def conform(values: pa.Array, name: str, kind: pa.DataType, place: str) -> pa.Array:
+    """Give a kept column the type that it has in a stream of batches, which may have been fixed by its first rows."""
+    if values.type == kind:
+        return values
+    with contextlib.suppress(DataError):
+        if is_string(kind) or not is_string(values.type):  # A cast would read 007 as 7.
+            return conformed(pa.RecordBatch.from_arrays([values], [name]), pa.schema([(name, kind)]))[0]
+    raise DataError(
+        f"{place}: from about here the kept column {quoted(name)} no longer fits its type, {kind}. Give it one "
+        f"type; in text, with {option('numeric', [name])} or {option('categorical', [name])}."
+    )

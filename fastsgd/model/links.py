@@ -27,6 +27,6 @@ def class_probabilities(margins: np.ndarray, link: Link, softmax: bool) -> np.nd
     """From a margin for each class."""
     top = margins.max(axis=1, keepdims=True)
     # Where every margin is far below zero, all are raised alike so that their ratios survive.
-    each = np.exp(margins - top) if softmax else link(margins - np.minimum(top + 600, 0))
-    each[each.sum(axis=1) == 0] = 1
-    return each / each.sum(axis=1, keepdims=True)
+    shares = np.exp(margins - top) if softmax else link(margins - np.minimum(top + 600, 0))
+    shares[shares.sum(axis=1) == 0] = 1
+    return shares / shares.sum(axis=1, keepdims=True)

@@ -30,7 +30,7 @@ from fastsgd.model.predictions import Predictions, ScoreBatches, ScoreColumns
 from fastsgd.model.scoring import Scoring, class_numbers, probabilities
 from fastsgd.model.threshold import margin_for
 from fastsgd.render import plots
-from fastsgd.render.model_charts import effect_chart
+from fastsgd.render.model_charts import boundary_chart, effect_chart, learning_chart
 from fastsgd.render.page import fragment
 from fastsgd.render.terminal import plain_text, rich_view
 from fastsgd.stream.executors.cluster import Cluster
@@ -207,14 +207,14 @@ class Model(Picklable):
 
     def plot_learning_curve(self, ax: Any = None) -> Any:
         """Draw the loss by epoch on matplotlib axes, and return them."""
-        return plots.plot_learning_curve(self._fitted.history, ax)
+        return plots.draw(learning_chart(self._fitted.history), ax)
 
     def plot_boundary(self, data: Any, ax: Any = None) -> Any:
         """Draw the decision boundary over a sample of labelled data, for a model of two features."""
         found = self.evaluate(data)._annotations.boundary
         if found is None:
             raise SettingError("A decision boundary needs a model of two numeric features and two classes.")
-        return plots.plot_boundary(found, ax, self.classes)
+        return plots.draw(boundary_chart(found, self.classes), ax)
 
     def plot_curve(self, column: Column, ax: Any = None) -> Any:
         """Draw what a numeric or calendar column adds to the margin. A position counts the training data's columns."""

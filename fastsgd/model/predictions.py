@@ -17,7 +17,7 @@ from fastsgd.model.fitted import Fitted
 from fastsgd.model.kept import KeptColumns, conform
 from fastsgd.model.linear import Floats
 from fastsgd.model.links import link_of
-from fastsgd.model.scoring import ScoredSpan, Scoring, class_numbers, probabilities
+from fastsgd.model.scoring import Scoring, class_numbers, probabilities
 from fastsgd.model.weights import class_column
 from fastsgd.model.writers.tables import write_batches
 
@@ -93,14 +93,14 @@ class Predictions:
     def __init__(self, scoring: Scoring, keep: Sequence[Column], scores: ScoreColumns) -> None:
         self._scoring, self._kept, self._scores = scoring, KeptColumns(scoring.reader, keep), scores
         self._types: dict[str, pa.DataType] | None = None
-        if clashes := [name for name in self._kept.names if name in scores.schema.names]:
+        if clashes := [name for name in self._kept.sources if name in scores.schema.names]:
             raise SettingError(
                 f"{option('keep')} includes {listing(clashes)}, which the scores have too. "
                 "Rename it first, or list only the other columns."
             )
 
     def no_rows(self) -> pa.RecordBatch:
-        kept = [(name, min(self._kept.declared_types(name), key=str)) for name in self._kept.names]
+        kept = [(name, min(self._kept.declared_types(name), key=str)) for name in self._kept.sources]
         schema = pa.schema([*kept, *self._scores.schema])
         return pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema)
 
@@ -112,28 +112,29 @@ class Predictions:
             self._types = self._kept.settle_types(scoring.resources)
         with contextlib.closing(scoring.scan(extra=self._kept.in_part)) as scan:
             for scored in scan:
-                kept = [
-                    conform(values, pa.field(name, self._types.setdefault(name, values.type)), scored)
-                    for name, values in zip(self._kept.names, self._kept.read(scored), strict=True)
-                ]
-                yield self._join(kept, scored)
+                place = scored.encoded.chunk.origin.place(scored.span.start)
+                kept = {
+                    name: conform(values, name, self._types.setdefault(name, values.type), place)
+                    for name, values in self._kept.read(scored.encoded, scored.span).items()
+                }
+                yield self._join(kept, scored.margins)
         scoring.warn_of_losses()
 
     def write(self, path: str, kind: str) -> int:
         """Write a file, which can widen a kept column later as a stream cannot. Give the number of its rows."""
-        scoring = self._scoring
-        with contextlib.closing(scoring.scan(extra=self._kept.in_part)) as scan:
-            batches = (self._join(self._kept.read(scored), scored) for scored in scan)
+        scoring, kept = self._scoring, self._kept.as_lines() if kind == "jsonl" else self._kept
+        with contextlib.closing(scoring.scan(extra=kept.in_part)) as scan:
+            batches = (self._join(kept.read(scored.encoded, scored.span), scored.margins) for scored in scan)
             classes = scoring.fitted.classes.names
             rows = write_batches(path, kind, batches, self.no_rows().schema, scoring.resources, classes)
         scoring.warn_of_losses()
         return rows
 
-    def _join(self, kept: list[pa.Array], scored: ScoredSpan) -> pa.RecordBatch:
-        scores, picks = self._scores.compute(scored.margins)
+    def _join(self, kept: dict[str, pa.Array], margins: Floats) -> pa.RecordBatch:
+        scores, picks = self._scores.compute(margins)
         if picks is not None:
-            kept = [values.take(column_of(picks)) for values in kept]
-        return pa.RecordBatch.from_arrays([*kept, *scores.values()], [*self._kept.names, *scores])
+            kept = {name: values.take(column_of(picks)) for name, values in kept.items()}
+        return pa.RecordBatch.from_pydict(kept | scores)
 
 
 class ScoreBatches(Batches):

@@ -11,6 +11,7 @@ from fastsgd.render.summary import shortened
 
 # Told apart with any common colour blindness, on light and dark backgrounds.
 BLUE, ORANGE, GREEN, GREY = "#2b7bd6", "#e8710a", "#12a37f", "#868e96"
+COLORS = (BLUE, ORANGE, GREEN, "#b45bcf", "#d6336c", "#a68a00", "#22a6c4", "#8d6e63")
 CLASS_NAMES = ("negative", "positive")
 _UNIT = (0.0, 1.0)
 _LARGEST = 1e300  # Differences of larger numbers overflow.

@@ -4,12 +4,11 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
-from fastsgd.render.charts import BLUE, GREEN, ORANGE, Chart
+from fastsgd.render.charts import COLORS, Chart
 from fastsgd.render.summary import Summary, Table, Values, number, shortened
 
 _NAMES = {"log_loss": "log loss", "roc_auc": "ROC AUC", "brier": "Brier score", "accuracy": "accuracy"}
 _LOSSES = ("log_loss", "brier")
-_COLORS = (BLUE, ORANGE, GREEN, "#b45bcf", "#d6336c", "#a68a00", "#22a6c4", "#8d6e63")
 
 
 def _is_gain(metric: str, difference: Values) -> bool:
@@ -43,7 +42,9 @@ def _evidence(metric: str, difference: Values) -> str:
 def verdict(name: str, baseline: str, differences: Mapping[str, Values]) -> str:
     """By log loss where both have one, else by ROC AUC; and by the other too where it says otherwise."""
     defined = [
-        each for each in ("log_loss", "roc_auc", "accuracy") if differences[each]["estimate"] is not None
+        metric
+        for metric in ("log_loss", "roc_auc", "accuracy")
+        if differences[metric]["estimate"] is not None
     ]
     if not defined:
         return f"{name} cannot be compared with {baseline}: no rows count."
@@ -81,10 +82,10 @@ def _difference_row(metric: str, difference: Values) -> list[str]:
 def comparison_summary(values: Values, thresholds: Mapping[str, str]) -> Summary:
     """The summary of a `Comparison.to_dict()`. `thresholds` is empty with more than two classes."""
     metrics, baseline = values["metrics"], values["baseline"]
-    shown = [metric for metric in _NAMES if any(each[metric] is not None for each in metrics.values())]
+    shown = [metric for metric in _NAMES if any(own[metric] is not None for own in metrics.values())]
     rows = [
-        [name, *(number(each[metric]) for metric in shown), *([thresholds[name]] if thresholds else [])]
-        for name, each in metrics.items()
+        [name, *(number(own[metric]) for metric in shown), *([thresholds[name]] if thresholds else [])]
+        for name, own in metrics.items()
     ]
     tables = [Table("Models", rows, ["", *map(_heading, shown), *(["Threshold"] if thresholds else [])])]
     for name, differences in values["differences"].items():
@@ -100,6 +101,6 @@ def overlaid(charts: Mapping[str, Chart], names: Sequence[str]) -> Chart:
     for name, chart in charts.items():
         main = chart.series[0]
         label = shortened(name, 32) + (f": {main.label}" if main.style == "line" else "")
-        series.append(main._replace(color=_COLORS[names.index(name) % len(_COLORS)], label=label))
+        series.append(main._replace(color=COLORS[names.index(name) % len(COLORS)], label=label))
     widest = max(charts.values(), key=lambda chart: chart.x_range[1])
     return dataclasses.replace(widest, series=[*series, *(s for s in widest.series if s.style == "guide")])

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd.render.charts import BLUE, CLASS_NAMES, GREEN, GREY, ORANGE, Chart, Series, extent
+from fastsgd.render.charts import BLUE, CLASS_NAMES, COLORS, GREEN, ORANGE, Chart, Series, extent
 from fastsgd.render.summary import shortened
 
 _MOST_CLASS_POINTS = 800
-_COLORS = (BLUE, ORANGE, GREEN, "#a05ad0", "#d64570", "#8a6d3b", "#17a8c4", GREY)
 _BARS = "▁▂▃▄▅▆▇█"
 _TICK_LETTERS = 36  # that fit along an axis
 
@@ -53,11 +52,11 @@ def effect_chart(effects: Sequence[Effect], classes: Sequence[Any]) -> Chart:
     for effect in effects:
         start = places[-1][-1] + 3 if places else 0
         places.append(np.array(effect.knots) if effect.knots else start + np.arange(len(effect.labels)))
-        room = _TICK_LETTERS * len(effect.labels) / sum(len(each.labels) for each in effects)
+        room = _TICK_LETTERS * len(effect.labels) / sum(len(cycle.labels) for cycle in effects)
         step = int(np.ceil(len(effect.labels) * (1 + max(map(len, effect.labels))) / room))
         ticks += zip(places[-1][::step].tolist(), effect.labels[::step], strict=True)
     values = np.hstack([effect.values for effect in effects])
-    outputs = np.sort(np.argsort(-np.ptp(values, axis=1), kind="stable")[: len(_COLORS)])
+    outputs = np.sort(np.argsort(-np.ptp(values, axis=1), kind="stable")[: len(COLORS)])
     series = [
         Series(
             "path",
@@ -66,7 +65,7 @@ def effect_chart(effects: Sequence[Effect], classes: Sequence[Any]) -> Chart:
             color,
             shortened(classes[output], 24) * (len(values) > 1 and effect is first),
         )
-        for output, color in zip(outputs, _COLORS, strict=False)
+        for output, color in zip(outputs, COLORS, strict=False)
         for effect, x in zip(effects, places, strict=True)
     ]
     low, high = extent(values[outputs], 0.1)

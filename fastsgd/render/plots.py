@@ -1,13 +1,11 @@
 """Charts on matplotlib axes. Text is never parsed as mathematics, and the backend is left alone."""
 
-from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastsgd.core.errors import import_extra
 from fastsgd.render.charts import Chart, Matrix
-from fastsgd.render.model_charts import Boundary, boundary_chart, learning_chart
 from fastsgd.render.summary import mass, shortened
 
 if TYPE_CHECKING:
@@ -23,18 +21,6 @@ _STYLES: dict[str, dict[str, Any]] = {
     "cloud": {"linestyle": "none", "marker": "o", "markersize": 3, "alpha": 0.5, "markeredgewidth": 0},
 }
 _MOST_LABELLED_CLASSES = 10
-
-
-def plot_learning_curve(history: Sequence[Mapping[str, Any]], ax: "Axes | None" = None) -> "Axes":
-    """Draw each epoch's `loss`, and its `validation_loss` where it has one."""
-    return draw(learning_chart(history), ax)
-
-
-def plot_boundary(
-    boundary: Boundary, ax: "Axes | None" = None, classes: Sequence[Any] | None = None
-) -> "Axes":
-    """Draw a two-feature model's decision boundary over its data."""
-    return draw(boundary_chart(boundary, classes), ax)
 
 
 def draw(picture: Chart | Matrix, ax: "Axes | None" = None) -> "Axes":

@@ -154,7 +154,11 @@ def _overall(report: Values) -> Table:
     for name in (name for name in _NAMES if name not in left_out):
         rows.append((_NAMES[name], _metric(report, name)))
         if name == "roc_auc" and "roc_auc_interval" not in report["undefined"]:
-            rows.append(("  95% interval", " to ".join(map(number, report["roc_auc_interval"]))))
+            # Only weights that count repeats say how large the sample is.
+            caption = "  95% interval" + ", if weights count rows" * isinstance(
+                report["confusion"]["tp"], float
+            )
+            rows.append((caption, " to ".join(map(number, report["roc_auc_interval"]))))
         if not report["exact"] and report[name] is not None and (bounds := report.get(f"{name}_bounds")):
             error = max(report[name] - bounds[0], bounds[1] - report[name])
             rows.append(("  error from bins", f"at most {error:.1e}"))

@@ -13,7 +13,7 @@ from sklearn import metrics as sk
 from fastsgd.core.errors import MissingExtraError, StorageError
 from fastsgd.metrics import BinaryMetrics, MulticlassMetrics
 from fastsgd.render import plots
-from fastsgd.render.model_charts import Boundary, boundary_chart
+from fastsgd.render.model_charts import Boundary, boundary_chart, learning_chart
 
 AWKWARD = ('<b id="x">&', "_$\\oops{$")
 HISTORY = [{"epoch": 1, "loss": 0.6, "validation_loss": 0.7}, {"epoch": 2, "loss": 0.5}]
@@ -117,8 +117,8 @@ def test_user_text_is_not_read_as_mathematics_by_matplotlib(report, multiclass, 
     drawn = [
         *(draw(axes()) for draw in (report.plot_scores, report.plot_calibration, report.plot_confusion)),
         multiclass.plot_confusion(axes()),
-        plots.plot_learning_curve(HISTORY, axes()),
-        plots.plot_boundary(BOUNDARY, axes(), AWKWARD),
+        plots.draw(learning_chart(HISTORY), axes()),
+        plots.draw(boundary_chart(BOUNDARY, AWKWARD), axes()),
     ]
     for ax in drawn:
         ax.figure.savefig(io.BytesIO(), format="png", dpi=30)

@@ -9,12 +9,28 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from fastsgd._version import __version__
-from fastsgd.app.cli import compare, convert, demo, evaluate, export, inspect, metrics, predict, train, tune
-from fastsgd.app.cli.help import SectionedCommand
+from fastsgd.app.cli import convert, demo, evaluate, export, inspect, predict, train
 from fastsgd.core.errors import FastSGDError, FastSGDWarning, SettingError, spell_options_as_flags
 from fastsgd.core.resources import advice_for
+from fastsgd.render.summary import printable
+
+
+class SectionedCommand(TyperCommand):
+    """Help in plain sections. Typer's boxes cut long flags short on a terminal of 80 columns."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                title = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.title()}s"
+                sections.setdefault(title, []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records, col_max=24)
+
 
 app = typer.Typer(
     add_completion=False,
@@ -41,11 +57,11 @@ def _root(
 
 
 def _say(kind: str, message: object) -> None:
-    text = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(message))
+    text = "\n".join(map(printable, str(message).split("\n")))
     print(f"{kind}: {text}", file=sys.stderr)
 
 
-def _guarded(command: Callable[..., None]) -> Callable[..., None]:
+def _guard(command: Callable[..., None]) -> Callable[..., None]:
     """Exit with 1 for bad data or a failed run, 2 for bad usage and 130 when interrupted; never a traceback."""
 
     @functools.wraps(command)
@@ -76,16 +92,16 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
 for _command in (
     train.train,
     evaluate.evaluate,
-    compare.compare,
+    evaluate.compare,
     predict.predict,
-    metrics.metrics,
-    tune.tune,
+    evaluate.metrics,
+    train.tune,
     inspect.inspect,
     convert.convert,
     export.export,
     demo.demo,
 ):
-    app.command(cls=SectionedCommand)(_guarded(_command))
+    app.command(cls=SectionedCommand)(_guard(_command))
 
 
 def main() -> None:

@@ -1,13 +1,18 @@
-"""Results, on standard output."""
+"""A command's output: the check of its files before any work, and its result and costs afterwards."""
 
+import contextlib
 import json
+import os
 import resource
 import sys
 import time
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from fastsgd.core.errors import FastSGDError, SettingError
 from fastsgd.core.resources import format_bytes
+from fastsgd.render.summary import printable
 
 
 def peak_memory() -> int:
@@ -47,8 +52,6 @@ def show(result: dict[str, Any], as_json: bool, *views: Any) -> None:
         return
     from rich.console import Console
 
-    from fastsgd.render.summary import printable
-
     console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 160)
     for view in views:
         if isinstance(view, str):
@@ -57,3 +60,37 @@ def show(result: dict[str, Any], as_json: bool, *views: Any) -> None:
             with console.capture() as captured:
                 console.print(view)
             print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def _same(first: str, second: str) -> bool:
+    if os.path.exists(first) and os.path.exists(second):
+        return os.path.samefile(first, second)
+    return os.path.realpath(first) == os.path.realpath(second)
+
+
+def _list_files(sources: Iterable[str]) -> list[str]:
+    """Give these paths, and the local files that the folders and globs among them stand for."""
+    from fastsgd.io.discover import find_files
+
+    paths = []
+    for source in sources:
+        paths.append(source)
+        with contextlib.suppress(FastSGDError):  # Reading it will say what is wrong.
+            paths += [] if "://" in source else [file.name for file in find_files(source)]
+    return paths
+
+
+def check_outputs(outputs: Sequence[str | None], inputs: Iterable[str]) -> None:
+    """Check that each output can be written, and is neither an input nor another output."""
+    from fastsgd.core.scratch import check_writable
+
+    wanted = [output for output in outputs if output is not None]
+    read = _list_files(inputs) if any(map(os.path.exists, wanted)) else []
+    for at, output in enumerate(wanted):
+        if "://" in output or output in ("", "-"):
+            raise SettingError("An output must be the path of a local file.")
+        if os.path.exists(output) and any(_same(path, output) for path in read):
+            raise SettingError(f"{output} is also an input, and would be overwritten. Choose another output.")
+        if any(_same(other, output) for other in wanted[:at]):
+            raise SettingError(f"{output} is given for two outputs. Give each its own file.")
+        check_writable(output)

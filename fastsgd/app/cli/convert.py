@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from fastsgd.app.cli.console import Stopwatch, cost_line, show
+from fastsgd.app.cli.console import Stopwatch, check_outputs, cost_line, show
 from fastsgd.app.cli.options import DATASET, RESOURCES, AsJson, Data, Options, dataset, inputs, with_flags
-from fastsgd.app.cli.outputs import check_outputs
 from fastsgd.core.errors import quoted, warn
 from fastsgd.core.resources import Resources, format_bytes
 
@@ -17,7 +16,9 @@ def convert(
     data: Data,
     output: Annotated[
         str,
-        typer.Option("--output", "-o", metavar="OUT", help="An .arrow or .parquet file.", show_default=False),
+        typer.Option(
+            "--output", "-o", metavar="OUT", help="An .arrow, .parquet or .jsonl file.", show_default=False
+        ),
     ],
     shuffle: Annotated[
         bool, typer.Option("--shuffle", help="Put the rows in uniformly random order.")
@@ -34,7 +35,7 @@ def convert(
 
     if seed and not shuffle:
         warn("--seed has no effect without --shuffle.")
-    kind = format_of(output, ("arrow", "parquet"))
+    kind = format_of(output, ("arrow", "parquet", "jsonl"))
     check_outputs([output], inputs(data, reading))
     checked, stopwatch = Resources.resolve(**resources), Stopwatch()
     result = rewrite(dataset(data, reading), output, kind, checked, seed if shuffle else None)

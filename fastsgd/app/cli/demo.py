@@ -5,10 +5,9 @@ from typing import Annotated
 
 import typer
 
-from fastsgd.app.cli.console import Stopwatch, cost_line, show
+from fastsgd.app.cli.console import Stopwatch, check_outputs, cost_line, show
+from fastsgd.app.cli.evaluate import ReportPath
 from fastsgd.app.cli.options import RESOURCES, AsJson, Options, with_flags
-from fastsgd.app.cli.outputs import check_outputs
-from fastsgd.app.cli.reports import ReportPath
 from fastsgd.app.cli.train import training_result
 
 _COLUMNS, _POSITIVE_RATE = 28, 0.05

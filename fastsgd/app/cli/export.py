@@ -4,9 +4,8 @@ from typing import Annotated
 
 import typer
 
-from fastsgd.app.cli.console import show
+from fastsgd.app.cli.console import check_outputs, show
 from fastsgd.app.cli.options import DATASET, AsJson, ModelPath, Options, dataset, inputs, with_flags
-from fastsgd.app.cli.outputs import check_outputs
 from fastsgd.core.errors import SettingError, option
 
 

@@ -85,10 +85,14 @@ def with_flags(**groups: Group) -> Callable[[Callable[..., None]], Callable[...,
             }
             command(**values, **gathered)
 
-        own = [each for each in inspect.signature(command).parameters.values() if each.name not in groups]
+        own = [
+            parameter
+            for parameter in inspect.signature(command).parameters.values()
+            if parameter.name not in groups
+        ]
         parameters = own + [flag.parameter(group.panel) for group in groups.values() for flag in group.flags]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run
 
     return decorate

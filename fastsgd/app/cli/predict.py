@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fastsgd.app.cli.console import Stopwatch, cost_line, show
+from fastsgd.app.cli.console import Stopwatch, check_outputs, cost_line, show
 from fastsgd.app.cli.options import (
     DATASET,
     RESOURCES,
@@ -17,7 +17,6 @@ from fastsgd.app.cli.options import (
     inputs,
     with_flags,
 )
-from fastsgd.app.cli.outputs import check_outputs
 from fastsgd.core.errors import SettingError
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from fastsgd.core.errors import SettingError, listing, quoted
 from fastsgd.metrics import Report
-from fastsgd.metrics.annotated import Annotated, json_keys, json_safe
+from fastsgd.metrics.annotated import BaseReport, json_keys, json_safe
 from fastsgd.metrics.checks import check_level
 from fastsgd.metrics.comparison.paired import METRICS, Measured
 from fastsgd.render import charts
@@ -15,7 +15,7 @@ from fastsgd.render.comparison import comparison_summary, overlaid, verdict
 from fastsgd.render.summary import Summary
 
 
-class Comparison(Annotated):
+class Comparison(BaseReport):
     """Models on the same rows. `reports` has each one's report by name; the first is the baseline."""
 
     def __init__(
@@ -59,7 +59,8 @@ class Comparison(Annotated):
             }
         )
         values = {
-            key: {m: each.value for m, each in self._measured[name].items()} for key, name in names.items()
+            key: {m: measured.value for m, measured in self._measured[name].items()}
+            for key, name in names.items()
         }
         return {
             "rows": self.reports[names[baseline]].rows,
@@ -85,7 +86,7 @@ class Comparison(Annotated):
 
     def _pictures(self) -> list[charts.Chart | charts.Matrix]:
         reports = {
-            name: each for name, each in self._binary_reports().items() if not math.isnan(each.roc_auc)
+            name: report for name, report in self._binary_reports().items() if not math.isnan(report.roc_auc)
         }
         drawn = [
             {name: report._roc_chart() for name, report in reports.items()},
@@ -96,4 +97,4 @@ class Comparison(Annotated):
                 if report._kind != "score"
             },
         ]
-        return [overlaid(each, list(reports)) for each in drawn if each]
+        return [overlaid(by_name, list(reports)) for by_name in drawn if by_name]

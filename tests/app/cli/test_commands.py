@@ -1,5 +1,7 @@
 import csv
+import json
 import socket
+import types
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 from sklearn.metrics import average_precision_score, precision_recall_curve, roc_auc_score
 
 import fastsgd
+from fastsgd.app.cli import console
 
 TRAIN = ("train", "data.parquet", "--label", "y")
 COMMANDS = ["train", "evaluate", "predict", "metrics", "tune", "inspect", "convert", "demo"]
@@ -152,6 +155,40 @@ def test_markup_and_control_codes_in_names_are_shown_as_text(shell, table):
         assert "\x1b" not in said
     assert "<b>" not in Path("r.html").read_text()
     assert "\x1b" not in shell.error("inspect", "odd.parquet", "--label", odd + "x")
+
+
+def test_one_command_filters_json_lines_and_leaves_them_as_written(shell):
+    texts = ["cheap pills now", "lunch at noon"] * 200
+    fastsgd.train(fastsgd.Dataset(pa.table({"text": texts, "y": [1, 0] * 200}), label="y", text="text")).save(
+        "m"
+    )
+    lines = [
+        f'{{"text": "{text}", "n": 1.50, "day": "2024-01-02", "meta": {{"at": {at}}}}}'
+        for at, text in enumerate(texts)
+    ]
+    Path("in.jsonl").write_text("\n".join(lines) + "\n")
+    words = ["predict", "m", "in.jsonl", "--keep", "*", "--min-probability", 0.5, "-o"]
+    assert "200 of 400 rows" in shell(*words, "out.jsonl").stdout
+    written = Path("out.jsonl").read_text().splitlines()
+    assert all(new.startswith(old[:-1]) for old, new in zip(lines[::2], written, strict=True))
+    assert json.loads(written[0])["prediction"] == 1
+    shell(*words, "out.parquet")
+    rows = pq.read_table("out.parquet", columns=["text", "n", "day", "meta"]).to_pylist()
+    assert rows == list(map(json.loads, lines[::2]))
+    assert fastsgd.load("m").predict(texts[:2]).tolist() == [1, 0]
+
+
+def test_an_output_cannot_replace_a_shard_of_a_folder_that_is_read(shell, model, table):
+    Path("shards").mkdir()
+    pq.write_table(table, "shards/0.parquet")
+    assert "also an input" in shell.error("predict", model, "shards", "-o", "shards/0.parquet", status=2)
+    assert pq.read_table("shards/0.parquet") == table
+
+
+def test_a_speed_leaves_out_compiling(monkeypatch):
+    monkeypatch.setattr(console, "time", types.SimpleNamespace(perf_counter=iter([0.0, 50.0]).__next__))
+    monkeypatch.setattr("fastsgd.core.jit.compiling_seconds", iter([0.0, 48.0]).__next__)
+    assert console.Stopwatch().costs(1000)["rows_per_second"] == 500
 
 
 def test_tune_saves_the_best_of_the_grid(shell, table):
