@@ -27,11 +27,13 @@ _HOMES = {
     "metrics.areas": ("Areas",),
     "metrics.bins": ("Bins",),
     "metrics.checks": ("ScoredRows",),
+    "metrics.class_grid": ("ClassGrid", "GridReports"),
     "metrics.comparison.paired": ("Measured",),
     "metrics.confusion": ("Confusion",),
     "metrics.grouped": ("GroupTallies",),
     "metrics.limits": ("Limits",),
     "metrics.multiclass_report": ("Macro",),
+    "metrics.outcomes": ("Outcomes", "Mistakes"),
     "metrics.spill": ("Spill",),
     "metrics.tally": ("Tally",),
     "metrics.tally_builder": ("ScoreBuffer", "TallyBuilder"),
@@ -47,7 +49,7 @@ _RENAMED = {"Scored": "ScoredRows", "Tallier": "TallyBuilder", "Waiting": "Score
 _OLD_MODULES = {
     *("comparison", "comparison.paired", "comparison.result", "errors", "estimator", "losses"),
     *("features.scaling", "transforms", "transforms.scaling"),
-    *("metrics.buffer", "metrics.checks", "metrics.tallier", "metrics.waiting"),
+    *("metrics.checks", "metrics.tallier", "metrics.waiting"),
     *("serving", "serving.parameters", "serving.scorer", "serving.sparse", "serving.terms"),
 }
 # The parts of their models and scorers, which are only read for what they hold.
@@ -252,7 +254,13 @@ def _upgrade_accumulator(attributes: dict[str, Any]) -> dict[str, Any]:
 def _upgrade_report(attributes: dict[str, Any]) -> dict[str, Any]:
     if "_annotations" in attributes:
         attributes["_annotations"] = _find("Annotations")(**vars(attributes["_annotations"]))
-    return {"log_loss": float("nan")} | attributes
+    return attributes
+
+
+def _upgrade_multiclass_report(attributes: dict[str, Any]) -> dict[str, Any]:
+    matrix, log_loss = attributes.pop("confusion"), attributes.get("log_loss", float("nan"))
+    report = fastsgd.MulticlassReport._from_matrix(matrix, attributes["per_class"], log_loss)
+    return vars(report) | _upgrade_report(attributes)
 
 
 _UPGRADES: dict[str, Callable[[dict[str, Any]], Any]] = {
@@ -261,7 +269,7 @@ _UPGRADES: dict[str, Callable[[dict[str, Any]], Any]] = {
     "SGDClassifier": _upgrade_estimator,
     "BinaryMetrics": _upgrade_accumulator,
     "Report": _upgrade_report,
-    "MulticlassReport": _upgrade_report,
+    "MulticlassReport": _upgrade_multiclass_report,
     "Picklable": dict,
 }
 
