@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import itertools
 import numbers
-from collections.abc import Mapping, Sized
+from collections.abc import Callable, Mapping, Sized
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -36,9 +36,9 @@ from fastsgd.core.resources import DEFAULT_MEMORY, Memory, PathLike, Resources, 
 from fastsgd.core.settings import Settings
 from fastsgd.features.classes import Classes
 from fastsgd.io.dataset import Columns, Dataset
-from fastsgd.io.objects import dimensions, is_a
+from fastsgd.io.objects import dimensions, is_a, text_column
 from fastsgd.model.model import Model
-from fastsgd.model.scoring import probabilities
+from fastsgd.model.scoring import Scoring, class_numbers, probabilities
 from fastsgd.training.defaults import BATCH
 from fastsgd.training.fit import fit_one
 from fastsgd.training.options import Options, settings_for
@@ -219,19 +219,18 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Each row's margin. Multiclass: a column for each class."""
-        margins = self._compute_margins(X)
+        margins = self._score(X, np.asarray)
         return margins[:, 0] if margins.shape[1] == 1 else margins
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Each row's class."""
-        margins = self.decision_function(X)
-        return self.classes_[(margins >= 0).astype(int) if margins.ndim == 1 else margins.argmax(axis=1)]
+        numbers = self._score(X, lambda margins: class_numbers(self._model._fitted, margins))
+        return self.classes_[numbers]
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Each row's probabilities, with a column for each of `classes_`."""
-        margins = self._compute_margins(X)
-        return probabilities(self._model._fitted, margins)
+        return self._score(X, lambda margins: probabilities(self._model._fitted, margins))
 
     @available_if(_gives_probabilities)
     def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
@@ -359,25 +358,26 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
         names = ("text",) if reset else self._model._fitted.features.columns
         if len(names) > 1:
             raise DataError(f"X is one column of strings, but the estimator was fitted on {listing(names)}.")
-        try:
-            return pa.table([pa.array(X, pa.large_string(), from_pandas=True)], names)
-        except (pa.ArrowException, UnicodeError) as error:
-            raise DataError(f"X holds something other than texts and missing values: {error}") from None
+        return pa.table([text_column(X)], names)
 
     def _keep(self, model: Model, classes: NDArray[Any]) -> Self:
         self._model, self.classes_, self.n_iter_ = model, classes, len(model.history)
         self.intercept_ = np.atleast_1d(model.intercept)
         return self
 
-    def _compute_margins(self, X: Any) -> NDArray[np.float64]:
+    def _score(self, X: Any, convert: Callable[[NDArray[np.float64]], NDArray[Any]]) -> NDArray[Any]:
+        """Give what `convert` makes of the margins."""
         check_is_fitted(self)
-        features = self._model._fitted.features
+        fitted = self._model._fitted
         if self._is_table(X):
-            return self._model._margins(self._check_table(X, reset=False), self._resolve_resources())
-        matrix = validate_data(self, X, reset=False, **self._array_checks)
-        if (sparse.issparse(matrix) and not features.slots) or features.kind == "indexed":
-            return check_array(matrix, accept_sparse="csr", input_name="X") @ self.coef_.T + self.intercept_
-        return self._model._margins(X if isinstance(X, np.memmap) else matrix, self._resolve_resources())
+            X = self._check_table(X, reset=False)
+        else:
+            matrix = validate_data(self, X, reset=False, **self._array_checks)
+            if (sparse.issparse(matrix) and not fitted.features.slots) or fitted.features.kind == "indexed":
+                matrix = check_array(matrix, accept_sparse="csr", input_name="X")
+                return convert(matrix @ self.coef_.T + self.intercept_)
+            X = X if isinstance(X, np.memmap) else matrix
+        return Scoring(fitted, X, self._resolve_resources(), labelled=False).collect(convert)
 
 
 def _is_given(columns: Any) -> bool:

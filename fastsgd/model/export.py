@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from fastsgd.core.errors import SettingError, import_extra, listing
+from fastsgd.features.values import Missing
 from fastsgd.model.effects import require_lines
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.threshold import described_threshold
 
 
 def to_sklearn(fitted: Fitted) -> Any:
-    """A fitted `sklearn.linear_model.SGDClassifier`, which gives the model's margins for complete rows.
+    """Make a fitted `sklearn.linear_model.SGDClassifier`, which gives the model's margins for complete rows.
 
     That class has no softmax, so such a model becomes a `LogisticRegression`.
     """
@@ -28,9 +29,19 @@ def to_sklearn(fitted: Fitted) -> Any:
             l1_ratio=settings["l1_ratio"],
             fit_intercept=settings["fit_intercept"],
         )
-    estimator.coef_ = np.array(linear.sparse if features.kind == "indexed" else linear.numeric, np.float64)
-    estimator.intercept_ = np.array(linear.intercept)
-    estimator.classes_ = np.array(fitted.classes.names)
+    # scikit-learn's scorers take the classes to be sorted, and a margin to favour the last of two.
+    classes = np.array(fitted.classes.names)
+    order = np.argsort(classes)
+    coef, intercept = linear.sparse if features.kind == "indexed" else linear.numeric, linear.intercept
+    if fitted.classes.positive is None:
+        coef, intercept = coef[order], intercept[order]
+    elif order[0] == 1:
+        coef, intercept = -coef, -intercept
+    estimator.classes_, estimator.coef_, estimator.intercept_ = (
+        classes[order],
+        coef.astype(np.float64),
+        intercept,
+    )
     estimator.n_features_in_ = estimator.coef_.shape[1]
     estimator.n_iter_ = len(fitted.history)
     if features.named and all(length is None for _, length in features.numeric):
@@ -46,6 +57,11 @@ def _check(fitted: Fitted) -> None:
         raise SettingError(
             f"to_sklearn needs a model of numeric features, and this one hashes {columns}. "
             "Score with the model itself, or train on numeric columns alone."
+        )
+    if sentinels := sorted(Missing.of(features.na_values or ()).numbers):
+        raise SettingError(
+            f"This model reads {sentinels[0]:g} as missing, and scikit-learn would read a number. Score with the "
+            "model itself, or train on data with nulls in those cells and without na_values."
         )
     if fitted.threshold != 0:
         raise SettingError(

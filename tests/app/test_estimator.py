@@ -12,7 +12,7 @@ from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.feature_selection import SelectFromModel
-from sklearn.metrics import log_loss
+from sklearn.metrics import get_scorer, log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
@@ -161,6 +161,18 @@ def test_an_exported_model_predicts_the_same(kind, loss):
     np.testing.assert_array_equal(exported.predict(data), model.predict(data))
 
 
+@pytest.mark.parametrize("positive", ["churned", "stayed"])
+def test_an_export_has_sorted_classes_whichever_is_positive(positive):
+    y = np.where(Y, "churned", "stayed")
+    model = fastsgd.train(fastsgd.Dataset(X, y, positive=positive))
+    exported = model.to_sklearn()
+    assert exported.classes_.tolist() == ["churned", "stayed"]
+    assert get_scorer("neg_log_loss")(exported, X, y) == pytest.approx(
+        -model.evaluate(fastsgd.Dataset(X, y)).log_loss
+    )
+    np.testing.assert_array_equal(exported.predict(X), model.predict(X))
+
+
 def test_an_exported_model_needs_no_fastsgd():
     model = fastsgd.train(fastsgd.Dataset(X, Y))
     script = (
@@ -173,6 +185,8 @@ def test_an_exported_model_needs_no_fastsgd():
 def test_export_refuses_what_it_cannot_represent():
     with pytest.raises(fastsgd.SettingError, match="threshold of 0"):
         fastsgd.train(fastsgd.Dataset(X, Y)).with_threshold(1).to_sklearn()
+    with pytest.raises(fastsgd.SettingError, match="-999 as missing"):
+        fastsgd.train(fastsgd.Dataset(X, Y, na_values=["?", "-999"])).to_sklearn()
     with pytest.raises(fastsgd.SettingError, match='hashes "word"'):
         fastsgd.train(fastsgd.Dataset(pd.DataFrame({"word": np.where(Y, "up", "down")}), Y)).to_sklearn()
 
@@ -232,7 +246,7 @@ def test_softmax_is_used_past_two_classes():
     assert SGDClassifier(multiclass="softmax").fit(X, Y).coef_.shape == (1, X.shape[1])
 
 
-@pytest.mark.parametrize("form", ["frame"])
+@pytest.mark.parametrize("form", ["frame", "objects"])
 def test_coef_has_an_entry_for_each_input_column(form):
     shop = np.where(X[:, 5] > 0, "north", "south")
     frame = pd.DataFrame({"shop": shop, "noise": X[:, 0], "note": shop, "signal": MARGINS})
@@ -277,7 +291,7 @@ def test_strings_are_scored_only_by_an_estimator_of_one_column():
     np.testing.assert_array_equal(estimator.predict_proba(TEXTS), estimator.predict_proba(frame[["body"]]))
     with pytest.raises(fastsgd.DataError, match='fitted on "body", "x"'):
         estimator.fit(frame, Y[:400]).predict(TEXTS)
-    with pytest.raises(fastsgd.DataError, match="other than texts"):
+    with pytest.raises(fastsgd.DataError, match="not all strings"):
         SGDClassifier().fit(["one", 2], [0, 1])
 
 
