@@ -84,7 +84,7 @@ class _Inspection:
         if not self._rows:
             raise reader.no_rows()
         self._end_shard()
-        positive = None if labels is None else labels.positive(reader.name)
+        positive = None if labels is None else labels.finish(reader.name)
         classes = self._sample.codes
         if labels is not None and labels.refusal is not None:
             classes = np.full(len(classes), -1)

@@ -38,20 +38,20 @@ def data_summary(found: Mapping[str, Any]) -> Summary:
     title = "Columns" + (f": the first {len(rows)}; --json has all" if len(rows) < len(columns) else "")
     tables = [Table(title, rows, ("", "Role", "Missing", "Least", "Greatest", "Distinct"))]
     if labels:
-        commonest = sorted(labels, key=lambda each: -each["rows"])[:_MOST_LABELS]
-        shown = [each for each in labels if each in commonest]
+        commonest = sorted(labels, key=lambda label: -label["rows"])[:_MOST_LABELS]
+        shown = [label for label in labels if label in commonest]
         title = "Labels" + ("" if found["positive"] is None else f": {quoted(found['positive'])} is positive")
         title += f" (the commonest {len(shown)} of {len(labels):,})" if len(shown) < len(labels) else ""
         counts = [
-            (shortened(each["label"], 40), f"{each['rows']:,}", _share(each["share"])) for each in shown
+            (shortened(label["label"], 40), f"{label['rows']:,}", _share(label["share"])) for label in shown
         ]
         tables.append(Table(title, counts, ("", "Rows", "Share")))
     notes = [
-        f"A row has {each['entries_per_row']:,.1f} entries on average."
-        for each in columns
-        if "entries_per_row" in each
+        f"A row has {column['entries_per_row']:,.1f} entries on average."
+        for column in columns
+        if "entries_per_row" in column
     ][:1]
-    if found["sampled_rows"] < found["rows"] and any(each["distinct_in_sample"] for each in columns):
+    if found["sampled_rows"] < found["rows"] and any(column["distinct_in_sample"] for column in columns):
         notes.append(f"Distinct values are counted in a sample of {found['sampled_rows']:,} rows.")
     if found["label"] is None:
         notes.append(f"Name the label with {option('label')} to see its balance and check for leaks.")

@@ -9,12 +9,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastsgd.core.errors import DataError, listing, option, quoted
-from fastsgd.features.classes import MAX_CLASSES, find_positive, object_to_many, object_to_none
+from fastsgd.features.classes import MAX_CLASSES, doubt_classes, find_positive, object_to_many, object_to_none
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.labels import MAX_LABELS, Label, LabelEncoder, ordered
 from fastsgd.io.base import Origin
 
 _SIGMAS = 5  # so that chance alone raises a warning about once in a million
+_COMPARED = 32  # labels, between shards
 
 
 class LabelFacts:
@@ -26,7 +27,7 @@ class LabelFacts:
         self._counts, self._positions = np.zeros(MAX_LABELS, np.int64), np.zeros(MAX_LABELS)
         self._rows = self._changes = 0
         self._last: int | None = None
-        self._before_shard = self._counts.copy()
+        self._before_shard = 0, self._counts[:_COMPARED].copy()
         self._shards: list[tuple[str, int, NDArray[np.int64]]] = []
 
     def add(self, column: pa.Array, origin: Origin) -> NDArray[np.int64]:
@@ -42,18 +43,26 @@ class LabelFacts:
         known = codes if faults.bad is None else codes[~faults.bad]
         self.missing += len(codes) - len(known)
         if len(known):
-            self._counts += np.bincount(known, minlength=MAX_LABELS)
-            self._positions += np.bincount(known, np.arange(len(known)) + (self._rows + 0.5), MAX_LABELS)
+            counts = np.bincount(known)
+            self._counts[: len(counts)] += counts
+            self._positions[: len(counts)] += np.bincount(known, np.arange(len(known)) + (self._rows + 0.5))
             self._changes += int(np.count_nonzero(np.diff(known))) + (self._last not in (None, known[0]))
             self._rows, self._last = self._rows + len(known), int(known[-1])
         return codes if faults.bad is None else np.where(faults.bad, -1, codes)
 
     def end_shard(self, name: str) -> None:
-        counts, self._before_shard = self._counts - self._before_shard, self._counts.copy()
-        self._shards.append((name, int(counts.sum()), counts[: min(len(self.encoder.labels), 32)].copy()))
+        (rows, counts), self._before_shard = self._before_shard, (self._rows, self._counts[:_COMPARED].copy())
+        self._shards.append((name, self._rows - rows, self._counts[:_COMPARED] - counts))
 
-    def positive(self, where: str) -> Label | None:
-        labels = ordered(self.encoder.labels)
+    def finish(self, where: str) -> Label | None:
+        """Judge whether the labels are classes, and give the positive one."""
+        seen, labels = self.encoder.labels, ordered(self.encoder.labels)
+        if (
+            self.refusal is None
+            and self._given is None
+            and (reason := doubt_classes(seen, self._counts[: len(seen)]))
+        ):
+            self.refusal = f"{where}: {reason}"
         if self.refusal is None and self._given is not None:
             return labels[find_positive(self._given, labels, where)]
         return labels[1] if len(labels) == 2 and self.refusal is None else None
@@ -111,8 +120,8 @@ class LabelFacts:
     def _by_shard(self) -> Iterator[tuple[str, str]]:
         shards = [shard for shard in self._shards if shard[1]]
         sizes = np.array([rows for _, rows, _ in shards])
-        for code, label in enumerate(self.encoder.labels[:32] if len(shards) > 1 else []):
-            shares = np.array([counts[code] if code < len(counts) else 0 for *_, counts in shards]) / sizes
+        for code, label in enumerate(self.encoder.labels[:_COMPARED] if len(shards) > 1 else []):
+            shares = np.array([counts[code] for *_, counts in shards]) / sizes
             overall = self._counts[code] / self._rows
             rarer = min(overall, 1 - overall)
             chance = _SIGMAS * np.sqrt(overall * (1 - overall) / sizes) + _SIGMAS / sizes
