@@ -266,14 +266,14 @@ def report(scoring: Scoring, found: Evaluated, model_file: str | None) -> Any:
         )
     if weight := reader.bindings[0].weight:
         notes.append(f"Rows are weighted by the column {quoted(weight)}.")
-    for message in scoring.lookout.warnings(found.novelties, reader.name):
+    for message in scoring.counter.list_warnings(found.novelties, reader.name):
         warn(message)
         notes.append(message)
     result = found.metrics.result(len(unknown)) if unknown else found.metrics.result()
     return result._annotated(
         model=model_file or f"{fitted.settings['loss']}, trained on {fitted.training['rows']:,} rows",
         data=reader.name,
-        unseen=scoring.lookout.unseen(found.novelties),
+        unseen=scoring.counter.measure_unseen(found.novelties),
         classes=mapping.names(found.labels, reader.name),
         notes=notes,
         counts={name: count for name, count in found.counts.items() if count},

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fastsgd.core.errors import listing, option, quoted
 from fastsgd.core.rows import Rows
+from fastsgd.features.hashing import hash_bytes, salt
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.seen import count_entries, index_shares, shares_of
 
@@ -18,6 +19,9 @@ _SPANS = 3  # of the training range, beyond which a date is far
 _FAR_SHARE = 0.01
 _LEAST_NEW = 10  # values
 _SPELLED_OUT = 3
+_PROBED_ROWS, _PROBED_VALUES = 256, 20_000  # of a chunk, in which the sizes of numbers are judged
+_BY_CHANCE = 5  # rows
+_LEAST_EMPTY = 50  # rows
 
 
 @dataclass(frozen=True)
@@ -25,26 +29,38 @@ class Novelties:
     """The counts of some rows. Those of several chunks or workers add up."""
 
     rows: int
-    unseen: NDArray[np.int64]  # by field: the values that training never saw, and all values
+    entries: NDArray[
+        np.int64
+    ]  # by field: those that training never saw, all, and those of a missing category
     far: NDArray[np.int64]  # by date column
+    probed: int  # the rows that `numbers` counts
+    numbers: NDArray[np.int64]  # by dense value: those that are too small, too large, missing, and 0
     indices: tuple[int, dict[int, float]] | None = None  # `index_shares` of the first rows
 
     def __add__(self, other: "Novelties") -> "Novelties":
         return Novelties(
             self.rows + other.rows,
-            self.unseen + other.unseen,
+            self.entries + other.entries,
             self.far + other.far,
+            self.probed + other.probed,
+            self.numbers + other.numbers,
             self.indices or other.indices,
         )
 
 
-class Lookout:
+class NoveltyCounter:
+    """Counts what is new to a model in each chunk, and words the warnings that the total deserves."""
+
     def __init__(self, fitted: Fitted) -> None:
         features = self._features = fitted.features
         seen = self._seen = fitted.seen
-        self._linear = fitted.linear
+        self._linear, self._names = fitted.linear, fitted.names
         self._columns = (*features.categorical, *features.text)
         self._fields = len(features.fields) if self._columns else 0
+        # Fields past the categories get a slot that no row has.
+        self._missing_slots = np.full(self._fields, -1)
+        for at, name in enumerate(features.categorical):
+            self._missing_slots[at] = hash_bytes(b"", salt(name)) % features.hashed_slots
         flat = {curve.column for curve in features.curves}
         self._dates = {
             name: (
@@ -57,73 +73,129 @@ class Lookout:
         }
         self._uses_zero = features.kind == "indexed" and bool(fitted.linear.sparse[:, :1].any())
 
-    def nothing(self) -> Novelties:
-        return Novelties(0, np.zeros((2, self._fields), np.int64), np.zeros(len(self._dates), np.int64))
+    def count_nothing(self) -> Novelties:
+        shapes = (3, self._fields), len(self._dates), (4, self._seen.ranges.shape[1])
+        entries, far, numbers = (np.zeros(shape, np.int64) for shape in shapes)
+        return Novelties(0, entries, far, 0, numbers)
 
     def count(self, rows: Rows) -> Novelties:
-        """Any thread may call this."""
-        found = replace(self.nothing(), rows=len(rows))
+        """Count what is new in some rows. Any thread may call this."""
+        found = replace(self.count_nothing(), rows=len(rows))
         if self._fields:
-            found.unseen[:] = count_entries(
-                rows, self._fields, rows.count_uses(), ~self._linear.knows(rows.slots)
+            uses, missing = rows.count_uses(), rows.slots == self._missing_slots[rows.fields]
+            found.entries[:2] = count_entries(rows, self._fields, uses, ~self._linear.knows(rows.slots))
+            found.entries[2] = np.bincount(rows.fields[missing], uses[missing], self._fields)
+        if width := found.numbers.shape[1]:
+            most = min(_PROBED_ROWS, max(_PROBED_VALUES // width, 4 * _BY_CHANCE))
+            sizes, (small, large, _) = np.abs(rows.dense[:: 1 + len(rows) // most]), self._seen.ranges
+            zeros = sizes == 0
+            np.sum(
+                [(sizes < small / 2) & ~zeros, sizes > 2 * large, np.isnan(sizes), zeros],
+                1,
+                out=found.numbers,
             )
+            found = replace(found, probed=len(sizes))
         for number, (at, low, high) in enumerate(self._dates.values()):
             found.far[number] = np.count_nonzero((rows.dense[:, at] < low) | (rows.dense[:, at] > high))
         return found
 
-    def with_indices(self, found: Novelties, rows: Rows) -> Novelties:
+    def add_indices(self, found: Novelties, rows: Rows) -> Novelties:
         wanted = self._features.kind == "indexed" and found.indices is None and len(rows.indices)
         return replace(found, indices=index_shares(rows)) if wanted else found
 
-    def unseen(self, found: Novelties) -> dict[str, float]:
-        shares = shares_of(found.unseen, self._features, self._linear.slots).tolist() if self._columns else []
+    def measure_unseen(self, found: Novelties) -> dict[str, float]:
+        shares = (
+            shares_of(found.entries, self._features, self._linear.slots).tolist() if self._columns else []
+        )
         return dict(zip(self._columns, shares, strict=False))
 
-    def warnings(self, found: Novelties, source: str) -> list[str]:
-        new = list(self._new_values(found))
-        said = [message for _, message in new[:_SPELLED_OUT]]
-        if others := [name for name, _ in new[_SPELLED_OUT:]]:
-            said[-1] += f" The like goes for {listing(others)}."
-        return [f"{source}{message}" for message in (*said, *self._far_dates(found), *self._shift(found))]
+    def list_warnings(self, found: Novelties, source: str) -> list[str]:
+        """Give a message for each of the first few columns with each kind of change, and name the others."""
+        warned: set[str] = set()
+        messages = []
+        for check in self._check_empty, self._check_new_values, self._check_dates:
+            changes = {name: change for name, change in check(found) if name not in warned}
+            warned.update(changes)
+            messages += [f", column {quoted(name)}: {changes[name]}" for name in list(changes)[:_SPELLED_OUT]]
+            if others := list(changes)[_SPELLED_OUT:]:
+                messages[-1] += f" The like goes for {listing(others)}."
+        return [f"{source}{message}" for message in (*messages, *self._check_indices(found))]
 
-    def _new_values(self, found: Novelties) -> Iterator[tuple[str, str]]:
+    def _find_columns(self, flags: NDArray[np.bool_]) -> Iterator[tuple[str, int]]:
+        """Give each numeric column of which most dense values are flagged, and the place of the first of them."""
+        for name, length in self._features.numeric if flags.any() else ():
+            own = flags[(start := self._features.dense_places[name]) :][: length or 1]
+            if own.mean() > 0.5:
+                yield name, start + int(own.argmax())
+
+    def _check_empty(self, found: Novelties) -> Iterator[tuple[str, str]]:
+        advice = "Check that the column is still being filled."
+        missing, usual = found.numbers[2], self._seen.ranges[2]
+        for name, at in self._find_columns(
+            found.probed - missing < (1 - usual) * found.probed / 2 - _BY_CHANCE
+        ):
+            share = missing[at] / found.probed
+            yield (
+                name,
+                f"{share:.0%} of the values are missing, and {usual[at]:.0%} were in training. {advice}",
+            )
+        for name, (_, entries, absent) in zip(self._columns, found.entries.T.tolist(), strict=False):
+            if entries == absent and found.rows >= _LEAST_EMPTY:
+                commonest = (known for known in self._names.values() if known.startswith(f"{name}="))
+                if next(commonest, None) != f"{name}=(missing)":
+                    yield name, f"100% of the values are missing. {advice}"
+
+    def _check_sizes(self, found: Novelties) -> Iterator[tuple[str, str]]:
+        smaller, larger, missing, zeros = found.numbers
+        values, (small, large, _) = found.probed - missing - zeros, self._seen.ranges
+        for name, at in self._find_columns(np.maximum(smaller, larger) > values / 2 + _BY_CHANCE):
+            if name not in self._features.dates:
+                how = "larger" if larger[at] > smaller[at] else "smaller"
+                yield (
+                    name,
+                    f"most values are far {how} than in training, where their usual size was {small[at]:.4g} to "
+                    f"{large[at]:.4g}. Give them in the units of training, or train again.",
+                )
+
+    def _check_new_values(self, found: Novelties) -> Iterator[tuple[str, str]]:
         for (name, share), new, values in zip(
-            self.unseen(found).items(), *found.unseen.tolist(), strict=False
+            self.measure_unseen(found).items(), *found.entries[:2].tolist(), strict=False
         ):
             if (usual := self._seen.new_shares.get(name)) is None or new < _LEAST_NEW or usual > 0.8:
                 continue
             # The values of one row, such as the words of a text, are not independent.
             chance = 4 * math.sqrt(max(usual, 0.01) * (1 - usual) / min(values, found.rows))
             if share > usual + max(0.1, min(2 * usual, 0.7 * (1 - usual)), chance):
-                noun = "words" if name in self._features.text else "values"
+                noun = "text features" if name in self._features.text else "values"
                 yield (
                     name,
-                    f", column {quoted(name)}: {share:.0%} of the {noun} are new to the model, far more than "
+                    f"{share:.0%} of the {noun} are new to the model, far more than "
                     "its training data suggests, and count for nothing. Write them as they were in training, "
                     "or train again.",
                 )
 
-    def _far_dates(self, found: Novelties) -> Iterator[str]:
+    def _check_dates(self, found: Novelties) -> Iterator[tuple[str, str]]:
         for name, count in zip(self._dates, found.far.tolist(), strict=True):
             if count and count >= _FAR_SHARE * found.rows:
-                first, last = map(_shown, self._seen.dates[name])
+                first, last = map(_show_time, self._seen.dates[name])
                 yield (
-                    f", column {quoted(name)}: {count / found.rows:.0%} of the dates are far outside those of "
+                    name,
+                    f"{count / found.rows:.0%} of the dates are far outside those of "
                     f"training, {first} to {last}, and the model carries its trend on to them. Train with "
-                    f"{option('calendar', [name])} or {option('ignore', [name])}, or on data from that time."
+                    f"{option('calendar', [name])} or {option('ignore', [name])}, or on data from that time.",
                 )
 
-    def _shift(self, found: Novelties) -> Iterator[str]:
+    def _check_indices(self, found: Novelties) -> Iterator[str]:
         if found.indices is None:
             return
         (rows, shares), usual, slots = found.indices, self._seen.index_shares, self._features.slots
         shift = 0
         if usual:
             misfit = {
-                by: sum((shares.get(at + by, 0) - each) ** 2 for at, each in usual.items())
+                by: sum((shares.get(at + by, 0) - share) ** 2 for at, share in usual.items())
                 for by in (0, 1, -1)
             }
-            chance = sum(abs(each * (1 - each)) for each in usual.values()) / min(rows, 1000)
+            chance = sum(abs(share * (1 - share)) for share in usual.values()) / min(rows, 1000)
             best = min(misfit, key=misfit.__getitem__)
             shift = best if misfit[0] > 4 * misfit[best] + 4 * chance else 0
         elif rows >= 100 and self._uses_zero != (0 in shares):
@@ -137,7 +209,7 @@ class Lookout:
             )
 
 
-def _shown(seconds: float) -> str:
+def _show_time(seconds: float) -> str:
     with contextlib.suppress(OverflowError):
         return (datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=seconds)).isoformat(" ", "minutes")
     return f"{seconds:g} seconds"

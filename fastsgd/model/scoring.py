@@ -24,7 +24,7 @@ from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Floats, Scores
 from fastsgd.model.links import class_probabilities
 from fastsgd.model.margins import tile_rows
-from fastsgd.model.novelty import Lookout, Novelties
+from fastsgd.model.novelty import Novelties, NoveltyCounter
 from fastsgd.model.room import beside_weights, check_width
 from fastsgd.render.progress import Progress
 from fastsgd.stream.reading.budget import Budget
@@ -64,8 +64,8 @@ class Scoring:
         self.reader = Reader(data, parts, fitted.features, labelled=labelled, training=False)
         check_width(self.reader, resources)
         warn_of_roles(data._roles, parts[0], self.reader.bindings[0], labelled)
-        self.lookout = Lookout(fitted)
-        self.novelties = self.lookout.nothing()
+        self.counter = NoveltyCounter(fitted)
+        self.novelties = self.counter.count_nothing()
         self.counts = collections.Counter[str]()
         self.first_skipped: str | None = None
         self.rows = 0
@@ -84,10 +84,10 @@ class Scoring:
         (budget, most), linear = self._plan(), self.fitted.linear
 
         def work(rows: Rows) -> tuple[Scores, Novelties]:
-            return linear.score(_span_of(rows, slice(0, most))), self.lookout.count(rows)
+            return linear.score(_span_of(rows, slice(0, most))), self.counter.count(rows)
 
         scan = self.reader.scan(budget, encoder, refs, extra=extra, work=work, in_place=True)
-        self.novelties = self.lookout.nothing()
+        self.novelties = self.counter.count_nothing()
         with advising(), Progress(self.resources.progress) as progress, contextlib.closing(scan):
             progress.stage("Scoring" if encoder is None else "Evaluating", self.reader.rows)
             for encoded in scan:
@@ -101,8 +101,8 @@ class Scoring:
                 if encoded.faults.bad is not None:
                     self.counts.update(skipped_rows=encoded.faults.count)
                     self.first_skipped = self.first_skipped or encoded.faults.first
-                    novelties = self.lookout.count(encoded.good())
-                self.novelties = self.lookout.with_indices(self.novelties + novelties, encoded.rows)
+                    novelties = self.counter.count(encoded.good())
+                self.novelties = self.counter.add_indices(self.novelties + novelties, encoded.rows)
 
     def _plan(self) -> tuple[Budget, int]:
         """Size the chunks by their margins, and give the most rows to score at once."""
@@ -143,7 +143,7 @@ class Scoring:
             warn(
                 f"{self.reader.name}: {count:,} values have an index that training never saw, and were ignored."
             )
-        for message in self.lookout.warnings(self.novelties, self.reader.name):
+        for message in self.counter.list_warnings(self.novelties, self.reader.name):
             warn(message)
 
     @advising()

@@ -10,6 +10,7 @@ import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from fastsgd import Dataset, FastSGDWarning, Model, compare, load, train
+from fastsgd.model.seen import Seen
 
 START = pd.Timestamp("2024-03-01")
 
@@ -42,7 +43,8 @@ def fit_visits(frame=None, **settings):
 
 
 def without_its_record(model):
-    return Model(replace(model._fitted, seen=None))
+    """As format 1 gives it, less the guesses of its migration."""
+    return Model(replace(model._fitted, seen=Seen()))
 
 
 def heard(call, *arguments):
@@ -104,11 +106,38 @@ def test_a_changed_column_is_named_by_every_call(model, name, tmp_path):
     assert heard(compare, {"a": model, "b": model}, path)
 
 
-def test_a_column_that_has_gone_missing_is_named_even_by_a_model_with_no_record(model):
-    for each in (model, without_its_record(model)):
-        first, second = heard(each.predict, visits(3, 500, days=100).assign(city=None))
-        assert '"city": 100%' in first
-        assert '"at": 100%' in second
+@pytest.mark.parametrize("name", ["city", "query", "at"])
+def test_a_column_that_has_gone_missing_is_named(model, name):
+    new = visits(3, 500)
+    [message] = heard(model.predict, new.assign(**{name: new[name].where(new.index < 0)}))
+    assert f'"{name}": 100% of the values are missing' in message
+
+
+def orders(seed, rows=3000):
+    rng = np.random.default_rng(seed)
+    columns = {
+        "height": rng.normal(170, 10, rows),
+        "spent": rng.lognormal(3, 1.5, rows) * (rng.random(rows) < 0.4),
+        "change": rng.normal(size=rows),
+        "created": 1_700_000_000 + 10**7 * seed + rng.integers(10**7, size=rows),
+        "vector": list(rng.normal(size=(rows, 8))),
+        "rare": (rng.random(rows) < 0.01).astype(float),
+        "score": np.where(rng.random(rows) < 0.97, np.nan, rng.standard_cauchy(rows)),
+        "coupon": np.where(rng.random(rows) < 0.999, None, "spring"),
+    }
+    return pd.DataFrame(columns | {"y": rng.random(rows) < 0.3})
+
+
+@pytest.fixture(scope="module")
+def numeric_model():
+    return fit(Dataset(orders(0), label="y"))
+
+
+@pytest.mark.parametrize("rows", [1, 12, 60, 3000])
+def test_ordinary_numbers_are_quiet(numeric_model, rows):
+    for seed in range(1, 6):
+        assert heard(numeric_model.predict, orders(seed, rows)) == []
+    assert heard(numeric_model.predict, orders(1).query("rare == 1 or spent > 50")) == []
 
 
 @pytest.mark.parametrize("effect", ["calendar", "curves"])
