@@ -25,6 +25,7 @@ from fastsgd.io.kinds import held_by_type, is_string, kind_of
 from fastsgd.io.roles import Held
 from fastsgd.io.spelling import map_values
 
+_TEXT = (pa.string(), pa.large_string())
 _TIMES = ("date", "time", "duration")
 # The strings that `Spelling.spell` may change, by what the column held. No other is shown to it.
 _RESPELLED = {"flag": r"^\s*[01](\.0+)?\s*$", "number": "[.eE]", "float32": "[.eE]"}
@@ -112,17 +113,14 @@ def _numbers(column: pa.Array) -> NDArray[Any]:
 
 def _marked(column: pa.Array, missing: Missing) -> NDArray[np.bool_]:
     """Find the missing strings. Only those that begin as one could are looked at, which leaves few in most columns."""
-    text = column if column.type in (pa.string(), pa.large_string()) else column.cast(pa.large_binary())
+    text = column if column.type in _TEXT else column.cast(pa.large_binary())
     _, offsets, data = text.buffers()
     if not (missing.texts and len(text) and data and data.size):
         return np.zeros(len(text), np.bool_)
+    initials = "".join(mark[0] + mark[0].upper() for mark in missing.texts) + SPACE
     begins = np.zeros(256, np.bool_)
-    begins[
-        [*SPACE.encode(), *(case.encode()[0] for mark in missing.texts for case in (mark, mark.title()))]
-    ] = True
-    starts = np.frombuffer(
-        offsets, np.int32 if text.type == pa.string() else np.int64, text.offset + len(text)
-    )
+    begins[[initial.encode()[0] for initial in initials]] = True
+    starts = np.frombuffer(offsets, "i4" if text.type == pa.string() else "i8", text.offset + len(text))
     found = begins.take(np.frombuffer(data, np.uint8).take(starts[text.offset :], mode="clip"))
     if found.any():
         cells = text.filter(column_of(found)).cast(pa.large_binary()).view(pa.large_string())
@@ -156,7 +154,7 @@ def _spell(spelling: Spelling, day_first: bool | None, column: pa.Array) -> pa.A
         column = _respell(digits, "[.E]", as_number.spell)
     elif pa.types.is_floating(column.type) and held == "float32":
         return column.cast(pa.float32(), safe=False)
-    if held is None or column.type in (pa.binary(), pa.large_binary()):
+    if held is None or (is_string(column.type) and column.type not in _TEXT):
         return column
     if held in _TIMES and is_string(column.type):
         seconds = parse_times(column, held, day_first)

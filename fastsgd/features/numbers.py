@@ -1,6 +1,7 @@
 """Numeric columns of any type, as one row-major matrix with NaN for what is missing."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -147,6 +148,26 @@ def _with_nans(values: NDArray[Any], valid: NDArray[np.bool_], out: NDArray[Any]
         out[at] = values[at] if valid[at] else np.nan
 
 
+@bare_kernel
+def _look_up(table: NDArray[np.float32], places: NDArray[np.uint16], out: NDArray[Any]) -> None:
+    for at in range(len(places)):
+        out[at] = table[places[at]]
+
+
+@functools.cache
+def _halves() -> NDArray[np.float32]:
+    return np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+
+
+def as_matrix(values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
+    """Give the values in C order and this type, with one copy at most. NumPy is slow to widen float16."""
+    if values.dtype != np.float16:
+        return np.ascontiguousarray(values, dtype)
+    out = np.empty(values.shape, dtype)
+    _look_up(_halves(), frozen(np.ascontiguousarray(values)).view(np.uint16).reshape(-1), out.reshape(-1))
+    return out
+
+
 def table_columns(
     table: pa.RecordBatch, names: Sequence[str | None], dtype: DTypeLike, faults: RowFaults
 ) -> Columns:
@@ -169,6 +190,8 @@ def table_matrix(
     faults: RowFaults,
 ) -> NDArray[Any]:
     """These columns side by side. Each is a name, or None for one that is absent, and a length for lists."""
+    if len(columns) == 1 and (name := columns[0][0]) and (length := columns[0][1]):
+        return as_matrix(_as_block(table[name], name, length, faults), dtype)
     out = np.empty((table.num_rows, sum(1 if length is None else length for _, length in columns)), dtype)
     at, run = 0, list[NDArray[Any]]()
     for name, length in [*columns, (None, 0)]:
@@ -178,6 +201,7 @@ def table_matrix(
         if run:
             transpose(run, out, at)
             at, run = at + len(run), []
-        out[:, at : at + length] = np.nan if name is None else _as_block(table[name], name, length, faults)
+        block = np.array(np.nan) if name is None else _as_block(table[name], name, length, faults)
+        out[:, at : at + length] = as_matrix(block, dtype) if block.dtype == np.float16 else block
         at += length
     return out

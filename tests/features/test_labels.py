@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastsgd import DataError, Dataset, load, train
+from fastsgd.features.classes import doubt_classes
 
 _rng = np.random.default_rng(0)
 X = _rng.normal(size=(600, 3))
@@ -90,3 +91,20 @@ def test_empty_chunks_weightless_rows_and_the_weights_scale_change_nothing():
     assert_allclose(train(Dataset(iter(chunks)), **exact).coef, expected.coef, atol=1e-5)
     chunks.insert(1, (X[:200] * 100 + 50, ~Y[:200], np.zeros(200)))
     assert_allclose(train(Dataset(iter(chunks)), **exact).coef, expected.coef, atol=1e-4)
+
+
+def test_many_labels_are_told_from_ids_and_quantities():
+    rng = np.random.default_rng(5)
+    ranks = rng.zipf(1.2, 400_000)
+    ranks = ranks[ranks <= 20_000]
+    cases = {
+        "even classes": (rng.integers(20_000, size=100_000), False),
+        "classes numbered by size": (ranks, False),
+        "classes with arbitrary numbers": (rng.choice(10**7, 20_001, replace=False)[ranks], False),
+        "ids": (rng.permutation(5000), True),
+        "prices": (rng.lognormal(6.5, 0.8, 100_000).astype(int), True),
+        "heights": (rng.normal(17_000, 900, 50_000).astype(int), True),
+    }
+    for name, (labels, doubted) in cases.items():
+        values, counts = np.unique(labels, return_counts=True)
+        assert (doubt_classes(values.tolist(), counts) is not None) == doubted, name

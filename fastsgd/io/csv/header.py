@@ -113,7 +113,7 @@ class _Rows:
 
     def _is_title(self, at: int) -> bool:
         row, filled = self._rows[at], self._filled[at]
-        if self._dialect.skip_rows is not None:
+        if self._dialect.skip_rows is not None or self._names_some(at):
             return False
         if row[0].startswith(("#", "```")) and len(row) != self._width:
             return True
@@ -136,11 +136,14 @@ class _Rows:
         fits = len(row) == self._width or (len(row) > self._width and not any(row[self._width :]))
         # Rows may end in a separator where the header does not.
         fits |= len(row) == self._width - 1 and not any(any(other[len(row) :]) for other in self._rows[at:])
-        # A header may name only some columns, but a title that is padded to the width has one cell.
-        partial = (
-            self._words[at] > 1 and not self._values[at] and self._is_data(min(at + 1, len(self._filled) - 1))
+        return fits and (2 * (self._filled[at] + (not row[0])) > self._used or self._names_some(at))
+
+    def _names_some(self, at: int) -> bool:
+        """Tell whether it is a header that leaves most columns blank. A padded title has only one word."""
+        above_data = (
+            at + 1 < len(self._filled) and self._is_data(at + 1) and len(self._rows[at]) == self._width
         )
-        return fits and (partial or 2 * (self._filled[at] + (not row[0])) > self._used)
+        return bool(above_data and not self._values[at] and (self._words[at] > 1 or self._hits(at)))
 
     def _hits(self, at: int) -> int:
         """How many expected names the record holds, that are not also values of their columns."""

@@ -28,7 +28,7 @@ def find_syntax(name: str, sample: Lines, dialect: Dialect) -> Syntax:
     elif quote == ord('"') and _R_HEADER.fullmatch(sample.line_at(0)) and _splits_at_spaces(sample):
         delimiter = ord(" ")
     else:
-        delimiter = _find_delimiter(sample, quote)
+        delimiter = _find_delimiter(sample, quote, dialect.expected_names)
     return with_delimiter(name, sample, delimiter, dialect)
 
 
@@ -66,7 +66,7 @@ def _common_width(records: Records) -> tuple[int, float]:
     return (int(counts[best]), share) if is_table else (1, 0.0)
 
 
-def _find_delimiter(sample: Lines, quote: int) -> int:
+def _find_delimiter(sample: Lines, quote: int, names: tuple[str, ...]) -> int:
     text, scores = sample.content(), {ord(","): 0.0}
     for delimiter in (*_DELIMITERS, ord(" ")):
         if (
@@ -83,7 +83,8 @@ def _find_delimiter(sample: Lines, quote: int) -> int:
         numbers = sum(_NUMBER.fullmatch(cell) is not None for cell in cells) / max(len(cells), 1)
         # Sentences have spaces too, but not the same number on every line.
         even = share == 1 and len(records.cells) > 2 and (numbers > 0 or width > 3)
-        if share and (delimiter != ord(" ") or numbers >= 0.4 or even):
+        headed = share > 0.9 and not set(names).isdisjoint(next(iter(records.first_rows(1)), ()))
+        if share and (delimiter != ord(" ") or numbers >= 0.4 or even or headed):
             # In 1,5;2,5 both marks come evenly. The right one leaves whole numbers and whole quotes.
             broken = min(1, records.tally[BROKEN] / len(records.cells))
             mixed = sum(_STRONG.search(cell) is not None for cell in cells) / max(len(cells), 1)

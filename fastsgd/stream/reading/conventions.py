@@ -32,6 +32,7 @@ _PATH = re.compile(
     r"(?!https?:)\w+://\S+|\S+\.(parquet|pq|arrows?|feather|ipc|[ct]sv|txt|(nd)?jsonl?|gz|bz2|zst|xz|zip)(\?\S*)?"
 )
 _SHAPES: dict[str, Held] = {"(?i)^(true|false)$": "flag", "^[01]$": "number", ISO_DATE: "date", CLOCK: "time"}
+_STRETCHES = 32
 _LEVELS = 200  # of a column, that are looked at
 
 
@@ -90,7 +91,7 @@ def note_conventions(
     new = [name for name in features.used if name not in settled and name in columns.types]
     hashed = {*features.categorical, *features.text}.intersection(new)
     wanted = [name for name in (*new, label) if name in hashed or (name == label and not earlier)]
-    cells = _first_cells(columns, parts[0], wanted, budget)
+    cells = _sample_cells(columns, parts[0], wanted, budget)
     held = [pair for pair in features.held or () if pair[0] in settled]
     for name in (name for name in new if name not in features.text):
         # A text file's types are guesses, which a column of categories has overruled.
@@ -117,20 +118,25 @@ def _has_strings(columns: MatchedColumns, name: str) -> bool:
     return any(kind_of(kind) in ("string", "strings") for kind in columns.types.get(name, ()))
 
 
-def _first_cells(
+def _sample_cells(
     columns: MatchedColumns, part: Part, names: list[str], budget: Budget
 ) -> dict[str, pa.Array]:
-    """Read the different strings in the first chunk of these columns, unless reading would disturb a stream."""
+    """Read the different strings in one chunk of these columns, unless reading would disturb a stream."""
     own = {name: columns.in_part[0][name] for name in names if name in columns.in_part[0]}
     own = {name: actual for name, actual in own.items() if value_format(part) or _has_strings(columns, name)}
     if not own or part.once or not (part.addressable or part.file is not None) or not part.blocks():
         return {}
     uses: Any = dict.fromkeys(own.values(), "string")
     request = replace(budget.request(), columns=uses, chunk_bytes=500_000, block_bytes=0, skip_bad=True)
-    with contextlib.closing(part.read(part.blocks()[0], request)) as chunks:  # type: ignore[type-var]
-        if (deferred := next(chunks, None)) is None:
-            return {}
-        chunk = deferred()
+    if part.addressable and (rows := part.blocks()[0].rows):  # They may be sorted.
+        starts = np.unique(np.linspace(0, rows, _STRETCHES + 1).astype(np.int64))
+        most = max(1, int(request.chunk_bytes / _STRETCHES / max(getattr(part, "row_bytes", 8), 8)))
+        chunk = part.take(starts[:-1], np.diff(starts).clip(max=most), request)
+    else:
+        with contextlib.closing(part.read(part.blocks()[0], request)) as chunks:  # type: ignore[type-var]
+            if (deferred := next(chunks, None)) is None:
+                return {}
+            chunk = deferred()
     cells = {}
     for name, actual in own.items():
         values = column(chunk, actual)

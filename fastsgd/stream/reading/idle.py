@@ -35,7 +35,12 @@ def warn_of_roles(roles: Roles, part: Part, binding: Binding, labelled: bool) ->
     """For data to score, whose columns keep the roles that the model has for them."""
     features = binding.features
     if part.layout().kind in ("sparse", "terms"):
-        asked = ("label", "weight") * labelled + ("features", "ignore")
+        if labelled and roles.weight is not None:
+            raise DataError(
+                f"{part.name} has no columns for {option('weight')} to name. Give the weights as an array or a "
+                ".npy file."
+            )
+        asked = ("label",) * labelled + ("features", "ignore")
         if idle := [role for role in asked if getattr(roles, role) not in (None, ())]:
             warn(f"{_named(idle)} no effect on {part.name}, whose features are not columns. Leave it out.")
         return

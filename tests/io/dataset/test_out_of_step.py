@@ -100,7 +100,8 @@ def test_options_that_sparse_rows_cannot_heed(tmp_path):
     assert heard(fit, Dataset(path), hash_bits=10).startswith("hash_bits has no effect")
     with warnings.catch_warnings(action="ignore"):
         model = fit(Dataset(path))
-    assert heard(model.evaluate, Dataset(path, weight="w", ignore=1)).startswith("weight and ignore have no")
+    assert heard(model.evaluate, Dataset(path, label="y", ignore=1)).startswith("label and ignore have no")
+    assert "no columns for weight" in refused(model.evaluate, Dataset(path, weight="w"))
 
 
 def test_roles_that_a_model_cannot_heed(model):

@@ -247,3 +247,23 @@ def test_a_model_of_one_text_column_tells_texts_from_paths(tmp_path, monkeypatch
     assert model.evaluate(Dataset(rows.body.tolist(), rows.y)).accuracy == 1
     with pytest.raises(DataError, match=r"b\.csv"):
         model.predict(["a.csv", "b.csv"])
+
+
+@pytest.mark.parametrize("kind", ["float16", "int8", "float32"])
+def test_lists_of_narrow_numbers_score_as_their_values(frame, kind):
+    X = (np.random.default_rng(0).normal(size=(400, 3)) * [20, 1e-6, 3]).astype(kind)
+    model = fit(pa.table({"e": X.astype(float).tolist()}), frame.y)
+    lists = pa.FixedSizeListArray.from_arrays(pa.array(X.reshape(-1)), 3)
+    for source in (pa.table({"e": lists}), X):
+        np.testing.assert_allclose(
+            model.decision_function(source), X.astype(float) @ model.coef + model.intercept
+        )
+
+
+def test_shards_that_hold_numbers_flags_and_dates_as_text(frame):
+    typed = frame.assign(new=frame.index % 2 == 0, day=pd.date_range("2024-01-01", periods=400))
+    text = typed.astype({"x": str, "new": str, "day": str})
+    model = fit([text[:200], typed[200:]])
+    assert model.coef == pytest.approx(fit(typed).coef, rel=1e-3)
+    with pytest.raises(DataError, match='item 2 of the list, row 1, column "x": "soon"'):
+        fit([typed, text.assign(x="soon")])

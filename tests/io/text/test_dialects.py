@@ -260,3 +260,24 @@ def test_an_assumed_encoding_is_named_once_for_all_shards(tmp_path, text):
     (message,) = (str(warning.message) for warning in seen)
     assert "a, line 3: the text is not UTF-8. Its encoding is assumed to be Windows-1252" in message
     assert '"£ódŸ"' in message
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [("age,,,,sick", ["age", "c1", "c2", "c3", "sick"]), ("sick,,,,", ["sick", "c1", "c2", "c3", "c4"])],
+)
+def test_a_header_may_leave_most_columns_blank(read, header, names):
+    rows = "".join(f"{n},{n}.5,{n}.25,7,{n % 2}\n" for n in range(6))
+    assert list(read(f"Survey,,,,\n{header}\n{rows}", expected_names=["sick"]).table) == names
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "names"),
+    [
+        ('size town kind\n3 "La Paz" a\n4 Lima b\n5 Quito a\n', [], ["size", "town", "kind"]),
+        ("town kind\nCusco a\nLima b\nQuito a\nLima a\n", ["kind"], ["town", "kind"]),
+        ("full name\nAda Byron\nAlan Turing\nKurt Gödel\n", ["full name"], ["full name"]),
+    ],
+)
+def test_spaces_separate_a_table_that_has_words(read, text, expected, names):
+    assert list(read(text, expected_names=expected).table) == names
