@@ -8,7 +8,7 @@ import pytest
 from fastsgd.core.errors import DataError, FastSGDWarning
 from fastsgd.io.base import Request
 from fastsgd.io.files import File
-from fastsgd.io.ipc import IpcPart, messages
+from fastsgd.io.ipc import IpcPart
 from fastsgd.io.ipc import batches as fetching
 from fastsgd.io.resolve import open_source
 
@@ -88,12 +88,14 @@ def test_dictionaries_may_change_between_batches(tmp_path, deltas):
     assert rows(read(write(tmp_path / "t", batches, emit_dictionary_deltas=deltas))) == rows(batches)
 
 
-def test_a_stream_without_its_end_marker_is_read_with_a_warning(tmp_path):
+def test_a_stream_without_its_end_marker_is_read_only_if_bad_rows_may_be_skipped(tmp_path):
     batch = pa.record_batch({"a": [1, 2]})
     one, two = (write(tmp_path / "t", [batch] * count).read_bytes() for count in (1, 2))
     (tmp_path / "open").write_bytes(two[: len(one) - 8])
+    with pytest.raises(DataError, match=r"stops after 2 rows without the marker.*on_bad_row"):
+        read(tmp_path / "open")
     with pytest.warns(FastSGDWarning, match="stops after 2 rows without the marker"):
-        assert rows(read(tmp_path / "open")) == batch.to_pylist()
+        assert rows(read(tmp_path / "open", skip_bad=True)) == batch.to_pylist()
     for size in (len(one) - 5, len(one) + 20, len(two) - 9):
         (tmp_path / "cut").write_bytes(two[:size])
         with pytest.raises(DataError, match="ends too early"):
@@ -177,20 +179,17 @@ def test_a_dictionary_may_hold_dictionaries(tmp_path, new):
     assert rows(read(write(tmp_path / "t", written, new))) == rows(written)
 
 
-@pytest.mark.parametrize(("codec", "named"), [("lz4", "LZ4"), ("zstd", "zstd"), ("lz4", "BROTLI")])
-def test_the_codec_that_arrow_0_17_names_is_honoured_or_refused(tmp_path, codec, named):
-    batch, sink = pa.record_batch({"a": np.random.default_rng(0).random(50)}), pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, batch.schema, options=pa.ipc.IpcWriteOptions(compression=codec)) as writer:
-        writer.write_batch(batch, custom_metadata={"ARROW:experimental_compression": named})
-    content = bytearray(sink.getvalue())
-    stream = pa.BufferReader(sink.getvalue())
-    offset = int(messages.read_footer(stream, len(content)).structs(3, 3)[0, 0])
-    header = offset + 8 + messages.read_message(stream, offset, len(content)).header.at
-    fields = header - int.from_bytes(content[header : header + 4], "little", signed=True)
-    content[fields + 10 : fields + 12] = bytes(2)  # Takes out today's field for the codec.
-    (tmp_path / "t").write_bytes(content)
-    if named == "BROTLI":
-        with pytest.raises(DataError, match='compressed with "brotli"'):
-            read(tmp_path / "t")
-    else:
-        assert rows(read(tmp_path / "t")) == batch.to_pylist()
+@pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_columns_after_a_union_are_found_in_metadata_version_4(tmp_path, new):
+    table = TABLE.select(["union", "number", "text"])
+    path = write(tmp_path / "t", table.to_batches(90), new, metadata_version=pa.ipc.MetadataVersion.V4)
+    assert rows(read(path)) == table.to_pylist()
+    assert rows(read(path, columns={"text": "any"})) == table.select([2]).to_pylist()
+    assert rows(read(path, columns={"text": "any"}, memory=-24_000_000)) == table.select([2]).to_pylist()
+
+
+def test_a_batch_with_the_note_of_arrow_0_17_on_compression_is_not_read_as_plain(tmp_path):
+    batch = pa.record_batch({"a": [1.5]})
+    with pa.ipc.new_file(str(tmp_path / "t"), batch.schema) as writer:
+        writer.write_batch(batch, custom_metadata={"ARROW:experimental_compression": "LZ4"})
+    assert not open_source(tmp_path / "t")[0].addressable

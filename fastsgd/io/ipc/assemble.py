@@ -1,7 +1,7 @@
 """Arrow arrays of any rows of some record batches, built from just the bytes that those rows use."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fastsgd.core.errors import quoted
 from fastsgd.io.addressable import gather
 from fastsgd.io.ipc.batches import Batches, Numbers
-from fastsgd.io.ipc.fields import VIEWS, Fields, Node, is_unordered, lacks_validity, storage
+from fastsgd.io.ipc.fields import VIEWS, Fields, Node, storage
 from fastsgd.io.ipc.messages import DamagedFileError
 
 # The values of the dictionary with this id.
@@ -26,6 +26,7 @@ _OFFSETS: dict[int, np.dtype[Any]] = {
 }
 
 _LONGEST_INLINE_VIEW = 12
+_VIEW_GAP = 64  # Strings of views that lie no further apart are read together.
 
 
 class Pieces(NamedTuple):
@@ -46,8 +47,6 @@ class Assembler:
 
     batches: Batches
     dictionaries: Dictionaries
-    gap: int = 2**31  # Strings of views that lie no further apart are read together.
-    _wholes: dict[int, pa.Array] = field(default_factory=dict)
 
     def columns(self, nodes: Mapping[str, Node], pieces: Pieces) -> list[pa.Array]:
         plain = self._plain({name: node for name, node in nodes.items() if node.width}, pieces)
@@ -80,7 +79,7 @@ class Assembler:
         if ((start < 0) | (start > stop) | (stop > self.batches.lengths[node.number, batch])).any():
             raise DamagedFileError("an offset points outside its array")
         kind, used = storage(node.type), start < stop
-        array = self._stored(node, kind, pieces if used.all() else Pieces(*(each[used] for each in pieces)))
+        array = self._stored(node, kind, pieces if used.all() else Pieces(*(ends[used] for ends in pieces)))
         return array if kind is node.type else pa.ExtensionArray.from_storage(node.type, array)
 
     def _stored(self, node: Node, kind: pa.DataType, pieces: Pieces) -> pa.Array:
@@ -88,8 +87,6 @@ class Assembler:
         rows = int((stop - start).sum())
         if rows == 0 or pa.types.is_null(kind):
             return pa.nulls(rows, kind)
-        if is_unordered(kind):
-            return self._whole(node, kind).slice(start.item(), rows)
         valid, buffers = self._validity(node, pieces), self.batches.buffer(node.start, batch) + 1
         if kind.id in _OFFSETS:
             offsets, low, high = self._offsets(buffers, _OFFSETS[kind.id], pieces)
@@ -168,32 +165,11 @@ class Assembler:
         order = places.argsort(kind="stable")
         rows, places = rows[order], places[order]
         ends = np.maximum.accumulate(places + views[rows, 0])
-        opens = np.append(True, places[1:] > ends[:-1] + self.gap)
+        opens = np.append(True, places[1:] > ends[:-1] + _VIEW_GAP)
         low, high = places[opens], ends[np.roll(opens, -1)]
         text = self.batches.read(low >> 34, low % 2**34, high % 2**34)
         views[rows, 2], views[rows, 3] = 0, places + (np.cumsum(high - low) - high)[np.cumsum(opens) - 1]
         return [views, text]
-
-    def _whole(self, node: Node, kind: pa.DataType) -> pa.Array:
-        """Of the one batch."""
-        if node.number not in self._wholes:
-            batches, zero = self.batches, np.zeros(1, np.int64)
-            own = (
-                batches.buffer(node.start, zero) + np.arange(kind.num_buffers - lacks_validity(kind))[:, None]
-            )
-            buffers: list[Any] = [batches.read(number, zero, batches.sizes[number]) for number in own]
-            if lacks_validity(kind):
-                buffers.insert(0, None)
-            elif not batches.nulls[node.number, 0]:
-                buffers[0] = None
-            children = [self.all_of(child) for child in node.children]
-            self._wholes[node.number] = _checked(
-                _built(kind, batches.lengths[node.number, 0], buffers, children)
-            )
-        return self._wholes[node.number]
-
-    def all_of(self, node: Node) -> pa.Array:
-        return self.array(node, Pieces.one(0, self.batches.lengths[node.number, 0]))
 
 
 def _built(kind: pa.DataType, rows: int, buffers: list[Any], children: list[Any] | None = None) -> pa.Array:

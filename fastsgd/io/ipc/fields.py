@@ -8,20 +8,19 @@ import pyarrow as pa
 from fastsgd.io.ipc.messages import DamagedFileError, FlatTable
 
 VIEWS = (pa.string_view().id, pa.binary_view().id)
+VERSION_5 = 4
+# The types whose rows do not lie in order.
+_UNORDERED = (pa.UnionType, pa.RunEndEncodedType, pa.ListViewType, pa.LargeListViewType)
 
 
 def storage(kind: pa.DataType) -> pa.DataType:
     return getattr(kind, "storage_type", kind)
 
 
-def lacks_validity(kind: pa.DataType) -> bool:
-    return pa.types.is_null(kind) or pa.types.is_union(kind) or pa.types.is_run_end_encoded(kind)
-
-
-def is_unordered(kind: pa.DataType) -> bool:
-    """Whether this is one of the rare types whose rows do not lie in order, and are read whole."""
-    views = pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind)
-    return views or (lacks_validity(kind) and not pa.types.is_null(kind))
+def _count_buffers(kind: pa.DataType, version: int) -> int:
+    """Those that a batch lists for one array. Unions lost their bitmap of nulls with metadata version 5."""
+    is_bare = pa.types.is_null(kind) or pa.types.is_run_end_encoded(kind)
+    return int(kind.num_buffers - (is_bare or (pa.types.is_union(kind) and version >= VERSION_5)))
 
 
 @dataclass(slots=True)
@@ -41,7 +40,8 @@ class Node:
 class Fields:
     """A schema's columns, matched to the arrays and buffers that each batch lists depth first."""
 
-    def __init__(self, types: list[pa.DataType], described: list[FlatTable]) -> None:
+    def __init__(self, types: list[pa.DataType], described: list[FlatTable], version: int) -> None:
+        self._version = version
         self.arrays = self.buffers = self.views = 0
         self.columns = self._nodes(types, described)
         self.named: dict[str, Node] = {}
@@ -54,31 +54,33 @@ class Fields:
     def _node(self, declared: pa.DataType, field: FlatTable) -> Node:
         kind, number, start = storage(declared), self.arrays, (self.buffers, self.views)
         self.arrays += 1
-        self.buffers += kind.num_buffers - lacks_validity(kind)
+        self.buffers += _count_buffers(kind, self._version)
         self.views += kind.id in VIEWS
         dictionary, children = None, []
         if pa.types.is_dictionary(kind):
-            dictionary = field.table(4).number(0), Fields([kind.value_type], [field])
+            dictionary = field.table(4).number(0), Fields([kind.value_type], [field], self._version)
         elif kind.num_fields:
             children = self._nodes([kind.field(at).type for at in range(kind.num_fields)], field.tables(5))
         plain = kind is declared and pa.types.is_primitive(kind) and not pa.types.is_null(kind)
-        sliceable = not is_unordered(kind) and all(child.sliceable for child in children)
+        sliceable = not isinstance(kind, _UNORDERED) and all(
+            child.sliceable for child in (dictionary[1].columns if dictionary else children)
+        )
         width, stop = kind.bit_width // 8 if plain else 0, (self.buffers, self.views)
         return Node(declared, number, start, stop, children, dictionary, width, sliceable)
 
 
-def fields_of(schema: pa.Schema, described: list[FlatTable]) -> Fields:
+def fields_of(schema: pa.Schema, described: list[FlatTable], version: int) -> Fields:
     """Shards of one schema share the result, so that thousands of them cost little."""
-    known = _known(schema)
+    known = _known(schema, version)
     if (ids := tuple(_dictionary_ids(described))) not in known:
-        fields = Fields(schema.types, described)
+        fields = Fields(schema.types, described, version)
         fields.named = dict(zip(schema.names, fields.columns, strict=True))
         known[ids] = fields
     return known[ids]
 
 
 @functools.lru_cache(maxsize=8)
-def _known(schema: pa.Schema) -> dict[tuple[int, ...], Fields]:
+def _known(schema: pa.Schema, version: int) -> dict[tuple[int, ...], Fields]:
     return {}
 
 

@@ -7,21 +7,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastsgd.core.errors import quoted
-
 FILE_MAGIC = b"ARROW1"
 SCHEMA, DICTIONARY, BATCH = 1, 2, 3
-CODECS = ("", "lz4", "zstd")
-# A batch: its rows; where its body starts and ends; and where its metadata lists its arrays, its buffers and the
-# buffers of each array of views, with the length of each list. The lists are too large to keep for a whole file.
+# A batch: its rows; where it starts, and where its body starts and ends; and where its metadata lists its arrays,
+# its buffers and the buffers of each array of views, with the length of each list. The lists are too large to keep.
 ENTRY = np.dtype(
     [
         ("rows", "i8"),
+        ("start", "i8"),
         ("body", "i8"),
         ("end", "i8"),
         ("lists", "i8", 3),
         ("counts", "i8", 3),
-        ("codec", "u1"),
+        ("compressed", "?"),
         ("id", "i8"),
         ("delta", "?"),
     ]
@@ -79,10 +77,6 @@ class FlatTable(NamedTuple):
             raise DamagedFileError("its metadata points outside itself")
         return items
 
-    def text(self, field: int) -> str:
-        items = self.vector(field, 1)
-        return self.data[items.start : items.stop].decode(errors="replace")
-
     def tables(self, field: int) -> list["FlatTable"]:
         return [self._follow(at) for at in self.vector(field, 4)]
 
@@ -98,6 +92,7 @@ class Message(NamedTuple):
     header: FlatTable
     body: int  # its offset in the file
     end: int
+    version: int
 
 
 def read_bytes(stream: pa.NativeFile, offset: int, size: int) -> bytes:
@@ -124,7 +119,7 @@ def read_message(stream: pa.NativeFile, offset: int, file_size: int) -> Message 
     root, body = FlatTable.root(metadata), offset + start + size
     if not body <= (end := body + root.number(3)) <= file_size:
         raise EOFError("it ends too early")
-    return Message(offset, root.number(1, "<B"), root.table(2), body, end)
+    return Message(offset, root.number(1, "<B"), root.table(2), body, end, root.number(0, "<h"))
 
 
 def expect_message(stream: pa.NativeFile, offset: int, file_size: int, kind: int) -> Message:
@@ -181,26 +176,7 @@ def _entry(message: Message) -> tuple[Any, ...]:
     vectors, metadata = (batch.vector(1, 16), batch.vector(2, 16), batch.vector(4, 8)), len(header.data)
     lists = [message.body - metadata + vector.start for vector in vectors]
     dictionary = (header.number(0), header.number(2, "<B")) if coded else (0, 0)
-    return (
-        rows,
-        message.body,
-        message.end,
-        lists,
-        list(map(len, vectors)),
-        _codec(message, batch),
-        *dictionary,
-    )
-
-
-def _codec(message: Message, batch: FlatTable) -> int:
-    if (compression := batch.optional(3)) is not None:
-        name = "zstd" if compression.number(0, "<b") else "lz4"
-    else:  # Arrow 0.17 named the codec among a message's own metadata.
-        pairs = FlatTable.root(batch.data).tables(4)
-        names = (pair.text(1).lower() for pair in pairs if pair.text(0) == "ARROW:experimental_compression")
-        name = next(names, "uncompressed").replace("uncompressed", "")
-    if name not in CODECS:
-        raise DamagedFileError(
-            f"it is compressed with {quoted(name)}, where Arrow has only LZ4 and Zstandard"
-        )
-    return CODECS.index(name)
+    # Arrow 0.17 named the codec among a message's own metadata.
+    compressed = batch.optional(3) is not None or b"ARROW:experimental_compression" in header.data
+    places = message.offset, message.body, message.end
+    return rows, *places, lists, list(map(len, vectors)), compressed, *dictionary
