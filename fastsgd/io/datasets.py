@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import dataclasses
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,6 +21,7 @@ from fastsgd.io.partitions import key_column, path_keys
 from fastsgd.io.remote.discover import remote_files
 from fastsgd.io.remote.stores import store_of
 from fastsgd.io.remote.urls import public_name, scrubbed
+from fastsgd.io.wrapped import WrappedPart
 
 
 def dataset_parts(dataset: Any) -> list[Part]:
@@ -78,14 +78,14 @@ def _scanning(name: str) -> Iterator[None]:
         raise DataError(f"{name} cannot be read: {reason}. Check the Dataset's files and schema.") from None
 
 
-class FragmentPart(Part):
+class FragmentPart(WrappedPart):
     """One file of a Dataset."""
 
     def __init__(
         self, inner: ParquetPart | IpcPart, schema: pa.Schema, partition: Any, condition: Any
     ) -> None:
-        self.name, self.file = inner.name, inner.file
-        self._inner, self._condition = inner, condition
+        super().__init__(inner)
+        self.addressable, self._condition, self._drops_rows = False, condition, condition is not None
         self._keys, stored = ds.get_partition_keys(partition), inner.layout().schema
         assert stored is not None
         texts = path_keys(inner.file)
@@ -99,35 +99,30 @@ class FragmentPart(Part):
         ]
         self._schema = with_marks(schema, marks_of(stored), {"categories": whole})
         self._texts = {key: self._texts[key] for key in whole}
+        self._layout = Layout("table", self._schema)
 
-    def layout(self) -> Layout:
-        return Layout("table", self._schema)
-
-    def blocks(self) -> list[Block]:
-        blocks = self._inner.blocks()
-        return blocks if self._condition is None else [block._replace(rows=None) for block in blocks]
-
-    def read(self, block: Block, request: Request) -> Iterator[Deferred]:
+    def _needed(self, request: Request) -> list[str]:
+        """A filter may test any column."""
         names = requested(self.name, self._schema.names, request)
-        needed = names if self._condition is None else self._schema.names
-        stored = set(self._inner.layout().schema.names)  # type: ignore[union-attr]
-        inner = dataclasses.replace(request, columns={name: "any" for name in needed if name in stored})
-        with contextlib.closing(self._inner.read(block, inner)) as chunks:  # type: ignore[type-var]
-            for deferred in chunks:
-                yield functools.partial(
-                    self._spelled, functools.partial(self._finish, deferred, needed, names), request
-                )
+        return names if self._condition is None else self._schema.names
 
-    def _spelled(self, deferred: Deferred, request: Request) -> Chunk:
-        chunk: Any = deferred()
+    def _stored(self, request: Request) -> Request:
+        stored = set(self.inner.layout().schema.names)  # type: ignore[union-attr]
+        return dataclasses.replace(
+            request, columns={name: "any" for name in self._needed(request) if name in stored}
+        )
+
+    def _finish(self, deferred: Deferred, request: Request) -> Chunk:
+        chunk: Any = self._filter(
+            deferred(), self._needed(request), requested(self.name, self._schema.names, request)
+        )
         for key, text in self._texts.items():
             if (request.columns or {}).get(key) == "string" and not request.first_spelling:
                 at, values = chunk.columns.schema.get_field_index(key), key_column(text, chunk.rows)
                 chunk = dataclasses.replace(chunk, columns=chunk.columns.set_column(at, key, values))
         return chunk
 
-    def _finish(self, deferred: Deferred, needed: list[str], names: list[str]) -> Chunk:
-        chunk = deferred()
+    def _filter(self, chunk: Chunk, needed: list[str], names: list[str]) -> Chunk:
         with _scanning(self.name):
             batch = batch_of([self._column(chunk, name) for name in needed], needed, chunk.rows)
             if self._condition is None:

@@ -10,10 +10,9 @@ from typing import Any, TypeVar
 from fastsgd.core.errors import DataError, FastSGDError, quoted, suggestion
 from fastsgd.io.delta.log import LOG, read_log
 from fastsgd.io.files import File
-from fastsgd.io.folders import Folders
+from fastsgd.io.folders import Folders, is_side_file
 from fastsgd.io.remote.urls import public_name
-from fastsgd.io.side_files import is_side_file
-from fastsgd.io.table_logs import HUDI, ICEBERG, LogCheck, is_iceberg
+from fastsgd.io.table_logs import check_logs
 
 F = TypeVar("F", bound=File)
 NONE_FOUND = (
@@ -31,11 +30,8 @@ def natural_order(path: str) -> tuple[list[list[int | str]], str]:
     return [[int(text) if at % 2 else text for at, text in enumerate(pieces)] for pieces in split], path
 
 
-def _check_plain_folder(folders: Folders, path: str, folder: str, names: Iterable[str]) -> None:
-    """Refuse folders whose files would give some rows twice."""
-    if ".hoodie" in names or ("metadata" in names and is_iceberg(folders, path)):
-        kind = HUDI if ".hoodie" in names else ICEBERG
-        raise DataError(f"{folder} is {kind.title}, whose files include deleted rows. {kind.remedy}")
+def _check_no_cache(folder: str, names: Iterable[str]) -> None:
+    """Refuse a folder whose files would give some rows twice."""
     if "dataset_info.json" in names and any(re.fullmatch(r"cache-\w+\.arrow", name) for name in names):
         raise DataError(
             f"{folder} holds a Hugging Face data set together with cached transforms of it (cache-*.arrow). "
@@ -43,7 +39,7 @@ def _check_plain_folder(folders: Folders, path: str, folder: str, names: Iterabl
         )
 
 
-def find_files(source: str | os.PathLike[str], logs: LogCheck | None = None) -> list[File]:
+def find_files(source: str | os.PathLike[str]) -> list[File]:
     """A file itself, or the data files under a folder or matching a glob, in natural order."""
     path = os.path.expanduser(os.fsdecode(source))
     root, walk = path, FolderWalk(Folders())
@@ -63,7 +59,7 @@ def find_files(source: str | os.PathLike[str], logs: LogCheck | None = None) -> 
         if os.path.exists(name) and not os.path.isfile(name):
             raise DataError(f"{name} is a pipe or a device, not a regular file. Save its data to a file.")
     files = {name: File.local(name, folders_between(root, name)) for name in walk.ordered(found)}
-    return walk.logged(files, logs)
+    return [files[path]] if found == [path] else walk.logged(files)
 
 
 def folders_between(root: str, path: str) -> tuple[str, ...]:
@@ -101,10 +97,10 @@ class FolderWalk:
 
         return sorted(paths, key=key)
 
-    def logged(self, files: dict[str, F], logs: LogCheck | None) -> list[F]:
-        """The files found, each with what a table's log says of it. Going behind a log gives a warning."""
+    def logged(self, files: dict[str, F]) -> list[F]:
+        """The files found, each with what a table's log says of it. Going behind a log is refused."""
         plain = {path: file.name for path, file in files.items() if path not in self._entries}
-        (logs or LogCheck()).check(self._folders, plain)
+        check_logs(self._folders, plain)
         return [
             file if path in plain else dataclasses.replace(file, entry=self._entries[path])
             for path, file in files.items()
@@ -126,9 +122,9 @@ class FolderWalk:
             self._places |= {path: (folder, turn) for turn, path in enumerate(entries)}
             yield from entries
             return
-        _check_plain_folder(self._folders, folder, shown, children)
+        _check_no_cache(shown, children)
         for name, is_folder in children.items():
-            if not is_side_file(name):
+            if not is_side_file(name, is_folder=is_folder):
                 yield from self.files(f"{folder}{name}/", above | {real}) if is_folder else [folder + name]
 
     def glob(self, pattern: str) -> set[str]:
@@ -159,7 +155,7 @@ class FolderWalk:
             if not any(rest):
                 return
         for name, is_folder in children.items():
-            if not fnmatch.fnmatchcase(name, pattern) or is_side_file(name, pattern):
+            if not fnmatch.fnmatchcase(name, pattern) or is_side_file(name, pattern, is_folder):
                 continue
             if is_folder and pattern == "**":
                 yield from self._matches(f"{folder}{name}/", patterns, above | {real})

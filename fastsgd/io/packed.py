@@ -1,9 +1,6 @@
 """Sparse rows and VW features in Arrow or Parquet, as `fastsgd convert` writes them: lists, side by side."""
 
-import contextlib
 import dataclasses
-import functools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,18 +8,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastsgd.core.errors import DataError, listing, quoted
-from fastsgd.io.base import (
-    MAX_SPARSE_INDEX,
-    Block,
-    Chunk,
-    Deferred,
-    Layout,
-    Part,
-    Request,
-    Sparse,
-    Terms,
-)
+from fastsgd.io.base import MAX_SPARSE_INDEX, Chunk, Deferred, Layout, Part, Request, Sparse, Terms
 from fastsgd.io.columns import column_of, values_of
+from fastsgd.io.wrapped import WrappedPart
 
 INDICES, NAMES, VALUES = "fastsgd.indices", "fastsgd.names", "fastsgd.values"
 LABEL, WEIGHT = "label", "weight"
@@ -45,9 +33,10 @@ def unpacked(part: Part) -> Part:
     return PackedPart(part, layout.schema, keys[0]) if len(keys) == 1 else part
 
 
-class PackedPart(Part):
+class PackedPart(WrappedPart):
     def __init__(self, inner: Part, schema: pa.Schema, key: str) -> None:
-        self.name, self.file, self._inner, self._key = inner.name, inner.file, inner, key
+        super().__init__(inner)
+        self.addressable, self._key = False, key
         self._own = [name for name in (key, VALUES, LABEL, WEIGHT) if name in schema.names]
         others = pa.schema([field for field in schema if field.name not in self._own])
         if key == INDICES and len(others):
@@ -66,19 +55,10 @@ class PackedPart(Part):
             else Layout("terms", others, labelled=labelled)
         )
 
-    def layout(self) -> Layout:
-        return self._layout
+    def _stored(self, request: Request) -> Request:
+        return dataclasses.replace(request, columns=None)
 
-    def blocks(self) -> list[Block]:
-        return self._inner.blocks()
-
-    def read(self, block: Block, request: Request) -> Iterator[Deferred]:
-        stored = dataclasses.replace(request, columns=None)
-        with contextlib.closing(self._inner.read(block, stored)) as chunks:  # type: ignore[type-var]
-            for deferred in chunks:
-                yield functools.partial(self._unpack, deferred)
-
-    def _unpack(self, deferred: Deferred) -> Chunk:
+    def _finish(self, deferred: Deferred, request: Request) -> Chunk:
         chunk = deferred()
         table: Any = chunk.columns
         (indptr, keys), (other, items) = (_flat(chunk, name) for name in (self._key, VALUES))

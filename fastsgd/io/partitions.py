@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastsgd.core.errors import DataError, option, quoted
-from fastsgd.io.base import Chunk, Deferred, Layout, Part, Request
+from fastsgd.io.base import Chunk, Deferred, Part, Request
 from fastsgd.io.columns import batch_of, column_of, requested, strings_of
 from fastsgd.io.files import File
 from fastsgd.io.marks import marked, marks_of, with_marks
@@ -68,9 +69,6 @@ class PartitionedPart(WrappedPart):
         schema = _extended(layout.schema, str(marks_of(layout.schema)), tuple(keys), tuple(outer))
         self._layout = dataclasses.replace(layout, schema=schema)
 
-    def layout(self) -> Layout:
-        return self._layout
-
     def _stored(self, request: Request) -> Request:
         if request.columns is None:
             return request
@@ -96,6 +94,8 @@ class PartitionedPart(WrappedPart):
     def _numbers(self, key: str, rows: int) -> pa.Array:
         if not (text := self._keys[key]):
             return pa.nulls(rows, pa.float64())
+        if re.match(r"\d{4}-\d\d-\d\d", text):  # Dates are parsed as any other text's are.
+            return key_column(text, rows)
         with contextlib.suppress(ValueError):
             if "_" not in text:  # Python alone reads 2024_01 as a number.
                 return column_of(np.full(rows, float(_TRUTHS.get(text.lower(), text))))

@@ -51,13 +51,13 @@ def read_each(
     to read ahead: that would fetch the neighbours of every range, which are needed only much later.
     `O_DIRECT` would cost far less CPU time, but leave nothing in the page cache for the next epoch or run.
     """
-    room = [each.nbytes if each.flags.c_contiguous and each.flags.writeable else 0 for each in arrays]
+    room = [array.nbytes if array.flags.c_contiguous and array.flags.writeable else 0 for array in arrays]
     if sizes.min(initial=0) < 0 or (sizes.sum(axis=1) > room).any():
         raise ValueError("The ranges do not fit the arrays.")
     if offsets.size == 1:
         return read_exactly(descriptor, offsets.item(), _bytes(arrays[0])[: sizes.item()])
     places = np.cumsum(sizes, axis=1) - sizes
-    addresses = places + np.array([each.ctypes.data for each in arrays], np.int64)[:, None]
+    addresses = places + np.array([array.ctypes.data for array in arrays], np.int64)[:, None]
     # A range of every array, then the next of each: that is their order in a file of record batches.
     reads = np.ascontiguousarray(np.stack([offsets.T, sizes.T, addresses.T], axis=-1), np.int64).reshape(
         -1, 3

@@ -14,7 +14,6 @@ from fastsgd.io.partitions import with_partitions
 from fastsgd.io.remote.urls import parse_url
 from fastsgd.io.streams import is_stream, stream_part
 from fastsgd.io.structs import with_fields
-from fastsgd.io.table_logs import LogCheck
 from fastsgd.io.text.dialect import Dialect
 
 
@@ -24,7 +23,6 @@ class _Options(NamedTuple):
     format: str | None
     filesystem: Any
     dialect: Dialect
-    logs: LogCheck
 
 
 def open_source(
@@ -35,7 +33,7 @@ def open_source(
     A list of strings is a list of paths; to pass labels that are strings, use `objects.open_object`.
     """
     check_format(format)
-    parts = _open(source, _Options(format, filesystem, dialect or Dialect(), LogCheck()))
+    parts = _open(source, _Options(format, filesystem, dialect or Dialect()))
     return list(map(with_fields, parts))
 
 
@@ -62,7 +60,7 @@ def _open(source: Any, options: _Options) -> list[Part]:
 
 
 def _open_path(path: str, options: _Options) -> list[Part]:
-    format, filesystem, dialect, logs = options
+    format, filesystem, dialect = options
 
     def open_one(file: File) -> Part:
         if file.entry is not None:
@@ -75,7 +73,7 @@ def _open_path(path: str, options: _Options) -> list[Part]:
     if path == "-":
         return [open_stdin(format, dialect)]
     if filesystem is None and parse_url(path) is None:
-        return [open_one(file) for file in find_files(path, logs)]
+        return [open_one(file) for file in find_files(path)]
     from fastsgd.io.remote import discover
 
     def surveyed(file: File) -> Part:
@@ -84,7 +82,7 @@ def _open_path(path: str, options: _Options) -> list[Part]:
         return part
 
     # Each file's header takes several requests, nearly all of whose time is waiting. The first sets the pattern.
-    first, *others = discover.find_files(path, filesystem, logs)
+    first, *others = discover.find_files(path, filesystem)
     with ThreadPoolExecutor(8, "fastsgd-remote") as pool:
         return [surveyed(first), *pool.map(surveyed, others)]
 

@@ -8,6 +8,14 @@ import pyarrow as pa
 from fastsgd.core.scratch import nameless_file, writing_temporary
 
 
+def serialize(batch: pa.RecordBatch) -> pa.Buffer:
+    """A batch as an Arrow stream of its own."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema, options=pa.ipc.IpcWriteOptions(use_threads=False)) as writer:
+        writer.write_batch(batch)
+    return sink.getvalue()
+
+
 class Spool:
     """Each batch keeps its own types. Add them all, then read them once."""
 
@@ -15,10 +23,7 @@ class Spool:
         self._temp_dir, self._file = temp_dir, nameless_file(temp_dir)
 
     def add(self, batch: pa.RecordBatch) -> None:
-        stream = pa.BufferOutputStream()
-        with pa.ipc.new_stream(stream, batch.schema) as writer:
-            writer.write_batch(batch)
-        data = stream.getvalue()
+        data = serialize(batch)
         with writing_temporary(self._temp_dir):
             self._file.write(data.size.to_bytes(8, "little"))
             self._file.write(data)

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastsgd.io.base import Chunk, Deferred, Layout, Part, Request
+from fastsgd.io.base import Chunk, Deferred, Part, Request
 from fastsgd.io.columns import batch_of, requested
 from fastsgd.io.kinds import is_vector
 from fastsgd.io.marks import with_marks
@@ -66,9 +66,7 @@ class _FieldsPart(WrappedPart):
         super().__init__(inner)
         self._fields, layout = fields, inner.layout()
         self._schema = with_hidden(layout.schema, {name: kind for name, (_, kind) in fields.items()})
-
-    def layout(self) -> Layout:
-        return dataclasses.replace(self.inner.layout(), schema=self._schema)
+        self._layout = dataclasses.replace(layout, schema=self._schema)
 
     def _stored(self, request: Request) -> Request:
         if request.columns is None:

@@ -92,17 +92,21 @@ def polars_part(frame: Any, name: str = "the data frame") -> TablePart:
     # Column by column, as exporting a frame first copies each into one piece.
     columns = [
         # Exported, Python objects would be their addresses.
-        _object_column(series.to_numpy()) if series.dtype == polars.Object else pa.chunked_array(series)
+        object_column(series.to_numpy()) if series.dtype == polars.Object else pa.chunked_array(series)
         for series in frame.get_columns()
     ]
     return TablePart(name, frame.columns, columns, frame.height)
 
 
-def _object_column(values: NDArray[Any]) -> pa.Array:
+def object_column(values: NDArray[Any]) -> pa.Array:
+    """Python objects as one Arrow type, or else as their text."""
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):
         return pa.array(np.where(np.equal(values, np.array(None)), values, values.astype(str)), pa.string())
+
+
+_object_column = object_column
 
 
 def pandas_part(frame: Any, name: str = "the data frame") -> TablePart:

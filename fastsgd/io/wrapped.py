@@ -1,4 +1,4 @@
-"""A table that is another part's, with columns added or changed."""
+"""A part whose rows are another's, with columns added or changed, or with some rows left out."""
 
 import contextlib
 import functools
@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.io.base import Block, Chunk, Deferred, Part, Request
+from fastsgd.io.base import Block, Chunk, Deferred, Layout, Part, Request
 
 
 class WrappedPart(Part):
+    _layout: Layout
+    _drops_rows = False
+
     def __init__(self, inner: Part) -> None:
         self.inner, self.name, self.file, self.once = inner, inner.name, inner.file, inner.once
         self.addressable, self.in_memory, self.heeds = inner.addressable, inner.in_memory, inner.heeds
@@ -21,8 +24,11 @@ class WrappedPart(Part):
     def row_bytes(self) -> float:
         return self.inner.row_bytes  # type: ignore[attr-defined]
 
+    def layout(self) -> Layout:
+        return self._layout
+
     def blocks(self) -> list[Block]:
-        return self.inner.blocks()
+        return [block._replace(rows=None) if self._drops_rows else block for block in self.inner.blocks()]
 
     def read(self, block: Block, request: Request) -> Iterator[Deferred]:
         with contextlib.closing(self.inner.read(block, self._stored(request))) as chunks:  # type: ignore[type-var]

@@ -9,7 +9,6 @@ import pickle
 import struct
 import sys
 import uuid
-import warnings
 import zlib
 
 import dask.dataframe as dd
@@ -73,12 +72,6 @@ def make(root, files):
         )
 
 
-def heard(call, *arguments):
-    with warnings.catch_warnings(record=True, action="always") as seen:
-        call(*arguments)
-    return [str(warning.message) for warning in seen]
-
-
 WRITERS = {
     "pandas": lambda frame, path: frame.to_parquet(path, partition_cols=["y"]),
     "polars": lambda frame, path: pl.from_pandas(frame).write_parquet(path, partition_by="y"),
@@ -123,21 +116,37 @@ PARTS = ["t/data/k=a/part-0.parquet", "t/data/k=a/part-1.parquet"]
 
 
 @pytest.mark.parametrize("log", LOGS)
-def test_going_behind_a_log_gives_one_warning(tmp_path, opened, log):
+def test_going_behind_a_log_is_refused_but_for_single_files(tmp_path, opened, log):
     make(tmp_path, LOGS[log] | dict.fromkeys([*PARTS, "u/data/part-0.parquet"]))
-    for sources in (["t/data"], ["t/data/k=a/"], ["t/*/k=*"], ["t/**/*.parquet"], ["t*/data"], PARTS):
-        (message,) = heard(opened, *sources)
-        assert log in message
-        assert "part-0.parquet is read without the log of" in message
-    assert not heard(opened, "u")
+    for source in ("t/data", "t/data/k=a/", "t/*/k=*", "t/**/*.parquet", "t*/data"):
+        with pytest.raises(DataError, match=rf"part-0\.parquet lies in .*{log}"):
+            opened(source)
+    assert len(opened(*PARTS, "u")) == 3
 
 
 @pytest.mark.parametrize("log", ["_spark_metadata", "_committed_"])
-def test_sparks_output_is_quiet_only_if_its_log_lists_every_file(tmp_path, opened, log):
+def test_sparks_output_is_read_only_if_its_log_lists_every_file(tmp_path, opened, log):
     make(tmp_path, LOGS[log] | {PARTS[1]: None})
-    assert not heard(opened, "t")
+    assert len(opened("t")) == 1
     make(tmp_path, {"t/data/k=a/part-2.parquet": None})
-    assert "part-2.parquet" in heard(opened, "t")[0]
+    with pytest.raises(DataError, match=r"part-2\.parquet"):
+        opened("t")
+
+
+def test_a_job_whose_markers_were_vacuumed_is_read_and_one_that_only_started_is_not(tmp_path, opened):
+    commits = {f"t/_committed_{job}": f'{{"added":["part-tid-{job}-a"]}}' for job in range(1, 40)}
+    make(tmp_path, commits | dict.fromkeys(["t/part-tid-0-a", "t/part-tid-39-a"]))
+    assert len(opened("t")) == 2
+    make(tmp_path, {"t/_started_0": ""})
+    with pytest.raises(DataError, match="part-tid-0-a"):
+        opened("t")
+
+
+def test_a_partitions_value_may_look_like_a_side_files_name(tmp_path, opened):
+    values = ["a.crc", "b.tmp", "c.parquet.part", "d_$folder$"]
+    make(tmp_path, dict.fromkeys(f"t/k={value}/0.parquet" for value in values) | {"t/k=e.crc": ""})
+    for source in ("t", "t/*", "t/**/*.parquet"):
+        assert {row["k"] for row in rows_of(opened(source))} == set(values)
 
 
 @pytest.mark.parametrize("log", ["Hudi", "Iceberg"])
@@ -151,8 +160,9 @@ def test_a_log_is_found_from_within_the_table_and_through_a_link(tmp_path, monke
     make(tmp_path, LOGS["Delta"] | dict.fromkeys(PARTS))
     (tmp_path / "link").symlink_to(tmp_path / "t/data")
     monkeypatch.chdir(tmp_path / "t/data/k=a")
-    for source in ("*.parquet", ".", "part-0.parquet", tmp_path / "link"):
-        assert f"log of {tmp_path}/t, which is a Delta" in heard(open_source, source)[0]
+    for source in ("*.parquet", ".", tmp_path / "link"):
+        with pytest.raises(DataError, match=f"lies in {tmp_path}/t, which is a Delta"):
+            open_source(source)
 
 
 @pytest.mark.parametrize("keys", [None, ["town", "day"]])
@@ -179,6 +189,47 @@ def test_a_delta_table_that_gained_a_column_reads_as_deltalake_reads_it(tmp_path
     )
     deltalake.write_deltalake(tmp_path / "t", TABLE.slice(0, 3), mode="append", schema_mode="merge")
     assert rows_of(opened("t")) == deltalake.DeltaTable(tmp_path / "t").to_pyarrow_table().to_pylist()
+
+
+@pytest.mark.parametrize("folder", ["at 10%3A30", "50% off", "a#b", "é+[1]"])
+def test_a_delta_tables_path_may_hold_any_marks(tmp_path, folder):
+    deltalake.write_deltalake(
+        tmp_path / "t", pa.table({"x": range(9)}), configuration={"delta.enableDeletionVectors": "true"}
+    )
+    delete_by_vector(tmp_path / "t", [1])
+    (tmp_path / "t").rename(tmp_path / folder)
+    assert [row["x"] for row in rows_of(open_source(tmp_path / folder))] == [0, *range(2, 9)]
+
+
+@pytest.mark.parametrize("mode", ["name", "id"])
+def test_mapped_columns_are_found_at_any_depth(tmp_path, mode):
+    def declare(name, kind, number):
+        mapping = {"delta.columnMapping.id": number, "delta.columnMapping.physicalName": f"p{number}"}
+        return {"name": name, "type": kind, "nullable": True, "metadata": mapping}
+
+    def store(kind, number):
+        name = f"p{number}" if mode == "name" else f"old{number}"
+        return pa.field(name, kind, metadata={"PARQUET:field_id": str(number)})
+
+    item = {"type": "struct", "fields": [declare("added", "long", 5), declare("word", "string", 3)]}
+    items = {"type": "array", "elementType": item, "containsNull": True}
+    schema = {"type": "struct", "fields": [declare("x", "long", 1), declare("items", items, 2)]}
+    stored = pa.list_(pa.struct([store(pa.int64(), 4), store(pa.string(), 3)]))
+    columns = [pa.array([[(9, "a")], None], stored), [1, 2]]
+    pq.write_table(pa.table(columns, pa.schema([store(stored, 2), store(pa.int64(), 1)])), tmp_path / "f")
+    settings = {"delta.columnMapping.mode": mode, "delta.columnMapping.maxColumnId": "5"}
+    table = {"id": "1", "format": {"provider": "parquet", "options": {}}, "partitionColumns": []}
+    file = {"path": "f", "partitionValues": {}, "size": 1, "modificationTime": 0, "dataChange": True}
+    actions = [
+        {"protocol": {"minReaderVersion": 2, "minWriterVersion": 5}},
+        {"metaData": table | {"schemaString": json.dumps(schema), "configuration": settings}},
+        {"add": file},
+    ]
+    make(tmp_path, {f"_delta_log/{0:020}.json": "\n".join(map(json.dumps, actions))})
+    assert rows_of(open_source(tmp_path)) == [
+        {"x": 1, "items": [{"added": None, "word": "a"}]},
+        {"x": 2, "items": None},
+    ]
 
 
 def delete_by_vector(path, rows):
@@ -224,7 +275,8 @@ def test_a_delta_table_in_s3(tmp_path, s3):
     deltalake.DeltaTable(tmp_path / "t").delete("x < 2")
     s3.upload(tmp_path)
     assert by_x(rows_of(open_source(s3.url("t")))) == TABLE.to_pylist()[2:]
-    assert f"log of s3://{s3.name}/t, which is a Delta" in heard(open_source, s3.url("t/y=1"))[0]
+    with pytest.raises(DataError, match=f"lies in s3://{s3.name}/t, which is a Delta"):
+        open_source(s3.url("t/y=1"))
 
 
 def test_a_delta_table_that_cannot_be_read_says_why(tmp_path, monkeypatch):

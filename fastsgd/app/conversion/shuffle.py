@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from fastsgd.io.columns import column_of
 from fastsgd.io.spool import Spool
-from fastsgd.io.widening import joined, widened
+from fastsgd.io.widening import CommonSchema, joined
 
 _MOST_PILES = 48  # at each level; macOS allows 256 open files
 _ORDER_BYTES = 8  # a row's place in the permutation
@@ -29,7 +29,7 @@ class Shuffler:
 
     def __init__(self, room: int, seed: int, temp_dir: str | None) -> None:
         self._room, self._random, self._temp_dir = room, np.random.default_rng(seed), temp_dir
-        self._schema: pa.Schema | None = None
+        self._common: CommonSchema | None = None
 
     def shuffled(
         self, batches: Iterable[pa.RecordBatch], size: int | None = None
@@ -41,7 +41,7 @@ class Shuffler:
             held: list[pa.RecordBatch] = []
             sizes, filled, rows = np.zeros(count, np.int64), 0, 0
             for batch in (batch for batch in batches if batch.num_rows):
-                self._schema = batch.schema if self._schema is None else widened(self._schema, batch.schema)
+                self._common = (self._common or CommonSchema(batch.schema)).add(batch)
                 held.append(batch)
                 filled, rows = filled + _size(batch), rows + batch.num_rows
                 if filled > self._room and rows > 1:
@@ -58,7 +58,8 @@ class Shuffler:
 
     def _taken(self, held: list[pa.RecordBatch]) -> tuple[pa.RecordBatch, pa.Array]:
         """The rows as one batch, and a random order for them. It empties `held`."""
-        batch = joined(held, self._schema)
+        assert self._common is not None
+        batch = joined(held, self._common.schema())
         held.clear()
         return batch, column_of(self._random.permutation(batch.num_rows))
 

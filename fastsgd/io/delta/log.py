@@ -20,13 +20,12 @@ _READER_FEATURES = {
     *("columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "typeWidening-preview"),
     *("v2Checkpoint", "vacuumProtocolCheck", "variantType", "variantType-preview"),
 }
-_PHYSICAL_NAME = b"delta.columnMapping.physicalName"
 _UUID_LENGTH = 20  # as it ends the path of a deletion vector, after the name of its folder
 
 
 class Entry(NamedTuple):
     schema: pa.Schema
-    stored_as: dict[str, str]  # each column's name in the files, where the table maps them
+    mapping: str  # how its fields are found in the files: "none", or by physical "name" or "id"
     keys: dict[str, Any]  # the values of its partition
     kept: pa.Array | None  # which rows are not deleted; those past its end are not
 
@@ -44,9 +43,7 @@ def read_log(folders: Folders, root: str) -> dict[str, Entry]:
             raise DataError(f"The Delta table {name} holds no rows. Check the job that wrote it.")
         kept = _kept_rows(folders, root, place, table, files)
         schema = pa.schema(table.schema().to_arrow())
-        mapped = table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none"
-    stored_as = {field.name: field.metadata[_PHYSICAL_NAME].decode() for field in schema if mapped}
-    schema = pa.schema(zip(schema.names, schema.types, strict=True))
+        mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none").lower()
     keys = files["partition"].to_pylist() if "partition" in files.column_names else [None] * len(files)
     entries = {}
     for path, values in zip(map(unquote, files["path"].to_pylist()), keys, strict=True):
@@ -54,9 +51,7 @@ def read_log(folders: Folders, root: str) -> dict[str, Entry]:
             raise DataError(
                 f"{name} is a shallow clone of another Delta table. Give that one, or a deep clone."
             )
-        entries[root + path] = Entry(
-            schema, stored_as, values or {}, kept.pop(os.path.join(place, path), None)
-        )
+        entries[root + path] = Entry(schema, mapping, values or {}, kept.pop(os.path.join(place, path), None))
     if kept:
         raise DataError(f"{name} has deletion vectors of unknown files. Export its rows to Parquet.")
     return entries
@@ -79,7 +74,7 @@ def _naming_errors(name: str) -> Iterator[None]:
 @contextlib.contextmanager
 def _on_disk(folders: Folders, root: str) -> Iterator[str]:
     """A local folder with the table's log. A copy spares `deltalake` a second connection and credentials."""
-    if folders.local:
+    if folders.local and "%" not in folders.resolve(root):  # `deltalake` would decode it as in a URL.
         yield folders.resolve(root)
         return
     log, first = f"{root}{LOG}/", 0
@@ -102,7 +97,7 @@ def _copy(folders: Folders, root: str, paths: list[str], place: str) -> None:
         with file.open() as source, open(target, "wb") as sink:
             shutil.copyfileobj(source, sink, 2**20)
 
-    folders.each(copy, paths)
+    folders.for_each(copy, paths)
 
 
 def _kept_rows(folders: Folders, root: str, place: str, table: Any, files: pa.Table) -> dict[str, pa.Array]:
@@ -111,7 +106,7 @@ def _kept_rows(folders: Folders, root: str, place: str, table: Any, files: pa.Ta
         return {}
     if not (vectors := files["deletion_vector"].drop_null().to_pylist()):
         return {}
-    if not folders.local:
+    if place != folders.resolve(root):
         stored = (tuple(vector.values())[:2] for vector in vectors)
         prefixes = {path[:-_UUID_LENGTH] for storage, path in stored if storage == "u"}
         for folder in (prefix and f"{prefix}/" for prefix in prefixes if prefix.isalnum() or not prefix):

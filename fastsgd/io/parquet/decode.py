@@ -14,6 +14,7 @@ from fastsgd.core.scratch import nameless_file, writing_temporary
 from fastsgd.io.allowance import allowance
 from fastsgd.io.base import Request
 from fastsgd.io.parquet.costs import ColumnCost, ReadPlan, bundles, share_out
+from fastsgd.io.spool import serialize
 
 # The same rows of several sets of columns.
 Pieces = list[pa.RecordBatch]
@@ -43,7 +44,7 @@ def decode_together(
     shares = [_exact_batches(reader, group, share, rows) for share in share_out(columns, threads)]
     with ThreadPoolExecutor(len(shares), "fastsgd-parquet") as pool:
         while True:
-            pieces: list[Any] = list(shared_map(pool, len(shares), lambda each: next(each, None), shares))
+            pieces: list[Any] = list(shared_map(pool, len(shares), lambda share: next(share, None), shares))
             if all(piece is None for piece in pieces):
                 return
             if len({piece and len(piece) for piece in pieces}) > 1:
@@ -56,7 +57,7 @@ def decode_in_bundles(
 ) -> Generator[Pieces, None, None]:
     """For columns too many to have open at once: decode a few at a time to disk, then read back by rows."""
     # Spilled batches are several chunks long, so that each column's piece is worth its overhead.
-    size = max(request.chunk_bytes, reading.batch_rows * sum(each.row_bytes for each in reading.columns))
+    size = max(request.chunk_bytes, reading.batch_rows * sum(column.row_bytes for column in reading.columns))
     rows = reading.batch_rows * max(1, min(8, int(allowance(request) / (4 * size))))
     spill = nameless_file(request.temp_dir)
     try:
@@ -65,7 +66,7 @@ def decode_in_bundles(
             ends = array.array("q", [spill.tell()])
             with contextlib.closing(decode_together(reader, group, bundle, rows, request.threads)) as batches:
                 for pieces in batches:
-                    content = _serialized(pieces)
+                    content = serialize(joined(pieces))
                     with writing_temporary(request.temp_dir):
                         spill.write(content)
                         spill.flush()
@@ -89,10 +90,3 @@ def joined(pieces: Pieces) -> pa.RecordBatch:
         raise EOFError("its columns differ in length")
     names = [name for piece in pieces for name in piece.schema.names]
     return pa.RecordBatch.from_arrays([column for piece in pieces for column in piece.columns], names)
-
-
-def _serialized(pieces: Pieces) -> pa.Buffer:
-    batch, sink = joined(pieces), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema, options=pa.ipc.IpcWriteOptions(use_threads=False)) as writer:
-        writer.write_batch(batch)
-    return sink.getvalue()

@@ -1,5 +1,6 @@
 """A Parquet file as a part: a block for each row group."""
 
+import base64
 import collections
 import contextlib
 import functools
@@ -15,11 +16,12 @@ import pyarrow.parquet as pq
 from fastsgd.core.errors import quoted
 from fastsgd.io.allowance import allowance, check_fits
 from fastsgd.io.base import Block, Chunk, Deferred, Layout, Origin, Part, Request
-from fastsgd.io.columns import batch_of, ready, requested
+from fastsgd.io.columns import batch_of, ready, requested, stored_schema
 from fastsgd.io.files import File
+from fastsgd.io.marks import Mark
 from fastsgd.io.parquet.costs import ColumnCost, afford_threads, plan_reading
 from fastsgd.io.parquet.decode import decode_in_bundles, decode_together, joined
-from fastsgd.io.parquet.schema import schema_of
+from fastsgd.io.spelling import innermost
 
 _LARGE_DICTIONARY_BYTES = 1_000_000
 _KEPT_FOOTER_BYTES = 500_000  # as stored; parsed, a footer is about ten times that
@@ -67,6 +69,38 @@ def _open_reader(
     return reader
 
 
+def _read_schema(name: str, reader: Any) -> pa.Schema:
+    """The columns, marked with what pyarrow's reading of their types leaves out."""
+    schema, footer = reader.schema_arrow, reader.metadata
+    marks: dict[Mark, list[str]] = {"uuid": [], "int96": []}
+    marks["categories"] = _dictionaries((footer.metadata or {}).get(b"ARROW:schema", b""))
+    if doubtful := _doubtful(schema):
+        for leaf, path in enumerate(reader.column_paths):
+            if path[0] in doubtful and (stored := footer.schema.column(leaf)).physical_type == "INT96":
+                marks["int96"].append(path[0])
+            elif path[0] in doubtful and stored.logical_type.type == "UUID":
+                marks["uuid"].append(path[0])
+    return stored_schema(name, schema, marks)
+
+
+def _doubtful(schema: pa.Schema) -> set[str]:
+    kinds = zip(schema.names, map(innermost, schema.types), strict=True)
+    return {name for name, kind in kinds if isinstance(kind, pa.TimestampType | pa.FixedSizeBinaryType)}
+
+
+@functools.lru_cache(maxsize=2)
+def _dictionaries(written: bytes) -> list[str]:
+    """The columns that were dictionaries when they were written. pyarrow restores only those of strings."""
+    with contextlib.suppress(ValueError, OSError, pa.ArrowException):
+        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
+        return [
+            name
+            for name, kind in zip(schema.names, schema.types, strict=True)
+            if pa.types.is_dictionary(kind)
+        ]
+    return []
+
+
 def _width(kind: pa.DataType) -> int:
     """The bytes that decoding takes for a value, or 0 where that varies."""
     return max(4, kind.bit_width // 8) if pa.types.is_primitive(kind) and not pa.types.is_null(kind) else 0
@@ -85,7 +119,7 @@ class ParquetPart(Part):
         self.name, self.file = file.name, file
         with file.reading("Parquet"), file.open() as stream:
             reader = _open_reader(file, stream)
-            self._schema = schema_of(self.name, reader)
+            self._schema = _read_schema(self.name, reader)
             self._rows = [reader.metadata.row_group(group).num_rows for group in range(reader.num_row_groups)]
 
     def layout(self) -> Layout:

@@ -13,10 +13,9 @@ from fastsgd.io.folders import Folders, T
 from fastsgd.io.remote.file import RemoteFile, in_flight
 from fastsgd.io.remote.stores import ObjectStore, Stamp, store_of, unwrapped
 from fastsgd.io.remote.urls import Url, parse_url, public_name, scrubbed
-from fastsgd.io.table_logs import LogCheck
 
 
-def find_files(source: str, filesystem: Any = None, logs: LogCheck | None = None) -> Sequence[File]:
+def find_files(source: str, filesystem: Any = None) -> Sequence[File]:
     """By the rules for local files: folders and globs, natural order, and no side files."""
     url, name = parse_url(source), public_name(source)
     if filesystem is None and url is not None:
@@ -24,7 +23,7 @@ def find_files(source: str, filesystem: Any = None, logs: LogCheck | None = None
     else:
         path = _path_on(unwrapped(filesystem), source, url)
     if type(filesystem) is pa.fs.LocalFileSystem:
-        return discover.find_files(path, logs)
+        return discover.find_files(path)
     store = store_of(filesystem, url)
     walk = discover.FolderWalk(_StoreFolders(store, name))
     path, is_folder = path.rstrip("/") or path, None
@@ -40,11 +39,11 @@ def find_files(source: str, filesystem: Any = None, logs: LogCheck | None = None
         root, shown = _inside(path), _inside(name)
         found = set(walk.files(root))
     else:
-        return walk.logged({path: remote_files(store, {path: name})[0]}, logs)
+        return remote_files(store, {path: name})
     if not found:
         raise DataError(f"There is no data file at {name}. {discover.NONE_FOUND}")
     names = {path: shown + path[len(root) :] for path in walk.ordered(found)}
-    return walk.logged({file.path: file for file in remote_files(store, names, root)}, logs)
+    return walk.logged({file.path: file for file in remote_files(store, names, root)})
 
 
 def remote_files(store: ObjectStore, names: dict[str, str], root: str | None = None) -> list[RemoteFile]:
@@ -113,8 +112,8 @@ class _StoreFolders(Folders):
                 return {}
         return self._listed[folder]
 
-    def known_children(self, folder: str) -> Iterable[str] | None:
-        return self._listed.get(folder)
+    def is_listed(self, folder: str) -> bool:
+        return folder in self._listed
 
     def has_folder(self, folder: str, name: str) -> bool:
         if folder in self._listed:
@@ -130,5 +129,5 @@ class _StoreFolders(Folders):
     def file(self, path: str) -> File:
         return remote_files(self._store, {path: public_name(path)})[0]
 
-    def each(self, action: Callable[[T], object], items: Iterable[T]) -> None:
+    def for_each(self, action: Callable[[T], object], items: Iterable[T]) -> None:
         in_flight(action, items)

@@ -1,1 +1,1 @@
-"""What all text formats share (decoding, cutting at line ends, scanning), with libsvm and VW."""
+"""What all text formats share, and the formats of one row a line: fastText, libsvm and VW."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from fastsgd.core.errors import DataError
 from fastsgd.io.files import File
-from fastsgd.io.side_files import is_side_file
+from fastsgd.io.folders import is_side_file
 
 SIGNATURE = b"PK\x03\x04"
 _OTHER_FORMATS = (".json", ".npy", ".xml")  # Model files, .npz files and spreadsheets are zip archives too.
