@@ -4,12 +4,10 @@ import decimal
 import io
 import json
 import re
-import struct
 import unicodedata
 import zipfile
 from pathlib import Path
 
-import mmh3
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,16 +16,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastsgd import Dataset, FastSGDWarning, train
+from fastsgd import Dataset, train
 from fastsgd.features.hashing import hash_bytes
+from fastsgd.features.ngrams import Ngrams
+from fastsgd.features.text import hash_text
+from tests.features.described_text import describe_text, join, murmur
 
 DOC = Path(__file__).parents[2] / "docs" / "hashing.md"
-UNSPACED = [(0xE00, 0xEFF), (0x1000, 0x109F), (0x1780, 0x17FF), (0x3040, 0x30FF), (0x3400, 0x9FFF)]
-UNSPACED += [(0xF900, 0xFAFF), (0x20000, 0x323AF)]
-
-
-def murmur(data, seed=0):
-    return mmh3.hash(data, seed, signed=False)
 
 
 def category(value):
@@ -41,29 +36,12 @@ def category(value):
     return (text.lower() if text.lower() in ("true", "false") else text).encode()
 
 
-def words(text):
-    tokens, previous, before = [], None, ""
-    for char in unicodedata.normalize("NFKC", text or ""):
-        char = char.lower()[0]
-        kind = None
-        if unicodedata.category(char)[0] in "LMN" and ord(char) <= 0x323AF:
-            kind = "unspaced" if any(low <= ord(char) <= high for low, high in UNSPACED) else "letter"
-        if kind == previous == "letter":
-            tokens[-1] += char
-        elif kind:
-            tokens += [before + char, char] if kind == previous else [char]
-        previous, before = kind, char
-    return [unicodedata.normalize("NFC", token).encode() for token in tokens]
-
-
-def hashes(features, name, value):
+def entries(features, name, value, crossed=False):
     items = value if isinstance(value, list) else [value]
-    tokens = set(words(value)) if name in features["text"] else map(category, items)
-    return [murmur(token, murmur(name.encode())) for token in tokens]
-
-
-def crossed(left, right):
-    return murmur(struct.pack("<I", right), left)
+    if name not in features["text"]:
+        return [(murmur(category(item), murmur(name.encode())), 1) for item in items]
+    [ngrams] = [own for own in features["ngrams"] if own["column"] == name]
+    return describe_text(items, name, 3, *(() if crossed else (ngrams["words"], ngrams["characters"])))
 
 
 def opened(model, path):
@@ -72,16 +50,24 @@ def opened(model, path):
         document = json.loads(
             archive.read(next(name for name in archive.namelist() if name.endswith(".json")))
         )
-        sparse, offset = (
-            np.load(io.BytesIO(archive.read(f"weights/{name}.npy")))[0] for name in ("sparse", "offset")
+        slots, sparse, offset = (
+            np.load(io.BytesIO(archive.read(f"weights/{name}.npy"))) for name in ("slots", "sparse", "offset")
         )
-    return document["features"], sparse, offset
+    table = np.zeros(document["features"]["slots"])
+    table[slots] = sparse[0]
+    return document["features"], table, offset[0]
 
 
 def margin(row, features, sparse, offset):
-    found = {name: hashes(features, name, row[name]) for name in features["categorical"] + features["text"]}
-    pairs = [crossed(a, b) for left, right in features["cross"] for a in found[left] for b in found[right]]
-    return offset + sum(sparse[value % features["slots"]] for value in sum(found.values(), pairs))
+    found = [
+        entry
+        for name in features["categorical"] + features["text"]
+        for entry in entries(features, name, row[name])
+    ]
+    for names in features["cross"]:
+        left, right = (entries(features, name, row[name], crossed=True) for name in names)
+        found += [(join(a, b), u * v) for a, u in left for b, v in right]
+    return offset + sum(sparse[hashed % features["slots"]] * value for hashed, value in found)
 
 
 @given(st.binary(max_size=70), st.integers(0, 2**32 - 1))
@@ -149,9 +135,21 @@ def test_the_documented_vectors_are_those_that_training_uses():
     for name, value, token, expected in vectors:
         assert murmur(json.loads(token).encode(), murmur(name.encode())) == int(expected)
         table = pa.table({name: [json.loads(value)] * 4})
-        roles = {"text" if name == "title" else "categorical": name}
-        model = train(Dataset(table, [0, 1, 1, 1], **roles), hash_bits=16)
+        model = train(Dataset(table, [0, 1, 1, 1], categorical=name), hash_bits=16, epochs=1)
         assert int(expected) % 2**16 in model.weights()["slot"].to_pylist()
+
+
+def test_the_documented_vectors_of_text_are_all_its_features():
+    cells = {}
+    for *cell, hashed, value in re.findall(
+        r"^\| `(.+?)` \| (\d) \| (\S+) \| .+ \| (\d+) \| ([\d.]+) \|$", DOC.read_text(), re.M
+    ):
+        cells.setdefault(tuple(cell), {})[int(hashed)] = float(value)
+    assert len(cells) >= 4
+    for (text, words, characters), expected in cells.items():
+        ngrams = Ngrams("title", int(words), tuple(map(int, re.findall(r"\d", characters))))
+        hashes, _, values = hash_text(pa.array([json.loads(text)]), murmur(b"title"), 3, ngrams)
+        assert dict(zip(hashes.tolist(), values.tolist(), strict=True)) == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_code_is_one_feature_whatever_its_type(tmp_path):
@@ -165,8 +163,7 @@ def test_a_code_is_one_feature_whatever_its_type(tmp_path):
     for at, column in enumerate(columns):
         pq.write_table(pa.table({"code": column, "y": labels}), tmp_path / f"{at}.parquet")
     (tmp_path / "4.csv").write_text("code,y\n5001.0,1\n12:30,0\n12:30,0\n")
-    with pytest.warns(FastSGDWarning, match="read as categories"):
-        model = train(Dataset([*sorted(tmp_path.iterdir())], label="y"))
+    model = train(Dataset([*sorted(tmp_path.iterdir())], label="y", categorical="code"))
     names = {row["name"] for row in model.weights().to_pylist() if row["kind"] == "hashed"}
     assert names == {f"code={code}" for code in [*range(5000, 5010), "12:30"]}
     for column in columns:

@@ -79,15 +79,32 @@ def test_every_day_of_four_centuries_is_in_its_month(path):
     np.testing.assert_allclose(run(path, table)["margin"], model.decision_function(table), atol=1e-9)
 
 
-def test_a_category_outside_the_vocabulary_scores_nothing(path):
+def test_categories_that_the_model_has_names_for_need_not_be_in_the_vocabulary(path):
     table = pa.table({"a": ["x", " y", "z", None] * 5, "b": [1, 2] * 10})
-    model = trained(table, roles={"categorical": "b"}, cross=[("a", "b")])
-    model.to_onnx(path, vocabulary=table.slice(0, 2))
-    rows = pa.table({"a": ["y", " y", "", "z", "z"], "b": ["2", "2.0", "2", "2", "9"]})
+    model = trained(table, roles={"categorical": "b"}, cross=[("a", "b")], hash_bits=20)
+    model.to_onnx(path, vocabulary=table.slice(1, 1))
+    rows = pa.table({"a": ["y", " y", "", "z", "NA", "new"], "b": ["2", "2.0", "2", "1.0", "true", "9"]})
+    np.testing.assert_allclose(run(path, rows)["margin"], model.decision_function(rows))
+
+
+@pytest.mark.parametrize("cross", [[], [("id", "b")]])
+def test_a_vocabulary_that_lacks_a_category_of_the_model_is_refused(path, cross):
+    table = pa.table({"id": [f"u{at}" for at in range(300)], "b": ["x", "y"] * 150})
+    model = fastsgd.train(fastsgd.Dataset(table, np.arange(300) % 3 == 0), cross=cross, alpha=0.01)
+    with pytest.raises(fastsgd.DataError, match=r"lacks 100 of the categories.*vocabulary"):
+        model.to_onnx(path, vocabulary=table[:200])
+    assert not path.exists()
+    model.to_onnx(path, vocabulary=table)
+
+
+def test_na_values_are_missing_in_the_graph(path):
+    table = pa.table({"x": [-1.0, 2.5, 0.5, 7.0] * 10, "c": ["-1", "a", "b", "none"] * 10})
+    model = trained(table, roles={"na_values": ["-1", "none"]}, curves="x")
+    model.to_onnx(path, vocabulary=table)
+    rows = pa.table({"x": [-1.0, None, 2.5], "c": ["none", None, "-1"]})
     margins = run(path, rows)["margin"]
-    np.testing.assert_allclose(margins[:3], model.decision_function(rows)[:3])
-    [of_b] = [part for name, _, part in fastsgd.Scorer(model).explain({"b": 2}) if name == "b"]
-    np.testing.assert_allclose(margins[3:], [model.intercept + of_b, model.intercept])
+    np.testing.assert_allclose(margins, model.decision_function(rows))
+    assert margins[0] == margins[1]
 
 
 def test_a_model_without_names_takes_one_matrix(path):

@@ -7,7 +7,6 @@ import json
 import pickle
 import subprocess
 import sys
-import unicodedata
 import uuid
 from pathlib import Path
 
@@ -21,7 +20,6 @@ from scipy import sparse
 
 import fastsgd
 from fastsgd import DataError, Scorer
-from fastsgd.features import cells, tokens
 from fastsgd.features.spec import Features
 from tests.model.serving.problems import EFFECTS, mixed, scrambled, trained
 
@@ -62,12 +60,11 @@ TEXT = (
 )
 TIME = st.none() | st.datetimes(dt.datetime(1950, 1, 1), dt.datetime(2037, 1, 1))
 ROWS = st.fixed_dictionaries(
-    {},
+    {"flag": st.none() | st.booleans()},
     optional={
         "list": st.none() | st.lists(st.none() | st.floats(-1e3, 1e3), min_size=2, max_size=2),
         "count": st.none() | st.integers(-(2**53), 2**53),
         "age": st.none() | st.floats(allow_infinity=False) | st.floats(-4, 4),
-        "flag": st.none() | st.booleans(),
         "born": TIME,
         "naive": TIME,
         **dict.fromkeys(("local", "offset"), TIME.map(lambda time: time and time.replace(tzinfo=dt.UTC))),
@@ -92,18 +89,6 @@ SCHEMA = pa.schema({field.name: TYPES.get(field.name, field.type) for field in m
 @given(st.lists(ROWS, min_size=1, max_size=12))
 def test_any_row_gets_the_models_margin(model, scorer, rows):
     agree(scorer, rows, model.decision_function(pa.Table.from_pylist(rows, SCHEMA)))
-
-
-def test_every_character_makes_the_words_that_it_does_in_a_column():
-    known = [chr(code) for code in range(0x33000) if unicodedata.category(chr(code)) not in ("Cn", "Cs")]
-    texts = ["a".join(known[at : at + 8]) + "".join(known[at : at + 8]) for at in range(0, len(known), 8)]
-    data, starts, stops, indptr = tokens.words(pa.array(texts))
-    data = data.tobytes()
-    expected = [
-        data[start:stop].decode() for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)
-    ]
-    for text, first, last in zip(texts, indptr, indptr[1:], strict=False):
-        assert sorted(cells.words(text)) == sorted(expected[first:last])
 
 
 @pytest.mark.parametrize(
@@ -194,6 +179,30 @@ def test_other_spellings_of_a_row_score_alike(scorer):
         assert scorer.margin(other) == scorer.margin(row)
 
 
+@pytest.mark.parametrize("row", [{}, {"Age in years": 3, "id": 7}])
+def test_a_row_with_none_of_the_models_columns_is_refused(scorer, row):
+    with pytest.raises(DataError, match=r'none of the model.*"age"'):
+        scorer.margin(row)
+
+
+def test_a_field_of_a_struct_is_found_nested_or_by_its_dotted_name():
+    table = pa.table({"meta": [{"site": "a"}, {"site": "b"}] * 10})
+    model = trained(table, roles={"categorical": "meta.site"})
+    agree(Scorer(model), [{"meta": {"Site": "a"}}, {"meta.site": "b"}], model.decision_function(table[:2]))
+
+
+def test_a_category_is_explained_from_its_columns_mean_effect():
+    rng = np.random.default_rng(0)
+    table = pa.table(
+        {"shop": rng.choice(["a", "b", "c"], 2000, p=[0.7, 0.2, 0.1]), "planet": ["Earth"] * 2000}
+    )
+    y = rng.random(2000) < np.where(table["shop"].to_numpy() == "a", 0.05, 0.3)
+    scorer = Scorer(fastsgd.train(fastsgd.Dataset(table, y)))
+    parts = pd.DataFrame({name: part for name, _, part in scorer.explain(row)} for row in table.to_pylist())
+    assert parts[["shop", "planet"]].mean().tolist() == pytest.approx([0, 0], abs=0.02)
+    assert parts["shop"].std() > 0.5
+
+
 def test_an_explanation_names_columns_words_and_crosses(scorer):
     found = {
         (name, str(value)) for name, value, _ in scorer.explain({"age": 3, "note": "Red hat", "code": 1})
@@ -223,7 +232,6 @@ def test_an_explanation_names_columns_words_and_crosses(scorer):
         ("local", "2024-01-01T12:00", "no time zone"),
         ("naive", "2024-01-01T12:00+02:00", "has a time zone"),
         ("site", {"a": 1}, "is a dict"),
-        ("site", dt.datetime(2024, 1, 1), "Give its text"),
         ("site", "\ud800", "UTF-8"),
         ("note", b"\xff", "UTF-8"),
     ],
@@ -252,7 +260,8 @@ def test_threads_and_processes_can_share_a_scorer(scorer):
 def test_from_a_file_it_imports_neither_numba_nor_pyarrow(model, tmp_path):
     model.save(tmp_path / "m.fsgd")
     script = (
-        "import sys, fastsgd; s = fastsgd.Scorer(sys.argv[1]); r = {'note': '\u00e9', 'local': '2024-01-01T00:00Z'};"
+        "import sys; sys.modules.update(fcntl=None, resource=None); import fastsgd;"
+        "s = fastsgd.Scorer(sys.argv[1]); r = {'note': '\u00e9', 'local': '2024-01-01T00:00Z'};"
         "s.probability(r); s.explain(r); assert not {'numba', 'pyarrow', 'pandas'} & set(sys.modules)"
     )
     subprocess.run(
@@ -268,7 +277,7 @@ def test_models_of_format_1_give_their_stored_margins(name):
 
 def test_a_new_field_of_features_must_be_taught_to_the_scorer_and_to_onnx():
     known = (
-        "kind named columns label weight numeric categorical text cross dates optional slots distinct_words "
-        "respelled curves calendar slopes"
+        "kind named columns label weight numeric categorical text cross dates optional slots rules ngrams "
+        "respelled curves calendar slopes na_values literals day_first decimal text_labels held"
     )
     assert {field.name for field in dataclasses.fields(Features)} == set(known.split())
