@@ -2,11 +2,12 @@
 
 import contextlib
 import copy
+import re
 from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
-from fastsgd.core.errors import DataError, SettingError, option, quoted
+from fastsgd.core.errors import DataError, SettingError, listing, option, quoted
 from fastsgd.core.resources import Resources
 from fastsgd.features.names import Names
 from fastsgd.io.csv.part import CsvPart
@@ -20,14 +21,14 @@ from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.reading.reader import EncodedChunk, Reader
 
 EVERY = "*"
+_VIEW = re.compile(r"\b(string|binary)_view\b")  # Few of Arrow's kernels take these types.
 
 
 class KeptColumns:
     """`sources` has, for each name in the output, each part's own. It is None where `EVERY` meets a part without it."""
 
-    def __init__(self, reader: Reader, keep: Sequence[Column]) -> None:
+    def __init__(self, reader: Reader, keep: Sequence[Column], score_names: Sequence[str]) -> None:
         self._reader, shards = reader, [Names.of(part) for part in reader.parts] if keep else []
-        self._keeps_all = EVERY in keep
         self.sources: dict[str, list[str | None]] = {}
         for wanted in keep:
             if wanted != EVERY:
@@ -42,6 +43,15 @@ class KeptColumns:
             for part, names in enumerate(shards):
                 for name in names.all:
                     self.sources.setdefault(name, [None] * len(shards))[part] = name
+        clashes = [name for name in self.sources if name in score_names]
+        if any(name in keep or name not in reader.roles.ignore for name in clashes):
+            raise SettingError(
+                f"{option('keep')} includes {listing(clashes)}, which the scores have too. Rename the old, or replace "
+                f"them with {option('keep', EVERY)} and {option('ignore', clashes)}."
+            )
+        for name in clashes:
+            del self.sources[name]
+        self._keeps_all = EVERY in keep and not clashes
 
     def as_lines(self) -> "KeptColumns":
         """For a file of JSON Lines: where all of each line is kept, keep it as it was written."""
@@ -66,8 +76,7 @@ class KeptColumns:
             values = (
                 pa.nulls(span.stop - span.start) if own is None else plain_column(encoded.stored, own, span)
             )
-            # Few of Arrow's kernels take views.
-            columns[name] = values.cast(plain(values.type)) if "view" in str(values.type) else values
+            columns[name] = values.cast(plain(values.type)) if _VIEW.search(str(values.type)) else values
         return columns
 
     def declared_types(self, name: str) -> set[pa.DataType]:

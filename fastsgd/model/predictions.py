@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastsgd.core.errors import SettingError, listing, option
+from fastsgd.core.errors import SettingError, option
 from fastsgd.core.losses import LOSSES
 from fastsgd.io.columns import column_of, with_nulls
 from fastsgd.io.roles import Column
@@ -91,13 +91,9 @@ class Predictions:
     """The kept columns, and then the scores."""
 
     def __init__(self, scoring: Scoring, keep: Sequence[Column], scores: ScoreColumns) -> None:
-        self._scoring, self._kept, self._scores = scoring, KeptColumns(scoring.reader, keep), scores
+        self._scoring, self._scores = scoring, scores
+        self._kept = KeptColumns(scoring.reader, keep, scores.schema.names)
         self._types: dict[str, pa.DataType] | None = None
-        if clashes := [name for name in self._kept.sources if name in scores.schema.names]:
-            raise SettingError(
-                f"{option('keep')} includes {listing(clashes)}, which the scores have too. "
-                "Rename it first, or list only the other columns."
-            )
 
     def no_rows(self) -> pa.RecordBatch:
         kept = [(name, min(self._kept.declared_types(name), key=str)) for name in self._kept.sources]

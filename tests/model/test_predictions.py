@@ -54,6 +54,20 @@ def test_two_classes_are_filtered_by_the_positive_one_and_bad_rows_are_left_out(
     assert scores["id"].to_pylist() == expected.tolist()
 
 
+def test_earlier_scores_are_replaced_only_when_asked(binary, model, table):
+    scored = pa.table(model.predict_batches(table, keep="*", top_k=1))
+    with pytest.raises(SettingError, match=r'"prediction", "probability".*ignore'):
+        binary.predict_batches(scored, keep="*")
+    again = binary.predict_batches(Dataset(scored, ignore=["prediction", "probability"]), keep="*")
+    assert pa.table(again) == pa.table(binary.predict_batches(table, keep="*"))
+
+
+def test_a_star_keeps_a_stored_index(binary, table, tmp_path):
+    table.to_pandas().set_index("id").sample(frac=1, random_state=0).to_parquet(tmp_path / "t.parquet")
+    kept = pa.table(binary.predict_batches(tmp_path / "t.parquet", keep="*"))
+    assert kept["id"] == pq.read_table(tmp_path / "t.parquet")["id"]
+
+
 @pytest.mark.parametrize("options", [{"top_k": 0}, {"top_k": 6}, {"top_k": 1.5}, {"min_probability": 90}])
 def test_impossible_choices_are_refused_before_any_reading(model, options):
     with pytest.raises(SettingError, match=next(iter(options))):
