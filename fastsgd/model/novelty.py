@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.core.errors import listing, option, quoted
+from fastsgd.core.errors import DataError, listing, option, quoted
 from fastsgd.core.rows import Rows
 from fastsgd.features.hashing import hash_bytes, salt
 from fastsgd.model.fitted import Fitted
@@ -17,11 +17,11 @@ from fastsgd.model.seen import count_entries, index_shares, shares_of
 
 _SPANS = 3  # of the training range, beyond which a date is far
 _FAR_SHARE = 0.01
-_LEAST_NEW = 10  # values
+_LEAST_NEW = 10  # values, and rows
 _SPELLED_OUT = 3
 _PROBED_ROWS, _PROBED_VALUES = 256, 20_000  # of a chunk, in which the sizes of numbers are judged
 _BY_CHANCE = 5  # rows
-_LEAST_EMPTY = 50  # rows
+_LEAST_EMPTY, _LEAST_SHIFTED = 50, 100  # rows
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Novelties:
     far: NDArray[np.int64]  # by date column
     probed: int  # the rows that `numbers` counts
     numbers: NDArray[np.int64]  # by dense value: those that are too small, too large, missing, and 0
-    indices: tuple[int, dict[int, float]] | None = None  # `index_shares` of the first rows
+    shift: int | None = None  # by which the first rows' sparse indices seem to be off, once judged
 
     def __add__(self, other: "Novelties") -> "Novelties":
         return Novelties(
@@ -44,7 +44,7 @@ class Novelties:
             self.far + other.far,
             self.probed + other.probed,
             self.numbers + other.numbers,
-            self.indices or other.indices,
+            other.shift if self.shift is None else self.shift,
         )
 
 
@@ -71,7 +71,9 @@ class NoveltyCounter:
             for name, (first, last) in seen.dates.items()
             if first < last and name in features.dense_places and name not in flat
         }
-        self._uses_zero = features.kind == "indexed" and bool(fitted.linear.sparse[:, :1].any())
+        self._uses_zero = features.kind == "indexed" and bool(
+            fitted.linear.sparse[:, fitted.linear.slots == 0].any()
+        )
 
     def count_nothing(self) -> Novelties:
         shapes = (3, self._fields), len(self._dates), (4, self._seen.ranges.shape[1])
@@ -100,8 +102,24 @@ class NoveltyCounter:
         return found
 
     def add_indices(self, found: Novelties, rows: Rows) -> Novelties:
-        wanted = self._features.kind == "indexed" and found.indices is None and len(rows.indices)
-        return replace(found, indices=index_shares(rows)) if wanted else found
+        """Judge whether the first sparse rows are one column off, and refuse them if that is plain."""
+        if self._features.kind != "indexed" or found.shift is not None or not len(rows.indices):
+            return found
+        (count, shares), usual, shift = index_shares(rows), self._seen.index_shares, 0
+        if usual:
+            misfit = {
+                by: sum((shares.get(at + by, 0) - share) ** 2 for at, share in usual.items())
+                for by in (0, 1, -1)
+            }
+            chance = sum(abs(share * (1 - share)) for share in usual.values()) / min(count, 1000)
+            best = min(misfit, key=misfit.__getitem__)
+            shift = best if misfit[0] > 4 * misfit[best] + 4 * chance else 0
+            if shift and count >= _LEAST_SHIFTED:
+                raise DataError(f"The data to score cannot be right{_describe_shift(shift)}")
+        elif count >= _LEAST_SHIFTED and self._uses_zero != (0 in shares):  # Format 1 has no record.
+            shift = 1 if self._uses_zero else -1
+            shift = shift if max(shares) == self._features.slots - 1 + shift else 0
+        return replace(found, shift=shift)
 
     def measure_unseen(self, found: Novelties) -> dict[str, float]:
         shares = (
@@ -119,7 +137,9 @@ class NoveltyCounter:
             messages += [f", column {quoted(name)}: {changes[name]}" for name in list(changes)[:_SPELLED_OUT]]
             if others := list(changes)[_SPELLED_OUT:]:
                 messages[-1] += f" The like goes for {listing(others)}."
-        return [f"{source}{message}" for message in (*messages, *self._check_indices(found))]
+        if found.shift:
+            messages.append(_describe_shift(found.shift))
+        return [f"{source}{message}" for message in messages]
 
     def _find_columns(self, flags: NDArray[np.bool_]) -> Iterator[tuple[str, int]]:
         """Give each numeric column of which most dense values are flagged, and the place of the first of them."""
@@ -161,7 +181,8 @@ class NoveltyCounter:
         for (name, share), new, values in zip(
             self.measure_unseen(found).items(), *found.entries[:2].tolist(), strict=False
         ):
-            if (usual := self._seen.new_shares.get(name)) is None or new < _LEAST_NEW or usual > 0.8:
+            usual = self._seen.new_shares.get(name, 1)
+            if min(new, found.rows) < _LEAST_NEW or usual > 0.8:
                 continue
             # The values of one row, such as the words of a text, are not independent.
             chance = 4 * math.sqrt(max(usual, 0.01) * (1 - usual) / min(values, found.rows))
@@ -185,28 +206,13 @@ class NoveltyCounter:
                     f"{option('calendar', [name])} or {option('ignore', [name])}, or on data from that time.",
                 )
 
-    def _check_indices(self, found: Novelties) -> Iterator[str]:
-        if found.indices is None:
-            return
-        (rows, shares), usual, slots = found.indices, self._seen.index_shares, self._features.slots
-        shift = 0
-        if usual:
-            misfit = {
-                by: sum((shares.get(at + by, 0) - share) ** 2 for at, share in usual.items())
-                for by in (0, 1, -1)
-            }
-            chance = sum(abs(share * (1 - share)) for share in usual.values()) / min(rows, 1000)
-            best = min(misfit, key=misfit.__getitem__)
-            shift = best if misfit[0] > 4 * misfit[best] + 4 * chance else 0
-        elif rows >= 100 and self._uses_zero != (0 in shares):
-            shift = 1 if self._uses_zero else -1
-            shift = shift if max(shares) == slots - 1 + shift else 0
-        if shift:
-            yield (
-                f": the sparse indices seem to be one {'higher' if shift > 0 else 'lower'} than in training, so each "
-                "value meets its neighbour's weight. Index 1 of a libsvm file is column 1: give zero_based=True to "
-                "scikit-learn's load_svmlight_file and dump_svmlight_file, or use one kind of source for both."
-            )
+
+def _describe_shift(shift: int) -> str:
+    return (
+        f": the sparse indices seem to be one {'higher' if shift > 0 else 'lower'} than in training, so each "
+        "value meets its neighbour's weight. Index 1 of a libsvm file is column 1: give zero_based=True to "
+        "scikit-learn's load_svmlight_file and dump_svmlight_file, or use one kind of source for both."
+    )
 
 
 def _show_time(seconds: float) -> str:

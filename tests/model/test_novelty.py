@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
-from fastsgd import Dataset, FastSGDWarning, Model, compare, load, train
+from fastsgd import DataError, Dataset, FastSGDWarning, Model, compare, load, train
 from fastsgd.model.seen import Seen
 
 START = pd.Timestamp("2024-03-01")
@@ -160,7 +160,9 @@ def test_libsvm_that_is_one_column_off(tmp_path, density):
     for path in (zero, one):
         dump_svmlight_file(X, X.sum(axis=1) > 0, path, zero_based=path == zero)
     from_matrix, from_file = fit(Dataset(*load_svmlight_file(one))), fit(one)
+    for model, other, how in (from_matrix, one, "one higher"), (from_file, zero, "one lower"):
+        with pytest.raises(DataError, match=how):
+            model.evaluate(other)
+        assert how in heard(without_its_record(model).predict, other)[-1]
     for recall in (lambda model: model, without_its_record):
-        assert "one higher" in heard(recall(from_matrix).predict, one)[-1]
-        assert "one lower" in heard(recall(from_file).evaluate, zero)[-1]
         assert heard(recall(from_matrix).predict, zero) == heard(recall(from_file).predict, one) == []
