@@ -327,7 +327,7 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
             matrix, y = self._check_table(X, reset=init is None), column_or_1d(y, warn=True)
             check_consistent_length(X, check_array(y, ensure_2d=False, dtype=None, input_name="y"))
         else:
-            matrix, y = validate_data(self, X, y, reset=init is None, **self._array_checks)
+            matrix, y = self._check_matrix(X, y, reset=init is None)
         if weights is not None:
             weights = np.full(len(y), weights) if isinstance(weights, numbers.Real) else weights
             weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
@@ -338,15 +338,19 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
             return matrix.toarray() if sparse.issparse(matrix) else sparse.csr_array(matrix), y, weights
         return X if isinstance(X, np.memmap) else matrix, y, weights
 
-    @property
-    def _array_checks(self) -> dict[str, Any]:
+    def _check_matrix(self, X: Any, *y: Any, reset: bool) -> Any:
         """The engine finds infinities itself, and reads any numeric type, so a memmap is neither scanned nor copied."""
-        takes_strings = self._by_name or _is_given(self.categorical) or _is_given(self.text)
-        dtype = None if takes_strings else "numeric"
-        return {"accept_sparse": "csr", "ensure_all_finite": False, "dtype": dtype}
+        dtype: Any = "numeric"
+        if self._by_name or _is_given(self.categorical) or _is_given(self.text):
+            dtype = (
+                object if isinstance(X, list | tuple) else None
+            )  # NumPy would spell a list's numbers as strings.
+        return validate_data(
+            self, X, *y, reset=reset, accept_sparse="csr", ensure_all_finite=False, dtype=dtype
+        )
 
     def _is_table(self, X: Any) -> bool:
-        return self._by_name and (_is_frame(X) or _are_strings(X))
+        return self._by_name and (_is_frame(X) or dimensions(X) == 1)
 
     def _check_table(self, X: Any, reset: bool) -> Any:
         """Give a frame without its pandas index, which is no column of `X`, and strings as a table of one column."""
@@ -357,7 +361,7 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
             validate_data(self, np.empty((0, 1)), skip_check_array=True)
         names = ("text",) if reset else self._model._fitted.features.columns
         if len(names) > 1:
-            raise DataError(f"X is one column of strings, but the estimator was fitted on {listing(names)}.")
+            raise DataError(f"X is one column, but the estimator was fitted on {listing(names)}.")
         return pa.table([text_column(X)], names)
 
     def _keep(self, model: Model, classes: NDArray[Any]) -> Self:
@@ -372,7 +376,7 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
         if self._is_table(X):
             X = self._check_table(X, reset=False)
         else:
-            matrix = validate_data(self, X, reset=False, **self._array_checks)
+            matrix = self._check_matrix(X, reset=False)
             if (sparse.issparse(matrix) and not fitted.features.slots) or fitted.features.kind == "indexed":
                 matrix = check_array(matrix, accept_sparse="csr", input_name="X")
                 return convert(matrix @ self.coef_.T + self.intercept_)

@@ -246,12 +246,12 @@ def test_softmax_is_used_past_two_classes():
     assert SGDClassifier(multiclass="softmax").fit(X, Y).coef_.shape == (1, X.shape[1])
 
 
-@pytest.mark.parametrize("form", ["frame", "objects"])
+@pytest.mark.parametrize("form", ["frame", "objects", "lists"])
 def test_coef_has_an_entry_for_each_input_column(form):
     shop = np.where(X[:, 5] > 0, "north", "south")
     frame = pd.DataFrame({"shop": shop, "noise": X[:, 0], "note": shop, "signal": MARGINS})
     rows, roles = (frame, {}) if form == "frame" else (frame.to_numpy(), {"categorical": [0], "text": [2]})
-    estimator = SGDClassifier(**roles).fit(rows, Y)
+    estimator = SGDClassifier(**roles).fit(rows.tolist() if form == "lists" else rows, Y)
     assert estimator.coef_[0] == pytest.approx([0, 0, 0, 1], abs=0.15)
     assert estimator.coef_[0, [0, 2]].tolist() == [0, 0]
     assert SelectFromModel(estimator, prefit=True).get_support().tolist() == [False, False, False, True]
@@ -279,6 +279,7 @@ def test_plain_strings_are_texts(form):
     estimator = SGDClassifier().fit(form(TEXTS), Y[:400])
     assert estimator.predict(form(["Late!", "so early"])).tolist() == [True, False]
     assert estimator.coef_.tolist() == [[0]]
+    assert estimator.decision_function([None]) == estimator.decision_function([""])
 
 
 def test_partial_fit_takes_plain_strings():
