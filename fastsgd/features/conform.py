@@ -16,14 +16,14 @@ from fastsgd.features.binding import Binding, check_zone
 from fastsgd.features.cells import SPACE
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.numbers import as_floats, decoded, parse_times
-from fastsgd.features.values import TRUTHS, Missing, Spelling, spell_seconds
+from fastsgd.features.values import NO_BREAK_SPACE, TRUTHS, Missing, Spelling, spell_seconds
 from fastsgd.io.base import Chunk, Origin
 from fastsgd.io.columns import as_mask, batch_of, column_of, strings_of, validity, with_nulls
 from fastsgd.io.csv.cells import NO_VALUE
 from fastsgd.io.csv.dates import written_zones
 from fastsgd.io.kinds import held_by_type, is_string, kind_of
 from fastsgd.io.roles import Held
-from fastsgd.io.spelling import map_values
+from fastsgd.io.spelling import Speller, map_values
 
 _TEXT = (pa.string(), pa.large_string())
 _TIMES = ("date", "time", "duration")
@@ -33,7 +33,7 @@ _RESPELLED = {"flag": r"^\s*[01](\.0+)?\s*$", "number": "[.eE]", "float32": "[.e
 
 def conform(chunk: Chunk, binding: Binding, faults: RowFaults) -> Chunk:
     """Make null what stands for a missing value, parse times that are text, and respell categories."""
-    features, changes = binding.features, {}
+    features, changes = binding.features, dict[str, Speller]()
     hashed = {*features.categorical, *features.text}
     for name in binding.conformed:
         change = functools.partial(drop_missing, features.missing(name))
@@ -111,17 +111,31 @@ def _numbers(column: pa.Array) -> NDArray[Any]:
     return as_floats(column, "", RowFaults(Origin(""), skip=True))
 
 
+def _bytes_of(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[Any]]:
+    """Give a view of the strings' bytes, and where each string begins and the last ends."""
+    _, offsets, data = text.buffers()
+    if not len(text):
+        return np.empty(0, np.uint8), np.zeros(1, np.int64)
+    edges = np.frombuffer(offsets, "i4" if text.type == pa.string() else "i8", text.offset + len(text) + 1)
+    return np.frombuffer(data or b"", np.uint8), edges[text.offset :]
+
+
+def _has_byte(text: pa.Array, byte: int) -> bool:
+    data, edges = _bytes_of(text)
+    own = data[edges[0] : edges[-1]]
+    return bool(own.max(initial=0) >= byte and (own == byte).any())
+
+
 def _marked(column: pa.Array, missing: Missing) -> NDArray[np.bool_]:
     """Find the missing strings. Only those that begin as one could are looked at, which leaves few in most columns."""
     text = column if column.type in _TEXT else column.cast(pa.large_binary())
-    _, offsets, data = text.buffers()
-    if not (missing.texts and len(text) and data and data.size):
+    data, edges = _bytes_of(text)
+    if not (missing.texts and len(data)):
         return np.zeros(len(text), np.bool_)
     initials = "".join(mark[0] + mark[0].upper() for mark in missing.texts) + SPACE
     begins = np.zeros(256, np.bool_)
     begins[[initial.encode()[0] for initial in initials]] = True
-    starts = np.frombuffer(offsets, "i4" if text.type == pa.string() else "i8", text.offset + len(text))
-    found = begins.take(np.frombuffer(data, np.uint8).take(starts[text.offset :], mode="clip"))
+    found = begins.take(data.take(edges[:-1], mode="clip"))
     if found.any():
         cells = text.filter(column_of(found)).cast(pa.large_binary()).view(pa.large_string())
         found[found] = as_mask(pc.match_substring_regex(cells, _pattern(missing.texts)))
@@ -142,6 +156,8 @@ def _pattern(marks: frozenset[str]) -> str:
 
 def _spell(spelling: Spelling, day_first: bool | None, column: pa.Array) -> pa.Array:
     """Give a plain column of categories in a form whose text is that of `Spelling.spell`."""
+    if spelling.rules >= 3 and column.type in _TEXT and _has_byte(column, NO_BREAK_SPACE.encode()[0]):
+        column = pc.replace_substring(column, NO_BREAK_SPACE, " ")
     column, held = drop_missing(spelling.missing, column), spelling.held
     own = held_by_type(column.type)
     if spelling.rules < 3 or kind_of(column.type) not in ("number", "string"):

@@ -24,6 +24,7 @@ CLOCK = (  # a time of day, or a duration as pandas and Python print it
     r"(?:(?P<hours>[0-9]+):(?P<minutes>[0-5][0-9])(?::(?P<seconds>[0-5][0-9](?:\.[0-9]+)?))?)?$"
 )
 CLOCK_SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
+NO_BREAK_SPACE = "\xa0"  # Spreadsheets and web pages put it where a space was typed.
 TRUTHS = {"false": "0", "true": "1"}
 _FLAGS = {digit: word for word, digit in TRUTHS.items()}
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
@@ -99,7 +100,8 @@ class Missing:
 
     def __contains__(self, value: Any) -> bool:
         if isinstance(value, str | bytes):
-            return bool(self.texts) and category(value).decode(errors="replace") in self.texts
+            short = bool(self.texts) and len(value) < 1000
+            return short and category(value).decode(errors="replace") in self.texts
         if not self.numbers or isinstance(value, bool | np.bool_) or is_missing(value):
             return False
         if (time := to_seconds(value)) is not None:
@@ -118,6 +120,8 @@ class Spelling:
 
     def spell(self, value: Any) -> str | bytes:
         """Give the value's text, which is yet to be tidied. It raises `TypeError` as `cell_text` does."""
+        if self.rules >= 3 and isinstance(value, str):
+            value = value.replace(NO_BREAK_SPACE, " ")
         if value in self.missing or is_missing(value):
             return ""
         if self.rules < 3:

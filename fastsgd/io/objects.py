@@ -66,8 +66,8 @@ def open_object(value: Any, name: str | None = None) -> AddressablePart | None:
         raise DataError(
             f"{name or 'The tuple'} is not (X, y) or (X, y, weight), with one label for each row."
         )
-    if (table := _mixed_table(value, name or "the array")) is not None:
-        return table
+    if (part := _open_objects(value, name or "the array")) is not None:
+        return part
     if isinstance(value, list | tuple | range):
         return ArrayPart(value, name or "the list")
     if hasattr(value, "__array__") and not hasattr(value, "__arrow_c_stream__"):
@@ -75,16 +75,17 @@ def open_object(value: Any, name: str | None = None) -> AddressablePart | None:
     return None
 
 
-def _mixed_table(rows: Any, name: str) -> TablePart | None:
-    """Read rows of Python objects as a table, if floats could not stand for them all."""
+def _open_objects(rows: Any, name: str) -> AddressablePart | None:
+    """Read rows of Python objects as a matrix if floats can stand for them all, and otherwise as a table."""
     if isinstance(rows, list | tuple) and dimensions(rows) == 2:
         with contextlib.suppress(ValueError):
             rows = rows if np.asarray(rows).dtype.kind in "biuf" else np.array(rows, object)
-    if type(rows) is not np.ndarray or rows.dtype != object or rows.ndim != 2:
+    if type(rows) is not np.ndarray or rows.dtype != object or rows.ndim != 2 or rows.shape[1] < 2:
         return None
     columns = [_object_column(values) for values in rows.T]
     if all(map(_holds_floats, columns)):
-        return None
+        floats = [column.cast(pa.float64()).to_numpy(zero_copy_only=False) for column in columns]
+        return ArrayPart(np.column_stack(floats), name)
     return TablePart(name, None, columns, len(rows))
 
 

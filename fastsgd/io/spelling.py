@@ -149,7 +149,7 @@ def _intervals(brackets: str, column: pa.Array) -> pa.Array:
 def _ends(side: pa.Array) -> list[Any]:
     """Give the values, with durations as pandas prints them: `0 days 04:00:00`, `-1 days +23:00:00`."""
     if not pa.types.is_duration(side.type):
-        return side.to_pylist()  # type: ignore[no-any-return]
+        return side.to_pylist()
     spans = [span or dt.timedelta() for span in side.cast(pa.duration("us"), safe=False).to_pylist()]
     return [
         f"{span.days} days {'+' * (span.days < 0)}{(dt.datetime.min + span % dt.timedelta(1)).time()}"

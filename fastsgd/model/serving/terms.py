@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fastsgd.features.cells import is_missing
 from fastsgd.features.effects import Curve
-from fastsgd.features.values import Missing, time_zone  # noqa: F401
+from fastsgd.features.values import Missing
 from fastsgd.io.roles import Held
 from fastsgd.model.serving.values import items, moment, number, refusal
 
@@ -60,7 +60,7 @@ class Numbers(Term):
                 or missing.texts
                 or not ((type(value) is float or type(value) is int) and -1e308 < value < 1e308)
             ):
-                value = number(value, column, "date" if held is True else held or None, missing)
+                value = number(value, column, held, missing)
             if value is None:
                 places.append(missing_place)
                 amounts.append(1.0)

@@ -150,7 +150,7 @@ class Reader(Shards):
         refs: Sequence[BlockRef] | None = None,
         *,
         features: bool = True,
-        extra: Callable[[int], Sequence[str]] | Sequence[tuple[Column, str]] = (),
+        extra: Callable[[int], Sequence[str]] | None = None,
         work: Callable[[Rows], Any] | None = None,
         in_place: bool = False,
     ) -> Generator[EncodedChunk, None, None]:
@@ -162,7 +162,7 @@ class Reader(Shards):
 
         budget = budget.for_a_glance if self.overhead_bytes else budget
 
-        names_in = extra if callable(extra) else lambda part: [self.find(part, *wanted) for wanted in extra]
+        names_in = extra or (lambda part: ())
 
         def request(part: int) -> Request:
             return self.request(part, budget, features, names_in(part))

@@ -135,9 +135,9 @@ class TableReader(Shards):
             chunk = drop_missing_numbers(
                 replace(chunk, matrix=None), Missing.of(self._na_values), dense=False
             )
-            for name, values in stored.items():
-                missing = Missing.of(self._na_values, held_by_type(values.type))
-                stored[name] = map_values(values, functools.partial(drop_missing, missing))
+            for actual, column in stored.items():
+                missing = Missing.of(self._na_values, held_by_type(column.type))
+                stored[actual] = map_values(column, functools.partial(drop_missing, missing))
         columns = {name: stored[own[name]] if name in own else pa.nulls(chunk.rows) for name in names}
         if (lists := chunk.sparse or chunk.terms) is not None:
             columns |= packed.lists_of(lists)

@@ -120,6 +120,13 @@ def same_scores(model, source, reference):
     np.testing.assert_allclose(model.decision_function(source), model.decision_function(reference), atol=1e-5)
 
 
+def test_a_no_break_space_is_a_space(frame):
+    plain = frame.assign(city=np.where(frame.y, "La Paz", "El Alto"))
+    pasted, model = plain.assign(city=plain.city.str.replace(" ", "\xa0") + "\xa0"), fit(plain)
+    same_scores(model, pasted, plain)
+    assert Scorer(model).margin(pasted.iloc[0]) == Scorer(model).margin(plain.iloc[0])
+
+
 def test_na_is_a_category_apart_from_null_only_where_training_had_it(tmp_path, frame):
     regions = frame.assign(region=np.where(frame.y, "NA", None))
     model = fit(regions)
