@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import FunctionType, ModuleType
 from typing import Any, Self
 
-import fastsgd
+from fastsgd._version import __version__
 from fastsgd.core.errors import FastSGDError
 
 _VERSION = 3
@@ -49,7 +49,7 @@ _RENAMED = {"Scored": "ScoredRows", "Tallier": "TallyBuilder", "Waiting": "Score
 _OLD_MODULES = {
     *("comparison", "comparison.paired", "comparison.result", "errors", "estimator", "losses"),
     *("features.scaling", "transforms", "transforms.scaling"),
-    *("metrics.checks", "metrics.tallier", "metrics.waiting"),
+    *("metrics.buffer", "metrics.checks", "metrics.tallier", "metrics.waiting"),
     *("serving", "serving.parameters", "serving.scorer", "serving.sparse", "serving.terms"),
 }
 # The parts of their models and scorers, which are only read for what they hold.
@@ -85,9 +85,7 @@ class Picklable:
 
 def _restore(kind: Any, version: int, state: Any) -> Picklable:
     if version > _VERSION:
-        raise FastSGDError(
-            f"This pickle is from a later fastsgd than {fastsgd.__version__}. Upgrade to open it."
-        )
+        raise FastSGDError(f"This pickle is from a later fastsgd than {__version__}. Upgrade to open it.")
     if isinstance(kind, str):
         kind, state = _find(kind), _NamingUnpickler(io.BytesIO(state)).load()
     restored: Picklable = object.__new__(kind)
@@ -131,7 +129,7 @@ class _OldModules:
         if spec is None or spec.loader is None:  # A folder that holds only stale bytecode has no loader.
             spec = ModuleSpec(name, _OldModules(), is_package=True)  # type: ignore[arg-type]
         spec.loader.create_module = self.create_module
-        return spec  # type: ignore[no-any-return]
+        return spec
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         def find_class(name: str) -> Any:
@@ -242,13 +240,13 @@ def _upgrade_scorer(attributes: dict[str, Any]) -> bytes:
 
 def _upgrade_estimator(attributes: dict[str, Any]) -> dict[str, Any]:
     attributes.pop("coef_", None)  # It is now worked out from the model.
-    return vars(fastsgd.SGDClassifier()) | attributes
+    return vars(_find("SGDClassifier")()) | attributes
 
 
 def _upgrade_accumulator(attributes: dict[str, Any]) -> dict[str, Any]:
     if "_tallier" in attributes:
         attributes["_builder"] = attributes.pop("_tallier")
-    return vars(fastsgd.BinaryMetrics("score")) | attributes
+    return vars(_find("BinaryMetrics")("score")) | attributes
 
 
 def _upgrade_report(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -259,7 +257,7 @@ def _upgrade_report(attributes: dict[str, Any]) -> dict[str, Any]:
 
 def _upgrade_multiclass_report(attributes: dict[str, Any]) -> dict[str, Any]:
     matrix, log_loss = attributes.pop("confusion"), attributes.get("log_loss", float("nan"))
-    report = fastsgd.MulticlassReport._from_matrix(matrix, attributes["per_class"], log_loss)
+    report = _find("MulticlassReport")._from_matrix(matrix, attributes["per_class"], log_loss)
     return vars(report) | _upgrade_report(attributes)
 
 

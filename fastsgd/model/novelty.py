@@ -89,7 +89,7 @@ class NoveltyCounter:
             found.entries[2] = np.bincount(rows.fields[missing], uses[missing], self._fields)
         if width := found.numbers.shape[1]:
             most = min(_PROBED_ROWS, max(_PROBED_VALUES // width, 4 * _BY_CHANCE))
-            sizes, (small, large, _) = np.abs(rows.dense[:: 1 + len(rows) // most]), self._seen.ranges
+            sizes, (small, large, _) = np.abs(rows.dense[_pick_rows(len(rows), most)]), self._seen.ranges
             zeros = sizes == 0
             np.sum(
                 [(sizes < small / 2) & ~zeros, sizes > 2 * large, np.isnan(sizes), zeros],
@@ -205,6 +205,15 @@ class NoveltyCounter:
                     f"training, {first} to {last}, and the model carries its trend on to them. Train with "
                     f"{option('calendar', [name])} or {option('ignore', [name])}, or on data from that time.",
                 )
+
+
+def _pick_rows(rows: int, most: int) -> NDArray[np.int64]:
+    """Spread picks by the golden ratio, since a fixed stride would keep in step with a periodic column."""
+    return (
+        np.arange(rows)
+        if rows <= most
+        else (np.arange(most) * (5**0.5 / 2 + 0.5) % 1 * rows).astype(np.int64)
+    )
 
 
 def _describe_shift(shift: int) -> str:

@@ -271,7 +271,8 @@ def test_rows_and_labels_pair_by_position():
     np.testing.assert_array_equal(estimator.coef_, SGDClassifier().fit(X, Y, 1 + Y).coef_)
 
 
-TEXTS = [None, *(f"the parcel came {'late' if late else 'early'} again" for late in Y[1:400])]
+NOUNS = np.random.default_rng(0).choice(["parcel", "bus", "my train", "the reply"], 399)
+TEXTS = [None, *(f"{noun} {'late' if late else 'early'}" for noun, late in zip(NOUNS, Y[1:], strict=False))]
 
 
 @pytest.mark.parametrize("form", [list, tuple, np.array, pd.Series, pl.Series])

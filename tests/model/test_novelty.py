@@ -133,6 +133,13 @@ def numeric_model():
     return fit(Dataset(orders(0), label="y"))
 
 
+@pytest.mark.parametrize("period", [3, 4, 12])
+def test_a_column_with_periodic_gaps_is_quiet(numeric_model, period):
+    new = orders(1, 240 * period)
+    new.loc[::period, "height"] = None
+    assert heard(numeric_model.predict, new) == []
+
+
 @pytest.mark.parametrize("rows", [1, 12, 60, 3000])
 def test_ordinary_numbers_are_quiet(numeric_model, rows):
     for seed in range(1, 6):
