@@ -13,7 +13,7 @@ from fastsgd.io.kinds import fits_float32, held_by_type, kind_of, zone_of
 from fastsgd.io.marks import marked
 from fastsgd.io.roles import Roles
 
-Use = Literal["number", "string", "any"]
+Use = Literal["number", "string", "any", "label", "kept", "written"]  # as in `Request.columns`
 _NOUNS: dict[str | None, str] = {"date": "dates", "time": "times of day", "duration": "durations"}
 _EXPECTED = {"columns": "columns", "indexed": "sparse rows with indices", "terms": "VW text"}
 

@@ -19,7 +19,7 @@ from fastsgd.io.base import Chunk, Layout, Request
 from fastsgd.io.kinds import is_string
 from fastsgd.io.memmap import MemmapPart, mapping_of
 from fastsgd.io.sparse import SparsePart
-from fastsgd.io.tables import TablePart, _object_column, arrow_part, pandas_part, polars_part
+from fastsgd.io.tables import TablePart, arrow_part, object_column, pandas_part, polars_part
 
 
 def is_a(value: object, module: str, *classes: str) -> bool:
@@ -82,7 +82,7 @@ def _open_objects(rows: Any, name: str) -> AddressablePart | None:
             rows = rows if np.asarray(rows).dtype.kind in "biuf" else np.array(rows, object)
     if type(rows) is not np.ndarray or rows.dtype != object or rows.ndim != 2 or rows.shape[1] < 2:
         return None
-    columns = [_object_column(values) for values in rows.T]
+    columns = [object_column(values) for values in rows.T]
     if all(map(_holds_floats, columns)):
         floats = [column.cast(pa.float64()).to_numpy(zero_copy_only=False) for column in columns]
         return ArrayPart(np.column_stack(floats), name)

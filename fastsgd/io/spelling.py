@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastsgd.io.base import Chunk, Deferred, Layout, Part, Request
+from fastsgd.io.base import Chunk, Deferred, Part, Request
 from fastsgd.io.columns import batch_of, column_of, strings_of, validity, values_of, with_nulls
 from fastsgd.io.kinds import is_list
 from fastsgd.io.marks import marked, with_marks
@@ -72,9 +72,6 @@ class SpelledPart(WrappedPart):
             )
         schema = with_marks(schema, {"respelled": self._uuids + self._int96, "categories": intervals})
         self._layout = dataclasses.replace(inner.layout(), schema=schema)
-
-    def layout(self) -> Layout:
-        return self._layout
 
     def _finish(self, deferred: Deferred, request: Request) -> Chunk:
         chunk = deferred()

@@ -38,11 +38,14 @@ _LEVELS = 200  # of a column, that are looked at
 
 def open_for(data: Dataset, features: Features | None) -> list[Part]:
     """Open a dataset as a model's training data was opened. Without features, its own options alone count."""
-    if features is None:
-        return data._open()
-    if len(features.used) == len(features.text) == 1 and _holds_texts(data._source):
+    one_text = (
+        len(features.used) == len(features.text) == 1 if features else data._roles.text in ((0,), ("c0",))
+    )
+    if one_text and _holds_texts(data._source):
         data = copy.copy(data)
         data._source = text_column(data._source)
+    if features is None:
+        return data._open()
     na_values = data._dialect.na_values
     return data._open(
         features.columns if features.named else (),

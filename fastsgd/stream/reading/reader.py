@@ -11,7 +11,7 @@ import numpy as np
 
 from fastsgd.core.errors import DataError, listing, warn
 from fastsgd.core.rows import RowNumbers, Rows
-from fastsgd.features.binding import anchored, bind
+from fastsgd.features.binding import Use, anchored, bind
 from fastsgd.features.conform import conform
 from fastsgd.features.encode import column, encode
 from fastsgd.features.faults import RowFaults
@@ -96,7 +96,7 @@ class Reader(Shards):
     def find(self, part: int, name: Column, role: str) -> str:
         return Names.of(self.parts[part]).get(name, role)
 
-    def extra_use(self, part: int, name: str) -> Any:
+    def extra_use(self, part: int, name: str) -> Use:
         """How to read a column that is wanted as it is. Text has no types, so a role given to it decides."""
         names, roles = Names.of(self.parts[part]), self.roles
 
@@ -130,7 +130,7 @@ class Reader(Shards):
             uses = {name: use for name, use in uses.items() if name not in moved} | binding.target_uses()
         uses |= {name: self.extra_use(part, name) for name in extra if name != binding.label}
         if binding.label and uses[binding.label] == "any" and value_format(self.parts[part]):
-            uses[binding.label] = "label"  # type: ignore[assignment]
+            uses[binding.label] = "label"
         if self.parts[part].layout().kind == "sparse" and self.features.dense:
             request = dataclasses.replace(
                 request, block_bytes=0, chunk_bytes=request.chunk_bytes // self.features.dense + 1

@@ -251,6 +251,7 @@ def test_a_model_of_one_text_column_tells_texts_from_paths(tmp_path, monkeypatch
         same_scores(model, texts, rows)
     for texts in (["a.csv", "good day"], ["."], ["http://127.0.0.1/offer"]):
         same_scores(model, texts, pd.DataFrame({"body": texts}))
+    assert fit(rows.body.tolist(), rows.y, text=0).predict(["bad"]) == [0]
     assert model.evaluate(Dataset(rows.body.tolist(), rows.y)).accuracy == 1
     with pytest.raises(DataError, match=r"b\.csv"):
         model.predict(["a.csv", "b.csv"])
