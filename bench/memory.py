@@ -164,7 +164,7 @@ def run_tenfold(name: str, store: Store, quick: bool = False, only_write: bool =
                 found = _probe(
                     call, path, Path(folder, "model.fsgd"), memory=memory, threads=THREADS, settings=settings
                 )
-                if call != "filter" and found["rows"] != data.rows:
+                if found["rows"] not in (range(1, data.rows) if call == "filter" else [data.rows]):
                     raise JobError(f"it counted {found['rows']:,} rows, and the data has {data.rows:,}")
                 score.seconds, score.peak_bytes, score.rows = [found["seconds"]], found["peak"], found["rows"]
             result.verdicts += peak_within(memory, call).judge(result.scores)
