@@ -188,6 +188,12 @@ def test_columns_after_a_union_are_found_in_metadata_version_4(tmp_path, new):
     assert rows(read(path, columns={"text": "any"}, memory=-24_000_000)) == table.select([2]).to_pylist()
 
 
+def test_compression_that_pyarrow_would_overlook_is_refused(tmp_path):
+    batch = pa.record_batch({"a": np.random.default_rng(0).random(50)})
+    with pytest.raises(DataError, match="metadata version 4"):
+        read(write(tmp_path / "t", [batch], compression="lz4", metadata_version=pa.ipc.MetadataVersion.V4))
+
+
 def test_a_batch_with_the_note_of_arrow_0_17_on_compression_is_not_read_as_plain(tmp_path):
     batch = pa.record_batch({"a": [1.5]})
     with pa.ipc.new_file(str(tmp_path / "t"), batch.schema) as writer:

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from fastsgd.io.ipc.messages import DamagedFileError, FlatTable
+from fastsgd.io.ipc.messages import VERSION_5, DamagedFileError, FlatTable
 
 VIEWS = (pa.string_view().id, pa.binary_view().id)
-VERSION_5 = 4
 # The types whose rows do not lie in order.
 _UNORDERED = (pa.UnionType, pa.RunEndEncodedType, pa.ListViewType, pa.LargeListViewType)
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 FILE_MAGIC = b"ARROW1"
 SCHEMA, DICTIONARY, BATCH = 1, 2, 3
+VERSION_5 = 4
 # A batch: its rows; where it starts, and where its body starts and ends; and where its metadata lists its arrays,
 # its buffers and the buffers of each array of views, with the length of each list. The lists are too large to keep.
 ENTRY = np.dtype(
@@ -176,6 +177,9 @@ def _entry(message: Message) -> tuple[Any, ...]:
     vectors, metadata = (batch.vector(1, 16), batch.vector(2, 16), batch.vector(4, 8)), len(header.data)
     lists = [message.body - metadata + vector.start for vector in vectors]
     dictionary = (header.number(0), header.number(2, "<B")) if coded else (0, 0)
+    if batch.optional(3) is not None and message.version < VERSION_5:
+        # pyarrow can write this, but reads the compressed bytes as if they were the values.
+        raise DamagedFileError("it has metadata version 4 with the compression of version 5")
     # Arrow 0.17 named the codec among a message's own metadata.
     compressed = batch.optional(3) is not None or b"ARROW:experimental_compression" in header.data
     places = message.offset, message.body, message.end

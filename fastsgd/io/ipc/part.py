@@ -20,7 +20,7 @@ from fastsgd.io.files import File
 from fastsgd.io.ipc import messages
 from fastsgd.io.ipc.assemble import Assembler, Pieces
 from fastsgd.io.ipc.batches import Batches, Fetch, allocate, fetch_local, fetch_remote
-from fastsgd.io.ipc.fields import VERSION_5, Fields, Node, fields_of
+from fastsgd.io.ipc.fields import Fields, Node, fields_of
 
 _KIND = "Arrow IPC"
 _BLOCK_BYTES = 32_000_000
@@ -50,7 +50,7 @@ class IpcPart(AddressablePart):
                 described, version, self._schema_bytes = message.header, message.version, message.end
                 schema = pa.ipc.read_schema(pa.py_buffer(messages.read_bytes(stream, 0, message.end)))
             self._is_big_endian = bool(described.number(0, "<h"))
-            self._has_old_union = version < VERSION_5 and "union" in str(schema.types)
+            self._has_old_union = version < messages.VERSION_5 and "union" in str(schema.types)
             self._schema = stored_schema(self.name, schema)
             self._fields = fields_of(schema, described.tables(1), version)
 

@@ -2,14 +2,12 @@
 
 import contextlib
 import functools
-import re
 from collections.abc import Generator, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
 from numpy.typing import NDArray
 
 from fastsgd.core.errors import DataError, option, quoted
@@ -19,17 +17,14 @@ from fastsgd.io.files import File
 from fastsgd.io.jsonl import LINE, outline
 from fastsgd.io.jsonl.keys import Keys, name_kind
 from fastsgd.io.jsonl.outline import Outline, Path
+from fastsgd.io.jsonl.values import convert_lines
 from fastsgd.io.structs import find_fields, take_field, with_hidden
 from fastsgd.io.text.content import Content, FileContent
 from fastsgd.io.text.lines import Lines, TextPart, as_utf8, read_lines, skip_or_raise
-from fastsgd.io.text.scan import SPACE, Bytes
 
 _SURVEY_BYTES = 1_000_000  # of a piece
 _LOOKAHEAD_BYTES = 16_000_000  # the most that is held of a pipe to find its keys
 _MAX_LINE_BYTES = 100_000_000  # Escapes can triple a document's size.
-_HALF_CHARACTER = re.compile(
-    rb"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE
-)  # Group 1 is what only looks like one.
 
 
 class _Survey(NamedTuple):
@@ -129,7 +124,7 @@ class JsonLinesPart(TextPart):
             plan = _Plan(plan.columns, plan.rounded, *keys.plan(set(plan.columns.values()), plan.rounded))
             self._refuse_late_keys(piece, found, paths, plan, request)
         _find_misfits(piece, found, {number: plan.allowed.get(path) for number, path in paths.items()})
-        table, reasons = _convert(piece, found, plan.schema)
+        table, reasons = convert_lines(piece, found, plan.schema)
         lines = np.flatnonzero(found.verdicts != outline.BLANK)
         origin = Origin(self.name, piece.first, "line", None if len(lines) == piece.lines else lines)
         bad, skipped = found.verdicts[lines] != outline.SOUND, None
@@ -177,56 +172,6 @@ def _find_misfits(piece: Lines, found: Outline, allowed: Mapping[int, int | None
         verdicts, details = found.verdicts[unsound], found.details[unsound]
         found.walk(piece)
         found.verdicts[unsound], found.details[unsound] = verdicts, details
-
-
-def _convert(piece: Lines, found: Outline, schema: pa.Schema) -> tuple[pa.RecordBatch, dict[int, str]]:
-    """The sound lines as a table. Those that pyarrow refuses are marked broken, and come with its reasons."""
-    text, starts = _mend(piece, found)
-    options = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore")
-    tables: list[pa.Table] = [pa.Table.from_batches([], schema)]
-    reasons: dict[int, str] = {}
-
-    def read(text: Bytes | bytes) -> None:
-        reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
-        tables.append(pyarrow.json.read_json(pa.py_buffer(text), reading, options))
-
-    def read_or_halve(lines: NDArray[np.intp]) -> None:
-        stretch = text[starts[lines[0]] : starts[lines[-1] + 1]]
-        try:
-            try:
-                read(stretch)
-            except pa.ArrowInvalid:  # Text that was cut within an emoji holds half a surrogate pair.
-                read(_HALF_CHARACTER.sub(lambda match: match[1] or rb"\ufffd", stretch.tobytes()))
-        except pa.ArrowInvalid as error:
-            if len(lines) > 1:
-                read_or_halve(lines[: len(lines) // 2])
-                read_or_halve(lines[len(lines) // 2 :])
-                return
-            found.verdicts[lines[0]] = outline.BROKEN
-            reason = re.sub(r"^JSON parse error: | in row \d+$", "", str(error))
-            reasons[int(lines[0])] = f"the line is not valid JSON ({reason}). Mend it."
-
-    sound = np.flatnonzero(found.verdicts == outline.SOUND)
-    if not len(schema):
-        return batch_of([], [], len(sound)), reasons
-    if len(sound):
-        read_or_halve(sound)
-    batches = pa.concat_tables(tables).combine_chunks().to_batches()
-    return batches[0] if batches else pa.RecordBatch.from_pylist([], schema), reasons
-
-
-def _mend(piece: Lines, found: Outline) -> tuple[Bytes, NDArray[np.int64]]:
-    """The text as pyarrow can read it, and where its lines start: no bad lines, no NaN, long numbers in quotes."""
-    text, bad = piece.text[: piece.size], found.verdicts > outline.BLANK
-    starts, stops = found.edits[: found.used[1]].T
-    if not (bad.any() or len(starts)):
-        return text, found.starts
-    is_nan = text[starts] == ord("N")
-    text = np.where(np.repeat(bad, np.diff(found.starts)), np.uint8(SPACE), text)
-    text[starts[is_nan, None] + np.arange(3)] = list(b"ull")
-    places = np.append(starts, stops[~is_nan])
-    added = np.append(np.where(is_nan, ord("n"), ord('"')), np.full(len(places) - len(starts), ord('"')))
-    return np.insert(text, places, added), found.starts + np.searchsorted(np.sort(places), found.starts)
 
 
 def _written_lines(piece: Lines, found: Outline, lines: NDArray[np.intp]) -> pa.Array:

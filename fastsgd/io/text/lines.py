@@ -90,10 +90,15 @@ def read_lines(
             rest = rest[: fill(stream, memoryview(rest))]
             size = size if len(rest) == _FIRST_BYTES else 0
         while not ended:
-            room = min(max(size, len(rest) * 3 // 2, 16), longest + 2)
-            buffer = bytearray(room + 1 + PADDING)
-            buffer[: len(rest)] = rest
-            filled = len(rest) + fill(stream, memoryview(buffer)[len(rest) : room])
+            held = len(rest)
+            room = min(max(size, held + max(held // 8, size // 2, 16)), longest + 2)
+            if held > size:  # A long line grows where it is.
+                buffer = rest
+                buffer += bytes(room + 1 + PADDING - held)
+            else:
+                buffer = bytearray(room + 1 + PADDING)
+                buffer[:held] = rest
+            filled = held + fill(stream, memoryview(buffer)[held:room])
             content.check_unchanged()
             if only_lf and b"\r" in buffer:
                 buffer = buffer.replace(b"\r", b" ")
@@ -104,12 +109,15 @@ def read_lines(
                 # A line end in the last byte may be half of a CRLF, or the end of the text: it waits.
                 cut = buffer.rfind(b"\n", 0, filled - 1) + 1
                 cut = buffer.rfind(b"\r", cut, filled - 1 - (buffer[filled - 1] == LF)) + 1 or cut
-                rest = buffer[cut:filled]
-            if len(rest) > longest + 1:
+                rest = buffer[cut:filled] if cut else buffer
+            if not ended and filled - cut > longest + 1:
                 raise DataError(
                     f"{content.name}, line {first + 1:,}: the line is longer than the limit of "
                     f"{format_bytes(longest)}. Check that the file has line ends."
                 )
+            if not cut:
+                del buffer[filled:]
+                continue
             buffer[cut : cut + PADDING] = bytes(PADDING)
             start = 0
             while first < skip and (end := _LINE_END.search(buffer, start, cut)):

@@ -70,6 +70,15 @@ def test_numbers_that_no_type_holds_are_text_unless_wanted_as_numbers(read):
     assert read(content, columns={"id": "number"}).table == {"id": [2.0**53, 0.5]}
 
 
+@pytest.mark.parametrize("escaped", [True, False])
+def test_lines_longer_than_pyarrow_takes_are_read_alike(read, escaped):
+    long = "".join(np.random.default_rng(0).choice(['"', "\\", "\\u", "\n", "é", "😍", "word " * 70], 20_000))
+    short = {"t": "a", "n": 1.5, "m": {"v": [1], "s": "b"}}
+    rows = [short, {"t": long, "n": 2, "m": None}, short | {"m": {"v": [7] * 400_000, "s": long}}, short]
+    assert read(lines(rows, ensure_ascii=escaped)).table == {key: [row[key] for row in rows] for key in short}
+    assert read(lines([{"t": long + "\ud83d", "n": math.nan}])).table == {"t": [long + "\ufffd"], "n": [None]}
+
+
 BAD = {
     '{"a": 1, "bogus": "cut': "ends before its object does",
     '{"a": 1} {"a": 2}': "not valid JSON from",
