@@ -97,7 +97,8 @@ class GridReports(Mapping[Any, Report]):
 
     def __getitem__(self, name: Any) -> Report:
         at, table = self._places[name], np.empty((len(self._edges[0]), 4))
-        table = table[: _fill_table(*map(frozen, (*self._grid.masses[:, at], *self._edges)), table)]
+        negatives, positives, places, edges = map(frozen, (*self._grid.masses[:, at], *self._edges))
+        table = table[: _fill_table(negatives, positives, places, edges, table)]
         tally = Tally(self._rows, self._weighted, self._cells[at], self._grid.sums[:, at], Bins(table))
         return Report(tally, self._grid.kind, None)._annotated(classes=("the rest", name))
 

@@ -162,6 +162,7 @@ class Evaluated:
 
 
 def accumulate(scoring: Scoring, asked: ReportOptions, refs: Sequence[BlockRef] | None = None) -> Evaluated:
+    scoring = scoring.start_afresh()  # A worker's tasks share one.
     fitted, resources = scoring.fitted, scoring.resources
     truth = LabelMapping(fitted.classes, scoring.positive)
     encoder, numbers = truth.encoder(allow_unknown=True), np.empty(0, np.int64)
@@ -217,7 +218,7 @@ def accumulate_on(cluster: Executor, scoring: Scoring, asked: ReportOptions) -> 
     cluster.check_files(reader)
     remote.resources = dataclasses.replace(cluster.resources(scoring.resources), progress=False)
     remote.fitted = dataclasses.replace(
-        scoring.fitted, state=(none := np.empty(0, np.float32)), slot_factors=none, names={}, seen=None
+        scoring.fitted, state=(none := np.empty(0, np.float32)), slot_factors=none, names={}
     )
     shares = cluster.map(
         accumulate, [cluster.share(remote, asked)], [(group,) for group in cluster.split(reader)]

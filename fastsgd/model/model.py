@@ -112,7 +112,7 @@ class Model(Picklable):
         progress: bool | None = None,
     ) -> Floats:
         """Each row's margin; NaN where a row was skipped. Multiclass: a column for each class."""
-        margins = self._margins(data, Resources.resolve(memory, threads, temp_dir, progress))
+        margins = self._scoring(data, memory, threads, temp_dir, progress).collect(np.asarray)
         return margins if self._fitted.classes.positive is None else margins[:, 0]
 
     def predict_proba(
@@ -141,8 +141,12 @@ class Model(Picklable):
         """Each row's class. None where a row was skipped."""
         scoring = self._scoring(data, memory, threads, temp_dir, progress)
         places = scoring.collect(functools.partial(class_numbers, self._fitted))
-        found, skipped = np.array(self.classes)[places], places < 0
-        return np.where(skipped, np.array(None), found.astype(object)) if skipped.any() else found
+        found = np.array(self.classes)[places]
+        return (
+            np.where(places < 0, np.array(None), found.astype(object))
+            if scoring.counts["skipped_rows"]
+            else found
+        )
 
     def predict_batches(
         self,
@@ -258,9 +262,6 @@ class Model(Picklable):
 
     def _by_class(self, weights: Floats) -> Floats:
         return (weights if self._fitted.classes.positive is None else weights[0]).copy()
-
-    def _margins(self, data: Any, resources: Resources) -> Floats:
-        return Scoring(self._fitted, data, resources, labelled=False).collect(np.asarray)
 
     def _scoring(self, data: Any, *resources: Any, labelled: bool = False) -> Scoring:
         return Scoring(self._fitted, data, Resources.resolve(*resources), labelled)

@@ -1,7 +1,6 @@
 """Predictions as a table: a stream of record batches, or a file."""
 
 import contextlib
-import copy
 import numbers
 from collections.abc import Generator, Sequence
 from typing import Any
@@ -73,7 +72,7 @@ class ScoreColumns:
         columns = {
             name: column_of(values[:, -1] if self._is_binary else values) for name, values in scores.items()
         }
-        predicted = class_numbers(self._fitted, scores["margin"]).clip(0)
+        predicted = class_numbers(self._fitted, scores["margin"])
         return columns | {"prediction": self._classes.take(column_of(predicted))}
 
     def _of_likeliest(self, scores: dict[str, Floats], count: int) -> dict[str, pa.Array]:
@@ -102,8 +101,7 @@ class Predictions:
 
     def stream(self) -> Batches:
         """Make a pass with counts of its own, whose batches all have one schema."""
-        shared = {id(value): value for value in (self._scoring.fitted, self._scoring.reader)}
-        scoring = copy.deepcopy(self._scoring, shared)
+        scoring = self._scoring.start_afresh()
         if self._types is None:
             self._types = self._kept.settle_types(scoring.resources)
         with contextlib.closing(scoring.scan(extra=self._kept.in_part)) as scan:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import sys
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
@@ -65,10 +66,19 @@ class Scoring:
         check_width(self.reader, resources)
         warn_of_roles(data._roles, parts[0], self.reader.bindings[0], labelled)
         self.counter = NoveltyCounter(fitted)
+        self._reset()
+
+    def _reset(self) -> None:
         self.novelties = self.counter.count_nothing()
         self.counts = collections.Counter[str]()
         self.first_skipped: str | None = None
         self.rows = 0
+
+    def start_afresh(self) -> "Scoring":
+        """Give a copy with counts of its own, for another pass."""
+        twin = copy.copy(self)
+        twin._reset()
+        return twin
 
     def scan(
         self,
@@ -87,7 +97,6 @@ class Scoring:
             return linear.score(_span_of(rows, slice(0, most))), self.counter.count(rows)
 
         scan = self.reader.scan(budget, encoder, refs, extra=extra, work=work, in_place=True)
-        self.novelties = self.counter.count_nothing()
         with advising(), Progress(self.resources.progress) as progress, contextlib.closing(scan):
             progress.stage("Scoring" if encoder is None else "Evaluating", self.reader.rows)
             for encoded in scan:
@@ -148,7 +157,10 @@ class Scoring:
 
     @advising()
     def collect(self, convert: Callable[[Floats], NDArray[Any]]) -> NDArray[Any]:
-        """Join what `convert` makes of the margins, without holding those of all rows."""
+        """Join what `convert` makes of the margins, without holding those of all rows.
+
+        Where the result is of integers, a skipped row has -1.
+        """
         none, filled = convert(np.empty((0, len(self.fitted.linear.offset)))), 0
         out = np.empty((self.reader.rows or 0, *none.shape[1:]), none.dtype)
         for scored in self.scan():
@@ -156,6 +168,8 @@ class Scoring:
             if filled + count > len(out):  # Resizing in place never holds the result twice.
                 out.resize((filled + count + filled // 8, *none.shape[1:]), refcheck=False)
             out[filled : filled + count] = convert(scored.margins)
+            if scored.bad is not None and out.dtype.kind == "i":
+                out[filled : filled + count][scored.bad] = -1
             filled += count
         out.resize((filled, *none.shape[1:]), refcheck=False)
         self.warn_of_losses()
@@ -172,11 +186,10 @@ def plain_column(chunk: Chunk, name: str, span: slice = slice(None)) -> pa.Array
 
 
 def class_numbers(fitted: Fitted, margins: Floats) -> NDArray[np.int64]:
-    """Give the position of each row's class, or -1 for a skipped row."""
-    is_binary = fitted.classes.positive is not None
-    numbers = (margins[:, 0] >= fitted.threshold).astype(np.int64) if is_binary else margins.argmax(axis=1)
-    numbers[np.isnan(margins[:, 0])] = -1
-    return numbers
+    """Give the position of each row's class."""
+    if fitted.classes.positive is None:
+        return margins.argmax(axis=1)
+    return (margins[:, 0] >= fitted.threshold).astype(np.int64)
 
 
 def probabilities(fitted: Fitted, margins: Floats) -> Floats:
