@@ -75,7 +75,7 @@ def test_unseen_is_the_share_of_values_that_training_lacked(settings, error):
     words = [frame["query"].str.split().map(set).explode() for frame in (old, new)]
     expected = {name: 1 - new[name].isin(old[name]).mean() for name in ("city", "user", "session")}
     with pytest.warns(FastSGDWarning, match='"city"'):
-        report = fit_visits(cross=[("city", "user")], **settings).evaluate(new)
+        report = fit_visits(cross=[("city", "user")], word_ngrams=1, char_ngrams=(), **settings).evaluate(new)
     assert report.unseen == pytest.approx(expected | {"query": 1 - words[1].isin(words[0]).mean()}, abs=error)
     assert report.to_dict()["unseen"] == report.unseen
     assert "new to the model" in repr(report)
