@@ -27,6 +27,7 @@ CLOCK_SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 NO_BREAK_SPACE = "\xa0"  # Spreadsheets and web pages put it where a space was typed.
 TRUTHS = {"false": "0", "true": "1"}
 _FLAGS = {digit: word for word, digit in TRUTHS.items()}
+_MICROSECOND = dt.timedelta(microseconds=1)
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
 
@@ -41,7 +42,8 @@ def to_seconds(value: Any) -> tuple[float, Held] | None:
     if not isinstance(value, dt.date):
         return None
     time = value if isinstance(value, dt.datetime) else dt.datetime.combine(value, dt.time())
-    return ((time if time.tzinfo else time.replace(tzinfo=dt.UTC)) - _EPOCH).total_seconds(), "date"
+    since = (time if time.tzinfo else time.replace(tzinfo=dt.UTC)) - _EPOCH
+    return since // _MICROSECOND / 10**6, "date"
 
 
 def parse_seconds(text: str, held: Held | None) -> float | None:

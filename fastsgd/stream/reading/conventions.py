@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import glob
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -38,10 +39,11 @@ _LEVELS = 200  # of a column, that are looked at
 
 def open_for(data: Dataset, features: Features | None) -> list[Part]:
     """Open a dataset as a model's training data was opened. Without features, its own options alone count."""
-    one_text = (
-        len(features.used) == len(features.text) == 1 if features else data._roles.text in ((0,), ("c0",))
-    )
-    if one_text and _holds_texts(data._source):
+    if features is None:
+        one_text = data._roles.separate_labels and data._roles.text in ((0,), ("c0",))
+    else:
+        one_text = len(features.used) == len(features.text) == 1
+    if one_text and data._format is data._filesystem is None and _holds_texts(data._source):
         data = copy.copy(data)
         data._source = text_column(data._source)
     if features is None:
@@ -58,9 +60,8 @@ def open_for(data: Dataset, features: Features | None) -> list[Part]:
 def _holds_texts(source: Any) -> bool:
     """Tell a column of texts from a table, and from a list in which every item is a path."""
     if not isinstance(source, list | tuple):
-        return (
-            dimensions(source) == 1 and hasattr(source, "dtype") and not getattr(source.dtype, "names", None)
-        )
+        kind = getattr(getattr(source, "dtype", np.dtype(float)), "kind", "O")
+        return dimensions(source) == 1 and kind in "OUT"
     if not all(isinstance(item, str | float | None) for item in source):
         return False
     return not (source and all(map(_is_path, source)))
@@ -69,10 +70,9 @@ def _holds_texts(source: Any) -> bool:
 def _is_path(item: Any) -> bool:
     if not isinstance(item, str) or len(item) > 4096:
         return False
-    return bool(
-        _PATH.fullmatch(item)
-        or (re.search(r"\w", item) and os.path.exists(re.sub(r"(?<=/)[^/ ]*\*\S*$", "", item)))
-    )
+    if not re.search(r"\w", item) or "\0" in item:  # "." and "*" are common texts.
+        return False
+    return bool(_PATH.fullmatch(item) or os.path.exists(item) or ("*" in item and any(glob.iglob(item))))
 
 
 def note_conventions(

@@ -247,7 +247,7 @@ def test_a_model_of_one_text_column_tells_texts_from_paths(tmp_path, monkeypatch
     rows = pd.DataFrame({"body": ["good day", "bad day", "see a.csv", None] * 20, "y": [1, 0, 0, 1] * 20})
     rows.to_csv("a.csv", index=False)
     model = fit(rows, text="body")
-    for texts in (rows.body.tolist(), rows.body.to_numpy(), rows.body.rename("other"), ["a.csv"]):
+    for texts in (rows.body.tolist(), rows.body.to_numpy(), rows.body.rename("other"), ["a.csv"], ["a.c*"]):
         same_scores(model, texts, rows)
     for texts in (["a.csv", "good day"], ["."], ["http://127.0.0.1/offer"]):
         same_scores(model, texts, pd.DataFrame({"body": texts}))
