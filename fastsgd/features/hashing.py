@@ -130,6 +130,8 @@ def hash_column(
     coded = coded and len(column.dictionary) <= len(column)
     if name in features.text:
         ngrams = Ngrams(name) if crossed else find_ngrams(features.ngrams, name)
+        if not ngrams.words:
+            return Hashes(np.empty(0, np.uint32), np.zeros(len(column) + 1, np.int64))
         try:
             hashes, indptr, values = hash_text(
                 column.dictionary if coded else column, salt(name), features.rules, ngrams

@@ -8,6 +8,7 @@ from fastsgd.core.simd.scalar import word_at
 
 _w = np.uint32
 _u = np.uint64
+SHORT = 11  # bytes that `murmur_short` takes
 
 
 @inline
@@ -26,7 +27,7 @@ def _absorb(state: np.uint32, word: np.uint32) -> np.uint32:
 
 
 @inline
-def _finish(state: np.uint32, length: int) -> np.uint32:
+def _finish(state: np.uint32, length: int | np.uint32) -> np.uint32:
     state = _w(state ^ _w(length))
     state = _w(_w(state ^ (state >> _w(16))) * _w(0x85EBCA6B))
     state = _w(_w(state ^ (state >> _w(13))) * _w(0xC2B2AE35))
@@ -55,15 +56,21 @@ def murmur_word(word: np.uint32, seed: np.uint32) -> np.uint32:
 
 
 @inline
-def murmur_padded(data: NDArray[np.uint8], start: int, stop: int, seed: np.uint32) -> np.uint32:
-    """`murmur` where 16 bytes can be read from `start`. Most words then cost no branch on their length."""
-    length = stop - start
-    if length >= 12:
-        return murmur(data, start, stop, seed, 0)
-    head = word_at(data, start)
-    once = _absorb(seed, _w(head))
-    twice = _absorb(once, _w(head >> _u(32)))
-    state = _w((_u(seed) | _u(once) << _u(32)) >> _u(8 * (length & 4)))
-    state = _w((_u(state) | _u(twice) << _u(32)) >> _u(4 * (length & 8)))
-    rest = word_at(data, start + (length & 12)) & ((_u(1) << _u(8 * (length & 3))) - _u(1))
-    return _finish(_w(state ^ _scramble(_w(rest))), length)
+def load_short(
+    data: NDArray[np.uint8], start: int, stop: int
+) -> tuple[np.uint32, np.uint32, np.uint32, np.uint32]:
+    """The first two blocks of `data[start:stop]`, its last bytes and its length. It reads 20 bytes from `start`."""
+    head, rest = word_at(data, start), word_at(data, start + (stop - start & 12))
+    return _w(head), _w(head >> _u(32)), _w(rest), _w(stop - start)
+
+
+@inline
+def murmur_short(
+    first: np.uint32, second: np.uint32, rest: np.uint32, length: np.uint32, seed: np.uint32
+) -> np.uint32:
+    """`murmur` of what `load_short` gave, with no branch, so that a loop of it vectorises."""
+    once = _absorb(seed, first)
+    twice = _absorb(once, second)
+    state = twice if length >= _w(8) else once if length >= _w(4) else seed
+    kept = _w(_w(_w(1) << _w(_w(length << _w(3)) & _w(24))) - _w(1))
+    return _finish(_w(state ^ _scramble(_w(rest & kept))), length)

@@ -11,7 +11,7 @@ RUN_SEED, CAPITALS_SEED = 1, 2  # added to a column's seed
 @dataclass(frozen=True)
 class Ngrams:
     column: str
-    words: int = 1  # the longest run of adjacent words
+    words: int = 1  # the longest run of adjacent words; 0 where the column is read, and hashed elsewhere
     characters: tuple[int, ...] = ()  # the shortest and the longest run within a word; empty for none
 
 

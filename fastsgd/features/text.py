@@ -5,7 +5,7 @@ features gather in three families, whose repeats are dropped at the end of the c
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +27,7 @@ from fastsgd.features.folding import (
     fold_step,
     spellings_of,
 )
-from fastsgd.features.murmur import murmur_padded, murmur_word
+from fastsgd.features.murmur import SHORT, load_short, murmur, murmur_short, murmur_word
 from fastsgd.features.ngrams import CAPITALS_SEED, MOST_FEATURES, RUN_SEED, SHARES, Ngrams
 from fastsgd.features.numbers import decoded, list_lengths
 from fastsgd.features.tokens import Tokens, _as_text, byte_ranges, is_ascii
@@ -59,12 +59,13 @@ class _Work(NamedTuple):
     starts: NDArray[np.int64]  # of a step's words in the folded text, after the last two words before them
     stops: NDArray[np.int64]
     words: NDArray[np.uint32]  # their hashes
+    blocks: NDArray[np.uint32]  # (4, words): as `murmur.load_short` gives them
     found: NDArray[np.uint32]  # (families, room): the cell's features so far
     counts: NDArray[np.int64]  # of each family
     seen: NDArray[np.int64]  # an open-addressed set, for dropping repeats
 
 
-class _Log(NamedTuple):
+class _Notes(NamedTuple):
     """Features as they are met, repeats included, until it is full."""
 
     hashes: NDArray[np.uint32]
@@ -73,7 +74,7 @@ class _Log(NamedTuple):
     indptr: NDArray[np.int64]  # the last is the count so far
 
     @classmethod
-    def empty(cls, room: int, rows: int) -> "_Log":
+    def empty(cls, room: int, rows: int) -> "_Notes":
         return cls(
             np.empty(room, np.uint32),
             np.zeros(room + 1, np.int64),
@@ -84,14 +85,14 @@ class _Log(NamedTuple):
 
 def hash_text(column: pa.Array, seed: int, rules: int, ngrams: Ngrams) -> TextFeatures:
     """The features of each row. Raises `pa.ArrowInvalid` for bytes that are not UTF-8."""
-    return _run(column, seed, rules, ngrams, _Log.empty(0, 0))
+    return _run(column, seed, rules, ngrams, _Notes.empty(0, 0))
 
 
 def spell_text(
     column: pa.Array, seed: int, rules: int, ngrams: Ngrams, most: int
 ) -> tuple[NDArray[np.uint32], Tokens]:
     """The hashes of the first features, repeats included, and for each a byte for its form and its folded text."""
-    log = _Log.empty(most, len(column))
+    log = _Notes.empty(most, len(column))
     _run(column, seed, rules, ngrams, log)
     count = log.indptr[-1]
     spans = Tokens(frozen(log.text), frozen(log.edges[:count]), frozen(log.edges[1 : count + 1]), log.indptr)
@@ -112,7 +113,7 @@ def _texts(column: pa.Array, rules: int) -> Tokens:
     return byte_ranges(text)._replace(indptr=np.arange(len(text) + 1))
 
 
-def _run(column: pa.Array, seed: int, rules: int, ngrams: Ngrams, log: _Log) -> TextFeatures:
+def _run(column: pa.Array, seed: int, rules: int, ngrams: Ngrams, log: _Notes) -> TextFeatures:
     """Call the kernel, and give it what it lacked for a row, until it has done them all."""
     texts, spellings, rows = _texts(column, rules), spellings_of(rules), len(column)
     ngrams = ngrams if rules >= 3 else Ngrams(ngrams.column)
@@ -121,9 +122,10 @@ def _run(column: pa.Array, seed: int, rules: int, ngrams: Ngrams, log: _Log) -> 
     room = 2 * _STEP_FEATURES + (3 * MOST_FEATURES // 2 if rules >= 3 else int(sizes.max(initial=0)))
     work = _Work(
         *(np.empty(STEP + SLACK, dtype) for dtype in (np.int64, np.int64, np.uint32)),
-        np.empty((3 if rules >= 3 else 1, room), np.uint32),
+        np.empty((4, STEP + SLACK), np.uint32),
+        _borrow((3 if rules >= 3 else 1) * room, np.uint32).reshape(-1, room),
         np.zeros(3, np.int64),
-        np.empty(1 << (5 * room // 4).bit_length(), np.int64),
+        _borrow(1 << (5 * room // 4).bit_length(), np.int64),
     )
     per_byte = ngrams.words / 4 + (recipe.longest - recipe.shortest + 1) * bool(recipe.shortest)
     expected = int(np.minimum(sizes * per_byte + 2, 3 * MOST_FEATURES).sum())
@@ -152,6 +154,11 @@ def _run(column: pa.Array, seed: int, rules: int, ngrams: Ngrams, log: _Log) -> 
             )
 
 
+def _borrow(size: int, dtype: type) -> NDArray[Any]:
+    """Take scratch space from Arrow's pool. NumPy would have huge pages cleared for it on every call."""
+    return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
+
+
 @bare_kernel
 def _hash_rows(
     texts: Tokens,
@@ -160,7 +167,7 @@ def _hash_rows(
     spellings: Spellings,
     folded: Folded,
     work: _Work,
-    log: _Log,
+    log: _Notes,
     out: TextFeatures,
 ) -> tuple[int, int]:
     """Hash the rows from `first` on. Gives the row that it stopped at, and why."""
@@ -207,7 +214,7 @@ def _gather(
     spellings: Spellings,
     folded: Folded,
     work: _Work,
-    log: _Log,
+    log: _Notes,
 ) -> int:
     """Add the features of one string to its cell's."""
     starts, stops, filled, begun, ended = work.starts, work.stops, 1, 0, 0
@@ -252,29 +259,45 @@ def _forget(folded: Folded, work: _Work, spent: int, filled: int, words: int) ->
 
 
 @inline
-def _add_words(folded: Folded, work: _Work, log: _Log, recipe: _Recipe, first: int, last: int) -> None:
+def _add_words(folded: Folded, work: _Work, log: _Notes, recipe: _Recipe, first: int, last: int) -> None:
+    """Hash the words in one loop that vectorises, and see to those that need more in another."""
     text, flags, count, seed = folded.text, folded.flags, work.counts[WORD], _w(recipe.seed)
-    joins = UNSPACED if recipe.words == 1 else 0
-    for word in range(first, last):
+    joins, blocks, words, unusual = UNSPACED if recipe.words == 1 else 0, work.blocks, work.words, False
+    for word in range(_u(first), _u(last)):
+        start, stop = work.starts[word], work.stops[word]
+        blocks[0, word], blocks[1, word], blocks[2, word], blocks[3, word] = load_short(text, start, stop)
+        unusual |= _is_unusual(flags, start, stop, joins)
+    for word in range(_u(first), _u(last)):
+        words[word] = murmur_short(blocks[0, word], blocks[1, word], blocks[2, word], blocks[3, word], seed)
+    for word in range(_u(first), _u(first if unusual else last)):
+        work.found[WORD, _u(count - first) + word] = words[word]
+    count += 0 if unusual else last - first
+    for word in range(first, last if unusual else first):
         start, stop = work.starts[_u(word)], work.stops[_u(word)]
-        work.found[WORD, _u(count)] = work.words[_u(word)] = murmur_padded(text, start, stop, seed)
+        work.found[WORD, _u(count)] = words[_u(word)]
         count += 1
-        head = flags[_u(start)]
-        # SMALL is the bit above CAPITAL, so one test passes over every word that ends in a small letter.
-        if not head & (joins | CAPITAL & ~(flags[_u(stop - 1)] >> 1)):
+        if not _is_unusual(flags, start, stop, joins):
             continue
-        if head & CAPITAL and _is_in_capitals(flags, start, stop):
+        if stop - start > SHORT:
+            work.found[WORD, _u(count - 1)] = words[_u(word)] = murmur(text, start, stop, seed, 0)
+        if flags[_u(start)] & CAPITAL and _is_in_capitals(flags, start, stop):
             form, own = CAPITALS, _w(seed + CAPITALS_SEED)
-        elif head & flags[_u(start - 1)] & joins:
+        elif flags[_u(start)] & flags[_u(start - 1)] & joins:
             form, own, start = WORD, seed, work.starts[_u(word - 1)]
         else:
             continue
-        work.found[WORD, _u(count)] = hashed = murmur_padded(text, start, stop, own)
+        work.found[WORD, _u(count)] = hashed = murmur(text, start, stop, own, 0)
         count += 1
         _note(log, hashed, form, text, start, stop)
     work.counts[WORD] = count
     for word in range(first, last if len(log.hashes) else 0):
         _note(log, work.words[word], WORD, text, work.starts[word], work.stops[word])
+
+
+@inline
+def _is_unusual(flags: NDArray[np.uint8], start: int, stop: int, joins: int) -> bool:
+    """SMALL is the bit above CAPITAL, so one test passes over every word that ends in a small letter."""
+    return bool(flags[_u(start)] & (joins | CAPITAL & ~(flags[_u(stop - 1)] >> 1))) | (stop - start > SHORT)
 
 
 @inline
@@ -289,25 +312,30 @@ def _is_in_capitals(flags: NDArray[np.uint8], start: int, stop: int) -> bool:
 
 @inline
 def _add_phrases(
-    text: NDArray[np.uint8], work: _Work, log: _Log, longest: int, first: int, last: int
+    text: NDArray[np.uint8], work: _Work, log: _Notes, longest: int, first: int, last: int
 ) -> None:
     """Add the runs of two and of three words that end at each of these."""
-    words, count = work.words, work.counts[PHRASE]
-    for word in range(max(first, 1), last if longest > 1 else 0):
-        work.found[PHRASE, _u(count)] = pair = murmur_word(words[_u(word)], words[_u(word - 1)])
-        count += 1
-        if len(log.hashes):
-            _note(log, pair, PHRASE, text, work.starts[word - 1], work.stops[word])
-        if longest > 2 and word > 1:
-            work.found[PHRASE, _u(count)] = triple = murmur_word(pair, words[_u(word - 2)])
-            count += 1
-            _note(log, triple, PHRASE, text, work.starts[word - 2], work.stops[word])
+    words, pairs, count, first = work.words, work.blocks, work.counts[PHRASE], max(first, 1)
+    if longest == 1 or first >= last:
+        return
+    for word in range(_u(first), _u(last)):
+        pairs[0, word] = work.found[PHRASE, _u(count - first) + word] = murmur_word(
+            words[word], words[word - _u(1)]
+        )
+    if longest == 2 and not len(log.hashes):
+        work.counts[PHRASE] += last - first
+        return
+    for word in range(first, last):
+        for length in range(2, min(longest, word + 1) + 1):
+            hashed = pairs[0, word] if length == 2 else murmur_word(pairs[0, word], words[word - 2])
+            work.found[PHRASE, count], count = hashed, count + 1
+            _note(log, hashed, PHRASE, text, work.starts[word - length + 1], work.stops[word])
     work.counts[PHRASE] = count
 
 
 @inline
 def _add_runs(
-    text: NDArray[np.uint8], first: int, last: int, work: _Work, log: _Log, recipe: _Recipe
+    text: NDArray[np.uint8], first: int, last: int, work: _Work, log: _Notes, recipe: _Recipe
 ) -> None:
     """Add the runs of characters in a word, whose boundary marks take the place of its neighbours for a while."""
     neighbours, seed = (text[_u(first)], text[_u(last - 1)], text[_u(last)]), _w(recipe.seed + RUN_SEED)
@@ -323,7 +351,7 @@ def _add_runs(
             while text[_u(stop)] & 0xC0 == 0x80:
                 stop += 1
             if length >= recipe.shortest:
-                work.found[RUN, _u(work.counts[RUN])] = hashed = murmur_padded(text, start, stop, seed)
+                work.found[RUN, _u(work.counts[RUN])] = hashed = murmur(text, start, stop, seed, 0)
                 work.counts[RUN] += 1
                 _note(log, hashed, RUN, text, start, stop)
     text[_u(first)], text[_u(last - 1)], text[_u(last)] = neighbours
@@ -352,7 +380,7 @@ def _drop_repeats(work: _Work, family: int, rules: int) -> None:
 
 
 @inline
-def _note(log: _Log, hashed: np.uint32, form: int, text: NDArray[np.uint8], start: int, stop: int) -> None:
+def _note(log: _Notes, hashed: np.uint32, form: int, text: NDArray[np.uint8], start: int, stop: int) -> None:
     at, length = log.indptr[-1], min(stop - start, _NAME_BYTES)
     if at < len(log.hashes):
         for byte in range(length):
