@@ -6,12 +6,17 @@ else. Text is hashed a piece at a time instead, and each piece is looked up whil
 
 import itertools
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from fastsgd.core.jit import bare_kernel
-from fastsgd.core.simd.memory import prefetch
+from fastsgd.core.simd.memory import address_of, emit_load, prefetch
+from fastsgd.core.simd.vector import INTS, WIDTH, spread
 from fastsgd.features.binding import Binding
 from fastsgd.features.encode import table_of
 from fastsgd.features.hashing import column_of_field, hash_column
@@ -22,8 +27,7 @@ from fastsgd.model.linear import Floats, Linear
 from fastsgd.stream.reading.pieces import measure_texts
 
 _PIECE = 2**20  # bytes of text
-_BATCH = 512  # features, whose trips to memory overlap
-_WIDTH = 8  # slots that are compared at once
+_AHEAD = 48  # features, whose trips to memory overlap
 _u = np.uint64
 
 
@@ -36,7 +40,7 @@ class TextMargins:
             return
         self.other_features = replace(features, ngrams=tuple(Ngrams(name, 0) for name in features.text))
         slots = linear.slots[: np.searchsorted(linear.slots, np.uint32(features.hashed_slots))]
-        self._slots = np.append(slots, np.full(_WIDTH, 0xFFFFFFFF, np.uint32))
+        self._slots = np.append(slots, np.full(WIDTH, 0xFFFFFFFF, np.uint32))
         # Slots are spread evenly, so their top bits tell where among them to look.
         self._shift = max(features.hashed_slots.bit_length() - max((len(slots) // 2).bit_length(), 1), 0)
         self._starts = np.zeros((features.hashed_slots >> self._shift) + 1, np.uint32)
@@ -56,7 +60,7 @@ class TextMargins:
             for start, stop in itertools.pairwise([*starts, len(column)]):
                 hashes, indptr, values, _ = hash_column(column[start:stop], name, binding, chunk.origin)
                 assert indptr is not None
-                places = np.empty(len(hashes), np.uint32)
+                places = np.empty(len(hashes), np.int32)
                 table = self._slots, self._starts, self._shift, features.hashed_slots - 1
                 counts[:, at] += _find_places(*table, hashes, places), len(hashes)
                 amounts = np.empty(0, np.float32) if values is None else values
@@ -72,6 +76,20 @@ def _find_starts(slots: NDArray[np.uint32], count: int, shift: int, starts: NDAr
         starts[at] += starts[at - 1]
 
 
+@intrinsic
+def _count_below(typing: Any, slots: Any, at: Any, slot: Any) -> Any:
+    """How many of the `WIDTH` slots from `at` are less than this one."""
+
+    def build(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+        some = emit_load(builder, address_of(context, builder, signature, values), INTS)
+        bits = builder.bitcast(
+            builder.icmp_unsigned("<", some, spread(builder, values[2])), ir.IntType(WIDTH)
+        )
+        return builder.ctpop(builder.zext(bits, ir.IntType(64)))
+
+    return types.int64(slots, types.int64, types.uint32), build
+
+
 @bare_kernel
 def _find_places(
     slots: NDArray[np.uint32],
@@ -79,44 +97,46 @@ def _find_places(
     shift: int,
     mask: int,
     hashes: NDArray[np.uint32],
-    places: NDArray[np.uint32],
+    places: NDArray[np.int32],
 ) -> int:
-    """Give each hash the place of its slot, or the largest number. Return how many have none."""
-    new = 0
-    for first in range(0, len(hashes), _BATCH):
-        batch = range(_u(first), _u(min(first + _BATCH, len(hashes))))
-        for at in batch:
-            places[at] = starts[_u((hashes[at] & mask) >> shift)]
-        for at in batch:
-            prefetch(slots, places[min(at + _u(32), _u(min(first + _BATCH, len(hashes)) - 1))])
-            slot, place = np.uint32(hashes[at] & mask), _u(places[at])
-            while slots[place + _u(_WIDTH - 1)] < slot:
-                place += _u(_WIDTH)
-            place += _u(4) * _u(slots[place + _u(3)] < slot)
-            place += _u(2) * _u(slots[place + _u(1)] < slot)
-            place += _u(slots[place] < slot)
-            absent = np.int64(slots[place] != slot)
-            places[at], new = np.int64(place) | -absent, new + absent
+    """Give each hash the place of its slot, or -1. Return how many have none.
+
+    Half of all pairs are new, so a branch on that would be mispredicted. Here and below, arithmetic stands for it.
+    """
+    new, last = 0, _u(len(hashes) - 1)
+    for at in range(_u(len(hashes))):
+        places[at] = starts[_u((hashes[at] & mask) >> shift)]
+    for at in range(_u(len(hashes))):
+        ahead = places[min(at + _u(_AHEAD), last)]
+        prefetch(slots, ahead)
+        prefetch(slots, ahead + WIDTH - 1)
+        slot, place, below = np.uint32(hashes[at] & mask), np.int64(places[at]), WIDTH
+        while below == WIDTH:
+            below = _count_below(slots, place, slot)
+            place += below
+        absent = (np.int64(slot) - np.int64(slots[_u(place)])) >> 63
+        places[at], new = place | absent, new - absent
     return new
 
 
 @bare_kernel
 def _add_weights(
     indptr: NDArray[np.int64],
-    places: NDArray[np.uint32],
+    places: NDArray[np.int32],
     values: NDArray[np.float32],
     weights: Floats,
     margins: Floats,
 ) -> None:
-    count, outputs = _u(len(weights)), _u(margins.shape[1])
-    for row in range(len(margins) if count else 0):
+    last, outputs = _u(len(places) - 1), margins.shape[1]
+    for row in range(len(margins) if len(weights) else 0):
         total = 0.0
         for at in range(_u(indptr[row]), _u(indptr[row + 1])):
-            place = _u(places[at])
-            value = (np.float64(values[at]) if len(values) else 1.0) * (place < count)
-            if outputs == 1:  # No branch asks whether the slot is known: half of all pairs are not.
-                total += weights[min(place, count - _u(1)), 0] * value
-            elif value:
-                for output in range(outputs):
-                    margins[row, output] += weights[place, output] * value
+            place, ahead = np.int64(places[at]), np.int64(places[min(at + _u(_AHEAD), last)])
+            prefetch(weights, (ahead & ~(ahead >> 63)) * outputs)
+            value = (np.float64(values[at]) if len(values) else 1.0) * ((place >> 63) + 1)
+            if outputs == 1:
+                total += weights[_u(place & ~(place >> 63)), 0] * value
+            elif place >= 0:
+                for output in range(_u(outputs)):
+                    margins[row, output] += weights[_u(place), output] * value
         margins[row, 0] += total
