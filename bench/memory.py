@@ -109,7 +109,8 @@ def _probe(call: str, path: Path, model: Path, **task: Any) -> dict[str, Any]:
         command = [sys.executable, "-m", "bench.memory_probe", task_text]
         done = subprocess.run(command, cwd=_ROOT, capture_output=True, text=True)
         if done.returncode:
-            raise JobError(f"{call} on {path} failed:\n{done.stderr}")
+            print(done.stderr, file=sys.stderr)
+            raise JobError(done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}")
         if "compiling" not in done.stderr:
             return json.loads(done.stdout.splitlines()[-1])
     raise JobError("The kernels are compiled anew in every process. Is their cache writable?")
@@ -143,10 +144,10 @@ TENFOLD = {
         {},
     ),
     "classes-memory": Tenfold(
-        "645 MB of Parquet, 768 columns and 1,000 classes, sorted by class",
-        Data(EmbeddingProblem, 210_000, (("features", 768), ("classes", 1000)), sort=True),
+        "1 GB of Parquet, 768 columns and 1,000 classes, sorted by class",
+        Data(EmbeddingProblem, 330_000, (("features", 768), ("classes", 1000)), sort=True),
         "parquet",
-        "64MB",
+        "100MB",
         CALLS,
         {"multiclass": "softmax"},
     ),
@@ -168,6 +169,8 @@ def run_tenfold(name: str, store: Store, quick: bool = False, only_write: bool =
                     raise JobError(f"it counted {found['rows']:,} rows, and the data has {data.rows:,}")
                 score.seconds, score.peak_bytes, score.rows = [found["seconds"]], found["peak"], found["rows"]
             result.verdicts += peak_within(memory, call).judge(result.scores)
+            if result.scores["train"].error:
+                break
     return result
 
 
