@@ -1,6 +1,7 @@
 """Every example in the README, the docs and the public docstrings runs."""
 
 import doctest
+import json
 import re
 import shlex
 import shutil
@@ -45,6 +46,15 @@ def click_table(rows, seed):
     )
 
 
+def write_documents(path, rows, seed, labelled):
+    rng = np.random.default_rng(seed)
+    words = {"high": "the proof follows by induction here", "low": "CLICK here now free the prize!"}
+    with pa.output_stream(path) as file:
+        for number, quality in enumerate(rng.choice(list(words), rows)):
+            document = {"id": number, "text": " ".join(rng.choice(words[quality].split(), 5))}
+            file.write(json.dumps(document | ({"quality": quality} if labelled else {})).encode() + b"\n")
+
+
 @pytest.fixture(scope="module")
 def samples(tmp_path_factory):
     folder = tmp_path_factory.mktemp("samples")
@@ -59,6 +69,8 @@ def samples(tmp_path_factory):
         np.save(folder / f"{name}.npy", array)
     for seed, name in enumerate(("train.svm", "test.svm")):
         data_tools.write(data_tools.SparseProblem(512, 8), folder / name, 3000, format="libsvm", seed=seed)
+    for seed, name in enumerate(("labelled.jsonl", "checked.jsonl", "corpus.jsonl.gz")):
+        write_documents(folder / name, 300, seed, labelled=name.endswith("l"))
     model = fastsgd.train(fastsgd.Dataset(clicks, label="clicked", ignore="id"))
     model.save(folder / "clicks.fsgd")
     scores = pa.Table.from_batches(model.predict_batches(holdout, keep=["clicked", "country"]))
