@@ -118,7 +118,7 @@ def _skip_string(text: Bytes, at: int) -> int:
         if not marks:
             at += 8
             continue
-        at += np.int64(trailing_zeros(marks) >> u64(3))
+        at += int(np.int64(trailing_zeros(marks) >> u64(3)))
         if byte_at(text, at) == _QUOTE:
             return at + 1
         if byte_at(text, at) != _BACKSLASH or not _ESCAPES[byte_at(text, at + 1)]:

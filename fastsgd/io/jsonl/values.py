@@ -32,23 +32,25 @@ def convert_lines(piece: Lines, found: Outline, schema: pa.Schema) -> tuple[pa.R
     text, starts = _mend(piece, found)
     is_long = np.diff(starts) > _LONG_LINE_BYTES
     reasons: dict[int, str] = {}
-
-    def read_or_halve(lines: NDArray[np.intp]) -> list[pa.RecordBatch]:
-        stretch = text[starts[lines[0]] : starts[lines[-1] + 1]]
+    batches: list[pa.RecordBatch] = []
+    waiting = [sound] if len(sound) else []
+    while waiting:  # Lines are halved until the long or unreadable ones stand alone.
+        lines = waiting.pop()
+        stretch, has_long = (
+            text[starts[lines[0]] : starts[lines[-1] + 1]],
+            is_long[lines[0] : lines[-1] + 1].any(),
+        )
         try:
-            if not is_long[lines[0] : lines[-1] + 1].any():
-                return _read_lines(stretch, schema)
-            if len(lines) == 1:
-                return [_read_long_line(stretch, schema)]
+            if not has_long or len(lines) == 1:
+                batches += [_read_long_line(stretch, schema)] if has_long else _read_lines(stretch, schema)
+                continue
         except ValueError as error:
             if len(lines) == 1:
                 found.verdicts[lines[0]] = outline.BROKEN
                 reason = re.sub(r"^JSON parse error: | in row \d+$", "", str(error))
                 reasons[int(lines[0])] = f"the line is not valid JSON ({reason}). Mend it."
-                return []
-        return read_or_halve(lines[: len(lines) // 2]) + read_or_halve(lines[len(lines) // 2 :])
-
-    batches = read_or_halve(sound) if len(sound) else []
+                continue
+        waiting += reversed(np.array_split(lines, 2))
     if not batches:
         return pa.RecordBatch.from_arrays(
             [pa.nulls(0, kind) for kind in schema.types], schema=schema
@@ -82,17 +84,18 @@ def _read_long_line(line: Bytes, schema: pa.Schema) -> pa.RecordBatch:
             value += json.loads(b'"%s"' % _without_halves(piece[0])).encode()
         return b'"\\udc00%d"' % (len(strings) - 1)
 
-    def put_back(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: put_back(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return list(map(put_back, value))
-        return strings.pop(value, value) if isinstance(value, str) else value
-
-    row = put_back(json.loads(_STRING.sub(set_aside, line.data)))
+    row = _put_back(json.loads(_STRING.sub(set_aside, line.data)), strings)
     return pa.RecordBatch.from_arrays(
         [_column(row.pop(field.name, None), field.type) for field in schema], schema=schema
     )
+
+
+def _put_back(value: Any, strings: dict[str, bytearray]) -> Any:
+    if isinstance(value, dict):
+        return {key: _put_back(item, strings) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_put_back(item, strings) for item in value]
+    return strings.pop(value, value) if isinstance(value, str) else value
 
 
 def _column(value: Any, kind: pa.DataType) -> pa.Array:

@@ -1,8 +1,10 @@
+import gc
 import gzip
 import io
 import json
 import math
 import sys
+import tracemalloc
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +17,7 @@ from fastsgd.io.base import Block, Request
 from fastsgd.io.formats import open_stdin
 from fastsgd.io.jsonl import LINE
 from fastsgd.io.jsonl import part as json_part
+from fastsgd.io.resolve import open_source
 
 sizes = pytest.mark.parametrize("chunk_bytes", [1, 2_000_000])
 
@@ -196,3 +199,18 @@ def test_fields_of_structs_are_columns_for_who_names_them(tmp_path, form):
     kept = pa.table(model.predict_batches(source, keep=["doc.leak", "doc"]))
     assert kept["doc"].to_pylist() == [row["doc"] for row in rows]
     assert kept["doc.leak"].to_pylist() == [0, 1] * 150
+
+
+def test_reading_leaves_no_piece_for_the_garbage_collector(tmp_path):
+    (tmp_path / "rows").write_text(lines([{"t": "x" * 999}] * 5000))
+    (part,) = open_source(tmp_path / "rows")
+    parses = part.read(Block(0), Request(chunk_bytes=100_000))
+    next(parses)()
+    gc.disable()
+    tracemalloc.start()
+    try:
+        assert sum(parse().rows for parse in parses) > 4000
+        assert tracemalloc.get_traced_memory()[0] < 1_000_000
+    finally:
+        tracemalloc.stop()
+        gc.enable()
