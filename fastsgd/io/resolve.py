@@ -1,5 +1,6 @@
 """From whatever the user passes as a source to its parts."""
 
+import collections
 import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from fastsgd.io.discover import find_files
 from fastsgd.io.files import File
 from fastsgd.io.formats import agreed_format, check_format, open_file, open_stdin
 from fastsgd.io.objects import dimensions, is_a, is_pair, open_object
-from fastsgd.io.partitions import with_partitions
+from fastsgd.io.partitions import stored_names, with_partitions
 from fastsgd.io.remote.urls import parse_url
 from fastsgd.io.streams import is_stream, stream_part
 from fastsgd.io.structs import with_fields
@@ -34,7 +35,22 @@ def open_source(
     """
     check_format(format)
     parts = _open(source, _Options(format, filesystem, dialect or Dialect()))
+    _refuse_stray_json(parts)
     return list(map(with_fields, parts))
+
+
+def _refuse_stray_json(parts: list[Part]) -> None:
+    """A note such as `stats.json` beside the shards is JSON Lines too, if it is written on one line."""
+    notes = [part for part in parts if part.name.lower().endswith(".json")]
+    if not notes or len(parts) == 1:
+        return
+    columns = {part: stored_names(schema) if (schema := part.layout().schema) else [] for part in parts}
+    holders = collections.Counter(name for names in columns.values() for name in names)
+    for part in notes:
+        if all(holders[name] == 1 for name in columns[part]):
+            raise DataError(
+                f"{part.name} has no column in common with the other files. Choose the data files with a glob."
+            )
 
 
 def _open(source: Any, options: _Options) -> list[Part]:

@@ -106,9 +106,6 @@ def object_column(values: NDArray[Any]) -> pa.Array:
         return pa.array(np.where(np.equal(values, np.array(None)), values, values.astype(str)), pa.string())
 
 
-_object_column = object_column
-
-
 def pandas_part(frame: Any, name: str = "the data frame") -> TablePart:
     """The index is left out. As in scikit-learn, columns have names only if those are strings."""
     if frame.ndim == 1:

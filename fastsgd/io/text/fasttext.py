@@ -21,6 +21,7 @@ from fastsgd.io.text.scan import CR, LF, SPACE, Bytes, next_line, u64
 
 _PREFIX = b"__label__"
 _PREFIX_WORD, _PREFIX_BYTES, _UNDERSCORE = int.from_bytes(_PREFIX[:8], "little"), len(_PREFIX), _PREFIX[-1]
+_NO_BREAK_SPACE, _WIDE_SPACE = (int.from_bytes(space.encode(), "little") for space in "\xa0\u3000")
 _ONES, _HIGH_BITS = 0x0101010101010101, 0x8080808080808080
 _SCHEMA = with_marks(
     pa.schema([("label", pa.string()), ("text", pa.string())]), {"label": ["label"], "text": ["text"]}
@@ -93,6 +94,15 @@ def _next_stop(text: Bytes, at: int) -> int:
 
 
 @inline
+def _space_bytes(text: Bytes, at: int) -> int:
+    """The length of the space at `at`, or 0. Pasted text has no-break spaces, and Chinese has wide ones."""
+    word = word_at(text, at)
+    if word & u64(2**16 - 1) == u64(_NO_BREAK_SPACE):
+        return 2
+    return 3 if word & u64(2**24 - 1) == u64(_WIDE_SPACE) else int(byte_at(text, at) <= SPACE)
+
+
+@inline
 def _append(text: Bytes, start: int, stop: int, into: Bytes, put: int) -> int:
     for at in range(stop - start):
         into[u64(put + at)] = byte_at(text, start + at)
@@ -122,12 +132,12 @@ def _split(
                 at += 1
                 continue
             put, start = _append(text, start, at, texts, put), at + _PREFIX_BYTES
-            while byte_at(text, at) > SPACE:
+            while not _space_bytes(text, at):
                 at += 1
             named, start = _append(text, start, at, labels, named), at
             words[line] += 1
             if (byte_at(text, at) != LF) & (byte_at(text, at) != CR):
-                start = at = at + 1
+                start = at = at + _space_bytes(text, at)
         put = _append(text, start, at, texts, put)
         while put > text_ends[line] and texts[put - 1] <= SPACE:
             put -= 1

@@ -39,3 +39,10 @@ def test_the_seed_sets_the_order():
 
 def test_rows_larger_than_the_room_are_shuffled():
     assert sorted(order(30, 7, 1, seed=0)) == list(range(30))
+
+
+def test_long_integers_survive_a_fraction_that_comes_later():
+    ids = range(2**60, 2**60 + 300)
+    batches = [pa.record_batch({"id": ids}), pa.record_batch({"id": [0.5]})]
+    found = pa.Table.from_batches(Shuffler(2000, 0, None).shuffled(batches))["id"].to_pylist()
+    assert sorted(found) == ["0.5", *map(str, ids)]

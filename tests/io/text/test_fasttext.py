@@ -18,6 +18,13 @@ def test_a_label_may_be_any_word_of_its_line(read, chunk_bytes):
     assert result.lines == [1, 3, 4, 5, 6, 7]
 
 
+def test_a_label_ends_at_a_no_break_or_wide_space(read):
+    assert read("__label__a\xa0x\xa0y\n__label__好\u3000北京\n").table == {
+        "label": ["a", "好"],
+        "text": ["x\xa0y", "北京"],
+    }
+
+
 def test_texts_without_labels_give_a_row_for_every_line(read):
     assert read("a, b\n\nc | d\n", format="fasttext").table["text"] == ["a, b", "", "c | d"]
 

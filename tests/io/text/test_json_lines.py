@@ -149,6 +149,15 @@ def test_one_json_document_is_refused_as_such(read, content):
         read(content)
 
 
+def test_a_note_in_json_beside_the_shards_is_not_read_as_rows(tmp_path):
+    for name in ("0.json", "1.json"):
+        (tmp_path / name).write_text('{"a": 1}')
+    assert len(open_source(tmp_path)) == 2
+    (tmp_path / "stats.json").write_text('{"rows": 2}')
+    with pytest.raises(DataError, match=r"stats\.json has no column in common"):
+        open_source(tmp_path)
+
+
 def test_keys_without_end_are_refused(read):
     with pytest.raises(DataError, match="over 50,000 different keys"):
         read(lines({"counts": {f"w{n}": 1}} for n in range(51_000)))
