@@ -33,12 +33,13 @@ from fastsgd.features.numbers import decoded, list_lengths
 from fastsgd.features.tokens import Tokens, _as_text, byte_ranges, is_ascii
 from fastsgd.io.kinds import is_list
 
+_u, _w = np.uint64, np.uint32
+_i: Any = np.int64  # Numba would compile a helper again for each plain integer that it is given.
 # The forms of a feature. The first three are the families, and a word in capitals belongs to the first.
-WORD, PHRASE, RUN, CAPITALS = range(4)
+WORD, PHRASE, RUN, CAPITALS = map(_i, range(4))
 _DONE, _NOT_UTF8, _UNLEARNED, _LONG_WORD, _OUTPUT_FULL = range(5)
 _STEP_FEATURES = 3 * (STEP + SLACK)  # the most that a step adds to the words or to the phrases
 _NAME_BYTES = 96
-_u, _w = np.uint64, np.uint32
 
 
 class TextFeatures(NamedTuple):
@@ -217,7 +218,8 @@ def _gather(
     log: _Notes,
 ) -> int:
     """Add the features of one string to its cell's."""
-    starts, stops, filled, begun, ended = work.starts, work.stops, 1, 0, 0
+    starts, stops = work.starts, work.stops
+    filled, begun, ended = _i(1), _i(0), _i(0)
     while at < stop:
         if filled + STEP + SLACK > len(folded.text):
             spent = (starts[0] if begun else filled) - 1

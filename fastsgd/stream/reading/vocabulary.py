@@ -161,14 +161,17 @@ class Vocabulary:
     def _label(self, column: str, tokens: list[str]) -> list[str]:
         if self._features.kind == "terms":
             return [token.removeprefix("^") for token in tokens]
-        if column in self._features.text:
-            return [f"{column}:{_show_text(token)}" for token in tokens]
-        return [f"{column}={token or '(missing)'}" for token in tokens]
-
-
-def _show_text(token: str) -> str:
-    form, text = ord(token[0]), unicodedata.normalize("NFC", " ".join(token[1:].split()))
-    return f"[{text}]" if form == RUN else text.upper() if form == CAPITALS else text
+        if column not in self._features.text:
+            return [f"{column}={token or '(missing)'}" for token in tokens]
+        shown = {
+            chr(RUN): "[{}]".format,
+            chr(CAPITALS): str.upper,
+            chr(PHRASE): lambda text: " ".join(text.split()),
+        }
+        return [
+            f"{column}:{unicodedata.normalize('NFC', shown.get(token[0], str)(token[1:]))}"
+            for token in tokens
+        ]
 
 
 def _pick(side: TokenSpans, picks: NDArray[np.int64]) -> TokenSpans:
