@@ -1,4 +1,4 @@
-"""Categories, words and their crosses as hashed slots. docs/hashing.md specifies each version of the rules."""
+"""Categories, text and their crosses as hashed slots. docs/hashing.md specifies each version of the rules."""
 
 import functools
 from typing import NamedTuple
@@ -204,7 +204,7 @@ def cross(left: Hashes, right: Hashes, rows: int) -> tuple[Hashes, NDArray[np.in
     amounts = [
         side.values[picks] for side, picks in ((left, outer), (right, inner)) if side.values is not None
     ]
-    values = functools.reduce(np.multiply, amounts, np.float64(1)) if amounts else None
+    values = np.prod(amounts, axis=0, dtype=np.float64) if amounts else None
     hashes = _combine(left.entries[outer], right.entries[inner])
     return Hashes(hashes, np.append(0, np.cumsum(pairs)), values), outer, inner
 

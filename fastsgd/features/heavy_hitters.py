@@ -51,14 +51,15 @@ class HeavyHitters(NamedTuple):
         _add(self, hashes, field, first, second, third, len(sides), clock)
 
     def tokens(self, entries: NDArray[np.int64], side: int, sides: int) -> list[str]:
-        room = _TEXT // sides
-        data = self.text[entries, side * room : (side + 1) * room].tobytes()
-        return [
-            data[at : at + size].decode(errors="replace")
-            if size <= room
-            else data[at : at + room].decode(errors="ignore") + "..."
-            for at, size in zip(range(0, len(data), room), self.lengths[entries, side].tolist(), strict=True)
-        ]
+        """Spell one of the `sides` tokens of these entries."""
+        room, lengths = _TEXT // sides, self.lengths[entries, side]
+        width = max(1, min(room, int(lengths.max(initial=0))))
+        padded = self.text[entries, side * room : side * room + width] * (np.arange(width) < lengths[:, None])
+        data = padded.view(f"S{width}").ravel().tolist()
+        found: list[str] = [token.decode("utf-8", "replace") for token in data]
+        for at in np.flatnonzero(lengths > room).tolist():
+            found[at] = data[at].decode(errors="ignore") + "..."
+        return found
 
 
 @inline

@@ -122,7 +122,9 @@ def _run(column: pa.Array, seed: int, rules: int, ngrams: Ngrams, log: _Notes) -
     sizes = np.diff(np.append(0, np.cumsum(texts.stops - texts.starts))[texts.indptr])
     room = 2 * _STEP_FEATURES + (3 * MOST_FEATURES // 2 if rules >= 3 else int(sizes.max(initial=0)))
     work = _Work(
-        *(np.empty(STEP + SLACK, dtype) for dtype in (np.int64, np.int64, np.uint32)),
+        np.empty(STEP + SLACK, np.int64),
+        np.empty(STEP + SLACK, np.int64),
+        np.empty(STEP + SLACK, np.uint32),
         np.empty((4, STEP + SLACK), np.uint32),
         _borrow((3 if rules >= 3 else 1) * room, np.uint32).reshape(-1, room),
         np.zeros(3, np.int64),

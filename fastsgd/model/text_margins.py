@@ -115,7 +115,7 @@ def _find_places(
             below = _count_below(slots, place, slot)
             place += below
         absent = (np.int64(slot) - np.int64(slots[_u(place)])) >> 63
-        places[at], new = place | absent, new - absent
+        places[at], new = place | absent, new - int(absent)
     return new
 
 

@@ -121,10 +121,12 @@ def _probabilities(fitted: Fitted, margins: Tensor) -> Tensor:
         # Where every margin is far below zero, all are raised alike so that their ratios survive.
         margins -= (margins.along("ReduceMax", 1) + 600).apply("Min", 0)
     if LOSSES[fitted.settings["loss"]].log_odds:
-        each = ((margins * -1).apply("Exp") + 1).apply("Reciprocal")
+        chances = ((margins * -1).apply("Exp") + 1).apply("Reciprocal")
     else:
-        each = (margins.clip(-1, 1) + 1) / 2
+        chances = (margins.clip(-1, 1) + 1) / 2
     if binary:
-        return each
-    each = each.where(each.along("ReduceMax", 1) * -1 >= 0, 1)  # Classes share equally where all have none.
-    return each / each.along("ReduceSum", 1)
+        return chances
+    chances = chances.where(
+        chances.along("ReduceMax", 1) * -1 >= 0, 1
+    )  # Classes share equally where all have none.
+    return chances / chances.along("ReduceSum", 1)

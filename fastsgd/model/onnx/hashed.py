@@ -45,14 +45,16 @@ def hashed_margins(
         hashes[slope.column] = graph.constant(salt(slope.column), np.int64)
         amounts[slope.column] = value.where(value.is_nan(), 0)
     fields = [*((name,) for name in features.categorical), *features.cross]
-    slots = graph.side_by_side([functools.reduce(_crossed, map(hashes.__getitem__, each)) for each in fields])
+    slots = graph.side_by_side(
+        [functools.reduce(_crossed, map(hashes.__getitem__, names)) for names in fields]
+    )
     sizes = graph.side_by_side(
-        [functools.reduce(Tensor.__mul__, map(amounts.__getitem__, each)) for each in fields]
+        [functools.reduce(Tensor.__mul__, map(amounts.__getitem__, names)) for names in fields]
     )
     # Only the slots that can be reached and have a weight go into the file. The first row is for all others.
     linear = fitted.linear
     kept = np.unique(
-        [each % features.hashed_slots for table in vocabulary.values() for each in table.values()]
+        [hashed % features.hashed_slots for table in vocabulary.values() for hashed in table.values()]
     )
     if features.cross:
         kept = np.union1d(

@@ -40,7 +40,7 @@ class Parameters:
             if set(features.text).isdisjoint(names)
         }
         if_missing = (own["fill"] - own["centre"]) * own["numeric"] + own["indicator"]
-        places = [own["slots"], features.slots + np.arange(2 * features.dense), [_NO_PLACE]]
+        places: list[Any] = [own["slots"], features.slots + np.arange(2 * features.dense), [_NO_PLACE]]
         self._places = np.concatenate(places, dtype=np.uint32, casting="unsafe")
         self._weights = np.zeros((len(self._places), len(self.offset)))
         np.concatenate([own["sparse"].T, own["numeric"].T, if_missing.T], out=self._weights[:-1])
@@ -96,8 +96,8 @@ def _make_terms(features: Features, centres: list[float]) -> tuple[Term, ...]:
         at, missing = features.dense_places[name], features.missing(name)
         places = features.slots + at, features.slots + dense + at
         if length is None:
-            curve = curves.get(name, (None, 0))
-            numbers[name] = Number(name, features.held_by(name), centres[at], *places, *curve, missing)
+            curve, knot = curves.get(name, (None, 0))
+            numbers[name] = Number(name, features.held_by(name), centres[at], *places, curve, knot, missing)
         else:
             terms.append(Vector(name, names[at : at + length], centres[at : at + length], *places, missing))
     for name, zone in {cycle.column: cycle.zone for cycle in features.calendar}.items():

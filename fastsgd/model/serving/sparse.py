@@ -84,7 +84,7 @@ class Categories(Term):
 
     def add(self, row: Row, places: list[int], amounts: list[float]) -> None:
         for column, held, respelled in self._columns:
-            value = row.get(column.name)
+            value: Any = row.get(column.name)
             if type(value) is str and held is None and value.isascii():
                 token = value.encode() if value.isalnum() else category(value)
                 plain = (value if value.isalnum() else token.decode()) not in respelled

@@ -33,7 +33,7 @@ def table_pieces(chunk: Chunk, request: Request, names: Sequence[str] | None = N
     columns = (
         table.columns if names is None else [table[name] for name in names if name in table.schema.names]
     )
-    coded = [each for each in columns if isinstance(each, pa.DictionaryArray)]
+    coded = [column for column in columns if isinstance(column, pa.DictionaryArray)]
     return _cut(chunk, sum(map(measure_texts, coded), np.zeros(chunk.rows)), request) if coded else [chunk]
 
 
@@ -89,9 +89,9 @@ def _pairs(crosses: Sequence[Sequence[str]], tokens: Callable[[str], Sizes | flo
 def measure_texts(column: pa.Array) -> Sizes:
     """Count the bytes of each row's strings, with no dictionary decoded."""
     if isinstance(column, pa.DictionaryArray):
-        each = np.append(measure_texts(column.dictionary), 0)
-        return each.take(
-            np.where(validity(column.indices), values_of(column.indices), len(each) - 1), mode="clip"
+        sizes = np.append(measure_texts(column.dictionary), 0)
+        return sizes.take(
+            np.where(validity(column.indices), values_of(column.indices), len(sizes) - 1), mode="clip"
         )
     column = decoded(column)
     if is_list(column.type):
@@ -123,5 +123,5 @@ def _slice(chunk: Chunk, rows: slice) -> Chunk:
         rows=rows.stop - rows.start,
         origin=origin,
         bad=bad._replace(mask=bad.mask[rows]) if bad and bad.mask[rows].any() else None,
-        **{name: each[rows] for name, each in parts.items() if each is not None},
+        **{name: part[rows] for name, part in parts.items() if part is not None},
     )

@@ -22,7 +22,7 @@ from fastsgd.stream.reading.reader import EncodedChunk, Reader
 MAX_NAMES = 2**15
 _ENTRY_BYTES = 240  # in the table, and as a string in the end
 _FIRST_ROWS = 40_000  # All of these are looked at; then a run of rows now and then.
-_RUN, _EVERY, _RUNS = 3_000, 125_000, 8  # The gap between runs is at least this, and this part of the data.
+_RUN, _EVERY, _RUNS = 2_000, 125_000, 8  # The gap between runs is at least this, and this part of the data.
 _ROW_BYTES = 100  # of a text column, for each row that may be looked at
 _PIECE = 2**17  # bytes of text that are spelled at a time, and the most features that they give
 _HEADS = 8
@@ -49,7 +49,7 @@ class Vocabulary:
             return
         self._passed += encoded.chunk.rows
         # In data known to be large, the runs that follow add up to enough.
-        first = _FIRST_ROWS // 4 if (self._reader.rows or 0) >= 8 * _EVERY else _FIRST_ROWS
+        first = _FIRST_ROWS // 5 if (self._reader.rows or 0) >= 8 * _EVERY else _FIRST_ROWS
         if self._rows < first:
             self._count(encoded, first - self._rows)
         elif self._passed - self._counted_at >= max(_EVERY, (self._reader.rows or self._passed) // _RUNS):
