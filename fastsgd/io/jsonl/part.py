@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fastsgd.core.errors import DataError, option, quoted
@@ -175,13 +174,13 @@ def _find_misfits(piece: Lines, found: Outline, allowed: Mapping[int, int | None
 
 
 def _written_lines(piece: Lines, found: Outline, lines: NDArray[np.intp]) -> pa.Array:
-    """These lines without the spaces around them, or null where they are no JSON objects."""
+    """These lines with their ends, or null where they are no JSON objects."""
     buffers = [None, pa.py_buffer(found.starts.astype(np.int32)), pa.py_buffer(piece.text)]
     written = pa.Array.from_buffers(pa.string(), piece.lines, buffers)
     is_object = np.isin(found.verdicts[lines], (outline.SOUND, outline.MISFIT))
     if len(lines) < piece.lines or not is_object.all():
         written = written.take(column_of(lines) if is_object.all() else with_nulls(lines, ~is_object))
-    return pc.ascii_trim_whitespace(written)
+    return written
 
 
 def _explain(piece: Lines, found: Outline, line: int) -> str:

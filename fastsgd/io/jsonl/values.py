@@ -74,14 +74,16 @@ def _without_halves(text: bytes) -> bytes:
 
 def _read_long_line(line: Bytes, schema: pa.Schema) -> pa.RecordBatch:
     """By Python's parser. Long strings go round it in pieces, as one emoji would make each four times as large."""
-    strings: dict[str, bytearray] = {}
+    strings: dict[str, memoryview] = {}
 
     def set_aside(string: re.Match[bytes]) -> bytes:
         if string[1] or string.end() - string.start() < _LONG_STRING_BYTES:
             return _without_halves(string[0])
-        value = strings[f"\udc00{len(strings)}"] = bytearray()  # No string that is left has half a pair.
+        value, size = np.empty(string.end() - string.start(), np.uint8).data, 0
         for piece in _WHOLE_CHARACTERS.finditer(line.data, string.start() + 1, string.end() - 1):
-            value += json.loads(b'"%s"' % _without_halves(piece[0])).encode()
+            text = json.loads(b'"%s"' % _without_halves(piece[0])).encode()
+            value[size : size + len(text)], size = text, size + len(text)
+        strings[f"\udc00{len(strings)}"] = value[:size]  # No string that is left has half a pair.
         return b'"\\udc00%d"' % (len(strings) - 1)
 
     row = _put_back(json.loads(_STRING.sub(set_aside, line.data)), strings)
@@ -90,7 +92,7 @@ def _read_long_line(line: Bytes, schema: pa.Schema) -> pa.RecordBatch:
     )
 
 
-def _put_back(value: Any, strings: dict[str, bytearray]) -> Any:
+def _put_back(value: Any, strings: dict[str, memoryview]) -> Any:
     if isinstance(value, dict):
         return {key: _put_back(item, strings) for key, item in value.items()}
     if isinstance(value, list):
@@ -100,7 +102,7 @@ def _put_back(value: Any, strings: dict[str, bytearray]) -> Any:
 
 def _column(value: Any, kind: pa.DataType) -> pa.Array:
     """A column of one value. A long string is not copied, and what pyarrow's reader can take needs no pandas."""
-    if isinstance(value, bytearray):
+    if isinstance(value, memoryview):
         ends = pa.py_buffer(np.array([0, len(value)], np.int32))
         return pa.Array.from_buffers(kind, 1, [None, ends, pa.py_buffer(value)])
     if not isinstance(value, dict | list):

@@ -21,7 +21,7 @@ from fastsgd.io.text.encoding import from_western
 from fastsgd.io.text.scan import COLON, CR, LF, PADDING, Bytes
 
 MAX_LINE_BYTES = 32_000_000
-_FIRST_BYTES = 32_000
+_FIRST_BYTES, _LONG_LINE_BYTES = 32_000, 4_000_000
 _LINE_END = re.compile(rb"\r\n?|\n")
 _WORD_END = re.compile(rb'[\s,;|"]')
 
@@ -102,7 +102,10 @@ def read_lines(
             content.check_unchanged()
             if only_lf and b"\r" in buffer:
                 buffer = buffer.replace(b"\r", b" ")
-            if ended := filled < room:
+            if held > max(size, _LONG_LINE_BYTES) and size < (end := buffer.find(b"\n", 0, filled - 1)):
+                # A long line is a piece by itself, so that no reader need copy it.
+                cut, rest = end + 1, buffer[end + 1 : filled]
+            elif ended := filled < room:
                 cut = filled + (filled > 0 and buffer[filled - 1] != LF)
                 buffer[filled] = LF
             else:

@@ -29,16 +29,27 @@ def spell_lines(batch: pa.RecordBatch) -> pa.Buffer:
             raise DataError(
                 f"Column {quoted(name)} cannot go in JSON Lines: {error}. Write Parquet instead."
             ) from error
-    opening: pa.Array | str = "{"
+    opening: list[pa.Array | str] = ["{"]
     if LINE in batch.schema.names:
-        written = pc.coalesce(batch[LINE].cast(_TEXT), _scalar("{}"))
-        unclosed = pc.ascii_rtrim_whitespace(
-            pc.binary_slice(written.view(pa.large_binary()), 0, -1).view(_TEXT)
-        )
-        comma = _scalar(", " if members else "")
-        opening = _join(unclosed, pc.if_else(pc.ends_with(unclosed, "{"), _scalar(""), comma))
-    lines = _join(opening, *_members(members), "}\n")
+        written = batch[LINE].cast(_TEXT)
+        written = pc.coalesce(written, _scalar("{}")) if written.null_count else written
+        is_empty = pc.match_substring_regex(written, r"^\s*\{\s*\}")
+        opening = [_unclosed(written), pc.if_else(is_empty, _scalar(""), _scalar(", " if members else ""))]
+    lines = _join(*opening, *_members(members), "}\n")
     return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
+
+
+def _unclosed(objects: pa.Array) -> pa.Array:
+    """JSON objects without their last brace and the spaces after it."""
+    _, offsets, data = objects.buffers()
+    edges = np.frombuffer(offsets, np.int64, len(objects) + 1, 8 * objects.offset)
+    text, stops = np.frombuffer(data, np.uint8), edges[1:] - 1
+    while (is_space := text[stops] <= ord(" ")).any():
+        stops -= is_space
+    # Every second string of this array is an object's start, and those between are what is cut off.
+    cuts = np.stack([edges[:-1], stops], axis=1).ravel()
+    both = pa.Array.from_buffers(_TEXT, len(cuts) - 1, [None, pa.py_buffer(cuts), data])
+    return both.take(column_of(np.arange(0, len(cuts), 2))) if len(objects) > 1 else both
 
 
 def _scalar(text: str) -> pa.Scalar:

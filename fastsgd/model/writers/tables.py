@@ -15,7 +15,7 @@ from fastsgd.core.scratch import atomic_output
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.numbers import table_matrix
 from fastsgd.io.base import Origin
-from fastsgd.io.kinds import is_list
+from fastsgd.io.kinds import is_list, is_string
 from fastsgd.io.packed import VALUES
 from fastsgd.io.spool import Spool
 from fastsgd.io.widening import CommonSchema, conformed, joined
@@ -36,6 +36,7 @@ _SUFFIXES = {
 _CODECS = {".gz": "gzip", ".zst": "zstd"}  # for text
 _LEVEL = 3  # gzip at pyarrow's default, 9, is far slower than scoring.
 _GROUP_BYTES, _COLUMN_BYTES = 4_000_000, 32_000
+_DOCUMENT_BYTES = 200  # the average length of strings that are taken for documents
 _NPY_HEADER_BYTES = 128
 
 
@@ -47,11 +48,18 @@ def format_of(path: str, allowed: Sequence[str]) -> str:
     return kind
 
 
-def _writer(file: IO[bytes], kind: str, schema: pa.Schema) -> Any:
+def _writer(file: IO[bytes], kind: str, schema: pa.Schema, sample: list[pa.RecordBatch]) -> Any:
     if kind == "arrow":
         return pa.ipc.new_file(file, schema)
     import pyarrow.parquet
 
+    # A dictionary of documents, or their least and greatest, would only hold several more copies of each.
+    documents = {
+        name
+        for batch in sample
+        for name, values in zip(batch.schema.names, batch.columns, strict=True)
+        if is_string(values.type) and values.nbytes > _DOCUMENT_BYTES * len(values) > 0
+    }
     # Floats seldom repeat, and a dictionary of them only slows both writing and reading.
     coded = [
         f"{field.name}.list.element" if is_list(field.type) else field.name
@@ -59,18 +67,28 @@ def _writer(file: IO[bytes], kind: str, schema: pa.Schema) -> Any:
         if not pa.types.is_floating(field.type.value_type if is_list(field.type) else field.type)
         or field.name == VALUES
     ]
-    return pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=coded, write_page_checksum=True)
+    return pyarrow.parquet.ParquetWriter(
+        file,
+        schema,
+        use_dictionary=[name for name in coded if name not in documents],
+        write_statistics=[name for name in schema.names if name not in documents] if documents else True,
+        write_page_checksum=True,
+    )
 
 
 def _write_alike(
-    file: IO[bytes], kind: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], memory: int
+    file: IO[bytes], kind: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch], memory: int
 ) -> int:
     """Each group costs metadata that the writer holds to the end, so groups grow with the file."""
     least = max(_GROUP_BYTES, len(schema) * _COLUMN_BYTES)
     waiting: list[pa.RecordBatch] = []
     rows = held = written = 0
-    with _writer(file, kind, schema) as writer:
-        for batch in batches:
+    first = list(itertools.islice(batches, 1))
+    with _writer(file, kind, schema, first) as writer:
+        for batch in itertools.chain(first, batches):
+            if waiting and batch.nbytes > max(least, memory // 8):  # Joining would copy it.
+                writer.write_batch(joined(waiting, schema))
+                waiting, held = [], 0
             waiting.append(conformed(batch, schema))
             rows, held = rows + batch.num_rows, held + batch.nbytes
             if held >= min(max(least, written // 200), memory // 8):

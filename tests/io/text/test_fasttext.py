@@ -57,3 +57,11 @@ def test_a_file_trains_with_no_options(tmp_path):
     assert model.evaluate(path).accuracy == 1
     (tmp_path / "new.txt").write_text("it barks\nit naps\n")
     assert list(model.predict(fastsgd.Dataset(tmp_path / "new.txt", format="fasttext"))) == ["dog", "cat"]
+
+
+@pytest.mark.parametrize("after", ["", "\n", "\r\n__label__c z"])
+def test_a_long_line_is_a_chunk_by_itself(read, after):
+    long = "word " * 1_200_000 + "end"
+    result = read(f"__label__a x\n__label__b {long}{after}", chunk_bytes=100_000)
+    assert result.table["text"] == ["x", long, "z"][: 2 + (len(after) > 1)]
+    assert all(chunk.rows == 1 for chunk in result.chunks)

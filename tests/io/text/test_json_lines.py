@@ -140,7 +140,7 @@ def test_a_key_that_is_not_read_may_hold_anything(read):
         {"a": 2, "m": {"s": "y", "o": "1"}, "z": [1, "x"]},
     ]
     table = read(lines(rows), columns={"a": "any", "m.s": "string", LINE: "any"}).table
-    assert table == {"a": [1, 2], "m.s": ["x", "y"], LINE: lines(rows).splitlines()}
+    assert table == {"a": [1, 2], "m.s": ["x", "y"], LINE: lines(rows).splitlines(True)}
 
 
 @pytest.mark.parametrize("content", ['[{"a": 1}, {"a": 2}]', '{\n  "a": [1, 2]\n}'])

@@ -106,5 +106,5 @@ def test_types_that_json_lacks_are_spelled_plainly(tmp_path):
 
 
 def test_a_written_line_only_gains_keys(tmp_path):
-    batch = pa.record_batch({LINE: ['{"a":1.50,"b":{}}', "{ }", None], "p": [0.5, 0.25, None]})
+    batch = pa.record_batch({LINE: ['{"a":1.50,"b":{}} \r\n', "{}\n", None], "p": [0.5, 0.25, None]})
     assert json_lines(tmp_path, batch) == ['{"a":1.50,"b":{}, "p": 0.5}', '{"p": 0.25}', '{"p": null}']
