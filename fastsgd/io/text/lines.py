@@ -102,9 +102,9 @@ def read_lines(
             content.check_unchanged()
             if only_lf and b"\r" in buffer:
                 buffer = buffer.replace(b"\r", b" ")
-            if held > max(size, _LONG_LINE_BYTES) and size < (end := buffer.find(b"\n", 0, filled - 1)):
+            if held > max(size, _LONG_LINE_BYTES) and size < (stop := buffer.find(b"\n", 0, filled - 1)):
                 # A long line is a piece by itself, so that no reader need copy it.
-                cut, rest = end + 1, buffer[end + 1 : filled]
+                cut, rest = stop + 1, buffer[stop + 1 : filled]
             elif ended := filled < room:
                 cut = filled + (filled > 0 and buffer[filled - 1] != LF)
                 buffer[filled] = LF
