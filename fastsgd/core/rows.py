@@ -109,8 +109,12 @@ class Rows:
             some(self.codes, picks),
             some(self.weights, picks),
             self.slots,
-            self.fields if len(self.slots) else some(self.fields, entries),
+            self.fields,
         )
+
+    def slots_of(self, indices: NDArray[np.uint32]) -> NDArray[np.uint32]:
+        """Give the slots that some of these rows' indices stand for."""
+        return self.slots.take(indices) if len(self.slots) else indices
 
     def count_uses(self) -> NDArray[np.uint32]:
         """Count the non-zeros that use each entry of the dictionary."""

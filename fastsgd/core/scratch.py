@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import glob
 import os
 import shutil
@@ -20,11 +19,16 @@ _FOLDER, _LOCK = "fastsgd-run-", ".lock"
 
 
 def temp_folder(temp_dir: str | None) -> str:
-    return temp_dir or tempfile.gettempdir()
+    """Where no folder can be written to, name the usual one: only a run that needs it has reason to fail."""
+    try:
+        return temp_dir or tempfile.gettempdir()
+    except FileNotFoundError:
+        return "/tmp"
 
 
 def free_bytes(temp_dir: str | None) -> int:
-    return shutil.disk_usage(temp_folder(temp_dir)).free
+    folder = temp_folder(temp_dir)
+    return shutil.disk_usage(folder).free if os.access(folder, os.W_OK) else 0
 
 
 @contextlib.contextmanager
@@ -54,6 +58,8 @@ def nameless_file(temp_dir: str | None) -> IO[bytes]:
 
 def claim(descriptor: int) -> bool:
     """Lock a file for as long as it is open. False if a live process holds it, or if locks do not work."""
+    import fcntl  # Windows lacks it, and `Scorer`, which runs there too, imports this module.
+
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastsgd.core.errors import option, quoted
-from fastsgd.features.scaling.dense import FAR, Scaling
-from fastsgd.features.scaling.far import reaching
+from fastsgd.features.scaling.dense import find_reaching
+from fastsgd.features.scaling.scaling import FAR, Scaling
 from fastsgd.model.fitted import Fitted
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
@@ -19,38 +19,39 @@ _MARGINS = 1_000_000
 _MOST_NAMED = 5
 
 
-def far_cell_warnings(fitted: Fitted, objective: Objective, sample: Sample) -> list[str]:
-    """The sample still has the scaling that the run began with; the model's has the far cells met since."""
-    found = sorted(_harmful(fitted, objective, sample), reverse=True)
+def find_far_cells(fitted: Fitted, objective: Objective, sample: Sample, far: Floats) -> list[str]:
+    """`far` is what SGD noted of the cells that it passed over, as in its `State`."""
+    found = sorted(_harmful(fitted, objective, sample, far), reverse=True)
     return [_message(fitted, column, value) for _, column, value in found[:_MOST_NAMED]]
 
 
-def _harmful(fitted: Fitted, objective: Objective, sample: Sample) -> Iterator[tuple[float, int, float]]:
+def _harmful(
+    fitted: Fitted, objective: Objective, sample: Sample, far: Floats
+) -> Iterator[tuple[float, int, float]]:
     """The share of the gain that is lost, the column, and the worst value.
 
     The loss is what one Newton step on that column would gain on the other rows.
     """
-    scaling, met = sample.coordinates.scaling, fitted.scaling.far
-    columns = scaling.columns
-    if not (len(columns.scale) and fitted.settings["scale"] and objective.loss.ranks_models):
+    scaling = fitted.scaling
+    if not (len(scaling.scale) and fitted.settings["scale"] and objective.loss.ranks_models):
         return
-    pulled = np.flatnonzero(met[:, 1] > 0)
-    if not len(suspects := np.union1d(reaching(columns, scaling.matrix(sample.rows), _OUTLYING), pulled)):
+    reaching = find_reaching(scaling, scaling.transform(sample.rows).dense, _OUTLYING)
+    if not len(suspects := np.union1d(reaching, np.flatnonzero(far[:, :, 0].any(axis=1)))):
         return
-    sample = sample.thinned(max(1024, _MARGINS // len(objective.signs)))
+    sample = sample.thinned(max(1024, _MARGINS // objective.outputs))
     objective, rows = sample.weighed(objective), sample.rows
-    weights, matrix = objective.weights(rows), scaling.matrix(rows)
+    weights, matrix = objective.weights(rows), scaling.transform(rows).dense
     with np.errstate(all="ignore"):
         margins = fitted.linear.score(rows).margins - objective.shift
         _, slopes, curvatures, _ = objective.terms(rows.codes, margins, 0.5)
         losses, constant = (objective.losses(rows.codes, each) for each in (margins, objective.constants))
     for column in suspects.tolist():
         values = matrix[:, column].astype(np.float64)
-        scaled = _scaled(columns, values, column)
+        scaled = _scaled(scaling, values, column)
         out = np.abs(scaled) > _OUTLYING
         if np.count_nonzero(out) > _FEW:
             out = np.abs(scaled) > FAR
-            if column not in pulled or len(np.unique(values[out])) > _FEW:
+            if not far[column].any() or len(np.unique(values[out])) > _FEW:
                 continue
         rest, near = weights * ~out, np.where(out, 0, scaled)
         lost, gradient = _forgone(
@@ -60,8 +61,9 @@ def _harmful(fitted: Fitted, objective: Objective, sample: Sample) -> Iterator[t
         share = float(lost / (lost + np.maximum(rest[~out] @ (constant - losses)[~out], 0) + 1e-300))
         if not share > _HARM:
             continue
-        if column in pulled:
-            yield share, column, float(met[column, 0])
+        # The weight would rise where the gradient is negative, and the first of the two sides holds it down.
+        if (opposing := far[column, int(gradient[np.abs(gradient).argmax()] > 0)])[0]:
+            yield share, column, float(opposing[1])
             continue
         # They are to blame only if it is their pull that balances the other rows'.
         pulls = -(weights * scaled)[out] * (slopes[out] @ gradient)
@@ -83,9 +85,9 @@ def _forgone(scaled: Floats, slopes: Floats, curvatures: Floats) -> tuple[float,
 
 
 def _message(fitted: Fitted, column: int, value: float) -> str:
-    slots, features = fitted.scaling.centred_slots, fitted.features
+    slots, features = fitted.scaling.dense_slots, fitted.features
     if len(slots):
-        names = (name for key, name in fitted.names.items() if key % features.slots == slots[column])
+        names = (name for key, name in fitted.names.items() if key % max(features.slots, 1) == slots[column])
         subject = f"Feature {quoted(name)}" if (name := next(names, None)) else f"Index {slots[column]}"
         remedy = "correct it. If not, bound the values or take their logarithm"
     else:

@@ -12,8 +12,8 @@ from fastsgd.features.choosing import worth_a_curve
 from fastsgd.features.effects import LEVELS
 from fastsgd.features.spec import Features
 from fastsgd.model.linear import Floats, Linear
-from fastsgd.solve.base import Trial
 from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.problem import Trial
 
 _VALUES, _ROWS, _COLUMNS, _OUTPUTS = 250_000, 16_384, 128, 3  # at most, so that it takes milliseconds
 _EDGES = (0.03, 0.12, 0.3, 0.5, 0.7, 0.88, 0.97)

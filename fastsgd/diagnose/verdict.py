@@ -1,49 +1,61 @@
-"""What the sample says of a fitted model: the warnings that it has earned, and the columns that it has no use for."""
+"""What the sample says of a fitted model: the warnings that it has earned, and the hints for its summary."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fastsgd.core.errors import option
 from fastsgd.core.resources import memory_option
-from fastsgd.features.spec import Features
+from fastsgd.diagnose.far_cells import find_far_cells
+from fastsgd.diagnose.hints import hint
 from fastsgd.model.fitted import Fitted
-from fastsgd.model.linear import Linear
-from fastsgd.solve.base import Ending, Trial
 from fastsgd.solve.objective.sample import Sample
-from fastsgd.stream.reading.budget import Budget
+from fastsgd.solve.position import Ending, Position
+from fastsgd.solve.problem import Problem, Trial
 
 _SHORT = 0.02
 _USELESS = 0.01  # of the variance of the margins; less where there are many columns to share it
-_JUDGED_ROWS = 4096
+_JUDGED_ROWS, _JUDGED_MARGINS = 16_384, 1_000_000
 
 
-def objections(fitted: Fitted, trial: Trial, ending: Ending, sample: Sample, budget: Budget) -> list[str]:
-    gains = ending.gap is not None and ending.gap < 0.5
-    worse = None if gains else _worse_than_constant(fitted, trial, sample)
-    found = [worse or _short(trial, ending, len(fitted.history), budget)]
-    return [message for message in found if message]
+class Verdict(NamedTuple):
+    fitted: Fitted
+    warnings: list[str]
 
 
-def useless_columns(features: Features, trial: Trial, linear: Linear, sample: Sample) -> list[str]:
-    """Among the fields whose penalties were learned, those that hardly move any margin."""
-    if "penalty_factors" not in trial.chosen or not trial.settings.penalty_factors:
-        return []
-    step = -(-len(sample.rows) * len(linear.offset) // _JUDGED_ROWS)
-    rows, count = sample.rows.take(np.arange(0, len(sample.rows), step)), len(features.fields)
-    fields = rows.fields if len(rows.fields) else np.arange(len(rows.indices)) % count
-    cells = np.repeat(np.arange(len(rows)) * count, np.diff(rows.indptr)) + fields
-    terms = linear.sparse[:, rows.indices] * (rows.values if len(rows.values) else 1)
-    variances = sum(
-        np.bincount(cells, each, len(rows) * count).reshape(-1, count).var(axis=0) for each in terms
-    )
-    with np.errstate(all="ignore"):
-        spread = np.minimum(linear.score(rows).margins.var(axis=0), 4).sum()
-    return [
-        name
-        for name, idle in zip(
-            features.fields, np.asarray(variances) < min(_USELESS, 0.1 / count) * spread, strict=True
+def judge(
+    fitted: Fitted, problem: Problem, sample: Sample, end: Position, at: int, memory: int, quiet: bool
+) -> Verdict:
+    """A `quiet` run is only a step on the way, so that nothing but a far cell is worth a word."""
+    trial, own = problem.trials[at], end.trials[at]
+    warnings, found = find_far_cells(fitted, trial.objective, sample, own.state.far), {}
+    if not quiet:
+        few = sample.thinned(max(256, min(_JUDGED_ROWS, _JUDGED_MARGINS // sample.outputs)))
+        warnings += _object(fitted, trial, own.ending or Ending(), few, memory)
+        found = hint(fitted.features, trial, fitted.linear, few)
+    if end.refused:
+        warnings.append(
+            f"The data has more distinct values than its sample suggested, so those met after the first "
+            f"{problem.most_slots:,} got no weight. Raise {option('memory')}, or let them share with "
+            f"{option('hash_bits', problem.most_slots.bit_length() - 1)}."
         )
-        if idle
-    ]
+    variances = (
+        fitted.training["field_variances"]
+        if "penalty_factors" in trial.chosen and trial.settings.penalty_factors
+        else {}
+    )
+    useless = [name for name, share in variances.items() if share < min(_USELESS, 0.1 / len(variances))]
+    return Verdict(replace(fitted, training=fitted.training | {"useless": useless, "hint": found}), warnings)
+
+
+def _object(fitted: Fitted, trial: Trial, ending: Ending, sample: Sample, memory: int) -> Iterator[str]:
+    # A model that has weighed new rows against its memory may rightly do worse on them than their own constant.
+    gains = (ending.gap is not None and ending.gap < 0.5) or (trial.memory and trial.settings.tol)
+    worse = None if gains else _worse_than_constant(fitted, trial, sample)
+    if message := worse or _short(trial, ending, len(fitted.history), memory):
+        yield message
 
 
 def _worse_than_constant(fitted: Fitted, trial: Trial, sample: Sample) -> str | None:
@@ -67,10 +79,10 @@ def _worse_than_constant(fitted: Fitted, trial: Trial, sample: Sample) -> str | 
     )
 
 
-def _short(trial: Trial, ending: Ending, passes: int, budget: Budget) -> str | None:
+def _short(trial: Trial, ending: Ending, passes: int, memory: int) -> str | None:
     tol, gap = trial.settings.tol, ending.least if ending.gap is None else ending.gap
-    if ending.shortage:
-        enough = memory_option(budget.memory + 2.5 * ending.shortage)
+    if ending.shortage and ("tol" not in trial.chosen or trial.memory or gap > _SHORT):
+        enough = memory_option(memory + 2.5 * ending.shortage)
         return f"The model may be short of the best one: there is no room for the finishing passes. {enough} would do."
     if gap <= (_SHORT if tol is None or "tol" in trial.chosen else min(tol, _SHORT)) or (tol or 0) >= gap:
         return None

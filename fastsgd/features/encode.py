@@ -16,7 +16,7 @@ from fastsgd.features.dictionary import code_rows
 from fastsgd.features.expand import expand
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.hashing import Hashes, hash_columns, hash_terms
-from fastsgd.features.numbers import as_floats, table_columns, table_matrix
+from fastsgd.features.numbers import as_floats, as_matrix, table_columns, table_matrix
 from fastsgd.io.base import Chunk, Sparse
 from fastsgd.io.columns import batch_of, column_of
 
@@ -37,23 +37,7 @@ def table_of(chunk: Chunk, names: list[str]) -> pa.RecordBatch:
     return batch_of([column_of(column(chunk, name)) for name in names], names, chunk.rows)
 
 
-def coded(rows: Rows, features: Any) -> Rows:
-    if features.kind == "indexed":
-        return rows
-    slots, first, codes = np.unique(rows.indices, return_index=True, return_inverse=True)
-    fields = rows.fields[first] if len(rows.fields) else first.astype(np.uint16)
-    return Rows(rows.dense, rows.indptr, codes.astype(np.uint32), slots=slots, fields=fields)
-
-
-def encode(chunk: Chunk, binding: Binding, dtype: Any, values_dtype: Any, *more: Any) -> Rows:
-    rows = _encode(chunk, binding, dtype, values_dtype, *more)
-    if values_dtype is np.float64 or not len(rows.slots):
-        return rows
-    indices, fields = rows.slots[rows.indices], rows.fields[rows.indices]
-    return Rows(rows.dense, rows.indptr, indices, rows.values, fields=fields)
-
-
-def _encode(
+def encode(
     chunk: Chunk,
     binding: Binding,
     dtype: DTypeLike,
@@ -117,7 +101,7 @@ def _dense(chunk: Chunk, binding: Binding, dtype: DTypeLike, faults: RowFaults) 
         out = np.empty(matrix.shape, dtype)
         transpose(matrix.T, out)
         return out
-    return np.ascontiguousarray(matrix, dtype)
+    return as_matrix(matrix, dtype)
 
 
 def _sparse(chunk: Chunk, slots: int) -> Sparse:

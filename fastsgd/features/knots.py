@@ -45,6 +45,21 @@ def fit_curve(column: str, sample: Floats, rows: int) -> Curve | None:
     return Curve(column, tuple(knots.tolist()), tuple((inputs - inputs[len(inputs) // 2]).tolist()))
 
 
+def grow_curve(curve: Curve, sample: Floats) -> Curve:
+    """Add knots where the sample passes an end by over half a usual piece. The line stays flat there."""
+    piece, knots, inputs = float(np.median(np.diff(curve.knots))), [*curve.knots], [*curve.inputs]
+    for sign, end in ((1, -1), (-1, 0)):
+        beyond = np.sort((past := sign * (sample - knots[end]))[past > 0])
+        if len(beyond) < max(2 * _TAIL_ROWS, _TAILS[1] * len(sample)) or beyond[-_TAIL_ROWS] < piece / 2:
+            continue
+        count = int(min(np.ceil(beyond[-_TAIL_ROWS] / piece), _PIECES[0], len(beyond) // _TAIL_ROWS))
+        steps = beyond[(np.arange(1, count + 1) * (len(beyond) - _TAIL_ROWS)) // count]
+        new = np.setdiff1d(knots[end] + sign * steps, knots).tolist()
+        flat = [inputs[end]] * len(new)
+        knots, inputs = (knots + new, inputs + flat) if sign > 0 else (new + knots, flat + inputs)
+    return Curve(curve.column, tuple(knots), tuple(inputs))
+
+
 def _spikes(counts: NDArray[np.int64]) -> list[int]:
     """A value far commoner than its neighbours often means "none" or "unknown". Knots on both sides set it free."""
     padded = np.pad(counts, 1)

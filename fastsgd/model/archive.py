@@ -99,15 +99,8 @@ class Archive:
     kind: str
     version: int
 
-    def write(
-        self, path: File, document: Mapping[str, Any], arrays: Arrays, version: int | None = None
-    ) -> None:
-        """`version` is for contents that an older one describes."""
-        head = {
-            "format": f"fastsgd-{self.kind}",
-            "version": version or self.version,
-            "written_by": __version__,
-        }
+    def write(self, path: File, document: Mapping[str, Any], arrays: Arrays) -> None:
+        head = {"format": f"fastsgd-{self.kind}", "version": self.version, "written_by": __version__}
         with _output(path) as file:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
                 archive.comment = _SEAL + bytes(_DIGEST_LENGTH)

@@ -14,6 +14,15 @@ _ROUTES = {
 }
 
 
+_REASONS = {
+    "epochs": "it made all the passes that it was allowed",
+    "patience": "the validation loss no longer fell",
+    "tol": "it was near enough to the best model",
+    "gain": "more passes would gain next to nothing on new rows",
+    "memory": "memory has no room for finishing passes",
+}
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -43,7 +52,8 @@ def describe(fitted: Fitted) -> Summary:
         "categorical": len(features.categorical),
         "text": len(features.text),
         "crossed": len(features.cross),
-        "hashed slots" if features.hashed else "sparse indices": features.slots - features.reserved,
+        "hashed slots in use" if features.hashed else "sparse indices": len(fitted.linear.slots)
+        - features.reserved,
     }
     if classes.positive is None:
         labels = f"{len(classes.labels):,} classes: {listing(classes.labels)}"
@@ -53,7 +63,13 @@ def describe(fitted: Fitted) -> Summary:
         labels = f"positive {quoted(classes.positive)} ({share:.2%} of rows), negative {others}"
     finishing = training.get("finishing_passes", 0)
     plan, last = training["plan"], fitted.history[training["kept_epoch"] - 1]
-    rows = [
+    # What the user may want to act on comes first.
+    rows = [("Hint", hinted(hint)) for hint in [training.get("hint")] if hint]
+    if left_out := training.get("left_out"):
+        rows.append(("Left out", f"{listing(left_out)}: new to the model; name a column in a role to add it"))
+    if useless := training.get("useless"):
+        rows.append(("Of little use", f"{listing(useless)}: they hardly move any margin"))
+    rows += [
         ("Rows", f"{training['rows']:,}"),
         ("Labels", labels),
         ("Features", ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)),
@@ -76,14 +92,12 @@ def describe(fitted: Fitted) -> Summary:
     ]
     if convergence := training.get("convergence"):
         rows.append(("Convergence", _convergence(**convergence)))
-    if useless := training.get("useless"):
-        rows.append(("Of little use", f"{listing(useless)}: they hardly move any margin"))
-    if hint := training.get("hint"):
-        rows.append(("Hint", hinted(hint)))
+    if stopped := training.get("stopped"):
+        rows.append(("Stopped", _REASONS[stopped]))
     if crowd := crowding(fitted):
         amount = "at least" if crowd.used == crowd.slots else "about"
         text = f"{crowd.used:,} slots used by {amount} {crowd.features:,} features, {crowd.colliding:.1%} colliding"
-        rows.insert(3, ("Hash crowding", text))
+        rows.append(("Hash crowding", text))
     if "validation_loss" in last:
         rows.append(("Validation loss", f"{number(last['validation_loss'])} in epoch {last['epoch']}"))
     for name in ("missing_values", "skipped_rows"):

@@ -31,9 +31,9 @@ def check_shapes(arrays: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> None:
     for name, shape in shapes.items():
         if arrays[name].shape != shape or arrays[name].dtype not in (np.float32, np.float64):
             raise ValueError(f"{name} is {arrays[name].dtype} of shape {arrays[name].shape}, not {shape}")
-        if name.startswith(("weights", "memory", "scaling/centre")) and not np.isfinite(arrays[name]).all():
+        if name.startswith(("weights", "scaling/centre")) and not np.isfinite(arrays[name]).all():
             raise ValueError(f"{name} is not finite")
-        if name.endswith("scale") and not (arrays[name] > 0).all():
+        if name.endswith(("scale", "scales")) and not (arrays[name] > 0).all():
             raise ValueError(f"{name} is not positive")
 
 

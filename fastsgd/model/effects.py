@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastsgd.core.errors import SettingError, listing, option, quoted, suggestion
+from fastsgd.core.rows import Rows
 from fastsgd.features.effects import LEVELS, Curve
 from fastsgd.features.names import Names
 from fastsgd.features.spec import Features
@@ -15,6 +16,7 @@ from fastsgd.render.charts import Chart
 from fastsgd.render.model_charts import Effect, effect_chart
 
 _MOST_CHARTS = 24
+_JUDGED_MARGINS = 4096
 _FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_402_300_800  # of the years 1 to 9999
 
 
@@ -94,18 +96,44 @@ def require_lines(features: Features, wanted: str, error: type[Exception] = Sett
         )
 
 
-def with_unseen_levels(features: Features, linear: Linear) -> Linear:
+def fill_unseen_levels(features: Features, linear: Linear) -> None:
     """An hour, weekday or month that training never saw gets the mean weight of the others.
 
-    SGD leaves a part of the intercept in every level that it sees, which a weight of 0 would lack.
+    SGD leaves a part of the intercept in every level that it sees, which a weight of 0 would lack. The weights
+    are changed in place.
     """
-    cycles = list(zip(features.effects, features.first_slots, strict=True))[len(features.curves) :]
-    sparse = linear.sparse.copy() if cycles else linear.sparse
-    for cycle, first in cycles:
-        weights = sparse[:, first : first + cycle.size]
+    for cycle, first in list(zip(features.effects, features.first_slots, strict=True))[
+        len(features.curves) :
+    ]:
+        start = int(np.searchsorted(linear.slots, first))
+        weights = linear.sparse[:, start : start + cycle.size]
         if (seen := weights.any(axis=0)).any():
             weights[:, ~seen] = weights[:, seen].mean(axis=1, keepdims=True)
-    return replace(linear, sparse=sparse)
+
+
+def measure_fields(
+    features: Features, linear: Linear, sample: Rows, earlier: Fitted | None, share: float
+) -> tuple[Floats, dict[str, float]]:
+    """Measure the mean of what each field adds to each margin, and by name its variance over that of the margins.
+
+    The sample's rows are this `share` of all those that the model has seen.
+    """
+    count, outputs = len(features.fields), len(linear.offset)
+    if not count:
+        return np.empty((outputs, 0)), {}
+    rows = sample.take(np.arange(0, len(sample), -(-len(sample) * outputs // _JUDGED_MARGINS)))
+    cells = np.repeat(np.arange(len(rows)) * count, np.diff(rows.indptr)) + rows.fields.take(rows.indices)
+    terms = linear.weights_at(rows.slots_of(rows.indices)) * (rows.values if len(rows.values) else 1)
+    parts = np.array([np.bincount(cells, own, len(rows) * count).reshape(-1, count) for own in terms])
+    with np.errstate(all="ignore"):
+        spread = float(np.minimum(linear.score(rows).margins.var(axis=0), 4).sum()) or 1.0
+    means, variances = parts.mean(axis=1), parts.var(axis=1).sum(axis=0) / spread
+    for at, name in enumerate(features.fields):
+        if earlier and name in earlier.features.fields:
+            before = earlier.field_means[:, earlier.features.fields.index(name)]
+            means[:, at] = share * means[:, at] + (1 - share) * before
+            variances[at] = share * variances[at] + (1 - share) * earlier.training["field_variances"][name]
+    return means, dict(zip(features.fields, np.nan_to_num(variances).tolist(), strict=True))
 
 
 def _labels(knots: tuple[float, ...], dated: bool) -> tuple[str, ...]:

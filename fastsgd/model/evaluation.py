@@ -217,9 +217,7 @@ def accumulate_on(cluster: Executor, scoring: Scoring, asked: ReportOptions) -> 
     reader, remote = scoring.reader, copy.copy(scoring)
     cluster.check_files(reader)
     remote.resources = dataclasses.replace(cluster.resources(scoring.resources), progress=False)
-    remote.fitted = dataclasses.replace(
-        scoring.fitted, state=(none := np.empty(0, np.float32)), slot_factors=none, names={}
-    )
+    remote.fitted = dataclasses.replace(scoring.fitted, state={}, names={})
     shares = cluster.map(
         accumulate, [cluster.share(remote, asked)], [(group,) for group in cluster.split(reader)]
     )

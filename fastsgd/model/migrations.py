@@ -9,6 +9,7 @@ from fastsgd.features.spec import Features
 
 Document = dict[str, Any]
 Arrays = dict[str, Any]
+_NO_SLOTS = np.empty(0, np.uint32)
 
 
 def migrate(document: Document, arrays: Arrays) -> tuple[Document, Arrays]:
@@ -33,9 +34,124 @@ def migrate(document: Document, arrays: Arrays) -> tuple[Document, Arrays]:
         "weights/field_means": np.zeros((len(sparse), len(features.fields))),
         "seen/ranges": np.empty((3, 0)),
     }
-    if "optimizer/state" in arrays:
-        document = {"seen": _guess_seen(features, document, arrays)} | document
-    return document, arrays
+    if "optimizer/state" not in arrays:
+        return document, arrays
+    document = {"seen": _guess_seen(features, document, arrays)} | document
+    useless = document["training"].get("useless", ())
+    variances = {name: float(name not in useless) for name in features.fields}
+    document["training"] = {"field_variances": variances} | document["training"]
+    state = _migrate_state(features, document["settings"], arrays, "optimizer/", slots)
+    arrays = {name: array for name, array in arrays.items() if not name.startswith("optimizer/")}
+    arrays |= {f"optimizer/{name}": state[name] for name in ("state", "clocks", "fields")} | _migrate_scaling(
+        arrays
+    )
+    return document, arrays | _guess_memory(document, arrays)
+
+
+def is_finished(checkpoint: Document) -> bool:
+    position = checkpoint["position"]
+    if "ending" in position:
+        return position["ending"] is not None
+    return bool(position["stopped"] or position["epoch"] >= checkpoint["settings"]["epochs"])
+
+
+def migrate_checkpoint(document: Document, arrays: Arrays) -> tuple[Document, Arrays]:
+    """Bring a checkpoint's contents up to date. Its finishing passes, if it had begun any, begin again."""
+    if document["version"] >= 3:
+        return document, arrays
+    data, position, plan = document["data"], document["position"], dict(document["plan"])
+    features, workers = migrate_features(data["features"]), document["workers"]
+    settings = document["settings"] | {"learning_rate": position["step"]}
+    if own_buffers := plan.pop("lane_buffers", 0):
+        plan |= {"lanes": 1, "readers": plan["lanes"], "round_buffers": own_buffers}
+    if workers:
+        plan |= {"readers": workers, "on_cluster": True}
+    fields = {name: value for name, value in data["features"].items() if name != "distinct_words"}
+    document = document | {
+        "settings": settings,
+        "given": {name: value for name, value in document["given"].items() if name != "init"},
+        "plan": plan,
+        "epochs": document.get("epochs", settings["epochs"]),
+        # A sample of the rows was summed up otherwise.
+        "data": data
+        | {"features": fields | {"rules": features.rules}}
+        | ({} if isinstance(data["content"], str) else {"content": None}),
+        "position": position | {"ending": None, "refused": 0},
+    }
+    slots, found = _slots_in_use(features, document, arrays), _migrate_scaling(arrays)
+    for prefix in ("optimizer/", "best/") if position["best"] else ("optimizer/",):
+        state = _migrate_state(features, settings, arrays, prefix, slots)
+        totals = np.append(arrays[f"{prefix}totals"][0], 0)
+        state |= {"totals": totals, "far": np.zeros((len(found["scaling/scale"]), 2, 2))}
+        found |= {prefix + name: array for name, array in state.items()}
+    return document, found | {name: array for name, array in arrays.items() if name.startswith("whitening/")}
+
+
+def _migrate_scaling(arrays: Arrays) -> Arrays:
+    """Sparse data had a scale for every slot, and its dense columns were not among the dense values."""
+    scales, dense = (
+        arrays["scaling/sparse_scale"].astype(np.float64),
+        arrays.get("scaling/centred_slots", _NO_SLOTS),
+    )
+    common = np.median(scales)
+    own = np.flatnonzero(scales != common).astype(np.uint32)
+    found = {name: arrays[f"scaling/{name}"] for name in ("mean", "centre", "scale")}
+    if len(dense):
+        found = dict.fromkeys(("mean", "centre"), arrays["scaling/sparse_centre"]) | {"scale": scales[dense]}
+    # A constant column had a scale so small that any other value would change it.
+    found["scale"] = np.where(found["scale"] > 1e-30, found["scale"], 1.0)
+    found |= {
+        "sparse_scale": np.array(common),
+        "own_slots": own,
+        "own_scales": scales[own],
+        "dense_slots": dense,
+    }
+    return {f"scaling/{name}": array for name, array in found.items()}
+
+
+def _migrate_state(features: Features, settings: Document, arrays: Arrays, prefix: str, slots: Any) -> Arrays:
+    """Each output had a table of its own, with a row for every slot, and each slot a factor in place of a field."""
+    first, dense = 2 * features.dense + 1, arrays.get("scaling/centred_slots", _NO_SLOTS).astype(np.int64)
+    rows = np.concatenate([first + dense, np.full(len(dense), -1), np.arange(first), first + slots])
+    rows[2 * len(dense) + first + np.searchsorted(slots, dense)] = -1
+    blank = [0, settings["optimizer"] not in ("sgd", "asgd"), 0]
+    state = np.where(
+        rows[:, None] < 0, np.array(blank, np.float32), np.asarray(arrays[f"{prefix}state"])[:, rows]
+    )
+    if settings["optimizer"] == "whitened":
+        state[:, : len(dense), 2] = 0
+    pending = arrays.get(f"{prefix}pending", np.empty((len(state), 0)))
+    if pending.size:
+        pending = pending[:, rows] * (rows >= 0)
+
+    fields = np.full(len(slots) * (features.kind != "indexed"), 0xFFFF, np.uint16)
+    if len(fields) and len(factors := np.asarray(arrays.get(f"{prefix}slot_factors", ()))):
+        for number, name in enumerate(features.fields):
+            fields[factors[slots] == np.float32(settings["penalty_factors"].get(name, 1))] = number
+    return {
+        "state": np.ascontiguousarray(state.transpose(1, 2, 0)),
+        "clocks": arrays[f"{prefix}clocks"][0],
+        "pending": pending.T,
+        "slots": slots[: len(fields)],
+        "fields": fields,
+    }
+
+
+def _guess_memory(document: Document, arrays: Arrays) -> Arrays:
+    """Nothing was kept of the rows' curvature, but the counts and the summed squared gradients tell its size."""
+    training, state, dense = document["training"], arrays["optimizer/state"], len(arrays["scaling/scale"])
+    outputs, epochs = state.shape[2], len(document["history"]) - training.get("finishing_passes", 0)
+    rate = training["positives"] / training["rows"] if outputs == 1 else 1 / outputs
+    curvature = max(rate * (1 - rate), 0.01) / 2  # A model that fits has less of it than a constant.
+    diagonal = np.where(state[:, 0] != 0, curvature, 0)
+    if document["settings"]["optimizer"] not in ("sgd", "asgd"):
+        diagonal = (state[:, 1] - 1) * training["plan"]["lanes"] / max(epochs, 1)
+    diagonal[:dense] = np.where(state[:dense, 0] != 0, curvature * training["rows_seen"], 0)
+    diagonal[2 * dense] = curvature * training["rows_seen"]
+    return {
+        "memory/diagonal": diagonal.astype(np.float32),
+        "memory/correlations": np.empty((0, dense + 1, dense + 1)),
+    }
 
 
 def migrate_features(fields: Document) -> Features:
@@ -49,6 +165,7 @@ def migrate_features(fields: Document) -> Features:
 def _slots_in_use(features: Features, document: Document, arrays: Arrays) -> NDArray[np.uint32]:
     """Every slot had a weight. The optimizer's state tells of those that were met, and that L1 set to 0."""
     used = np.full(features.slots, features.kind == "indexed")
+    used[features.slots - features.reserved :] = used[arrays.get("scaling/centred_slots", _NO_SLOTS)] = True
     if "weights/sparse" in arrays:
         used |= arrays["weights/sparse"].any(axis=0)
     if "optimizer/state" in arrays:

@@ -10,7 +10,6 @@ from fastsgd.core.rows import Rows
 from fastsgd.features.spec import Features
 
 _PROBES, _PROBED_ENTRIES = 16, 100_000
-_RANGE_VALUES = 500_000
 
 
 @dataclass(frozen=True)
@@ -20,11 +19,12 @@ class Seen:
     dates: dict[str, tuple[float, float]] = field(default_factory=dict)  # the first and the last, in seconds
     # Sparse indices whose neighbours are much more or less common, each with the share of rows that have it.
     index_shares: dict[int, float] = field(default_factory=dict)
-    # A column for each dense value, if known: the least and the greatest in the sample, and the share missing.
+    # A column for each dense value, if known: the 5th and 95th percentiles of its size where it is not 0, and
+    # the share missing.
     ranges: NDArray[np.float64] = field(default_factory=lambda: np.empty((3, 0)))
 
     @classmethod
-    def of(cls, features: Features, sample: Rows, earlier: "Seen") -> "Seen":
+    def of(cls, features: Features, sample: Rows, earlier: "Seen", same_columns: bool) -> "Seen":
         """Describe a sample whose dictionary has no slot twice, together with what an earlier run saw."""
         if features.kind == "indexed":
             return cls(index_shares=_telling_indices(sample))
@@ -40,7 +40,9 @@ class Seen:
         )
         columns = (*features.categorical, *features.text)
         new_shares = dict(zip(columns, shares.round(4).tolist(), strict=False))
-        return cls(new_shares, dates, ranges=_ranges(sample.dense, earlier.ranges))
+        return cls(
+            new_shares, dates, ranges=_ranges(sample.dense, earlier.ranges[:, : None if same_columns else 0])
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -60,8 +62,11 @@ class Seen:
 
 
 def _ranges(dense: NDArray[Any], earlier: NDArray[np.float64]) -> NDArray[np.float64]:
-    some = dense[:: 1 + dense.size // max(_RANGE_VALUES, 1024 * dense.shape[1])]
-    ranges = np.array([np.fmin.reduce(some), np.fmax.reduce(some), np.isnan(some).mean(axis=0)], np.float64)
+    some = dense[np.random.default_rng(0).integers(len(dense), size=1024)] if len(dense) > 1024 else dense
+    sizes = np.sort(np.where(some == 0, np.nan, np.abs(some)), axis=0)  # NaN sorts last.
+    last = np.maximum(np.count_nonzero(~np.isnan(sizes), axis=0) - 1, 0)
+    usual = np.take_along_axis(sizes, np.array([last // 20, last - last // 20]), axis=0)
+    ranges = np.array([*usual, np.isnan(some).mean(axis=0)], np.float64)
     if earlier.shape == ranges.shape:
         for row, widest in enumerate([np.fmin, np.fmax, np.fmax]):
             ranges[row] = widest(ranges[row], earlier[row])

@@ -5,7 +5,6 @@ import shutil
 import tempfile
 import weakref
 import zipfile
-from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from numpy.typing import NDArray
 
 LARGE = 16_000_000
 _IN_MEMORY = 8_000_000
-_BLOCK = 3 << 20  # bytes, which hold whole triples of floats
 
 
 def private_copy(file: IO[bytes]) -> zipfile.ZipFile:
@@ -41,9 +39,9 @@ class StoredArray:
             header = (
                 np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
             )
-            self.shape, self._by_columns, self.dtype = header(stream)
-            self._start, self.nbytes = stream.tell(), int(np.prod(self.shape)) * self.dtype.itemsize
-        if archive.getinfo(member).file_size != self._start + self.nbytes:
+            self.shape, _, self.dtype = header(stream)
+            start, self.nbytes = stream.tell(), int(np.prod(self.shape)) * self.dtype.itemsize
+        if archive.getinfo(member).file_size != start + self.nbytes:
             raise ValueError(f"{member} does not have the size of its shape")
 
     def open(self) -> IO[bytes]:
@@ -59,17 +57,3 @@ class StoredArray:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return np.asarray, (np.asarray(self),)
-
-    def blocks(self) -> Iterator[NDArray[Any]]:
-        if self._by_columns:
-            yield np.asarray(self).reshape(-1)
-            return
-        with self.open() as stream:
-            stream.read(self._start)
-            while block := stream.read(_BLOCK):
-                yield np.frombuffer(block, self.dtype)
-
-
-def blocks_of(array: NDArray[Any] | StoredArray) -> Iterator[NDArray[Any]]:
-    """The values in C order, some at a time."""
-    return array.blocks() if isinstance(array, StoredArray) else iter([array.reshape(-1)])

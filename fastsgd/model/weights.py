@@ -9,14 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fastsgd.core.errors import option
 from fastsgd.io.columns import column_of, strings_of
 from fastsgd.model.effects import curved, effects, intercept
 from fastsgd.model.fitted import Fitted
 
 _KINDS = ["numeric", "missing", "hashed", "index", "curve", "calendar", "intercept"]
 _NAMES_A_SLOT = 3
-_CROWDED = 0.5
 
 
 class Crowding(NamedTuple):
@@ -24,7 +22,6 @@ class Crowding(NamedTuple):
     used: int
     features: int  # distinct ones, estimated; a lower bound once every slot is used
     colliding: float  # the share of them that have no slot to themselves
-    warning: str | None
 
 
 def crowding(fitted: Fitted) -> Crowding | None:
@@ -34,16 +31,8 @@ def crowding(fitted: Fitted) -> Crowding | None:
     slots = fitted.features.hashed_slots
     used = int(np.searchsorted(fitted.linear.slots, np.uint32(slots)))
     # Throwing n features into m slots leaves m * exp(-n / m) of them empty.
-    features = max(round(-slots * math.log(max(slots - used, 1) / slots)), used, len(fitted.names))
-    colliding, warning = 1 - (1 - 1 / slots) ** max(features - 1, 0), None
-    if colliding >= _CROWDED:
-        bits = min(30, (8 * features).bit_length())
-        warning = (
-            f"The hashed slots are crowded: {'at least' if used == slots else 'about'} {features:,} features share "
-            f"{slots:,} slots, so {colliding:.0%} of them collide. Train with {option('hash_bits', bits)}, "
-            f"or leave id-like columns out with {option('ignore')}."
-        )
-    return Crowding(slots, used, features, colliding, warning)
+    features = max(round(-slots * math.log1p(-min(used, slots - 1) / slots)), used, len(fitted.names))
+    return Crowding(slots, used, features, 1 - (1 - 1 / slots) ** max(features - 1, 0))
 
 
 class _Segment(NamedTuple):
@@ -71,15 +60,12 @@ def _segments(fitted: Fitted) -> Iterator[_Segment]:
     weights[:, bent] += linear.numeric[:, bent] * (linear.fill - linear.centre)[bent]
     yield _Segment("missing", strings_of([f"{name} is missing" for name in dense]), weights, np.abs(weights))
     slots = linear.slots[linear.slots < features.slots - features.reserved].astype(np.int64)
-    slots = slots if features.hashed else slots[linear.sparse.any(axis=0)[: len(slots)]]
+    slots = slots if features.hashed else slots[linear.sparse[:, : len(slots)].any(axis=0)]
     # A name lets a reader see that a frequent feature was learned to have no weight.
     named = np.fromiter(fitted.names, np.int64, len(fitted.names)) & max(features.hashed_slots - 1, 0)
     slots = np.union1d(slots, named) if len(named) else slots
     names = _slot_names(fitted, slots, named) if features.hashed else column_of(slots).cast(pa.string())
-    weights, scales = (
-        linear.weights_at(slots),
-        np.broadcast_to(scaling.sparse_scale, max(features.slots, 1))[slots],
-    )
+    weights, scales = linear.weights_at(slots), scaling.scales_at(slots)
     yield _Segment("hashed" if features.hashed else "index", names, weights, np.abs(weights) * scales, slots)
     for effect in effects(fitted):
         names = strings_of([f"{effect.name}={label}" for label in effect.labels])

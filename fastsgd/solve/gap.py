@@ -1,19 +1,24 @@
 """How far a model lies above the optimum, as far as the sample can tell."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastsgd.model.linear import Linear
+from fastsgd.core.slot_index import SlotIndex
 from fastsgd.solve.lbfgs.preconditioner import Preconditioner
-from fastsgd.solve.lbfgs.search import Problem, Search, advanced
+from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.derivatives import Derivatives, drawn
 from fastsgd.solve.objective.sample import Numbered, Sample
+from fastsgd.solve.problem import Problem, Trial
+from fastsgd.solve.sgd.state import State
 
 _MOST_PASSES = 60
 _NARROW = 0.004
+_SHORTFALL = 0.35
 _FEWEST_ROWS = 10  # of the rarest class, for each weight, for a sample's optimism to be known
 
 
@@ -27,46 +32,89 @@ class Gap(NamedTuple):
     )
 
 
-def problem_on(sample: Sample, objective: Objective) -> Problem:
-    factors = sample.coordinates.factors(objective.penalty_factors, sample.claimed(objective.penalty_factors))
-    return Problem.of(sample.weighed(objective), factors, sample.sketch(sample.outputs))
-
-
 def telling_rows(dense: int) -> int:
     """How many rows measure the gap of a model with a fair gain to about a tenth of a point."""
     return int(5000 * dense**0.5)
 
 
-def measure_gap(sample: Sample, objective: Objective, linear: Linear) -> Gap | None:
-    """On part of the sample, where that leaves no doubt that the gap is narrow; else on all of it."""
+def measure_gap(
+    sample: Sample,
+    objective: Objective,
+    weights: Floats,
+    factors: NDArray[np.float32],
+    index: SlotIndex | None,
+) -> Gap | None:
+    """Measure it for packed weights with these penalty factors, whose slots have this index.
+
+    Part of the sample serves, where that leaves no doubt that the gap is narrow.
+    """
+
+    def measure(part: Sample) -> Gap | None:
+        rows = part.coordinates.find_rows(index)
+        problem = Subproblem.of(
+            part.weighed(objective), factors[rows].astype(np.float64), part.sketch(part.outputs)
+        )
+        return _gap_on(part, problem, weights[rows])
+
     enough = telling_rows(sample.coordinates.dense)
     if not sample.is_whole and len(sample.rows) > 1.5 * enough and not len(sample.rows.indices):
-        gap = _gap_on(sample.thinned(enough), objective, linear)
+        gap = measure(sample.thinned(enough))
         if gap is not None and gap.is_complete and gap.estimate + 2 * gap.error <= _NARROW:
             return gap
-    return _gap_on(sample, objective, linear)
+    return measure(sample)
 
 
-def _gap_on(sample: Sample, objective: Objective, linear: Linear) -> Gap | None:
-    """Solve the sample's own problem from the model, and take off what that gains by fitting the sample's noise."""
-    problem, point = (
-        problem_on(sample, objective),
-        objective.centred(sample.coordinates.point(linear, objective.shift)),
+def measure_slots(problem: Problem, trial: Trial, state: State) -> NDArray[np.float32] | None:
+    """Estimate the curvature that this run's rows give each slot, from the squared gradients that AdaGrad sums.
+
+    It gives None under a rule that sums none.
+    """
+    if not trial.updater.rule.sums_squares or problem.plan.accumulates:
+        return None
+    squares, first = state.cells[state.shape.slots, 1] - 1, 2 * state.shape.dense + 1
+    if trial.memory:
+        squares[: len(trial.memory.cells) - first] -= trial.memory.cells[first:, 1] - 1
+    # A mean over the lanes has left a share of each one's sum.
+    lanes, unit = (
+        problem.plan.lanes * problem.plan.readers,
+        trial.updater.mixing.unit if trial.updater.mixing else 1,
     )
+    return np.maximum(squares, 0) * np.float32(lanes * unit / problem.epochs)
+
+
+def bound_shortfall(problem: Problem, trial: Trial, state: State, history: Sequence[dict[str, Any]]) -> float:
+    """Bound, without reading a row, the share of its gain on new rows that SGD's model lacks of the optimum's."""
+    curvatures, objective = measure_slots(problem, trial, state), trial.objective
+    gain = objective.baseline - history[0]["loss"]
+    if (
+        curvatures is None
+        or not gain > 0
+        or not {"optimizer", "learning_rate", "schedule"} <= set(trial.chosen)
+    ):
+        return np.inf
+    priors = state.factors(trial.updater)[state.shape.slots, None] * np.float32(objective.l2 * problem.rows)
+    freedom = (curvatures / (curvatures + priors + np.float32(1e-30))).sum(
+        dtype=np.float64
+    ) / objective.problems
+    return _SHORTFALL * freedom / (2 * problem.rows * gain)
+
+
+def _gap_on(sample: Sample, problem: Subproblem, point: Floats) -> Gap | None:
+    """Solve the sample's own problem from the model, and take off what that gains by fitting the sample's noise."""
     if sample.is_whole:
         return _solved(sample, problem, point, None)
     head, sketch = problem.sketch.head, problem.sketch
     rarest = np.bincount(sample.rows.codes).min(
         initial=len(sample.rows), where=np.bincount(sample.rows.codes) > 0
     )
-    if sketch.rank < head or rarest < _FEWEST_ROWS * sample.coordinates.dense:
+    if sketch.rank < head or sketch.shared or rarest < _FEWEST_ROWS * sample.coordinates.dense:
         return None
     return _solved(
         sample, problem._replace(l1=problem.l1[:head], l2=problem.l2[:head]), point[:head], point[head:]
     )
 
 
-def _solved(sample: Sample, problem: Problem, start: Floats, held: Floats | None) -> Gap | None:
+def _solved(sample: Sample, problem: Subproblem, start: Floats, held: Floats | None) -> Gap | None:
     """`held` are the weights after the head, which a part of the data cannot judge; None for all of the data."""
     objective, size = problem.objective, len(start)
 
@@ -82,10 +130,7 @@ def _solved(sample: Sample, problem: Problem, start: Floats, held: Floats | None
         return replace(found, gradient=found.gradient[:size])
 
     def value(point: Floats) -> float:
-        losses = sum(
-            objective.weights(tile) @ objective.losses(tile.codes, tile.times(whole(point)))
-            for tile in sample.tiles()
-        )
+        losses = objective.weights(sample.rows) @ sample.measure_losses(objective, whole(point))
         return float(np.mean(losses / objective.weights(sample.rows).sum() + problem.penalty(point)))
 
     search, first = Search.start(start), np.nan
@@ -109,7 +154,7 @@ def _solved(sample: Sample, problem: Problem, start: Floats, held: Floats | None
     return Gap(max(gap, 0) / gain, float(error) / gain, not len(held))
 
 
-def _optimism(sample: Sample, problem: Problem, search: Search, point: Floats) -> tuple[float, float]:
+def _optimism(sample: Sample, problem: Subproblem, search: Search, point: Floats) -> tuple[float, float]:
     """The mean and the spread of what a sample gains over all the data: half the trace of H^-1 J (Takeuchi, 1976)."""
     assert search.curvature is not None
     objective, (head, outputs) = problem.objective, search.point.shape

@@ -1,22 +1,23 @@
 """The multiple of `alpha` that each weight pays."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.errors import SettingError, option, quoted, suggestion
 from fastsgd.core.jit import bare_kernel
-from fastsgd.core.rows import Rows, frozen
-from fastsgd.core.simd.memory import prefetch
+from fastsgd.core.rows import frozen
 from fastsgd.features.names import Names
+from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.features.spec import Features
 
 Floats = NDArray[np.float64]
-SlotFactors = NDArray[np.float32]
-_u = np.uint64  # An unsigned index spares Numba's test for a negative one.
-_AHEAD = 64
+Fields = NDArray[np.uint16]
+NO_FIELD = np.uint16(0xFFFF)  # of a slot that no row is known to use; it pays `alpha` itself
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class PenaltyFactors:
     indexed: Mapping[int, float] = field(default_factory=dict)  # for sparse rows that bring their own indices
 
     @classmethod
-    def of(cls, named: Mapping[str, float] | None, features: Features) -> "PenaltyFactors":
+    def of(cls, named: Mapping[str, float] | None, features: Features, scaling: Scaling) -> "PenaltyFactors":
         numeric = [name for name, _ in features.numeric]
         names, found, indexed = Names("", [*numeric, *features.fields]), {}, {}
         for name, factor in (named or {}).items():
@@ -43,29 +44,35 @@ class PenaltyFactors:
                 )
         lengths = [1 if length is None else length for _, length in features.numeric]
         dense = np.repeat(np.array([found.get(name, 1.0) for name in numeric]), np.array(lengths, np.int64))
+        dense = np.append(dense, [indexed.get(slot, 1.0) for slot in scaling.dense_slots.tolist()])
         return cls(dense, np.array([found.get(name, 1.0) for name in features.fields] or [1.0]), indexed)
 
-    def unclaimed(self, slots: int) -> SlotFactors:
-        """The factor of each slot before any row is seen; empty if all will be 1."""
-        if not self.indexed and (self.fields == 1).all():
-            return np.empty(0, np.float32)
-        factors = np.full(slots, self.fields.max(), np.float32)
-        factors[list(self.indexed)] = list(self.indexed.values())
+    def for_slots(self, slots: int | NDArray[Any], fields: Fields | None) -> NDArray[np.float32]:
+        """Give the factors of slots with these fields; or, with none, of these indices or of the first so many."""
+        if fields is not None:
+            return np.append(self.fields, 1).astype(np.float32).take(fields, mode="clip")
+        factors = np.ones(slots if isinstance(slots, int) else len(slots), np.float32)
+        if self.indexed:
+            known, own = np.array(sorted(self.indexed.items())).T
+            indices = np.arange(slots) if isinstance(slots, int) else slots
+            places = np.searchsorted(known, indices).clip(max=len(known) - 1)
+            np.copyto(factors, own[places], "unsafe", where=known[places] == indices)
         return factors
 
-    def claim(self, factors: SlotFactors, rows: Rows) -> None:
-        """Lower `factors`, in place, to those of the fields that use the slots in these rows."""
-        if np.ptp(self.fields) > 0:
-            _claim(rows.indices, rows.fields, frozen(self.fields.astype(np.float32)), factors)
+    @functools.cached_property
+    def _ranks(self) -> NDArray[np.int64]:
+        return np.argsort(np.argsort(np.append(self.fields, np.inf), kind="stable"))
+
+    def claim(self, owners: Fields, places: NDArray[np.int32], fields: Fields) -> None:
+        """Give the slots at these places to these fields, where their owners so far have a greater factor."""
+        _claim(self._ranks, owners, frozen(places), frozen(fields))
 
 
 @bare_kernel
-def _claim(
-    indices: NDArray[np.uint32], fields: NDArray[np.uint16], by_field: SlotFactors, factors: SlotFactors
-) -> None:
-    turn = 0
-    for at in range(len(indices)):
-        prefetch(factors, indices[_u(min(at + _AHEAD, len(indices) - 1))])
-        factor, slot = by_field[_u(fields[_u(at)]) if len(fields) else _u(turn)], indices[_u(at)]
-        factors[slot] = factor if factor < factors[slot] else factors[slot]
-        turn = turn + 1 if turn + 1 < len(by_field) else 0
+def _claim(ranks: NDArray[np.int64], owners: Fields, places: NDArray[np.int32], fields: Fields) -> None:
+    last = np.uint16(len(ranks) - 1)
+    for at in range(len(places)):
+        if places[at] >= 0:
+            owner = owners[np.uint64(places[at])]
+            better = ranks[min(fields[at], last)] < ranks[min(owner, last)]
+            owners[np.uint64(places[at])] = fields[at] if better else owner

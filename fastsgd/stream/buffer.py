@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from fastsgd.core.columnar import Columns
 from fastsgd.core.rows import Rows
+from fastsgd.stream.dictionary import Dictionary, Folding
 
 
 class Appender:
@@ -20,7 +21,7 @@ class Appender:
         self.clear()
 
     def clear(self) -> None:
-        self.rows = 0
+        self.rows = self.nonzeros = 0
         self.sizes = dict.fromkeys(self.dtypes, 0)  # elements in each array
 
     @property
@@ -30,17 +31,21 @@ class Appender:
     def _write(self, name: str, values: NDArray[Any]) -> None:
         raise NotImplementedError
 
+    def _add_entries(self, rows: Rows) -> None:
+        """Add the indices, and what they stand for."""
+        raise NotImplementedError
+
     def _add(self, name: str, values: NDArray[Any]) -> None:
         if values.size:
             self._write(name, values.reshape(-1))
             self.sizes[name] += values.size
 
-    def _add_ones_up_to(self, name: str, size: int) -> None:
+    def _fill_up_to(self, name: str, size: int, value: int) -> None:
         while (short := size - self.sizes[name]) > 0:
-            self._add(name, np.ones(min(short, 1 << 18), self.dtypes[name]))
+            self._add(name, np.full(min(short, 1 << 18), value, self.dtypes[name]))
 
     def append(self, rows: Rows, dense_is_in_place: bool = False) -> None:
-        nonzeros = self.sizes["indices"]
+        nonzeros = self.nonzeros
         if len(rows.indptr):
             self._add("indptr", rows.indptr[1:] + nonzeros if self.sizes["indptr"] else rows.indptr)
         # Values and weights are left out while all are 1, and spelled out from the first that is not.
@@ -49,25 +54,33 @@ class Appender:
             ("weights", self.rows, len(rows)),
         ):
             if len(given := getattr(rows, name)) or self.sizes[name]:
-                self._add_ones_up_to(name, before if len(given) else before + added)
+                self._fill_up_to(name, before if len(given) else before + added, 1)
                 self._add(name, given)
         if dense_is_in_place:
             self.sizes["dense"] += rows.dense.size
         else:
             self._add("dense", rows.dense)
-        self._add("indices", rows.indices)
-        self._add("fields", rows.fields)
+        self._add_entries(rows)
         self._add("codes", rows.codes)
-        self.rows += len(rows)
+        self.rows, self.nonzeros = self.rows + len(rows), nonzeros + len(rows.indices)
 
 
 class Buffer(Appender):
     """`capacity` is the most bytes it is expected to hold; pages cost nothing until they are written.
 
-    `in_place` tells those who fill it that `Columns` are welcome.
+    `in_place` tells those who fill it that `Columns` are welcome. With a `folding`, coded rows get one
+    `dictionary`; without, their own are laid end to end.
     """
 
-    def __init__(self, width: int, dtype: DTypeLike, capacity: int, in_place: bool = False) -> None:
+    def __init__(
+        self,
+        width: int,
+        dtype: DTypeLike,
+        capacity: int,
+        in_place: bool = False,
+        folding: Folding | None = None,
+    ) -> None:
+        self._folding, self._distinct = folding, 0
         super().__init__(width, dtype)
         self._capacity, self.in_place = capacity, in_place
         self._arrays = {name: np.empty(0, kind) for name, kind in self.dtypes.items()}
@@ -75,12 +88,23 @@ class Buffer(Appender):
     def clear(self) -> None:
         super().clear()
         self._columns: list[Columns] = []
+        self.dictionary = self._folding and Dictionary(self._folding, self._distinct)
 
     def append(self, rows: Rows, dense_is_in_place: bool = False) -> None:
         """`Columns` are kept where they lie. Either all the rows of a buffer come so, or none."""
         if has_columns := isinstance(rows.dense, Columns):
             self._columns.append(rows.dense)
         super().append(rows, dense_is_in_place or has_columns)
+
+    def _add_entries(self, rows: Rows) -> None:
+        room = self.room("indices", len(rows.indices))
+        self.sizes["indices"] += len(room)
+        if self.dictionary and len(rows.slots):
+            self.dictionary.recode(rows, room)
+        else:
+            np.add(rows.indices, np.uint32(self.sizes["slots"]), out=room)
+            self._add("slots", rows.slots)
+            self._add("fields", rows.fields)
 
     def room(self, name: str, count: int) -> NDArray[Any]:
         """Where the next `count` elements of an array go."""
@@ -100,7 +124,8 @@ class Buffer(Appender):
     def view(self) -> Rows:
         """The rows so far, valid until the buffer is cleared."""
         arrays = {name: array[: self.sizes[name]] for name, array in self._arrays.items()}
-        dense = arrays.pop("dense")
-        return Rows(
-            Columns.joined(self._columns) if self._columns else dense.reshape(self.rows, self.width), **arrays
-        )
+        dense: Any = arrays.pop("dense")
+        dense = Columns.joined(self._columns) if self._columns else dense.reshape(self.rows, self.width)
+        rows = self.dictionary.applied_to(Rows(dense, **arrays)) if self.dictionary else Rows(dense, **arrays)
+        self._distinct = len(rows.slots)
+        return rows

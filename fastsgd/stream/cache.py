@@ -16,9 +16,15 @@ from fastsgd.io.positioned import read_ranges
 from fastsgd.stream.buffer import Appender, Buffer
 from fastsgd.stream.reading.ranges import Numbers
 
+_STEP = 1 << 20  # non-zeros
+
 
 class Cache(Appender):
-    """Each array of `Rows` in a file of its own. The files have no names, so no other run can ever use them."""
+    """Each array of `Rows` in a file of its own. The files have no names, so no other run can ever use them.
+
+    A buffer takes a few rows from everywhere, too few to share a dictionary, so the files have the slot and the
+    field of each non-zero. Fields are left out while all are 0.
+    """
 
     def __init__(self, width: int, dtype: DTypeLike, temp_dir: str | None) -> None:
         super().__init__(width, dtype)
@@ -35,6 +41,14 @@ class Cache(Appender):
             file = self._file(name)
             file.write(np.ascontiguousarray(values, self.dtypes[name]).data)
             file.flush()
+
+    def _add_entries(self, rows: Rows) -> None:
+        for first in range(0, len(rows.indices), _STEP):
+            indices = rows.indices[first : first + _STEP]
+            if self.sizes["fields"] or rows.fields.any():
+                self._fill_up_to("fields", self.sizes["slots"], 0)
+                self._add("fields", rows.fields.take(indices))
+            self._add("slots" if len(rows.slots) else "indices", rows.slots_of(indices))
 
     def close(self) -> None:
         while self._files:
@@ -62,17 +76,19 @@ class Cache(Appender):
         count = int(lengths.sum())
         dense = buffer.room("dense", count * self.width)
         self._read("dense", starts * self.width, lengths * self.width, dense)
-        sparse: list[NDArray[Any]] = []
-        fields = np.empty(0, np.uint16)
+        arrays = {name: self._read(name, starts, lengths) for name in ("codes", "weights")}
         if self.sizes["indptr"]:
             edges = self._read("indptr", starts, lengths + 1)
             lasts = np.cumsum(lengths + 1) - 1
             firsts, counts = edges[lasts - lengths], edges[lasts] - edges[lasts - lengths]
-            indptr = np.append(0, np.cumsum(np.delete(np.diff(edges), lasts[:-1])))
-            sparse = [indptr, self._read("indices", firsts, counts), self._read("values", firsts, counts)]
-            fields = self._read("fields", firsts, counts)
-        codes, weights = (self._read(name, starts, lengths) for name in ("codes", "weights"))
-        rows = Rows(dense.reshape(count, self.width), *sparse, codes=codes, weights=weights, fields=fields)  # type: ignore[misc]
+            arrays["indptr"] = np.append(0, np.cumsum(np.delete(np.diff(edges), lasts[:-1])))
+            arrays |= {
+                name: self._read(name, firsts, counts) for name in ("indices", "values", "slots", "fields")
+            }
+            if entries := len(arrays["slots"]):
+                arrays["indices"] = np.arange(entries, dtype=np.uint32)
+                arrays["fields"] = arrays["fields"] if self.sizes["fields"] else np.zeros(entries, np.uint16)
+        rows = Rows(dense.reshape(count, self.width), **arrays)
         buffer.append(rows, dense_is_in_place=True)
 
 

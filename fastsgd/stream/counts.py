@@ -42,7 +42,7 @@ class Counts:
     # Known only where the features were read too.
     nbytes: int = 0
     nonzeros: int = 0
-    slots: int = 0
+    slots: int = 0  # the indices that the rows bring, up to the largest
     largest: float = 0.0  # of the sparse values' magnitudes
 
     def add(self, chunk: EncodedChunk, rows: Rows) -> None:
@@ -61,7 +61,7 @@ class Counts:
         self.labelled, self.mass = _plus(self.labelled, labelled), _plus(self.mass, mass)
         if len(rows.indices):
             self.nonzeros += len(rows.indices)
-            self.slots = max(self.slots, int(rows.indices.max()) + 1)
+            self.slots = 0 if len(rows.slots) else max(self.slots, int(rows.indices.max()) + 1)
             extremes = (rows.values.max(), -rows.values.min()) if len(rows.values) else (1,)
             self.largest = max(self.largest, *map(float, extremes))
         for first in range(0, len(rows), self.step) if self.step else ():

@@ -17,6 +17,7 @@ from fastsgd.core.rows import Rows, row_numbers
 from fastsgd.features.labels import LabelEncoder
 from fastsgd.io.addressable import batches_of_ranges
 from fastsgd.stream.buffer import Buffer
+from fastsgd.stream.dictionary import Dictionary, Folding
 from fastsgd.stream.order import STRETCHES, Ranges, Runs, Strata
 from fastsgd.stream.plan import Plan, Route
 from fastsgd.stream.reading.budget import Budget
@@ -37,6 +38,7 @@ class BufferView:
     start: int
     stop: int
     ranges: Ranges | None = None  # which of the dataset's rows these are, if not all
+    shared: Numbers | None = None  # as `Dictionary.shared`
 
     def order(self, start: int = 0, stop: int | None = None) -> NDArray[np.uint32]:
         """The rows to visit, from position `start` to `stop` of this buffer."""
@@ -44,11 +46,6 @@ class BufferView:
         if self.strata is None or start >= stop:
             return np.arange(start, stop, dtype=np.uint32)
         return self.strata.shuffled(start, stop)
-
-    def ascending(self) -> NDArray[np.uint32]:
-        """The same rows, in the order in which they lie."""
-        is_all = self.stop - self.start == len(self.rows)
-        return np.arange(len(self.rows), dtype=np.uint32) if is_all else np.sort(self.order())
 
     def numbers(self, order: NDArray[np.uint32]) -> Numbers:
         """Each row's number in the dataset."""
@@ -76,6 +73,11 @@ class Feed(ABC):
     decodes = False  # whether each epoch decodes whole blocks of the source again
     on_any_thread = False  # whether several threads may each read buffers
     unchecked = False  # whether a matrix may come as it is stored, with no look for infinities
+    folding = Folding()
+
+    def fold(self, folding: Folding) -> None:
+        """Settle the slots of hashed rows. That is done once, before any buffer is asked for."""
+        self.folding = folding
 
     @abstractmethod
     def buffers(self, plan: Plan, epoch: int, buffers: range) -> Generator[BufferView, None, None]:
@@ -87,12 +89,10 @@ class Feed(ABC):
 
     def everything(self, plan: Plan) -> Generator[BufferView, None, None]:
         """All rows, in the order in which they are stored."""
-        return self.buffers(
-            replace(plan, shuffle=False, in_place=False, lane_buffers=0), 0, range(plan.buffers)
-        )
+        return self.buffers(replace(plan, shuffle=False, in_place=False, readers=1), 0, range(plan.buffers))
 
-    def _sample_ranges(self, count: int) -> Ranges:
-        strata = Strata.of(self.rows, count, 0, STRETCHES // 4 if self.is_mixed else STRETCHES)
+    def _sample_ranges(self, count: int, rows: int | None = None) -> Ranges:
+        strata = Strata.of(rows or self.rows, count, 0, STRETCHES // 4 if self.is_mixed else STRETCHES)
         return strata.ranges(0, int(strata.offsets[1]))
 
 
@@ -104,12 +104,23 @@ class MemoryFeed(Feed):
 
     def __init__(self, rows: Rows, held_bytes: int) -> None:
         self.rows, self.held = len(rows), rows
+        self._shared: Numbers | None = None
         self.row_bytes, self.held_bytes = rows.nbytes / len(rows), held_bytes
+
+    def fold(self, folding: Folding) -> None:
+        """The codes are rewritten in place. They are never the caller's own."""
+        if len(self.held.slots):
+            dictionary, codes = Dictionary(folding), self.held.indices.view()
+            codes.flags.writeable = True
+            dictionary.recode(self.held, codes)
+            self.held, self._shared = dictionary.applied_to(self.held), dictionary.shared
 
     def buffers(self, plan: Plan, epoch: int, buffers: range) -> Generator[BufferView, None, None]:
         strata = plan.in_memory(epoch) if plan.shuffle else None
         for number in buffers:
-            yield BufferView(self.held, strata, plan.start(number), plan.start(number + 1))
+            yield BufferView(
+                self.held, strata, plan.start(number), plan.start(number + 1), shared=self._shared
+            )
 
     def sample(self, count: int) -> BufferView:
         ranges = self._sample_ranges(count)
@@ -125,7 +136,7 @@ class _BufferedFeed(Feed):
         self._width, self._dtype, self.has_columns = reader.features.dense, reader.dtype, reader.has_columns
 
     def _buffer(self, in_place: bool = False) -> Buffer:
-        return Buffer(self._width, self._dtype, self._budget.buffer_bytes(), in_place)
+        return Buffer(self._width, self._dtype, self._budget.buffer_bytes(), in_place, self.folding)
 
     @abstractmethod
     def _fill(
@@ -134,15 +145,16 @@ class _BufferedFeed(Feed):
         """Fill each buffer in turn, and give the ranges of rows that it holds."""
 
     def buffers(self, plan: Plan, epoch: int, buffers: range) -> Generator[BufferView, None, None]:
-        overlaps = self._overlaps() and not plan.lane_buffers
-        in_turn = [self._buffer(plan.in_place) for _ in range(1 if plan.lane_buffers else 2)]
+        overlaps = self._overlaps() and not plan.reads_locally
+        in_turn = [self._buffer(plan.in_place) for _ in range(1 if plan.reads_locally else 2)]
         numbered = list(zip(buffers, itertools.cycle(in_turn)))
         stop = threading.Event()
         filled = self._fill(plan, epoch, numbered, stop)
         with contextlib.closing(ahead(filled, stop) if overlaps else filled) as all_ranges:
             for ranges, (number, buffer) in zip(all_ranges, numbered, strict=True):
                 windows = plan.windows(epoch, number) if plan.shuffle else None
-                yield BufferView(buffer.view(), windows, 0, buffer.rows, ranges)
+                shared = buffer.dictionary.shared if buffer.dictionary else None
+                yield BufferView(buffer.view(), windows, 0, buffer.rows, ranges, shared)
 
     def _overlaps(self) -> bool:
         return True
@@ -251,7 +263,7 @@ class DirectFeed(_BufferedFeed):
         self._vocabulary = vocabulary
         self._reader, self._encoder, self._sizes = reader, encoder, np.array(block_rows)
         self._firsts = np.cumsum(self._sizes) - self._sizes
-        self._sampled: BufferView | None = None
+        self._samples: dict[int, BufferView] = {}
         # Each thread gets only its share of the memory for reading, which a large block might need all of.
         fits = self._sizes.max() * row_bytes * budget.threads <= budget.memory / 4
         self.on_any_thread = bool(self._overlaps() and fits and budget.decoders == budget.threads)
@@ -298,7 +310,7 @@ class DirectFeed(_BufferedFeed):
         last = int(np.searchsorted(ends, plan.start(buffers[-1][0] + 1), "left"))
         used = position - int(ends[first] - self._sizes[order[first]])  # A read cannot start inside a block.
         number, rows = 0, Rows(np.empty((0, 0)))
-        budget = self._budget.for_one_of(plan.lanes) if plan.lane_buffers else self._budget
+        budget = self._budget.for_one_of(plan.readers) if plan.reads_locally else self._budget
         with contextlib.closing(
             self._chunks(order[first : last + 1].tolist(), budget, plan.in_place)
         ) as chunks:
@@ -325,25 +337,45 @@ class DirectFeed(_BufferedFeed):
 
     def sample(self, count: int) -> BufferView:
         """The heads of blocks spread over the data; or, with too few blocks for that, rows from a whole pass."""
-        if self._sampled is not None:
-            return self._sampled
+        if count not in self._samples:
+            filled = np.flatnonzero(self._sizes)
+            spread = np.unique(filled[np.linspace(0, len(filled) - 1, self.HEADS).round().astype(int)])
+            if len(spread) < self.HEADS // 2 or count > self._sizes[spread].sum():
+                view = self._draw(filled, count)
+            else:
+                view = self._read_heads(spread, count)
+                # A column that has one value in every head may come alive further on.
+                if not (np.fmin.reduce(view.rows.dense) < np.fmax.reduce(view.rows.dense)).all():
+                    view = self._draw(spread, count)
+            self._samples[count] = view
+        return self._samples[count]
+
+    def fold(self, folding: Folding) -> None:
+        self.folding, self._samples = folding, {}
+
+    def _read_heads(self, blocks: Numbers, count: int) -> BufferView:
         buffer, numbers, budget = self._buffer(), [], self._budget.for_heads(self._reader.features.hashed)
-        filled = np.flatnonzero(self._sizes)
-        spread = np.unique(filled[np.linspace(0, len(filled) - 1, self.HEADS).round().astype(int)])
-        if len(spread) >= self.HEADS // 2:
-            for done, block in enumerate(spread.tolist(), 1):
-                goal = buffer.rows + count // len(spread) + 1
-                head = self._chunks([block], budget, share=done / len(spread))
-                with contextlib.closing(head) as chunks:
-                    while buffer.rows < goal and (encoded := next(chunks, None)):
-                        picks = np.arange(min(len(encoded[1]), goal - buffer.rows))
-                        buffer.append(encoded[1].take(picks))
-                        numbers.append(encoded[0] + picks)
-        else:
-            wanted = row_numbers(*self._sample_ranges(count))
-            for first, rows in self._chunks(filled.tolist(), self._budget):
-                numbers.append(wanted[slice(*np.searchsorted(wanted, [first, first + len(rows)]))])
-                buffer.append(rows.take(numbers[-1] - first))
-        ranges = np.concatenate(numbers), np.ones(buffer.rows, np.int64)
-        self._sampled = BufferView(buffer.view(), None, 0, buffer.rows, ranges)
-        return self._sampled
+        for done, block in enumerate(blocks.tolist(), 1):
+            goal = buffer.rows + count // len(blocks) + 1
+            with contextlib.closing(self._chunks([block], budget, share=done / len(blocks))) as chunks:
+                while buffer.rows < goal and (encoded := next(chunks, None)):
+                    rows = min(len(encoded[1]), goal - buffer.rows)
+                    buffer.append(encoded[1].slice(0, rows))
+                    numbers.append(encoded[0] + np.arange(rows))
+        return _view_of(buffer, numbers)
+
+    def _draw(self, blocks: Numbers, count: int) -> BufferView:
+        """Read these blocks through, for rows from all over them."""
+        buffer, numbers, passed = self._buffer(), [], 0
+        wanted = row_numbers(*self._sample_ranges(count, int(self._sizes[blocks].sum())))
+        for first, rows in self._chunks(blocks.tolist(), self._budget):
+            picks = wanted[slice(*np.searchsorted(wanted, [passed, passed + len(rows)]))] - passed
+            buffer.append(rows.take(picks))
+            numbers.append(first + picks)
+            passed += len(rows)
+        return _view_of(buffer, numbers)
+
+
+def _view_of(buffer: Buffer, numbers: list[Numbers]) -> BufferView:
+    ranges = np.concatenate(numbers), np.ones(buffer.rows, np.int64)
+    return BufferView(buffer.view(), None, 0, buffer.rows, ranges)

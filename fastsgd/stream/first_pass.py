@@ -75,7 +75,7 @@ class FirstPass:
             if choose_route(demands, facts) == "direct" and choose_route(demands, unmixed) == "cache":
                 feed, counts = self._read(unmixed, row_bytes, folder)
             if isinstance(feed, DirectFeed):
-                self._warn_of_order(feed, unshared=bool(self.executor.workers) and folder is None)
+                self._object_to_order(feed, unshared=bool(self.executor.workers) and folder is None)
         elif isinstance(feed, DirectFeed) and demands.shuffle:
             feed.is_mixed = self._is_mixed(feed, counts, SMALL_BUFFER_BYTES)
         if isinstance(feed, BlockFeed):
@@ -171,17 +171,19 @@ class FirstPass:
         many = len(self.reader.refs) >= 64 * plan.buffers
         return many or not self.executor.call(_drifts, feed, sample_rows(self.budget, feed.row_bytes))
 
-    def _warn_of_order(self, feed: Feed, unshared: bool) -> None:
-        remedy = f"Leave out {option('cache', False)}"
-        if self.demands.cache is None and unshared:
-            remedy = f"The workers share no folder for it: set {option('temp_dir')} to one"
-        elif self.demands.cache is None:
-            size, folder = format_bytes(feed.rows * feed.row_bytes), temp_folder(self.budget.temp_dir)
-            remedy = f"Free {size} in {folder} for the cache, or set {option('temp_dir')}"
-        warn(
-            f"{self.reader.name} is not in a random order and is being streamed without the cache, so the order "
-            f"will hurt the model. {remedy}; or shuffle the data once with `fastsgd convert --shuffle`."
+    def _object_to_order(self, feed: Feed, unshared: bool) -> None:
+        """Only a caller who has turned the cache off is let go on."""
+        problem = (
+            f"{self.reader.name} is not in a random order, which would hurt the model without the cache."
         )
+        shuffle = "or shuffle the data once with `fastsgd convert --shuffle`."
+        if self.demands.cache is False:
+            return warn(f"{problem} Leave out {option('cache', False)}; {shuffle}")
+        size, folder = format_bytes(feed.rows * feed.row_bytes), temp_folder(self.budget.temp_dir)
+        remedy = f"Free {size} in {folder} for it, or set {option('temp_dir')}"
+        if unshared:
+            remedy = f"The workers share no folder for it: set {option('temp_dir')} to one"
+        raise StorageError(f"{problem} {remedy}; {shuffle}")
 
 
 def _drifts(feed: DirectFeed, rows: int) -> bool:
@@ -203,7 +205,8 @@ def estimate_row_bytes(reader: Reader, budget: Budget) -> float:
     schema = reader.parts[0].layout().schema
     lists = schema is not None and any(kind_of(kind) in ("strings", "numbers") for kind in schema.types)
     if features.fields and not (features.text or lists):
-        row_bytes += 8 + (10 if features.expanded else 4) * (len(features.fields) + len(features.curves))
+        # A code, perhaps a value, and a share of the dictionary.
+        row_bytes += 8 + (9 if features.expanded else 5) * (len(features.fields) + len(features.curves))
     elif features.kind != "columns" or features.fields:
         spread = reader.refs[:: -(-len(reader.refs) // 2)]
         for ref in spread if reader.rows and reader.rows > 100_000 else []:

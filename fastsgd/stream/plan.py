@@ -1,5 +1,6 @@
 """The plan of a run. It follows from the data, the settings and the resources, and never from a timing."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Literal
 
@@ -40,7 +41,10 @@ class Plan:
     window: int = WINDOW_ROWS  # rows that are shuffled together
     run: int = 1  # adjacent rows that stay together, where single rows are not shuffled
     in_place: bool = False  # whether buffers may hold `Columns`, with no look for infinities
-    lane_buffers: int = 0  # that each lane reads for itself in a round; 0 where the lanes split one buffer
+    # Each reader fills buffers of its own, which its `lanes` split. They are threads, or a cluster's workers.
+    readers: int = 1
+    round_buffers: int = 1  # that a reader learns from in a round
+    on_cluster: bool = False
 
     @classmethod
     def make(
@@ -85,6 +89,33 @@ class Plan:
             return buffer * self.batches // self.buffers * self.batch
         batch, piece = divmod(buffer, -(-self.batch // self.buffer_rows))
         return batch * self.batch + piece * self.buffer_rows
+
+    @property
+    def reads_locally(self) -> bool:
+        """Whether several threads of this process each read for themselves."""
+        return self.readers > 1 and not self.on_cluster
+
+    def deal_rounds(self, done: int) -> list[list[range]]:
+        """Deal out the rest of an epoch, of which `done` buffers are learned: for each round, each reader's buffers.
+
+        A reader goes through its own part of the epoch; but the buffers of one large batch are shared out.
+        """
+        if not self.accumulates:
+            part = self.buffers // self.readers
+            return [
+                [
+                    range(reader * part + first, reader * part + min(part, first + self.round_buffers))
+                    for reader in range(self.readers)
+                ]
+                for first in range(done // self.readers, part, self.round_buffers)
+            ]
+        rounds, pieces = [], -(-self.batch // self.buffer_rows)
+        while done < self.buffers:
+            last = min(self.buffers, done + self.round_buffers * self.readers, (done // pieces + 1) * pieces)
+            cuts = [done + reader * (last - done) // self.readers for reader in range(self.readers + 1)]
+            rounds.append([range(low, high) for low, high in itertools.pairwise(cuts) if low < high])
+            done = last
+        return rounds
 
     def strata(self, epoch: int) -> Strata:
         """The order of an epoch's blocks."""

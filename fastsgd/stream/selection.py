@@ -31,6 +31,11 @@ class Selection:
     negative_rate: float
     negative: NDArray[np.bool_]  # for each label code
 
+    @property
+    def leaves_rows_out(self) -> bool:
+        """Whether there are rows that no epoch learns from."""
+        return self.weightless or self.held_out > 0
+
     def is_held_out(self, view: BufferView, order: NDArray[np.uint32]) -> NDArray[np.bool_]:
         return _below(view.numbers(order), derive(self.seed, _HOLD_OUT), self.held_out)
 

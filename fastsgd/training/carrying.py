@@ -1,136 +1,201 @@
-"""A model's weights and state, carried over to other features. What is new starts at zero."""
+"""An earlier model's weights, state and memory, carried over to a run's features. What is new starts at zero."""
 
-import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.features.effects import Curve, Cycle
-from fastsgd.features.scaling.dense import Scaling
+from fastsgd.core.rows import Rows
+from fastsgd.core.settings import intercept_shift
+from fastsgd.features.effects import Curve
+from fastsgd.features.scaling.dense import find_reaching, fit_scaling
+from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
-from fastsgd.solve.base import Trial
+from fastsgd.solve.memory import Hessian, head_rows
 from fastsgd.solve.optimizers import OPTIMIZERS
+from fastsgd.solve.penalty import NO_FIELD, PenaltyFactors
 
+Floats = NDArray[np.float64]
 Places = NDArray[np.int64]  # for each weight, that of the earlier model which it continues; -1 for none
 
 
-def is_reshaped(earlier: Features, features: Features) -> bool:
-    def shape(each: Features) -> tuple[Any, ...]:
-        return each.numeric, each.sources, each.text, each.curves, each.fields
+@dataclass(frozen=True)
+class Carried:
+    """The arrays have a row for each packed weight. The intercept includes the shift for left-out negatives."""
 
-    return earlier.kind == "columns" and shape(earlier) != shape(features)
+    scaling: Scaling
+    slots: NDArray[np.uint32]
+    fields: NDArray[np.uint16]
+    cells: NDArray[np.float32]
+    weights: Floats
+    gradient: Floats  # of the earlier rows' summed loss
+    hessian: Hessian
 
 
-def carried(init: Fitted, features: Features, fresh: Scaling) -> Fitted:
-    """`fresh` is the scaling that the new data would get. Only what training goes on from is carried over."""
-    earlier, rule = init.features, OPTIMIZERS[init.settings["optimizer"]]
-    places = {name: at for at, name in enumerate(earlier.dense_names)}
-    dense, slots = (
-        np.array([places.get(name, -1) for name in features.dense_names], np.int64),
-        _slots(init, features),
+def carry(earlier: Fitted, features: Features, sample: Rows, limit: float) -> Carried:
+    """`limit` is the scaled value beyond which a cell is far."""
+    settings, was, rule = (
+        earlier.settings,
+        len(earlier.scaling.scale),
+        OPTIMIZERS[earlier.settings["optimizer"]],
     )
-    scaling = replace(
-        fresh,
-        **{
-            name: _picked(getattr(init.scaling, name), dense, getattr(fresh, name))
-            for name in ("mean", "centre", "scale")
-        },
+    cells, hessian = (
+        earlier.state["optimizer/state"],
+        Hessian(*(earlier.state[f"memory/{name}"] for name in Hessian._fields)),
     )
-    head = 2 * earlier.dense
-    sources = np.concatenate(
+    weights = np.array(rule.result(*cells.transpose(1, 0, 2)), np.float64)
+    penalty = PenaltyFactors.of(settings.get("penalty_factors"), earlier.features, earlier.scaling)
+    fields = None if features.kind == "indexed" else earlier.slot_fields
+    factors = np.concatenate(
+        [penalty.dense, penalty.dense, [0], penalty.for_slots(len(weights) - 2 * was - 1, fields)]
+    )
+
+    dense, scaling, ratios = _carry_columns(
+        earlier, features, sample, limit, weights[:was], hessian.diagonal[:was]
+    )
+    slots, places, shares, fields = _carry_slots(earlier, features)
+    places = np.concatenate(
         [
             dense,
-            np.where(dense < 0, -1, dense + earlier.dense),
-            [head],
-            np.where(slots < 0, -1, slots + head + 1),
+            np.where(dense < 0, -1, dense + was),
+            [2 * was],
+            np.where(places < 0, -1, places + 2 * was + 1),
         ]
     )
-    zero: Any = 0.0
-    state = init.state[:, sources]
-    state[:, sources < 0] = rule.start(zero)
-    before, after = ({curve.column: curve for curve in each.curves} for each in (earlier, features))
-    for name in (before.keys() ^ after.keys()) & places.keys() & features.dense_places.keys():
+    ratios = np.concatenate([ratios, np.ones(len(places) - len(ratios))])[:, None]
+
+    def move(array: NDArray[Any], blank: Any = 0) -> NDArray[Any]:
+        moved = array.take(places, axis=0)
+        moved[places < 0] = blank
+        return moved
+
+    # The earlier rows would have had the other weights make up for a column that is lost.
+    lost = np.zeros_like(weights)
+    lost[:was] = np.where(np.isin(np.arange(was), dense)[:, None], 0, weights[:was])
+    made_up = move(hessian.times(lost, head_rows(was))) if lost.any() else 0
+    weights, diagonal = move(weights) * ratios, move(hessian.diagonal)
+    diagonal[: len(dense)] = np.divide(
+        diagonal[: len(dense)],
+        ratios[: len(dense)] ** 2,
+        where=ratios[: len(dense)] > 0,
+        out=np.zeros((len(dense), weights.shape[1])),
+    )
+    diagonal[2 * len(dense) + 1 :] *= shares[:, None]
+    # At the earlier optimum, the loss's gradient balanced the penalty's.
+    strength, share = (
+        settings["alpha"] * earlier.training["rows_seen"] * move(factors)[:, None],
+        settings["l1_ratio"],
+    )
+    gradient = -strength * ((1 - share) * weights + share * np.sign(weights)) - made_up
+    weights[2 * len(dense)] += intercept_shift(settings)
+
+    head = np.append(0, np.where(dense < 0, -1, dense + 1))
+    correlations = hessian.correlations[:, head[:, None], head] * np.outer(head >= 0, head >= 0)
+    np.einsum("kii->ki", correlations)[:] = 1
+    blank = np.array(rule.start(0.0), np.float32)[:, None]
+    return Carried(
+        scaling, slots, fields, move(cells, blank), weights, gradient, Hessian(diagonal, correlations)
+    )
+
+
+def _carry_columns(
+    earlier: Fitted, features: Features, sample: Rows, limit: float, weights: Floats, curvatures: NDArray[Any]
+) -> tuple[Places, Scaling, Floats]:
+    """Give each dense column's earlier place, the scaling, and what keeps each weight's line as it was on it."""
+    old, settings, known = (
+        earlier.scaling,
+        earlier.settings,
+        {name: at for at, name in enumerate(earlier.features.dense_names)},
+    )
+    matrix, places = old.transform(sample).dense, np.arange(len(old.scale))
+    if features.kind == "columns":
+        places = np.array([known.get(name, -1) for name in features.dense_names], np.int64)
+    fresh = fit_scaling(matrix, scale=settings["scale"], centred=settings["fit_intercept"])
+    # A column that has shown one value only has taught nothing, not even its scale.
+    kept = np.append(weights.any(axis=1) | curvatures.any(axis=1), False)[places]
+    mean, centre, scale = (
+        np.where(kept, np.append(getattr(old, name), 0)[places], getattr(fresh, name))
+        for name in ("mean", "centre", "scale")
+    )
+    scaling, ratios = replace(old, mean=mean, centre=centre, scale=scale), np.ones(len(places))
+
+    before, after = ({curve.column: curve for curve in own.curves} for own in (earlier.features, features))
+    for name in (before.keys() ^ after.keys()) & known.keys() & features.dense_places.keys():
         at, curve = features.dense_places[name], before.get(name) or after[name]
+        for values in (mean, centre)[: (1 + settings["fit_intercept"]) * kept[at]]:
+            values[at] = np.interp(
+                values[at], *((curve.knots, curve.inputs) if name in after else (curve.inputs, curve.knots))
+            )
         # The line stays as it was, unless it would now run on along a tail that the curve had shortened.
-        slope = init.linear.numeric[:, places[name]] * (name in after or curve.is_even)
-        for each in (scaling.mean, scaling.centre)[: 1 + init.settings["fit_intercept"]]:
-            mapping = (curve.knots, curve.inputs) if name in after else (curve.inputs, curve.knots)
-            each[at] = np.interp(each[at], *mapping)
-        scaling.scale[at] = fresh.scale[at]
-        state[:, at] = np.transpose(np.broadcast_arrays(*rule.start(slope * fresh.scale[at])))
-    factors = init.slot_factors if len(init.slot_factors) else np.ones(earlier.slots, np.float32)
-    used = np.where(init.linear.sparse.any(axis=0), factors, np.nan)
-    return replace(
-        init,
-        features=features,
-        scaling=scaling,
-        state=state,
-        whitening=init.whitening if earlier.numeric == features.numeric else {},
-        slot_factors=_picked(used, slots, np.full(len(slots), np.nan)).astype(np.float32),
-    )
-
-
-def with_slot_factors(reshaped: Fitted, trial: Trial) -> Fitted:
-    """Once the penalties are settled: a slot that `carried` kept goes on paying its own field's."""
-    unclaimed, own = trial.objective.penalty_factors.unclaimed(reshaped.features.slots), reshaped.slot_factors
-    before, now = (
-        each or {} for each in (reshaped.settings.get("penalty_factors"), trial.settings.penalty_factors)
-    )
-    if not len(unclaimed) or any(now.get(name, factor) != factor for name, factor in before.items()):
-        return replace(reshaped, slot_factors=unclaimed)
-    return replace(
-        reshaped,
-        slot_factors=np.fmin(own, unclaimed),
-        settings=reshaped.settings | {"penalty_factors": trial.settings.penalty_factors},
-    )
-
-
-def kept_names(init: Fitted, features: Features) -> dict[int, str]:
-    """Those of the hashed features whose columns and crosses stay."""
-    earlier = init.features
-
-    def pattern(owner: Features, names: tuple[str, ...]) -> str:
-        marks = dict.fromkeys(owner.categorical, "=.*") | dict.fromkeys(owner.text, ":.*")
-        return " & ".join(re.escape(name) + marks.get(name, "") for name in names)
-
-    # A cross's names also fit the pattern of its first column, so the longest is tried first.
-    patterns = [pattern(earlier, names) for names in sorted(earlier.sources, key=len, reverse=True)]
-    staying = {pattern(features, names) for names in features.sources}
-    if staying.issuperset(patterns):
-        return init.names
-    source = re.compile("|".join(f"({each})" for each in patterns), re.DOTALL)
-    return {
-        key: name
-        for key, name in init.names.items()
-        if (found := source.fullmatch(name)) and patterns[(found.lastindex or 1) - 1] in staying
-    }
-
-
-def _slots(init: Fitted, features: Features) -> Places:
-    """A lost column's hashed slots are known only by their names. Its rarer ones are left to the penalty."""
-    earlier, slots = init.features, np.full(features.slots, -1)
-    if set(earlier.sources) & set(features.sources):
-        slots[: features.hashed_slots] = np.arange(features.hashed_slots)
-        named, kept = (
-            np.fromiter(each, np.int64) % features.hashed_slots
-            for each in (init.names, kept_names(init, features))
+        ratios[at], scale[at] = (
+            fresh.scale[at] / scale[at] * (name in after or curve.is_even),
+            fresh.scale[at],
         )
-        slots[np.setdiff1d(named, kept)] = -1
-
-    def key(effect: Curve | Cycle) -> object:
-        return effect if isinstance(effect, Curve) else effect.field
-
-    firsts = dict(zip(map(key, earlier.effects), earlier.first_slots, strict=True))
-    for effect, first in zip(features.effects, features.first_slots, strict=True):
-        if key(effect) in firsts:
-            slots[first : first + effect.size] = firsts[key(effect)] + np.arange(effect.size)
-    return slots
+    if settings["scale"] and len(reaching := find_reaching(scaling, matrix, limit / 2)):
+        outgrown = reaching[np.median(scaling.measure_distances(matrix, reaching), axis=0) > limit / 2]
+        wider = np.hypot(fresh.scale, fresh.centre - centre)[outgrown]
+        ratios[outgrown], scale[outgrown] = ratios[outgrown] * wider / scale[outgrown], wider
+    return places, scaling, ratios
 
 
-def _picked(earlier: NDArray[Any], places: Places, otherwise: NDArray[Any]) -> NDArray[Any]:
-    found = otherwise.copy()
-    found[places >= 0] = earlier[places[places >= 0]]
-    return found
+def _carry_slots(
+    earlier: Fitted, features: Features
+) -> tuple[NDArray[np.uint32], Places, Floats, NDArray[np.uint16]]:
+    """Give the slots, the earlier place of each, its share of that one's curvature, and its field."""
+    old, known = earlier.features, earlier.linear.slots
+    if features.kind == "indexed":
+        places = np.where(np.arange(features.slots) < len(known), np.arange(features.slots), -1)
+        return known[:0], places, np.ones(len(places)), np.empty(0, np.uint16)
+    fields, stays = _renumber_fields(earlier, features)
+    # With more bits, a slot is copied to all those that its features could now have.
+    step, kept = max(old.hashed_slots, 1), np.flatnonzero(stays & (known < old.hashed_slots))
+    copies = max(1, features.hashed_slots // step) if len(kept) else 1
+    hashed = (known[kept] + step * np.arange(copies)[:, None]).ravel()
+    parts = [(np.tile(kept, copies), np.full(len(hashed), 1 / copies), np.tile(fields[kept], copies))]
+
+    effects = {
+        effect.field: (effect, first) for effect, first in zip(old.effects, old.first_slots, strict=True)
+    }
+    for number, effect in enumerate(features.effects, len(features.sources)):
+        own, shares = np.full(effect.size, -1), np.ones(effect.size)
+        if effect.field in effects:
+            (before, first), steps = effects[effect.field], np.arange(effect.size)
+            if isinstance(effect, Curve) and isinstance(
+                before, Curve
+            ):  # A new knot starts from the end's weight.
+                steps = np.searchsorted(before.knots, effect.knots).clip(max=before.size - 1)
+                shares *= np.isin(effect.knots, before.knots)
+            own = np.searchsorted(known, first + steps)
+        parts.append((own, shares, np.full(effect.size, number, np.uint16)))
+    places, shares, fields = map(np.concatenate, zip(*parts, strict=True))
+    return (
+        np.append(hashed, np.arange(features.hashed_slots, features.slots)).astype(np.uint32),
+        places,
+        shares,
+        fields,
+    )
+
+
+def _renumber_fields(earlier: Fitted, features: Features) -> tuple[NDArray[np.uint16], NDArray[np.bool_]]:
+    """Give each earlier slot's field among these features, and whether that field is still there."""
+
+    def identify(owner: Features) -> list[Any]:
+        return [tuple((name, name in owner.text) for name in names) for names in owner.sources]
+
+    numbers = {source: number for number, source in enumerate(identify(features))}
+    known = [numbers.get(source, -1) for source in identify(earlier.features)]
+    fields = np.array([*known, NO_FIELD if features.hashed else -1]).take(earlier.slot_fields, mode="clip")
+    return fields.astype(np.uint16), fields >= 0
+
+
+def keep_names(earlier: Fitted, features: Features) -> dict[int, str]:
+    """Keep the names of the hashed features whose columns and crosses stay."""
+    if not earlier.names:
+        return {}
+    slots = np.fromiter(earlier.names, np.uint32) & np.uint32(earlier.features.hashed_slots - 1)
+    lost = np.isin(slots, earlier.linear.slots[~_renumber_fields(earlier, features)[1]])
+    return {
+        key: name for (key, name), is_lost in zip(earlier.names.items(), lost, strict=True) if not is_lost
+    }

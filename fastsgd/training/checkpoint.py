@@ -1,35 +1,47 @@
 """Saving a run's position, and finding it again. docs/checkpoints.md describes the file."""
 
+import collections
+import contextlib
 import dataclasses
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fastsgd.core.errors import DataError, SettingError, listing, option, warn
+from fastsgd.core.errors import DataError, ModelFileError, SettingError, listing, option, warn
 from fastsgd.core.resources import format_bytes, memory_option
 from fastsgd.core.scratch import check_writable
 from fastsgd.core.settings import Settings
 from fastsgd.model.archive import Archive, Arrays, kind_of_archive
-from fastsgd.model.fitted import scaling_arrays, scaling_from
-from fastsgd.model.migrations import migrate_features
-from fastsgd.solve.base import Best, Ending, Position, Setup, Solver, States, TrialState
-from fastsgd.solve.lbfgs.solver import arrays_of, iterate_from
+from fastsgd.model.fitted import scaling_arrays
+from fastsgd.model.migrations import is_finished, migrate_checkpoint
+from fastsgd.solve.lbfgs.search import Search
+from fastsgd.solve.objective.coordinates import Coordinates
+from fastsgd.solve.position import Best, Ending, Iterate, Position, TrialState
+from fastsgd.solve.problem import Problem
+from fastsgd.solve.sgd.state import State
 from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.plan import Plan
 from fastsgd.training import identity
 from fastsgd.training.identity import Record
 from fastsgd.training.options import Options
-from fastsgd.training.planning import Resumed
-from fastsgd.training.training_set import TrainingSet
-from fastsgd.training.validation import Validation
+
+if TYPE_CHECKING:
+    from fastsgd.training.scan import TrainingSet
+    from fastsgd.training.validation import Validation
 
 _ARCHIVE = Archive("checkpoint", version=3)
 
 
 class Checkpoint:
+    """Without a path it keeps nothing. `document` and `arrays` are those of a file that is being resumed."""
+
     def __init__(self, options: Options, settings: Settings, memory: int) -> None:
-        self.path = path = os.fspath(options.checkpoint or "")
+        self.document: Record = {}
+        self.arrays: Arrays = {}
+        self._path = path = os.fspath(options.checkpoint or "")
+        if options.checkpoint is None:
+            return
         self._every, self._memory = options.checkpoint_every, memory
         self._given = identity.as_stored(
             {
@@ -39,63 +51,59 @@ class Checkpoint:
                 "client": options.client is not None,
             }
         )
-        self._document: Record = {}
-        self._arrays: Arrays = {}
         self._saved: Position | None = None
         self._saved_at = time.monotonic()
         check_writable(path)
         if options.resume and os.path.exists(path):
-            self._document, self._arrays = _ARCHIVE.read(path)
-            if self._document["version"] < 3:
-                data = self._document["data"]
-                data["features"] = identity.as_stored(migrate_features(data["features"]).to_json())
-            changes = identity.setting_changes(
-                self._document["given"], self._document["settings"], self._given
-            )
-            self._refuse(changes, SettingError)
-            if memory < (needed := self._document["memory"]):
-                raise SettingError(
-                    f"Cannot resume from {path}: its plan was made for {memory_option(needed)}, and "
-                    f"{format_bytes(memory)} is less. Give it as much again."
-                )
-            self._memory = needed
-        elif os.path.exists(path) and os.path.getsize(path) and kind_of_archive(path) != _ARCHIVE.kind:
-            raise SettingError(
-                f"{path} is not a checkpoint, and would be overwritten. Remove it, or choose another path."
-            )
+            self._read()
+        elif os.path.exists(path) and os.path.getsize(path):
+            self._check_replaceable()
 
-    @classmethod
-    def of(cls, options: Options, settings: Settings, memory: int) -> "Checkpoint | None":
-        return None if options.checkpoint is None else cls(options, settings, memory)
+    def _read(self) -> None:
+        contents = _ARCHIVE.read(self._path)
+        with _ARCHIVE.unpacking(self._path):
+            self.document, self.arrays = migrate_checkpoint(*contents)
+        changes = identity.setting_changes(self.document["given"], self.document["settings"], self._given)
+        self._refuse(changes, SettingError)
+        if self._memory < (needed := self.document["memory"]):
+            raise SettingError(
+                f"Cannot resume from {self._path}: its plan was made for {memory_option(needed)}, and "
+                f"{format_bytes(self._memory)} is less. Give it as much again."
+            )
+        self._memory = needed
+
+    def _check_replaceable(self) -> None:
+        if kind_of_archive(self._path) != _ARCHIVE.kind:
+            raise SettingError(
+                f"{self._path} is not a checkpoint, and would be overwritten. Remove it, or choose another path."
+            )
+        with contextlib.suppress(ModelFileError):  # A damaged one holds no work to lose.
+            if not is_finished(_ARCHIVE.read(self._path, only=())[0]):
+                raise SettingError(
+                    f"{self._path} holds an unfinished run, which would be overwritten. Go on from it with "
+                    f"{option('resume', True)}, or remove it to start afresh."
+                )
 
     def _refuse(self, changes: Iterable[str], error: type[Exception]) -> None:
         if found := list(changes):
             raise error(
-                f"Cannot resume from {self.path}: {'; '.join(found)}. Restore what the run began with, "
-                f"or start afresh by leaving out {option('resume', True)}."
+                f"Cannot resume from {self._path}: {'; '.join(found)}. Restore what the run began with, "
+                f"or start afresh by removing the file."
             )
 
-    @property
-    def resumed(self) -> Resumed | None:
-        if not self._document:
-            return None
-        document = self._document
-        return Resumed(
-            Settings.of(document["settings"]),
-            tuple(document["chosen"]),
-            Plan(**document["plan"]),
-            document["workers"],
-            self._memory,
-            document.get("epochs", document["settings"]["epochs"]),
-            document["data"]["features"]["rules"],
-        )
-
     def begin(
-        self, rows: TrainingSet, setup: Setup, solver: Solver, held: Validation | None, executor: Executor
-    ) -> Position | None:
-        """Check the data against the checkpoint's, and give its position; None if there is none."""
-        document, self._setup, self._solver = self._document, setup, solver
-        data, validation = executor.call(identity.data_record, rows, setup.plan), None
+        self,
+        rows: "TrainingSet",
+        problem: Problem,
+        start: Position,
+        held: "Validation | None",
+        executor: Executor,
+    ) -> Position:
+        """Check the data against the checkpoint's, and give its position; or `start`, if there is none."""
+        if not self._path:
+            return start
+        document, self._problem, trial = self.document, problem, problem.trials[0]
+        data, validation = executor.call(identity.data_record, rows, problem.features, problem.plan), None
         if held is not None and held.rows.selection is None:
             validation = {
                 "rows": held.rows.feed.rows,
@@ -103,96 +111,99 @@ class Checkpoint:
             }
         self._about = {
             "given": self._given,
-            "settings": setup.trials[0].settings.to_json(),
-            "chosen": setup.trials[0].chosen,
+            "settings": trial.settings.to_json(),
+            "chosen": trial.chosen,
             "memory": self._memory,
-            "plan": dataclasses.asdict(setup.plan),
-            "workers": setup.workers,
-            "epochs": setup.epochs,
+            "plan": dataclasses.asdict(problem.plan),
+            "epochs": problem.epochs,
             "data": data,
             "validation": validation,
         }
         if not document:
-            return None
+            return start
         changes = list(identity.data_changes(document["data"], data))
         if document["validation"] != validation:
             changes.append("the validation data differs")
-        if not changes and setup.plan != Plan(**document["plan"]):
+        if not changes and problem.plan != Plan(**document["plan"]):
             changes.append(f"the data can no longer be read by the route {document['plan']['route']}")
         self._refuse(changes, DataError)
         if names := identity.rewritten(document["data"], data):
             warn(
                 f"{listing(names)} was written after the checkpoint. Samples of it are unchanged, so the run goes on."
             )
-        try:
-            self._saved = self._position(document["position"], self._arrays)
-        except (KeyError, TypeError, ValueError) as error:
-            raise _ARCHIVE.damaged(self.path, f"its contents do not fit together ({error})") from error
-        self._arrays = {}
+        with _ARCHIVE.unpacking(self._path):
+            self._saved = self._restore(document["position"], start.trials[0].state)
         return self._saved
 
-    def _position(self, fields: Mapping[str, Any], arrays: Arrays) -> Position:
-        def under(prefix: str) -> Arrays:
-            return {
-                name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)
-            }
+    def _restore(self, fields: Mapping[str, Any], like: State) -> Position:
+        def take(prefix: str) -> Arrays:
+            names = [name for name in self.arrays if name.startswith(prefix)]
+            return {name.removeprefix(prefix): self.arrays.pop(name) for name in names}  # type: ignore[attr-defined]
 
-        def states(prefix: str) -> States:
-            return self._solver.restore(self._setup.trials[0], under(prefix))
-
-        best = fields["best"]
+        problem, best, iterate = self._problem, fields["best"], None
+        trial = problem.trials[0]
         if best is not None:
             best = Best(
-                best["epoch"], float(best["score"]), states("best/"), scaling_from(arrays, "best/scaling")
+                best["epoch"],
+                float(best["score"]),
+                State.from_arrays(trial.updater.rule, like, take("best/")),
             )
-        trial = TrialState(
-            fields["step"], states("optimizer/"), tuple(fields["history"]), best, fields["stopped"]
+        if own := take("finishing/"):
+            coordinates = Coordinates(problem.scaling, trial.settings.fit_intercept, own["used"])
+            iterate = Iterate(coordinates, Search.from_arrays(own))
+        state, ending = State.from_arrays(trial.updater.rule, like, take("optimizer/")), fields["ending"]
+        restored = TrialState(
+            state,
+            tuple(fields["history"]),
+            best,
+            fields["stopped"],
+            None,
+            iterate,
+            ending and Ending(**ending),
         )
-        scaling, setup = scaling_from(arrays), self._setup
-        if own := under("finishing/"):
-            iterate = iterate_from(own, scaling, setup.features.slots, setup.settings.fit_intercept)
-            trial = dataclasses.replace(trial, iterate=iterate)
-        if fields.get("ending"):
-            trial = dataclasses.replace(trial, ending=Ending(**fields["ending"]))
-        return Position(fields["epoch"], fields["buffer"], scaling, (trial,), fields["missing_values"])
+        return Position(
+            fields["epoch"], fields["buffer"], (restored,), fields["missing_values"], fields["refused"]
+        )
 
     def _save(self, position: Position) -> None:
-        def named(prefix: str, states: States) -> dict[str, Any]:
-            return {prefix + name: array for name, array in self._solver.arrays(states).items()}
+        def name(prefix: str, arrays: Arrays) -> dict[str, Any]:
+            return {prefix + own: array for own, array in arrays.items()}
 
-        [trial] = position.trials
+        [trial], problem = position.trials, self._problem
         if position is self._saved or trial.failure is not None:
             return
-        arrays = scaling_arrays(position.scaling) | named("optimizer/", trial.states)
+        arrays = scaling_arrays(problem.scaling) | name("optimizer/", trial.state.to_arrays())
+        arrays |= problem.whitening.to_arrays() if problem.whitening else {}
         if best := trial.best:
-            arrays |= scaling_arrays(best.scaling, "best/scaling") | named("best/", best.states)
-        if trial.iterate:
-            arrays |= {f"finishing/{name}": array for name, array in arrays_of(trial.iterate).items()}
+            arrays |= name("best/", best.state.to_arrays())
+        if iterate := trial.iterate:
+            arrays |= name("finishing/", {"used": iterate.coordinates.used, **iterate.search.to_arrays()})
         fields = {
             "ending": trial.ending and trial.ending._asdict(),
             "epoch": position.epoch,
             "buffer": position.buffer,
             "missing_values": position.missing,
-            "step": trial.step,
+            "refused": position.refused,
             "history": trial.history,
             "stopped": trial.stopped,
             "best": best and {"epoch": best.epoch, "score": repr(best.score)},
         }
-        _ARCHIVE.write(self.path, {**self._about, "position": fields}, arrays)
+        _ARCHIVE.write(self._path, {**self._about, "position": fields}, arrays)
         self._saved, self._saved_at = position, time.monotonic()
 
-    def keep(self, positions: Iterator[Position]) -> Position:
-        """Follow a run, saving as it goes, and where it stands when it ends or is interrupted."""
+    def follow(self, positions: Iterator[Position]) -> Position:
+        """Take a run to its end, saving as it goes, and where it stands when it ends or is interrupted."""
+        if not self._path:
+            return collections.deque(positions, maxlen=1)[0]
         position = next(positions)
         try:
             for position in positions:
-                self._saved = None  # so as not to keep old states alive
                 if time.monotonic() - self._saved_at >= self._every:
                     self._save(position)
         except KeyboardInterrupt as interrupt:
             self._save(position)
             interrupt.add_note(
-                f"A checkpoint is in {self.path}; go on from it with {option('resume', True)}."
+                f"A checkpoint is in {self._path}; go on from it with {option('resume', True)}."
             )
             raise
         self._save(position)

@@ -1,21 +1,48 @@
-"""What the engine chooses where a setting is None. docs/training.md gives the reasons."""
+"""What the engine chooses where a setting is None. docs/reference.md gives the reasons."""
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
+from fastsgd.core.losses import LOSSES
 from fastsgd.core.settings import Settings
 from fastsgd.features.spec import Features
-from fastsgd.solve.optimizers import whitens
-from fastsgd.solve.optimizers.base import Optimizer
+from fastsgd.solve.optimizers import OPTIMIZERS, whitens
+from fastsgd.solve.problem import Problem
 from fastsgd.stream.counts import Counts
-from fastsgd.stream.footprint import Footprint
-from fastsgd.stream.reading.budget import MIN_BUFFERS, Budget
+
+if TYPE_CHECKING:
+    from fastsgd.training.scan import TrainingSet
 
 BATCH = 16
-HASH_BITS, FEWEST_HASH_BITS = 20, 12
-OPEN_ENDED_EPOCHS = 50
+_TOL = 0.005
+_OPEN_ENDED_EPOCHS, _MOST_FINISHING_PASSES = 50, 200
 _LANE_ROWS = 100_000
 _UPDATES = 500  # of `whitened` in an epoch, at least
+
+
+def choose(given: Settings, problem: Problem, batch: int) -> dict[str, Any]:
+    """Choose a value for each setting that was left out. `alpha` is that of data which gives no prior."""
+    features, rule, limit = problem.features, optimizer(given, problem.features), tol(given)
+    lanes = 1 if problem.plan.accumulates else problem.plan.lanes * problem.plan.readers
+    # Averaging lanes dilutes the update of a feature that only one saw.
+    boost = round(min(2.0, math.sqrt(lanes)), 1) if features.slots else 1
+    choices: dict[str, Any] = {
+        "optimizer": rule,
+        "learning_rate": round(OPTIMIZERS[rule].default_step * boost, 6) or None,  # None is searched for.
+        "schedule": "constant" if given.patience else "linear",
+        # Each weight has a variance of 1; but all the categories of a row share one such between them.
+        "alpha": max(1, len(features.categorical) + len(features.cross)) / problem.rows_seen,
+        "epochs": problem.epochs + _MOST_FINISHING_PASSES * (limit is not None),
+        "hash_bits": features.hashed_slots.bit_length() - 1 if features.hashed else None,
+        "batch_size": batch,
+    } | ({"tol": limit} if limit else {})
+    return {name: value for name, value in choices.items() if getattr(given, name) is None}
+
+
+def tol(settings: Settings) -> float | None:
+    stops_otherwise = settings.epochs is not None or settings.patience is not None
+    return settings.tol or (None if stops_otherwise or not LOSSES[settings.loss].ranks_models else _TOL)
 
 
 def optimizer(settings: Settings, features: Features) -> str:
@@ -33,17 +60,24 @@ def _power_of_two(most: float) -> int:
     return 1 << max(int(most), 1).bit_length() - 1
 
 
-def batch_size(settings: Settings, rows: int, features: Features) -> int:
+def batch_size(candidates: Sequence[Settings], data: "TrainingSet") -> int:
     """Plenty of updates an epoch remain with a larger batch, and each costs as much as several rows."""
-    if settings.batch_size is not None:
-        return rows if settings.batch_size == "full" else int(settings.batch_size)
-    if is_whitened(settings, features):
-        return max(BATCH, _power_of_two(min(rows / _UPDATES, 256 if features.slots else 4096)))
-    return BATCH * (4 if rows >= 1_000_000 else 2 if rows >= 250_000 else 1)
+    rows, features = data.feed.rows, data.features
+
+    def choose_one(settings: Settings) -> int:
+        if settings.batch_size is not None:
+            return rows if settings.batch_size == "full" else int(settings.batch_size)
+        # A matrix product needs many rows to reach its speed.
+        least = BATCH if data.footprint.outputs == 1 else max(BATCH, _power_of_two(min(256, rows / 64)))
+        if is_whitened(settings, features):
+            return max(least, _power_of_two(min(rows / _UPDATES, 256 if features.slots else 4096)))
+        return max(least, BATCH * (4 if rows >= 1_000_000 else 2 if rows >= 250_000 else 1))
+
+    return min(map(choose_one, candidates))
 
 
 def run(batch: int, counts: Counts, features: Features) -> int:
-    """How many adjacent rows stay together. A run is as noisy as `1 + likeness * run` runs of unlike rows.
+    """Choose how many adjacent rows stay together. A run is as noisy as `1 + likeness * run` runs of unlike rows.
 
     A batch takes its runs from all over the data, which evens that out if each label gets a run or so of it.
     Sparse weights do not wait for the batch.
@@ -57,53 +91,47 @@ def run(batch: int, counts: Counts, features: Features) -> int:
     return _power_of_two(most) if most >= 8 and batch >= 128 else 1
 
 
-def alpha(rows: float, features: Features) -> float:
-    """A prior of variance 1 for each weight; but all the categories of a row share one such between them.
-
-    Otherwise each further column of rare categories would let the margin stray further on a few rows'
-    evidence. Words need a weak penalty, so a table that has both gets the geometric mean.
-    """
-    columns = max(1, len(features.categorical) + len(features.cross))
-    return (math.sqrt(columns) if features.text else columns) / rows
-
-
-def step(rule: Optimizer, features: Features, lanes: int) -> float | None:
-    """None where it is to be searched for. Averaging lanes dilutes the update of a feature that only one saw."""
-    boost = round(min(2.0, math.sqrt(lanes)), 1) if features.slots else 1
-    return round(rule.default_step * boost, 6) or None
-
-
-def epochs(settings: Settings, rows: int, features: Features) -> int:
-    if settings.epochs is not None:
-        return settings.epochs
-    if settings.patience is not None:
-        return OPEN_ENDED_EPOCHS
+def sgd_epochs(settings: Settings, data: "TrainingSet", remembers: bool) -> int:
+    """With `tol`, `epochs` is a limit on passes of all kinds, and SGD takes no more of them than it needs."""
+    rows, features = int(data.targets.counts.sum()), data.features
+    if tol(settings) is not None:
+        # Only finishing passes weigh new rows against the memory of earlier ones.
+        wanted = (
+            1
+            if remembers
+            else _epochs_before_finishing(rows, features, data.counts.nonzeros, data.footprint.outputs)
+        )
+        return min(settings.epochs or wanted, wanted)
+    if settings.epochs is not None or settings.patience is not None:
+        return settings.epochs or _OPEN_ENDED_EPOCHS
     # Large data converges in fewer passes. Few updates an epoch need more, unless rare features would overfit.
-    passes = min(5, math.ceil(10_000_000 / rows))
-    wanted = 100 if features.hashed or features.slots > 1000 else 5000
-    return max(passes, min(100, math.ceil(wanted / math.ceil(rows / batch_size(settings, rows, features)))))
-
-
-def epochs_before_finishing(rows: int, features: Features) -> int:
-    """Finishing passes take over from SGD if it ends short, and large data needs neither."""
-    enough = 4_000_000 if features.slots else max(1_000_000, 10_000 * features.dense)
-    return min(5, math.ceil(enough / rows))
-
-
-def lanes(threads: int, rows: int, nonzeros: float, features: Features, batch: int, whitened: bool) -> int:
-    """Averaging lanes costs accuracy unless each has far more data than there are weights to learn."""
-    cap = rows // max(_LANE_ROWS, 100 * features.dense, (_UPDATES // 4 if whitened else 2000) * batch)
-    if features.slots:
-        cap = min(cap, int(nonzeros // (12 * features.slots)))
-    return max(1, min(threads, cap))
-
-
-def hash_bits(models: Footprint, budget: Budget, held: int = 0) -> int:
-    """As many as leave half of the budget for rows, and room for the `held` bytes of them that are in memory."""
-    room = min(budget.memory * 0.4, budget.working - held - MIN_BUFFERS)
-    fitting = (
-        bits
-        for bits in range(FEWEST_HASH_BITS, HASH_BITS + 1)
-        if replace(models, slots=2**bits).bytes() <= room
+    passes, updates = (
+        min(5, math.ceil(10_000_000 / rows)),
+        100 if features.hashed or features.slots > 1000 else 5000,
     )
-    return max(fitting, default=FEWEST_HASH_BITS)
+    return max(passes, min(100, math.ceil(updates / math.ceil(rows / batch_size([settings], data)))))
+
+
+def _epochs_before_finishing(rows: int, features: Features, nonzeros: int = 0, outputs: int = 1) -> int:
+    """Finishing passes take over from SGD if it ends short, and large data needs neither."""
+    if features.slots:
+        return min(5, math.ceil(4_000_000 / rows), math.ceil(100_000_000 / max(nonzeros * outputs**0.5, 1)))
+    return min(5, math.ceil(max(1_000_000, 10_000 * features.dense) / (rows * outputs**0.5)))
+
+
+def expect_passes(settings: Settings, rows: int, features: Features, remembers: bool) -> int:
+    """Tell, before the data is counted, whether it will be read once or more often."""
+    if (limit := tol(settings)) is None:
+        return settings.epochs or 5
+    finishes = remembers or limit < _TOL or bool(features.text)
+    return min(settings.epochs or 5, _epochs_before_finishing(rows, features)) + finishes
+
+
+def lanes(threads: int, data: "TrainingSet", batch: int, whitened: bool) -> int:
+    """Averaging lanes costs accuracy unless each has far more data than there are weights to learn."""
+    rows, features = data.feed.rows, data.features
+    most = rows // max(_LANE_ROWS, 100 * features.dense, (_UPDATES // 4 if whitened else 2000) * batch)
+    if features.slots:
+        nonzeros = data.counts.nonzeros or rows * len(features.fields)
+        most = min(most, int(nonzeros // (12 * max(data.footprint.slots, 1))))
+    return max(1, min(threads, most))

@@ -1,21 +1,23 @@
 """What a run is a run of, recorded so that resuming with anything else is refused by name."""
 
 import contextlib
-import functools
 import json
 import os
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastsgd.core.errors import listing, option
+from fastsgd.core.rows import Rows
+from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
-from fastsgd.model.stored import blocks_of
 from fastsgd.stream.feeds import Feed
 from fastsgd.stream.plan import Plan
-from fastsgd.training.training_set import TrainingSet
+
+if TYPE_CHECKING:
+    from fastsgd.training.scan import TrainingSet
 
 Record = dict[str, Any]
 # Up to this much, every value is checksummed. Past it, that would cost as much as an epoch.
@@ -28,32 +30,29 @@ def as_stored(value: Any) -> Any:
 
 
 def checksum(feed: Feed, plan: Plan) -> str | None:
-    """Of the encoded rows, however they are cut into buffers; None if there are too many."""
+    """Sum up the encoded rows, however they are cut into buffers; None if there are too many."""
     if not feed.in_memory and feed.rows * feed.row_bytes > _CHECKSUM_BYTES:
         return None
     sums: dict[str, int] = {}
     with contextlib.closing(feed.everything(plan)) as views:
         for view in views:
-            for name, array in view.rows.arrays().items():
-                if name in ("slots", "fields"):  # They follow from the features.
-                    continue
-                values = np.diff(array) if name == "indptr" else array.reshape(-1)
-                sums[name] = zlib.crc32(values.data, sums.get(name, 0))
-            if feed.in_memory:
-                break
+            _add_to_sums(sums, view.rows.slice(view.start, view.stop))
     return "".join(f"{value:08x}" for value in sums.values())
 
 
-def data_record(data: TrainingSet, plan: Plan) -> Record:
+def _add_to_sums(sums: dict[str, int], rows: Rows) -> dict[str, int]:
+    arrays = rows.arrays() | {"indptr": np.diff(rows.indptr), "indices": rows.slots_of(rows.indices)}
+    for name in ("dense", "indptr", "indices", "values", "codes", "weights"):
+        sums[name] = zlib.crc32(arrays[name].reshape(-1).data, sums.get(name, 0))
+    return sums
+
+
+def data_record(data: "TrainingSet", features: Features, plan: Plan) -> Record:
     parts = data.reader.all_parts
     content = checksum(data.feed, plan)
     sampled = None
     if content is None and not data.feed.decodes and any(part.file is None for part in parts):
-        sampled = [
-            zlib.crc32(array.tobytes())
-            for name, array in data.feed.sample(4096).rows.arrays().items()
-            if name not in ("slots", "fields")
-        ]
+        sampled = list(_add_to_sums({}, data.feed.sample(4096).rows).values())
     return as_stored(
         {
             # A base name holds no credentials, and lets the data move between runs.
@@ -65,18 +64,16 @@ def data_record(data: TrainingSet, plan: Plan) -> Record:
             "rows": data.counts.rows,
             "labels": [data.targets.labels, data.targets.counts.tolist(), data.targets.mass.tolist()],
             "positive": data.targets.classes.positive,
-            "features": data.features.to_json(),
+            "features": features.to_json(),
             "content": content or sampled,
         }
     )
 
 
 def model_record(fitted: Fitted | None) -> int | None:
-    return (
-        None
-        if fitted is None
-        else functools.reduce(lambda total, block: zlib.crc32(block.data, total), blocks_of(fitted.state), 0)
-    )
+    if fitted is None:
+        return None
+    return zlib.crc32(fitted.linear.sparse.T.tobytes(), zlib.crc32(fitted.linear.numeric.tobytes()))
 
 
 def setting_changes(old: Record, chosen: Record, new: Record) -> Iterator[str]:
@@ -107,12 +104,10 @@ def data_changes(old: Record, new: Record) -> Iterator[str]:
     elif old["labels"] != new["labels"]:
         yield "the data's labels or weights differ"
     elif roles := [
-        name
-        for name in old["features"] | new["features"]
-        if new["features"].get(name) != old["features"].get(name)
+        name for name in old["features"] if new["features"].get(name) != old["features"].get(name)
     ]:
         yield f"the data's columns or their roles differ ({', '.join(roles)})"
-    elif old["content"] != new["content"]:
+    elif old["content"] not in (None, new["content"]):
         yield "the data's values differ"
     if old["positive"] != new["positive"]:
         yield f"{option('positive').rstrip('=')} was {old['positive']} and is now {new['positive']}"

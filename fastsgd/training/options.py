@@ -7,7 +7,7 @@ from typing import Any
 
 from fastsgd.core.errors import SettingError, option
 from fastsgd.core.resources import PathLike
-from fastsgd.core.settings import Settings
+from fastsgd.core.settings import MAX_HASH_BITS, Settings
 from fastsgd.features.classes import Classes
 from fastsgd.model.model import Model
 
@@ -28,8 +28,11 @@ _INHERITED = (
     "cross",
     "curves",
     "calendar",
+    "half_life",
+    "hash_bits",
 )
-_FIXED = ("fit_intercept", "scale", "multiclass", "hash_bits")
+_KEPT = ("half_life", "hash_bits")  # even where they are given as None
+_FIXED = ("fit_intercept", "scale", "multiclass")
 
 
 def settings_for(given: Mapping[str, Any], init: Model | None) -> Settings:
@@ -39,19 +42,23 @@ def settings_for(given: Mapping[str, Any], init: Model | None) -> Settings:
     if not isinstance(init, Model):
         raise SettingError(f"{option('init')} takes a Model. Read a saved one with fastsgd.load.")
     earlier, chosen = init.settings, set(init._fitted.training["chosen"]) - {"optimizer"}
-    fixed = {name: earlier[name] for name in _FIXED if name != "hash_bits" or init._fitted.features.hashed}
+    fixed = {name: earlier[name] for name in _FIXED}
     for name in fixed:
         if given.get(name) is not None and getattr(settings, name) != earlier[name]:
             raise SettingError(
                 f"{option(name)} was {earlier[name]} for the model in {option('init')}, and cannot change."
             )
+    if (settings.hash_bits or MAX_HASH_BITS) < (earlier["hash_bits"] or 0) and init._fitted.features.hashed:
+        raise SettingError(
+            f"{option('hash_bits')} was {earlier['hash_bits']} for the model in {option('init')}, and cannot fall."
+        )
     if settings.optimizer not in (None, earlier["optimizer"]):
         chosen.add("learning_rate")
     inherited = {name: earlier[name] for name in _INHERITED if name in earlier and name not in chosen}
     return Settings.of(
         {
             **inherited,
-            **given,
+            **{name: value for name, value in given.items() if value is not None or name not in _KEPT},
             "optimizer": settings.optimizer or earlier["optimizer"],
             **fixed,
         }

@@ -1,118 +1,93 @@
 """Settling `alpha` and `penalty_factors`, where the caller left them to the engine."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.features.scaling.far import without_far_rows
+from fastsgd.core.settings import Settings
 from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
-from fastsgd.solve.base import Setup, Trial
-from fastsgd.solve.evidence import Prior, learn_prior
-from fastsgd.solve.objective import Floats
+from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
-from fastsgd.training.options import Options
-from fastsgd.training.targets import Targets
+from fastsgd.solve.prior.learning import Prior
+from fastsgd.solve.prior.revision import revise_prior
+from fastsgd.training.carrying import Carried
 
-# A prior does not depend on the number of rows, so that of a small part of large data serves all of it.
-_ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
-_FEWEST_ROWS = 20
-
-
-def with_penalties(setup: Setup, targets: Targets, sample: Sample, options: Options) -> Setup:
-    priors: dict[bytes, Prior] = {}  # Trials that weigh the rows alike share one.
-
-    def learned(trial: Trial) -> dict[str, Any]:
-        if len(sample.rows) < _FEWEST_ROWS:
-            return {}
-        if (key := trial.objective.factors.tobytes()) not in priors:
-            priors[key] = learn_prior(
-                _near(_thinned(sample), setup), trial.objective, _words(setup.features, sample)
-            )
-        return _as_settings(priors[key], trial, setup.features)
-
-    def settled(trial: Trial) -> Trial:
-        if "alpha" not in trial.chosen or options.quiet or not trial.objective.loss.ranks_models:
-            return trial
-        if options.init is not None:
-            found = _inherited(options.init._fitted, setup)
-            if found and (gained := set(setup.features.fields) - set(options.init._fitted.features.fields)):
-                found["penalty_factors"] = _with_gained(found, learned(trial), gained, setup)
-        else:
-            found = learned(trial)
-        if not found:
-            return trial
-        if given := trial.settings.penalty_factors:
-            found["penalty_factors"] = given
-        settings = replace(trial.settings, **found)
-        chosen = trial.chosen if given else (*trial.chosen, "penalty_factors")
-        return Trial(settings, chosen, targets.objective(settings, setup.features))
-
-    return replace(setup, trials=tuple(map(settled, setup.trials)))
+_OUTGROWN = 2  # With so many times the earlier rows, a run knows better than those which prior they call for.
 
 
-def _inherited(earlier: Fitted, setup: Setup) -> dict[str, Any]:
-    """A prior that was learned stays, and weighs less as the rows add up."""
-    if "penalty_factors" not in earlier.training["chosen"]:
-        return {}
-    alpha = earlier.settings["alpha"] * earlier.training["rows_seen"] / setup.rows_seen
-    factors = earlier.settings["penalty_factors"] or {}
-    kept = {name: factor for name, factor in factors.items() if name in setup.features.fields}
-    return {"alpha": alpha, "penalty_factors": kept or None}
-
-
-def _with_gained(inherited: dict[str, Any], learned: dict[str, Any], gained: set[str], setup: Setup) -> Any:
-    """The inherited factors, and for the `gained` fields those that give them the prior that was `learned`."""
-    if not learned:
-        return inherited["penalty_factors"]
-    ratio = learned["alpha"] * setup.rows / (inherited["alpha"] * setup.rows_seen)
-    own = learned.get("penalty_factors") or {}
-    new = {name: _rounded(ratio * own.get(name, 1)) for name in setup.features.fields if name in gained}
-    return (inherited["penalty_factors"] or {}) | new
-
-
-def _thinned(sample: Sample) -> Sample:
-    rows, dense = sample.rows, sample.coordinates.dense
-    count = min(_ROWS, int(_VALUES / (dense + len(rows.indices) / len(rows))))
-    return sample if sample.is_whole else sample.thinned(max(count, _ROWS_A_COLUMN * dense))
-
-
-def _near(sample: Sample, setup: Setup) -> Sample:
-    rows = without_far_rows(sample.coordinates.scaling, sample.rows) if setup.settings.scale else sample.rows
-    return sample if rows is sample.rows else replace(sample, rows=rows)
-
-
-def _words(features: Features, sample: Sample) -> NDArray[np.bool_]:
-    """Which fields are text. Sparse rows are taken for it where their lengths vary and features outnumber them."""
-    if features.kind != "columns":
-        lengths = np.diff(sample.rows.indptr)
-        return np.array([lengths.std() > lengths.mean() / 4 and sample.coordinates.size > len(lengths)])
-    words = [any(name in features.text for name in each) for each in features.sources]
+def mark_words(features: Features) -> NDArray[np.bool_]:
+    """Mark the fields that are text, or crosses with it."""
+    words = [any(name in features.text for name in names) for names in features.sources]
     return np.array(words + [False] * len(features.effects) or [False])
 
 
-def _as_settings(prior: Prior, trial: Trial, features: Features) -> dict[str, Any]:
-    """Rounded, so that they read well. Numeric columns pay `alpha` itself."""
-    ratio, share = trial.objective.loss.penalty_ratio, trial.settings.l1_ratio
-
-    def strength(precision: Floats | float) -> Any:
-        # A Laplace prior of the same variance has the rate sqrt(2 * precision).
-        precision = precision * ratio
-        return 1 / (share / np.sqrt(2 * precision) + (1 - share) / precision) / prior.rows
-
-    if trial.settings.penalty_factors:
-        return {"alpha": _rounded(strength(prior.common))}
-    several = len(features.fields) + bool(features.dense) > 1
-    alpha = strength(prior.dense if features.dense else prior.common if several else prior.fields[0])
-    factors = (
-        dict(zip(features.fields, map(_rounded, strength(prior.fields) / alpha), strict=True))
-        if several
-        else None
+def settle_penalties(
+    settings: Settings,
+    objective: Objective,
+    features: Features,
+    rows: tuple[float, float],
+    learn: Callable[[], Prior | None],
+    earlier: Fitted | None,
+    revise: Callable[[Floats], Floats],
+) -> dict[str, Any]:
+    """`rows` are this run's, and those with the earlier ones. A prior is kept as rows add up, so it weighs less."""
+    own, seen = rows
+    penalties = (
+        _inherit(earlier, features) if earlier and earlier.training["rows_seen"] * _OUTGROWN > own else None
     )
-    return {"alpha": _rounded(alpha), "penalty_factors": factors}
+    if penalties is not None and not np.isnan(penalties).any():
+        penalties = revise(penalties)
+    elif (prior := learn()) is not None:
+        # A Laplace prior of the same variance has the rate sqrt(2 * precision).
+        precisions, share = prior.precisions * objective.loss.penalty_ratio, settings.l1_ratio
+        learned = own / prior.rows / (share / np.sqrt(2 * precisions) + (1 - share) / precisions)
+        penalties = learned if penalties is None else np.where(np.isnan(penalties), learned, penalties)
+    if penalties is None:
+        return {}
+    known = penalties[(0 if features.dense else 1) : 1 + max(len(features.fields), not features.dense)]
+    # Numeric columns pay `alpha` itself. Without them, or beside factors that are given, it is a middling one.
+    middle = np.nan_to_num(np.exp(np.nanmedian(np.log(np.append(known, known[-1])))), nan=1.0)
+    penalties = np.nan_to_num(penalties, nan=middle)
+    alpha = penalties[0] if features.dense and not (settings.penalty_factors and features.fields) else middle
+    if settings.penalty_factors or len(known) == 1:
+        return {"alpha": _round(alpha / seen)}
+    factors = dict(zip(features.fields, map(_round, penalties[1:] / alpha), strict=True))
+    return {"alpha": _round(alpha / seen), "penalty_factors": factors}
 
 
-def _rounded(value: float) -> float:
+def _inherit(earlier: Fitted, features: Features) -> Floats | None:
+    """Give by group the penalty on a summed loss that an earlier model learned, with NaN for a field that is new."""
+    if "penalty_factors" not in earlier.training["chosen"]:
+        return None
+    factors = dict.fromkeys(earlier.features.fields, 1.0) | (earlier.settings["penalty_factors"] or {})
+    dense = 1.0 if earlier.features.dense or not features.dense else np.nan
+    own = [factors.get(name, np.nan) for name in features.fields] or [1.0]
+    return np.array([dense, *own]) * earlier.settings["alpha"] * earlier.training["rows_seen"]
+
+
+def revise_penalties(
+    penalties: Floats,
+    sample: Sample,
+    objective: Objective,
+    features: Features,
+    carried: Carried,
+    rows: NDArray[np.int64],
+) -> Floats:
+    """`rows` has the place of each of the sample's coordinates among packed weights."""
+    dense, words = len(carried.scaling.scale), mark_words(features)
+    slots = (
+        np.ones(len(carried.weights) - 2 * dense - 1) if features.kind == "indexed" else carried.fields + 1.0
+    )
+    groups = np.concatenate([np.zeros(2 * dense), [np.inf], slots]).clip(max=len(penalties)).astype(np.int64)
+    weights = carried.weights.copy()
+    weights[2 * dense] -= objective.shift
+    remembered = weights, carried.hessian.diagonal, groups
+    return revise_prior(sample, sample.weighed(objective), penalties, words, remembered, rows)
+
+
+def _round(value: float) -> float:
+    """Round it so that it reads well."""
     return float(f"{value:.3g}")

@@ -12,6 +12,7 @@ from fastsgd.core.losses import LOSSES
 from fastsgd.core.settings import Rule, Settings, intercept_shift
 from fastsgd.features.classes import Classes
 from fastsgd.features.labels import Label, match
+from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.features.spec import Features
 from fastsgd.solve.objective import Objective, Softmax
 from fastsgd.solve.penalty import PenaltyFactors
@@ -89,27 +90,28 @@ class Targets:
             return weights / settings.mean_weight
         return weights * ((self.counts * kept).sum() / ((self.mass * kept * weights).sum() or 1))
 
-    def objective(self, settings: Settings, features: Features) -> Objective:
+    def objective(
+        self, settings: Settings, features: Features, scaling: Scaling, held_out: float
+    ) -> Objective:
         assert settings.alpha is not None
         classes, factors, kept = self.classes, self.factors(settings), self.kept(settings)
         positives = np.arange(len(classes.labels)) if classes.positive is None else np.array([1])
-        is_positive, mass = self.numbers == positives[:, None], self.mass * kept * factors
-        # One side alone says nothing of the odds.
-        rates = [
-            np.clip(mass[own].sum() / mass.sum(), 1e-9, 1 - 1e-9)
-            if mass[own].any() and mass[~own].any()
-            else 1 / len(classes.names)
-            for own in is_positive
-        ]
+        mass = np.bincount(self.numbers, self.mass * kept * factors, len(classes.names))
+        rates = np.clip(mass[positives] / (mass.sum() or 1), 1e-9, 1 - 1e-9)
+        if np.count_nonzero(mass) < 2:  # One class alone says nothing of the odds.
+            rates[:] = 1 / len(mass)
+        rates[mass[positives] == 0] = 1 / len(mass)
         return (Softmax if classes.positive is None and settings.multiclass == "softmax" else Objective)(
             LOSSES[settings.loss],
-            np.where(is_positive, np.float32(1), np.float32(-1)),
+            self.numbers,
+            positives,
             factors,
             kept,
-            np.array(rates),
+            rates,
             settings.alpha * settings.l1_ratio,
             settings.alpha * (1 - settings.l1_ratio),
-            PenaltyFactors.of(settings.penalty_factors, features),
+            PenaltyFactors.of(settings.penalty_factors, features, scaling),
             settings.fit_intercept,
             intercept_shift(vars(settings)),
+            float(mass.sum()) * (1 - held_out) or 1.0,
         )

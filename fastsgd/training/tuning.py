@@ -12,12 +12,12 @@ from fastsgd.core.losses import LOSSES
 from fastsgd.core.pickles import Picklable
 from fastsgd.core.resources import DEFAULT_MEMORY, Memory, PathLike, Resources
 from fastsgd.core.settings import Settings
+from fastsgd.diagnose.verdict import Verdict
 from fastsgd.io.dataset import as_dataset
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.model import Model
-from fastsgd.training.fit import fit
+from fastsgd.training.fit import fit, hand_over
 from fastsgd.training.options import Callback, Options, settings_for
-from fastsgd.training.result import Result
 from fastsgd.training.train import takes_settings
 from fastsgd.training.validation import ranking
 
@@ -98,7 +98,7 @@ def tune(
         )
     trials = [settings_for({**settings, **point}, init) for point in _points(grid, settings)]
     outcomes = fit(as_dataset(data), trials, Options(validation, init, callback), resources)
-    results = {at: each for at, each in enumerate(outcomes) if isinstance(each, Result)}
+    results = {at: each for at, each in enumerate(outcomes) if isinstance(each, Verdict)}
     models = {at: each.fitted for at, each in results.items()}
     if not models:
         raise DivergenceError(f"Every combination in the grid diverged. The first: {outcomes[0]}")
@@ -111,7 +111,7 @@ def tune(
         for at, trial in enumerate(trials)
     ]
     schema = _SCHEMA.with_metadata({"ranked_by": measure})
-    return Tuning(results[order[0]].model(), pa.Table.from_pylist(rows, schema), measure)
+    return Tuning(hand_over(results[order[0]]), pa.Table.from_pylist(rows, schema), measure)
 
 
 def _points(grid: Mapping[str, Iterable[Any]], fixed: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -16,8 +16,9 @@ from fastsgd.io.dataset import Dataset, as_dataset
 from fastsgd.metrics.annotated import json_safe
 from fastsgd.model.evaluation import Accumulator, LabelMapping
 from fastsgd.model.linear import Linear
-from fastsgd.solve.base import Setup
+from fastsgd.solve.problem import Problem
 from fastsgd.stream.cells import BadCell, naming_bad_cells
+from fastsgd.stream.dictionary import Folding
 from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.executors.threads import Threads
 from fastsgd.stream.feeds import BufferView, Feed
@@ -30,8 +31,8 @@ from fastsgd.stream.reading.reader import Reader
 from fastsgd.stream.route import Demands
 from fastsgd.stream.selection import Selection
 from fastsgd.training.options import Options
+from fastsgd.training.scan import Context, TrainingSet
 from fastsgd.training.targets import Targets
-from fastsgd.training.training_set import Context, TrainingSet
 
 _STEP_BYTES = 2_000_000
 _COUNTED_ROWS = 100_000  # With more, a share that takes none or all of them is no accident.
@@ -97,7 +98,7 @@ class ValidationRows:
                 f"{option('validation')} holds no rows with any weight. Give it a larger share, or more rows."
             )
         return [
-            json_safe({"validation_loss": loss, **_headlines(accumulator.metrics.result().to_dict())})
+            json_safe({"validation_loss": loss, **_headlines(accumulator.metrics.result())})
             for loss, accumulator in zip((losses / mass).tolist(), accumulators, strict=True)
         ]
 
@@ -111,46 +112,52 @@ class Validation:
         return self.executor.call(ValidationRows.measure, self.rows, models)
 
 
-def open_validation(options: Options, data: TrainingSet, setup: Setup, context: Context) -> Validation | None:
+def open_validation(
+    options: Options, data: TrainingSet, problem: Problem, context: Context
+) -> Validation | None:
     if options.validation is None:
         return None
     if not options.held_out:
         here = replace(context, executor=context.cleanup.enter_context(Threads(1)))
-        return Validation(_read(as_dataset(options.validation), data, setup, here), here.executor)
-    rows, selection, targets = setup.feed.rows, setup.selection, data.targets
+        return Validation(_read(as_dataset(options.validation), data, problem, here), here.executor)
+    rows, selection, targets = problem.feed.rows, problem.selection, data.targets
     if rows <= _COUNTED_ROWS and (held := selection.held_out_among(rows)) in (0, rows):
         raise DataError(
             f"{option('validation', selection.held_out)} holds out {'all' if held else 'none'} of the "
             f"{rows:,} rows. Give it a {'smaller' if held else 'larger'} share."
         )
-    share = ValidationRows(setup.feed, setup.plan, targets.numbers, selection, targets, context.budget)
+    share = ValidationRows(problem.feed, problem.plan, targets.numbers, selection, targets, context.budget)
     return Validation(share, context.executor)
 
 
-def _read(dataset: Dataset, data: TrainingSet, setup: Setup, context: Context) -> ValidationRows:
+def _read(dataset: Dataset, data: TrainingSet, problem: Problem, context: Context) -> ValidationRows:
     """A dataset of its own is read now, so that its faults show before training and not after an epoch."""
-    features, mapping = data.features, LabelMapping(data.targets.classes, dataset._positive)
+    features, mapping = problem.features, LabelMapping(data.targets.classes, dataset._positive)
     parts = open_for(dataset, features)
     reader, encoder = Reader(dataset, parts, features, labelled=True, training=False), mapping.encoder()
     share = replace(context.budget, memory=context.budget.memory // 4)
-    demands = Demands(False if setup.settings.cache is False else None, False, 0, setup.epochs)
+    demands = Demands(False if problem.trials[0].settings.cache is False else None, False, 0, problem.epochs)
     feed, counts = FirstPass(
         reader, encoder, share, Footprint(), demands, context.executor, context.progress, context.cleanup
     ).open()
+    feed.fold(Folding())
     mapping.names(encoder.labels, reader.name)
     plan = Plan.make(feed.route, feed.rows, feed.row_bytes, share.buffer_bytes(), 1, 1, False, 0)
     rows = ValidationRows(feed, plan, mapping.numbers(encoder.labels), None, data.targets, context.budget)
-    with naming_bad_cells(reader, counts, setup.settings.scale):
+    with naming_bad_cells(reader, counts, problem.trials[0].settings.scale):
         for view, picks in rows.steps() if feed.unchecked else ():
             if np.isinf(view.rows.dense[picks]).any():
                 raise BadCell.largest(view, picks)
     return rows
 
 
-def _headlines(report: dict[str, Any]) -> dict[str, Any]:
-    values = {**report.get("macro", {}), **report}
-    names = ("rows", "accuracy", "log_loss", "roc_auc", "average_precision")
-    return {f"validation_{name}": values.get(name) for name in names}
+def _headlines(report: Any) -> dict[str, Any]:
+    """With more than two classes, the areas are macro averages."""
+    found = {name: getattr(report, name, None) for name in ("rows", "accuracy", "log_loss")}
+    found |= {
+        name: getattr(getattr(report, "macro", report), name) for name in ("roc_auc", "average_precision")
+    }
+    return {f"validation_{name}": value for name, value in found.items()}
 
 
 def ranking(records: Sequence[dict[str, Any]], by_loss: bool) -> tuple[str, list[float]]:

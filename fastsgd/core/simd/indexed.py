@@ -115,15 +115,3 @@ def flat_integers(_: Any, array: Any) -> Any:
         return builder.bitcast(context.make_array(array)(context, builder, values[0]).data, _I32.as_pointer())
 
     return types.CPointer(types.int32)(array), emit
-
-
-@intrinsic
-def array_at(_: Any, address: Any, like: Any) -> Any:
-    """An array like another, at an address. `numba.carray` would need reference counts."""
-
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[Any]) -> Any:
-        array = context.make_array(like)(context, builder, values[1])
-        array.data = builder.inttoptr(values[0], array.data.type)
-        return array._getvalue()
-
-    return like(types.int64, like), emit

@@ -115,17 +115,30 @@ def _note_runs(
 
 
 @inline
-def tile_margins(columns: int, count: int, scratch: Scratch) -> None:
-    """Set the margins from the first `columns` columns of a tile that `dense_margins` has filled."""
-    tile, stride = scratch.tile, scratch.tile.shape[1]
-    for row in range(0, count, _GROUP):
-        a = b = c = d = splat(0)
-        for column in range(0, columns, WIDTH):
-            weight, at = load(scratch.cells, column), row * stride + _GROUP * column
-            a, b = a + load(tile, at) * weight, b + load(tile, at + WIDTH) * weight
-            c, d = c + load(tile, at + 2 * WIDTH) * weight, d + load(tile, at + 3 * WIDTH) * weight
-        store_four(scratch.sums, row * WIDTH, a, b, c, d)
-    _add_up(scratch, count)
+def drop_far(
+    limit: float,
+    count: int,
+    by_column: bool,
+    missing: int,
+    far: NDArray[np.bool_],
+    first: int,
+    pad: int,
+    scratch: Scratch,
+) -> None:
+    """Set each value of the tile that is past `limit` to 0, mark its row in `far`, and find the margins again.
+
+    One update from such a value would drown all the others.
+    """
+    tile = scratch.tile
+    for row in range(count):
+        margin = np.float32(0)
+        for column in range(2 * pad if missing else pad):
+            at = _place(row, tile.shape[1]) + _GROUP * (column & -WIDTH) + (column & WIDTH - 1)
+            at = column * TILE + row if by_column else at
+            if abs(tile[0, _u(at)]) > limit:
+                tile[0, _u(at)], far[_u(first + row)] = 0, True
+            margin += tile[0, _u(at)] * scratch.cells[0, _u(column)]
+        scratch.rows[MARGIN // TILE, _u(row)] = margin
 
 
 @inline

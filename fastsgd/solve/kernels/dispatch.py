@@ -41,5 +41,5 @@ def _loss_switch(losses: list[type[Loss]]) -> Callable[[int, Vec], tuple[Vec, Ve
 value_and_slope = _loss_switch(list(LOSSES.values()))
 
 
-def loss_number(name: str) -> int:
-    return list(LOSSES).index(name)
+def loss_number(loss: type[Loss]) -> int:
+    return list(LOSSES.values()).index(loss)

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from fastsgd.core.jit import bare_kernel, inline
 from fastsgd.core.simd.indexed import gather, scatter
-from fastsgd.core.simd.memory import load, load_some, mask_first, splat, store
+from fastsgd.core.simd.memory import any_set, load, load_some, mask_first, splat, store
 from fastsgd.core.simd.vector import WIDTH
 from fastsgd.solve.kernels import workspace as ws
-from fastsgd.solve.kernels.dense import dense_gradient, dense_margins
+from fastsgd.solve.kernels.dense import dense_gradient, dense_margins, drop_far
 from fastsgd.solve.kernels.dispatch import advance, idle, update
 from fastsgd.solve.kernels.head import load_head, save_head
 from fastsgd.solve.kernels.slopes import add_slopes, add_to_tally, spread_labels
@@ -66,6 +66,11 @@ def learn(
             missing = 0
             if dense is not None:
                 peak, missing = dense_margins(dense, order, first, count, scratch, peak)
+                if any_set(peak > constants.limit):
+                    drop_far(
+                        constants.limit, count, False, missing, targets.far, first, intercept // 2, scratch
+                    )
+                    peak = splat(0)
                 if missing:
                     active = intercept
                     tally[ws.MISSING] += missing

@@ -3,7 +3,6 @@
 Weights have a row for each coordinate and a column for each output, so that a non-zero touches one stretch.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -32,15 +31,12 @@ def scale_dense(matrix: NDArray[Any], centre: Floats, inverse: Floats, fill: Flo
 
 
 @bare_kernel
-def add_dense_squares(dense: Floats, by_row: Floats, sums: Floats, peaks: Floats) -> None:
-    """sums += by_row.T @ dense**2, with a row for each output; and raise `peaks` to each column's largest square."""
+def square_dense(dense: Floats, squares: Floats, peaks: Floats) -> None:
+    """Square the values, and raise `peaks` to each column's largest square."""
     for row in range(len(dense)):
-        for output in range(len(sums)):
-            factor = by_row[row, output]
-            for at in range(_u(len(peaks))):
-                square, peak = dense[row, at] * dense[row, at], peaks[at]
-                sums[output, at] += factor * square
-                peaks[at] = square if square > peak else peak
+        for at in range(_u(len(peaks))):
+            square, peak = dense[row, at] * dense[row, at], peaks[at]
+            squares[row, at], peaks[at] = square, square if square > peak else peak
 
 
 @bare_kernel
@@ -49,40 +45,48 @@ def add_sparse_moments(
 ) -> None:
     """first += X.T @ by_row, and second += (X**2).T @ by_row"""
     for row in range(len(by_row)):
-        for output in range(by_row.shape[1]):
-            factor = by_row[row, output]
-            for at in range(_u(indptr[row]), _u(indptr[row + 1])):
-                first[indices[at], output] += values[at] * factor
-                second[indices[at], output] += values[at] * values[at] * factor
+        for at in range(_u(indptr[row]), _u(indptr[row + 1])):
+            index, value = indices[at], values[at]
+            if by_row.shape[1] == 1:
+                first[index, 0] += value * by_row[row, 0]
+                second[index, 0] += value * value * by_row[row, 0]
+                continue
+            for output in range(_u(by_row.shape[1])):
+                first[index, output] += value * by_row[row, output]
+            for output in range(_u(by_row.shape[1])):
+                second[index, output] += value * value * by_row[row, output]
 
 
 @bare_kernel
 def list_entries(
     missing: NDArray[np.bool_],
+    indicators: Indices,
     indptr: NDArray[np.int64],
     indices: Indices,
     values: NDArray[np.float32],
-    scale: NDArray[np.float32],
+    known: Indices,
+    inverse: Floats,
     ends: NDArray[np.int64],
-    slots: Indices,
+    coordinates: Indices,
     scaled: Floats,
 ) -> None:
-    """Each row's sparse values, scaled, and then an entry for each missing value, in a slot after all others.
+    """List each row's sparse values, scaled, and then an entry for each missing value.
 
-    `slots` counts from the end for those: the indicator of column j is `~j`, as an unsigned number.
+    `known` has each index's coordinate, and its last entry serves all later ones. `inverse` has the inverse scale
+    of each likewise. A value without a coordinate, which is written as 0, counts as 0.
     """
+    last, last_scale = _u(len(known) - 1), _u(len(inverse) - 1)
     filled = 0
     for row in range(len(ends) - 1):
         if len(indptr):
             for at in range(_u(indptr[row]), _u(indptr[row + 1])):
-                slots[_u(filled)] = indices[at]
-                scaled[_u(filled)] = (values[at] if len(values) else 1.0) / scale[
-                    indices[at] if len(scale) > 1 else 0
-                ]
+                coordinate = coordinates[_u(filled)] = known[min(_u(indices[at]), last)]
+                value = (values[at] if len(values) else 1.0) * inverse[min(_u(indices[at]), last_scale)]
+                scaled[_u(filled)] = value if coordinate else 0.0
                 filled += 1
         for column in range(missing.shape[1]):
             if missing[row, column]:
-                slots[_u(filled)], scaled[_u(filled)] = ~column, 1.0
+                coordinates[_u(filled)], scaled[_u(filled)] = indicators[column], indicators[column] > 0
                 filled += 1
         ends[row + 1] = filled
 
@@ -101,7 +105,7 @@ def add_products(
             continue
         for at in range(_u(indptr[row]), _u(indptr[row + 1])):
             index, value = indices[at], values[at]
-            for output in range(out.shape[1]):
+            for output in range(_u(out.shape[1])):
                 out[row, output] += value * weights[index, output]
 
 
@@ -118,7 +122,7 @@ def add_transposed(
             continue
         for at in range(_u(indptr[row]), _u(indptr[row + 1])):
             index, value = indices[at], values[at]
-            for output in range(out.shape[1]):
+            for output in range(_u(out.shape[1])):
                 out[index, output] += value * by_row[row, output]
 
 
@@ -131,22 +135,3 @@ def spread_head(
         for at in range(_u(indptr[picks[row]]), _u(indptr[picks[row] + 1])):
             if indices[at] < out.shape[1]:
                 out[row, indices[at]] += values[at]
-
-
-@bare_kernel
-def softmax_terms(
-    margins: Floats, classes: NDArray[np.int64], value: Floats, slope: Floats, curvature: Floats
-) -> None:
-    """Each row's cross-entropy, with its first and second derivative with respect to each margin."""
-    for row in range(len(margins)):
-        top, total = margins[row, 0], 0.0
-        for at in range(_u(margins.shape[1])):
-            top = max(top, margins[row, at])
-        for at in range(_u(margins.shape[1])):
-            slope[row, at] = math.exp(max(margins[row, at] - top, -60.0))
-            total += slope[row, at]
-        for at in range(_u(margins.shape[1])):
-            slope[row, at] = probability = slope[row, at] / total
-            curvature[row, at] = probability * (1 - probability)
-        slope[row, classes[row]] -= 1
-        value[row, 0] = math.log(total) + top - margins[row, classes[row]]

@@ -66,7 +66,7 @@ def update_slots(
         weight, squares, then, factor = gather(slots, scratch.cell_of, k)
         gradient, at = where(elements, load(scratch.value_of, k) * slope, 0), where(elements, now, then)
         due = maximum(at - then, 0) * factor * l2
-        weight, squares = used(weight, squares, gradient, step, due, factor * prior)
+        weight, squares = used(weight, squares, gradient, step, due, factor * prior, _f(mixing.unit))
         scatter(slots, scratch.cell_of, k, (weight, squares, at, factor))
         k += stride
     while coming < last:

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.jit import bare_kernel, inline
-from fastsgd.core.simd.memory import load, splat, store, total
+from fastsgd.core.simd.memory import any_set, load, splat, store, total
 from fastsgd.core.simd.vector import WIDTH
 from fastsgd.solve.kernels import workspace as ws
 from fastsgd.solve.kernels.columns import column_gradient, column_margins
-from fastsgd.solve.kernels.dense import dense_gradient, dense_margins
+from fastsgd.solve.kernels.dense import dense_gradient, dense_margins, drop_far
 from fastsgd.solve.kernels.head import load_head, save_head
 from fastsgd.solve.kernels.slopes import add_slopes, add_to_tally, spread_labels
 from fastsgd.solve.kernels.slots import slot_margins, update_slots
@@ -60,6 +60,11 @@ def learn_whitened(
                 peak, missing = dense_margins(dense, order, first, count, scratch, peak)
             if columns is not None:
                 peak, missing = column_margins(columns, order, first, count, scratch, peak)
+            if any_set(peak > constants.limit):
+                drop_far(
+                    constants.limit, count, columns is not None, missing, targets.far, first, pad, scratch
+                )
+                peak = splat(0)
             if sparse is not None:
                 copy_rows(sparse, order, first, count, scratch)
             spread_labels(targets, first, count, scratch)
@@ -153,7 +158,7 @@ def _update_indicators(pad: int, step: float, due: float, scratch: Scratch) -> N
     for cell in range(pad, 2 * pad, WIDTH):
         gradient, factor = load(cells, ws.GRADIENT * stride + cell), load(cells, ws.FACTOR * stride + cell)
         weight, squares = used(
-            load(cells, cell), load(cells, ws.A * stride + cell), gradient, step, factor * due, 0
+            load(cells, cell), load(cells, ws.A * stride + cell), gradient, step, factor * due, _f(0), _f(1)
         )
         store(cells, cell, weight)
         store(cells, ws.A * stride + cell, squares)

@@ -4,13 +4,13 @@ A model's state is a *table* of float32 with a row for each weight: the weight, 
 and a mark that only the kernel uses. First comes the *head*: the dense weights and then their missing-value
 indicators, each padded to whole vectors, and one vector whose first element is the intercept. The sparse slots
 follow. While a batch is worked, the head and the slots that the batch touches are copied to `Scratch.cells`,
-column by column, so that one vectorised update serves both.
+column by column, so that one vectorised update serves both. With many outputs a row is longer: see `classes`.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from fastsgd.core.simd.vector import WIDTH
 
@@ -23,8 +23,8 @@ SLOT_BYTES = 16
 # The rows of `Scratch.cells`.
 WEIGHT, A, B, GRADIENT, FACTOR = range(5)
 # The entries of a lane's tally, in float64. The first three are state; the others are totals for the round.
-CLOCK, L1_DUE, L2_DUE, ROUND_CLOCK, LOSS, MASS, MISSING, ROWS, PENDING_ROWS, PEAK = range(10)
-TALLY_SIZE = 10
+CLOCK, L1_DUE, L2_DUE, ROUND_CLOCK, LOSS, MASS, MISSING, ROWS, PENDING_ROWS, REFUSED, PEAK = range(11)
+TALLY_SIZE = 11
 
 
 def padded(count: int) -> int:
@@ -36,6 +36,12 @@ class Shape(NamedTuple):
 
     dense: int
     sparse: int
+    outputs: int = 1
+
+    @property
+    def cell(self) -> int:
+        """The length of a row of the table."""
+        return 4 if self.outputs == 1 else 3 * padded(self.outputs)
 
     @property
     def indicators(self) -> slice:
@@ -52,6 +58,30 @@ class Shape(NamedTuple):
     @property
     def size(self) -> int:
         return self.head + padded(self.sparse)
+
+    @property
+    def slots(self) -> slice:
+        return slice(self.head, self.head + self.sparse)
+
+    @property
+    def mixed_rows(self) -> NDArray[np.int64]:
+        """The rows that a whitening mixes."""
+        return np.append(np.arange(padded(self.dense)), np.arange(self.intercept, self.head))
+
+    @property
+    def packed(self) -> int:
+        return 2 * self.dense + 1 + self.sparse
+
+    def pack(self, rows: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:
+        """Copy the rows of a table, or of anything laid out like it, without the padding."""
+        parts = slice(self.dense), self.indicators, slice(self.intercept, self.intercept + 1), self.slots
+        return np.concatenate([rows[part] for part in parts], dtype=dtype)
+
+    def unpack(self, packed: NDArray[Any], rows: NDArray[Any]) -> None:
+        """Reverse `pack`."""
+        dense = self.dense
+        rows[:dense], rows[self.indicators] = packed[:dense], packed[dense : 2 * dense]
+        rows[self.intercept], rows[self.slots] = packed[2 * dense], packed[2 * dense + 1 :]
 
 
 class DenseInput(NamedTuple):
@@ -84,6 +114,7 @@ class Labels(NamedTuple):
     weights: NDArray[np.float64]  # empty where every weight is 1
     signs: NDArray[np.float32]  # -1 or +1 for each code
     factors: NDArray[np.float64]  # what each code's row weights are multiplied by
+    far: NDArray[np.bool_]  # The kernel marks here the rows that have a far cell.
 
 
 class WeightFactors(NamedTuple):
@@ -104,6 +135,13 @@ class Mixing(NamedTuple):
     curvature: float  # of one row's loss
     sparse_ratio: float
     prior: float  # the L2 penalty on the summed loss of an epoch
+    unit: float  # the mean square of a word's value; 1 without text
+
+    def stretch(self, matrix: NDArray[Any]) -> NDArray[Any]:
+        """Stretch each column along the directions by their gains, in place."""
+        if len(self.gains):
+            matrix += self.directions.T @ (self.directions @ matrix * self.gains[:, None])
+        return matrix
 
 
 class Constants(NamedTuple):
@@ -113,6 +151,7 @@ class Constants(NamedTuple):
     l2: float
     fit_intercept: bool
     head: int
+    limit: float  # of a scaled value, beyond which it is far
 
 
 class Scratch(NamedTuple):

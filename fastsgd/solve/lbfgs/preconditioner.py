@@ -1,5 +1,7 @@
 """An inverse of the penalised Hessian: whole or of low rank for the head, and diagonal for the rest."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +11,7 @@ from fastsgd.solve.objective.derivatives import Curvature, directions
 _JITTER = 1e-11  # of the diagonal, so that collinear columns without a penalty still have an inverse
 _LOW_RANK_JITTER = 1e-7
 _TINY = 1e-100
+_LEAST_SHARE = 1e-3  # of the outputs' mean curvature
 
 
 def head_hessian(curvature: Curvature, l2: Floats) -> Floats:
@@ -30,13 +33,20 @@ class Preconditioner:
     """Only the coordinates that are `free` move. Arrays have a row a coordinate and a column an output."""
 
     def __init__(self, curvature: Curvature, l2: Floats, free: NDArray[np.bool_] | None = None) -> None:
-        _, head, rank = curvature.head.shape
+        matrices, head, rank = curvature.head.shape
         self._head, self._free = head, np.ones((len(l2), 1), bool) if free is None else free
         # The other slots are centred, or each would be confounded with the intercept.
         self._means = curvature.cross[head:] / (curvature.diagonal[0] + _TINY) * (curvature.diagonal[0] > 0)
         centred = np.maximum(curvature.diagonal[head:] - self._means * curvature.cross[head:], 0)
         self.tail = self._free[head:] / (centred + l2[head:] + _JITTER * curvature.diagonal[0] + _TINY)
-        moving = self._free[:head].T[:, :, None]
+        # A head that the outputs share is stretched to each one's own diagonal.
+        free, self._stretch = self._free[:head], None
+        if matrices < curvature.diagonal.shape[1]:
+            own, mean = curvature.diagonal[:head], curvature.diagonal[:head].mean(axis=1, keepdims=True)
+            floor = l2[:head] + _LEAST_SHARE * mean + _TINY
+            self._stretch = free * np.sqrt((mean + floor) / (own + floor))
+            free, curvature = np.ones((head, 1), bool), replace(curvature, diagonal=mean)
+        moving = free.T[:, :, None]
         self.inverse: Floats | None = None
         if rank == head:
             hessian = head_hessian(curvature, l2)
@@ -50,32 +60,35 @@ class Preconditioner:
         factor = curvature.head @ (vectors * (kept / np.sqrt(np.where(kept, values, 1)))[:, None])
         drawn = curvature.head_diagonal
         rest = np.maximum(drawn - np.square(factor).sum(axis=2).T, _LOW_RANK_JITTER * drawn)
-        self._diagonal = self._free[:head] / (rest + _missed(curvature) + l2[:head])
+        self._diagonal = free / (rest + _missed(curvature) + l2[:head])
         scaled = factor * self._diagonal.T[:, :, None]
         core = np.linalg.cholesky(np.eye(rank) + factor.transpose(0, 2, 1) @ scaled)
         self._correction = scaled @ np.linalg.inv(core).transpose(0, 2, 1)
 
     def __call__(self, gradient: Floats) -> Floats:
-        head, out = gradient[: self._head].T[:, :, None], np.empty_like(gradient)
+        head, out, stretch = gradient[: self._head], np.empty_like(gradient), self._stretch
+        columns = head.T[:, :, None] if stretch is None else (head * stretch)[None]
         if self.inverse is not None:
-            out[: self._head] = (self.inverse @ head)[:, :, 0].T
+            found = self.inverse @ columns
         else:
-            taken = self._correction @ (self._correction.transpose(0, 2, 1) @ head)
-            out[: self._head] = self._diagonal * gradient[: self._head] - taken[:, :, 0].T
+            taken = self._correction @ (self._correction.transpose(0, 2, 1) @ columns)
+            found = self._diagonal.T[:, :, None] * columns - taken
+        out[: self._head] = found[:, :, 0].T if stretch is None else found[0] * stretch
         out[self._head :] = self.tail * (gradient[self._head :] - self._means * gradient[0])
         out[0] -= np.einsum("jk,jk->k", self._means, out[self._head :])
         return out
 
     def head_variances(self) -> Floats:
         """The diagonal of the head's inverse."""
+        stretch = 1 if self._stretch is None else self._stretch**2
         if self.inverse is not None:
-            return np.einsum("kii->ik", self.inverse)
-        return self._diagonal - np.square(self._correction).sum(axis=2).T
+            return np.einsum("kii->ik", self.inverse) * stretch
+        return (self._diagonal - np.square(self._correction).sum(axis=2).T) * stretch
 
     def row_variances(self, rows: Floats) -> Floats:
         """x' H^-1 x for each of these rows of the head, and each output."""
+        stretch = 1 if self._stretch is None else np.mean(self._stretch**2, axis=0)
         if self.inverse is not None:
-            return np.einsum("kij,ij->ik", rows @ self.inverse, rows)
-        return np.maximum(
-            np.square(rows) @ self._diagonal - np.square(rows @ self._correction).sum(axis=2).T, 0
-        )
+            return np.einsum("kij,ij->ik", rows @ self.inverse, rows) * stretch
+        found = np.square(rows) @ self._diagonal - np.square(rows @ self._correction).sum(axis=2).T
+        return np.maximum(found, 0) * stretch

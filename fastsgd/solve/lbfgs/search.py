@@ -4,8 +4,9 @@ Each output has its own line search, and all share the passes. Where the precond
 Hessian this is Newton's method. An L1 penalty is handled within an orthant (Andrew and Gao, 2007).
 """
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,24 +25,24 @@ _FAR = 512.0**2  # a squared scaled value whose loss is as good as a wall at a w
 _RECENT = 4
 
 
-class Problem(NamedTuple):
+class Subproblem(NamedTuple):
     """The objective over some coordinates."""
 
     objective: Objective
     l1: Floats  # (coordinates, 1)
     l2: Floats
     sketch: Sketch
-    memory: int  # how many steps L-BFGS remembers
+    steps: int  # that L-BFGS keeps
+    # Where the loss includes a memory of earlier rows: the penalty on the weights that those rows gave.
+    remembered: Floats | None = None
 
     @classmethod
-    def of(cls, objective: Objective, factors: Floats, sketch: Sketch, memory: int = 10) -> "Problem":
-        return cls(
-            objective, objective.l1 * factors[:, None], objective.l2 * factors[:, None], sketch, memory
-        )
+    def of(cls, objective: Objective, factors: Floats, sketch: Sketch, steps: int = 10) -> "Subproblem":
+        return cls(objective, objective.l1 * factors[:, None], objective.l2 * factors[:, None], sketch, steps)
 
     @property
     def is_newton(self) -> bool:
-        return self.sketch.rank == len(self.l2) and not self.objective.coupled
+        return self.sketch.rank == len(self.l2) and not (self.objective.coupled or self.sketch.shared)
 
     def penalty(self, point: Floats) -> Floats:
         l1 = self.dot(self.l1 * np.sign(point), point) if self.objective.l1 else 0
@@ -89,29 +90,63 @@ class Search:
             zeros + 1,
         )
 
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        """Give the search as a checkpoint holds it."""
+        values = dict(vars(self))
+        if curvature := values.pop("curvature"):
+            values |= {f"curvature/{name}": value for name, value in vars(curvature).items()}
+        return {name: np.asarray(value) for name, value in values.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Search":
+        values: dict[str, Any] = {field.name: arrays.get(field.name) for field in fields(cls)}
+        values |= {name: tuple(values[name]) for name in ("moves", "changes")}
+        values |= {name: values[name].item() for name in ("width", "passes")}
+        if "curvature/head" in arrays:
+            values["curvature"] = Curvature(
+                *(arrays[f"curvature/{field.name}"] for field in fields(Curvature))
+            )
+        return cls(**values)
+
     @property
     def is_stuck(self) -> bool:
         """Whether rounding leaves no step that could help."""
         still = np.abs(self.proposal - self.point) <= 1e-14 * np.abs(self.point)
         return bool(np.isfinite(self.loss).all() and still.all())
 
-    def wanted(self, problem: Problem) -> Sketch | None:
+    def wanted(self, problem: Subproblem) -> Sketch | None:
         """What the next pass should measure of the curvature."""
         due = problem.is_newton or self.passes % _REFRESH == 0 or np.isinf(self.loss).any()
         usual = 0.0 if self.curvature is None else float(self.curvature.diagonal[0].sum())
+        usual = (
+            0.0
+            if problem.remembered is not None
+            else usual / (len(self.loss) if problem.sketch.shared else 1)
+        )
         return problem.sketch._replace(usual=usual) if due else None
 
-    def value(self, problem: Problem) -> Floats:
+    def value(self, problem: Subproblem) -> Floats:
         return self.loss + problem.penalty(self.point)
 
-    def relative_gap(self, problem: Problem) -> float:
-        """As a share of the optimum's gain over a constant; infinite while it is unknown."""
-        gap, baseline = float(np.mean(self.gap + self.slack)), problem.objective.baseline
-        if not np.isfinite(gap):
-            return np.inf
-        return gap / max(baseline - float(np.mean(self.value(problem) - self.gap)), 1e-6 * baseline)
+    def relative_gap(self, problem: Subproblem) -> float:
+        """Give the gap as a share of the optimum's gain over a constant; infinite while it is unknown."""
+        gap = float(np.mean(self.gap + self.slack))
+        return gap / self._best_gain(problem) if np.isfinite(gap) else np.inf
 
-    def has_converged(self, problem: Problem, tol: float) -> bool:
+    def relative_gain(self, problem: Subproblem) -> float:
+        """Give likewise what the latest step gained."""
+        return (
+            float(np.mean(self.decreases[-1])) / self._best_gain(problem) if len(self.decreases) else np.inf
+        )
+
+    def _best_gain(self, problem: Subproblem) -> float:
+        """New rows of a continued model may be too few, or too alike, to show any gain of their own."""
+        baseline, least = problem.objective.baseline, float(np.mean(self.value(problem) - self.gap))
+        if problem.remembered is None:
+            return max(baseline - least, 1e-6 * baseline)
+        return max(baseline + float(np.mean(problem.remembered)) - least, 0.02 * baseline)
+
+    def has_converged(self, problem: Subproblem, tol: float) -> bool:
         """An estimate from part of the curvature is doubted until a few steps bear it out."""
         return (
             self.relative_gap(problem) * (1 if problem.is_newton or len(self.decreases) == _RECENT else 10)
@@ -119,7 +154,7 @@ class Search:
         )
 
 
-def _steepest(problem: Problem, point: Floats, gradient: Floats) -> Floats:
+def _steepest(problem: Subproblem, point: Floats, gradient: Floats) -> Floats:
     """The objective's subgradient of least size."""
     gradient = gradient + problem.l2 * point
     if not problem.objective.l1:
@@ -131,13 +166,13 @@ def _steepest(problem: Problem, point: Floats, gradient: Floats) -> Floats:
     )
 
 
-def advanced(problem: Problem, search: Search, found: Derivatives) -> Search:
+def advanced(problem: Subproblem, search: Search, found: Derivatives) -> Search:
     """Take the proposal where it is lower, and propose anew; else propose a shorter step."""
     move, unmeasured = search.proposal - search.point, np.isinf(search.loss)
     with np.errstate(all="ignore"):
         rise = found.loss + problem.penalty(search.proposal) - search.value(problem)
         slope = np.minimum(problem.dot(_steepest(problem, search.point, search.gradient), move), 0)
-        taken = unmeasured | (rise <= _SUFFICIENT * slope + _ROUNDING * search.loss)
+        taken = unmeasured | (rise <= _SUFFICIENT * slope + _ROUNDING * np.abs(search.loss))
         shorter = np.clip(np.nan_to_num(slope / (2 * (slope - rise))), 0.1, 0.5)
 
     def chosen(new: Floats, old: Floats) -> Floats:
@@ -164,8 +199,8 @@ def advanced(problem: Problem, search: Search, found: Derivatives) -> Search:
             )
             after = replace(
                 after,
-                moves=(*search.moves, moved)[-problem.memory :],
-                changes=(*search.changes, change)[-problem.memory :],
+                moves=(*search.moves, moved)[-problem.steps :],
+                changes=(*search.changes, change)[-problem.steps :],
             )
     after = proposed(problem, after)
     after = replace(after, proposal=chosen(after.proposal, search.point + shorter * move))
@@ -181,23 +216,26 @@ def _chosen_curvature(
 ) -> Curvature | None:
     if new is None or old is None or taken.all():
         return new or old
+    own = taken if len(new.head) == len(taken) else np.array([taken.any()])
     return Curvature(
         np.where(taken, new.diagonal, old.diagonal),
         np.where(taken, new.cross, old.cross),
-        np.where(taken[:, None, None], new.head, old.head),
-        np.where(taken, new.head_diagonal, old.head_diagonal),
+        np.where(own[:, None, None], new.head, old.head),
+        np.where(own, new.head_diagonal, old.head_diagonal),
         new.peaks,
     )
 
 
-def proposed(problem: Problem, search: Search) -> Search:
+def proposed(problem: Subproblem, search: Search) -> Search:
     """With a full step from its point as the proposal, and the gap that this step implies."""
     assert search.curvature is not None
     point, steepest = search.point, _steepest(problem, search.point, search.gradient)
     free = (point != 0) | (steepest != 0) | (problem.l1 == 0) if problem.objective.l1 else None
     target = (
         _lasso_target(problem, search)
-        if free is not None and problem.sketch.rank == problem.sketch.head and not problem.objective.coupled
+        if free is not None
+        and problem.sketch.rank == problem.sketch.head
+        and not (problem.objective.coupled or problem.sketch.shared)
         else None
     )
     if free is not None and target is not None:
@@ -215,17 +253,18 @@ def proposed(problem: Problem, search: Search) -> Search:
             proposal[:, unsettled] = point[:, unsettled]
             proposal[:head, unsettled] += ((target - point[:head]) * search.length)[:, unsettled]
         gap = np.maximum(gap, gained)
-    if not problem.objective.loss.has_kink:  # Far above a constant's loss, no quadratic model is any guide.
+    # Far above a constant's loss, no quadratic model is any guide.
+    if not problem.objective.loss.has_kink and problem.remembered is None:
         lost = ~(search.value(problem) <= 2 * problem.objective.baselines)
         proposal[:, lost], proposal[0, lost] = 0, problem.objective.constants[lost]
     if len(search.decreases) == _RECENT and not problem.is_newton:
         earlier, later = search.decreases.reshape(2, _RECENT // 2, -1).sum(axis=1)
         rate = np.minimum(later / np.maximum(earlier, 1e-300), 0.8)
         gap = np.maximum(gap, later * rate / (1 - rate))
-    return replace(search, proposal=proposal, gap=np.minimum(gap, search.value(problem)))
+    return replace(search, proposal=proposal, gap=np.minimum(gap, np.abs(search.value(problem))))
 
 
-def _projected(problem: Problem, search: Search, steepest: Floats, step: Floats) -> Floats:
+def _projected(problem: Subproblem, search: Search, steepest: Floats, step: Floats) -> Floats:
     """The end of the step, where a weight under L1, or of a column with far outliers, stops at zero.
 
     The step is halved until stopping them leaves it downhill.
@@ -248,7 +287,7 @@ def _projected(problem: Problem, search: Search, steepest: Floats, step: Floats)
 
 
 def _inverse_hessian(
-    problem: Problem,
+    problem: Subproblem,
     search: Search,
     precondition: Preconditioner,
     vector: Floats,
@@ -286,7 +325,7 @@ def _inverse_hessian(
     return vector
 
 
-def _lasso_target(problem: Problem, search: Search) -> Floats:
+def _lasso_target(problem: Subproblem, search: Search) -> Floats:
     """Where the head would go, with the other weights held."""
     assert search.curvature is not None
     head = problem.sketch.head

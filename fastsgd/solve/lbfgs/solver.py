@@ -1,134 +1,214 @@
-"""Finishing passes: L-BFGS over all the rows, from where SGD ended."""
+"""Finishing passes: L-BFGS over all the rows, from where SGD ended, for as long as they are worth making."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from collections.abc import Generator
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fastsgd.features.scaling.dense import Scaling
-from fastsgd.model.linear import Linear
-from fastsgd.solve.lbfgs.search import Problem, Search, advanced
-from fastsgd.solve.objective import Floats, Objective
+from fastsgd.render.progress import Progress
+from fastsgd.solve.gap import Gap, bound_shortfall, measure_gap
+from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced
+from fastsgd.solve.memory import Memory
 from fastsgd.solve.objective.coordinates import Coordinates
-from fastsgd.solve.objective.derivatives import Curvature, Sketch
-from fastsgd.solve.objective.passes import Answer, FullPass, Query
+from fastsgd.solve.objective.derivatives import Sketch
+from fastsgd.solve.objective.passes import FullPass, Query
 from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.position import Ending, Iterate, Position, Records, TrialState, read_weights
+from fastsgd.solve.problem import Problem
 from fastsgd.stream.executors.base import Executor
+from fastsgd.stream.plan import Plan
+from fastsgd.stream.reading.budget import Budget
 
-_BYTES, _LANE_BYTES, _STEP_BYTES = 112, 24, 8  # for each weight: in all, a lane, and a step remembered
+BYTES_A_WEIGHT, _LANE_BYTES, _STEP_BYTES = 112, 24, 8  # in all, for a lane, and for a step remembered
 _FEWEST_STEPS, _MOST_STEPS = 2, 10
+_BUFFER_BYTES = 16_000_000  # Stored order needs no room to mix rows in.
+_CHEAP_PASS = 30_000_000  # multiplications
 
 
-@dataclass(frozen=True)
-class Iterate:
-    coordinates: Coordinates
-    factors: Floats  # of the penalty, by coordinate; empty until a pass has shown which slots are in use
-    search: Search
-    rows: int = 0  # in a pass
+class LBFGSSolver:
+    """A sample of all the rows serves in place of the feed.
 
-    def linear(self, objective: Objective) -> Linear:
-        return self.coordinates.linear(self.search.point, objective.shift)
+    `measures` asks for the gap even where no pass may follow.
+    """
 
-
-class LBFGS:
-    """`room` is the memory for each trial. A sample of all the rows serves in place of the feed."""
-
-    def __init__(self, full_pass: FullPass, sample: Sample, executor: Executor, room: float) -> None:
-        self._pass, self._sample, self._executor, self._room = full_pass, sample, executor, room
-
-    def start(self, objective: Objective, linear: Linear, scaling: Scaling) -> Iterate:
-        coordinates = replace(self._sample.coordinates, scaling=scaling).covering(linear)
-        return Iterate(
-            coordinates,
-            np.empty(0),
-            Search.start(objective.centred(coordinates.point(linear, objective.shift))),
-        )
-
-    def shortage(self, iterate: Iterate) -> float:
-        """How many more bytes it would need, if any."""
-        each = _BYTES + _LANE_BYTES * self._pass.plan.lanes + _STEP_BYTES * _FEWEST_STEPS
-        return max(0, each * iterate.search.point.size - self._room)
-
-    def problem(self, objective: Objective, iterate: Iterate) -> Problem:
-        point, rows, lanes = iterate.search.point, self._sample.rows, self._pass.plan.lanes
-        spare = self._room - (_BYTES + _LANE_BYTES * lanes) * point.size
-        steps = int(np.clip(spare / 2 / (_STEP_BYTES * point.size), _FEWEST_STEPS, _MOST_STEPS))
-        sketch = Sketch.of(
-            iterate.coordinates,
-            self._pass.feed.rows,
-            len(rows.indices) / len(rows),
-            point.shape[1],
-            spare / 2,
-        )
-        return Problem.of(objective, iterate.factors, sketch, steps)
-
-    def step(self, trials: list[tuple[Objective, Iterate]]) -> list[Iterate]:
-        """One pass, for all of these."""
-        queries = [
-            Query(
-                objective,
-                each.coordinates,
-                each.search.proposal,
-                each.search.wanted(self.problem(objective, each)),
-                each.search.width,
-                explores=not len(each.factors),
+    def __init__(
+        self,
+        problem: Problem,
+        sample: Sample,
+        executor: Executor,
+        budget: Budget,
+        progress: Progress,
+        measures: bool,
+    ) -> None:
+        self._problem, self._sample, self._executor = problem, sample, executor
+        self._progress, self._measures = progress, measures
+        feed, plan = problem.feed, problem.plan
+        workers = plan.readers if plan.on_cluster else 1
+        lanes = max(2, plan.lanes * plan.readers // workers)
+        size = int(feed.rows * feed.row_bytes / workers) + 10**6
+        if not feed.in_memory:
+            size = min(
+                size, budget.buffer_bytes() // 4, _BUFFER_BYTES * (lanes // 2) * (1 + problem.features.hashed)
             )
-            for objective, each in trials
+        stored = Plan.make(feed.route, feed.rows, feed.row_bytes, size, 1, lanes, False, 0)
+        self._pass = FullPass(feed, stored, problem.selection, workers, budget.threads)
+        self._room = (
+            (budget.working - feed.held_bytes - 2 * size * (not feed.in_memory)) * 0.8 / len(problem.trials)
+        )
+        self._subproblems: dict[int, tuple[Subproblem, Memory | None]] = {}
+
+    def begin(self, position: Position) -> Position:
+        waiting = [
+            at
+            for at, trial in enumerate(position.trials)
+            if not (trial.failure or trial.ending or trial.iterate)
         ]
-        if self._sample.is_whole:
-            answers = [self._from_sample(query) for query in queries]
-        else:
-            answers = self._pass.answers(queries, self._executor)
-        return [self._advanced(*trial, answer) for trial, answer in zip(trials, answers, strict=True)]
+        return position.updated({at: self._begin(at, position) for at in waiting}) if waiting else position
 
-    def _from_sample(self, query: Query) -> Answer:
-        self._sample = sample = self._sample.over(query.coordinates)
-        found = sample.derivatives(query.objective, query.point, query.sketch, query.width)
-        return Answer(
-            found,
-            None,
-            sample.claimed(query.objective.penalty_factors) if query.explores else np.empty(0, np.float32),
+    def _begin(self, at: int, position: Position) -> TrialState:
+        """End the trial, where no pass may follow or none is needed; or make it ready for one."""
+        problem, sample, own = self._problem, self._sample, position.trials[at]
+        trial, state = problem.trials[at], own.state
+        settings, objective, tol = trial.settings, trial.objective, trial.settings.tol or 0.0
+        may_go_on = settings.tol is not None and len(own.history) < (settings.epochs or 0)
+        if own.best:
+            return replace(own, ending=Ending("patience" if own.stopped else "epochs"))
+        # The sample is no judge of a model that remembers other rows, and the perceptron's optimum is zero.
+        judges = trial.memory is None and objective.loss.ranks_models
+        weights = read_weights(problem, at, own)
+        if not (may_go_on or (self._measures and judges)) or not np.isfinite(weights).all():
+            return replace(own, ending=Ending())
+
+        # The sample lacks some of the far cells, and overstates the others.
+        misleads = state.far.any() and not sample.is_whole
+        has_tail = sample.sketch(sample.outputs).head < sample.coordinates.size
+        is_free = may_go_on and judges and has_tail and "tol" in trial.chosen and not sample.is_whole
+        if is_free and bound_shortfall(problem, trial, state, own.history) <= tol:
+            return replace(own, ending=Ending("gain"))
+        gap = None
+        if judges and not misleads and not (may_go_on and (sample.is_whole or has_tail)):
+            gap = measure_gap(
+                sample, objective, weights, state.shape.pack(state.factors(trial.updater)), state.index
+            )
+        ending = self._report(gap)
+        if gap is not None and gap.is_complete and gap.estimate + 2 * gap.error <= tol:
+            return replace(own, ending=ending._replace(reason="tol"))
+        if not may_go_on:
+            return replace(own, ending=ending)
+
+        coordinates = self._find_coordinates(at, position)
+        spare = BYTES_A_WEIGHT + _LANE_BYTES * self._pass.plan.lanes + _STEP_BYTES * _FEWEST_STEPS
+        if (shortage := spare * coordinates.size * objective.outputs - self._room) > 0:
+            return replace(own, ending=ending._replace(reason="memory", shortage=shortage))
+        return replace(
+            own, iterate=Iterate(coordinates, Search.start(weights[coordinates.find_rows(state.index)]))
         )
 
-    def _advanced(self, objective: Objective, iterate: Iterate, answer: Answer) -> Iterate:
-        coordinates, search = iterate.coordinates, iterate.search
-        iterate = replace(iterate, rows=answer.derivatives.rows)
-        if answer.unknown is not None and answer.unknown.any():  # Their weights are 0, so the loss stands.
-            coordinates = coordinates.extended(answer.unknown)
-            point = np.pad(search.point, ((0, coordinates.size - len(search.point)), (0, 0)))
-            iterate = replace(
-                iterate,
-                coordinates=coordinates,
-                search=replace(Search.start(point), seen_loss=answer.derivatives.loss),
+    def _report(self, gap: Gap | None) -> Ending:
+        """A gap counts as measured where sampling errs by no more than a quarter of it, or a quarter of a point."""
+        if gap is None:
+            return Ending()
+        if gap.is_complete and gap.error <= max(gap.estimate / 4, 0.0025):
+            return Ending(
+                gap=float(gap.estimate), measured_on="all rows" if self._sample.is_whole else "sample"
             )
-        if not len(iterate.factors):
-            iterate = replace(iterate, factors=coordinates.factors(objective.penalty_factors, answer.claimed))
-        if iterate.search is not search:
-            return iterate
-        return replace(iterate, search=advanced(self.problem(objective, iterate), search, answer.derivatives))
+        return Ending(least=max(0.0, float(gap.estimate - 3 * gap.error)))
 
+    def _find_coordinates(self, at: int, position: Position) -> Coordinates:
+        """Give one to every weight that this run's rows use. The others stay where they are."""
+        trial, state, whole = self._problem.trials[at], position.trials[at].state, self._sample.is_whole
+        shape, first = state.shape, 2 * state.shape.dense + 1
+        cells = state.cells[shape.slots]
+        before = cells[:0] if trial.memory is None else trial.memory.cells[first:]
+        used = np.full(len(cells), state.index is not None and not whole)
+        used[: len(before)] = (cells[: len(before)] != before).any(axis=(1, 2))
+        if state.index is None:
+            blank = np.array(trial.updater.rule.start(0.0))[:, None]
+            used[len(before) :] = (cells[len(before) :] != blank).any(axis=(1, 2))
+        slots = np.flatnonzero(used) if state.index is None else np.sort(state.slots[used])
+        may_miss = not whole and (position.missing or trial.settings.negative_rate < 1)
+        return self._sample.coordinates.extended(slots.astype(np.uint32), bool(may_miss))
 
-def arrays_of(iterate: Iterate) -> dict[str, NDArray[Any]]:
-    """As a checkpoint holds it."""
-    search = dict(vars(iterate.search))
-    curvature = (
-        {f"curvature/{name}": value for name, value in vars(found).items()}
-        if (found := search.pop("curvature"))
-        else {}
-    )
-    own = {"used": iterate.coordinates.used, "factors": iterate.factors, "rows": iterate.rows}
-    return {name: np.asarray(value) for name, value in (own | search | curvature).items()}
+    def find_running(self, position: Position) -> list[int]:
+        return [at for at, trial in enumerate(position.trials) if trial.iterate and not trial.ending]
 
+    def make_pass(self, position: Position) -> Generator[Position, None, tuple[Position, Records]]:
+        yield from ()  # A pass is a single step.
+        running, rows = self.find_running(position), self._problem.plan.rows
+        self._progress.stage(f"Finishing pass {position.epoch + 1 - self._problem.epochs}", rows)
+        iterates = {at: iterate for at in running if (iterate := position.trials[at].iterate)}
+        queries = []
+        for at, (coordinates, search) in iterates.items():
+            subproblem = self._prepare(at, position.trials[at], coordinates)[0]
+            queries.append(
+                Query(
+                    subproblem.objective,
+                    coordinates,
+                    search.proposal,
+                    search.wanted(subproblem),
+                    search.width,
+                )
+            )
+        if self._sample.is_whole:
+            answers = [
+                self._sample.over(query.coordinates).derivatives(query.objective, *query[2:])
+                for query in queries
+            ]
+        else:
+            answers = self._pass.answer(queries, self._executor)
 
-def iterate_from(
-    arrays: Mapping[str, NDArray[Any]], scaling: Scaling, slots: int, intercept: bool
-) -> Iterate:
-    values: dict[str, Any] = {each.name: arrays.get(each.name) for each in fields(Search)}
-    values |= {name: tuple(values[name]) for name in ("moves", "changes")}
-    values |= {name: values[name].item() for name in ("width", "passes")}
-    if "curvature/head" in arrays:
-        values["curvature"] = Curvature(*(arrays[f"curvature/{each.name}"] for each in fields(Curvature)))
-    coordinates = Coordinates(scaling, slots, intercept, arrays["used"])
-    return Iterate(coordinates, arrays["factors"], Search(**values), int(arrays["rows"]))
+        moved, records = {}, {}
+        for (at, (coordinates, search)), found in zip(iterates.items(), answers, strict=True):
+            subproblem, memory = self._subproblems[at]
+            if memory:
+                memory.add_to(found, search.proposal, subproblem.objective)
+            search = advanced(subproblem, search, found)
+            loss = search.seen_loss - (memory.measure(search.point, subproblem.objective)[0] if memory else 0)
+            records[at] = {"rows": found.rows, "loss": float(np.mean(loss))}
+            ending = self._judge(at, subproblem, search, len(position.trials[at].history) + 1)
+            moved[at] = replace(position.trials[at], iterate=Iterate(coordinates, search), ending=ending)
+        self._progress.advance(rows, min(record["loss"] for record in records.values()))
+        return position.updated(moved), records
+
+    def _prepare(
+        self, at: int, own: TrialState, coordinates: Coordinates
+    ) -> tuple[Subproblem, Memory | None]:
+        """State the trial's objective over its coordinates, once."""
+        if at not in self._subproblems:
+            trial, state, sample = self._problem.trials[at], own.state, self._sample.rows
+            objective, rows, size = trial.objective, coordinates.find_rows(state.index), coordinates.size
+            spare = (
+                self._room - (BYTES_A_WEIGHT + _LANE_BYTES * self._pass.plan.lanes) * size * objective.outputs
+            )
+            steps = int(
+                np.clip(spare / 2 / (_STEP_BYTES * size * objective.outputs), _FEWEST_STEPS, _MOST_STEPS)
+            )
+            nonzeros = len(sample.indices) / len(sample)
+            sketch = Sketch.of(coordinates, self._pass.feed.rows, nonzeros, objective.outputs, spare / 2)
+            factors = state.shape.pack(state.factors(trial.updater))[rows].astype(np.float64)
+            memory = trial.memory and trial.memory.restricted(rows, objective.mass)
+            # The penalty is on the mean loss of all the rows, and a pass gives that of this run's.
+            subproblem = Subproblem.of(
+                objective, factors * (1 + (memory.rows if memory else 0)), sketch, steps
+            )
+            if memory:
+                subproblem = subproblem._replace(remembered=subproblem.penalty(memory.point))
+            self._subproblems[at] = subproblem, memory
+        return self._subproblems[at]
+
+    def _judge(self, at: int, subproblem: Subproblem, search: Search, passes: int) -> Ending | None:
+        """The gap is an estimate, so the aim is below `tol`; and well below it where passes are cheap."""
+        trial, sample = self._problem.trials[at], self._sample
+        tol, gap = trial.settings.tol or 0, search.relative_gap(subproblem)
+        work = (len(sample.rows) * sample.coordinates.dense + len(sample.rows.indices)) * sample.outputs
+        cheap = sample.is_whole and work <= _CHEAP_PASS and not trial.objective.loss.has_kink
+        ending = Ending(gap=gap, measured_on="all rows") if np.isfinite(gap) else Ending()
+        if search.has_converged(subproblem, tol / (10 if cheap else 2)) or search.is_stuck:
+            return ending._replace(reason="tol")
+        if (
+            "tol" in trial.chosen
+            and not sample.is_whole
+            and max(gap, search.relative_gain(subproblem)) <= tol
+        ):
+            return ending._replace(reason="gain")
+        return ending if passes >= (trial.settings.epochs or 0) else None

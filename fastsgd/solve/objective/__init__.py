@@ -7,7 +7,7 @@ Under `Softmax` the outputs share one loss, and their penalties add up.
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from fastsgd.core.losses import Loss, Terms, log_softmax
 from fastsgd.core.rows import Rows
-from fastsgd.solve.kernels.products import softmax_terms
 from fastsgd.solve.objective.coordinates import Tile
 from fastsgd.solve.penalty import PenaltyFactors
 
@@ -26,7 +25,8 @@ Codes = NDArray[np.uint16]
 @dataclass(frozen=True)
 class Objective:
     loss: type[Loss]
-    signs: NDArray[np.float32]  # (outputs, label codes): y
+    numbers: NDArray[np.int64]  # by label code: its class
+    positives: NDArray[np.int64]  # by output: the class whose y is +1
     factors: (
         Floats  # by label code: class weights, scaled so that the rows learned from have a mean weight of 1
     )
@@ -37,7 +37,36 @@ class Objective:
     penalty_factors: PenaltyFactors
     fit_intercept: bool
     shift: float  # from the margin that is learned to the model's, where negatives are left out
+    mass: float  # the weight of the rows that an epoch learns from
     coupled: ClassVar[bool] = False  # whether the outputs are one problem, and not one each
+
+    @property
+    def outputs(self) -> int:
+        return len(self.positives)
+
+    @property
+    def problems(self) -> int:
+        """How many separate objectives the outputs have."""
+        return 1 if self.coupled else self.outputs
+
+    @functools.cached_property
+    def output_of(self) -> NDArray[np.int64]:
+        """For each label code, the output whose positive class it is; -1 for none."""
+        places = np.searchsorted(self.positives, self.numbers).clip(max=self.outputs - 1)
+        return np.where(self.positives[places] == self.numbers, places, -1)
+
+    @property
+    def curvatures(self) -> Floats:
+        """By output, the curvature of a row's loss at the best constant."""
+        return self.loss.penalty_ratio * self.rates * (1 - self.rates)
+
+    def with_rates(self, rows: Rows) -> "Objective":
+        """Take the positive shares from these rows."""
+        mass = np.bincount(self.output_of[rows.codes] + 1, self.weights(rows), self.outputs + 1)
+        return replace(self, rates=np.clip(mass[1:] / mass.sum(), 1e-9, 1 - 1e-9))
+
+    def _signs(self, codes: Codes) -> Floats:
+        return np.where(self.numbers.take(codes)[:, None] == self.positives, 1.0, -1.0)
 
     @functools.cached_property
     def constants(self) -> Floats:
@@ -61,11 +90,11 @@ class Objective:
 
     def losses(self, codes: Codes, margins: Floats) -> Floats:
         """Each row's loss, as a mean over the outputs."""
-        return self.loss.value(self.signs.T[codes] * margins).mean(axis=1)
+        return self.loss.value(self._signs(codes) * margins).mean(axis=1)
 
     def terms(self, codes: Codes, margins: Floats, width: float = 0.0) -> Terms:
         """As `Loss.derivatives`, but with respect to the margins."""
-        signs = self.signs.T.take(codes, axis=0)
+        signs = self._signs(codes)
         value, slope, curvature, slack = self.loss.derivatives(signs * margins, width)
         return value, slope * signs, curvature, slack
 
@@ -89,17 +118,21 @@ class Softmax(Objective):
     def baselines(self) -> Floats:
         return np.full(len(self.rates), -self.rates @ log_softmax(self.constants) / self.rates.sum())
 
-    @functools.cached_property
-    def classes(self) -> NDArray[np.int64]:
-        """The output of each label code."""
-        return self.signs.argmax(axis=0)
-
     def losses(self, codes: Codes, margins: Floats) -> Floats:
-        logs = np.broadcast_to(log_softmax(margins), (len(codes), len(self.rates)))
-        return -logs[np.arange(len(codes)), self.classes[codes]]
+        return self._normalise(codes, np.broadcast_to(margins, (len(codes), self.outputs)))[0]
 
     def terms(self, codes: Codes, margins: Floats, width: float = 0.0) -> Terms:
         """The loss has one column, and the curvature is the diagonal of the row's Hessian."""
-        value, slope, curvature = np.empty((len(codes), 1)), np.empty(margins.shape), np.empty(margins.shape)
-        softmax_terms(margins, self.classes.take(codes), value, slope, curvature)
-        return value, slope, curvature, None
+        value, odds, totals = self._normalise(codes, margins)
+        slope = odds / totals[:, None]
+        curvature = slope * (1 - slope)
+        slope[np.arange(len(codes)), self.output_of.take(codes)] -= 1
+        return value[:, None], slope, curvature, None
+
+    def _normalise(self, codes: Codes, margins: Floats) -> tuple[Floats, NDArray[np.float32], Floats]:
+        """Give each row's loss, the odds of each class against the likeliest, and their sum."""
+        tops, odds = margins.max(axis=1, keepdims=True), np.empty(margins.shape, np.float32)
+        np.subtract(margins, tops, out=odds, casting="same_kind")  # NumPy vectorises exp only in float32.
+        totals = np.exp(np.maximum(odds, -60, out=odds), out=odds).sum(axis=1, dtype=np.float64)
+        own = margins[np.arange(len(codes)), self.output_of.take(codes)]
+        return np.log(totals) + (tops[:, 0] - own), odds, totals

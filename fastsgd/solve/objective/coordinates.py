@@ -6,14 +6,14 @@ A table of a million slots often has a few thousand in use, and an exact solver 
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.rows import Rows, frozen
-from fastsgd.features.scaling.dense import Scaling
-from fastsgd.model.linear import Linear
+from fastsgd.core.slot_index import SlotIndex
+from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.solve.kernels.products import (
     Floats,
     add_products,
@@ -22,7 +22,6 @@ from fastsgd.solve.kernels.products import (
     scale_dense,
     spread_head,
 )
-from fastsgd.solve.penalty import PenaltyFactors, SlotFactors
 
 _TILE_BYTES = 2_000_000
 
@@ -66,28 +65,34 @@ class Tile(NamedTuple):
         return out
 
 
+class Lookup(NamedTuple):
+    """For each index of some rows, as `list_entries` takes them: its coordinate, and its inverse scale."""
+
+    coordinates: NDArray[np.uint32]
+    inverse: Floats
+
+
 @dataclass(frozen=True)
 class Coordinates:
     scaling: Scaling
-    slots: int  # of the model
     intercept: bool
     used: NDArray[np.int32]  # the slots in use; `~j` stands for the missing-value indicator of column j
 
     @classmethod
-    def of(cls, rows: Rows, scaling: Scaling, slots: int, intercept: bool) -> "Coordinates":
-        """Those that these rows use, commonest first."""
+    def of(cls, rows: Rows, scaling: Scaling, intercept: bool) -> "Coordinates":
+        """Give one to each weight that these rows use, commonest first. Their dictionary has no slot twice."""
         counts = np.bincount(scaling.transform(rows).indices, minlength=1)
-        missing = (
-            np.count_nonzero(np.isnan(rows.dense), axis=0) if np.isnan(rows.dense.sum()) else np.zeros(0)
+        missing = np.count_nonzero(np.isnan(rows.dense), axis=0) if np.isnan(rows.dense.sum()) else counts[:0]
+        seen, gaps = np.flatnonzero(counts).astype(np.uint32), np.flatnonzero(missing)
+        keys = (
+            -np.append(missing[gaps], counts[seen]) << 32
+            | np.append(~gaps, rows.slots_of(seen)).astype(np.int64) & 0xFFFFFFFF
         )
-        seen, gaps = np.flatnonzero(counts > 0), np.flatnonzero(missing)
-        uses = np.append(missing[gaps], counts[seen])
-        # NumPy sorts short integers by their digits, several times as fast.
-        order = np.argsort(~uses.astype(np.min_scalar_type(int(uses.max(initial=0)))), kind="stable")
-        return cls(scaling, slots, intercept, np.append(~gaps, seen)[order].astype(np.int32))
+        keys.sort()
+        return cls(scaling, intercept, keys.astype(np.int32))
 
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Coordinates, (self.scaling, self.intercept, self.used)
 
     @property
     def dense(self) -> int:
@@ -99,94 +104,78 @@ class Coordinates:
         return self.dense + len(self.used)
 
     @functools.cached_property
-    def _index(self) -> NDArray[np.uint32]:
-        """The coordinate of each slot, then of the indicators in reverse; 0 for one not in use."""
-        index = np.zeros(self.slots + self.dense - 1, np.uint32)
-        index[self.used] = np.arange(self.dense, self.size)
-        return index
+    def _index(self) -> SlotIndex:
+        return SlotIndex(self.used.view(np.uint32) - np.uint32(1) * (self.used < 0))  # ~0 would be `NO_SLOT`.
+
+    def find(self, slots: NDArray[np.uint32]) -> NDArray[np.uint32]:
+        """Find the coordinate of each slot, or 0 for one that has none."""
+        places = self._index.find(slots)
+        return np.where(places < 0, 0, places + self.dense).view(np.uint32)
+
+    def find_rows(self, index: SlotIndex | None) -> NDArray[np.int64]:
+        """Find each coordinate among packed weights, whose slots have this index or else are their own places."""
+        dense, places = self.dense - 1, self.used if index is None else index.find(self.used.view(np.uint32))
+        sparse = np.where(self.used < 0, dense + ~self.used, 2 * dense + 1 + places)
+        return np.concatenate([[2 * dense], np.arange(dense), sparse])
+
+    def extended(self, slots: NDArray[np.uint32], indicators: bool) -> "Coordinates":
+        """Add those of these slots that have no coordinate, and perhaps every indicator."""
+        gaps = np.setdiff1d(~np.arange((self.dense - 1) * indicators), self.used[self.used < 0])
+        more = np.append(slots[self.find(slots) == 0], gaps).astype(np.int32)
+        return replace(self, used=np.append(self.used, more)) if len(more) else self
 
     @functools.cached_property
-    def _dense_scaling(self) -> tuple[Floats, Floats, Floats]:
-        scaling = self.scaling
-        with np.errstate(over="ignore"):
-            return frozen(scaling.centre), 1 / scaling.scale, (scaling.fill - scaling.centre) / scaling.scale
-
-    def blank(self) -> NDArray[np.bool_]:
-        """A mark for each slot and indicator, as `tiles` and `extended` take them."""
-        return np.zeros(len(self._index), bool)
-
-    def extended(self, marked: NDArray[np.bool_]) -> "Coordinates":
-        new = np.flatnonzero(marked & (self._index == 0))
-        new[new >= self.slots] -= len(self._index)
-        return replace(self, used=np.append(self.used, new).astype(np.int32))
-
-    def covering(self, linear: Linear) -> "Coordinates":
-        """With every weight that the model has."""
-        return self.extended(np.append(linear.sparse.any(axis=0), np.flip(linear.indicator.any(axis=0))))
-
-    def tiles(self, rows: Rows, outputs: int, unknown: NDArray[np.bool_] | None = None) -> Iterator[Tile]:
-        """A slot that has no coordinate counts as 0, and is marked in `unknown`."""
-        row_bytes = 8 * self.dense + 12 * len(rows.indices) / max(len(rows), 1) + 32 * outputs
-        step = max(128, int(_TILE_BYTES / row_bytes))
-        for first in range(0, len(rows), step):
-            yield self._tile(self.scaling.transform(rows.slice(first, min(first + step, len(rows)))), unknown)
-
-    def _tile(self, rows: Rows, unknown: NDArray[np.bool_] | None) -> Tile:
-        scaling, dense, count = self.scaling, np.empty((len(rows), self.dense)), 0
-        dense[:, 0] = self.intercept
-        if self.dense > 1:
-            count = scale_dense(rows.dense, *self._dense_scaling, dense)
-        indptr, slots = np.zeros(len(rows) + 1, np.int64), np.empty(len(rows.indices) + count, np.uint32)
-        values = np.empty(len(slots))
-        if len(slots):
-            missing = np.isnan(rows.dense) if count else np.empty((len(rows), 0), bool)
-            sparse = rows.indptr, rows.indices, rows.values, frozen(scaling.sparse_scale)
-            list_entries(missing, *sparse, indptr, slots, values)
-        indices = self._index.take(slots.view(np.int32))
-        if not indices.all():
-            values[indices == 0] = 0
-            if unknown is not None:
-                unknown[slots.view(np.int32)[indices == 0]] = True
-        return Tile(dense, indptr, indices, values, rows.codes, rows.weights)
-
-    def spread(self, dense: Floats, slots: NDArray[np.floating], intercept: float = 0.0) -> Floats:
-        """A value for each coordinate, from one for each dense column and one for each slot (empty for all 1)."""
-        sparse = np.ones(len(self.used))
-        sparse[self.used < 0] = dense[~self.used[self.used < 0]]
-        if len(slots):
-            sparse[self.used >= 0] = slots[self.used[self.used >= 0]]
-        return np.concatenate([[intercept], dense, sparse])
-
-    def factors(self, factors: PenaltyFactors, claimed: SlotFactors) -> Floats:
-        return self.spread(factors.dense, claimed)
-
-    def point(self, linear: Linear, shift: float) -> Floats:
-        """A model's scaled weights, as (coordinates, outputs)."""
-        scaling, is_slot = self.scaling, self.used >= 0
-        sparse = np.empty((len(self.used), len(linear.offset)))
-        sparse[is_slot] = linear.sparse[:, self.used[is_slot]].T * self._slot_scales()
-        sparse[~is_slot] = linear.indicator[:, ~self.used[~is_slot]].T
-        offset = linear.offset - shift + scaling.sparse_offset(linear.sparse)
-        return np.vstack([offset, (linear.numeric * scaling.scale).T, sparse])
-
-    def linear(self, point: Floats, shift: float) -> Linear:
-        """The reverse of `point`."""
-        scaling, is_slot, outputs = self.scaling, self.used >= 0, point.shape[1]
-        sparse, indicator = np.zeros((outputs, self.slots)), np.zeros((outputs, self.dense - 1))
-        sparse[:, self.used[is_slot]] = (point[self.dense :][is_slot] / self._slot_scales()).T
-        indicator[:, ~self.used[~is_slot]] = point[self.dense :][~is_slot].T
-        numeric = np.ascontiguousarray(point[1 : self.dense].T / scaling.scale)
-        offset = point[0] + shift - scaling.sparse_offset(sparse)
-        return Linear(
-            scaling.centre,
-            scaling.fill,
-            numeric,
-            indicator,
-            sparse,
-            offset,
-            np.arange(self.slots, dtype=np.uint32),
+    def _by_index(self) -> Lookup:
+        """For rows that bring their own indices."""
+        slots, known = np.flatnonzero(self.used >= 0), np.zeros(self.used.max(initial=0) + 2, np.uint32)
+        known[self.used[slots]] = self.dense + slots
+        return Lookup(
+            known, 1 / self.scaling.scales_at(np.arange(len(known) * len(self.scaling.own_slots[:1])))
         )
 
-    def _slot_scales(self) -> NDArray[np.float32]:
-        scale = self.scaling.sparse_scale
-        return scale[self.used[self.used >= 0], None] if len(scale) > 1 else scale
+    def look_up(self, rows: Rows) -> Lookup:
+        """Prepare for the tiles of these rows, and of any others with the same dictionary."""
+        if not len(rows.slots):
+            return self._by_index
+        return Lookup(self.find(rows.slots), 1 / self.scaling.scales_at(rows.slots))
+
+    @functools.cached_property
+    def _dense_scaling(self) -> tuple[Floats, Floats, Floats, NDArray[np.uint32]]:
+        """The centres, the inverse scales, what stands in for a missing value, and each indicator's coordinate."""
+        scaling, gaps, indicators = (
+            self.scaling,
+            np.flatnonzero(self.used < 0),
+            np.zeros(self.dense - 1, np.uint32),
+        )
+        indicators[~self.used[gaps]] = self.dense + gaps
+        with np.errstate(over="ignore"):
+            return (
+                frozen(scaling.centre),
+                1 / scaling.scale,
+                (scaling.fill - scaling.centre) / scaling.scale,
+                indicators,
+            )
+
+    def tiles(self, rows: Rows, outputs: int, lookup: Lookup) -> Iterator[Tile]:
+        row_bytes = 8 * self.dense + 12 * len(rows.indices) / max(len(rows), 1) + 32 * outputs
+        step = max(128 if outputs < 4096 else 32, int(_TILE_BYTES / row_bytes))
+        for first in range(0, len(rows), step):
+            yield self._tile(self.scaling.transform(rows.slice(first, min(first + step, len(rows)))), lookup)
+
+    def _tile(self, rows: Rows, lookup: Lookup) -> Tile:
+        dense, count, (centre, inverse, fill, indicators) = (
+            np.empty((len(rows), self.dense)),
+            0,
+            self._dense_scaling,
+        )
+        dense[:, 0] = self.intercept
+        if self.dense > 1:
+            count = scale_dense(rows.dense, centre, inverse, fill, dense)
+        indptr, indices = np.zeros(len(rows) + 1, np.int64), np.empty(len(rows.indices) + count, np.uint32)
+        values = np.empty(len(indices))
+        if len(indices):
+            missing = np.isnan(rows.dense) if count else np.empty((len(rows), 0), bool)
+            list_entries(
+                missing, indicators, rows.indptr, rows.indices, rows.values, *lookup, indptr, indices, values
+            )
+        return Tile(dense, indptr, indices, values, rows.codes, rows.weights)

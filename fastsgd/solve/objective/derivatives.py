@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.solve.kernels.products import add_dense_squares, add_sparse_moments
+from fastsgd.solve.kernels.products import add_sparse_moments, square_dense
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.coordinates import Coordinates, Tile
 
 _DENSE_FLOPS, _SLOT_FLOPS = 2.4e9, 2e8  # that a Hessian may cost however small the data
 _MOST_SLOTS, _MOST_RANK = 512, 256
+_MOST_OWN_ROWS = 4096  # in the heads of all the outputs, beyond which they share one
 _SEED = 0x4E55_1A2C_93F1  # No small one, which generated data may share.
 
 
@@ -22,12 +23,21 @@ class Sketch(NamedTuple):
     head: int
     rank: int  # less than `head` where only a low-rank approximation of it is affordable
     share: float  # of the rows that it is estimated from
+    shared: bool = False  # whether the outputs have one head between them, which is the mean of theirs
     usual: float = 0.0  # a row's mean curvature in the pass before, if there was one
 
     @classmethod
     def of(cls, coordinates: Coordinates, rows: int, nonzeros: float, outputs: int, room: float) -> "Sketch":
         """The most that costs about as much as a few passes over the rows, and fits in `room` bytes."""
-        dense, passes = coordinates.dense, 90 * rows * (coordinates.dense + 3 * nonzeros) / min(outputs, 4)
+        work = 90 * rows * (coordinates.dense + 3 * nonzeros)
+        own = cls._of(coordinates, rows, work / min(outputs, 4), outputs, room)
+        if outputs == 1 or (own.rank == own.head and outputs * own.head <= _MOST_OWN_ROWS):
+            return own
+        return cls._of(coordinates, rows, work * max(1, outputs / 40), 1, room)._replace(shared=True)
+
+    @classmethod
+    def _of(cls, coordinates: Coordinates, rows: int, passes: float, outputs: int, room: float) -> "Sketch":
+        dense = coordinates.dense
 
         def picked(width: int) -> int:
             return min(rows, max(4096, 8 * width, int(passes / 12 / width**2)))
@@ -68,29 +78,32 @@ def drawn(tile: Tile, sizes: Floats, share: float, usual: float = 0.0) -> tuple[
 
 def sums_bytes(point: Floats, sketch: Sketch | None) -> int:
     """Of the `Derivatives` at such a point."""
-    return 3 * point.nbytes + (8 * point.shape[1] * sketch.head * sketch.rank if sketch else 0)
+    return 3 * point.nbytes + (
+        8 * (1 if sketch.shared else point.shape[1]) * sketch.head * sketch.rank if sketch else 0
+    )
 
 
 @dataclass
 class Curvature:
     diagonal: Floats  # (coordinates, outputs)
     cross: Floats  # likewise: the Hessian's entry for each sparse coordinate and the intercept
-    head: Floats  # (outputs, head, rank): the head's Hessian, times `directions` if of low rank
-    head_diagonal: Floats  # (head, outputs): over the same rows as `head`
+    head: Floats  # (outputs or 1, head, rank): the head's Hessian, times `directions` if of low rank
+    head_diagonal: Floats  # (head, outputs or 1): over the same rows as `head`
     peaks: Floats  # the largest square of each dense coordinate
 
     @classmethod
     def zeros(cls, point: Floats, dense: int, sketch: Sketch) -> "Curvature":
-        outputs = point.shape[1]
+        outputs = 1 if sketch.shared else point.shape[1]
         head, diagonal = np.zeros((outputs, sketch.head, sketch.rank)), np.zeros((sketch.head, outputs))
         return cls(np.zeros(point.shape), np.zeros(point.shape), head, diagonal, np.zeros(dense))
 
     def add(self, tile: Tile, curvatures: Floats, sketch: Sketch) -> None:
         """Add rows, given the second derivative of each one's weighted loss."""
-        curvatures, dense = np.ascontiguousarray(curvatures), np.zeros((curvatures.shape[1], len(self.peaks)))
-        add_dense_squares(tile.dense, curvatures, dense, self.peaks)
+        curvatures, squares = np.ascontiguousarray(curvatures), np.empty_like(tile.dense)
+        square_dense(tile.dense, squares, self.peaks)
+        self.diagonal[: len(self.peaks)] += squares.T @ curvatures
         add_sparse_moments(tile.indptr, tile.indices, tile.values, curvatures, self.cross, self.diagonal)
-        self.diagonal[: len(self.peaks)] += dense.T
+        curvatures = curvatures.mean(axis=1, keepdims=True) if sketch.shared else curvatures
         picks = np.arange(len(curvatures))
         if sketch.share < 1:
             picks, chance = drawn(tile, curvatures.sum(axis=1), sketch.share, sketch.usual)

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from fastsgd.core.rows import Rows
 from fastsgd.solve.objective import Floats, Objective
-from fastsgd.solve.objective.coordinates import Coordinates, Tile
+from fastsgd.solve.objective.coordinates import Coordinates, Lookup, Tile
 from fastsgd.solve.objective.derivatives import Derivatives, Sketch, sums_bytes
-from fastsgd.solve.penalty import PenaltyFactors, SlotFactors
 from fastsgd.stream.executors.threads import Threads
 
 # No small seed: data that was itself generated from it would be drawn by its own values.
@@ -29,20 +28,35 @@ class Sample:
     is_whole: bool  # whether these are all the rows
     coordinates: Coordinates
     outputs: int
+    fields: int  # 1 where rows bring their own indices
     room: float  # bytes for working on it
     threads: int = 1
 
     def over(self, coordinates: Coordinates) -> "Sample":
         """The same rows in other coordinates. The tiles are kept where they can be."""
-        was = self.coordinates
-        same = coordinates.scaling is was.scaling and np.array_equal(coordinates.used, was.used)
-        return self if same else replace(self, coordinates=coordinates)
+        return (
+            self
+            if np.array_equal(coordinates.used, self.coordinates.used)
+            else replace(self, coordinates=coordinates)
+        )
 
-    def claimed(self, factors: PenaltyFactors) -> SlotFactors:
-        claimed = factors.unclaimed(self.coordinates.slots)
-        if len(claimed):
-            factors.claim(claimed, self.rows)
-        return claimed
+    def subset(self, picks: NDArray[np.int64]) -> "Sample":
+        """Keep these rows, in the same coordinates."""
+        return replace(self, rows=self.rows.take(picks), room=self.room / 2)
+
+    def narrowed(self, picks: NDArray[np.int64]) -> "Sample":
+        """Keep these rows, and the coordinates that they use."""
+        rows, was = self.rows.take(picks), self.coordinates
+        return replace(self, rows=rows, coordinates=Coordinates.of(rows, was.scaling, was.intercept))
+
+    @functools.cached_property
+    def groups(self) -> NDArray[np.int64]:
+        """The group of the prior that each coordinate is in; the intercept's comes after all the others."""
+        coordinates, rows = self.coordinates, self.rows
+        groups = np.pad((coordinates.used >= 0).astype(np.int64), (coordinates.dense, 0))
+        groups[coordinates.find(rows.slots)] = rows.fields + 1
+        groups[0] = 1 + self.fields
+        return groups
 
     def weighed(self, objective: Objective) -> Objective:
         """The objective with each row counted for all that it stands for."""
@@ -57,11 +71,18 @@ class Sample:
         return 8 * len(self.rows) * self.coordinates.dense + 12 * len(self.rows.indices) <= self.room / 2
 
     def tiles(self) -> Iterable[Tile]:
-        return self._kept if self._keeps_tiles else self.coordinates.tiles(self.rows, self.outputs)
+        return self._kept if self._keeps_tiles else self._make_tiles()
+
+    def _make_tiles(self) -> Iterable[Tile]:
+        return self.coordinates.tiles(self.rows, self.outputs, self._lookup)
+
+    @functools.cached_property
+    def _lookup(self) -> Lookup:
+        return self.coordinates.look_up(self.rows)
 
     @functools.cached_property
     def _kept(self) -> list[Tile]:
-        return list(self.coordinates.tiles(self.rows, self.outputs))
+        return list(self._make_tiles())
 
     def in_lanes(self, work: Callable[[Numbered], T], result_bytes: float) -> list[T]:
         """The result of `work` for each share of the tiles. The shares do not depend on the threads, nor do sums."""
@@ -85,22 +106,21 @@ class Sample:
             Derivatives.merge, self.in_lanes(summed, sums_bytes(point, sketch))
         ).averaged()
 
+    def measure_losses(self, objective: Objective, point: Floats) -> Floats:
+        """Give each row's loss, without its weight."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.concatenate([objective.losses(tile.codes, tile.times(point)) for tile in self.tiles()])
+
     def thinned(self, count: int) -> "Sample":
         """At most about `count` rows, the commoner labels giving up theirs first."""
         if len(self.rows) <= count:
             return self
         sizes = np.bincount(self.rows.codes, minlength=len(self.stands_for))
         chance = shares(sizes, count)[self.rows.codes]
-        rows = self.rows.take(np.flatnonzero(np.random.default_rng(_THINNING).random(len(chance)) < chance))
-        left = np.bincount(rows.codes, minlength=len(sizes))
-        was = self.coordinates
-        coordinates = Coordinates.of(rows, was.scaling, was.slots, was.intercept)
+        thin = self.narrowed(np.flatnonzero(np.random.default_rng(_THINNING).random(len(chance)) < chance))
+        left = np.bincount(thin.rows.codes, minlength=len(sizes))
         return replace(
-            self,
-            rows=rows,
-            is_whole=False,
-            stands_for=self.stands_for * np.maximum(sizes, 1) / np.maximum(left, 1),
-            coordinates=coordinates,
+            thin, is_whole=False, stands_for=self.stands_for * np.maximum(sizes, 1) / np.maximum(left, 1)
         )
 
 

@@ -9,6 +9,7 @@ from fastsgd.solve.optimizers.base import Cell, Tick, pay_l1
 class AdaGrad(NamedTuple):
     default_step: float = 0.3
     sparse_ratio: float = 1 / 3
+    sums_squares: bool = True
 
     @staticmethod
     def start(weight: Vec) -> Cell:

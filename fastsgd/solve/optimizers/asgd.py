@@ -22,6 +22,7 @@ def _share(gap: Vec, tick: Tick) -> Vec:
 class AveragedSGD(NamedTuple):
     default_step: float = 0.0
     sparse_ratio: float = 1.0
+    sums_squares: bool = False
 
     @staticmethod
     def start(weight: Vec) -> Cell:

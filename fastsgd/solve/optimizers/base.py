@@ -36,6 +36,10 @@ class Optimizer(Protocol):
     def sparse_ratio(self) -> float:
         """Sparse weights' step, over dense weights'."""
 
+    @property
+    def sums_squares(self) -> bool:
+        """Whether its first number of state is 1 plus the sum of the squared gradients."""
+
     @staticmethod
     def start(weight: Vec) -> Cell:
         """The state in which training begins from these weights."""

@@ -19,6 +19,7 @@ def _minimiser(root: Vec, pull: Vec, tick: Tick) -> Vec:
 class FTRL(NamedTuple):
     default_step: float = 0.3
     sparse_ratio: float = 1 / 3
+    sums_squares: bool = True
 
     @staticmethod
     def start(weight: Vec) -> Cell:

@@ -36,6 +36,7 @@ def decay(weight: Vec, paid: Vec, gap: Vec, tick: Tick) -> tuple[Vec, Vec]:
 class SGD(NamedTuple):
     default_step: float = 0.0
     sparse_ratio: float = 1.0
+    sums_squares: bool = False
 
     @staticmethod
     def start(weight: Vec) -> Cell:

@@ -4,12 +4,14 @@ The third number of a sparse weight is the count of rows at its last use. That o
 belongs to a whitened coordinate: it is how far that has travelled.
 """
 
+import numpy as np
+
 from fastsgd.core.simd.vector import Vec, formula, maximum, sqrt
 
 
 @formula
 def damped_move(
-    squares: Vec, travelled: Vec, gradient: Vec, step: float, least: float, curvature: float
+    squares: Vec, travelled: Vec, gradient: Vec, step: float, least: float, curvature: Vec
 ) -> tuple[Vec, Vec]:
     """AdaGrad's move and accumulator. The move never exceeds Newton's, so a large batch does not overshoot.
 
@@ -25,13 +27,16 @@ def least_share(coordinates: int) -> float:
 
 
 @formula
-def used(weight: Vec, squares: Vec, gradient: Vec, step: float, due: Vec, prior: Vec) -> tuple[Vec, Vec]:
+def used(
+    weight: Vec, squares: Vec, gradient: Vec, step: float, due: Vec, prior: Vec, unit: float
+) -> tuple[Vec, Vec]:
     """A weight and its accumulator after one use, at which it pays the L2 penalty `due` since its last.
 
     `prior` is the penalty of a whole epoch. The weight moves in units of the spread which that allows it.
+    `unit` is the square of a usual value, in which the accumulator counts.
     """
-    squares = squares + gradient * gradient
-    root = sqrt((squares + prior) * (1 + prior))
+    squares = squares + gradient * gradient * (np.float32(1) / unit)
+    root = sqrt((squares * unit + prior) * (unit + prior))
     return weight - step * (gradient + due * weight) / (root + step * due), squares
 
 

@@ -1,110 +1,170 @@
-"""One thread's share of a round: the calls of the training kernels."""
+"""One thread's share of a round: it takes a small state through its rows, a slice at a time."""
 
 import threading
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.columnar import Columns
 from fastsgd.core.rows import Rows, frozen
-from fastsgd.features.scaling.dense import Scaling, every
+from fastsgd.features.scaling.scaling import RAW_LIMIT, Scaling
 from fastsgd.solve.kernels import workspace as ws
+from fastsgd.solve.kernels.dispatch import loss_number
 from fastsgd.solve.kernels.learn import learn, settle
 from fastsgd.solve.kernels.slopes import in_order
 from fastsgd.solve.kernels.whitened import learn_whitened
-from fastsgd.solve.kernels.workspace import ColumnInput, DenseInput, Labels, Shape, SparseInput
-from fastsgd.solve.sgd.softmax import SoftmaxStates
-from fastsgd.solve.sgd.state import Job
+from fastsgd.solve.kernels.workspace import ColumnInput, DenseInput, Labels, SparseInput, WeightFactors
+from fastsgd.solve.sgd.matrix import MatrixLearner
+from fastsgd.solve.sgd.state import State
+from fastsgd.solve.sgd.updater import Updater
+from fastsgd.stream.cells import BadCell
+from fastsgd.stream.feeds import BufferView
 
-# The kernel is called on this much at a time: short, for Ctrl-C and for a round that is given up. Sparse rows
-# take longer, and several models need theirs to stay in the cache.
-_SLICE_BYTES, _SHORT_SLICE_BYTES = 32_000_000, 8_000_000
-_COPIED_SLICE_BYTES = 1_000_000
+Order = NDArray[np.uint32]
+# A kernel is called on this much at a time, which is short enough for Ctrl-C. Sparse rows take longer.
+_SLICE_BYTES, _SPARSE_SLICE_BYTES, _COPIED_SLICE_BYTES = 32_000_000, 8_000_000, 1_000_000
 _SLICE_UPDATES = 8192
 
 
-def kernel_inputs(
-    rows: Rows, shape: Shape, scaling: Scaling
-) -> tuple[DenseInput | None, ColumnInput | None, SparseInput | None]:
-    dense = columns = sparse = None
-    if shape.dense:
-        in_place = rows.dense if isinstance(rows.dense, Columns) else None
-        factors = np.zeros((2, ws.padded(shape.dense)), rows.dense.dtype if in_place is None else np.float64)
-        fill = np.zeros(factors.shape[1], np.float32)
-        with np.errstate(over="ignore"):
-            factors[:, : shape.dense] = scaling.centre, 1 / scaling.scale
-            fill[: shape.dense] = (scaling.fill - scaling.centre) / scaling.scale
-        if in_place is None:
-            dense = DenseInput(rows.dense, factors, fill)
-        else:
-            with np.errstate(all="ignore"):
-                factors = np.vstack([factors, (factors[0].astype(np.float32) - factors[0]) * factors[1]])
-            columns = ColumnInput(in_place.addresses, in_place.kinds, in_place.starts, factors, fill)
-    if len(rows.indptr):
-        sparse = SparseInput(rows.indptr, rows.indices, rows.values, np.reciprocal(scaling.sparse_scale))
-    return dense, columns, sparse
-
-
 def run_lane(
-    rows: Rows,
-    order: NDArray[np.uint32],
-    shape: Shape,
-    scaling: Scaling,
-    jobs: Sequence[Job],
+    updater: Updater,
+    state: State,
+    view: BufferView,
+    order: Order,
+    steps: NDArray[np.float64],
     stop: threading.Event,
-    limit: float = np.inf,
 ) -> None:
-    """Take each updater's state through these rows. All share one batch size.
-
-    It gives up once `stop` is set, or a scaled value has passed `limit`.
-    """
-    batch, order = jobs[0][0].constants.batch, frozen(order)
-    dense, columns, sparse = kernel_inputs(rows, shape, scaling)
-    # A gradient that is only being summed is the same under every rule.
-    mixings = [
-        updater.mixing(state, scaling) if updater.whitens and not len(state.pending) else None
-        for updater, state, _ in jobs
-    ]
-    scratch = ws.allocate(shape, 0 if all(mixings) else batch, rows.longest + len(scaling.centred_slots))
-    for (_, state, _), mixing in zip(jobs, mixings, strict=True):
-        if mixing:
-            state.table[shape.head : shape.head + shape.sparse, 3] = (
-                state.slot_factors if len(state.slot_factors) else 1
-            )
-    coupled = jobs[0][0].coupled
-    softmaxes = [
-        SoftmaxStates(jobs[at : at + coupled], mixings[at : at + coupled], scratch)
-        for at in range(0, len(jobs) * (coupled > 1), coupled)
-    ]
-    size = _SLICE_BYTES if len(jobs) == 1 and sparse is None else _SHORT_SLICE_BYTES
-    size = _COPIED_SLICE_BYTES if len(scaling.centred_slots) else size
+    """Make an update for each of the `steps`, from these rows of the view. It gives up once `stop` is set."""
+    rows, scaling, batch = view.rows, updater.scaling, updater.batch
+    copies = len(scaling.dense_slots) > 0
+    size = _COPIED_SLICE_BYTES if copies else _SPARSE_SLICE_BYTES if len(rows.indptr) else _SLICE_BYTES
     updates = int(np.clip(size * len(rows) / max(rows.nbytes * batch, 1), 1, _SLICE_UPDATES))
-    for first in range(0, -(-len(order) // batch), updates):
-        some = order[first * batch : (first + updates) * batch]
-        codes, weights = in_order(rows.codes, rows.weights, some)
-        if len(scaling.centred_slots):
-            centred, peak = scaling.centred(rows, some)
-            sparse = sparse and sparse._replace(
-                indptr=centred.indptr, indices=centred.indices, values=centred.values
+    slots = state.slots if len(state.slots) else np.arange(state.shape.sparse * len(scaling.own_slots[:1]))
+    inverse = np.reciprocal(scaling.scales_at(slots)).astype(np.float32)
+    learner = (VectorLearner if state.shape.outputs == 1 else MatrixLearner)(updater, state, rows.longest)
+    for first in range(0, len(steps), updates):
+        if stop.is_set():
+            return
+        picks = some = frozen(order[first * batch : (first + updates) * batch])
+        if copies:
+            rows, some = (
+                scaling.transform(view.rows.take(picks)),
+                frozen(np.arange(len(picks), dtype=np.uint32)),
             )
-            some, tally = frozen(every(centred)), jobs[0][1].tally
-            tally[ws.PEAK] = max(tally[ws.PEAK], peak)
-        for at in range(0, len(jobs), coupled):
-            (updater, state, steps), mixing = jobs[at], mixings[at]
-            if stop.is_set() or jobs[0][1].tally[ws.PEAK] > limit:
-                return
-            constants, factors = updater.constants, updater.weight_factors(state)
-            targets = Labels(codes, weights, updater.signs, updater.factors)
-            work = targets, some, steps[first : first + updates], state.table, state.tally
-            if softmaxes:
-                softmaxes[at // coupled].learn(dense, sparse, *work[:3])
-            elif mixing:
-                learn_whitened(constants, factors.dense, mixing, dense, columns, sparse, *work, scratch)
-            else:
-                learn(updater.rule, constants, factors, dense, sparse, *work, state.pending, scratch)
-    for (updater, state, _), mixing in zip(jobs, mixings, strict=True):
-        state.tally[[ws.ROWS, ws.PENDING_ROWS]] += len(order)
-        if sparse is not None and not mixing:
-            factors = updater.weight_factors(state)
-            settle(updater.rule, updater.constants, factors, state.table, state.tally, scratch)
+        sparse = SparseInput(rows.indptr, rows.indices, rows.values, inverse) if len(rows.indptr) else None
+        far = np.zeros(len(some), bool)
+        learner.learn(rows, _dense_input(rows, scaling), sparse, some, steps[first : first + updates], far)
+        if far.any():
+            _note_far(
+                updater,
+                state,
+                replace(rows, indptr=rows.indptr[:0]).take(some[far]),
+                view.numbers(picks[far]),
+            )
+    learner.settle()
+    state.tally[[ws.ROWS, ws.PENDING_ROWS]] += len(order)
+
+
+def _dense_input(rows: Rows, scaling: Scaling) -> DenseInput | ColumnInput | None:
+    if not (width := len(scaling.scale)):
+        return None
+    in_place = isinstance(rows.dense, Columns)
+    factors = np.zeros((2, ws.padded(width)), np.float64 if in_place else rows.dense.dtype)
+    fill = np.zeros(factors.shape[1], np.float32)
+    with np.errstate(all="ignore"):
+        factors[:, :width] = scaling.centre, 1 / scaling.scale
+        fill[:width] = (scaling.fill - scaling.centre) / scaling.scale
+        if not in_place:
+            return DenseInput(rows.dense, factors, fill)
+        factors = np.vstack([factors, (factors[0].astype(np.float32) - factors[0]) * factors[1]])
+    return ColumnInput(rows.dense.addresses, rows.dense.kinds, rows.dense.starts, factors, fill)
+
+
+def _note_far(updater: Updater, state: State, rows: Rows, numbers: NDArray[np.int64]) -> None:
+    """Add up how hard the far cells of these rows pull their weights to 0. Raise if no scale could hold one."""
+    objective, scaling = updater.objective, updater.scaling
+    distances = scaling.measure_distances(rows.dense)
+    if (bad := np.isinf(rows.dense) | (distances > RAW_LIMIT) & (updater.limit == RAW_LIMIT)).any():
+        row, column = np.argwhere(bad)[0]
+        raise BadCell(int(numbers[row]), int(column), float(rows.dense[row, column]))
+    row, column = np.nonzero(distances > updater.limit)
+    values, pulls = (
+        rows.dense[row, column],
+        np.minimum(distances[row, column], 1e100) * objective.weights(rows)[row],
+    )
+    agrees = (values > scaling.centre[column]) == (objective.numbers[rows.codes[row]] == 1)
+    # With many classes, a far cell is wrong for some weight of either sign.
+    for side, wrong in enumerate([~agrees, agrees] if objective.outputs == 1 else [slice(None)] * 2):
+        np.add.at(state.far[:, side, 0], column[wrong], pulls[wrong])
+        columns = np.append(column[wrong], np.arange(len(state.far)))
+        known = np.append(values[wrong], state.far[:, side, 1])
+        ascending = np.argsort(np.abs(known), kind="stable")
+        state.far[columns[ascending], side, 1] = known[ascending]
+
+
+class VectorLearner:
+    """Learns one output, in a kernel that makes many updates a call."""
+
+    def __init__(self, updater: Updater, state: State, longest_row: int) -> None:
+        objective, shape = updater.objective, state.shape
+        self._updater, self._state = updater, state
+        self._constants = ws.Constants(
+            loss_number(objective.loss),
+            updater.batch,
+            objective.l1,
+            objective.l2,
+            objective.fit_intercept,
+            shape.head,
+            updater.limit,
+        )
+        # A gradient that is only being summed is the same under every rule.
+        self._mixing, factors = None if len(state.pending) else updater.mixing, state.factors(updater)
+        slots = factors[shape.slots]
+        if self._mixing:
+            state.table[shape.slots, 3] = slots
+        else:
+            state.table[:, 3] = 0
+        self._factors = WeightFactors(
+            frozen(factors[: shape.dense]), frozen(slots if (slots != 1).any() else slots[:0])
+        )
+        self._scratch = ws.allocate(shape, 0 if self._mixing else updater.batch, longest_row)
+        self._signs = np.where(objective.numbers == objective.positives[0], np.float32(1), np.float32(-1))
+
+    def learn(
+        self,
+        rows: Rows,
+        dense: DenseInput | ColumnInput | None,
+        sparse: SparseInput | None,
+        order: Order,
+        steps: NDArray[np.float64],
+        far: NDArray[np.bool_],
+    ) -> None:
+        state, constants = self._state, self._constants
+        labels = Labels(
+            *in_order(rows.codes, rows.weights, order), self._signs, self._updater.objective.factors, far
+        )
+        work = sparse, labels, order, steps, state.table, state.tally
+        matrix, columns = (None, dense) if isinstance(dense, ColumnInput) else (dense, None)
+        if self._mixing:
+            learn_whitened(
+                constants, self._factors.dense, self._mixing, matrix, columns, *work, self._scratch
+            )
+        else:
+            learn(
+                self._updater.rule,
+                constants,
+                self._factors,
+                matrix,
+                *work,
+                state.pending.reshape(-1),
+                self._scratch,
+            )
+
+    def settle(self) -> None:
+        """Make every slot pay the penalty that it owes."""
+        state = self._state
+        if state.shape.sparse and not self._mixing:
+            settle(
+                self._updater.rule, self._constants, self._factors, state.table, state.tally, self._scratch
+            )

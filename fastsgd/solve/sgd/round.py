@@ -1,174 +1,147 @@
-"""One round of training, as a pure function: states and a buffer in, new states out.
+"""The rounds of an epoch, on one thread, many, or a cluster.
 
-Threads, checkpoints, cluster workers and several models on one read all rest on this.
+In a round every reader takes its own buffers, and its lanes split each one. A lane learns on a copy of the weights
+that its rows use, and at the end of the round the states become the mean of the lanes.
 """
 
+import contextlib
+import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from fastsgd.core.rows import Rows
-from fastsgd.features.scaling.dense import Picks, Scaling, largest_scaled
-from fastsgd.solve.base import Setup, Trial
-from fastsgd.solve.kernels import workspace as ws
-from fastsgd.solve.kernels.dispatch import loss_number
-from fastsgd.solve.kernels.workspace import Constants, Shape
-from fastsgd.solve.sgd.far import carried, reconciled, set_aside
+from fastsgd.core.signals import uninterrupted
+from fastsgd.solve.problem import Problem
 from fastsgd.solve.sgd.lane import run_lane
-from fastsgd.solve.sgd.state import Merge, State, Updater, apply_pending
+from fastsgd.solve.sgd.state import State
+from fastsgd.solve.sgd.updater import Updater
+from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.executors.threads import Threads
 from fastsgd.stream.feeds import BufferView
 
-# Rows whose gradient is summed in float32 before it is added to a large batch's, in float64.
-_SUMMING_BATCH = 256
-
-# The buffer to go on from, the states, and the scaling.
-Step = tuple[int, list[State], Scaling]
+Lanes = list[list[State]]  # for each trial, what each lane has learned
+Span = tuple[float, float]  # of the schedule, in updates
 
 
-def shape_of(setup: Setup) -> Shape:
-    return Shape(setup.features.dense, setup.features.slots)
+def run_rounds(
+    problem: Problem,
+    shared: Any,
+    trials: Sequence[int],
+    states: Sequence[State],
+    epoch: int,
+    done: int,
+    executor: Executor,
+) -> Generator[int, None, None]:
+    """Take these trials' states through the rest of an epoch, of which `done` buffers are learned.
+
+    After each round it yields how many are. `shared` is the problem and a reader's threads, as the executor has them.
+    """
+    plan, rounds = problem.plan, problem.plan.deal_rounds(done)
+    with contextlib.ExitStack() as stack:
+        # A thread goes on reading from round to round. A worker's task may run anywhere, so it opens its own.
+        readers: list[tuple[Any, ...]] = [()] * plan.readers
+        if isinstance(executor, Threads):
+            parts = (range(first.start, last.stop) for first, last in zip(rounds[0], rounds[-1], strict=True))
+            views = [
+                stack.enter_context(contextlib.closing(problem.feed.buffers(plan, epoch, own)))
+                for own in parts
+            ]
+            executor = pool = stack.enter_context(
+                Threads(executor.count)
+            )  # It stops before the views are closed.
+            readers = [(own, pool.inline() if plan.reads_locally else pool) for own in views]
+        for shares in rounds:
+            before, done = done, done + sum(map(len, shares))
+            span = _count_updates(problem, epoch, before), _count_updates(problem, epoch, done)
+            tasks = [(share, *reader) for share, reader in zip(shares, readers, strict=False)]
+            found = list(
+                executor.map(_learn_share, [shared, executor.share(trials, states, epoch, span)], tasks)
+            )
+            # The states change in place, so no checkpoint may be saved until the caller knows how far they are.
+            with uninterrupted():
+                for at, state, *lanes in zip(trials, states, *found, strict=True):
+                    state.absorb(
+                        problem.trials[at].updater, list(itertools.chain(*lanes)), problem.most_slots
+                    )
+                    _finish_batch(problem, problem.trials[at].updater, state, epoch, done)
+                del found, lanes
+                yield done
 
 
-def updaters_of(setup: Setup, trial: Trial, step: float) -> list[Updater]:
-    """One for each output."""
-    settings, objective, plan = trial.settings, trial.objective, setup.plan
-    batch = _SUMMING_BATCH if plan.accumulates else plan.batch
-    constants = Constants(
-        loss_number(settings.loss),
-        batch,
-        objective.l1,
-        objective.l2,
-        settings.fit_intercept,
-        shape_of(setup).head,
-    )
-    return [
-        Updater(
-            str(settings.optimizer),
-            constants,
-            step,
-            str(settings.schedule),
-            signs,
-            objective.factors,
-            objective.penalty_factors,
-            objective.loss.penalty_ratio * rate * (1 - rate),
-            setup.rows_seen,
-            len(objective.signs) if objective.coupled else 1,
+def _learn_share(
+    problem: Problem,
+    threads: int,
+    trials: Sequence[int],
+    states: Sequence[State],
+    epoch: int,
+    span: Span,
+    buffers: range,
+    views: Iterator[BufferView] | None = None,
+    pool: Threads | None = None,
+) -> Lanes:
+    """Learn from one reader's buffers. Every reader goes through the whole round's span of the schedule."""
+    updaters = [problem.trials[at].updater for at in trials]
+    with contextlib.ExitStack() as stack:
+        views = views or stack.enter_context(
+            contextlib.closing(problem.feed.buffers(problem.plan, epoch, buffers))
         )
-        for signs, rate in zip(objective.signs, objective.rates.tolist(), strict=True)
-    ]
+        pool = pool or stack.enter_context(Threads(threads))
+        if len(buffers) == 1:
+            return _learn_buffer(problem, updaters, states, next(views), epoch, span, pool)
+        own = [state.branch() for state in states]
+        for part in itertools.pairwise(np.linspace(*span, len(buffers) + 1).tolist()):
+            if pool.stop.is_set():
+                break
+            found = _learn_buffer(problem, updaters, own, next(views), epoch, part, pool)
+            for updater, state, lanes in zip(updaters, own, found, strict=True):
+                state.absorb(updater, lanes, problem.most_slots)
+        return [[state.narrowed(before)] for state, before in zip(own, states, strict=True)]
 
 
-def _updates(setup: Setup) -> int:
-    """An epoch, over the rows that the selection keeps."""
-    return setup.plan.batches if setup.plan.accumulates else math.ceil(setup.rows / setup.plan.batch)
-
-
-def updates_before(setup: Setup, epoch: int, buffer: int) -> float:
-    """Where in the schedule a buffer begins."""
-    plan = setup.plan
-    return (epoch + -(-plan.start(buffer) // plan.batch) / plan.batches) * _updates(setup)
-
-
-def claimed(updaters: Sequence[Updater], states: Sequence[State], rows: Rows) -> list[State]:
-    """The states, with the penalty factors of the slots that these rows use."""
-    found = {}
-    for updater, state in zip(updaters, states, strict=True):
-        if id(updater.penalty) not in found:  # The outputs of a trial share one.
-            found[id(updater.penalty)] = factors = state.slot_factors.copy()
-            updater.penalty.claim(factors, rows)
-    return [
-        replace(state, slot_factors=found[id(updater.penalty)])
-        for updater, state in zip(updaters, states, strict=True)
-    ]
-
-
-def run_round(
-    setup: Setup,
+def _learn_buffer(
+    problem: Problem,
     updaters: Sequence[Updater],
     states: Sequence[State],
-    scaling: Scaling,
     view: BufferView,
     epoch: int,
-    span: tuple[float, float],
-    threads: Threads,
-) -> tuple[list[State], Scaling]:
-    """The states after one buffer, and the scaling, which is wider if the buffer has outgrown it.
-
-    Every lane goes through the same `span` of the schedule.
-    """
-    plan, rows = setup.plan, view.stop - view.start
-    batch = updaters[0].constants.batch
-    batches, limit = -(-rows // batch), largest_scaled(setup.rows, setup.settings.scale)
+    span: Span,
+    pool: Threads,
+) -> Lanes:
+    plan, rows, batch = problem.plan, view.stop - view.start, updaters[0].batch
+    batches = -(-rows // batch)
     lanes = min(plan.lanes, batches)
     cuts = [min(rows, lane * batches // lanes * batch) for lane in range(lanes + 1)]
-    coupled = updaters[0].coupled
-    groups = min(len(updaters) // coupled, -(-threads.count // lanes))
-    members = [
-        [at for at in range(len(updaters)) if at // coupled % groups == each] for each in range(groups)
-    ]
-    # Rows in memory are all in view from the start, and every worker of a cluster needs their slots.
-    if not epoch and not (setup.feed.in_memory and span[0]):
-        states = claimed(updaters, states, view.rows)
 
-    def task(lane: int, group: list[int], scaling: Scaling, far: Picks) -> list[State]:
-        order = setup.selection.keep(view, view.order(cuts[lane], cuts[lane + 1]), epoch)
-        order = order[~np.isin(order, far, kind="table")] if len(far) else order
+    def learn(updater: Updater, state: State, lane: int) -> State:
+        order = problem.selection.keep(view, view.order(cuts[lane], cuts[lane + 1]), epoch)
         updates = np.linspace(*span, -(-len(order) // batch), endpoint=False)
-        jobs = [
-            (
-                updater,
-                state.fork(plan.accumulates),
-                0 * updates if plan.accumulates else updater.steps(updates, setup.epochs * _updates(setup)),
-            )
-            for updater, state in ((updaters[at], states[at]) for at in group)
-        ]
-        run_lane(view.rows, order, shape_of(setup), scaling, jobs, threads.stop, limit)
-        return [state for _, state, _ in jobs]
-
-    far = kept = np.empty(0, np.uint32)
-    while True:
-        tasks = [(lane, group, scaling, far) for lane in range(lanes) for group in members]
-        done = list(threads.map(task, [], tasks))
-        if max(found[0].tally[ws.PEAK] for found in done) > limit:
-            del done
-            kept = setup.selection.keep(view, view.ascending(), epoch)
-            far = set_aside(setup, scaling, view, kept, limit, far)
-            continue
-        merges = [Merge(updater, state) for updater, state in zip(updaters, states, strict=True)]
-        for group, found in zip(members * lanes, done, strict=True):
-            for at, state in zip(group, found, strict=True):
-                merges[at].add(state)
-        merged = [merge.result() for merge in merges]
-        if not len(far):
-            return merged, scaling
-        wider = reconciled(
-            setup, list(zip(updaters, merged, strict=True)), scaling, view.rows, kept, far, limit
+        steps = (
+            0 * updates
+            if plan.accumulates
+            else updater.steps(updates, _count_updates(problem, problem.epochs, 0))
         )
-        if not wider.differs(scaling):
-            for state in merged:  # Their gradient is zero, so they count as learned from.
-                state.tally[[ws.ROWS, ws.PENDING_ROWS]] += len(far)
-            return merged, wider
-        del done, merges, merged
-        states = [carried(*each, scaling, wider) for each in zip(updaters, states, strict=True)]
-        scaling, far = wider, far[:0]
+        small = state.fork(updater, view, plan.accumulates)
+        run_lane(updater, small, view, order, steps, pool.stop)
+        small.far *= not epoch  # Every epoch meets the same far cells.
+        return small
+
+    tasks = [(*trial, lane) for trial in zip(updaters, states, strict=True) for lane in range(lanes)]
+    done = list(pool.map(learn, [], tasks))
+    return [done[first : first + lanes] for first in range(0, len(done), lanes)]
 
 
-def finish_batch(
-    setup: Setup, updaters: Sequence[Updater], states: list[State], scaling: Scaling, epoch: int, buffer: int
-) -> list[State]:
-    """If this buffer completes a batch whose gradient was being summed, make its update."""
-    plan = setup.plan
-    stop = plan.start(buffer + 1)
-    if not plan.accumulates or (stop % plan.batch and stop < plan.rows):
-        return states
-    number = (stop - 1) // plan.batch
-    update = np.array([(epoch + number / plan.batches) * _updates(setup)])
-    return [
-        apply_pending(
-            updater, state, float(updater.steps(update, setup.epochs * _updates(setup))[0]), scaling
-        )
-        for updater, state in zip(updaters, states, strict=True)
-    ]
+def _count_updates(problem: Problem, epoch: int, buffer: int) -> float:
+    """Count the updates that come before a buffer, over the rows that the selection keeps."""
+    plan = problem.plan
+    an_epoch = plan.batches if plan.accumulates else math.ceil(problem.rows / plan.batch)
+    return (epoch + -(-plan.start(buffer) // plan.batch) / plan.batches) * an_epoch
+
+
+def _finish_batch(problem: Problem, updater: Updater, state: State, epoch: int, done: int) -> None:
+    """If the buffers done complete a batch whose gradient was being summed, make its update."""
+    plan, stop = problem.plan, problem.plan.start(done)
+    if plan.accumulates and (stop % plan.batch == 0 or stop == plan.rows):
+        update = np.array([epoch * plan.batches + (stop - 1) // plan.batch], float)
+        state.apply_pending(updater, float(updater.steps(update, problem.epochs * plan.batches)[0]))

@@ -1,314 +1,326 @@
-"""One weight vector being learned: what stays fixed, the state that changes, and the merge of states."""
+"""One trial's weights while SGD learns them, the small copies that lanes work on, and how those are merged."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd.core.jit import bare_kernel
 from fastsgd.core.rows import frozen
-from fastsgd.core.simd.vector import WIDTH, Vec
-from fastsgd.features.scaling.dense import Scaling
-from fastsgd.model.linear import Linear
+from fastsgd.core.simd.memory import prefetch
+from fastsgd.core.simd.vector import WIDTH
+from fastsgd.core.slot_index import SlotIndex, Slots
 from fastsgd.solve.kernels import workspace as ws
-from fastsgd.solve.kernels.workspace import Constants, Mixing, Shape, WeightFactors
-from fastsgd.solve.optimizers import OPTIMIZERS, whitens
+from fastsgd.solve.kernels.workspace import Shape
 from fastsgd.solve.optimizers.base import Cell, Optimizer, Tick
 from fastsgd.solve.optimizers.whitened import damped_move
-from fastsgd.solve.penalty import PenaltyFactors, SlotFactors
-from fastsgd.solve.schedules import SCHEDULES
-from fastsgd.solve.sgd.mixing import mixing_of
-from fastsgd.solve.sgd.whitening import Whitening
+from fastsgd.solve.penalty import NO_FIELD
+from fastsgd.solve.sgd.updater import Updater
+from fastsgd.stream.feeds import BufferView
 
+Floats = NDArray[np.float64]
 CLOCKS = slice(ws.CLOCK, ws.L2_DUE + 1)
-TOTALS = slice(ws.LOSS, ws.PENDING_ROWS + 1)
+TOTALS = slice(ws.LOSS, ws.REFUSED + 1)
+_AHEAD = 16
 _STRIDE = 1 << 16  # weights at a time, where NumPy works on a table
+_CURVATURE = 0.1  # of a row's loss along a scaled column, by and large
+_u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 
 
-@dataclass(frozen=True)
-class Updater:
-    optimizer: str
-    constants: Constants
-    step: float
-    schedule: str
-    signs: NDArray[np.float32]  # for each label code
-    factors: NDArray[np.float64]
-    penalty: PenaltyFactors
-    curvature: float  # of a row's loss, for the best constant
-    rows: float  # that the penalty was set for
-    coupled: int = 1  # how many adjacent updaters share one loss: under softmax, one for each class
-
-    @property
-    def rule(self) -> Optimizer:
-        return OPTIMIZERS[self.optimizer]
-
-    @property
-    def whitens(self) -> bool:
-        return whitens(self.optimizer, self.constants.l1)
-
-    def mixing(self, state: "State", scaling: Scaling) -> Mixing:
-        assert state.whitening is not None
-        return mixing_of(
-            state.whitening, scaling, self.constants.l2, self.curvature, self.rows, state.sparse_ratio
-        )
-
-    def weight_factors(self, state: "State") -> WeightFactors:
-        return WeightFactors(frozen(self.penalty.dense.astype(np.float32)), frozen(state.slot_factors))
-
-    def steps(self, updates: NDArray[np.float64], total: float) -> NDArray[np.float64]:
-        return SCHEDULES[self.schedule](self.step, updates, total, self.constants.l1 + self.constants.l2)
-
-
-@dataclass(frozen=True)
+@dataclass
 class State:
-    """Plain arrays, laid out as `workspace` describes. The tally's totals run over the epoch."""
+    """A table laid out as `workspace` describes, which changes in place. The tally's totals run over the epoch.
 
-    table: NDArray[np.float32]
-    tally: NDArray[np.float64]
-    pending: NDArray[np.float64]  # the gradient so far of a batch that spans lanes or buffers; else empty
-    # Shared by a trial's outputs and lanes, so never changed in place.
-    slot_factors: SlotFactors = field(default_factory=lambda: np.empty(0, np.float32))
-    whitening: Whitening | None = None
-    sparse_ratio: float = 1.0  # of `whitened`
+    Hashed slots get their rows as they are met. Outside SGD, weights come *packed*: the dense ones, their
+    indicators, the intercept and then the slots, without padding, and with a column for each output.
+    """
+
+    shape: Shape
+    table: NDArray[np.float32]  # It may have rows to spare.
+    tally: Floats
+    pending: Floats  # the gradient so far of a batch that spans lanes or buffers; else it has no rows
+    # For each dense column, of the far cells that a positive weight gets wrong and then of the others: their
+    # summed distance in scales, and the farthest one's value.
+    far: Floats
+    slots: Slots  # of each sparse row; empty where rows bring their own indices
+    fields: NDArray[np.uint16]  # likewise: whose penalty each slot pays
+    index: SlotIndex | None = None  # of `slots`, which a lane's copy has no need of
 
     @classmethod
-    def start(cls, rule: Optimizer, shape: Shape, intercept: float) -> "State":
-        table = np.empty((shape.size, 4), np.float32)
-        table.view(np.complex128)[:] = np.array([*rule.start(0.0), 0], np.float32).view(
-            np.complex128
-        )  # 16 bytes at a time
-        table[shape.intercept, :3] = rule.start(intercept)
-        return cls(table, np.zeros(ws.TALLY_SIZE), np.zeros(0))
+    def start(cls, rule: Optimizer, shape: Shape, slots: Slots | None) -> "State":
+        """Begin with weights of 0. Coded rows have these `slots` so far."""
+        table = np.empty((shape.size, shape.cell), np.float32)
+        table[:] = _blank_row(rule, shape)
+        index = None if slots is None else SlotIndex(slots)
+        slots = np.empty(0, np.uint32) if index is None else index.slots
+        arrays = np.zeros(ws.TALLY_SIZE), np.zeros((0, shape.outputs)), np.zeros((shape.dense, 2, 2))
+        return cls(shape, table, *arrays, slots, np.full(len(slots), NO_FIELD), index)
 
-    def fork(self, accumulates: bool) -> "State":
-        """A copy for one lane to change, with its totals at zero."""
+    @property
+    def cells(self) -> NDArray[np.float32]:
+        """A view of the table as (rows, 3, outputs): each weight and its two numbers of state."""
+        table, outputs = self.table[: self.shape.size], self.shape.outputs
+        return table[:, :3, None] if outputs == 1 else table.reshape(len(table), 3, -1)[:, :, :outputs]
+
+    def branch(self) -> "State":
+        """Copy the state, with totals of zero, for a reader that learns from several buffers."""
+        state = copy.deepcopy(self)
+        state.tally[TOTALS], state.far[:], state.pending = 0, 0, self.pending[:0]
+        return state
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return State, tuple(vars(replace(self, table=self.table[: self.shape.size])).values())
+
+    def fork(self, updater: Updater, view: BufferView, accumulates: bool) -> "State":
+        """Copy the weights for a lane, with totals of zero. Coded rows get a table of just their dictionary's slots."""
+        shape, slots, fields = self.shape, self.slots, self.fields
+        if self.index is None:
+            table = self.table[: shape.size].copy()
+        else:
+            slots, places = view.rows.slots, self.index.find(view.rows.slots)
+            if (
+                updater.mixing is None
+            ):  # Under the other rules, a weight pays its penalty while it is idle too.
+                others = np.delete(np.arange(shape.sparse, dtype=np.int32), places[places >= 0])
+                slots, places = np.append(slots, self.slots[others]), np.append(places, others)
+            shape, fields = shape._replace(sparse=len(slots)), np.full(len(slots), NO_FIELD)
+            table = np.empty((shape.size, shape.cell), np.float32)
+            _take_rows(
+                self.table, shape.head, places, _blank_row(updater.rule, shape), table, self.fields, fields
+            )
+            claim = updater.objective.penalty_factors.claim
+            claim(fields, np.arange(len(view.rows.slots), dtype=np.int32), view.rows.fields)
+            if view.shared is not None:
+                claim(fields, view.shared[0].astype(np.int32), view.shared[1].astype(np.uint16))
         tally = np.zeros(ws.TALLY_SIZE)
         tally[CLOCKS] = self.tally[CLOCKS]
-        pending = np.zeros(len(self.table) if accumulates else 0)
-        return replace(self, table=self.table.copy(), tally=tally, pending=pending)
+        pending = np.zeros((shape.size * accumulates, shape.outputs))
+        return State(shape, table, tally, pending, np.zeros_like(self.far), slots, fields)
 
-    def with_totals_cleared(self) -> "State":
-        tally = self.tally.copy()
-        tally[TOTALS] = 0
-        return replace(self, tally=tally)
+    def absorb(self, updater: Updater, lanes: Sequence["State"], most_slots: int) -> None:
+        """Become the mean of these lanes, which forked from this state and are used up.
 
-
-Job = tuple[Updater, State, NDArray[np.float64]]  # with the step size of each update
-
-
-class Merge:
-    """The mean of the lanes that forked from `base`, summed in the order they are added. It uses up the first."""
-
-    def __init__(self, updater: Updater, base: State) -> None:
-        self._learner, self._base, self._lanes = updater, base, 0
-
-    def add(self, lane: State) -> None:
-        self._lanes += 1
-        if self._lanes == 1:
-            self._sum = lane
+        A lane that lacks a slot counts as having left it alone.
+        """
+        head, places = self.shape.head, [self._admit(updater, lane, most_slots) for lane in lanes]
+        self.tally[TOTALS] += sum(lane.tally[TOTALS] for lane in lanes)
+        for lane in lanes:
+            self.far[..., 0] += lane.far[..., 0]
+            np.copyto(self.far[..., 1], lane.far[..., 1], where=abs(lane.far[..., 1]) > abs(self.far[..., 1]))
+        if len(lanes[0].pending):  # They have not moved: each has only summed its share of one batch.
+            self.pending = np.pad(self.pending, ((0, self.shape.size - len(self.pending)), (0, 0)))
+            for lane, own in zip(lanes, places, strict=True):
+                self.pending[:head] += lane.pending[:head]
+                self.pending[head + own[own >= 0]] += lane.pending[head : head + len(own)][own >= 0]
             return
-        # A lane with a pending gradient has not moved: it has only summed its share of one batch.
-        summing = len(lane.pending) > 0
-        total, more = (self._sum.pending, lane.pending) if summing else (self._sum.table, lane.table)
-        with np.errstate(all="ignore"):
-            np.add(total, more, out=total)
-        if lane.slot_factors is not self._sum.slot_factors:
-            self._sum = replace(self._sum, slot_factors=np.minimum(self._sum.slot_factors, lane.slot_factors))
-        self._sum.tally[TOTALS] += lane.tally[TOTALS]
-        self._sum.tally[CLOCKS] += 0 if summing else lane.tally[CLOCKS]
+        self.tally[CLOCKS] = np.mean([lane.tally[CLOCKS] for lane in lanes], axis=0)
+        self.tally[ws.PEAK] = max(lane.tally[ws.PEAK] for lane in lanes)
+        for lane, own in zip(lanes, places, strict=True) if len(lanes) > 1 else ():
+            _subtract_rows(self.table, head, own, lane.table)
+        for lane, own in zip(lanes, places, strict=True):
+            _put_rows(self.table, head, own, lane.table, 1 / len(lanes))
+        if (
+            len(lanes) > 1 and updater.objective.l1
+        ):  # A mean erodes zeros; what a weight still owes restores them.
+            self._apply(updater, lambda cell, at, tick: updater.rule.idle(*cell, 0 * cell[0], tick))
 
-    def result(self) -> State:
-        merged, updater = self._sum, self._learner
-        merged.tally[TOTALS] += self._base.tally[TOTALS]
-        if len(self._base.pending):
-            np.add(merged.pending, self._base.pending, out=merged.pending)
-        if self._lanes > 1 and not len(merged.pending):
-            np.divide(merged.table, self._lanes, out=merged.table)
-            merged.tally[CLOCKS] /= self._lanes
-            if updater.constants.l1:  # A mean erodes zeros; what the weight still owes restores them.
-                _apply(
-                    updater,
-                    merged,
-                    0.0,
-                    1,
-                    0.0,
-                    lambda cell, at, tick: updater.rule.idle(*cell, 0 * cell[0], tick),
-                )
-        return merged
+    def _admit(self, updater: Updater, lane: "State", most: int) -> NDArray[np.int32]:
+        """Find the place of each of a lane's slots. New ones get a row, for as long as there is room."""
+        if self.index is None:
+            return np.arange(self.shape.sparse, dtype=np.int32)
+        if len(self.index) + len(lane.slots) <= most:
+            places = self.index.add(lane.slots)
+        else:
+            new, room = np.sort(lane.slots[self.index.find(lane.slots) < 0]), max(0, most - len(self.index))
+            self.index.add(new[:room])
+            places = self.index.find(lane.slots)
+            self.tally[ws.REFUSED] += len(new[room:])
+        before, self.slots = self.shape, self.index.slots
+        self.shape = before._replace(sparse=len(self.slots))
+        if self.shape.size > len(self.table):  # Pages cost nothing until they are written.
+            rows = before.head + min(4 * self.shape.sparse, most) + WIDTH
+            table = np.empty((max(rows, self.shape.size), before.cell), np.float32)
+            table[: before.size], self.table = self.table[: before.size], table
+        self.table[before.head + before.sparse : self.shape.size] = _blank_row(updater.rule, before)
+        self.fields = np.append(self.fields, np.full(self.shape.sparse - before.sparse, NO_FIELD))
+        updater.objective.penalty_factors.claim(self.fields, places, lane.fields)
+        return places
 
-
-def apply_pending(updater: Updater, state: State, step: float, scaling: Scaling) -> State:
-    """Make the one update of a batch whose gradient is complete. It uses up `state`."""
-    constants, rows = updater.constants, max(1, int(state.tally[ws.PENDING_ROWS]))
-    state.tally[ws.PENDING_ROWS] = 0
-    gap = updater.rule.advance(step, rows, constants.l2)
-    head = _whitened_head(updater, state, step, rows, scaling) if updater.whitens else None
-    state.tally[CLOCKS] += gap * np.array([1, constants.l1, constants.l2])
-    _apply(
-        updater,
-        state,
-        step,
-        rows,
-        gap,
-        lambda cell, at, tick: updater.rule.update(*cell, state.pending[at], tick),
-    )
-    if head is not None:
-        state.table[head[0], :3] = head[1]
-    return replace(state, pending=np.zeros(0))
-
-
-def _whitened_head(
-    updater: Updater, state: State, step: float, rows: int, scaling: Scaling
-) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """The table rows of the dense weights and the intercept, and their three numbers after the update."""
-    mixing, head = updater.mixing(state, scaling), updater.constants.head
-    at = np.append(np.arange(len(mixing.diagonal) - WIDTH), np.arange(head - WIDTH, head))
-    weights, squares, travelled = state.table[at, :3].T.astype(np.float64)
-    due = rows * updater.constants.l2 * table_factors(updater, state)[at] * (at < head - WIDTH)
-
-    def mixed(vector: NDArray[np.float64]) -> NDArray[np.float64]:
-        return vector + (mixing.directions @ vector * mixing.gains) @ mixing.directions
-
-    with np.errstate(all="ignore"):
-        gradient = mixed((state.pending[at] + due * weights) * mixing.diagonal)
-        curvature = (rows + mixing.width) * mixing.curvature
-        move, squares = damped_move(squares, travelled, gradient, step, mixing.least_share, curvature)
-        return at, np.column_stack([weights - mixed(move) * mixing.diagonal, squares, travelled - move])
-
-
-def table_factors(updater: Updater, state: State) -> NDArray[np.float32]:
-    """The penalty factor of each row of the table."""
-    head, dense = updater.constants.head, updater.penalty.dense
-    factors = np.ones(len(state.table), np.float32)
-    factors[: head - WIDTH].reshape(2, -1)[:, : len(dense)] = dense
-    factors[head : head + len(state.slot_factors)] = state.slot_factors
-    return factors
-
-
-def _apply(
-    updater: Updater,
-    state: State,
-    step: float,
-    rows: int,
-    gap: float,
-    change: Callable[[Cell, slice, Tick], Cell],
-    sparse: bool = True,
-) -> None:
-    """Run a rule's formula over a whole table in NumPy: the dense weights, the intercept, the sparse slots."""
-    head, (clock, l1_due, l2_due) = updater.constants.head, state.tally[CLOCKS]
-    intercept, factors = head - WIDTH, table_factors(updater, state)
-    for start, stop, ratio, penalty in (
-        (0, intercept, 1.0, 1.0),
-        (intercept, head, 1.0, 0.0),
-        (head, len(state.table) if sparse else head, updater.rule.sparse_ratio, 1.0),
-    ):
-        due = ratio * penalty
-        tick = Tick(
-            step * ratio,
-            rows,
-            gap * ratio,
-            clock * ratio,
-            updater.constants.l2 * penalty,
-            l1_due * due,
-            l2_due * due,
+    def narrowed(self, before: "State") -> "State":
+        """Keep the slots that have changed since `before`, which is all that `absorb` needs."""
+        if self.index is None:
+            return self
+        head, old, changed = self.shape.head, before.shape.sparse, np.ones(self.shape.sparse, bool)
+        if not len(self.pending):
+            changed[:old] = (self.cells[head : head + old] != before.cells[head : head + old]).any(
+                axis=(1, 2)
+            )
+        rows = np.append(np.arange(head), head + np.flatnonzero(changed))
+        pending = self.pending[rows] if len(self.pending) else self.pending
+        shape = self.shape._replace(sparse=len(rows) - head)
+        return State(
+            shape, self.table[rows], self.tally, pending, self.far, self.slots[changed], self.fields[changed]
         )
-        for first in range(start, stop, _STRIDE):
-            at = slice(first, min(stop, first + _STRIDE))
-            with np.errstate(all="ignore"):
-                weight, a, b = state.table[at, :3].T.astype(np.float64)
-                state.table[at, :3] = np.transpose(
-                    change((weight, a, b), at, tick._replace(factor=factors[at]))
-                )
 
+    def apply_pending(self, updater: Updater, step: float) -> None:
+        """Make the one update of a batch whose gradient is complete."""
+        objective, rows = updater.objective, max(1, int(self.tally[ws.PENDING_ROWS]))
+        gap, moved = updater.rule.advance(step, rows, objective.l2), self._whitened_head(updater, step, rows)
+        self.tally[CLOCKS] += gap * np.array([1, objective.l1, objective.l2])
+        self._apply(
+            updater,
+            lambda cell, at, tick: updater.rule.update(*cell, self.pending[at], tick),
+            step,
+            rows,
+            gap,
+        )
+        if moved is not None:
+            self.cells[self.shape.mixed_rows] = moved
+        self.tally[ws.PENDING_ROWS], self.pending = 0, self.pending[:0].copy()
 
-def to_linear(
-    rule: Optimizer, shape: Shape, scaling: Scaling, states: Sequence[State], shift: float
-) -> Linear:
-    """The weights in raw units. `shift` is added to the intercept."""
+    def _whitened_head(self, updater: Updater, step: float, rows: int) -> Floats | None:
+        """The cells of the dense weights and the intercept after such an update."""
+        if (mixing := updater.mixing) is None:
+            return None
+        at, diagonal = self.shape.mixed_rows, mixing.diagonal[:, None]
+        weights, squares, travelled = self.cells[at].astype(np.float64).transpose(1, 0, 2)
+        due = rows * updater.objective.l2 * self.factors(updater)[at, None]
+        with np.errstate(all="ignore"):
+            gradient = mixing.stretch((self.pending[at] + due * weights) * diagonal)
+            curvature = (rows + mixing.width) * np.maximum(updater.objective.curvatures, updater.objective.l2)
+            move, squares = damped_move(squares, travelled, gradient, step, mixing.least_share, curvature)
+            travelled = travelled - move
+            return np.stack([weights - mixing.stretch(move) * diagonal, squares, travelled], axis=1)
 
-    def weights(at: slice) -> NDArray[np.float64]:
-        found: list[Vec] = [rule.result(*state.table[at, :3].T) for state in states]
-        return np.array(found, np.float64)
+    def factors(self, updater: Updater) -> NDArray[np.float32]:
+        """Give the penalty factor of each row of the table. The intercept's is 0."""
+        shape, penalty = self.shape, updater.objective.penalty_factors
+        factors = np.ones(shape.size, np.float32)
+        factors[: shape.dense] = factors[shape.indicators] = penalty.dense
+        factors[shape.intercept : shape.head] = 0
+        factors[shape.slots] = penalty.for_slots(shape.sparse, self.fields if len(self.slots) else None)
+        return factors
 
-    with np.errstate(all="ignore"):
-        sparse = weights(slice(shape.head, shape.head + shape.sparse))
-        sparse /= scaling.sparse_scale
-        numeric = weights(slice(shape.dense)) / scaling.scale
-    offset = weights(slice(shape.intercept, shape.intercept + 1))[:, 0] + shift
-    offset -= scaling.sparse_offset(sparse)
-    return Linear(
-        scaling.centre,
-        scaling.fill,
-        numeric,
-        weights(shape.indicators),
-        sparse,
-        offset,
-        np.arange(shape.sparse, dtype=np.uint32),
-    )
+    def _apply(
+        self,
+        updater: Updater,
+        change: Callable[[Cell, slice, Tick], Cell],
+        step: float = 0,
+        rows: int = 1,
+        gap: float = 0,
+    ) -> None:
+        """Run a rule's formula over the whole table in NumPy: the dense weights, the intercept, the slots."""
+        shape, cells, factors = self.shape, self.cells, self.factors(updater)[:, None]
+        (clock, l1_due, l2_due), stride = self.tally[CLOCKS], max(1, _STRIDE // shape.outputs)
+        for start, stop, ratio, penalty in (
+            (0, shape.intercept, 1.0, 1.0),
+            (shape.intercept, shape.head, 1.0, 0.0),
+            (shape.head, shape.size, updater.rule.sparse_ratio, 1.0),
+        ):
+            dues = updater.objective.l2 * penalty, l1_due * ratio * penalty, l2_due * ratio * penalty
+            for first in range(start, stop, stride):
+                at = slice(first, min(stop, first + stride))
+                tick = Tick(step * ratio, rows, gap * ratio, clock * ratio, *dues, factors[at])
+                with np.errstate(all="ignore"):
+                    weight, a, b = cells[at].astype(np.float64).transpose(1, 0, 2)
+                    cells[at] = np.stack(change((weight, a, b), at, tick), axis=1)
 
+    def read_weights(self, rule: Optimizer, rows: float) -> Floats:
+        """Give the packed weights, for a model of this many rows.
 
-def placed(
-    updater: Updater, state: State, shape: Shape, scaling: Scaling, linear: Linear, output: int, shift: float
-) -> State:
-    """The reverse of `to_linear`, for one output. The rule keeps its accumulators."""
-    weights, sparse = np.zeros(shape.size), linear.sparse[output : output + 1]
-    weights[: shape.dense] = linear.numeric[output] * scaling.scale
-    weights[shape.indicators] = linear.indicator[output]
-    weights[shape.intercept] = linear.offset[output] - shift + np.sum(scaling.sparse_offset(sparse))
-    weights[shape.head : shape.head + shape.sparse] = sparse[0] * scaling.sparse_scale
-    return with_weights(updater, state, weights)
+        SGD passes over far cells. Where those that a weight gets wrong pull harder than all the other rows, the
+        optimum has a weight near 0, and so has this.
+        """
+        with np.errstate(all="ignore"):
+            weights = self.shape.pack(rule.result(*self.cells.transpose(1, 0, 2)), np.float64)
+        dense, pulls = weights[: self.shape.dense], self.far[:, :, :1] / (_CURVATURE * rows)
+        dense[(np.where(dense > 0, pulls[:, 0], pulls[:, 1]) > np.abs(dense)).any(axis=1)] = 0
+        return weights
 
+    def place_weights(self, updater: Updater, weights: Floats) -> None:
+        """Take these packed weights. The rule keeps its accumulators."""
+        padded = np.zeros((self.shape.size, self.shape.outputs), np.float32)
+        self.shape.unpack(weights, padded)
+        self._apply(updater, lambda cell, at, tick: updater.rule.place(padded[at], cell[1], cell[2], tick))
 
-def rescaled(
-    updater: Updater, state: State, old: Scaling, new: Scaling, dropped: NDArray[np.bool_] | bool = False
-) -> State:
-    """The state that gives every row the same margin under the `new` dense scaling, less the `dropped` columns'."""
-    if all(np.array_equal(getattr(old, name), getattr(new, name)) for name in ("fill", "centre", "scale")):
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        """Give the state as a checkpoint holds it."""
+        pending = self.shape.pack(self.pending) if len(self.pending) else self.pending
+        return {
+            **{name: getattr(self, name) for name in ("slots", "fields", "far")},
+            "state": self.shape.pack(self.cells),
+            "clocks": self.tally[CLOCKS],
+            "totals": self.tally[TOTALS],
+            "pending": pending,
+        }
+
+    @classmethod
+    def from_arrays(cls, rule: Optimizer, like: "State", arrays: Mapping[str, NDArray[Any]]) -> "State":
+        """Reverse `to_arrays`, for a run that began with a state `like` this one."""
+        slots = None if like.index is None else arrays["slots"].astype(np.uint32)
+        shape = like.shape if slots is None else like.shape._replace(sparse=len(slots))
+        state = cls.start(rule, shape, slots)
+        if len(arrays["state"]) != shape.packed or len(state.slots) != len(arrays["fields"]):
+            raise ValueError("the optimizer's state is not that of the features")
+        shape.unpack(arrays["state"], state.cells)
+        state.fields[:], state.far[:] = arrays["fields"], arrays["far"]
+        state.tally[CLOCKS], state.tally[TOTALS] = arrays["clocks"], arrays["totals"]
+        if len(arrays["pending"]):
+            state.pending = np.zeros((shape.size, shape.outputs))
+            shape.unpack(arrays["pending"], state.pending)
         return state
-    shape = Shape(len(old.scale), 0)
-    weights = np.array(updater.rule.result(*state.table[: shape.head, :3].T), np.float64)
-    raw = np.where(dropped, 0, weights[: shape.dense]) / old.scale
-    weights[: shape.dense] = raw * new.scale
-    weights[shape.indicators] += raw * (old.fill - new.fill)
-    weights[shape.intercept] += raw @ (new.centre - old.centre)
-    pending = state.pending.copy()
-    if len(pending):  # A gradient in the making changes the other way.
-        pending[: shape.dense] *= old.scale
-        pending[: shape.dense] += (new.fill - old.fill) * pending[shape.indicators]
-        pending[: shape.dense] += (old.centre - new.centre) * pending[shape.intercept]
-        pending[: shape.dense] /= new.scale
-    whitening = state.whitening and state.whitening.without(new.scale != old.scale)
-    return with_weights(updater, replace(state, pending=pending, whitening=whitening), weights)
 
 
-def with_weights(updater: Updater, state: State, weights: NDArray[np.float64]) -> State:
-    """`weights` are for the whole table, or for its head."""
-    moved = replace(state, table=state.table.copy())
-
-    def place(cell: Cell, at: slice, tick: Tick) -> Cell:
-        return updater.rule.place(weights[at], cell[1], cell[2], tick)
-
-    _apply(updater, moved, 0.0, 1, 0.0, place, sparse=len(weights) > updater.constants.head)
-    return moved
+def _blank_row(rule: Optimizer, shape: Shape) -> NDArray[np.float32]:
+    cell = np.array(rule.start(0.0), np.float32)
+    return frozen(np.append(cell, np.float32(0)) if shape.outputs == 1 else cell.repeat(shape.cell // 3))
 
 
-def _segments(shape: Shape) -> list[tuple[slice, slice]]:
-    """Each kind of weight's place in a table, and among the weights without padding."""
-    dense = shape.dense
-    return [
-        (slice(dense), slice(dense)),
-        (shape.indicators, slice(dense, 2 * dense)),
-        (slice(shape.intercept, shape.intercept + 1), slice(2 * dense, 2 * dense + 1)),
-        (slice(shape.head, shape.head + shape.sparse), slice(2 * dense + 1, 2 * dense + 1 + shape.sparse)),
-    ]
+@bare_kernel
+def _take_rows(
+    table: NDArray[np.float32],
+    head: int,
+    places: NDArray[np.int32],
+    blank: NDArray[np.float32],
+    small: NDArray[np.float32],
+    fields: NDArray[np.uint16],
+    small_fields: NDArray[np.uint16],
+) -> None:
+    for row in range(head):
+        for at in range(len(blank)):
+            small[row, at] = table[row, at]
+    for entry in range(len(small) - head):
+        place = np.int64(places[_u(entry)]) if entry < len(places) else -1
+        if entry + _AHEAD < len(places):
+            prefetch(table, (head + places[_u(entry + _AHEAD)]) * len(blank))
+        if place >= 0:
+            small_fields[_u(entry)] = fields[_u(place)]
+        for at in range(len(blank)):
+            small[_u(head + entry), _u(at)] = table[_u(head + place), _u(at)] if place >= 0 else blank[_u(at)]
 
 
-def pack(shape: Shape, values: NDArray[np.floating]) -> NDArray[np.floating]:
-    """The rows of a table, or of a gradient, without the kernel's padding: as files hold them."""
-    return np.concatenate([values[padded] for padded, _ in _segments(shape)])
+@bare_kernel
+def _subtract_rows(
+    table: NDArray[np.float32], head: int, places: NDArray[np.int32], small: NDArray[np.float32]
+) -> None:
+    for row in range(head + len(places)):
+        source = row if row < head else head + max(places[_u(row - head)], 0)
+        for at in range(_u(table.shape[1])):
+            small[row, at] -= table[_u(source), at]
 
 
-def unpack(shape: Shape, packed: NDArray[np.floating], into: NDArray[np.floating]) -> None:
-    """The reverse of `pack`. `packed` may have fewer sparse slots than `shape`."""
-    for padded, plain in _segments(shape):
-        into[padded][: len(packed[plain])] = packed[plain]
+@bare_kernel
+def _put_rows(
+    table: NDArray[np.float32], head: int, places: NDArray[np.int32], small: NDArray[np.float32], share: float
+) -> None:
+    """Add this share of the small table's rows to their places; or, if it is 1, put them there."""
+    for row in range(head + len(places)):
+        if row < head or places[_u(row - head)] >= 0:
+            target = _u(row if row < head else head + places[_u(row - head)])
+            for at in range(_u(table.shape[1])):
+                table[target, at] = small[row, at] * np.float32(share) + (
+                    table[target, at] if share < 1 else 0
+                )

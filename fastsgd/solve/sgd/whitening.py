@@ -1,11 +1,15 @@
 """The directions in which the dense columns vary more, or less, than in the rest. No label is used."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.features.scaling.dense import CONSTANT, Scaling
+from fastsgd.core.simd.vector import WIDTH
+from fastsgd.features.scaling.scaling import FAR, Scaling
+from fastsgd.solve.kernels.workspace import padded
 
 Floats = NDArray[np.float64]
 
@@ -32,29 +36,36 @@ class Whitening:
         width = len(self.units)
         return _affords_all(self.rows, width) or 2 * len(self.directions) < _low_rank(self.rows, width)
 
-    def parts(self, scaling: Scaling, ridge: float) -> tuple[Floats, Floats]:
-        """`diagonal` and `gains`, where whitened weights u stand for the scaled ones
-        `diagonal * (u + directions.T @ (gains * (directions @ u)))`. `ridge` is added to every variance.
+    def pad(self, scaling: Scaling, ridge: float) -> tuple[NDArray[np.float32], ...]:
+        """Give `diagonal`, `directions` and `gains` over a table's `mixed_rows`. `ridge` is added to every variance.
+
+        Whitened weights u stand for the scaled ones `diagonal * (u + directions.T @ (gains * (directions @ u)))`.
         """
-        stretch = (self.variances + ridge) ** -0.5
-        diagonal = np.divide(
-            scaling.scale * stretch[-1], self.units, np.ones(len(self.units)), where=self.units > 0
-        )
-        return np.append(diagonal, stretch[-1]), stretch[:-1] / stretch[-1] - 1
+        dense, rank, stretch = len(self.units), len(self.directions), (self.variances + ridge) ** -0.5
+        places = np.append(np.arange(dense), padded(dense))
+        diagonal, gains = np.zeros(padded(dense) + WIDTH, np.float32), np.zeros(rank + -rank % 4, np.float32)
+        directions = np.zeros((len(gains), len(diagonal)), np.float32)
+        own = np.divide(scaling.scale * stretch[-1], self.units, np.ones(dense), where=self.units > 0)
+        diagonal[places], gains[:rank] = np.append(own, stretch[-1]), stretch[:-1] / stretch[-1] - 1
+        directions[:rank, places] = self.directions
+        return diagonal, directions, gains
 
-    def without(self, columns: NDArray[np.bool_]) -> "Whitening":
-        """For the other columns alone. What was known of a column no longer holds once its scale has changed."""
-        if not self.units[columns].any():
-            return self
-        live, usual = np.append((self.units > 0) & ~columns, self.directions[:, -1].any()), self.variances[-1]
-        basis, parts = np.linalg.qr((self.directions * live).T.astype(np.float64))
-        excess, turn = np.linalg.eigh(parts * (self.variances[:-1] - usual) @ parts.T)
-        variances = np.maximum(np.append(excess, 0) + usual, self.variances.min())
-        return Whitening(
-            self.units * live[:-1], ((basis @ turn).T * live).astype(np.float32), variances, self.rows
-        )
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        return {f"whitening/{name}": np.atleast_1d(value) for name, value in vars(self).items()}
 
-    def is_sound(self, dense: int) -> bool:
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], dense: int) -> "Whitening | None":
+        """Reverse `to_arrays`. It gives None unless they hold a whitening of this many columns."""
+        try:
+            units, directions, variances, [rows] = (
+                arrays[f"whitening/{name}"] for name in cls.__annotations__
+            )
+        except (KeyError, ValueError):
+            return None
+        found = cls(units, directions, variances, int(rows))
+        return found if found._is_sound(dense) else None
+
+    def _is_sound(self, dense: int) -> bool:
         shapes = self.units.shape, self.directions.shape
         return shapes == ((dense,), (len(self.variances) - 1, dense + 1)) and bool(
             np.isfinite(self.directions).all() and (self.variances > 0).all() and (self.units >= 0).all()
@@ -88,8 +99,9 @@ def fit_whitening(
     units = scaling.scale
     if not scaled:
         units = np.maximum(np.sqrt(np.mean(np.square(columns), axis=0)), np.abs(columns).max(axis=0) / _PEAK)
-    units = np.where((units > CONSTANT) & columns.any(axis=0), units, 0)
+    units = np.where((units > 0) & columns.any(axis=0), units, 0)
     columns /= np.where(units > 0, units, np.inf)
+    columns[np.abs(columns) > FAR] = 0  # as SGD counts them
     # Far rows are drawn in whole, which keeps every linear relation between the columns.
     lengths = np.sqrt(np.einsum("ij,ij->i", values, values))
     values /= np.maximum(lengths / (3 * np.sqrt(width + 1)), 1)[:, None]

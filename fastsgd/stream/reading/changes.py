@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from fastsgd.core.errors import DataError, listing, option, warn
+from fastsgd.core.errors import DataError, listing, option
 from fastsgd.features.names import Names
 from fastsgd.features.spec import Features
 from fastsgd.io.base import Part
@@ -29,7 +29,7 @@ def changed(earlier: Features, parts: Sequence[Part], roles: Roles) -> tuple[Fea
     )
     types: dict[str, list[pa.DataType]] = {}
     if all(part.layout().kind in ("table", "matrix") for part in parts):
-        columns = MatchedColumns(parts, roles)
+        columns = _match_columns(earlier, parts, roles)
         by_name = earlier.named and all(part.layout().named for part in parts)
         if own := _model_names(earlier, columns, by_name, roles):
             plain = _with_changes(plain, parts, roles, columns, own)
@@ -38,6 +38,28 @@ def changed(earlier: Features, parts: Sequence[Part], roles: Roles) -> tuple[Fea
         if not any(is_date(kind) or is_time(kind) for kind in types.get(cycle.column, ())):
             types[cycle.column] = [pa.timestamp("s", cycle.zone)]
     return plain, types
+
+
+def find_unmet(earlier: Features, features: Features, parts: Sequence[Part], roles: Roles) -> tuple[str, ...]:
+    """Find the columns that the earlier model never met, and that no option names. They are left out."""
+    if not (earlier.named and all(part.layout().named and part.layout().kind == "table" for part in parts)):
+        return ()
+    columns, known = _match_columns(earlier, parts, roles), Names("", [*earlier.columns, *features.used])
+    settled = {*columns.given, *columns.indexes, *columns.hidden, *columns.structs}
+    return tuple(name for name in columns.types if name not in settled and not known.find(name))
+
+
+def _match_columns(earlier: Features, parts: Sequence[Part], roles: Roles) -> MatchedColumns:
+    """`ignore` may name a column of the model that the data no longer has."""
+    known, present = Names("", earlier.used), Names.of(parts[0])
+    gone = [
+        column
+        for column in roles.ignore
+        if isinstance(column, str) and known.find(column) and not present.find(column)
+    ]
+    return MatchedColumns(
+        parts, replace(roles, ignore=tuple(column for column in roles.ignore if column not in gone))
+    )
 
 
 def _model_names(earlier: Features, columns: MatchedColumns, by_name: bool, roles: Roles) -> dict[str, str]:
@@ -69,32 +91,23 @@ def _with_changes(
         if (own[name] in dropped or own[name] not in had)
         and (given.get(name) in FEATURE_ROLES or (name in columns.listed and name not in given))
     ]
-    unasked = [
-        name
-        for name in own
-        if own[name] not in (*plain.columns, *had, *asked, *columns.given, *columns.indexes)
-        and columns.role(name) != "unusable"
-    ]
-    lost = {*dropped, *absent}
+    lost, known = {*dropped, *absent}, Names("", list(had))
     if absent and lost == had.keys() and not asked:
         raise DataError(
             f"{parts[0].name} has none of the model's columns: {listing(absent)}. Give it data like its training "
             f"data, or leave out {option('init')}."
         )
-    if lost == had.keys() and not (asked or unasked):
+    if lost == had.keys() and not asked:
         raise DataError(f"{parts[0].name} has no columns left to learn from. The model has {listing(had)}.")
-    if absent and roles.features is None:
-        warn(
-            f"{parts[0].name} lacks {listing(absent)}, so the model no longer uses {'them' if absent[1:] else 'it'}."
+    ignored = {known.find(column) for column in roles.ignore if isinstance(column, str)}
+    if roles.features is None and (absent := [name for name in absent if name not in ignored]):
+        raise DataError(
+            f"{parts[0].name} lacks {listing(absent)}, which the model in {option('init')} uses. Restore "
+            f"{'them' if absent[1:] else 'it'}, or go on without by giving {option('ignore', absent)}."
         )
-    if unasked:
-        warn(
-            f"The model gains {listing(unasked)}, and from now on scores only data that has "
-            f"{'them' if unasked[1:] else 'it'}. Say which is meant with {option('features')} or {option('ignore')}."
-        )
-    if not (lost or asked or unasked):
+    if not (lost or asked):
         return plain
-    gained, new = [*asked, *unasked], Features("columns")
+    gained, new = asked, Features("columns")
     if gained:
         named = {role: tuple(name for name in gained if given.get(name) == role) for role in FEATURE_ROLES}
         new = infer(parts, Roles(features=tuple(gained), **named))  # type: ignore[arg-type]

@@ -15,6 +15,25 @@ def _raise(number: int, frame: object) -> None:
 
 
 @contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C and SIGTERM until the block has ended. Only the main thread ever hears them."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    heard: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, frame: heard.append(number))
+        for number in numbers
+        if callable(signal.getsignal(number))
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for late in heard:
+            signal.raise_signal(late)
+
+
+@contextlib.contextmanager
 def unwinding_on_sigterm() -> Iterator[None]:
     """Treat SIGTERM as Ctrl-C within the block, and then let it end the process as it would have.
 

@@ -1,0 +1,150 @@
+"""What a model remembers of its rows: their summed loss, as a quadratic around its weights.
+
+A run that continues the model adds this to the loss of its own rows, and so ends about where one run on all the
+rows would. The quadratic is whole for the intercept and the dense columns, and diagonal for the other weights.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.core.slot_index import SlotIndex
+from fastsgd.solve.objective import Floats, Objective
+from fastsgd.solve.objective.derivatives import Derivatives, Sketch, directions
+from fastsgd.solve.objective.sample import Sample
+
+_WIDEST = 2048  # dense columns, beyond which only their diagonal is kept
+_BLOCK_VALUES = 250_000  # With more, the outputs share their correlations.
+_ROWS = 8192
+_KINK_WIDTH = 0.5
+
+
+class Hessian(NamedTuple):
+    """The second derivatives of a summed loss."""
+
+    diagonal: NDArray[np.floating]  # (weights, outputs)
+    # Between the intercept and the dense weights, in that order: one matrix for each output, one for all, or none.
+    correlations: NDArray[np.floating]
+
+    def block(self, rows: NDArray[np.int64]) -> Floats:
+        """Give those matrices as second derivatives. `rows` are the places of their weights."""
+        own = self.diagonal[rows].astype(np.float64)
+        roots = np.sqrt(own if len(self.correlations) > 1 else own.mean(axis=1, keepdims=True)).T
+        return self.correlations * roots[:, :, None] * roots[:, None, :]
+
+    def times(self, vector: Floats, rows: NDArray[np.int64]) -> Floats:
+        product = self.diagonal * vector
+        if len(self.correlations):
+            roots = np.sqrt(self.diagonal[rows], dtype=np.float64)
+            scaled = roots * vector[rows]
+            if len(self.correlations) > 1:
+                product[rows] = roots * (self.correlations @ scaled.T[:, :, None])[:, :, 0].T
+            else:
+                product[rows] = roots * (self.correlations[0] @ scaled)
+        return product
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The arrays have a row for each packed weight that the earlier model had."""
+
+    rows: float  # that it stands for
+    point: Floats
+    gradient: Floats  # at the point
+    hessian: Hessian
+    cells: NDArray[np.float32]  # the optimizer's, as this run found them
+
+    def restricted(self, rows: NDArray[np.int64], mass: float) -> "Memory":
+        """Keep these packed weights, of which some may be new, and divide by the weight of this run's rows."""
+        known = rows < len(self.point)
+
+        def pick(array: NDArray[np.floating]) -> Floats:
+            return array.take(rows, axis=0, mode="clip") * known[:, None].astype(np.float64)
+
+        hessian = self.hessian._replace(diagonal=pick(self.hessian.diagonal) / mass)
+        point, gradient = pick(self.point), pick(self.gradient) / mass
+        return replace(self, rows=self.rows / mass, point=point, gradient=gradient, hessian=hessian)
+
+    def measure(self, point: Floats, objective: Objective) -> tuple[Floats, Floats]:
+        """Give the remembered loss, by output, and its gradient at a point in `restricted` coordinates."""
+        move = point - self.point
+        bend = self.hessian.times(move, np.arange(self.hessian.correlations.shape[1]))
+        loss = np.einsum("jk,jk->k", move, self.gradient + bend / 2)
+        return np.full_like(loss, loss.sum()) if objective.coupled else loss, objective.centred(
+            self.gradient + bend
+        )
+
+    def add_to(self, found: Derivatives, point: Floats, objective: Objective) -> None:
+        loss, gradient = self.measure(point, objective)
+        found.loss += loss
+        found.gradient += gradient
+        if (curvature := found.curvature) is None:
+            return
+        (matrices, head, rank), diagonal = curvature.head.shape, self.hessian.diagonal
+        own = diagonal[:head] if matrices > 1 else diagonal[:head].mean(axis=1, keepdims=True)
+        curvature.diagonal += diagonal
+        curvature.head_diagonal += own
+        dense = self.hessian.correlations.shape[1] * (len(self.hessian.correlations) > 0)
+        along = np.eye(head) if rank == head else directions(head, rank)
+        curvature.head[:, dense:] += own.T[:, dense:, None] * along[dense:]
+        if dense:
+            block = self.hessian.block(np.arange(dense))
+            block = block if matrices > 1 else block.mean(axis=0, keepdims=True)
+            curvature.head[:, :dense] += block @ along[:dense]
+
+
+def head_rows(dense: int) -> NDArray[np.int64]:
+    """The places of the intercept and the dense weights, among packed ones."""
+    return np.append(2 * dense, np.arange(dense))
+
+
+def recall(point: Floats, gradient: Floats, diagonal: NDArray[np.floating], l1: Floats, l2: Floats) -> Floats:
+    """Find where each weight would lie under these penalties, if only its own remembered loss counted."""
+    pull, stiffness = diagonal * point - gradient, diagonal + l2
+    return np.divide(pull - np.clip(pull, -l1, l1), stiffness, point.copy(), where=stiffness > 0)
+
+
+def measure_hessian(
+    sample: Sample, objective: Objective, weights: Floats, index: SlotIndex | None, roughly: bool
+) -> Hessian:
+    """Estimate on the sample the Hessian of the summed loss, at packed weights whose slots have this index.
+
+    Where only the dense weights are wanted, and so `roughly` will do, part of the sample serves.
+    """
+    dense, outputs, mass = sample.coordinates.dense, objective.outputs, objective.mass
+    sample = sample.thinned(max(_ROWS, 4 * dense) if dense > 1 else _ROWS // 8) if roughly else sample
+    share, rows = min(1, max(_ROWS, 4 * dense) / len(sample.rows)), sample.coordinates.find_rows(index)
+    sketch = Sketch(dense, dense if dense <= _WIDEST else 1, share, outputs * dense**2 > _BLOCK_VALUES)
+    found = sample.derivatives(sample.weighed(objective), weights[rows], sketch, _KINK_WIDTH).curvature
+    assert found is not None
+    diagonal = np.zeros(weights.shape, np.float32)
+    # Softmax has no curvature along what all the classes share, which leaves more to the other directions.
+    diagonal[rows] = np.minimum(found.diagonal * (mass * outputs / (outputs - objective.coupled)), 1e30)
+    correlations = _correlate(found.head if dense <= _WIDEST else np.empty((0, dense, dense)))
+    if (
+        not sample.is_whole and len(sample.rows) < 4 * dense
+    ):  # So few rows show correlations that are not there.
+        trust = len(sample.rows) / (4 * dense)
+        correlations = correlations * trust + np.eye(dense, dtype=correlations.dtype) * (1 - trust)
+    return Hessian(diagonal, correlations)
+
+
+def add_hessians(earlier: Hessian, later: Hessian, dense: int) -> Hessian:
+    """`later` may have more weights."""
+    diagonal, rows = later.diagonal.copy(), head_rows(dense)
+    diagonal[: len(earlier.diagonal)] += earlier.diagonal
+    if not len(later.correlations):
+        return Hessian(diagonal, later.correlations)
+    if not len(earlier.correlations):
+        earlier = earlier._replace(correlations=np.eye(dense + 1)[None])
+    return Hessian(diagonal, _correlate(earlier.block(rows) + later.block(rows)))
+
+
+def _correlate(matrices: Floats) -> NDArray[np.floating]:
+    roots = np.sqrt(np.einsum("kii->ki", matrices))
+    inverse = np.divide(1, roots, np.zeros_like(roots), where=roots > 0)
+    correlations = matrices * inverse[:, :, None] * inverse[:, None, :]
+    np.einsum("kii->ki", correlations)[:] = 1
+    return correlations if matrices.size <= _BLOCK_VALUES else correlations.astype(np.float32)

@@ -1,0 +1,123 @@
+"""The first guess at a prior: the one that makes the sample likeliest (MacKay, 1992).
+
+Between a few solver passes, each group's precision is set to the number of its weights that the rows determine,
+over their squared length.
+"""
+
+import functools
+import itertools
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.solve.lbfgs.preconditioner import Preconditioner
+from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced, proposed
+from fastsgd.solve.objective import Floats, Objective
+from fastsgd.solve.objective.derivatives import Curvature, Sketch, sums_bytes
+from fastsgd.solve.objective.sample import Numbered, Sample
+
+RANGE = 1e-4, 1e6  # of a precision
+_ROUNDS, _PASSES, _STEPS = 8, 4, 5
+_LARGEST_MOVE = 4.0
+
+
+def fit_sample(
+    sample: Sample, problem: Subproblem, before: Search | None, passes: int, tol: float = 0.002
+) -> Search:
+    """Make up to this many passes towards the optimum, from a search under another penalty if there is one."""
+    if before is None:
+        point = np.zeros((len(problem.l2), problem.objective.outputs))
+        point[0] = problem.objective.constants
+        search = Search.start(point)
+    else:
+        search = proposed(problem, replace(before, decreases=before.decreases[:0]))
+    for _ in range(passes):
+        search = advanced(
+            problem, search, sample.derivatives(problem.objective, search.proposal, search.wanted(problem), 0)
+        )
+        if search.has_converged(problem, tol):
+            break
+    return search
+
+
+def maximise_evidence(
+    sample: Sample,
+    objective: Objective,
+    sketch: Sketch,
+    precisions: Floats,
+    learned: NDArray[np.bool_],
+    settled: float,
+) -> Floats:
+    """Move the `learned` groups from these precisions, until their logarithms change by less than `settled`.
+
+    The objective's `l2` is 1 over the rows that the sample is worth.
+    """
+    groups, search, variances = sample.groups, None, None
+    categories = learned & (np.arange(len(learned)) > 0)
+    for _ in range(_ROUNDS if learned.any() else 0):
+        problem = Subproblem.of(objective, np.append(precisions, 0)[groups], sketch, _STEPS)
+        search = fit_sample(sample, problem, search, _PASSES + 2 * (search is None))
+        variances = variances or _find_posterior(sample, problem, search.point, None)[1]
+        determined, found = _find_posterior(sample, problem, search.point, variances)
+        variances = [(new + old) / 2 for new, old in zip(found, variances, strict=True)]
+        if objective.coupled:  # Adding the same to every class's weight changes nothing.
+            determined *= 1 - 1 / objective.outputs
+        counts, squares = (
+            np.bincount(groups, by_weight.sum(axis=1), len(learned) + 1)[:-1]
+            for by_weight in (determined, search.point**2)
+        )
+        # A column with little to go on leans towards the others, as if it had two more weights like theirs.
+        common = (counts[categories].sum() + 0.5) / (squares[categories].sum() + 1e-3)
+        wanted = (counts + 2) / (squares + 2 / common)
+        wanted[0] = max(counts[0] - 1, counts[0] / 2, 0.1) / (
+            squares[0] + 1e-4
+        )  # a flat prior on their spread
+        moves = np.where(
+            learned, np.clip(np.clip(wanted, *RANGE) / precisions, 1 / _LARGEST_MOVE, _LARGEST_MOVE), 1
+        )
+        precisions = precisions * moves
+        if np.average(np.abs(np.log(moves)), weights=counts * learned + 1e-9) < settled:
+            break
+    return precisions
+
+
+def _find_posterior(
+    sample: Sample, problem: Subproblem, point: Floats, variances: list[Floats] | None
+) -> tuple[Floats, list[Floats]]:
+    """Find the share of each weight that the rows determine, and by tile the variance of each row's margins.
+
+    The dense weights have their whole covariance, and the slots are taken as independent. A row's curvature is
+    damped by its earlier `variances`, or wide data would count more weights than it has rows.
+    """
+    objective, dense = problem.objective, sample.coordinates.dense
+    precisions, scale = problem.l2 / objective.l2, 1 / objective.l2 / objective.weights(sample.rows).sum()
+    sketch = problem.sketch._replace(head=dense, rank=min(dense, problem.sketch.rank))
+
+    def add_up(tiles: Numbered) -> Curvature:
+        total = Curvature.zeros(point, dense, sketch)
+        for at, tile in tiles:
+            own = objective.terms(tile.codes, tile.times(point))[2] * (
+                objective.weights(tile)[:, None] * scale
+            )
+            total.add(tile, own / (1 + own * variances[at]) if variances else own, sketch)
+        return total
+
+    curvature = functools.reduce(Curvature.merge, sample.in_lanes(add_up, sums_bytes(point, sketch)))
+    inverse, sparse = Preconditioner(curvature, precisions), 1 / (curvature.diagonal + precisions + 1e-300)
+    sparse[:dense] = 0
+    determined = curvature.diagonal * sparse
+    determined[:dense] = np.clip(1 - inverse.head_variances() * precisions[:dense], 0, 1)
+    # One variance a row serves all the outputs, so that memory does not grow with rows times classes.
+    shares = curvature.diagonal.sum(axis=0) + 1e-300
+    shares = shares[:, None] / shares.sum()
+
+    def by_row(tiles: Numbered) -> list[tuple[int, Floats]]:
+        squared, mean = (
+            ((at, tile._replace(values=np.square(tile.values))) for at, tile in tiles),
+            sparse @ shares,
+        )
+        return [(at, tile.times(mean) + inverse.row_variances(tile.dense) @ shares) for at, tile in squared]
+
+    found = dict(itertools.chain(*sample.in_lanes(by_row, sums_bytes(point, sketch))))
+    return determined, [found[at] for at in range(len(found))]

@@ -1,0 +1,122 @@
+"""Checking a prior on rows that it was not fitted to."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.solve.lbfgs.search import Search, Subproblem
+from fastsgd.solve.objective import Floats, Objective
+from fastsgd.solve.objective.derivatives import Sketch
+from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.prior.evidence import RANGE, fit_sample
+
+_FOLDS = 3
+_SMALL = 1_500_000  # multiplications in a pass, up to which every fold is held out in turn
+_FACTOR, _MOST_MOVES = 4.0, 8
+_PASSES, _TOL = 20, 0.004
+_KEYS = 0x51C3_77AB_90DE  # No small seed, which generated data may share.
+
+
+class Family(NamedTuple):
+    """Groups whose precisions move together."""
+
+    groups: NDArray[np.bool_]
+    doubt: float  # standard errors of gain that it takes to leave the first guess
+
+
+class _Fit(NamedTuple):
+    searches: list[Search]  # by fold
+    losses: Floats  # of the held-out rows, weighted
+
+
+def key_rows(sample: Sample) -> NDArray[np.int64]:
+    """Number the rows by their features, so that copies of a row share a number, in an order that is random."""
+    direction = np.random.default_rng(_KEYS).standard_normal((sample.coordinates.size, 1))
+    # Rounding hides that a product's last bits depend on the row's place in its tile.
+    keys = np.concatenate([tile.times(direction)[:, 0] for tile in sample.tiles()]).round(9)
+    distinct, numbers = np.unique(keys, return_inverse=True)
+    return np.random.default_rng(_KEYS).permutation(len(distinct))[numbers]
+
+
+def score_gain(gains: Floats, weights: Floats, keys: NDArray[np.int64]) -> float:
+    """Measure the sum of these weighted gains in standard errors, with the copies of a row counted as one."""
+    spread = np.linalg.norm(np.bincount(keys, gains - weights * (gains.sum() / (weights.sum() or 1))))
+    return float(gains.sum() / spread) if spread > 0 else 0.0
+
+
+def check_prior(
+    sample: Sample,
+    objective: Objective,
+    sketch: Sketch,
+    precisions: Floats,
+    families: Sequence[Family],
+    rows: float,
+) -> Floats:
+    """Multiply each family's precisions by 4, or by a quarter, for as long as the held-out loss falls.
+
+    The objective's `l2` is 1 over the rows that the sample is worth; all the data is worth `rows`.
+    """
+    keys, weights = key_rows(sample), objective.weights(sample.rows)
+    work = (len(keys) * sample.coordinates.dense + len(sample.rows.indices)) * objective.outputs
+    turns = _FOLDS if sample.is_whole and work <= _SMALL else 1
+    held = [np.flatnonzero(keys % _FOLDS == fold) for fold in range(turns)]
+    kept = [np.flatnonzero(keys % _FOLDS != fold) for fold in range(turns)]
+    if not (families and all(weights[picks].any() for picks in (*held, *kept))):
+        return precisions
+    tests, trains = ([sample.subset(picks) for picks in folds] for folds in (held, kept))
+    objectives = [
+        replace(objective, l2=objective.l2 * weights.sum() / weights[picks].sum()) for picks in kept
+    ]
+    keys, weights = keys[np.concatenate(held)], weights[np.concatenate(held)]
+
+    def fit(tried: Floats, before: _Fit | None, passes: int = _PASSES) -> _Fit:
+        """Without passes, it takes the quasi-Newton step that the change of penalty calls for."""
+        searches, losses = [], []
+        for fold, (train, test, own) in enumerate(zip(trains, tests, objectives, strict=True)):
+            problem = Subproblem.of(own, np.append(tried, 0)[sample.groups], sketch)
+            search = fit_sample(train, problem, before and before.searches[fold], passes, _TOL)
+            searches.append(search)
+            losses.append(test.measure_losses(own, search.point if passes else search.proposal))
+        return _Fit(searches, np.concatenate(losses) * weights)
+
+    best = fit(precisions, None)
+    for groups, doubt in families:
+
+        def scaled(moves: float, groups: NDArray[np.bool_] = groups, base: Floats = precisions) -> Floats:
+            return np.where(groups, np.clip(base * _FACTOR**moves, *RANGE), base)
+
+        hints = {
+            way: score_gain(best.losses - fit(scaled(way / 2), best, 0).losses, weights, keys)
+            for way in (-1, 1)
+        }
+        way = max(hints, key=hints.__getitem__)
+        if doubt and hints[way] < doubt / 2:
+            continue
+        losses, moves, found = {0: best.losses.sum()}, 0, best
+        while abs(moves) < _MOST_MOVES:
+            further = fit(scaled(moves + way), found)
+            losses[moves + way] = further.losses.sum()
+            if losses[moves + way] < losses[moves] * (1 - 1e-5):
+                moves, found = moves + way, further
+            elif moves - way in losses or doubt:
+                break
+            else:
+                way = -way
+        if doubt and score_gain(best.losses - found.losses, weights, keys) < doubt:
+            continue
+        # Where the fit is far surer of its own rows than is right, more rows call for a tighter prior.
+        own = np.mean([np.mean(search.loss) for search in found.searches])
+        optimism = np.clip(1 - own / (losses[moves] / weights.sum()), 0, 1)
+        growth = 0.75 * optimism * np.log(max(1, rows * objectives[0].l2)) / np.log(_FACTOR)
+        precisions, best = scaled(_find_least(losses, moves) + growth), found
+    return precisions
+
+
+def _find_least(losses: dict[int, float], best: int) -> float:
+    """Find the lowest point of the parabola through the best loss and its two neighbours."""
+    low, middle, high = (losses.get(best + step, np.nan) for step in (-1, 0, 1))
+    bend = low - 2 * middle + high
+    return best + float(np.clip((low - high) / (2 * bend), -0.5, 0.5)) if bend > 0 else best

@@ -1,0 +1,123 @@
+"""Learning a prior on the sample of a run's own rows."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.core.losses import LogLoss
+from fastsgd.solve.objective import Floats, Objective
+from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.prior.evidence import maximise_evidence
+from fastsgd.solve.prior.held_out import Family, check_prior
+
+# A prior depends little on the number of rows, so that of a small part of large data serves all of it.
+_ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
+_MOST_OUTPUTS, _MOST_CLASSES, _MOST_WEIGHTS = 6, 128, 1_000_000  # for one-vs-rest; for softmax
+_SETTLED, _ROUGHLY, _ROUGH_RANK = 0.1, 0.4, 32
+_AMPLE, _FAINT = 1000, 0.01  # rows a weight, and the precision that they get
+_MARGIN_VARIANCE = 16.0  # that a family without evidence is first given
+DOUBT = 2.0
+
+
+class Prior(NamedTuple):
+    precisions: Floats  # by group: the penalty on the summed log loss of `rows` rows
+    rows: float
+
+
+def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) -> Prior:
+    """`words` marks the fields of text, which the evidence would penalise far too much."""
+    rows, rates = _count_effective_rows(sample, objective)[1], objective.rates
+    is_ample = (
+        not sample.is_whole and rows * np.minimum(rates, 1 - rates).min() >= _AMPLE * sample.coordinates.dense
+    )
+    if is_ample and not len(sample.rows.indptr):
+        return Prior(np.append(_FAINT, np.ones(len(words))), rows)
+    sample, objective = _with_few_outputs(sample, replace(objective, loss=LogLoss, l1=0.0))
+    # Numbers that many classes share are left to held-out rows too, unless they must be weighed against categories.
+    learned = np.append(objective.outputs == 1 or (len(sample.rows.indptr) > 0 and not words.all()), ~words)
+    if not sample.is_whole and learned[sample.groups[1:]].all():
+        values = sample.coordinates.dense + len(sample.rows.indices) / len(sample.rows)
+        sample = sample.thinned(
+            max(min(_ROWS, int(_VALUES / values)), _ROWS_A_COLUMN * sample.coordinates.dense)
+        )
+    information = _count_effective_rows(sample, objective)[1] * objective.rates @ (1 - objective.rates)
+    if objective.fit_intercept and not sample.is_whole:
+        # Drawing rows by their label moves only the intercept, so they need no weights, which would add noise.
+        sample = replace(sample, stands_for=np.ones(len(sample.stands_for)))
+        objective = objective.with_rates(sample.rows)
+    in_sample = _count_effective_rows(sample, objective)[0]
+    objective, sketch = replace(sample.weighed(objective), l2=1 / in_sample), sample.sketch(objective.outputs)
+    curvature = objective.rates @ (1 - objective.rates)
+
+    groups = np.arange(1 + len(words))
+    sizes, squares = (
+        np.bincount(sample.groups, minlength=len(groups) + 1)[:-1],
+        _sum_squares(sample, len(groups)),
+    )
+    guess = np.append(max(1.0, sizes[0] / 10), np.full(len(words), max(1, np.count_nonzero(~words) / 2)))
+    precisions, learned = (
+        np.where(learned, guess, np.maximum(squares, 1e-2) / _MARGIN_VARIANCE),
+        learned & (sizes > 0),
+    )
+    # A dense prior from a small share of the rows matters little beside them all, so it need not be exact.
+    is_rough = in_sample * curvature < information / 10 and not len(sample.rows.indices) and learned[0]
+    if is_rough and sketch.rank < sketch.head:
+        sketch = sketch._replace(rank=min(sketch.rank, _ROUGH_RANK))
+    precisions = maximise_evidence(
+        sample, objective, sketch, precisions, learned, _ROUGHLY if is_rough else _SETTLED
+    )
+
+    families = [Family(groups == group, 0) for group in groups if sizes[group] and not learned[group]]
+    families += [
+        Family(learned & (groups > 0), DOUBT),
+        Family(learned & (groups == 0) & (not is_ample), DOUBT),
+    ]
+    families = [family for family in families if family.groups.any() and not is_rough]
+    precisions = check_prior(sample, objective, sketch, precisions, families, float(information / curvature))
+    if not sample.is_whole:  # All the rows may find a signal that is too faint for the sample.
+        precisions[0] = min(
+            precisions[0], max(1.0, in_sample * objective.curvatures.mean() * sizes[0] ** 0.5 / 4)
+        )
+    return Prior(precisions, rows)
+
+
+def _with_few_outputs(sample: Sample, objective: Objective) -> tuple[Sample, Objective]:
+    """Some of the classes tell as much of the prior as all do."""
+    outputs = objective.outputs
+    affordable = min(_MOST_WEIGHTS, sample.room / 200) / sample.coordinates.size
+    most = int(np.clip(affordable, _MOST_OUTPUTS, _MOST_CLASSES)) if objective.coupled else _MOST_OUTPUTS
+    if outputs <= most:
+        return sample, objective
+    some = np.unique(np.linspace(0, outputs - 1, most).round().astype(int))
+    fewer = replace(objective, positives=objective.positives[some], rates=objective.rates[some])
+    if not objective.coupled:
+        return replace(sample, outputs=most), fewer
+    picks = np.flatnonzero(np.isin(objective.numbers[sample.rows.codes], fewer.positives))
+    if len(picks) < 2 * most:
+        return sample, objective
+    sample = replace(sample.narrowed(picks), outputs=most)
+    return sample, fewer.with_rates(sample.rows)
+
+
+def _sum_squares(sample: Sample, groups: int) -> Floats:
+    """Find for each group the mean over the rows of its summed squares."""
+    squares = np.zeros(groups + 1)
+    for tile in sample.tiles():
+        squares += np.bincount(sample.groups.take(tile.indices), np.square(tile.values), groups + 1)
+    squares[0] = len(sample.rows) * (sample.coordinates.dense - 1)
+    return squares[:-1] / len(sample.rows)
+
+
+def _count_effective_rows(sample: Sample, objective: Objective) -> tuple[float, float]:
+    """Count the rows of weight 1 that would tell as much as the sample does, and as all the data.
+
+    Unequal weights tell less than their sum, by the ratio of the loss's curvature to its gradient's variance.
+    """
+    rows, rates = sample.rows, objective.rates
+    weights, copies = objective.weights(rows), sample.stands_for[rows.codes]
+    own = objective.output_of[rows.codes]
+    errors = rates @ rates + np.where(own >= 0, 1 - 2 * rates[own], 0)
+    known, noise = (weights * copies).sum() * (weights * copies) @ errors, weights**2 * copies * errors
+    return known / (noise @ copies), known / noise.sum()

@@ -1,0 +1,47 @@
+"""What solvers are given: all that is settled before the first update."""
+
+from dataclasses import dataclass
+
+from fastsgd.core.settings import Settings
+from fastsgd.features.scaling.scaling import Scaling
+from fastsgd.features.spec import Features
+from fastsgd.solve.memory import Memory
+from fastsgd.solve.objective import Objective
+from fastsgd.solve.sgd.updater import Updater
+from fastsgd.solve.sgd.whitening import Whitening
+from fastsgd.stream.counts import Counts
+from fastsgd.stream.feeds import Feed
+from fastsgd.stream.plan import Plan
+from fastsgd.stream.selection import Selection
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One combination of settings, with what follows from them."""
+
+    settings: Settings  # in force
+    chosen: tuple[str, ...]  # the settings that the engine chose
+    updater: Updater
+    memory: Memory | None  # of the rows that earlier runs learned from
+
+    @property
+    def objective(self) -> Objective:
+        return self.updater.objective
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The trials differ only in what leaves the features and the plan alone."""
+
+    features: Features
+    scaling: Scaling
+    whitening: Whitening | None
+    feed: Feed
+    counts: Counts
+    plan: Plan
+    selection: Selection
+    rows: float  # that an epoch is expected to learn from
+    rows_seen: float  # those, and the earlier runs' for as much as they still count
+    epochs: int  # of SGD
+    most_slots: int  # that memory holds
+    trials: tuple[Trial, ...]

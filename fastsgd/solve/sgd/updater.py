@@ -1,0 +1,64 @@
+"""All that stays fixed while one trial's weights are learned: the rule, its step, and its whitening."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.core.rows import Rows
+from fastsgd.features.scaling.scaling import Scaling
+from fastsgd.solve.kernels.workspace import Mixing
+from fastsgd.solve.objective import Objective
+from fastsgd.solve.optimizers import OPTIMIZERS
+from fastsgd.solve.optimizers.base import Optimizer
+from fastsgd.solve.optimizers.whitened import least_share, sparse_ratio
+from fastsgd.solve.schedules import SCHEDULES
+from fastsgd.solve.sgd.whitening import Whitening
+
+_MEASURED_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Updater:
+    objective: Objective
+    scaling: Scaling
+    optimizer: str
+    step: float  # the first
+    schedule: str
+    batch: int
+    limit: float  # of a scaled value, beyond which it is far
+    mixing: Mixing | None = None  # of `whitened`
+
+    @property
+    def rule(self) -> Optimizer:
+        return OPTIMIZERS[self.optimizer]
+
+    def steps(self, updates: NDArray[np.float64], total: float) -> NDArray[np.float64]:
+        """Give the step size after each of these numbers of updates, of the run's `total`."""
+        return SCHEDULES[self.schedule](self.step, updates, total, self.objective.l1 + self.objective.l2)
+
+
+def make_mixing(
+    whitening: Whitening,
+    scaling: Scaling,
+    objective: Objective,
+    sample: Rows,
+    rows: float,
+    words: NDArray[np.bool_],
+) -> Mixing:
+    """Prepare a whitening for the kernels. `rows` is what the penalty was set for; `words` marks the fields of text."""
+    curvature, prior = float(objective.curvatures.mean()), min(objective.l2 * rows, 1e12)
+    # The penalty adds to the loss's curvature in every direction, so it counts as variance.
+    diagonal, directions, gains = whitening.pad(scaling, min(objective.l2 / curvature, 1.0))
+    width, variance, unit = len(scaling.scale) + 1, 0.0, 1.0
+    if len(sample.indices):
+        some = scaling.transform(sample.take(np.arange(0, len(sample), -(-len(sample) // _MEASURED_ROWS))))
+        values = some.values if len(some.values) else np.ones(len(some.indices))
+        squares = np.square(values / scaling.scales_at(some.slots_of(some.indices)))
+        fields = some.fields.take(some.indices) if len(some.slots) else None
+        if fields is not None and words[fields].any():
+            unit = float(squares[words[fields]].mean())
+        factors = objective.penalty_factors.for_slots(some.indices, fields)
+        variance = float(np.sum(squares / (unit + prior * factors))) / len(some)
+    least, ratio = least_share(width) if whitening.is_complete else 1.0, sparse_ratio(curvature * variance)
+    return Mixing(diagonal, directions, gains, width, least, max(curvature, objective.l2), ratio, prior, unit)

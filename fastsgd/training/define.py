@@ -1,0 +1,136 @@
+"""Settling the problem from the sample: the slots, the scaling, the plan, the prior, and where each trial starts."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from fastsgd.core.errors import DataError, option
+from fastsgd.core.rows import Rows
+from fastsgd.core.settings import Settings
+from fastsgd.features.scaling.dense import fit_scaling
+from fastsgd.features.scaling.scaling import RAW_LIMIT, Scaling, far_limit
+from fastsgd.features.scaling.sparse import Entries, fit_sparse_scaling
+from fastsgd.solve.objective.coordinates import Coordinates
+from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.position import Position, TrialState
+from fastsgd.solve.problem import Problem
+from fastsgd.stream.cells import place_of
+from fastsgd.stream.dictionary import Folding, merge_dictionary
+from fastsgd.stream.feeds import sample_rows
+from fastsgd.stream.plan import Plan
+from fastsgd.training import defaults
+from fastsgd.training.carrying import carry
+from fastsgd.training.origin import Origin
+from fastsgd.training.planning import make_plan
+from fastsgd.training.sample import Drawn
+from fastsgd.training.scan import Context, TrainingSet
+from fastsgd.training.slots import size_table
+from fastsgd.training.trials import TrialMaker
+
+_ENTRIES = 1 << 18
+
+
+def define(
+    data: TrainingSet, drawn: Drawn, origin: Origin, context: Context
+) -> tuple[Problem, Sample, Position]:
+    settings, budget, earlier = origin.candidates[0], context.budget, origin.earlier
+    data, drawn, most_slots = _settle_slots(data, drawn, origin, context)
+    features, targets = data.features, data.targets
+    plan = make_plan(origin, data, budget, context.executor.workers)
+    rows = max(1.0, float((targets.counts * targets.kept(settings)).sum()) * (1 - origin.held_out))
+    fading = 0.5 ** (rows / settings.half_life) if settings.half_life else 1.0
+
+    uniform = drawn.uniform
+    if (step := len(uniform) // sample_rows(budget, data.feed.row_bytes)) > 1:
+        uniform = uniform.take(np.arange(0, len(uniform), step))
+    if not settings.scale and data.counts.largest > RAW_LIMIT:
+        raise context.executor.call(_find_too_large, data, plan)
+    carried = carry(earlier, features, uniform, far_limit(rows, True)) if earlier else None
+    scaling = (
+        origin.scaling
+        or (carried and carried.scaling)
+        or context.executor.call(_fit_scaling, data, plan, uniform, settings)
+    )
+    coordinates = Coordinates.of(drawn.rows, scaling, settings.fit_intercept)
+    sizes = data.footprint.outputs, max(1, len(features.fields)), budget.memory / 4, budget.threads
+    sample = Sample(drawn.rows, drawn.stands_for, drawn.is_whole, coordinates, *sizes)
+    pa.default_memory_pool().release_unused()  # NumPy cannot reuse the pages that decoding has freed.
+
+    rows_seen = rows + (earlier.training["rows_seen"] * fading if earlier else 0)
+    epochs = origin.epochs or defaults.sgd_epochs(settings, data, remembers=earlier is not None)
+    problem = Problem(
+        features,
+        scaling,
+        None,
+        data.feed,
+        data.counts,
+        plan,
+        data.selection,
+        rows,
+        rows_seen,
+        epochs,
+        most_slots,
+        (),
+    )
+    maker = TrialMaker(data, problem, sample, uniform, origin, carried, fading)
+    trials, states = zip(*map(maker.make, origin.candidates), strict=True)
+    whitening = maker.whitening if any(trial.updater.mixing for trial in trials) else None
+    return (
+        replace(problem, whitening=whitening, trials=trials),
+        sample,
+        Position(0, 0, tuple(map(TrialState, states))),
+    )
+
+
+def _settle_slots(
+    data: TrainingSet, drawn: Drawn, origin: Origin, context: Context
+) -> tuple[TrainingSet, Drawn, int]:
+    features = data.features
+    if not features.hashed:
+        data.feed.fold(Folding())
+        return data, drawn, features.slots
+    table = size_table(data, drawn.uniform, origin.candidates[0].hash_bits, origin.earlier, context.budget)
+    data.feed.fold(folding := Folding(features.hashed_slots, 2**table.bits))
+    if folding.kept < folding.read:
+        drawn = replace(
+            drawn,
+            uniform=merge_dictionary(drawn.uniform, folding),
+            rows=merge_dictionary(drawn.rows, folding),
+        )
+    features, footprint = (
+        replace(features, slots=folding.kept + features.reserved),
+        replace(data.footprint, slots=table.expected),
+    )
+    return replace(data, features=features, footprint=footprint), drawn, table.most
+
+
+def _fit_scaling(data: TrainingSet, plan: Plan, sample: Rows, settings: Settings) -> Scaling:
+    """The sparse values that columns give are scaled already."""
+    if data.features.kind == "columns" or not settings.scale:
+        return fit_scaling(sample.dense, scale=settings.scale, centred=settings.fit_intercept)
+    return fit_sparse_scaling(sample, data.counts.largest, _list_entries(data, plan), settings.fit_intercept)
+
+
+def _list_entries(data: TrainingSet, plan: Plan) -> Iterator[Entries]:
+    """List every stored sparse value with its slot, a few at a time."""
+    for view in data.feed.everything(plan):
+        rows = view.rows
+        stop = min(len(rows.values), rows.indptr[view.stop])
+        for first in range(rows.indptr[view.start], stop, _ENTRIES):
+            some = slice(first, min(stop, first + _ENTRIES))
+            yield rows.slots_of(rows.indices[some]), rows.values[some]
+
+
+def _find_too_large(data: TrainingSet, plan: Plan) -> DataError:
+    for view in data.feed.everything(plan):
+        rows = view.rows
+        if (found := np.flatnonzero(np.abs(rows.values) > RAW_LIMIT)[:1]).size:
+            row = np.searchsorted(rows.indptr, found, "right") - 1
+            place = place_of(data.reader, data.counts, int(view.numbers(row.astype(np.uint32))[0]))
+            return DataError(
+                f"{place}: the value {rows.values[found][0]:g} at index {rows.slots_of(rows.indices[found])[0]} "
+                f"is too large to train on. Correct it, or leave out {option('scale', False)}."
+            )
+    return DataError(f"{data.reader.name} changed while in use. Run again once nothing is writing to it.")

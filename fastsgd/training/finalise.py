@@ -1,0 +1,126 @@
+"""From a finished trial to a model."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastsgd.core.errors import DivergenceError
+from fastsgd.model.effects import fill_unseen_levels, measure_fields
+from fastsgd.model.fitted import Fitted
+from fastsgd.model.seen import Seen
+from fastsgd.solve.gap import measure_slots
+from fastsgd.solve.memory import Hessian, add_hessians, measure_hessian
+from fastsgd.solve.objective import Floats
+from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.objective.weights import sort_slots, to_linear
+from fastsgd.solve.position import Ending, Position, TrialState, read_weights
+from fastsgd.solve.problem import Problem, Trial
+from fastsgd.solve.sgd.solver import describe_divergence
+from fastsgd.solve.sgd.state import CLOCKS, State
+from fastsgd.training.origin import Origin
+from fastsgd.training.scan import TrainingSet
+
+
+def finalise(
+    data: TrainingSet, problem: Problem, sample: Sample, end: Position, at: int, origin: Origin
+) -> Fitted | DivergenceError:
+    trial, own, plan, features = problem.trials[at], end.trials[at], problem.plan, problem.features
+    if own.failure is not None:
+        return DivergenceError(own.failure)
+    epoch, own = (own.best.epoch, replace(own, state=own.best.state)) if own.best else (len(own.history), own)
+    weights, state, ending = read_weights(problem, at, own), own.state, own.ending or Ending()
+    linear = to_linear(weights, state.slots, problem.scaling, trial.objective.shift)
+    if not linear.is_finite:
+        return DivergenceError(describe_divergence(trial, epoch - 1, math.inf))
+    if own.iterate or state.far.any():
+        state.place_weights(trial.updater, weights)
+    fill_unseen_levels(features, linear)
+    targets, earlier = data.targets, origin.earlier
+
+    means, variances = measure_fields(
+        features, linear, sample.rows, earlier, problem.rows / problem.rows_seen
+    )
+    training = {
+        "rows": data.counts.rows,
+        "positives": None
+        if targets.classes.positive is None
+        else int(targets.counts[targets.numbers == 1].sum()),
+        "rows_seen": problem.rows_seen,
+        "missing_values": end.missing,
+        "skipped_rows": data.counts.skipped,
+        "kept_epoch": epoch,
+        "convergence": {"gap": ending.gap, "measured_on": ending.measured_on, "passes": len(own.history)},
+        "finishing_passes": max(0, len(own.history) - problem.epochs),
+        "stopped": ending.reason,
+        "field_variances": variances,
+        "left_out": list(data.left_out),
+        "chosen": list(trial.chosen),
+        "plan": {
+            "route": plan.route,
+            "buffers": plan.buffers,
+            "buffer_rows": plan.buffer_rows,
+            "lanes": plan.lanes * plan.readers,
+            "workers": plan.readers if plan.on_cluster else None,
+        },
+    }
+    same_columns = earlier is not None and earlier.features.numeric == features.numeric
+    seen = Seen.of(features, sample.rows, earlier.seen if earlier else Seen(), same_columns)
+    return Fitted(
+        features,
+        targets.classes,
+        linear,
+        means,
+        problem.scaling,
+        _state_arrays(problem, trial, state, _remember(problem, trial, sample, state, weights)),
+        _state_settings(problem, trial, own, epoch),
+        list(own.history),
+        training,
+        seen,
+        data.names,
+        earlier.threshold if earlier else 0.0,
+    )
+
+
+def _state_settings(problem: Problem, trial: Trial, own: TrialState, epoch: int) -> dict[str, Any]:
+    """State the settings that make this model again."""
+    settings = trial.settings.to_json() | {"validation": problem.selection.held_out or None}
+    if own.ending and own.ending.reason in ("gain", "memory") and "tol" in trial.chosen:
+        settings |= {"tol": None, "epochs": None if own.iterate or trial.memory else epoch}
+    elif settings["tol"] is not None:  # `epochs` was only a limit.
+        settings["epochs"] = epoch
+    if settings["patience"] and not settings["validation"] and settings["schedule"] != "linear":
+        settings |= {"patience": None, "epochs": epoch}  # The same model, without the validation data.
+    for name, part in (("word_ngrams", "words"), ("char_ngrams", "characters")):
+        if len(values := {getattr(ngrams, part) for ngrams in problem.features.ngrams}) == 1:
+            settings[name] = list(value) if isinstance(value := values.pop(), tuple) else value
+    return settings
+
+
+def _remember(problem: Problem, trial: Trial, sample: Sample, state: State, weights: Floats) -> Hessian:
+    """Add the curvature of this run's rows to that of the earlier ones."""
+    objective, dense = trial.objective, state.shape.dense
+    if not objective.loss.ranks_models:  # The perceptron has none.
+        return Hessian(np.zeros(weights.shape, np.float32), np.empty((0, dense + 1, dense + 1)))
+    squares = None if sample.is_whole else measure_slots(problem, trial, state)
+    hessian = measure_hessian(sample, objective, weights, state.index, roughly=squares is not None)
+    if squares is not None:  # The sample lacks the rare slots.
+        hessian.diagonal[2 * dense + 1 :] = squares
+    return add_hessians(trial.memory.hessian, hessian, dense) if trial.memory else hessian
+
+
+def _state_arrays(problem: Problem, trial: Trial, state: State, hessian: Hessian) -> dict[str, Any]:
+    """Give what training needs to go on, with the slots in the order of the model's."""
+    first, order = 2 * state.shape.dense + 1, sort_slots(state.slots)
+    cells, diagonal = state.shape.pack(state.cells), hessian.diagonal
+    for array in (cells, diagonal) if len(order) else ():
+        array[first:] = array[first:].take(order, axis=0)
+    return {
+        "optimizer/state": cells,
+        "optimizer/clocks": state.tally[CLOCKS].copy(),
+        "optimizer/fields": state.fields.take(order),
+        "memory/diagonal": diagonal,
+        "memory/correlations": hessian.correlations,
+        **(problem.whitening.to_arrays() if problem.whitening and trial.updater.mixing else {}),
+    }

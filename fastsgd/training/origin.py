@@ -1,0 +1,57 @@
+"""The first step of a run: what `init` and a checkpoint have already settled."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fastsgd.core.resources import Resources
+from fastsgd.core.settings import Settings
+from fastsgd.features.classes import Classes
+from fastsgd.features.scaling.scaling import Scaling
+from fastsgd.model.archive import Arrays
+from fastsgd.model.fitted import Fitted, scaling_from
+from fastsgd.stream.plan import Plan
+from fastsgd.training.checkpoint import Checkpoint
+from fastsgd.training.options import Options
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Each later step takes from here what is settled, and works out the rest. None is unsettled."""
+
+    candidates: Sequence[Settings]
+    resources: Resources
+    checkpoint: Checkpoint
+    held_out: float
+    doubts_columns: bool  # whether the columns' roles have yet to be looked into
+    classes: Classes | None = None
+    earlier: Fitted | None = None  # the model whose rows still count
+    whitening: Arrays = field(default_factory=dict)
+    features: Mapping[str, Any] = field(default_factory=dict)  # fields of `Features`
+    scaling: Scaling | None = None
+    plan: Plan | None = None
+    epochs: int | None = None  # of SGD
+    chosen: tuple[str, ...] | None = None  # which of the candidate's settings the engine had chosen
+
+
+def find_origin(candidates: Sequence[Settings], options: Options, resources: Resources) -> Origin:
+    options.check(candidates[0])
+    checkpoint = Checkpoint(options, candidates[0], resources.memory)
+    origin = Origin(candidates, resources, checkpoint, options.held_out, not options.quiet, options.classes)
+    if options.init is not None:
+        earlier = options.init._fitted.for_training()
+        origin = replace(origin, earlier=earlier, classes=earlier.classes, doubts_columns=False)
+    if document := checkpoint.document:  # Its choices hold, even where this release would choose otherwise.
+        features = document["data"]["features"]
+        origin = replace(
+            origin,
+            candidates=[Settings.of(document["settings"])],
+            resources=replace(resources, memory=document["memory"]),
+            whitening=checkpoint.arrays,
+            features={} if features["rules"] >= 3 else {"rules": features["rules"], "ngrams": ()},
+            scaling=scaling_from(checkpoint.arrays),
+            plan=Plan(**document["plan"]),
+            epochs=document["epochs"],
+            chosen=tuple(document["chosen"]),
+        )
+    return origin

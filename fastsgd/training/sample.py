@@ -1,0 +1,106 @@
+"""Drawing the one sample on which the scaling and the prior are fitted, and the model is judged."""
+
+import contextlib
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.core.rows import Rows
+from fastsgd.solve.gap import telling_rows
+from fastsgd.solve.objective.sample import shares
+from fastsgd.stream.buffer import Buffer
+from fastsgd.stream.cells import BadCell
+from fastsgd.stream.counts import Counts
+from fastsgd.stream.dictionary import Folding, merge_dictionary
+from fastsgd.stream.feeds import Feed, sample_rows
+from fastsgd.stream.plan import Plan
+from fastsgd.stream.reading.budget import Budget
+from fastsgd.stream.selection import Selection
+from fastsgd.training.origin import Origin
+from fastsgd.training.scan import Context, TrainingSet
+
+_WHOLE_VALUES = 2_000_000  # Data of no more is cheap enough to solve exactly.
+_WIDE = 10  # rows for each dense column, below which the penalty decides the model
+_WIDEST = 512  # dense columns, beyond which a sample's Hessian costs more than a pass
+_ROWS_A_CLASS, _TEXT_ROWS = 200, 16_384  # that it takes to check a prior
+_RARE = 1000  # A label with fewer rows in the sample is looked for in more of the data.
+_DRAWING = 0x5A3B_1E0F_D47A  # No small seed, which generated data may share.
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Rows that training will learn from, spread over all the data. Their dictionaries have no slot twice."""
+
+    uniform: Rows
+    rows: Rows  # the same, unless a label is rare
+    is_whole: bool
+    stands_for: NDArray[np.float64]  # by label code: how many rows of the data each of `rows` does
+
+
+def draw_sample(data: TrainingSet, origin: Origin, context: Context) -> Drawn:
+    feed, budget = data.feed, context.budget
+    count = _count_rows(
+        data, origin.candidates[0].epochs is None or origin.candidates[0].tol is not None, budget
+    )
+    uniform, rows = context.executor.call(_draw, feed, data.selection, data.counts, count, budget)
+    codes = len(data.targets.labels)
+    stands_for = (
+        data.counts.by_code(codes)[0]
+        * (1 - origin.held_out)
+        / np.bincount(rows.codes, minlength=codes).clip(1)
+    )
+    whole = count >= feed.rows
+    return Drawn(uniform, rows, whole, np.ones(codes) if whole else np.maximum(stands_for, 1))
+
+
+def _count_rows(data: TrainingSet, finishes: bool, budget: Budget) -> int:
+    feed, features, outputs = data.feed, data.features, data.footprint.outputs
+    # Where the first pass read no features, each field has one value a row at least.
+    values = features.dense + (
+        data.counts.nonzeros / feed.rows or (feed.row_bytes / 8 if features.text else len(features.fields))
+    )
+    small = feed.rows * values <= _WHOLE_VALUES or feed.rows <= _WIDE * features.dense
+    borrowed = feed.in_memory and not data.selection.leaves_rows_out
+    if small and (borrowed or feed.rows * feed.row_bytes <= budget.memory / (4 if feed.in_memory else 8)):
+        return feed.rows
+    wanted = max(_ROWS_A_CLASS * outputs, _TEXT_ROWS * (bool(features.text) or features.kind != "columns"))
+    if finishes and not features.slots and features.dense <= _WIDEST:
+        # Too few rows to vouch for a model would cost a whole pass.
+        wanted = max(wanted, min(telling_rows(features.dense), feed.rows // 8))
+    return max(
+        sample_rows(budget, feed.row_bytes), min(wanted, 131_072, int(budget.memory / 16 / feed.row_bytes))
+    )
+
+
+def _draw(feed: Feed, selection: Selection, counts: Counts, count: int, budget: Budget) -> tuple[Rows, Rows]:
+    view = feed.sample(count)
+    order = selection.training_rows(view, view.order())
+    order = order if len(order) else view.order()
+    uniform = view.rows if len(order) == len(view.rows) else view.rows.take(order)
+    if np.isinf(uniform.dense).any():
+        raise BadCell.largest(view, order)
+    uniform, labelled = merge_dictionary(uniform, Folding()), counts.labelled
+    found = np.bincount(uniform.codes, minlength=len(labelled))[: len(labelled)]
+    if count >= feed.rows or np.count_nonzero(labelled) != 2 or found[labelled > 0].min() >= _RARE:
+        return uniform, uniform
+    return uniform, _favour_rare(feed, selection, labelled, uniform, budget)
+
+
+def _favour_rare(
+    feed: Feed, selection: Selection, labelled: NDArray[np.float64], uniform: Rows, budget: Budget
+) -> Rows:
+    """Draw as many rows again, with every rare one among those in memory, or in the first buffers."""
+    size = budget.buffer_bytes() // 2
+    plan = Plan.make(feed.route, feed.rows, feed.row_bytes, size, 1, 1, not feed.in_memory, _DRAWING)
+    wanted = 1 if feed.in_memory else min(0.25, 2 * _RARE / labelled[labelled > 0].min())
+    buffers = range(int(np.ceil(wanted * plan.buffers)))
+    chance = shares(labelled * len(buffers) / plan.buffers, len(uniform)).astype(np.float32)
+    found = Buffer(uniform.dense.shape[1], uniform.dense.dtype, budget.memory // 8, folding=Folding())
+    rng = np.random.default_rng(_DRAWING)
+    with contextlib.closing(feed.buffers(plan, 0, buffers)) as views:
+        for view in views:
+            codes = view.rows.codes[view.start : view.stop]
+            picks = view.start + np.flatnonzero(rng.random(len(codes), np.float32) < chance[codes])
+            found.append(view.rows.take(selection.training_rows(view, picks.astype(np.uint32))))
+    return found.view() if found.rows and not np.isinf(found.view().dense).any() else uniform

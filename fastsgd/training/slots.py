@@ -1,0 +1,82 @@
+"""Choosing `hash_bits`. Memory follows the slots in use, so the hash is as wide as it can be while those fit."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsgd.core.errors import DataError, option
+from fastsgd.core.resources import format_bytes, memory_option
+from fastsgd.core.rows import Rows
+from fastsgd.core.settings import MAX_HASH_BITS
+from fastsgd.model.fitted import Fitted
+from fastsgd.stream.reading.budget import MIN_BUFFERS, Budget
+from fastsgd.training.scan import TrainingSet
+
+_SHARE = 0.45  # of the budget, that the models may take for the sake of fewer collisions
+_CROWDED = 0.1  # of the slots in use, at which a continued model gets more
+_MOST_DROWNED = 0.2
+
+
+class Table(NamedTuple):
+    bits: int
+    expected: int  # slots in use
+    most: int  # that memory holds
+
+
+def size_table(
+    data: TrainingSet, sample: Rows, given: int | None, earlier: Fitted | None, budget: Budget
+) -> Table:
+    """`sample` has as many hashed slots as there can be."""
+    footprint, spare = data.footprint, budget.working - data.feed.held_bytes - MIN_BUFFERS
+    distinct, old_bits, old = _estimate_distinct(sample, data.feed.rows, len(data.features.fields)), 1, 0
+    if earlier and earlier.features.hashed:
+        old_bits, old = earlier.features.hashed_slots.bit_length() - 1, len(earlier.linear.slots)
+        distinct *= 1 - earlier.linear.knows(sample.slots & np.uint32(2**old_bits - 1)).sum() / max(
+            len(sample.slots), 1
+        )
+
+    def count_used(bits: int) -> int:
+        """Each earlier slot is copied to all those that its features could now have."""
+        copied = min(2**bits, old << bits - old_bits)
+        return round(copied - (2**bits - copied) * math.expm1(-distinct / 2**bits)) + data.features.reserved
+
+    widest = MAX_HASH_BITS
+    if old:  # Throwing n features into m slots leaves m * exp(-n / m) of them empty.
+        known = -(2**old_bits) * math.log1p(-min(old / 2**old_bits, 0.999))
+        widest = int(np.clip(math.ceil(math.log2((known + distinct) / _CROWDED)), old_bits, widest))
+    fitting = footprint.count_slots(min(spare, _SHARE * budget.memory))
+    bits = given or next(
+        (bits for bits in range(widest, old_bits, -1) if count_used(bits) <= fitting), old_bits
+    )
+    if not given and not old and bits < widest and (drowned := _share_drowned(sample, bits)) > _MOST_DROWNED:
+        needed = replace(
+            footprint, slots=2 * int(np.count_nonzero(sample.count_uses() > 1)) + data.features.reserved
+        )
+        enough = max(needed.bytes() / _SHARE, (needed.bytes() + MIN_BUFFERS) * 4)
+        raise DataError(
+            f"A memory budget of {format_bytes(budget.memory)} leaves room for {2**bits:,} hashed slots, so few that "
+            f"{drowned:.0%} of the values would share one with a commoner value. {memory_option(enough)} would do. "
+            f"To train with so few all the same, give {option('hash_bits', bits)}."
+        )
+    replace(footprint, slots=count_used(bits)).check(budget)
+    return Table(bits, count_used(bits), max(count_used(bits), footprint.count_slots(spare)))
+
+
+def _estimate_distinct(sample: Rows, rows: int, fields: int) -> float:
+    """Carry on each field's growth from half of the sample to all of it, as a power of the rows (Heaps' law)."""
+    half, whole = (
+        np.bincount(sample.fields, part.count_uses() > 0, fields).clip(1)
+        for part in (sample.slice(0, (len(sample) + 1) // 2), sample)
+    )
+    return float(whole @ (rows / len(sample)) ** np.log2(whole / half).clip(0, 1))
+
+
+def _share_drowned(sample: Rows, bits: int) -> float:
+    """Find the share of the values that repeat, which would fall into a slot with a commoner one."""
+    uses = sample.count_uses().astype(np.int64)
+    slots, uses = sample.slots[uses > 1] & np.uint32(2**bits - 1), uses[uses > 1]
+    commonest = np.zeros(2**bits, np.int64)
+    np.maximum.at(commonest, slots, uses)
+    return float((uses.sum() - commonest.sum()) / max(len(sample.indices), 1))

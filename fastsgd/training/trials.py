@@ -1,0 +1,206 @@
+"""Making each trial of a problem: its settings in force, its prior, and the state that it starts from."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastsgd.core.rows import Rows
+from fastsgd.core.settings import Settings
+from fastsgd.core.slot_index import SlotIndex
+from fastsgd.features.scaling.dense import find_near_rows
+from fastsgd.features.scaling.scaling import far_limit
+from fastsgd.solve.kernels.workspace import Shape
+from fastsgd.solve.memory import Memory, recall
+from fastsgd.solve.objective import Objective
+from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.optimizers import OPTIMIZERS, whitens
+from fastsgd.solve.prior.learning import Prior, learn_prior
+from fastsgd.solve.problem import Problem, Trial
+from fastsgd.solve.sgd.state import CLOCKS, State
+from fastsgd.solve.sgd.step_search import search_step
+from fastsgd.solve.sgd.updater import Updater, make_mixing
+from fastsgd.solve.sgd.whitening import Whitening, fit_whitening
+from fastsgd.training import defaults
+from fastsgd.training.carrying import Carried
+from fastsgd.training.features import in_force
+from fastsgd.training.origin import Origin
+from fastsgd.training.penalties import mark_words, revise_penalties, settle_penalties
+from fastsgd.training.scan import TrainingSet
+
+_FEWEST_ROWS = 20  # that a prior is learned from
+_SUMMING_BATCH = (
+    256  # rows whose gradient is summed in float32 before it is added to a large batch's, in float64
+)
+
+
+@dataclass
+class TrialMaker:
+    """Holds what the trials share, so that it is worked out once. The `problem` has no trials yet."""
+
+    data: TrainingSet
+    problem: Problem
+    sample: Sample
+    uniform: Rows
+    origin: Origin
+    carried: Carried | None
+    fading: float  # how much the earlier rows still count
+
+    def __post_init__(self) -> None:
+        self._priors: dict[bytes, Prior] = {}  # Trials that weigh the rows alike share one.
+
+    def make(self, given: Settings) -> tuple[Trial, State]:
+        problem, origin = self.problem, self.origin
+        given = in_force(given, origin.earlier, problem.features) if origin.earlier else given
+        chosen = defaults.choose(given, problem, defaults.batch_size(origin.candidates, self.data))
+        settings = replace(given, **chosen)
+        state = self._blank_state(settings)
+        if given.alpha is None and (objective := self._objective(settings)).loss.ranks_models:
+            found = settle_penalties(
+                settings,
+                objective,
+                problem.features,
+                (problem.rows, problem.rows_seen),
+                lambda: self._learn_prior(objective),
+                origin.earlier,
+                lambda penalties: self._revise(penalties, settings, objective, state),
+            )
+            settings = replace(settings, **found)
+            chosen |= {"penalty_factors": None} if found and not given.penalty_factors else {}
+        updater = self._make_updater(settings)
+        memory = self._start(state, settings, updater)
+        names = tuple(chosen) if origin.chosen is None else origin.chosen
+        return Trial(replace(settings, learning_rate=updater.step), names, updater, memory), state
+
+    def _objective(self, settings: Settings) -> Objective:
+        return self.data.targets.objective(
+            settings, self.problem.features, self.problem.scaling, self.origin.held_out
+        )
+
+    def _near(self, rows: Rows) -> Any:
+        return find_near_rows(self.problem.scaling, rows) if self.origin.candidates[0].scale else None
+
+    @functools.cached_property
+    def _near_rows(self) -> Rows:
+        return self.uniform if (near := self._near(self.uniform)) is None else self.uniform.take(near)
+
+    def _learn_prior(self, objective: Objective) -> Prior | None:
+        sample = self.sample
+        if len(sample.rows) < _FEWEST_ROWS or np.ptp(objective.numbers[sample.rows.codes]) == 0:
+            return None
+        if (key := objective.factors.tobytes()) not in self._priors:
+            sample = (
+                sample
+                if (near := self._near(sample.rows)) is None
+                else replace(sample, rows=sample.rows.take(near))
+            )
+            self._priors[key] = learn_prior(sample, objective, mark_words(self.problem.features))
+        return self._priors[key]
+
+    def _revise(self, penalties: Any, settings: Settings, objective: Objective, state: State) -> Any:
+        """Only finishing passes weigh the memory against a prior, so only they can follow a new one."""
+        if self.carried is None or settings.tol is None or settings.l1_ratio or settings.penalty_factors:
+            return penalties
+        rows = self.sample.coordinates.find_rows(state.index)
+        return revise_penalties(penalties, self.sample, objective, self.problem.features, self.carried, rows)
+
+    @functools.cached_property
+    def whitening(self) -> Whitening:
+        """An earlier model's holds until the scales change, or there are many more rows to fit one on."""
+        scaling, earlier, settings = self.problem.scaling, self.origin.earlier, self.origin.candidates[0]
+        if found := Whitening.from_arrays(self.origin.whitening, len(scaling.scale)):
+            return found
+        if earlier and np.array_equal(earlier.scaling.scale, scaling.scale):
+            found = Whitening.from_arrays(earlier.state, len(scaling.scale))
+        if found and 4 * found.rows > len(self._near_rows):
+            return found
+        matrix = scaling.transform(self._near_rows).dense
+        return fit_whitening(matrix, scaling, scaled=settings.scale, intercept=settings.fit_intercept)
+
+    def _make_updater(self, settings: Settings) -> Updater:
+        problem, objective, plan = self.problem, self._objective(settings), self.problem.plan
+        updater = Updater(
+            objective,
+            problem.scaling,
+            str(settings.optimizer),
+            settings.learning_rate or 0.0,
+            str(settings.schedule),
+            _SUMMING_BATCH if plan.accumulates else plan.batch,
+            far_limit(problem.rows, settings.scale),
+        )
+        if whitens(settings.optimizer, objective.l1):
+            words = mark_words(problem.features)
+            mixing = make_mixing(
+                self.whitening, problem.scaling, objective, self._near_rows, problem.rows_seen, words
+            )
+            return replace(updater, mixing=mixing)
+        if updater.step:
+            return updater
+        return replace(
+            updater, step=search_step(self._near_rows, updater, problem.features.slots, plan.batch)
+        )
+
+    def _blank_state(self, settings: Settings) -> State:
+        """Give a row to the earlier slots, or else to those of the effects; and then to the sample's."""
+        features, scaling, slots = self.problem.features, self.problem.scaling, None
+        if features.kind != "indexed" and features.slots:
+            slots = np.arange(features.hashed_slots, features.slots, dtype=np.uint32)
+            slots = SlotIndex(
+                np.concatenate(
+                    [
+                        self.carried.slots if self.carried else slots,
+                        scaling.dense_slots,
+                        self.sample.rows.slots,
+                    ]
+                )
+            ).slots
+        shape = Shape(
+            len(scaling.scale), features.slots if slots is None else len(slots), self.sample.outputs
+        )
+        return State.start(OPTIMIZERS[str(settings.optimizer)], shape, slots)
+
+    def _start(self, state: State, settings: Settings, updater: Updater) -> Memory | None:
+        """Set the state to the best constant, or to the earlier model, and give the memory of that."""
+        objective, carried, earlier, shape = updater.objective, self.carried, self.origin.earlier, state.shape
+        if carried:
+            state.fields[: len(carried.fields)] = carried.fields
+        if state.index is not None:
+            objective.penalty_factors.claim(
+                state.fields, state.index.find(self.sample.rows.slots), self.sample.rows.fields
+            )
+        if not (carried and earlier):
+            state.cells[shape.intercept] = np.broadcast_arrays(*updater.rule.start(objective.constants))
+            return None
+
+        known, before, cells = len(carried.weights), earlier.settings, shape.pack(state.cells)
+        was_whitened = whitens(before["optimizer"], before["alpha"] * before["l1_ratio"])
+        # Another optimizer keeps the weights alone.
+        if type(OPTIMIZERS[before["optimizer"]]) is type(updater.rule) and was_whitened == bool(
+            updater.mixing
+        ):
+            cells[:known], state.tally[CLOCKS] = carried.cells, earlier.state["optimizer/clocks"]
+            if self.fading < 1 and updater.rule.sums_squares:
+                cells[:known, 1] = 1 + (cells[:known, 1] - 1) * self.fading
+            shape.unpack(cells, state.cells)
+        point = carried.weights.copy()
+        point[2 * shape.dense] -= objective.shift
+        hessian = carried.hessian._replace(diagonal=carried.hessian.diagonal * np.float32(self.fading))
+        gradient, weights = carried.gradient * self.fading, np.zeros((shape.packed, shape.outputs))
+        weights[:known] = point
+        if (
+            settings.tol is not None
+        ):  # A slot that this run never meets moves only with the prior and the fading.
+            slots = slice(2 * shape.dense + 1, known)
+            factors = shape.pack(state.factors(updater))[slots, None] * self.problem.rows_seen
+            weights[slots] = recall(
+                point[slots],
+                gradient[slots],
+                hessian.diagonal[slots],
+                objective.l1 * factors,
+                objective.l2 * factors,
+            )
+        if self.fading < 1 or not np.array_equal(weights, state.read_weights(updater.rule, np.inf)):
+            state.place_weights(updater, weights)
+        rows = self.problem.rows_seen - self.problem.rows
+        return Memory(rows, objective.centred(point), gradient, hessian, shape.pack(state.cells)[:known])
