@@ -88,7 +88,7 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
     ['yes']
     """
 
-    _early: _Chunk | None
+    _early: _Chunk | None = None
     _by_name = False  # whether the model was given a frame, and not its numbers as a matrix
     _seen: tuple[int, float]  # by `partial_fit`: the rows, and their weight
 
@@ -177,7 +177,10 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
         return self._keep(model, classes)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Make one pass over these rows, at a constant step by default. The first call must list the `classes`."""
+        """Learn from these rows, while the earlier ones still count. The first call must list the `classes`.
+
+        Given a step, a schedule, an optimizer or a batch size, a call is one pass of plain updates instead.
+        """
         if self.early_stopping or self.class_weight == "balanced":
             raise SettingError(
                 'partial_fit sees a chunk at a time, so it takes neither early_stopping nor class_weight="balanced". '
@@ -192,18 +195,18 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
             raise SettingError(f"classes is not the same as on the first call: {listing(known.tolist())}.")
         X, y, weights = self._check_input(X, y, sample_weight, init)
         chunk = _Chunk(X, _encode_labels(y, known), np.ones(len(y)) if weights is None else weights)
-        given |= (
-            self._spell_classes(known)
-            | self._spell_columns(X)
-            | {"epochs": 1, "tol": None, "schedule": self.learning_rate or "constant"}
-        )
+        given |= self._spell_classes(known) | self._spell_columns(X) | {"epochs": None, "tol": None}
         if init and not chunk.weights.any():
             return self
-        if init and self._early is not None:
+        starts_over = self._early is not None
+        if self._early is not None:
             chunk, init = self._early.join(chunk), None
-            given["batch_size"] = self.batch_size or min(len(y), BATCH)
-        if init and self.eta0 is None and self.optimizer in (None, init.settings["optimizer"]):
-            given["learning_rate"] = init.settings["learning_rate"]
+        if (self.eta0, self.learning_rate, self.optimizer, self.batch_size) != (None,) * 4:
+            given |= {"epochs": 1, "schedule": self.learning_rate or "constant"}
+            if starts_over:
+                given["batch_size"] = self.batch_size or min(len(y), BATCH)
+            if init and self.eta0 is None and self.optimizer in (None, init.settings["optimizer"]):
+                given["learning_rate"] = init.settings["learning_rate"]
         settings = settings_for(given, init)
         factors = np.array([(given["class_weight"] or {}).get(code, 1.0) for code in range(len(known))])
         masses = factors[chunk.codes] * chunk.weights

@@ -127,6 +127,14 @@ def test_partial_fit_learns_a_row_at_a_time(optimizer):
     assert log_loss(Y, estimator.predict_proba(X)) < best_loss() + 0.08
 
 
+def test_partial_fit_remembers_unless_given_a_half_life():
+    chunked = in_chunks(SGDClassifier(), X, Y, 150)
+    np.testing.assert_allclose(chunked.coef_, SGDClassifier().fit(X, Y).coef_, atol=0.05)
+    rows, flipped = np.vstack([X, X[:1000]]), np.append(Y, ~Y[:1000])
+    assert in_chunks(SGDClassifier(), rows, flipped, 500).score(X, Y) > 0.6
+    assert in_chunks(SGDClassifier(half_life=200), rows, flipped, 500).score(X, Y) < 0.4
+
+
 def test_class_weights_count_in_chunks_of_one_class():
     noise, y = X[:400, :1], np.arange(400) // 4 % 2
     estimator = in_chunks(SGDClassifier(class_weight={1: 4}), noise, y, 4)
