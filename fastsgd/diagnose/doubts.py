@@ -31,11 +31,11 @@ def warn_of_doubts(
     rows: int,
     executor: Executor,
     budget: Budget,
-    class_by_code: NDArray[np.int64] | None = None,
+    class_by_code: NDArray[np.int64],
 ) -> None:
     """Warn of each doubtful column that no option settles. `class_by_code` pools labels into classes."""
     features = reader.features
-    classes = sample.codes.astype(np.int64) if class_by_code is None else class_by_code[sample.codes]
+    classes = class_by_code[sample.codes]
     strings = executor.call(_read_strings, reader, budget) if features.categorical else {}
     numbers = {name: features.dense_places[name] for name, length in features.numeric if length is None}
     whole = ColumnSample(
@@ -77,7 +77,7 @@ def _add_entries(sample: ColumnSample, rows: Rows, features: Features) -> Column
         indices, codes = np.unique(rows.indices, return_inverse=True)
         owners = np.repeat(np.arange(len(rows)), np.diff(rows.indptr))
         return replace(sample, entries=(owners, codes, column_of(indices)))
-    fields = rows.fields[rows.indices] if len(rows.slots) else rows.fields
+    fields = rows.fields[rows.indices]
     columns = {name: rows.indices[fields == at] for at, name in enumerate(features.categorical)}
     # A column of lists has no one value a row.
     return replace(sample, categories={name: own for name, own in columns.items() if len(own) == len(rows)})

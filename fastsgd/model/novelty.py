@@ -131,7 +131,7 @@ class NoveltyCounter:
         """Give a message for each of the first few columns with each kind of change, and name the others."""
         warned: set[str] = set()
         messages = []
-        for check in self._check_empty, self._check_new_values, self._check_dates:
+        for check in self._check_empty, self._check_new_values, self._check_sizes, self._check_dates:
             changes = {name: change for name, change in check(found) if name not in warned}
             warned.update(changes)
             messages += [f", column {quoted(name)}: {changes[name]}" for name in list(changes)[:_SPELLED_OUT]]

@@ -147,6 +147,24 @@ def test_ordinary_numbers_are_quiet(numeric_model, rows):
     assert heard(numeric_model.predict, orders(1).query("rare == 1 or spent > 50")) == []
 
 
+@pytest.mark.parametrize(
+    ("name", "factor"),
+    [
+        ("height", 1 / 2.54),
+        ("spent", 100),
+        ("spent", 0.01),
+        ("change", 60),
+        ("created", 1000),
+        ("vector", 100),
+    ],
+)
+def test_a_column_in_other_units_is_named(numeric_model, name, factor, tmp_path):
+    new = orders(1, 400)
+    new.assign(**{name: new[name] * factor}).to_parquet(path := tmp_path / "a.parquet")
+    [message] = heard(numeric_model.predict, path)
+    assert f'"{name}": most values are far {"larger" if factor > 1 else "smaller"}' in message
+
+
 @pytest.mark.parametrize("effect", ["calendar", "curves"])
 def test_a_date_without_a_trend_may_be_any(effect):
     assert heard(fit_visits(**{effect: ["at"]}).predict, visits(1, days=300)) == []
