@@ -63,6 +63,7 @@ class _Work(NamedTuple):
     blocks: NDArray[np.uint32]  # (4, words): as `murmur.load_short` gives them
     found: NDArray[np.uint32]  # (families, room): the cell's features so far
     counts: NDArray[np.int64]  # of each family
+    full: NDArray[np.bool_]  # whether it has all the distinct features that it may keep
     seen: NDArray[np.int64]  # an open-addressed set, for dropping repeats
 
 
@@ -128,7 +129,8 @@ def _run(column: pa.Array, seed: int, rules: int, ngrams: Ngrams, log: _Notes) -
         np.empty((4, STEP + SLACK), np.uint32),
         _borrow((3 if rules >= 3 else 1) * room, np.uint32).reshape(-1, room),
         np.zeros(3, np.int64),
-        _borrow(1 << (5 * room // 4).bit_length(), np.int64),
+        np.zeros(3, np.bool_),
+        _borrow(1 << (2 * room).bit_length(), np.int64),
     )
     per_byte = ngrams.words / 4 + (recipe.longest - recipe.shortest + 1) * bool(recipe.shortest)
     expected = int(np.minimum(sizes * per_byte + 2, 3 * MOST_FEATURES).sum())
@@ -178,6 +180,7 @@ def _hash_rows(
     assert cells is not None
     for row in range(first, rows):
         counts[WORD] = counts[PHRASE] = counts[RUN] = 0
+        work.full[WORD] = work.full[PHRASE] = work.full[RUN] = False
         if len(log.hashes):  # A row may be begun more than once.
             log.indptr[rows] = log.indptr[row]
         for item in range(cells[row], cells[row + 1]):
@@ -345,6 +348,8 @@ def _add_runs(
     neighbours, seed = (text[_u(first)], text[_u(last - 1)], text[_u(last)]), _w(recipe.seed + RUN_SEED)
     text[_u(first)], text[_u(last - 1)], text[_u(last)] = 60, 62, 32
     for start in range(first, last):
+        if work.full[RUN]:
+            break
         if text[_u(start)] & 0xC0 == 0x80:
             continue
         if work.counts[RUN] + recipe.longest > work.found.shape[1]:
@@ -365,7 +370,9 @@ def _add_runs(
 def _drop_repeats(work: _Work, family: int, rules: int) -> None:
     """Keep only the first of equal hashes, as far as the rules ask."""
     count, seen, found = work.counts[family], work.seen, work.found
-    if rules < 2 or count < 2:
+    if work.full[family]:
+        work.counts[family] = MOST_FEATURES
+    if work.full[family] or rules < 2 or count < 2:
         return
     size, kept = 16, 0
     while size < 6 * count and size < len(seen):
@@ -380,7 +387,8 @@ def _drop_repeats(work: _Work, family: int, rules: int) -> None:
         found[_u(family), _u(kept)] = hashed
         kept -= seen[_u(probe)] >> 63
         seen[_u(probe)] = hashed
-    work.counts[family] = min(kept, MOST_FEATURES) if rules >= 3 else kept
+    work.full[family] = rules >= 3 and kept >= MOST_FEATURES
+    work.counts[family] = MOST_FEATURES if work.full[family] else kept
 
 
 @inline

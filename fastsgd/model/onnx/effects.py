@@ -15,7 +15,7 @@ def curve_margins(curve: Curve, weights: np.ndarray, values: Tensor) -> tuple[Te
     """From the weights (knots, outputs), their margins; and the input that takes the value's place."""
     knots, inputs, missing = np.array(curve.knots), np.array(curve.inputs)[:, None], values.is_nan()
     shares = ((values.where(missing, knots[0]) - knots[:-1]) / np.diff(knots)).clip(0, 1)
-    margins, bent = (shares @ np.diff(each, axis=0) + each[0] for each in (weights, inputs))
+    margins, bent = (shares @ np.diff(table, axis=0) + table[0] for table in (weights, inputs))
     return margins.where(missing, 0), bent.where(missing, np.nan)
 
 

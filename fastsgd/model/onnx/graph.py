@@ -25,7 +25,7 @@ class Tensor:
     def apply(self, op: str, *others: Any, dtype: type | None = None, **attributes: Any) -> "Tensor":
         """Plain values among `others` become constants of this tensor's type."""
         inputs = [
-            each if isinstance(each, Tensor) else self.graph.constant(each, self.dtype) for each in others
+            other if isinstance(other, Tensor) else self.graph.constant(other, self.dtype) for other in others
         ]
         return self.graph.node(op, [self, *inputs], dtype or self.dtype, **attributes)
 
@@ -113,7 +113,7 @@ class Graph:
     def node(self, op: str, inputs: Sequence[Tensor], dtype: type, **attributes: Any) -> Tensor:
         name = next(self._names)
         self._nodes.append(
-            self.onnx.helper.make_node(op, [each.name for each in inputs], [name], **attributes)
+            self.onnx.helper.make_node(op, [tensor.name for tensor in inputs], [name], **attributes)
         )
         return Tensor(self, name, dtype)
 
@@ -124,7 +124,7 @@ class Graph:
         helper = self.onnx.helper
         model = helper.make_model(
             helper.make_graph(self._nodes, "fastsgd", self._inputs, self._outputs, self._constants),
-            opset_imports=[helper.make_opsetid(*each) for each in _OPSETS.items()],
+            opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
             ir_version=_IR_VERSION,
             producer_name="fastsgd",
             producer_version=__version__,
