@@ -42,7 +42,7 @@ def warn_of_doubts(
         rows, classes, _LEAK_ACCURACY, numbers, sample.dense, features.dates, strings=strings
     )
     doubts = find_doubts(whole)
-    if len(sample.indices) and len(picks := pick_by_class(classes, 1000)):
+    if (features.categorical or features.kind == "indexed") and len(picks := pick_by_class(classes, 1000)):
         some = ColumnSample(rows, classes[picks], _LEAK_ACCURACY)
         doubts += find_doubts(_add_entries(some, sample.take(picks), features))
     if not doubts:
