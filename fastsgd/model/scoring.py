@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import copy
+import functools
 import sys
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ from fastsgd.model.links import class_probabilities
 from fastsgd.model.margins import tile_rows
 from fastsgd.model.novelty import Novelties, NoveltyCounter
 from fastsgd.model.room import beside_weights, check_width
+from fastsgd.model.text_margins import TextMargins
 from fastsgd.render.progress import Progress
 from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.reading.conventions import open_for
@@ -62,7 +64,8 @@ class Scoring:
             resources, fitted.linear.sparse.nbytes + 2 * fitted.linear.numeric.nbytes
         )
         parts = open_for(data, fitted.features)
-        self.reader = Reader(data, parts, fitted.features, labelled=labelled, training=False)
+        self._texts = TextMargins(fitted.features, fitted.linear)
+        self.reader = Reader(data, parts, self._texts.other_features, labelled=labelled, training=False)
         check_width(self.reader, resources)
         warn_of_roles(data._roles, parts[0], self.reader.bindings[0], labelled)
         self.counter = NoveltyCounter(fitted)
@@ -91,27 +94,35 @@ class Scoring:
         A chunk is scored on the thread that decodes it. If it has too many rows for all their margins to be
         held, the rest are scored as they are asked for.
         """
-        (budget, most), linear = self._plan(), self.fitted.linear
+        budget, most = self._plan()
 
-        def work(rows: Rows) -> tuple[Scores, Novelties]:
-            return linear.score(_span_of(rows, slice(0, most))), self.counter.count(rows)
+        def score(encoded: EncodedChunk, span: slice) -> tuple[Scores, Novelties]:
+            rows, binding = _span_of(encoded.rows, span), self.reader.bindings[encoded.ref.part]
+            scores, bad = self.fitted.linear.score(rows), encoded.faults.bad
+            novelties = self.counter.count(rows if bad is None else rows.take(np.flatnonzero(~bad[span])))
+            texts = slice(
+                len(binding.features.categorical), len(binding.features.sources) - len(binding.features.cross)
+            )
+            novelties.entries[:2, texts] += self._texts.add(encoded.chunk, span, binding, scores.margins)
+            return scores, novelties
 
+        work = functools.partial(score, span=slice(0, most))
         scan = self.reader.scan(budget, encoder, refs, extra=extra, work=work, in_place=True)
         with advising(), Progress(self.resources.progress) as progress, contextlib.closing(scan):
             progress.stage("Scoring" if encoder is None else "Evaluating", self.reader.rows)
             for encoded in scan:
-                (scores, novelties), encoded.result = encoded.result, None
                 for first in range(0, len(encoded.rows), most):
                     span = slice(first, min(first + most, len(encoded.rows)))
+                    (scores, novelties), encoded.result = encoded.result or score(encoded, span), None
+                    self.novelties += novelties
                     rows = _span_of(encoded.rows, span)
-                    yield self._check(encoded, span, rows, linear.score(rows) if first else scores)
+                    yield self._check(encoded, span, rows, scores)
                     progress.advance(len(rows))
                 self.rows += len(encoded.rows)
                 if encoded.faults.bad is not None:
                     self.counts.update(skipped_rows=encoded.faults.count)
                     self.first_skipped = self.first_skipped or encoded.faults.first
-                    novelties = self.counter.count(encoded.good())
-                self.novelties = self.counter.add_indices(self.novelties + novelties, encoded.rows)
+                self.novelties = self.counter.add_indices(self.novelties, encoded.rows)
 
     def _plan(self) -> tuple[Budget, int]:
         """Size the chunks by their margins, and give the most rows to score at once."""

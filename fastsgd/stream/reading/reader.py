@@ -151,7 +151,7 @@ class Reader(Shards):
         *,
         features: bool = True,
         extra: Callable[[int], Sequence[str]] | None = None,
-        work: Callable[[Rows], Any] | None = None,
+        work: Callable[[EncodedChunk], Any] | None = None,
         in_place: bool = False,
     ) -> Generator[EncodedChunk, None, None]:
         """The chunks of these blocks, in order; with labels and weights if there is an `encoder`.
@@ -170,7 +170,7 @@ class Reader(Shards):
         def decode(ref: BlockRef, chunk: Chunk) -> EncodedChunk:
             encoded = self.encode(ref, chunk, features, in_place)
             if work is not None:
-                encoded.result = work(encoded.rows)
+                encoded.result = work(encoded)
             return encoded
 
         def cut(ref: BlockRef, chunk: Chunk, request: Request) -> list[Chunk]:
