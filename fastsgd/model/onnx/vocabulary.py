@@ -86,7 +86,9 @@ def _known_spellings(fitted: Fitted, column: str) -> set[str]:
 
 def _check_complete(fitted: Fitted, tables: dict[str, dict[str, int]], source: str) -> None:
     features, linear = fitted.features, fitted.linear
-    own = linear.slots < features.hashed_slots * (not features.cross)
+    own = fitted.slot_fields < len(features.categorical)
+    if not features.cross:  # Then a slot is a category's, even in a model that did not record its field.
+        own = linear.slots < features.hashed_slots
     reached = (
         np.array([hashed for table in tables.values() for hashed in table.values()]) % features.hashed_slots
     )
