@@ -6,7 +6,7 @@ from fastsgd.core.settings import Settings
 from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.features.spec import Features
 from fastsgd.solve.memory import Memory
-from fastsgd.solve.objective import Objective
+from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.sgd.updater import Updater
 from fastsgd.solve.sgd.whitening import Whitening
 from fastsgd.stream.counts import Counts
@@ -35,6 +35,9 @@ class Problem:
 
     features: Features
     scaling: Scaling
+    squares: (
+        Floats  # each dense column's mean square in scales, of its cells that are not far, and 1 at least
+    )
     whitening: Whitening | None
     feed: Feed
     counts: Counts

@@ -9,7 +9,7 @@ import pyarrow as pa
 from fastsgd.core.errors import DataError, option
 from fastsgd.core.rows import Rows
 from fastsgd.core.settings import Settings
-from fastsgd.features.scaling.dense import fit_scaling
+from fastsgd.features.scaling.dense import cover_tails, fit_scaling, measure_squares
 from fastsgd.features.scaling.scaling import RAW_LIMIT, Scaling, far_limit
 from fastsgd.features.scaling.sparse import Entries, fit_sparse_scaling
 from fastsgd.solve.objective.coordinates import Coordinates
@@ -63,6 +63,7 @@ def define(
     problem = Problem(
         features,
         scaling,
+        measure_squares(scaling, uniform, far_limit(rows, settings.scale)),
         None,
         data.feed,
         data.counts,
@@ -108,9 +109,14 @@ def _settle_slots(
 
 def _fit_scaling(data: TrainingSet, plan: Plan, sample: Rows, settings: Settings) -> Scaling:
     """The sparse values that columns give are scaled already."""
-    if data.features.kind == "columns" or not settings.scale:
-        return fit_scaling(sample.dense, scale=settings.scale, centred=settings.fit_intercept)
-    return fit_sparse_scaling(sample, data.counts.largest, _list_entries(data, plan), settings.fit_intercept)
+    if not settings.scale:
+        return fit_scaling(sample.dense, scale=False, centred=settings.fit_intercept)
+    if data.features.kind != "columns":
+        entries = _list_entries(data, plan)
+        return fit_sparse_scaling(sample, data.counts.largest, entries, settings.fit_intercept)
+    scaling = fit_scaling(sample.dense, scale=True, centred=settings.fit_intercept)
+    signs = 2.0 * data.targets.numbers[sample.codes] - 1 if data.footprint.outputs == 1 else None
+    return cover_tails(scaling, sample.dense, signs, far_limit(data.feed.rows, True))
 
 
 def _list_entries(data: TrainingSet, plan: Plan) -> Iterator[Entries]:

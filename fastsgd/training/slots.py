@@ -19,7 +19,7 @@ _CROWDED = 0.1  # of the slots in use, at which a continued model gets more
 _MOST_DROWNED = 0.2
 
 
-class Table(NamedTuple):
+class SlotTable(NamedTuple):
     bits: int
     expected: int  # slots in use
     most: int  # that memory holds
@@ -27,7 +27,7 @@ class Table(NamedTuple):
 
 def size_table(
     data: TrainingSet, sample: Rows, given: int | None, earlier: Fitted | None, budget: Budget
-) -> Table:
+) -> SlotTable:
     """`sample` has as many hashed slots as there can be."""
     footprint, spare = data.footprint, budget.working - data.feed.held_bytes - MIN_BUFFERS
     distinct, old_bits, old = _estimate_distinct(sample, data.feed.rows, len(data.features.fields)), 1, 0
@@ -61,7 +61,7 @@ def size_table(
             f"To train with so few all the same, give {option('hash_bits', bits)}."
         )
     replace(footprint, slots=count_used(bits)).check(budget)
-    return Table(bits, count_used(bits), max(count_used(bits), footprint.count_slots(spare)))
+    return SlotTable(bits, count_used(bits), max(count_used(bits), footprint.count_slots(spare)))
 
 
 def _estimate_distinct(sample: Rows, rows: int, fields: int) -> float:

@@ -200,7 +200,7 @@ class TrialMaker:
                 objective.l1 * factors,
                 objective.l2 * factors,
             )
-        if self.fading < 1 or not np.array_equal(weights, state.read_weights(updater.rule, np.inf)):
+        if self.fading < 1 or not np.array_equal(weights, state.read_weights(updater.rule)):
             state.place_weights(updater, weights)
         rows = self.problem.rows_seen - self.problem.rows
         return Memory(rows, objective.centred(point), gradient, hessian, shape.pack(state.cells)[:known])

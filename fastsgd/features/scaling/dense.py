@@ -1,5 +1,6 @@
 """Fitting the centre and scale of each dense column on a sample, whatever its tails."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,6 +127,34 @@ def _limits(values: Floats) -> tuple[float, float] | None:
 def find_reaching(scaling: Scaling, matrix: NDArray[Any], distance: float) -> NDArray[np.int64]:
     """Find the columns that have a cell more than this many scales from their centre."""
     return np.flatnonzero(Moments.of(matrix, scaling.centre).peak / distance > scaling.scale)
+
+
+def cover_tails(scaling: Scaling, matrix: NDArray[Any], signs: Floats | None, limit: float) -> Scaling:
+    """Widen each column whose tail has rows that a weight of either sign gets wrong, for its weight must be small.
+
+    `signs` are the rows' labels as 1 and -1; None for many classes. Cells past `limit` are left to be far.
+    """
+    tailed, scale = find_reaching(scaling, matrix, FAR / 8), scaling.scale.copy()
+    distances = scaling.measure_distances(matrix, tailed)
+    squares = np.square(np.where(distances > limit, 0, distances))
+    if signs is None:
+        wrong = squares.mean(axis=0) / 4
+    else:
+        agrees = (matrix[:, tailed] > scaling.centre[tailed]) == (signs[:, None] > 0)
+        wrong = np.minimum((squares * agrees).mean(axis=0), (squares * ~agrees).mean(axis=0))
+    scale[tailed] *= np.where(wrong > 1, 2 * np.sqrt(wrong), 1)
+    return replace(scaling, scale=scale)
+
+
+def measure_squares(scaling: Scaling, rows: Rows, limit: float) -> Floats:
+    """Measure each column's mean square in scales, without the cells past `limit`. A heavy tail takes it above 1."""
+    squares = np.ones(len(scaling.scale))
+    if len(squares):
+        matrix = scaling.transform(rows).dense
+        tailed = find_reaching(scaling, matrix, FAR / 8)
+        distances = scaling.measure_distances(matrix, tailed)
+        squares[tailed] = np.square(np.where(distances > limit, 0, distances)).mean(axis=0).clip(min=1)
+    return squares
 
 
 def find_near_rows(scaling: Scaling, rows: Rows) -> NDArray[np.int64] | None:

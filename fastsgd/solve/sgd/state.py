@@ -228,15 +228,16 @@ class State:
                     weight, a, b = cells[at].astype(np.float64).transpose(1, 0, 2)
                     cells[at] = np.stack(change((weight, a, b), at, tick), axis=1)
 
-    def read_weights(self, rule: Optimizer, rows: float) -> Floats:
-        """Give the packed weights, for a model of this many rows.
+    def read_weights(self, rule: Optimizer, squares: Floats | float = np.inf) -> Floats:
+        """Give the packed weights. `squares` is each dense column's sum of squares over its cells that are not far.
 
         SGD passes over far cells. Where those that a weight gets wrong pull harder than all the other rows, the
         optimum has a weight near 0, and so has this.
         """
         with np.errstate(all="ignore"):
             weights = self.shape.pack(rule.result(*self.cells.transpose(1, 0, 2)), np.float64)
-        dense, pulls = weights[: self.shape.dense], self.far[:, :, :1] / (_CURVATURE * rows)
+        dense = weights[: self.shape.dense]
+        pulls = self.far[:, :, :1] / (_CURVATURE * np.reshape(squares, (-1, 1, 1)))
         dense[(np.where(dense > 0, pulls[:, 0], pulls[:, 1]) > np.abs(dense)).any(axis=1)] = 0
         return weights
 
@@ -307,6 +308,8 @@ def _subtract_rows(
     table: NDArray[np.float32], head: int, places: NDArray[np.int32], small: NDArray[np.float32]
 ) -> None:
     for row in range(head + len(places)):
+        if row + _AHEAD < len(places):
+            prefetch(table, (head + max(places[_u(row + _AHEAD)], 0)) * table.shape[1])
         source = row if row < head else head + max(places[_u(row - head)], 0)
         for at in range(_u(table.shape[1])):
             small[row, at] -= table[_u(source), at]

@@ -38,7 +38,7 @@ def search_step(sample: Rows, updater: Updater, slots: int, batch: int) -> float
         state = start.fork(updater, view, accumulates=False)
         run_lane(updater, state, view, order, np.full(-(-len(order) // batch), 2.0**power), threading.Event())
         with np.errstate(all="ignore"):
-            weights = state.read_weights(updater.rule, np.inf)
+            weights = state.read_weights(updater.rule)
             margins = to_linear(weights, state.slots, updater.scaling, 0.0).score(rows).margins
             penalties = objective.l1 * np.abs(weights) + objective.l2 / 2 * np.square(weights)
             penalty = state.shape.pack(state.factors(updater)) @ penalties.sum(axis=1)
