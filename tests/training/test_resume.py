@@ -52,14 +52,14 @@ def position_in(path):
 
 def interrupt_after(monkeypatch, rounds):
     """Ctrl-C arrives once this many rounds have been learned from."""
-    checked, calls = SGDSolver._checked, iter(range(10**9))
+    checked, calls = SGDSolver._check, iter(range(10**9))
 
     def counting(self, *arguments):
         if next(calls) == rounds:
             raise KeyboardInterrupt
         return checked(self, *arguments)
 
-    monkeypatch.setattr(SGDSolver, "_checked", counting)
+    monkeypatch.setattr(SGDSolver, "_check", counting)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def changed(earlier: Features, parts: Sequence[Part], roles: Roles) -> tuple[Fea
     )
     types: dict[str, list[pa.DataType]] = {}
     if all(part.layout().kind in ("table", "matrix") for part in parts):
-        columns = _match_columns(earlier, parts, roles)
+        columns = match_columns(earlier, parts, roles)
         by_name = earlier.named and all(part.layout().named for part in parts)
         if own := _model_names(earlier, columns, by_name, roles):
             plain = _with_changes(plain, parts, roles, columns, own)
@@ -44,12 +44,12 @@ def find_unmet(earlier: Features, features: Features, parts: Sequence[Part], rol
     """Find the columns that the earlier model never met, and that no option names. They are left out."""
     if not (earlier.named and all(part.layout().named and part.layout().kind == "table" for part in parts)):
         return ()
-    columns, known = _match_columns(earlier, parts, roles), Names("", [*earlier.columns, *features.used])
+    columns, known = match_columns(earlier, parts, roles), Names("", [*earlier.columns, *features.used])
     settled = {*columns.given, *columns.indexes, *columns.hidden, *columns.structs}
     return tuple(name for name in columns.types if name not in settled and not known.find(name))
 
 
-def _match_columns(earlier: Features, parts: Sequence[Part], roles: Roles) -> MatchedColumns:
+def match_columns(earlier: Features, parts: Sequence[Part], roles: Roles) -> MatchedColumns:
     """`ignore` may name a column of the model that the data no longer has."""
     known, present = Names("", earlier.used), Names.of(parts[0])
     gone = [

@@ -27,6 +27,7 @@ from fastsgd.io.objects import dimensions, text_column
 from fastsgd.io.roles import Held
 from fastsgd.io.text.dialect import MISSING
 from fastsgd.stream.reading.budget import Budget
+from fastsgd.stream.reading.changes import match_columns
 from fastsgd.stream.reading.columns import MatchedColumns
 
 _PATH = re.compile(
@@ -88,7 +89,7 @@ def note_conventions(
             found[name] = shown.pop()
     if features.kind != "columns" or any(part.layout().kind not in ("table", "matrix") for part in parts):
         return replace(features, **found)
-    columns, label = MatchedColumns(parts, data._roles), features.label or ""
+    columns, label = match_columns(earlier or features, parts, data._roles), features.label or ""
     recast = set(features.categorical) ^ set(earlier.categorical if earlier else ())
     settled = set(earlier.used if earlier else ()).intersection(features.used) - recast
     new = [name for name in features.used if name not in settled and name in columns.types]
