@@ -6,6 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from fastsgd.core.errors import DataError, listing, option
+from fastsgd.core.settings import Settings
 from fastsgd.features.names import Names
 from fastsgd.features.spec import Features
 from fastsgd.io.base import Part
@@ -16,7 +17,9 @@ from fastsgd.stream.reading.infer import infer
 from fastsgd.stream.reading.wishes import Types
 
 
-def changed(earlier: Features, parts: Sequence[Part], roles: Roles) -> tuple[Features, Types]:
+def changed(
+    earlier: Features, parts: Sequence[Part], roles: Roles, settings: Settings | None = None
+) -> tuple[Features, Types]:
     """The model's columns from now on, with no crosses or effects, and their types. They keep the model's names."""
     plain = replace(
         earlier,
@@ -32,7 +35,8 @@ def changed(earlier: Features, parts: Sequence[Part], roles: Roles) -> tuple[Fea
         columns = match_columns(earlier, parts, roles)
         by_name = earlier.named and all(part.layout().named for part in parts)
         if own := _model_names(earlier, columns, by_name, roles):
-            plain = _with_changes(plain, parts, roles, columns, own)
+            wanted = {name for name in _find_named(settings, columns) if own.get(name) not in earlier.columns}
+            plain = _with_changes(plain, parts, roles, columns, own, wanted)
             types = {own[name]: list(kinds) for name, kinds in columns.types.items() if name in own}
     for cycle in earlier.calendar:  # The column may be empty today. One of another kind is refused later.
         if not any(is_date(kind) or is_time(kind) for kind in types.get(cycle.column, ())):
@@ -62,6 +66,13 @@ def match_columns(earlier: Features, parts: Sequence[Part], roles: Roles) -> Mat
     )
 
 
+def _find_named(settings: Settings | None, columns: MatchedColumns) -> list[str]:
+    """Find the columns of the data that crosses, curves and calendar effects name."""
+    groups = (*settings.cross, settings.curves, settings.calendar) if settings else ()
+    given = (column for group in groups if group != "auto" for column in group)
+    return [name for column in given if isinstance(column, str) and (name := columns.names.find(column))]
+
+
 def _model_names(earlier: Features, columns: MatchedColumns, by_name: bool, roles: Roles) -> dict[str, str]:
     """For each column of the data. Empty if they go by position, and do not line up with the model's."""
     if by_name:
@@ -75,7 +86,7 @@ def _model_names(earlier: Features, columns: MatchedColumns, by_name: bool, role
 
 
 def _with_changes(
-    plain: Features, parts: Sequence[Part], roles: Roles, columns: MatchedColumns, own: dict[str, str]
+    plain: Features, parts: Sequence[Part], roles: Roles, columns: MatchedColumns, own: dict[str, str], wanted: set[str]
 ) -> Features:
     """A column that the model has met keeps its role, used or not, unless an option names it."""
     had = dict.fromkeys(plain.used, "numeric") | dict.fromkeys(plain.categorical, "categorical")
@@ -85,11 +96,12 @@ def _with_changes(
         own[name] for name, role in given.items() if role not in ("label", "weight", had.get(own[name]))
     } & had.keys()
     absent = [name for name in had if name not in own.values() and name not in plain.optional]
+    listed = {*columns.listed, *wanted}
     asked = [
         name
         for name in own
         if (own[name] in dropped or own[name] not in had)
-        and (given.get(name) in FEATURE_ROLES or (name in columns.listed and name not in given))
+        and (given.get(name) in FEATURE_ROLES or (name in listed and name not in given))
     ]
     lost, known = {*dropped, *absent}, Names("", list(had))
     if absent and lost == had.keys() and not asked:
