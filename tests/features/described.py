@@ -1,4 +1,4 @@
-"""A scorer written from docs/model-file.md alone."""
+"""A scorer written from docs/reference/model-file.md alone."""
 
 import json
 import zoneinfo

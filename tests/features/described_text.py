@@ -1,4 +1,4 @@
-"""The features of a text, written from docs/hashing.md alone."""
+"""The features of a text, written from docs/reference/hashing.md alone."""
 
 import math
 import re

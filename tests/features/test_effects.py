@@ -1,4 +1,4 @@
-"""Curves, calendar effects and crosses, against docs/model-file.md and against the truth."""
+"""Curves, calendar effects and crosses, against docs/reference/model-file.md and against the truth."""
 
 import datetime as dt
 import io

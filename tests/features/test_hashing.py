@@ -1,4 +1,4 @@
-"""The hashed features against docs/hashing.md, by an implementation that shares no code with the package."""
+"""The hashed features against docs/reference/hashing.md, by an implementation that shares no code with the package."""
 
 import decimal
 import io

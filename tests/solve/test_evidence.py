@@ -115,7 +115,9 @@ def test_a_continued_model_keeps_its_prior():
     first = train(data)
     second = train(data, init=first)
     assert second.settings["penalty_factors"] == first.settings["penalty_factors"]
-    assert second.settings["alpha"] == pytest.approx(first.settings["alpha"] / 2)
+    assert second.settings["alpha"] == pytest.approx(
+        first.settings["alpha"] / 2, rel=0.005
+    )  # It has 3 digits.
 
 
 def test_columns_far_from_zero_in_a_sparse_matrix():

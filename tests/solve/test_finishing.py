@@ -200,7 +200,7 @@ def test_a_run_stopped_among_the_finishing_passes_resumes_to_the_same_bits(
 def test_continuing_starts_from_the_finished_weights_and_claims_no_gap(optimizer):
     X, y, _ = correlated(3000, 6)
     first = train(Dataset(X, y), optimizer=optimizer)
-    second = train(Dataset(X[:50], y[:50]), init=first, learning_rate=1e-9)
+    second = train(Dataset(X[:50], y[:50]), init=first, epochs=1, learning_rate=1e-9)
     np.testing.assert_allclose(second.coef, first.coef, rtol=1e-3)
     assert second.convergence["gap"] is None
 
@@ -216,11 +216,12 @@ def test_too_little_memory_for_finishing_is_said_with_a_budget_that_does():
     rows = 200_000
     X = sparse.csr_matrix((np.ones(rows), np.arange(rows), np.arange(rows + 1)))
     data = Dataset(X, np.arange(rows) % 2)
+    assert "no room for finishing passes" in repr(train(data, memory="32MB", **RAW))
     with pytest.warns(FastSGDWarning, match="no room for the finishing passes") as caught:
-        train(data, memory="32MB", **RAW)
+        train(data, memory="32MB", tol=0.005, **RAW)
     enough = str(caught[0].message).split('"')[1]
     with warnings.catch_warnings(action="error"):
-        assert train(data, memory=enough, **RAW).convergence["gap"] < 0.005
+        assert train(data, memory=enough, tol=0.005, **RAW).convergence["gap"] < 0.005
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,16 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_svmlight_file
 
 from fastsgd import Dataset
+from fastsgd.core.resources import Resources
 from fastsgd.core.settings import Settings
 from fastsgd.render.progress import Progress
+from fastsgd.stream.dictionary import Folding
 from fastsgd.stream.executors.threads import Threads
 from fastsgd.stream.plan import ROW_OVERHEAD, Plan
 from fastsgd.stream.reading.budget import Budget
-from fastsgd.training.training_set import Context, read
+from fastsgd.training.options import Options
+from fastsgd.training.origin import find_origin
+from fastsgd.training.scan import Context, scan
 
 SIZES = [701, 1, 0, 1298, 400, 600]
 ROWS = sum(SIZES)
@@ -77,7 +81,9 @@ def case(request, tmp_path_factory):
     budget = (Budget if route == "memory" else NoRoom)(64_000_000, 2, None)
     with contextlib.ExitStack() as cleanup:
         context = Context(budget, Threads(1), Progress(False), cleanup)
-        job = read(data, [Settings(cache=route == "cache", shuffle=False)], context)
+        candidates = [Settings(cache=route == "cache", shuffle=False)]
+        job = scan(data, find_origin(candidates, Options(), Resources.resolve()), context)
+        job.feed.fold(Folding())
         assert job.feed.route == route
         yield kind, route, job
 
@@ -102,7 +108,7 @@ def checked_numbers(kind, job, load):
         assert np.array_equal(rows.dense[:, 0], ids)
         assert np.array_equal(rows.weights, WEIGHTS[ids])
     if kind.startswith("mixed"):
-        assert len(set(zip(owners % 11, rows.indices, strict=True))) == len(set(owners % 11))
+        assert len(set(zip(owners % 11, rows.slots_of(rows.indices), strict=True))) == len(set(owners % 11))
     return ids
 
 

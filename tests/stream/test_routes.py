@@ -66,17 +66,24 @@ def test_the_route_suits_the_source_and_leaves_no_file(files, tmp_path, name, op
 def test_sorted_rows_without_the_cache_get_a_warning_with_the_remedy(files):
     with pytest.warns(FastSGDWarning) as caught:
         train(dataset(files / "sorted.parquet"), cache=False, epochs=1, **SMALL)
-    assert re.search(r"order will hurt.*Leave out cache=False.*convert --shuffle", str(caught[0].message))
+    assert re.search(
+        r"not in a random order.*Leave out cache=False.*convert --shuffle", str(caught[0].message)
+    )
 
 
 @pytest.mark.parametrize("counted", [True, False])
-def test_sorted_rows_and_no_room_on_disk_get_a_warning_with_the_remedy(files, monkeypatch, counted):
+def test_sorted_rows_and_no_room_on_disk_are_refused_with_the_remedy(files, monkeypatch, counted):
     monkeypatch.setattr(counting, "free_bytes", lambda folder: 1_000_000)
     data = dataset(files / "sorted.parquet") if counted else Dataset(lambda: PROBLEM.chunks(ROWS, sort=True))
-    with pytest.warns(FastSGDWarning) as caught:
-        model = train(data, epochs=1, **SMALL)
+    with pytest.raises(StorageError, match=r"not in a random order.*Free \d+\.\d MB in .*temp_dir"):
+        train(data, epochs=1, callback=pytest.fail, **SMALL)
+
+
+def test_shuffled_rows_need_no_room_on_disk(files, monkeypatch):
+    monkeypatch.setattr(counting, "free_bytes", lambda folder: 1_000_000)
+    model = train(dataset(files / "shuffled.parquet"), epochs=2, **SMALL)
     assert model.plan["route"] == "direct"
-    assert re.search(r"order will hurt.*Free \d+\.\d MB in .*temp_dir", str(caught[0].message))
+    assert excess(model) < 0.01
 
 
 def test_a_stream_that_is_read_once_is_cached_for_every_epoch_and_is_then_spent():

@@ -1,7 +1,5 @@
 """A continued model that gains or loses columns, crosses and effects."""
 
-import warnings
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -36,8 +34,7 @@ def first():
 
 def test_what_is_gained_starts_at_zero_and_the_rest_is_kept(first, tmp_path):
     cross = [("shop", "os"), ("site", "os"), ("b", "site")]
-    with pytest.warns(UserWarning, match='gains "new", "shop"'):
-        train(day(2), init=first, cross=cross, curves=["new", "a"], **STILL).save(tmp_path / "m")
+    train(day(2), init=first, cross=cross, curves=["new", "a"], **STILL).save(tmp_path / "m")
     second = load(tmp_path / "m")
     before, after = weights(first), weights(second)
     assert {"curve(new)", "shop", "b & site", "month(when)"} <= {name.split("=")[0] for name in after}
@@ -52,24 +49,19 @@ def test_what_is_gained_is_learned_with_a_penalty_of_its_own(first):
     assert second.settings["penalty_factors"].items() > first.settings["penalty_factors"].items()
 
 
-@pytest.mark.parametrize("how", ["ignore", "features", "absent"])
-def test_a_lost_column_takes_its_crosses_and_effects_with_it(first, how):
+@pytest.mark.filterwarnings("ignore:The model is worse", "ignore:Training stopped")
+@pytest.mark.parametrize("absent", [False, True])
+@pytest.mark.parametrize("options", [{"ignore": ["a", "os"]}, {"features": ["b", "site", "when"]}], ids=str)
+def test_a_lost_column_takes_its_crosses_and_effects_with_it(first, options, absent):
     table = day(1).drop_columns(["new", "shop"])
-    options = {
-        "ignore": {"ignore": ["a", "os"]},
-        "features": {"features": ["b", "site", "when"]},
-        "absent": {},
-    }[how]
-    with warnings.catch_warnings(record=True, action="always") as heard:
-        warnings.filterwarnings("ignore", "The model is worse|Training stopped")
-        data = Dataset(table if options else table.drop_columns(["a", "os"]), label="y", **options)
-        second = train(data, init=first, **STILL)
-    assert ['lacks "a", "os"' in str(each.message) for each in heard] == [True] * (how == "absent")
+    second = train(
+        Dataset(table.drop_columns(["a", "os"] * absent), label="y", **options), init=first, **STILL
+    )
     kept = {name: each for name, each in weights(first).items() if "os=" not in name and "(a)" not in name}
     del kept["a is missing"]
     assert weights(second) == pytest.approx(kept, abs=1e-5)
     assert (second.settings["cross"], second.settings["curves"]) == ([], [])
-    third = train(table, init=second, epochs=1, learning_rate=0.1) if options else second
+    third = train(table, init=second, epochs=1, learning_rate=0.1)
     assert len(third.decision_function(table.select(["b", "site", "when"]))) == len(table)
 
 
@@ -91,6 +83,11 @@ def test_a_numeric_model_gains_categories_and_a_column_changes_its_role():
     numeric = train(Dataset(table, label="y"))
     second = train(Dataset(table, label="y", categorical="shop"), init=numeric, hash_bits=10)
     assert weights(second).keys() == {"b", "b is missing", *(f"shop={level}" for level in range(4))}
+
+
+def test_data_that_lacks_a_column_is_refused_with_the_way_to_drop_it(first):
+    with pytest.raises(DataError, match=r'lacks "a", "os".*ignore=\["a", "os"\]'):
+        train(day(1).drop_columns(["a", "os"]), init=first)
 
 
 def test_data_with_none_of_the_columns_is_refused(first):

@@ -113,7 +113,7 @@ def test_threads_that_equal_the_drivers_cores_still_limit_a_larger_worker(client
 def test_sorted_shards_with_no_cache_warn(client, files):
     with pytest.warns(fastsgd.FastSGDWarning) as caught:
         fastsgd.train(shards(files), **OPTIONS, cache=False, client=client)
-    assert "order will hurt" in str(caught[0].message)
+    assert "not in a random order" in str(caught[0].message)
 
 
 def test_gradient_descent_on_a_cluster_is_that_of_one_machine(client, files):
@@ -142,7 +142,7 @@ def test_merged_metrics_equal_those_of_one_machine(client, files):
         assert getattr(there, name) == pytest.approx(getattr(here, name), rel=1e-12)
 
 
-@pytest.mark.parametrize("function", ["run", "_share_of_round"])
+@pytest.mark.parametrize("function", ["run", "_learn_share"])
 def test_killing_a_worker_mid_task_changes_no_bit(client, files, tmp_path, monkeypatch, function):
     unbroken = fastsgd.train(shards(files), **OPTIONS, client=client)
     before, real_map, marker = set(client.run(os.getpid).values()), Cluster.map, tmp_path / "killed"

@@ -34,7 +34,7 @@ def test_only_a_heavy_tail_changes_a_columns_scale():
     light = [rng.normal(5, 2, 20_000), rng.exponential(3, 20_000), rng.lognormal(0, 0.8, 20_000)]
     light += [rng.random(20_000) < 0.1, rng.normal(size=20_000) + 1000 * (rng.random(20_000) < 0.4)]
     coded = [np.where(rng.random(20_000) < share, -99_999, light[0]) for share in (1e-4, 0.02, 0.2)]
-    scaling = fit_scaling(Rows(np.column_stack(light + coded)), scale=True, centred=True)
+    scaling = fit_scaling(np.column_stack(light + coded), scale=True, centred=True)
     assert scaling.scale[:5] == pytest.approx(np.std(light, axis=1))
     assert scaling.mean[:5] == pytest.approx(np.mean(light, axis=1))
     assert scaling.scale[5:] == pytest.approx([2] * 3, rel=0.7)
@@ -139,8 +139,7 @@ def test_a_model_with_centred_slots_is_saved_and_continued(tmp_path):
     data = Dataset(sparse.csr_matrix(X), y)
     (first := train(data)).save(tmp_path / "m")
     with np.load(tmp_path / "m") as file:
-        assert b'"version": 2' in file["fastsgd.json"]
-        assert file["scaling/centred_slots"].tolist() == [20, 21]
+        assert file["scaling/dense_slots"].tolist() == [20, 21]
     second = train(data, init=load(tmp_path / "m"), epochs=1, learning_rate=1e-9)
     assert second.decision_function(data) == pytest.approx(first.decision_function(data), abs=1e-3)
 

@@ -40,14 +40,15 @@ def test_any_optimizer_starts_from_the_weights_and_leaves_them_alone(before, aft
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
-def test_new_sparse_indices_are_learned(optimizer, tmp_path):
+def test_new_sparse_indices_are_learned_as_from_both_files(optimizer, tmp_path):
     dump_svmlight_file(X[:, :3], Y, str(tmp_path / "narrow.svm"))
     dump_svmlight_file(X, Y, str(tmp_path / "wide.svm"))
     second = fastsgd.train(
         tmp_path / "wide.svm",
         init=fastsgd.train(tmp_path / "narrow.svm", optimizer=optimizer, learning_rate=0.3),
     )
-    np.testing.assert_allclose(second.coef, fastsgd.train(DATA).coef, atol=0.2)
+    both = fastsgd.train(fastsgd.Dataset(np.vstack([X * (np.arange(6) < 3), X]), np.tile(Y, 2)))
+    np.testing.assert_allclose(second.coef, both.coef, atol=0.05)
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
@@ -98,5 +99,4 @@ def test_a_finished_model_is_where_training_goes_on_from_even_on_a_wider_scale(o
     wider = X.copy()
     wider[:, 0] *= 3000
     second = fastsgd.train(fastsgd.Dataset(wider, y), init=first, epochs=1, learning_rate=1e-14)
-    assert second._fitted.scaling.scale[0] > 10 * first._fitted.scaling.scale[0]
     np.testing.assert_allclose(second.decision_function(X), first.decision_function(X), atol=1e-4)

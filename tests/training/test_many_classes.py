@@ -1,4 +1,4 @@
-"""The hash bits follow the number of classes, which only the first pass tells."""
+"""The memory that hashed slots take follows the number of classes, which only the first pass tells."""
 
 import re
 
@@ -10,18 +10,18 @@ import pytest
 from fastsgd import DataError, Dataset, train
 
 
-def coded(classes, rows):
+def coded(classes, rows, levels=1):
     """Sorted by label, so that no glance at the data tells how many there are."""
     y = np.arange(rows) * classes // rows
-    return pa.table({"code": pa.array(y).cast(pa.string()), "y": y})
+    return pa.table({"code": pa.array(y * levels + np.arange(rows) % levels).cast(pa.string()), "y": y})
 
 
-@pytest.mark.parametrize(("classes", "bits"), [(3, 17), (47, 13)])
-def test_the_bits_are_the_most_that_fit(classes, bits):
+@pytest.mark.parametrize("classes", [3, 47])
+def test_few_values_get_the_widest_hash_whatever_the_classes(classes):
     table = coded(classes, 2000)
     model = train(Dataset(table, label="y"), multiclass="ovr", memory="48MB")
-    assert model.settings["hash_bits"] == bits
-    assert model.evaluate(table).accuracy > 0.95
+    assert model.settings["hash_bits"] == 30
+    assert model.evaluate(table).accuracy == 1
 
 
 @pytest.mark.filterwarnings("ignore:Training stopped short", "ignore:.*not in a random order")
@@ -41,8 +41,8 @@ def test_the_model_is_that_of_the_same_bits_given(tmp_path, route):
 
 @pytest.mark.filterwarnings("ignore:Training stopped short")
 def test_the_budget_that_is_advised_will_do():
-    data = Dataset(coded(250, 1000), label="y")
+    data = Dataset(coded(250, 8000, levels=8), label="y")
     with pytest.raises(DataError, match="would do") as refusal:
         train(data, multiclass="ovr", memory="32MB")
     memory = re.search(r'memory="(\w+)"', str(refusal.value))[1]
-    assert train(data, multiclass="ovr", memory=memory, epochs=1).settings["hash_bits"] == 12
+    assert train(data, multiclass="ovr", memory=memory, epochs=2).evaluate(data).accuracy > 0.9

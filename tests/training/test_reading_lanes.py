@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 import fastsgd
 from fastsgd import DataError, Dataset
-from fastsgd.solve.sgd import reading_lanes
+from fastsgd.solve.sgd import round as rounds
 from tests.solve.problems import draw, excess
 from tests.training.test_resume import bits, interrupt_after, position_in
 
@@ -31,13 +31,13 @@ def rows():
 @pytest.fixture
 def seen(monkeypatch):
     """The numbers of the rows in each buffer that a lane learns from."""
-    found, run_round = [], reading_lanes.run_round
+    found, run_lane = [], rounds.run_lane
 
-    def noting(setup, updaters, states, scaling, view, *others):
-        found.append(view.numbers(view.order()))
-        return run_round(setup, updaters, states, scaling, view, *others)
+    def noting(updater, state, view, order, *others):
+        found.append(view.numbers(order))
+        return run_lane(updater, state, view, order, *others)
 
-    monkeypatch.setattr(reading_lanes, "run_round", noting)
+    monkeypatch.setattr(rounds, "run_lane", noting)
     return found
 
 
@@ -79,7 +79,7 @@ def test_a_run_resumes_to_the_same_bits_on_one_thread(format, rows, seen, tmp_pa
     assert bits(resumed, tmp_path) == bits(whole, tmp_path)
 
 
-def test_a_column_that_only_one_lane_widens_keeps_its_weight(rows, seen, tmp_path):
+def test_a_column_whose_far_cells_only_one_lane_meets_keeps_its_weight(rows, seen, tmp_path):
     X, y, margins = rows
     X, row = X.copy(), 400_003
     X[row, 0] = 3e4 * (1 if y[row] else -1)
@@ -91,7 +91,6 @@ def test_a_column_that_only_one_lane_widens_keeps_its_weight(rows, seen, tmp_pat
     usual = np.delete(np.arange(ROWS), [row, row + 1])
     exact = LogisticRegression(C=1e6, solver="newton-cholesky").fit(X.astype(float), y)
     assert seen
-    assert model._fitted.scaling.scale[0] > 10
     ours, best = (excess(margins[usual], each.decision_function(X[usual])) for each in (model, exact))
     assert ours < best + 0.01
 

@@ -1,3 +1,5 @@
+import io
+import itertools
 import json
 import os
 import shutil
@@ -52,11 +54,11 @@ def position_in(path):
 
 def interrupt_after(monkeypatch, rounds):
     """Ctrl-C arrives once this many rounds have been learned from."""
-    checked, calls = SGDSolver._check, iter(range(10**9))
+    checked, calls = SGDSolver._check, itertools.count(1)
 
     def counting(self, *arguments):
         if next(calls) == rounds:
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
         return checked(self, *arguments)
 
     monkeypatch.setattr(SGDSolver, "_check", counting)
@@ -73,6 +75,7 @@ def interrupt_after(monkeypatch, rounds):
         ("dense.parquet", {"cache": False}),
         ("sparse.svm", {"l1_ratio": 1.0, "threads": 2}),
         ("clicks.parquet", {"hash_bits": 12}),
+        ("clicks.parquet", {}),
     ],
 )
 @pytest.mark.parametrize("rounds", [2, 7])
@@ -122,7 +125,7 @@ def stamp(path):
 
 KILLS = [
     (optimizer, name, threads)
-    for optimizer in ("adagrad", "sgd", "asgd", "ftrl")
+    for optimizer in ("whitened", "adagrad", "sgd", "asgd", "ftrl")
     for name in ("dense.npy", "sparse.svm")
     for threads in (1, 2)
 ]
@@ -273,8 +276,8 @@ def test_a_damaged_newer_or_foreign_checkpoint_is_refused(halfway, tmp_path):
     with pytest.raises(ModelFileError, match=r"run\.ckpt"):
         halfway()
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("fastsgd.json", json.dumps(document | {"version": 3}))
-    with pytest.raises(ModelFileError, match="version 3"):
+        archive.writestr("fastsgd.json", json.dumps(document | {"version": 4}))
+    with pytest.raises(ModelFileError, match="version 4"):
         halfway()
     fastsgd.train(Dataset(small_table(), label="label")).save(path)
     with pytest.raises(ModelFileError, match="not a checkpoint"):
@@ -310,3 +313,41 @@ def test_a_stored_version_2_checkpoint_resumes(tmp_path, name, done):
     model = fastsgd.train(Dataset(small_table(), label="label"), **expected["settings"], **options)
     assert records[0]["epoch"] == done + 1
     np.testing.assert_allclose(model.decision_function(small_table(12)), expected["margins"], atol=1e-4)
+
+
+def small_texts():
+    """Their words repeat, and come with capitals and symbols, which each version of the rules reads otherwise."""
+    table = small_table()
+    notes = ["Free free prize!", "see you soon", "not good, not bad", "good good", "SEE the prize"]
+    picks = (np.arange(len(table)) * 11 % 7 + 2 * table["label"].to_numpy()) % 5
+    return table.append_column("note", [np.array(notes)[picks]])
+
+
+def rules_of(model):
+    model.save(file := io.BytesIO())
+    with zipfile.ZipFile(file) as archive:
+        return json.loads(archive.read("fastsgd.json"))["hash"]["rules"]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_resumed_run_keeps_its_hashing_rules(tmp_path, version):
+    """The file is `small_texts()` after two of four epochs; `expected` has the unbroken run's log loss."""
+    shutil.copy(STORED / f"checkpoint-v{version}-text.ckpt", tmp_path / "run.ckpt")
+    expected, records = json.loads((STORED / f"checkpoint-v{version}-text.json").read_text()), []
+    data = Dataset(small_texts(), label="label", text="note")
+    options = {"checkpoint": tmp_path / "run.ckpt", "resume": True, "callback": records.append}
+    model = fastsgd.train(data, **expected["settings"], **options)
+    assert [record["epoch"] for record in records] == [3, 4]
+    assert model.evaluate(data).log_loss == pytest.approx(expected["log_loss"], rel=0.002)
+    assert rules_of(model) == rules_of(fastsgd.train(data, **expected["settings"], **options)) == version
+
+
+def test_an_unfinished_checkpoint_is_not_overwritten_and_a_finished_one_is(halfway, tmp_path):
+    path, data = tmp_path / "run.ckpt", Dataset(small_table(50), label="label")
+    before = path.read_bytes()
+    with pytest.raises(SettingError, match=r"unfinished run.*resume"):
+        fastsgd.train(data, checkpoint=path)
+    assert path.read_bytes() == before
+    halfway()
+    fastsgd.train(data, epochs=1, checkpoint=path)
+    assert position_in(path)["epoch"] == 1

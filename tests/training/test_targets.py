@@ -95,9 +95,10 @@ def test_each_class_gets_the_model_it_would_get_alone():
     x, y = blobs(900)
     model = fastsgd.train(fastsgd.Dataset(x, y), multiclass="ovr", epochs=3, alpha=1e-3)
     for at, label in enumerate(model.classes):
-        np.testing.assert_array_equal(
-            model.coef[at], fastsgd.train(fastsgd.Dataset(x, y == label), epochs=3, alpha=1e-3).coef
-        )
+        alone = fastsgd.train(fastsgd.Dataset(x, y == label), epochs=3, alpha=1e-3)
+        np.testing.assert_allclose(
+            model.coef[at], alone.coef, atol=1e-4
+        )  # A matrix product sums in another order.
     np.testing.assert_allclose(model.predict_proba(x).sum(axis=1), 1)
     assert model.evaluate(fastsgd.Dataset(x, y)).accuracy == pytest.approx(np.mean(model.predict(x) == y))
 
@@ -107,7 +108,7 @@ def test_each_class_gets_the_model_it_would_get_alone():
     [
         (np.arange(3000) % 3, None, "third class.*multiclass"),
         (MARGINS[:3000], "ovr", "continuous"),
-        (np.arange(3000), "ovr", "over 1,000 labels"),
+        (np.arange(3000), "ovr", "too many to be classes"),
     ],
 )
 def test_labels_that_are_not_classes(labels, multiclass, message):

@@ -1,4 +1,4 @@
-"""A naive mini-batch loop in float64, written from the formulas in docs/training.md. It shares no code with
+"""A naive mini-batch loop in float64, written from the formulas in docs/reference/algorithms.md. It shares no code with
 the package, and nothing in it is lazy: every weight takes every update."""
 
 import numpy as np

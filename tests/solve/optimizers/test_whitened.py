@@ -1,6 +1,7 @@
-"""`optimizer="whitened"` against a naive loop, written from docs/training.md and the model file's description."""
+"""`optimizer="whitened"` against a naive loop, written from docs/reference/algorithms.md and the model file's description."""
 
 import io
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from sklearn.metrics import log_loss
 
 import fastsgd
 from fastsgd.stream.order import Runs
-from fastsgd.training import planning
+from fastsgd.training import define
 from tests.solve.optimizers.test_contract import sparse_rows, trained
 
 STEP, ALPHA, EPOCHS = 0.3, 0.003, 3
@@ -161,14 +162,13 @@ def test_columns_in_place_give_the_model_of_copied_rows(mixed_table, form, tmp_p
     else:
         with pa.ipc.new_file(path, mixed_table.schema) as file:
             file.write_table(mixed_table, 50_001)
-    plans, planned = [], planning._plan
+    plans, planned = [], define.make_plan
 
     def plan(*arguments):
-        found, workers = planned(*arguments)
-        plans.append(found)
-        return planning.replace(found, in_place=len(plans) == 1), workers
+        plans.append(planned(*arguments))
+        return replace(plans[-1], in_place=len(plans) == 1)
 
-    monkeypatch.setattr(planning, "_plan", plan)
+    monkeypatch.setattr(define, "make_plan", plan)
     data = fastsgd.Dataset(path, label="y", weight="w")
     in_place, copied = (fastsgd.train(data, memory="128MB", epochs=1) for _ in range(2))
     assert plans[0].in_place
