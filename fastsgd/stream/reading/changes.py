@@ -86,7 +86,12 @@ def _model_names(earlier: Features, columns: MatchedColumns, by_name: bool, role
 
 
 def _with_changes(
-    plain: Features, parts: Sequence[Part], roles: Roles, columns: MatchedColumns, own: dict[str, str], wanted: set[str]
+    plain: Features,
+    parts: Sequence[Part],
+    roles: Roles,
+    columns: MatchedColumns,
+    own: dict[str, str],
+    wanted: set[str],
 ) -> Features:
     """A column that the model has met keeps its role, used or not, unless an option names it."""
     had = dict.fromkeys(plain.used, "numeric") | dict.fromkeys(plain.categorical, "categorical")

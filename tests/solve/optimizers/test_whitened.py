@@ -1,4 +1,4 @@
-"""`optimizer="whitened"` against a naive loop, written from docs/reference/algorithms.md and the model file's description."""
+"""`optimizer="whitened"` against a naive loop, written from docs/reference/algorithms.md."""
 
 import io
 from dataclasses import replace
