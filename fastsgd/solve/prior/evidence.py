@@ -48,12 +48,13 @@ def maximise_evidence(
     precisions: Floats,
     learned: NDArray[np.bool_],
     settled: float,
-) -> Floats:
+) -> tuple[Floats, float]:
     """Move the `learned` groups from these precisions, until their logarithms change by less than `settled`.
 
-    The objective's `l2` is 1 over the rows that the sample is worth.
+    The objective's `l2` is 1 over the rows that the sample is worth. The number that comes with the precisions
+    is what the fit would gain over a constant on new rows, by Akaike's estimate.
     """
-    groups, search, variances = sample.groups, None, None
+    groups, search, variances, gain = sample.groups, None, None, 0.0
     categories = learned & (np.arange(len(learned)) > 0)
     for _ in range(_ROUNDS if learned.any() else 0):
         problem = Subproblem.of(objective, np.append(precisions, 0)[groups], sketch, _STEPS)
@@ -67,6 +68,7 @@ def maximise_evidence(
             np.bincount(groups, by_weight.sum(axis=1), len(learned) + 1)[:-1]
             for by_weight in (determined, search.point**2)
         )
+        gain = float(np.sum(objective.baseline - search.loss) - counts.sum() * objective.l2)
         # A column with little to go on leans towards the others, as if it had two more weights like theirs.
         common = (counts[categories].sum() + 0.5) / (squares[categories].sum() + 1e-3)
         wanted = (counts + 2) / (squares + 2 / common)
@@ -79,7 +81,7 @@ def maximise_evidence(
         precisions = precisions * moves
         if np.average(np.abs(np.log(moves)), weights=counts * learned + 1e-9) < settled:
             break
-    return precisions
+    return precisions, gain
 
 
 def _find_posterior(

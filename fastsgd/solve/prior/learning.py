@@ -18,6 +18,8 @@ _MOST_OUTPUTS, _MOST_CLASSES, _MOST_WEIGHTS = 6, 128, 1_000_000  # for one-vs-re
 _SETTLED, _ROUGHLY, _ROUGH_RANK = 0.1, 0.4, 32
 _AMPLE, _FAINT = 1000, 0.01  # rows a weight, and the precision that they get
 _MARGIN_VARIANCE = 16.0  # that a family without evidence is first given
+_WORTH_A_PRIOR = 0.05  # of the gain, that a fit with no penalty would lose to noise
+_LOPSIDED = 0.2  # of the rows, that their weights are worth if they are not counts
 DOUBT = 2.0
 
 
@@ -65,18 +67,26 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
     is_rough = in_sample * curvature < information / 10 and not len(sample.rows.indices) and learned[0]
     if is_rough and sketch.rank < sketch.head:
         sketch = sketch._replace(rank=min(sketch.rank, _ROUGH_RANK))
-    precisions = maximise_evidence(
+    # A few heavy rows tell little, or much if their weights count repeats. Only held-out rows show which.
+    is_lopsided = _is_lopsided(sample.rows.weights)
+    precisions, gain = maximise_evidence(
         sample, objective, sketch, precisions, learned, _ROUGHLY if is_rough else _SETTLED
     )
+    if is_lopsided:
+        precisions = np.where(learned, np.minimum(precisions, guess), precisions)
 
     families = [Family(groups == group, 0) for group in groups if sizes[group] and not learned[group]]
     families += [
-        Family(learned & (groups > 0), DOUBT),
-        Family(learned & (groups == 0) & (not is_ample), DOUBT),
+        Family(learned & (groups > 0), DOUBT * (not is_lopsided)),
+        Family(learned & (groups == 0) & (not is_ample), DOUBT * (not is_lopsided)),
     ]
     families = [family for family in families if family.groups.any() and not is_rough]
     precisions = check_prior(sample, objective, sketch, precisions, families, float(information / curvature))
     if not sample.is_whole:  # All the rows may find a signal that is too faint for the sample.
+        if learned[0]:
+            seen = min(1.0, in_sample * curvature / information) ** 0.5
+            at_stake = sizes[0] * objective.outputs / (2 * rows * max(gain, 1e-12))
+            precisions[0] *= seen * np.clip(at_stake / _WORTH_A_PRIOR, seen, 1)
         precisions[0] = min(
             precisions[0], max(1.0, in_sample * objective.curvatures.mean() * sizes[0] ** 0.5 / 4)
         )
@@ -99,6 +109,11 @@ def _with_few_outputs(sample: Sample, objective: Objective) -> tuple[Sample, Obj
         return sample, objective
     sample = replace(sample.narrowed(picks), outputs=most)
     return sample, fewer.with_rates(sample.rows)
+
+
+def _is_lopsided(weights: NDArray[np.floating]) -> bool:
+    shares = weights / weights.sum(dtype=np.float64)
+    return bool(_LOPSIDED * len(shares) * (shares @ shares) > 1)
 
 
 def _sum_squares(sample: Sample, groups: int) -> Floats:
