@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fastsgd.core.errors import quoted
+from fastsgd.core.jit import bare_kernel
+from fastsgd.core.rows import frozen
 from fastsgd.features.binding import Binding, check_zone
 from fastsgd.features.cells import SPACE
 from fastsgd.features.faults import RowFaults
@@ -36,9 +38,10 @@ def conform(chunk: Chunk, binding: Binding, faults: RowFaults) -> Chunk:
     features, changes = binding.features, dict[str, Speller]()
     hashed = {*features.categorical, *features.text}
     for name in binding.conformed:
-        change = functools.partial(drop_missing, features.missing(name))
         if name in hashed:
             change = functools.partial(_spell, features.spelling(name), features.day_first)
+        else:
+            change = functools.partial(drop_missing, features.missing(name))
         changes |= dict.fromkeys(binding.columns[name], change)
     if features.na_values:
         changes |= dict.fromkeys(binding.target_uses(), functools.partial(drop_missing, features.missing()))
@@ -120,10 +123,23 @@ def _bytes_of(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[Any]]:
     return np.frombuffer(data or b"", np.uint8), edges[text.offset :]
 
 
-def _has_byte(text: pa.Array, byte: int) -> bool:
-    data, edges = _bytes_of(text)
-    own = data[edges[0] : edges[-1]]
-    return bool(own.max(initial=0) >= byte and (own == byte).any())
+@functools.lru_cache(maxsize=8)
+def _initials(marks: frozenset[str]) -> NDArray[np.bool_]:
+    """Mark the bytes with which a missing string can begin."""
+    initials = "".join(mark[0] + mark[0].upper() for mark in marks) + SPACE * bool(marks)
+    return np.isin(np.arange(256), [initial.encode()[0] for initial in initials])
+
+
+@bare_kernel
+def _is_plain(data: NDArray[np.uint8], edges: NDArray[Any], initials: NDArray[np.bool_]) -> bool:
+    """Tell whether the strings are ASCII, and none has one of these initials."""
+    bits = np.uint8(0)
+    for at in range(np.uint64(edges[0]), np.uint64(edges[-1])):
+        bits |= data[at]
+    for at in range(len(edges) - 1):
+        if edges[at] < edges[-1] and initials[data[np.uint64(edges[at])]]:
+            return False
+    return bool(bits < 128)
 
 
 def _marked(column: pa.Array, missing: Missing) -> NDArray[np.bool_]:
@@ -132,10 +148,7 @@ def _marked(column: pa.Array, missing: Missing) -> NDArray[np.bool_]:
     data, edges = _bytes_of(text)
     if not (missing.texts and len(data)):
         return np.zeros(len(text), np.bool_)
-    initials = "".join(mark[0] + mark[0].upper() for mark in missing.texts) + SPACE
-    begins = np.zeros(256, np.bool_)
-    begins[[initial.encode()[0] for initial in initials]] = True
-    found = begins.take(data.take(edges[:-1], mode="clip"))
+    found = _initials(missing.texts).take(data.take(edges[:-1], mode="clip"))
     if found.any():
         cells = text.filter(column_of(found)).cast(pa.large_binary()).view(pa.large_string())
         found[found] = as_mask(pc.match_substring_regex(cells, _pattern(missing.texts)))
@@ -156,8 +169,12 @@ def _pattern(marks: frozenset[str]) -> str:
 
 def _spell(spelling: Spelling, day_first: bool | None, column: pa.Array) -> pa.Array:
     """Give a plain column of categories in a form whose text is that of `Spelling.spell`."""
-    if spelling.rules >= 3 and column.type in _TEXT and _has_byte(column, NO_BREAK_SPACE.encode()[0]):
-        column = pc.replace_substring(column, NO_BREAK_SPACE, " ")
+    if column.type in _TEXT:
+        data, edges = map(frozen, _bytes_of(column))
+        if spelling.held is None and _is_plain(data, edges, _initials(spelling.missing.texts)):
+            return column
+        if spelling.rules >= 3 and (data[edges[0] : edges[-1]] == NO_BREAK_SPACE.encode()[0]).any():
+            column = pc.replace_substring(column, NO_BREAK_SPACE, " ")
     column, held = drop_missing(spelling.missing, column), spelling.held
     own = held_by_type(column.type)
     if spelling.rules < 3 or kind_of(column.type) not in ("number", "string"):

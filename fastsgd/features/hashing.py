@@ -1,4 +1,4 @@
-"""Categories, text and their crosses as hashed slots. docs/hashing.md specifies each version of the rules."""
+"""Categories, text and their crosses as hashed slots. docs/reference/hashing.md specifies each version of the rules."""
 
 import functools
 from typing import NamedTuple

@@ -57,7 +57,7 @@ class Features:
         """Tell what a column held in training, where that decides how its values are read."""
         return self._held.get(column)
 
-    @property
+    @functools.cached_property
     def missing_texts(self) -> tuple[str, ...]:
         """The cells that are missing in a text file's column of words."""
         usual = tuple(text for text in MISSING if text not in self.literals)

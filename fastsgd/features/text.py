@@ -1,4 +1,4 @@
-"""Text as hashed features, in one pass over Arrow's bytes. docs/hashing.md specifies the rules.
+"""Text as hashed features, in one pass over Arrow's bytes. docs/reference/hashing.md specifies the rules.
 
 A cell is folded a step at a time, so the memory that it takes follows its longest word, not its length. Its
 features gather in three families, whose repeats are dropped at the end of the cell, or when one is full.

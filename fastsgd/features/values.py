@@ -113,7 +113,7 @@ class Missing:
 
 @dataclass(frozen=True, slots=True)
 class Spelling:
-    """How a column's values become the text that is hashed. docs/hashing.md specifies it."""
+    """How a column's values become the text that is hashed. docs/reference/hashing.md specifies it."""
 
     held: Held | None
     missing: Missing
