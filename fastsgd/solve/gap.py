@@ -18,7 +18,7 @@ from fastsgd.solve.sgd.state import State
 
 _MOST_PASSES = 60
 _NARROW = 0.004
-_SHORTFALL = 0.35
+_SHORTFALL, _NEWTON_SHORTFALL = 0.35, 0.035
 _FEWEST_ROWS = 10  # of the rarest class, for each weight, for a sample's optimism to be known
 
 
@@ -74,11 +74,9 @@ def measure_slots(problem: Problem, trial: Trial, state: State) -> NDArray[np.fl
     squares, first = state.cells[state.shape.slots, 1] - 1, 2 * state.shape.dense + 1
     if trial.memory:
         squares[: len(trial.memory.cells) - first] -= trial.memory.cells[first:, 1] - 1
+    mixing, plan = trial.updater.mixing, problem.plan
     # A mean over the lanes has left a share of each one's sum.
-    lanes, unit = (
-        problem.plan.lanes * problem.plan.readers,
-        trial.updater.mixing.unit if trial.updater.mixing else 1,
-    )
+    lanes, unit = 1 if mixing and mixing.newton else plan.lanes * plan.readers, mixing.unit if mixing else 1
     return np.maximum(squares, 0) * np.float32(lanes * unit / problem.epochs)
 
 
@@ -96,7 +94,8 @@ def bound_shortfall(problem: Problem, trial: Trial, state: State, history: Seque
     freedom = (curvatures / (curvatures + priors + np.float32(1e-30))).sum(
         dtype=np.float64
     ) / objective.problems
-    return _SHORTFALL * freedom / (2 * problem.rows * gain)
+    is_newton = trial.updater.mixing is not None and trial.updater.mixing.newton == 1
+    return (_NEWTON_SHORTFALL if is_newton else _SHORTFALL) * freedom / (2 * problem.rows * gain)
 
 
 def _gap_on(sample: Sample, problem: Subproblem, point: Floats) -> Gap | None:

@@ -45,6 +45,7 @@ class Problem:
     selection: Selection
     rows: float  # that an epoch is expected to learn from
     rows_seen: float  # those, and the earlier runs' for as much as they still count
+    outputs: int
     epochs: int  # of SGD
     most_slots: int  # that memory holds
     trials: tuple[Trial, ...]

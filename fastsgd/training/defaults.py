@@ -1,4 +1,4 @@
-"""What the engine chooses where a setting is None. docs/reference.md gives the reasons."""
+"""What the engine chooses where a setting is None. docs/reference/algorithms.md gives the reasons."""
 
 import math
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ BATCH = 16
 _TOL = 0.005
 _OPEN_ENDED_EPOCHS, _MOST_FINISHING_PASSES = 50, 200
 _LANE_ROWS = 100_000
+_NEWTON_ROWS = 50_000  # from which one epoch of Newton's steps does better than several of AdaGrad's
 _UPDATES = 500  # of `whitened` in an epoch, at least
 
 
@@ -26,7 +27,7 @@ def choose(given: Settings, problem: Problem, batch: int) -> dict[str, Any]:
     features, rule, limit = problem.features, optimizer(given, problem.features), tol(given)
     lanes = 1 if problem.plan.accumulates else problem.plan.lanes * problem.plan.readers
     # Averaging lanes dilutes the update of a feature that only one saw.
-    boost = round(min(2.0, math.sqrt(lanes)), 1) if features.slots else 1
+    boost = round(min(2.0, math.sqrt(lanes)), 1) if features.slots and not is_newton(given, problem) else 1
     choices: dict[str, Any] = {
         "optimizer": rule,
         "learning_rate": round(OPTIMIZERS[rule].default_step * boost, 6) or None,  # None is searched for.
@@ -54,6 +55,17 @@ def optimizer(settings: Settings, features: Features) -> str:
 
 def is_whitened(settings: Settings, features: Features) -> bool:
     return whitens(optimizer(settings, features), settings.l1_ratio * (settings.alpha != 0))
+
+
+def is_newton(settings: Settings, problem: Problem) -> bool:
+    """Newton's step suits slots that meet each row once, under a loss whose squared gradient is its curvature."""
+    once = problem.epochs == 1 and not problem.plan.accumulates
+    return (
+        once
+        and problem.outputs == 1
+        and settings.loss == "log_loss"
+        and is_whitened(settings, problem.features)
+    )
 
 
 def _power_of_two(most: float) -> int:
@@ -114,6 +126,8 @@ def sgd_epochs(settings: Settings, data: "TrainingSet", remembers: bool) -> int:
 
 def _epochs_before_finishing(rows: int, features: Features, nonzeros: int = 0, outputs: int = 1) -> int:
     """Finishing passes take over from SGD if it ends short, and large data needs neither."""
+    if features.slots and outputs == 1 and rows >= _NEWTON_ROWS:
+        return 1
     if features.slots:
         return min(5, math.ceil(4_000_000 / rows), math.ceil(100_000_000 / max(nonzeros * outputs**0.5, 1)))
     return min(5, math.ceil(max(1_000_000, 10_000 * features.dense) / (rows * outputs**0.5)))

@@ -71,6 +71,7 @@ def define(
         data.selection,
         rows,
         rows_seen,
+        data.footprint.outputs,
         epochs,
         most_slots,
         (),

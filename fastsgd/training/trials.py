@@ -131,8 +131,11 @@ class TrialMaker:
         )
         if whitens(settings.optimizer, objective.l1):
             words = mark_words(problem.features)
+            newton = min(1.0, updater.step / updater.rule.default_step) * defaults.is_newton(
+                settings, problem
+            )
             mixing = make_mixing(
-                self.whitening, problem.scaling, objective, self._near_rows, problem.rows_seen, words
+                self.whitening, problem.scaling, objective, self._near_rows, problem.rows_seen, words, newton
             )
             return replace(updater, mixing=mixing)
         if updater.step:

@@ -14,7 +14,7 @@ from fastsgd.core.simd.indexed import gather, gather_weights, has_repeat, prefet
 from fastsgd.core.simd.memory import load, mask_first, splat, store, totals
 from fastsgd.core.simd.vector import WIDTH, maximum, where
 from fastsgd.solve.kernels.workspace import MARGIN, SLOPE, TILE, Constants, Mixing, Scratch, SparseInput
-from fastsgd.solve.optimizers.whitened import used
+from fastsgd.solve.optimizers.whitened import used_once
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 _f: Any = np.float32
@@ -56,6 +56,7 @@ def update_slots(
     """
     k, end = np.int64(scratch.ends[_u(row)]), np.int64(scratch.ends[_u(row + 1)])
     slope, l2, prior = scratch.rows[SLOPE // TILE, _u(row)], _f(constants.l2), _f(mixing.prior)
+    unit, newton = _f(mixing.unit), _f(mixing.newton)
     stride, coming = np.int64(scratch.strides[_u(row)]), sparse.indptr[_u(later)]
     last = min(sparse.indptr[_u(later) + _u(1)], len(sparse.indices) - WIDTH)
     while k < end:
@@ -66,7 +67,7 @@ def update_slots(
         weight, squares, then, factor = gather(slots, scratch.cell_of, k)
         gradient, at = where(elements, load(scratch.value_of, k) * slope, 0), where(elements, now, then)
         due = maximum(at - then, 0) * factor * l2
-        weight, squares = used(weight, squares, gradient, step, due, factor * prior, _f(mixing.unit))
+        weight, squares = used_once(weight, squares, gradient, step, due, factor * prior, unit, newton)
         scatter(slots, scratch.cell_of, k, (weight, squares, at, factor))
         k += stride
     while coming < last:

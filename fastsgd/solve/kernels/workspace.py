@@ -136,6 +136,7 @@ class Mixing(NamedTuple):
     sparse_ratio: float
     prior: float  # the L2 penalty on the summed loss of an epoch
     unit: float  # the mean square of a word's value; 1 without text
+    newton: float  # the share of Newton's step that a slot takes at least; 0 if any row is met twice
 
     def stretch(self, matrix: NDArray[Any]) -> NDArray[Any]:
         """Stretch each column along the directions by their gains, in place."""

@@ -83,13 +83,15 @@ class LBFGSSolver:
         misleads = state.far.any() and not sample.is_whole
         has_tail = sample.sketch(sample.outputs).head < sample.coordinates.size
         is_free = may_go_on and judges and has_tail and "tol" in trial.chosen and not sample.is_whole
-        if is_free and bound_shortfall(problem, trial, state, own.history) <= tol:
-            return replace(own, ending=Ending("gain"))
-        gap = None
-        if judges and not misleads and not (may_go_on and (sample.is_whole or has_tail)):
+        is_enough, gap = is_free and bound_shortfall(problem, trial, state, own.history) <= tol, None
+        # The bound speaks for the slots alone. The sample must show that the dense weights lack nothing either.
+        checks_head = is_enough and state.shape.dense > 0
+        if checks_head or (judges and not misleads and not (may_go_on and (sample.is_whole or has_tail))):
             gap = measure_gap(
                 sample, objective, weights, state.shape.pack(state.factors(trial.updater)), state.index
             )
+        if is_enough and (not checks_head or (gap is not None and gap.estimate - gap.error <= tol)):
+            return replace(own, ending=Ending("gain"))
         ending = self._report(gap)
         if gap is not None and gap.is_complete and gap.estimate + 2 * gap.error <= tol:
             return replace(own, ending=ending._replace(reason="tol"))

@@ -40,6 +40,27 @@ def used(
     return weight - step * (gradient + due * weight) / (root + step * due), squares
 
 
+@formula
+def find_rates(squares: Vec, step: float, prior: Vec, unit: float, newton: float) -> tuple[Vec, Vec]:
+    """A slot's step size as this share of Newton's, with squared gradients for its curvature; and AdaGrad's."""
+    precision = (squares - 1) * unit + maximum(prior, unit * np.float32(0.25))
+    return newton / precision, step / sqrt((squares * unit + prior) * (unit + prior))
+
+
+@formula
+def used_once(
+    weight: Vec, squares: Vec, gradient: Vec, step: float, due: Vec, prior: Vec, unit: float, newton: float
+) -> tuple[Vec, Vec]:
+    """Do as `used`, but step no less than Newton would, which in a single epoch takes a rare slot to its optimum.
+
+    That step has the prior in its curvature, so only what AdaGrad adds to it pays the penalty that is due.
+    """
+    squares = squares + gradient * gradient * (np.float32(1) / unit)
+    least, rate = find_rates(squares, step, prior, unit, newton)
+    more = maximum(rate - least, 0)
+    return weight - least * gradient - more * (gradient + due * weight) / (1 + more * due), squares
+
+
 def sparse_ratio(doubt: float) -> float:
     """Sparse weights' step, over dense weights'. `doubt` is a row's curvature times its margin's prior variance.
 

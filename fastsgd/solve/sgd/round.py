@@ -62,9 +62,7 @@ def run_rounds(
             # The states change in place, so no checkpoint may be saved until the caller knows how far they are.
             with uninterrupted():
                 for at, state, *lanes in zip(trials, states, *found, strict=True):
-                    state.absorb(
-                        problem.trials[at].updater, list(itertools.chain(*lanes)), problem.most_slots
-                    )
+                    _merge(problem, problem.trials[at].updater, state, list(itertools.chain(*lanes)), span)
                     _finish_batch(problem, problem.trials[at].updater, state, epoch, done)
                 del found, lanes
                 yield done
@@ -96,7 +94,7 @@ def _learn_share(
                 break
             found = _learn_buffer(problem, updaters, own, next(views), epoch, part, pool)
             for updater, state, lanes in zip(updaters, own, found, strict=True):
-                state.absorb(updater, lanes, problem.most_slots)
+                _merge(problem, updater, state, lanes, part)
         return [[state.narrowed(before)] for state, before in zip(own, states, strict=True)]
 
 
@@ -130,6 +128,11 @@ def _learn_buffer(
     tasks = [(*trial, lane) for trial in zip(updaters, states, strict=True) for lane in range(lanes)]
     done = list(pool.map(learn, [], tasks))
     return [done[first : first + lanes] for first in range(0, len(done), lanes)]
+
+
+def _merge(problem: Problem, updater: Updater, state: State, lanes: Sequence[State], span: Span) -> None:
+    [step] = updater.steps(np.array(span[:1]), _count_updates(problem, problem.epochs, 0))
+    state.absorb(updater, lanes, problem.most_slots, float(step))
 
 
 def _count_updates(problem: Problem, epoch: int, buffer: int) -> float:

@@ -18,6 +18,7 @@ from fastsgd.solve.kernels.workspace import Shape
 from fastsgd.solve.optimizers.base import Cell, Optimizer, Tick
 from fastsgd.solve.optimizers.whitened import damped_move
 from fastsgd.solve.penalty import NO_FIELD
+from fastsgd.solve.sgd.pooling import pool_slots
 from fastsgd.solve.sgd.updater import Updater
 from fastsgd.stream.feeds import BufferView
 
@@ -100,8 +101,8 @@ class State:
         pending = np.zeros((shape.size * accumulates, shape.outputs))
         return State(shape, table, tally, pending, np.zeros_like(self.far), slots, fields)
 
-    def absorb(self, updater: Updater, lanes: Sequence["State"], most_slots: int) -> None:
-        """Become the mean of these lanes, which forked from this state and are used up.
+    def absorb(self, updater: Updater, lanes: Sequence["State"], most_slots: int, step: float) -> None:
+        """Become the mean of these lanes, which forked from this state at this step size and are used up.
 
         A lane that lacks a slot counts as having left it alone.
         """
@@ -118,6 +119,16 @@ class State:
             return
         self.tally[CLOCKS] = np.mean([lane.tally[CLOCKS] for lane in lanes], axis=0)
         self.tally[ws.PEAK] = max(lane.tally[ws.PEAK] for lane in lanes)
+        if len(lanes) > 1 and (mixing := updater.mixing) and mixing.newton:
+            self.table[:head] = np.mean([lane.table[:head] for lane in lanes], axis=0)
+            pool_slots(
+                mixing,
+                step,
+                self.table[head : self.shape.size],
+                [lane.table[head:] for lane in lanes],
+                places,
+            )
+            return
         for lane, own in zip(lanes, places, strict=True) if len(lanes) > 1 else ():
             _subtract_rows(self.table, head, own, lane.table)
         for lane, own in zip(lanes, places, strict=True):

@@ -16,6 +16,7 @@ from fastsgd.solve.schedules import SCHEDULES
 from fastsgd.solve.sgd.whitening import Whitening
 
 _MEASURED_ROWS = 1024
+_BESIDE_NEWTON = 0.5  # of AdaGrad's step, which then only has correlated slots to sort out
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,12 @@ def make_mixing(
     sample: Rows,
     rows: float,
     words: NDArray[np.bool_],
+    newton: float,
 ) -> Mixing:
-    """Prepare a whitening for the kernels. `rows` is what the penalty was set for; `words` marks the fields of text."""
+    """Prepare a whitening for the kernels. `rows` is what the penalty was set for; `words` marks the fields of text.
+
+    Slots take less of Newton's step than `newton` where a row's together would overshoot its error.
+    """
     curvature, prior = float(objective.curvatures.mean()), min(objective.l2 * rows, 1e12)
     # The penalty adds to the loss's curvature in every direction, so it counts as variance.
     diagonal, directions, gains = whitening.pad(scaling, min(objective.l2 / curvature, 1.0))
@@ -61,4 +66,8 @@ def make_mixing(
         factors = objective.penalty_factors.for_slots(some.indices, fields)
         variance = float(np.sum(squares / (unit + prior * factors))) / len(some)
     least, ratio = least_share(width) if whitening.is_complete else 1.0, sparse_ratio(curvature * variance)
-    return Mixing(diagonal, directions, gains, width, least, max(curvature, objective.l2), ratio, prior, unit)
+    newton *= bool(len(sample.indices)) / max(1.0, 2 * curvature * variance)
+    if newton:
+        ratio *= _BESIDE_NEWTON
+    curvature = max(curvature, objective.l2)
+    return Mixing(diagonal, directions, gains, width, least, curvature, ratio, prior, unit, newton)

@@ -1,0 +1,69 @@
+"""Merging the slots of lanes that take Newton's steps, where a mean would dilute what only one lane has seen.
+
+Each lane's move counts for less by as much as the other lanes' rows would have undone of it, had all the rows come
+in one sequence. So the moves of a rare slot add up, and those of a common one are averaged.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.core.jit import bare_kernel
+from fastsgd.core.simd.memory import prefetch
+from fastsgd.core.slot_index import Places
+from fastsgd.solve.kernels.workspace import Mixing
+from fastsgd.solve.optimizers.whitened import find_rates
+
+Cells = NDArray[np.float32]  # for each slot: its weight, its squares, its last use and its penalty factor
+_AHEAD = 16
+_u = np.uint64  # An unsigned index spares Numba's test for a negative one.
+
+
+def pool_slots(
+    mixing: Mixing, step: float, slots: Cells, lanes: Sequence[Cells], places: Sequence[Places]
+) -> None:
+    """Move the slots as the lanes have moved their copies, which lie at these places and are used up."""
+    totals = np.zeros(
+        (len(slots), 2), np.float32
+    )  # the squares that the lanes have added, and how many lanes
+    for own, lane in zip(places, lanes, strict=True):
+        _find_moves(slots, own, lane, totals)
+    for own, lane in zip(places, lanes, strict=True):
+        least, rate = find_rates(
+            lane[: len(own), 1],
+            np.float32(step * mixing.sparse_ratio),
+            lane[: len(own), 3] * np.float32(mixing.prior),
+            np.float32(mixing.unit),
+            np.float32(mixing.newton),
+        )
+        _add_moves(slots, own, lane, totals, np.maximum(least, rate) * np.float32(mixing.unit))
+
+
+@bare_kernel
+def _find_moves(slots: Cells, places: Places, lane: Cells, totals: Cells) -> None:
+    """Put each weight's move in its place in the lane, and the squares that it has gained in that of its last use."""
+    for at in range(len(places)):
+        coming = max(places[_u(min(at + _AHEAD, len(places) - 1))], 0)
+        prefetch(slots, 4 * coming)
+        prefetch(totals, 2 * coming)
+        if places[at] >= 0:
+            place = _u(places[at])
+            slots[place, 2] = max(slots[place, 2], lane[at, 2])
+            lane[at, 0], lane[at, 2] = lane[at, 0] - slots[place, 0], lane[at, 1] - slots[place, 1]
+            totals[place, 0] += lane[at, 2]
+            totals[place, 1] += lane[at, 0] != 0
+
+
+@bare_kernel
+def _add_moves(slots: Cells, places: Places, lane: Cells, totals: Cells, rates: Cells) -> None:
+    """No sum is over twice the mean move, which keeps it stable where several slots tell the same."""
+    for at in range(len(places)):
+        coming = max(places[_u(min(at + _AHEAD, len(places) - 1))], 0)
+        prefetch(slots, 4 * coming)
+        prefetch(totals, 2 * coming)
+        if places[at] >= 0:
+            place = _u(places[at])
+            undone, movers = rates[at] * (totals[place, 0] - lane[at, 2]), max(totals[place, 1], 1)
+            slots[place, 0] += lane[at, 0] / min(max(1 + undone, movers / 2), movers)
+            slots[place, 1] += lane[at, 2]
