@@ -45,7 +45,7 @@ def features_of(
     """The features, with no hashed slots unless `init` had them, and the parts to read from now on."""
     earlier = init.features if init else Features("columns")
     if init and earlier.kind == "columns":
-        plain, types = changed(earlier, parts, data._roles)
+        plain, types = changed(earlier, parts, data._roles, settings)
         names = Names(parts[0].name, list(dict.fromkeys((*plain.columns, *plain.used))), plain.columns)
         settings = _inherit(settings, init, plain)
     else:
