@@ -1,10 +1,11 @@
 """What a model remembers of its rows: their summed loss, as a quadratic around its weights.
 
 A run that continues the model adds this to the loss of its own rows, and so ends about where one run on all the
-rows would. The quadratic is whole for the intercept and the dense columns, and diagonal for the other weights.
+rows would. The quadratic is whole for the intercept and the dense columns. Each other weight has its own curvature,
+and moves the mean margin as the intercept does, or every field would be one more free way to move them all.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -55,9 +56,11 @@ class Memory:
     gradient: Floats  # at the point
     hessian: Hessian
     cells: NDArray[np.float32]  # the optimizer's, as this run found them
+    # Once restricted: the earlier rows' mean of each coordinate that is not dense.
+    means: Floats = field(default_factory=lambda: np.zeros((1, 1)))
 
-    def restricted(self, rows: NDArray[np.int64], mass: float) -> "Memory":
-        """Keep these packed weights, of which some may be new, and divide by the weight of this run's rows."""
+    def restricted(self, rows: NDArray[np.int64], mass: float, sample: Sample) -> "Memory":
+        """Keep these packed weights, the coordinates of `sample`, and divide by the weight of this run's rows."""
         known = rows < len(self.point)
 
         def pick(array: NDArray[np.floating]) -> Floats:
@@ -65,12 +68,16 @@ class Memory:
 
         hessian = self.hessian._replace(diagonal=pick(self.hessian.diagonal) / mass)
         point, gradient = pick(self.point), pick(self.gradient) / mass
-        return replace(self, rows=self.rows / mass, point=point, gradient=gradient, hessian=hessian)
+        means = _estimate_means(hessian.diagonal, sample)
+        return Memory(self.rows / mass, point, gradient, hessian, self.cells, means)
 
     def measure(self, point: Floats, objective: Objective) -> tuple[Floats, Floats]:
         """Give the remembered loss, by output, and its gradient at a point in `restricted` coordinates."""
         move = point - self.point
-        bend = self.hessian.times(move, np.arange(self.hessian.correlations.shape[1]))
+        moved = move.copy()
+        moved[0] += np.einsum("jk,jk->k", self.means, move)
+        bend = self.hessian.times(moved, np.arange(self.hessian.correlations.shape[1]))
+        bend += self.means * bend[0]
         loss = np.einsum("jk,jk->k", move, self.gradient + bend / 2)
         return np.full_like(loss, loss.sum()) if objective.coupled else loss, objective.centred(
             self.gradient + bend
@@ -84,15 +91,31 @@ class Memory:
             return
         (matrices, head, rank), diagonal = curvature.head.shape, self.hessian.diagonal
         own = diagonal[:head] if matrices > 1 else diagonal[:head].mean(axis=1, keepdims=True)
-        curvature.diagonal += diagonal
-        curvature.head_diagonal += own
+        means = self.means[:head] if matrices > 1 else self.means[:head].mean(axis=1, keepdims=True)
+        curvature.diagonal += diagonal + np.square(self.means) * diagonal[0]
+        curvature.head_diagonal += own + np.square(means) * own[0]
         dense = self.hessian.correlations.shape[1] * (len(self.hessian.correlations) > 0)
         along = np.eye(head) if rank == head else directions(head, rank)
         curvature.head[:, dense:] += own.T[:, dense:, None] * along[dense:]
         if dense:
             block = self.hessian.block(np.arange(dense))
             block = block if matrices > 1 else block.mean(axis=0, keepdims=True)
-            curvature.head[:, :dense] += block @ along[:dense]
+            bend = block @ along[:dense] + block[:, :, :1] * (means.T @ along)[:, None]
+            curvature.head[:, :dense] += bend
+            curvature.head += means.T[:, :, None] * bend[:, :1]
+
+
+def _estimate_means(diagonal: NDArray[np.floating], sample: Sample) -> Floats:
+    """The curvatures tell each coordinate's mean square, and this run's rows how large its values are."""
+    sums = np.zeros((3, len(diagonal)))
+    for tile in sample.tiles():
+        sums += [np.bincount(tile.indices, tile.values**power, len(diagonal)) for power in range(3)]
+    # A coordinate with few values leans towards its group, as if it had one more like theirs.
+    count, total, squares = (np.bincount(sample.groups, own)[sample.groups] for own in sums)
+    ratios = (sums[1] + total / count.clip(1)) / (sums[2] + squares / count.clip(1)).clip(1e-300)
+    ratios[: sample.coordinates.dense] = 0
+    shares = np.divide(diagonal, diagonal[0], np.zeros_like(diagonal), where=diagonal[0] > 0)
+    return np.clip(shares * ratios[:, None], -np.sqrt(shares), np.sqrt(shares))
 
 
 def head_rows(dense: int) -> NDArray[np.int64]:

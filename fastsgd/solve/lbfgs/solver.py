@@ -188,7 +188,9 @@ class LBFGSSolver:
             nonzeros = len(sample.indices) / len(sample)
             sketch = Sketch.of(coordinates, self._pass.feed.rows, nonzeros, objective.outputs, spare / 2)
             factors = state.shape.pack(state.factors(trial.updater))[rows].astype(np.float64)
-            memory = trial.memory and trial.memory.restricted(rows, objective.mass)
+            memory = trial.memory and trial.memory.restricted(
+                rows, objective.mass, self._sample.over(coordinates)
+            )
             # The penalty is on the mean loss of all the rows, and a pass gives that of this run's.
             subproblem = Subproblem.of(
                 objective, factors * (1 + (memory.rows if memory else 0)), sketch, steps
