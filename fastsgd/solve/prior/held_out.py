@@ -17,6 +17,10 @@ _FOLDS = 3
 _SMALL = 1_500_000  # multiplications in a pass, up to which every fold is held out in turn
 _FACTOR, _MOST_MOVES = 4.0, 8
 _PASSES, _TOL = 20, 0.004
+_DIFFERING = (
+    0.1  # of the labels that chance would make differ among equal rows, beyond which those are no copies
+)
+_MET = 0.05  # of a group's held-out values, short of which the other rows have taught nothing of them
 _KEYS = 0x51C3_77AB_90DE  # No small seed, which generated data may share.
 
 
@@ -64,6 +68,8 @@ def check_prior(
     turns = _FOLDS if sample.is_whole and work <= _SMALL else 1
     held = [np.flatnonzero(keys % _FOLDS == fold) for fold in range(turns)]
     kept = [np.flatnonzero(keys % _FOLDS != fold) for fold in range(turns)]
+    hidden = _find_hidden(sample, keys, held[0], len(precisions))
+    families = [Family(groups & ~hidden, doubt) for groups, doubt in families if (groups & ~hidden).any()]
     if not (families and all(weights[picks].any() for picks in (*held, *kept))):
         return precisions
     tests, trains = ([sample.subset(picks) for picks in folds] for folds in (held, kept))
@@ -82,8 +88,10 @@ def check_prior(
             losses.append(test.measure_losses(own, search.point if passes else search.proposal))
         return _Fit(searches, np.concatenate(losses) * weights)
 
-    best = fit(precisions, None)
-    for groups, doubt in families:
+    # A family without evidence starts loose, and misleads those before it. They get a second turn.
+    again = [family for family in families if not family.doubt][:-1]
+    best, rest = fit(precisions, None), np.zeros(len(precisions))
+    for groups, doubt in (*families[: len(again) + 1], *again, *families[len(again) + 1 :]):
 
         def scaled(moves: float, groups: NDArray[np.bool_] = groups, base: Floats = precisions) -> Floats:
             return np.where(groups, np.clip(base * _FACTOR**moves, *RANGE), base)
@@ -111,8 +119,29 @@ def check_prior(
         own = np.mean([np.mean(search.loss) for search in found.searches])
         optimism = np.clip(1 - own / (losses[moves] / weights.sum()), 0, 1)
         growth = 0.75 * optimism * np.log(max(1, rows * objectives[0].l2)) / np.log(_FACTOR)
-        precisions, best = scaled(_find_least(losses, moves) + growth), found
-    return precisions
+        precisions, best, rest[groups] = scaled(moves), found, _find_least(losses, moves) - moves + growth
+    return np.where(rest == 0, precisions, np.clip(precisions * _FACTOR**rest, *RANGE))
+
+
+def _find_hidden(
+    sample: Sample, keys: NDArray[np.int64], held: NDArray[np.int64], count: int
+) -> NDArray[np.bool_]:
+    """Mark the groups whose levels the split keeps whole, although their rows are no copies: their labels differ.
+
+    Held-out rows never use such a group's weights, so whatever they say of its prior is chance.
+    """
+    codes, firsts = sample.rows.codes, np.unique(keys, return_index=True)[1]
+    by_chance = (len(keys) - len(firsts)) * (1 - np.square(np.bincount(codes) / len(codes)).sum())
+    if np.count_nonzero(codes != codes[firsts][keys]) <= _DIFFERING * by_chance:
+        return np.zeros(count, np.bool_)
+    inside, everywhere = (
+        sum(np.bincount(tile.indices, minlength=sample.coordinates.size) for tile in part.tiles())
+        for part in (sample.subset(held), sample)
+    )
+    met, used = (
+        np.bincount(sample.groups, own, count + 1)[:count] for own in (inside * (everywhere > inside), inside)
+    )
+    return met < _MET * used
 
 
 def _find_least(losses: dict[int, float], best: int) -> float:
