@@ -36,7 +36,13 @@ def revise_prior(
         shrink = (stiffness + before[own, None]) / (stiffness + np.append(tried, 1.0)[own, None])
         return sample.measure_losses(objective, point[rows] * shrink * known[:, None]) * weights
 
-    likeliest, numbers = _find_likeliest(point, diagonal, groups, precisions), np.arange(len(precisions))
+    free = (
+        1 - objective.coupled / objective.outputs
+    )  # Adding the same to every class's weight changes nothing.
+    likeliest, numbers = (
+        _find_likeliest(point, diagonal, groups, precisions, free),
+        np.arange(len(precisions)),
+    )
     trials = [(family, likeliest, 0.0) for family in (np.append(False, ~words), numbers == 0)]
     for field in np.flatnonzero(words):
         trials += [(numbers == field + 1, precisions * factor, DOUBT) for factor in (2, 0.5)]
@@ -50,7 +56,7 @@ def revise_prior(
 
 
 def _find_likeliest(
-    point: Floats, diagonal: NDArray[np.floating], groups: NDArray[np.int64], precisions: Floats
+    point: Floats, diagonal: NDArray[np.floating], groups: NDArray[np.int64], precisions: Floats, free: float
 ) -> Floats:
     """Find for each group the multiple of its precision under which the remembered rows are likeliest."""
     count, outputs = len(precisions), point.shape[1]
@@ -62,7 +68,7 @@ def _find_likeliest(
     evidence = np.array(
         [
             np.bincount(
-                own, (pulls / (stiffness + tried) - np.log1p(stiffness / tried)).sum(axis=1), count + 1
+                own, (pulls / (stiffness + tried) - free * np.log1p(stiffness / tried)).sum(axis=1), count + 1
             )
             / 2
             for tried in before * _FACTORS[:, None, None]
