@@ -1,17 +1,18 @@
 """Naming the few cells that keep any linear fit from using their column."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from fastsgd.core.errors import option, quoted
-from fastsgd.features.scaling.dense import find_reaching
+from fastsgd.features.scaling.dense import find_reaching, fit_scaling
 from fastsgd.features.scaling.scaling import FAR, Scaling
 from fastsgd.model.fitted import Fitted
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 
-_OUTLYING = 32.0  # scales from the centre
+_TAILED, _OUTLYING = 6.0, 32.0  # scales from the centre
 _FEW = 10  # outlying cells, or different far values. More are the column's own tail.
 _HARM = 0.02  # of the gain over a constant
 _CHANCE = 4.0  # standard errors
@@ -35,7 +36,14 @@ def _harmful(
     scaling = fitted.scaling
     if not (len(scaling.scale) and fitted.settings["scale"] and objective.loss.ranks_models):
         return
-    reaching = find_reaching(scaling, scaling.transform(sample.rows).dense, _OUTLYING)
+    matrix = scaling.transform(sample.rows).dense
+    if len(
+        tailed := find_reaching(scaling, matrix, _TAILED)
+    ):  # Their scales may be widened to cover the tail.
+        scale = scaling.scale.copy()
+        scale[tailed] = fit_scaling(matrix[:, tailed], scale=True, centred=True).scale
+        scaling = replace(scaling, scale=np.minimum(scale, scaling.scale))
+    reaching = find_reaching(scaling, matrix, _OUTLYING)
     if not len(suspects := np.union1d(reaching, np.flatnonzero(far[:, :, 0].any(axis=1)))):
         return
     sample = sample.thinned(max(1024, _MARGINS // objective.outputs))

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastsgd.render.progress import Progress
 from fastsgd.solve.gap import Gap, bound_shortfall, measure_gap
+from fastsgd.solve.lbfgs.overruled import make_up
 from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced
 from fastsgd.solve.memory import Memory
 from fastsgd.solve.objective.coordinates import Coordinates
@@ -76,6 +77,8 @@ class LBFGSSolver:
         # The sample is no judge of a model that remembers other rows, and the perceptron's optimum is zero.
         judges = trial.memory is None and objective.loss.ranks_models
         weights = read_weights(problem, at, own)
+        if judges and not may_go_on and (iterate := make_up(problem, trial, state, sample, weights)):
+            weights = read_weights(problem, at, own := replace(own, iterate=iterate))
         if not (may_go_on or (self._measures and judges)) or not np.isfinite(weights).all():
             return replace(own, ending=Ending())
 

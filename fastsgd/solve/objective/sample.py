@@ -55,6 +55,8 @@ class Sample:
         coordinates, rows = self.coordinates, self.rows
         groups = np.pad((coordinates.used >= 0).astype(np.int64), (coordinates.dense, 0))
         groups[coordinates.find(rows.slots)] = rows.fields + 1
+        if len(coordinates.scaling.dense_slots):  # They pay the same penalty as the other slots.
+            groups[: coordinates.dense] = 1
         groups[0] = 1 + self.fields
         return groups
 
