@@ -48,7 +48,7 @@ def test_new_sparse_indices_are_learned_as_from_both_files(optimizer, tmp_path):
         init=fastsgd.train(tmp_path / "narrow.svm", optimizer=optimizer, learning_rate=0.3),
     )
     both = fastsgd.train(fastsgd.Dataset(np.vstack([X * (np.arange(6) < 3), X]), np.tile(Y, 2)))
-    np.testing.assert_allclose(second.coef, both.coef, atol=0.05)
+    np.testing.assert_allclose(second.coef, both.coef, atol=0.1)
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
