@@ -1,6 +1,7 @@
 """A model's curves and calendar effects, as what each adds to the margin."""
 
 import datetime as dt
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from fastsgd.render.model_charts import Effect, effect_chart
 
 _MOST_CHARTS = 24
 _JUDGED_MARGINS = 4096
+_JUDGED_TERMS = 2_000_000
 _FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_402_300_800  # of the years 1 to 9999
 
 
@@ -121,7 +123,8 @@ def measure_fields(
     count, outputs = len(features.fields), len(linear.offset)
     if not count:
         return np.empty((outputs, 0)), {}
-    rows = sample.take(np.arange(0, len(sample), -(-len(sample) * outputs // _JUDGED_MARGINS)))
+    step = max(len(sample) * outputs / _JUDGED_MARGINS, len(sample.indices) * outputs / _JUDGED_TERMS)
+    rows = sample.take(np.arange(0, len(sample), math.ceil(step)))
     cells = np.repeat(np.arange(len(rows)) * count, np.diff(rows.indptr)) + rows.fields.take(rows.indices)
     terms = linear.weights_at(rows.slots_of(rows.indices)) * (rows.values if len(rows.values) else 1)
     parts = np.array([np.bincount(cells, own, len(rows) * count).reshape(-1, count) for own in terms])

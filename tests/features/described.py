@@ -6,10 +6,21 @@ import zoneinfo
 import numpy as np
 from sklearn.utils import murmurhash3_32
 
+from tests.features.described_text import describe_text
+
 
 def described_margins(file, table):
     arrays = np.load(file)
-    features, sparse = json.loads(arrays["fastsgd.json"])["features"], arrays["weights/sparse"]
+    document, sparse = json.loads(arrays["fastsgd.json"]), arrays["weights/sparse"]
+    features = document["features"]
+    if document["version"] < 3:
+        centre, fill = arrays["scaling/centre"], np.nan_to_num(arrays["scaling/mean"])
+        rules = 2 if features.get("distinct_words") else 1
+    else:
+        centre, fill, rules = arrays["weights/centre"], arrays["weights/fill"], features["rules"]
+        sparse = np.zeros((len(sparse), features["slots"]))
+        sparse[:, arrays["weights/slots"]] = arrays["weights/sparse"]
+    ngrams = {own["column"]: (own["words"], own["characters"]) for own in features.get("ngrams", [])}
     sizes = [len(curve["knots"]) for curve in features.get("curves", [])]
     sizes += [
         {"hour": 24, "weekday": 7, "month": 12}[cycle["unit"]] for cycle in features.get("calendar", [])
@@ -37,20 +48,19 @@ def described_margins(file, table):
         ]
         for at, value in enumerate(inputs):
             if value is None:
-                value, total = arrays["scaling/mean"][at], total + arrays["weights/indicator"][:, at]
-            total += (value - arrays["scaling/centre"][at]) * arrays["weights/numeric"][:, at]
-        tokens = {name: [row[name] or ""] for name in features["categorical"]}
-        kept = set if features.get("distinct_words") else list
-        tokens |= {name: kept(row[name].lower().split()) for name in features["text"]}
-        hashes = {
-            name: [(murmur(each, murmur(name, 0)), 1) for each in found] for name, found in tokens.items()
+                value, total = fill[at], total + arrays["weights/indicator"][:, at]
+            total += (value - centre[at]) * arrays["weights/numeric"][:, at]
+        hashes = {name: [(murmur(row[name] or "", murmur(name, 0)), 1)] for name in features["categorical"]}
+        hashes |= {
+            name: describe_text([row[name]], name, rules, *ngrams.get(name, ())) for name in features["text"]
         }
+        singles = [[name] for name in hashes]
         for slope in features.get("slopes", []):
             value = row[name := slope["column"]]
             hashes[name] = (
                 [] if value is None else [(murmur(name, 0), (value - slope["centre"]) / slope["scale"])]
             )
-        for first, *rest in [*([name] for name in tokens), *features["cross"]]:
+        for first, *rest in [*singles, *features["cross"]]:
             found = hashes[first]
             for name in rest:
                 found = [

@@ -88,7 +88,7 @@ def test_the_documented_format_is_enough_to_score(roles, cross):
     np.testing.assert_allclose(
         load(io.BytesIO(file.getvalue())).decision_function(table), expected, atol=1e-10
     )
-    assert json.loads(np.load(io.BytesIO(file.getvalue()))["fastsgd.json"])["version"] == 2
+    assert json.loads(np.load(io.BytesIO(file.getvalue()))["fastsgd.json"])["version"] == 3
 
 
 def hard_column(kind, rng, rows):

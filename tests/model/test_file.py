@@ -19,7 +19,7 @@ Y = (X[:, 0] + RNG.logistic(size=300) > 0).astype(int)
 TABLE = pa.table(
     {"x": X[:, 0], "größe": RNG.choice(["a", "ü", None], 300), "note": ["Hi there", "你好"] * 150}
 )
-ARCHIVE = Archive("model", 1)
+ARCHIVE = Archive("model", 3)
 
 
 @pytest.fixture(scope="module")
@@ -122,8 +122,8 @@ def test_another_kind_of_file_is_refused(tmp_path):
 
 
 def test_a_newer_version_is_refused_by_name(path):
-    Archive("model", 3).write(path, {"written_by": "9.1"}, {})
-    with pytest.raises(ModelFileError, match=r"version 3, from fastsgd 9\.1.*upgrade"):
+    Archive("model", 4).write(path, {"written_by": "9.1"}, {})
+    with pytest.raises(ModelFileError, match=r"version 4, from fastsgd 9\.1.*upgrade"):
         load(path)
 
 
@@ -133,6 +133,8 @@ def test_a_newer_version_is_refused_by_name(path):
         ("weights/numeric", np.zeros((1, 2))),
         ("weights/offset", np.array([np.nan])),
         ("scaling/centre", np.full(3, np.nan)),
+        ("weights/slots", np.array([2, 1], np.uint32)),
+        ("memory/diagonal", np.zeros((2, 1))),
         ("scaling/scale", np.zeros(3)),
         ("optimizer/state", np.zeros((1, 1, 3))),
         ("labels", []),
@@ -164,4 +166,4 @@ def test_a_failed_save_leaves_the_earlier_file_and_nothing_else(model, path, mon
 def test_the_document_is_strict_json(model, path):
     model.with_threshold(np.inf).save(path)
     document = json.loads(zipfile.ZipFile(path).read("fastsgd.json"), parse_constant=pytest.fail)
-    assert (document["format"], document["version"], document["threshold"]) == ("fastsgd-model", 1, "inf")
+    assert (document["format"], document["version"], document["threshold"]) == ("fastsgd-model", 3, "inf")

@@ -8,8 +8,6 @@ from numpy.testing import assert_allclose
 from fastsgd import Dataset, load, train
 from fastsgd.model.weights import crowding
 
-pytestmark = pytest.mark.filterwarnings("ignore:The hashed slots are crowded")
-
 
 def by_name(model):
     return {row["name"]: row["weight"] for row in model.weights().to_pylist()}
@@ -20,10 +18,10 @@ def test_named_weights_add_up_to_the_margin(tmp_path):
     columns = {"land": rng.choice(["DE", " FR", ""], 500), "title": rng.choice(["Free money", "hello"], 500)}
     table = pa.table({**columns, "x": rng.normal(size=500) * 1000, "e": rng.normal(size=(500, 2)).tolist()})
     data = Dataset(table, columns["land"] == "DE", text="title")
-    train(data, cross=[("land", "title")]).save(tmp_path / "m")
+    train(data, cross=[("land", "title")], char_ngrams=()).save(tmp_path / "m")
     model = load(tmp_path / "m")
     weights = by_name(model)
-    row = pa.table({"land": [pa.scalar(None, "string")], "title": ["FREE"], "x": [2.0], "e": [[1.0, 0.0]]})
+    row = pa.table({"land": [pa.scalar(None, "string")], "title": ["Free"], "x": [2.0], "e": [[1.0, 0.0]]})
     names = ["intercept", "land=(missing)", "title:free", "land=(missing) & title:free", "x", "x", "e[0]"]
     assert model.decision_function(row)[0] == pytest.approx(sum(weights[name] for name in names))
     assert weights["land=DE"] > 0 > weights["land=FR"]
@@ -51,14 +49,12 @@ def test_crowding_is_estimated_from_the_slots_in_use(optimizer):
     roomy = crowding(train(data, hash_bits=14, optimizer=optimizer)._fitted)
     assert roomy.features == pytest.approx(5000, rel=0.03)
     assert roomy.colliding == pytest.approx(1 - np.exp(-5000 / 2**14), rel=0.05)
-    assert roomy.warning is None
 
 
 def test_crowded_slots_are_reported_and_leave_numeric_columns_alone():
     x = np.random.default_rng(0).normal(size=10_000)
     table = pa.table({"k": [f"v{at % 5000}" for at in range(10_000)], "x": x})
     model = train(Dataset(table, x > 0), hash_bits=8)
-    assert "features share 256 slots" in crowding(model._fitted).warning
     assert "100.0% colliding" in repr(model)
     assert model.evaluate(Dataset(table, x > 0)).roc_auc > 0.99
 

@@ -144,8 +144,9 @@ def _sample_cells(
     cells = {}
     for name, actual in own.items():
         values = column(chunk, actual)
-        values = decoded(column_of(values) if isinstance(values, np.ndarray) else values)
-        values = decoded(values.flatten()) if is_list(values.type) else values
+        values = column_of(values) if isinstance(values, np.ndarray) else values
+        values = values.flatten() if is_list(values.type) else values
+        values = decoded(values.unique() if pa.types.is_dictionary(values.type) else values)
         if kind_of(values.type) == "string":
             cells[name] = values.cast(pa.large_binary()).drop_null().unique()
     return cells
