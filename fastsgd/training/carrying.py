@@ -153,7 +153,10 @@ def _carry_slots(
     step, kept = max(old.hashed_slots, 1), np.flatnonzero(stays & (known < old.hashed_slots))
     copies = max(1, features.hashed_slots // step) if len(kept) else 1
     hashed = (known[kept] + step * np.arange(copies)[:, None]).ravel()
-    parts = [(np.tile(kept, copies), np.full(len(hashed), 1 / copies), np.tile(fields[kept], copies))]
+    # Its curvature is shared among the features that it held, which are few unless the table was crowded.
+    filled = np.clip(len(kept) / step, 1e-9, 1 - 1e-9)
+    share = max(1 / copies, -filled / np.log1p(-filled))
+    parts = [(np.tile(kept, copies), np.full(len(hashed), share), np.tile(fields[kept], copies))]
 
     effects = {
         effect.field: (effect, first) for effect, first in zip(old.effects, old.first_slots, strict=True)
