@@ -1,0 +1,60 @@
+"""Rows that come to a model in another form than its training rows had."""
+
+import datetime as dt
+
+import deltalake
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from sklearn.metrics import log_loss
+
+from fastsgd import Dataset, Scorer, train
+from tests.training.truths import draw, spell
+
+
+def test_a_model_of_headlines_is_not_overconfident_on_articles():
+    rng = np.random.default_rng(0)
+    slants = np.append(rng.choice([-1.0, 1.0], 200), np.zeros(600))
+
+    def write(count, length):
+        leanings = rng.normal(0, 2, count)
+        chances = np.exp(0.4 * np.outer(leanings, slants))
+        words = [rng.choice(800, length, p=own / own.sum()) for own in chances]
+        return pa.table({"text": [" ".join(spell("w", own)) for own in words]}), draw(rng, leanings)
+
+    headlines, (articles, y) = write(4000, 10), write(600, 150)
+    model = train(Dataset(*headlines, text="text"), char_ngrams=())
+    assert log_loss(y, model.predict_proba(articles)) < model.evaluate(Dataset(*write(2000, 10))).log_loss
+
+
+@pytest.mark.parametrize("kind", [pa.float32(), pa.float64()], ids=str)
+def test_the_scorer_knows_a_fractional_code_that_python_has_widened(kind):
+    table = pa.table({"dose": pa.array([0.1, 2.7, 1234.56], kind), "y": [0, 1, 1]}).take(np.arange(300) % 3)
+    model = train(Dataset(table, label="y", categorical="dose"), alpha=0.01)
+    margins = [Scorer(model).margin(row) for row in table[:3].to_pylist()]
+    np.testing.assert_allclose(margins, model.decision_function(table[:3]), atol=1e-6)
+    assert margins[0] < 0 < min(margins[1:])
+
+
+@pytest.mark.parametrize(
+    "keys", [[dt.date(2021, 6, 30), dt.date(2021, 7, 1)], [7, 12], [False, True], ["north", "south"]], ids=str
+)
+def test_a_model_of_a_delta_table_scores_its_partitions_as_plain_folders(keys, tmp_path):
+    rng = np.random.default_rng(0)
+    which, x = rng.integers(0, 2, 600), rng.normal(size=600)
+    table = pa.table({"key": pa.array(keys).take(which), "x": x, "y": draw(rng, x + 3 * which - 1.5)})
+    deltalake.write_deltalake(tmp_path / "delta", table, partition_by=["key"])
+    pq.write_to_dataset(table, tmp_path / "plain", ["key"])
+    model = train(Dataset(tmp_path / "delta", label="y"))
+    expected = log_loss(table["y"], model.predict_proba(table))
+    assert expected < 0.5
+    assert model.evaluate(tmp_path / "plain").log_loss == pytest.approx(expected)
+
+
+def test_a_filter_that_no_row_passes_gives_an_empty_table_with_its_columns():
+    rng = np.random.default_rng(0)
+    table = pa.table({"x": rng.normal(size=300), "y": rng.random(300) < 0.2})
+    model = train(Dataset(table, label="y"))
+    none = pa.table(model.predict_batches(table, keep="*", min_probability=0.95))
+    assert (len(none), none.schema) == (0, pa.table(model.predict_batches(table, keep="*")).schema)

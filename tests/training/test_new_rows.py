@@ -1,0 +1,211 @@
+"""Default settings are judged on rows that training did not see."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from fastsgd import Dataset, FastSGDError, SGDClassifier, train, tune
+from tests.training.truths import draw, excess, spell
+
+pytestmark = pytest.mark.filterwarnings("ignore::fastsgd.FastSGDWarning")
+
+
+def loans(rows, classes=2, seed=0):
+    """Three numbers that matter, and an agent who matters a little and has few rows."""
+    rng = np.random.default_rng(seed)
+    shape = () if classes == 2 else (classes,)
+    numbers, agent = rng.normal(size=(rows, 3)), rng.integers(0, 1500, rows)
+    truth = numbers @ rng.normal(0, 0.7, (3, *shape)) + rng.normal(0, 0.25, (1500, *shape))[agent]
+    frame = pd.DataFrame(numbers, columns=["debt", "income", "age"])
+    return frame.assign(agent=spell("a", agent), y=draw(rng, truth)), truth
+
+
+def fit_by(route, frame, folder, **roles):
+    multiclass = "softmax" if frame.y.nunique() > 2 else None
+    if route == "estimator":
+        return SGDClassifier(**roles, char_ngrams=() if roles else None).fit(frame.drop(columns="y"), frame.y)
+    if route == "parquet":
+        frame.to_parquet(folder / "rows.parquet", index=False, row_group_size=1000)
+    data = Dataset(folder / "rows.parquet" if route == "parquet" else frame, label="y", **roles)
+    if route == "tune":
+        return tune(data, {"l1_ratio": [0.0]}, validation=0.05, multiclass=multiclass).best
+    return train(data, multiclass=multiclass)
+
+
+def excess_on(model, frame, truth):
+    return excess(truth, model.decision_function(frame.drop(columns="y")))
+
+
+@pytest.mark.parametrize(("route", "classes"), [("parquet", 3), ("tune", 2)])
+def test_copies_of_rows_are_no_more_evidence_than_the_rows(route, classes, tmp_path):
+    frame, truth = loans(9000, classes)
+    known = frame[:4000]
+    joined = known.loc[known.index.repeat(np.random.default_rng(1).integers(2, 9, len(known)))]
+    once, copied = (
+        excess_on(fit_by(route, rows.reset_index(drop=True), tmp_path), frame[4000:], truth[4000:])
+        for rows in (known, joined)
+    )
+    assert copied < once + 5
+
+
+def test_copies_of_rows_do_not_overfit_many_numbers():
+    """A few hundred distinct rows tell the prior only roughly, so this is a mean over several draws."""
+    costs = []
+    for rng in map(np.random.default_rng, range(3)):
+        X = rng.normal(size=(5000, 120))
+        truth = X @ rng.normal(0, 0.08, 120)
+        y = draw(rng, truth[:600])
+        models = (train(Dataset(np.tile(X[:600], (n, 1)), np.tile(y, n))) for n in (1, 10))
+        once, copied = (excess(truth[600:], model.decision_function(X[600:])) for model in models)
+        costs.append(copied - once)
+    assert np.mean(costs) < 10
+
+
+@pytest.mark.parametrize("seed", [12, 28])
+def test_one_categorical_column_is_learned_although_held_out_rows_lack_its_levels(seed):
+    rng = np.random.default_rng(seed)
+    effects, item = rng.normal(0, 1.5, 300), rng.integers(0, 300, 6000)
+    frame = pd.DataFrame({"item": spell("i", item), "y": draw(rng, effects[item])})
+    positives, rows = (np.bincount(item, weights) for weights in (frame.y, None))
+    smoothed = np.log((positives + 1) / (rows - positives + 1))
+    found = excess_on(train(Dataset(frame, label="y")), frame, effects[item])
+    assert found < excess(effects[item], smoothed[item]) + 2
+
+
+def test_an_oversampled_class_leaves_the_ranking_of_new_rows_as_good(tmp_path):
+    frame, truth = loans(9000, seed=3)
+    known = frame[:4000]
+    oversampled = pd.concat([known, known[~known.y].sample(8000, replace=True, random_state=0)])
+    once, copied = (
+        fit_by("frame", rows.reset_index(drop=True), tmp_path).decision_function(frame[4000:])
+        for rows in (known, oversampled)
+    )
+    copied += once.mean() - copied.mean()
+    assert excess(truth[4000:], copied) < excess(truth[4000:], once) + 6
+
+
+def test_texts_that_mean_nothing_cost_next_to_nothing(tmp_path):
+    frame, truth = loans(4000, classes=3, seed=4)
+    rng = np.random.default_rng(5)
+    texts = {
+        name: [" ".join(words) for words in spell(name[0], rng.zipf(1.3, (4000, length)) % 2000)]
+        for name, length in {"title": 3, "remark": 10}.items()
+    }
+    plain = excess_on(fit_by("estimator", frame[:3000], tmp_path), frame[3000:], truth[3000:])
+    frame = frame.assign(**texts)
+    wordy = fit_by("estimator", frame[:3000], tmp_path, text=list(texts))
+    assert excess_on(wordy, frame[3000:], truth[3000:]) < plain + 2
+
+
+def test_a_useless_text_is_held_back_and_a_telling_one_beside_it_is_not():
+    rng = np.random.default_rng(6)
+    telling, idle = rng.integers(0, 60, (6000, 4)), rng.integers(0, 2500, (6000, 8))
+    truth = rng.normal(0, 0.9, 60)[telling].sum(axis=1)
+    frame = pd.DataFrame(
+        {name: map(" ".join, spell(name, words)) for name, words in {"tags": telling, "log": idle}.items()}
+    )
+    y = draw(rng, truth[:4000])
+    alone, both = (
+        excess(
+            truth[4000:],
+            train(Dataset(frame[:4000][names], y, text=names), char_ngrams=()).decision_function(
+                frame[4000:]
+            ),
+        )
+        for names in (["tags"], ["tags", "log"])
+    )
+    assert both < alone + 2
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_only_the_ratios_of_counts_matter(classes):
+    rng = np.random.default_rng(7)
+    shape = () if classes == 2 else (classes,)
+    road, hour = rng.integers(0, 80, 60_000), rng.integers(0, 5, 60_000)
+    truth = rng.normal(0, 0.6, (80, *shape))[road] + rng.normal(0, 0.4, (5, *shape))[hour]
+    frame = pd.DataFrame({"road": spell("r", road), "hour": spell("h", hour), "y": draw(rng, truth)})
+    counted = frame.groupby(list(frame)).size().reset_index(name="n")
+    margins = [
+        train(
+            Dataset(counted.assign(n=counted.n * scale), label="y", weight="n"),
+            multiclass="softmax" if shape else None,
+        ).decision_function(frame[:5000])
+        for scale in (1, 1 / 60_000, 731.3)
+    ]
+    assert excess(truth[:5000], margins[0]) < 3
+    for scaled in margins[1:]:
+        np.testing.assert_allclose(scaled, margins[0], atol=0.02)
+
+
+@pytest.mark.parametrize("form", ["frame", "parquet"])
+def test_rows_of_weight_zero_affect_nothing(form, tmp_path):
+    frame, _ = loans(3000, seed=8)
+    frame["when"] = pd.Timestamp("2023-01-02") + pd.to_timedelta(np.arange(3000) % 72, "h")
+    void = loans(9000, seed=9)[0].assign(when=pd.Timestamp("2031-08-09"), y=True, w=0.0)
+    void = void.assign(debt=void.debt * 500 + 4000, age=np.nan, agent="v" + void.agent)
+    mixed = pd.concat([void[:5000], frame.assign(w=1.0), void[5000:]], ignore_index=True)
+    mixed.to_parquet(tmp_path / "mixed.parquet", row_group_size=2500)
+    settings = {"curves": ["debt"], "calendar": ["when"], "tol": 1e-6}
+    source = mixed if form == "frame" else tmp_path / "mixed.parquet"
+    expected = train(Dataset(frame, label="y"), **settings)
+    found = train(Dataset(source, label="y", weight="w"), **settings)
+    np.testing.assert_allclose(found.decision_function(frame), expected.decision_function(frame), atol=0.02)
+
+
+def test_softmax_on_few_rows_of_an_embedding_is_near_the_best_penalty():
+    rng = np.random.default_rng(10)
+    centres, y = rng.normal(0, 0.25, (12, 96)), rng.integers(0, 12, 6000)
+    X = centres[y] + rng.normal(size=(6000, 96))
+    truth = (X @ centres.T - (centres**2).sum(axis=1) / 2)[1500:]
+    best = min(
+        excess(truth, LogisticRegression(C=C).fit(X[:1500], y[:1500]).decision_function(X[1500:]))
+        for C in (0.01, 0.02, 0.04, 0.08)
+    )
+    assert excess(truth, SGDClassifier().fit(X[:1500], y[:1500]).decision_function(X[1500:])) < best + 1
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("continued", [False, True])
+def test_an_hour_that_training_never_saw_gets_the_mean_of_the_others(classes, continued, tmp_path):
+    rng = np.random.default_rng(11)
+    hours, days = rng.integers(8, 18, 6000), rng.integers(0, 14, 6000)
+    truth = rng.normal(-1, 1, (24,) if classes == 2 else (24, classes))[hours]
+    when = pd.Timestamp("2022-05-02") + pd.to_timedelta(24 * days + hours, "h")
+    data = Dataset(pd.DataFrame({"when": when}), draw(rng, truth))
+    model = train(data, calendar=["when"], multiclass="softmax" if classes > 2 else None)
+    model = train(data, init=model) if continued else model
+    day = model.decision_function(pd.DataFrame({"when": pd.date_range("2022-05-04", periods=24, freq="h")}))
+    assert np.ptp(day[8:18], axis=0).min() > 1
+    for hour in (0, 5, 22):
+        np.testing.assert_allclose(day[hour], day[8:18].mean(axis=0), atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("from & to", {"cross": [("from", "to")]}),
+        ("from & to & via", {"cross": [("from", "to", "via")]}),
+        ("km & from", {"cross": [("km", "from")]}),
+        ("curve(km)", {"curves": ["km"]}),
+    ],
+)
+def test_a_column_named_like_a_cross_or_an_effect_is_kept_apart_or_refused(name, settings):
+    rng = np.random.default_rng(12)
+    (start, end, via), km = rng.integers(0, 4, (3, 4000)), rng.normal(size=4000)
+    truth = 2.0 * (start == end) + km * (start - 1.5) + np.cos(2 * km) - 1
+    frame = pd.DataFrame({"from": spell("s", start), "to": spell("s", end), "via": spell("s", via), "km": km})
+    y, noise = draw(rng, truth), spell("n", rng.integers(0, 1500, 4000))
+
+    def margins(column):
+        rows = frame.assign(**{column: noise})
+        return train(Dataset(rows[:2500], y[:2500]), **settings).decision_function(rows[2500:])
+
+    try:
+        found = margins(name)
+    except FastSGDError as error:
+        refusal = str(error)
+    else:
+        refusal = None
+        assert excess(margins("ticket"), found) < 0.5
+    assert refusal is None or name in refusal

@@ -1,0 +1,248 @@
+"""A chain of `init` runs is about one run on all the rows, unless `half_life` says to forget."""
+
+import itertools
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+
+from fastsgd import Dataset, FastSGDError, SettingError, SGDClassifier, load, train, tune
+from tests.training.problems import unread
+from tests.training.truths import draw, excess, spell
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
+import onnxruntime
+
+pytestmark = pytest.mark.filterwarnings("ignore::fastsgd.FastSGDWarning")
+NEW = slice(-5000, None)
+
+
+def orders(rows, kind="numbers", classes=2, seed=0):
+    """The last rows, `NEW`, come on top of those asked for."""
+    rng, rows = np.random.default_rng(seed), rows + 5000
+    shape = () if classes == 2 else (classes,)
+    numbers = rng.normal(size=(rows, 12)) + rng.normal(size=(rows, 1))  # They are correlated.
+    truth = numbers @ rng.normal(0, 0.25, (12, *shape)) - 0.7
+    frame = pd.DataFrame(numbers * np.geomspace(0.01, 100, 12) + 5).add_prefix("n")
+    if kind == "categories":
+        for name, levels in {"buyer": 1200, "depot": 25}.items():
+            codes = (levels * rng.random(rows) ** 2).astype(int)
+            frame[name], truth = spell(name, codes), truth + rng.normal(0, 0.5, (levels, *shape))[codes]
+    return frame.assign(y=draw(rng, truth)), truth
+
+
+def fit(frame, **settings):
+    if frame.y.dtype != bool and "init" not in settings:
+        settings.setdefault("multiclass", "softmax")
+    return train(Dataset(frame, label="y"), **settings)
+
+
+def excess_of(model, frame, truth):
+    return excess(truth[NEW], model.decision_function(frame[NEW].drop(columns="y")))
+
+
+@pytest.mark.parametrize(
+    ("kind", "classes", "points"),
+    [("numbers", 2, 1), ("numbers", 5, 1), ("categories", 2, 2), ("categories", 3, 2)],
+)
+def test_days_of_any_size_add_up_to_one_run_on_them_all(kind, classes, points, tmp_path):
+    frame, truth = orders(9000, kind, classes)
+    ends = [2000, 2010, 2400, 5400, 5401, 7000, 9000]
+    model = fit(frame[: ends[0]])
+    frozen = excess_of(model, frame, truth)
+    for start, stop in itertools.pairwise(ends):
+        model.save(tmp_path / "model.fsgd")
+        model = fit(frame[start:stop], init=load(tmp_path / "model.fsgd"))
+        assert excess_of(model, frame, truth) < frozen + 0.5, stop
+    assert excess_of(model, frame, truth) < excess_of(fit(frame[:9000]), frame, truth) + points
+
+
+def test_sparse_days_add_up_too():
+    rng = np.random.default_rng(1)
+    X = sparse.random(13_000, 300, 0.03, "csr", random_state=1, data_rvs=np.ones)
+    truth = X @ rng.normal(0, 0.6, 300)
+    y, model = draw(rng, truth), None
+    for start in range(0, 8000, 1000):
+        model = train(Dataset(X[start : start + 1000], y[start : start + 1000]), init=model)
+    whole = train(Dataset(X[:8000], y[:8000]))
+    chained, once = (excess(truth[NEW], own.decision_function(X[NEW])) for own in (model, whole))
+    assert chained < once + 2
+
+
+@pytest.mark.parametrize("route", ["parquet", "tune", "partial_fit", "warm_start"])
+def test_a_small_day_does_not_wear_away_a_long_history(route, tmp_path):
+    frame, truth = orders(12_300, "categories", seed=2)
+    history, day = frame[:12_000], frame[12_000:12_300]
+    if route in ("partial_fit", "warm_start"):
+        model = SGDClassifier(warm_start=route == "warm_start").fit(history.drop(columns="y"), history.y)
+        frozen = excess_of(model, frame, truth)
+        (model.fit if route == "warm_start" else model.partial_fit)(day.drop(columns="y"), day.y)
+    else:
+        first = fit(history)
+        frozen = excess_of(first, frame, truth)
+        day.to_parquet(tmp_path / "day.parquet", index=False)
+        data = Dataset(tmp_path / "day.parquet", label="y")
+        if route == "tune":
+            model = tune(data, {"learning_rate": [0.1, 0.5]}, validation=0.2, init=first).best
+        else:
+            model = train(data, init=first)
+    assert excess_of(model, frame, truth) < frozen + 0.5
+
+
+@pytest.mark.parametrize(("kind", "classes"), [("categories", 2), ("numbers", 4)])
+@pytest.mark.parametrize("day", ["ten rows", "one class"])
+def test_an_odd_day_moves_the_model_as_it_would_move_one_run(kind, classes, day):
+    frame, _ = orders(8000, kind, classes, seed=3)
+    history, later = frame[:6000], frame[6000:8000]
+    rows = later[:10] if day == "ten rows" else later[later.y == 1][:150]
+    first = fit(history)
+    before, after, deserved = (
+        model.decision_function(frame[NEW])
+        for model in (first, fit(rows, init=first), fit(pd.concat([history, rows], ignore_index=True)))
+    )
+    assert 0 < np.abs(after - before).mean() < 1.25 * np.abs(deserved - before).mean() + 0.005
+
+
+def test_rows_of_weight_zero_add_nothing_to_the_history():
+    frame, _ = orders(4000, seed=4)
+    history, day = frame[:2000], frame[2000:4000].assign(y=lambda rows: ~rows.y)
+    padded = pd.concat([history.assign(w=1.0), frame[NEW].assign(w=0.0)], ignore_index=True)
+    first = train(Dataset(padded, label="y", weight="w"))
+    expected = fit(day, init=fit(history)).decision_function(frame[NEW])
+    np.testing.assert_allclose(fit(day, init=first).decision_function(frame[NEW]), expected, atol=0.03)
+
+
+def drifted(kind, classes):
+    """Four levels whose effects change after 6,000 of 9,000 rows, as a frame and as a design matrix."""
+    rng = np.random.default_rng(5)
+    shape = () if classes == 2 else (classes,)
+    level = rng.integers(0, 4, 9000)
+    design = np.eye(4)[level] if kind == "category" else rng.normal(size=(9000, 4))
+    old, new = rng.normal(0, 0.5, (2, 4, *shape))
+    y = draw(rng, np.concatenate([design[:6000] @ old, design[6000:] @ new]))
+    frame = pd.DataFrame({"level": spell("l", level)} if kind == "category" else design).add_prefix("x")
+    return frame.assign(y=y), design
+
+
+@pytest.mark.parametrize(
+    ("kind", "classes", "half_life"),
+    [
+        *itertools.product(["numbers", "category"], [2], [None, 3000, 50]),
+        ("numbers", 3, None),
+        ("numbers", 3, 1000),
+    ],
+)
+def test_a_half_life_is_a_weight_on_the_earlier_rows(kind, classes, half_life):
+    frame, design = drifted(kind, classes)
+    weights = np.where(np.arange(9000) < 6000, 0.5 ** (3000 / (half_life or np.inf)), 1)
+    exact = LogisticRegression(C=100).fit(design, frame.y, sample_weight=weights).predict_proba(design[:200])
+    model = fit(frame[6000:], init=fit(frame[:6000]), half_life=half_life)
+    found = model.predict_proba(frame[:200])
+    assert np.abs(found - (exact if found.ndim > 1 else exact[:, 1])).mean() < 0.015
+
+
+def test_a_half_life_without_init_changes_nothing_and_is_kept_until_given_again(tmp_path):
+    frame, _ = drifted("numbers", 2)
+    plain, history, day = fit(frame[:6000]), frame[:6000], frame[6000:]
+    fit(history, half_life=700).save(tmp_path / "model.fsgd")
+    first = load(tmp_path / "model.fsgd")
+    np.testing.assert_array_equal(first.coef, plain.coef)
+    second = fit(day, init=first)
+    np.testing.assert_allclose(second.coef, fit(day, init=plain, half_life=700).coef, atol=1e-6)
+    assert second.settings["half_life"] == 700
+    assert fit(day, init=second, half_life=9000).settings["half_life"] == 9000
+
+
+@pytest.mark.parametrize("half_life", [0, -250, float("nan"), "a week", True, [100]], ids=str)
+def test_a_half_life_that_is_no_positive_number_is_refused_before_any_reading(half_life):
+    with pytest.raises(SettingError, match="half_life"):
+        train(Dataset(unread), half_life=half_life)
+    with pytest.raises(SettingError, match="half_life"):
+        tune(Dataset(unread), {"alpha": [0.1]}, validation=0.2, half_life=half_life)
+    with pytest.raises(ValueError, match="half_life"):
+        SGDClassifier(half_life=half_life).fit([[0.0], [1.0]], [0, 1])
+
+
+def test_the_threshold_outlives_saving_tuning_and_a_change_of_columns(tmp_path):
+    frame, _ = orders(3000, seed=6)
+    fit(frame[:2000]).with_threshold(-1.75).save(tmp_path / "model.fsgd")
+    day = Dataset(frame[2000:3000], label="y", ignore="n3")
+    second = tune(day, {"alpha": [1e-3, 1e-2]}, validation=0.2, init=load(tmp_path / "model.fsgd")).best
+    third = train(day, init=second, epochs=1)
+    assert second.threshold == third.threshold == -1.75
+    np.testing.assert_array_equal(third.predict(frame), third.decision_function(frame) >= -1.75)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_curve_grows_at_both_ends_and_keeps_the_middle_that_new_rows_lack(classes):
+    rng = np.random.default_rng(7)
+
+    def readings(low, high):
+        degrees = rng.uniform(low, high, 5000)
+        truth = 1.5 * np.cos(degrees / 4)
+        truth = truth if classes == 2 else np.column_stack([truth, -truth, np.sin(degrees / 5)])
+        return pd.DataFrame({"degrees": degrees, "y": draw(rng, truth)}), truth
+
+    model = fit(readings(0, 15)[0], curves=["degrees"])
+    for season in ((-18, 2), (13, 34)):
+        model = fit(readings(*season)[0], init=model)
+    for span in ((-18, 0), (0, 15), (15, 34)):
+        assert excess_of(model, *readings(*span)) < 5, span
+
+
+def test_a_month_that_comes_later_is_learned_and_the_earlier_ones_stay():
+    rng, rates = np.random.default_rng(8), np.array([-2.0, 0.5, -1, 1.5, -0.5])
+
+    def months(numbers):
+        month = rng.choice(numbers, 4000)
+        when = pd.to_datetime({"year": 2021, "month": month + 1, "day": rng.integers(1, 29, 4000)})
+        return pd.DataFrame({"when": when, "y": draw(rng, rates[month])}), rates[month]
+
+    model = fit(months([0, 1, 2])[0], calendar=["when"])
+    for later in (3, 4):
+        model = fit(months([later])[0], init=model)
+    assert excess_of(model, *months(range(5))) < 3
+
+
+def test_onnx_keeps_the_categories_of_earlier_days(tmp_path):
+    rng = np.random.default_rng(9)
+    port, flag = np.arange(3000) // 1000 * 8 + rng.integers(0, 12, 3000), rng.integers(0, 3, 3000)
+    y = draw(rng, rng.normal(size=(28, 3))[port, flag] + rng.normal(size=28)[port])
+    frame = pd.DataFrame({"port": spell("p", port), "flag": spell("f", flag), "y": y})
+    model = fit(frame[2000:], init=fit(frame[1000:2000], init=fit(frame[:1000], cross=[("port", "flag")])))
+    model.to_onnx(tmp_path / "model.onnx", vocabulary=frame[2000:])
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
+    [margins] = session.run(["margin"], {name: frame[[name]].to_numpy(object) for name in ("port", "flag")})
+    np.testing.assert_allclose(margins.ravel(), model.decision_function(frame), atol=1e-6)
+
+
+def test_the_summary_judges_a_column_by_all_the_days():
+    frame, _ = orders(9000, "categories", seed=10)
+    frame["colour"] = spell("c", np.random.default_rng(0).integers(0, 30, len(frame)))
+    model = fit(frame[:6000])
+    for depot in ("depot0", "depot1"):
+        model = fit(frame[6000:][frame.depot[6000:] == depot], init=model)
+    [line] = [line for line in repr(model).splitlines() if "little use" in line]
+    assert "colour" in line
+    assert "depot" not in line
+
+
+def test_columns_change_only_when_asked(tmp_path):
+    frame, _ = orders(3000, "categories", seed=11)
+    first, day = fit(frame[:2000]), frame[2000:3000]
+    day.assign(returned=np.where(day.y, "yes", "no")).to_parquet(tmp_path / "wider.parquet", index=False)
+    second = train(Dataset(tmp_path / "wider.parquet", label="y"), init=first)
+    assert "returned" in repr(second)
+    assert excess(fit(day, init=first).decision_function(frame), second.decision_function(frame)) < 0.1
+    named = train(Dataset(tmp_path / "wider.parquet", label="y", categorical="returned"), init=first)
+    assert "returned=yes" in named.weights()["name"].to_pylist()
+
+    narrower = day.drop(columns="n7")
+    with pytest.raises(FastSGDError, match="n7"):
+        fit(narrower, init=first)
+    for roles in ({"ignore": "n7"}, {"features": list(narrower.columns.drop("y"))}):
+        dropped = train(Dataset(narrower, label="y", **roles), init=first)
+        assert "n7" not in dropped.weights()["name"].to_pylist()
