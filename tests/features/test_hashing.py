@@ -22,7 +22,7 @@ from fastsgd.features.ngrams import Ngrams
 from fastsgd.features.text import hash_text
 from tests.features.described_text import describe_text, join, murmur
 
-DOC = Path(__file__).parents[2] / "docs" / "hashing.md"
+DOC = Path(__file__).parents[2] / "docs" / "reference" / "hashing.md"
 
 
 def category(value):
