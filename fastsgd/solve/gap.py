@@ -18,7 +18,7 @@ from fastsgd.solve.sgd.state import State
 
 _MOST_PASSES = 60
 _NARROW = 0.004
-_SHORTFALL, _NEWTON_SHORTFALL = 0.35, 0.035
+_SHORTFALL, _NEWTON_SHORTFALL = 0.35, 0.06
 _FEWEST_ROWS = 10  # of the rarest class, for each weight, for a sample's optimism to be known
 
 
@@ -80,8 +80,10 @@ def measure_slots(problem: Problem, trial: Trial, state: State) -> NDArray[np.fl
     return np.maximum(squares, 0) * np.float32(lanes * unit / problem.epochs)
 
 
-def bound_shortfall(problem: Problem, trial: Trial, state: State, history: Sequence[dict[str, Any]]) -> float:
-    """Bound, without reading a row, the share of its gain on new rows that SGD's model lacks of the optimum's."""
+def estimate_shortfall(
+    problem: Problem, trial: Trial, state: State, history: Sequence[dict[str, Any]]
+) -> float:
+    """Estimate generously, without reading a row, what share of the optimum's gain on new rows SGD's slots lack."""
     curvatures, objective = measure_slots(problem, trial, state), trial.objective
     gain = objective.baseline - history[0]["loss"]
     if (

@@ -24,12 +24,11 @@ from fastsgd.stream.reading.conventions import note_conventions
 from fastsgd.stream.reading.infer import infer
 from fastsgd.stream.reading.reader import Reader
 from fastsgd.stream.reading.replay import Replayed
-from fastsgd.stream.reading.survey import Survey, find_short_texts, survey
+from fastsgd.stream.reading.survey import Survey, choose_ngrams, survey
 from fastsgd.stream.reading.wishes import wishes
 from fastsgd.training.effects import to_survey, with_effects
 
 _WISHES = ("cross", "curves", "calendar")
-_USUAL_WORDS, _USUAL_RUNS = 2, (3, 5)  # Runs of characters cost far more than they gain in a long text.
 
 
 def features_of(
@@ -63,8 +62,8 @@ def features_of(
     wished = wishes(settings, plain, names, types)
     numbers = to_survey(plain, wished, earlier)
     new = [name for name in plain.text if name not in earlier.text and plain.rules >= 3]
-    texts = new if settings.char_ngrams is None else []
-    found, short = Survey(np.empty((0, 0)), 0), []
+    texts = new if None in (settings.word_ngrams, settings.char_ngrams) else []
+    found, usual = Survey(np.empty((0, 0)), 0), []
     if numbers or texts:
         whole = Reader(data, parts, replace(plain, slots=int(plain.hashed)), labelled=True, training=True)
         executor.check_files(whole)
@@ -75,7 +74,7 @@ def features_of(
         }
         parts = [tapes.get(at, part) for at, part in enumerate(parts)]
         if texts:
-            short = executor.call(find_short_texts, _read_only(data, parts, whole, [], texts), texts, budget)
+            usual = executor.call(choose_ngrams, _read_only(data, parts, whole, [], texts), texts, budget)
         if numbers:
             reader = _read_only(data, parts, whole, numbers, [])
             progress.stage("Sampling", reader.rows)
@@ -86,8 +85,9 @@ def features_of(
             tape.recording = False
     ngrams = {own.column: own for own in earlier.ngrams}
     for name in new:
-        characters = settings.char_ngrams or (_USUAL_RUNS if name in short else ())
-        ngrams[name] = Ngrams(name, settings.word_ngrams or _USUAL_WORDS, characters)
+        own = find_ngrams(usual, name)
+        characters = own.characters if settings.char_ngrams is None else settings.char_ngrams
+        ngrams[name] = Ngrams(name, settings.word_ngrams or own.words, characters)
     features = with_effects(plain, wished, found, earlier)
     return replace(
         features,

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastsgd.render.progress import Progress
-from fastsgd.solve.gap import Gap, bound_shortfall, measure_gap
+from fastsgd.solve.gap import Gap, estimate_shortfall, measure_gap
 from fastsgd.solve.lbfgs.overruled import make_up
 from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced
 from fastsgd.solve.memory import Memory
@@ -86,8 +86,8 @@ class LBFGSSolver:
         misleads = state.far.any() and not sample.is_whole
         has_tail = sample.sketch(sample.outputs).head < sample.coordinates.size
         is_free = may_go_on and judges and has_tail and "tol" in trial.chosen and not sample.is_whole
-        is_enough, gap = is_free and bound_shortfall(problem, trial, state, own.history) <= tol, None
-        # The bound speaks for the slots alone. The sample must show that the dense weights lack nothing either.
+        is_enough, gap = is_free and estimate_shortfall(problem, trial, state, own.history) <= tol, None
+        # That speaks for the slots alone. The sample must show that the dense weights lack nothing either.
         checks_head = is_enough and state.shape.dense > 0
         if checks_head or (judges and not misleads and not (may_go_on and (sample.is_whole or has_tail))):
             gap = measure_gap(

@@ -24,10 +24,9 @@ _ROWS = 65_536
 _BLOCKS = 64  # Of more blocks than this, so many are read, from the first to the last.
 _RUNS = 2_048  # of adjacent rows, where any can be had
 _HEADS, _HEAD_ROWS = 4, 256  # blocks whose first rows show how long the texts are
-_SHORT, _LONGEST = (
-    80,
-    4_000,
-)  # distinct words and pairs: of a short text on average, and that any cell counts for
+# Distinct words and pairs: of an average cell with about 40 words; with about 80; and that any cell counts for.
+_SHORT, _MIDDLING, _LONGEST = 80, 150, 4_000
+_RUNS_OF_CHARACTERS = (3, 5)
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -46,8 +45,8 @@ class _AnyLabels(LabelEncoder):
         return np.zeros(len(labels), np.uint16)
 
 
-def find_short_texts(reader: Reader, columns: list[str], budget: Budget) -> list[str]:
-    """Find which of these text columns have at most about 40 words in an average cell that has any."""
+def choose_ngrams(reader: Reader, columns: list[str], budget: Budget) -> list[Ngrams]:
+    """Choose for each text column by the length of its cells. In long ones, pairs and runs cost too much."""
     sizes, cells = np.zeros((2, len(columns)), np.int64)
     for ref in _spread(reader, _HEADS)[: 1 if reader.rows is None and reader.has_separate_values else _HEADS]:
         wanted, binding = _HEAD_ROWS, reader.bindings[ref.part]
@@ -59,11 +58,14 @@ def find_short_texts(reader: Reader, columns: list[str], budget: Budget) -> list
                     found = hash_text(column_of_field(table, binding, name), 0, 3, Ngrams(name, 2))
                     counts = np.diff(found.indptr)[picks].clip(max=_LONGEST)
                     sizes[at], cells[at] = sizes[at] + counts.sum(), cells[at] + np.count_nonzero(counts)
-                if (sizes > _SHORT * _HEADS * _HEAD_ROWS).all():
-                    return []
+                if (sizes > _MIDDLING * _HEADS * _HEAD_ROWS).all():
+                    return [Ngrams(name) for name in columns]
                 if not (wanted := wanted - len(picks)):
                     break
-    return [name for name, short in zip(columns, sizes <= _SHORT * cells, strict=True) if short]
+    return [
+        Ngrams(name, 2 if length <= _MIDDLING else 1, _RUNS_OF_CHARACTERS if length <= _SHORT else ())
+        for name, length in zip(columns, sizes / cells.clip(1), strict=True)
+    ]
 
 
 def survey(
