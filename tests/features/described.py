@@ -1,5 +1,6 @@
 """A scorer written from docs/reference/model-file.md alone."""
 
+import itertools
 import json
 import zoneinfo
 
@@ -51,22 +52,21 @@ def described_margins(file, table):
                 value, total = fill[at], total + arrays["weights/indicator"][:, at]
             total += (value - centre[at]) * arrays["weights/numeric"][:, at]
         hashes = {name: [(murmur(row[name] or "", murmur(name, 0)), 1)] for name in features["categorical"]}
-        hashes |= {
-            name: describe_text([row[name]], name, rules, *ngrams.get(name, ())) for name in features["text"]
-        }
-        singles = [[name] for name in hashes]
+        texts = (describe_text([row[name]], name, rules, *ngrams.get(name, ())) for name in features["text"])
+        entries = list(itertools.chain(*hashes.values(), *texts))
+        hashes |= {name: describe_text([row[name]], name, rules) for name in features["text"]}
         for slope in features.get("slopes", []):
             value = row[name := slope["column"]]
             hashes[name] = (
                 [] if value is None else [(murmur(name, 0), (value - slope["centre"]) / slope["scale"])]
             )
-        for first, *rest in [*singles, *features["cross"]]:
+        for first, *rest in features["cross"]:
             found = hashes[first]
             for name in rest:
                 found = [
                     (murmur(b.to_bytes(4, "little"), a), u * v) for a, u in found for b, v in hashes[name]
                 ]
-            total += sum(sparse[:, each % hashed] * value for each, value in found)
-        return total
+            entries += found
+        return total + sum(sparse[:, code % hashed] * value for code, value in entries)
 
     return np.array([margin(row) for row in table.to_pylist()])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from data_tools import IdProblem
 from fastsgd import Dataset, train
 from tests.solve.problems import correlated, draw, excess, ids, ratings
 
@@ -130,3 +131,23 @@ def test_columns_far_from_zero_in_a_sparse_matrix():
     X = sparse.csr_matrix(np.c_[year, latitude, np.eye(30)[code]])
     truth = (year - 2015) / 5 + (latitude - 40.7) * 8 + (code % 3 - 1) / 2
     assert excess(truth, train(Dataset(X, draw(truth))).decision_function(X)) < 0.01
+
+
+@pytest.fixture(scope="module")
+def many_ids():
+    """The data, a measure of a model's excess loss on new rows, and that of the optimum."""
+    problem = IdProblem()
+    data, test = Dataset(*problem.arrays(1_000_000)), problem.arrays(100_000, seed=1)[0]
+
+    def measure(model):
+        return excess(problem.margins(test), model.decision_function(test))
+
+    return data, measure, measure(train(data, tol=1e-4))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 8])
+def test_one_epoch_over_ids_is_within_a_point_of_the_optimum(many_ids, threads):
+    data, measure, least = many_ids
+    model = train(data, epochs=1, threads=threads)
+    assert model.plan["lanes"] == threads
+    assert measure(model) < least + 0.01

@@ -18,7 +18,7 @@ from fastsgd.stream.reading.wishes import Types
 
 
 def changed(
-    earlier: Features, parts: Sequence[Part], roles: Roles, settings: Settings | None = None
+    earlier: Features, parts: Sequence[Part], roles: Roles, settings: Settings
 ) -> tuple[Features, Types]:
     """The model's columns from now on, with no crosses or effects, and their types. They keep the model's names."""
     plain = replace(
@@ -66,9 +66,9 @@ def match_columns(earlier: Features, parts: Sequence[Part], roles: Roles) -> Mat
     )
 
 
-def _find_named(settings: Settings | None, columns: MatchedColumns) -> list[str]:
+def _find_named(settings: Settings, columns: MatchedColumns) -> list[str]:
     """Find the columns of the data that crosses, curves and calendar effects name."""
-    groups = (*settings.cross, settings.curves, settings.calendar) if settings else ()
+    groups = (*settings.cross, settings.curves, settings.calendar)
     given = (column for group in groups if group != "auto" for column in group)
     return [name for column in given if isinstance(column, str) and (name := columns.names.find(column))]
 
