@@ -146,9 +146,8 @@ def measure_hessian(
     # Softmax has no curvature along what all the classes share, which leaves more to the other directions.
     diagonal[rows] = np.minimum(found.diagonal * (mass * outputs / (outputs - objective.coupled)), 1e30)
     correlations = _correlate(found.head if dense <= _WIDEST else np.empty((0, dense, dense)))
-    if (
-        not sample.is_whole and len(sample.rows) < 4 * dense
-    ):  # So few rows show correlations that are not there.
+    # Few rows show correlations that are not there.
+    if len(correlations) and not sample.is_whole and len(sample.rows) < 4 * dense:
         trust = len(sample.rows) / (4 * dense)
         correlations = correlations * trust + np.eye(dense, dtype=correlations.dtype) * (1 - trust)
     return Hessian(diagonal, correlations)

@@ -82,7 +82,8 @@ def _draw(feed: Feed, selection: Selection, counts: Counts, count: int, budget: 
         raise BadCell.largest(view, order)
     uniform, labelled = merge_dictionary(uniform, Folding()), counts.labelled
     found = np.bincount(uniform.codes, minlength=len(labelled))[: len(labelled)]
-    if count >= feed.rows or np.count_nonzero(labelled) != 2 or found[labelled > 0].min() >= _RARE:
+    enough = min(_RARE, len(uniform) / 3)
+    if count >= feed.rows or np.count_nonzero(labelled) != 2 or found[labelled > 0].min() >= enough:
         return uniform, uniform
     return uniform, _favour_rare(feed, selection, labelled, uniform, budget)
 

@@ -13,7 +13,7 @@ from fastsgd.solve.objective.derivatives import Sketch
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.evidence import RANGE, fit_sample
 
-_FOLDS = 3
+_FOLDS, _MOST_COPIES = 3, 30
 _SMALL = 1_500_000  # multiplications in a pass, up to which every fold is held out in turn
 _FACTOR, _MOST_MOVES = 4.0, 8
 _PASSES, _TOL = 20, 0.004
@@ -41,8 +41,12 @@ def key_rows(sample: Sample) -> NDArray[np.int64]:
     direction = np.random.default_rng(_KEYS).standard_normal((sample.coordinates.size, 1))
     # Rounding hides that a product's last bits depend on the row's place in its tile.
     keys = np.concatenate([tile.times(direction)[:, 0] for tile in sample.tiles()]).round(9)
-    distinct, numbers = np.unique(keys, return_inverse=True)
-    return np.random.default_rng(_KEYS).permutation(len(distinct))[numbers]
+    _, first, numbers, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    # Many rows with the same features and different labels are no copies, and new rows will be like them.
+    differing = np.bincount(numbers, sample.rows.codes != sample.rows.codes[first][numbers])
+    common = ((sizes > max(_MOST_COPIES, len(keys) / 100)) & (differing > 0))[numbers]
+    numbers[common] = len(sizes) + np.arange(np.count_nonzero(common))
+    return np.random.default_rng(_KEYS).permutation(numbers.max() + 1)[numbers]
 
 
 def score_gain(gains: Floats, weights: Floats, keys: NDArray[np.int64]) -> float:
