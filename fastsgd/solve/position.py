@@ -86,7 +86,10 @@ class Solver(Protocol):
 def read_weights(problem: Problem, at: int, trial: TrialState) -> NDArray[np.float64]:
     """Give a trial's packed weights as they stand, whichever solver has moved them last."""
     updater, state = problem.trials[at].updater, trial.state
-    weights = updater.objective.centred(state.read_weights(updater.rule, problem.squares * problem.rows_seen))
+    # A row's curvature is about a third of its loss.
+    curvature = np.clip(trial.history[0]["loss"] / 3 if trial.history else np.inf, 1e-4, 0.1)
+    weights = state.read_weights(updater.rule, curvature * problem.squares * problem.rows_seen)
+    weights = updater.objective.centred(weights)
     if trial.iterate:
         weights[trial.iterate.coordinates.find_rows(state.index)] = trial.iterate.search.point
     return weights

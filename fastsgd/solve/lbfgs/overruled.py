@@ -1,4 +1,4 @@
-"""Making up for a weight that far cells hold at 0, where no finishing pass will."""
+"""Making up for a weight that far cells hold at 0."""
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from fastsgd.solve.problem import Problem, Trial
 from fastsgd.solve.sgd.state import State
 
 _ROWS_A_COLUMN, _PASSES, _TOL = 20, 30, 1e-4
+_SHARES = (0.0, 0.25, 1.0)
 _PINNED = 1e6  # a penalty that leaves nothing of a weight
 
 
@@ -34,7 +35,10 @@ def make_up(problem: Problem, trial: Trial, state: State, sample: Sample, weight
     pinned = free._replace(l2=np.where(lost[:, None], _PINNED, free.l2))
     before, after = (fit_sample(sample, own, None, _PASSES, _TOL).point for own in (free, pinned))
     # A part of the data cannot judge the slots.
-    moves = (point != 0) & (np.arange(len(rows)) < (len(rows) if sample.is_whole else coordinates.dense))[
-        :, None
+    judged = np.arange(len(rows)) < (len(rows) if sample.is_whole else coordinates.dense)
+    move, masses = (after - before) * (point != 0) * judged[:, None], free.objective.weights(sample.rows)
+    # Where the classes nearly separate, the sample's optima lie anywhere, and only a part of the move may help.
+    losses = [
+        (masses @ sample.measure_losses(free.objective, point + share * move)).sum() for share in _SHARES
     ]
-    return Iterate(coordinates, Search.start(point + (after - before) * moves))
+    return Iterate(coordinates, Search.start(point + _SHARES[int(np.argmin(losses))] * move))

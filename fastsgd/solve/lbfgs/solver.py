@@ -77,7 +77,7 @@ class LBFGSSolver:
         # The sample is no judge of a model that remembers other rows, and the perceptron's optimum is zero.
         judges = trial.memory is None and objective.loss.ranks_models
         weights = read_weights(problem, at, own)
-        if judges and not may_go_on and (iterate := make_up(problem, trial, state, sample, weights)):
+        if judges and (iterate := make_up(problem, trial, state, sample, weights)):
             weights = read_weights(problem, at, own := replace(own, iterate=iterate))
         if not (may_go_on or (self._measures and judges)) or not np.isfinite(weights).all():
             return replace(own, ending=Ending())

@@ -27,7 +27,6 @@ CLOCKS = slice(ws.CLOCK, ws.L2_DUE + 1)
 TOTALS = slice(ws.LOSS, ws.REFUSED + 1)
 _AHEAD = 16
 _STRIDE = 1 << 16  # weights at a time, where NumPy works on a table
-_CURVATURE = 0.1  # of a row's loss along a scaled column, by and large
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 
 
@@ -239,8 +238,8 @@ class State:
                     weight, a, b = cells[at].astype(np.float64).transpose(1, 0, 2)
                     cells[at] = np.stack(change((weight, a, b), at, tick), axis=1)
 
-    def read_weights(self, rule: Optimizer, squares: Floats | float = np.inf) -> Floats:
-        """Give the packed weights. `squares` is each dense column's sum of squares over its cells that are not far.
+    def read_weights(self, rule: Optimizer, curvatures: Floats | float = np.inf) -> Floats:
+        """Give the packed weights. `curvatures` are the summed loss's along each dense column, but for far cells.
 
         SGD passes over far cells. Where those that a weight gets wrong pull harder than all the other rows, the
         optimum has a weight near 0, and so has this.
@@ -248,7 +247,7 @@ class State:
         with np.errstate(all="ignore"):
             weights = self.shape.pack(rule.result(*self.cells.transpose(1, 0, 2)), np.float64)
         dense = weights[: self.shape.dense]
-        pulls = self.far[:, :, :1] / (_CURVATURE * np.reshape(squares, (-1, 1, 1)))
+        pulls = self.far[:, :, :1] / np.reshape(curvatures, (-1, 1, 1))
         dense[(np.where(dense > 0, pulls[:, 0], pulls[:, 1]) > np.abs(dense)).any(axis=1)] = 0
         return weights
 
