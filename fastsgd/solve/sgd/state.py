@@ -12,7 +12,7 @@ from fastsgd.core.jit import bare_kernel
 from fastsgd.core.rows import frozen
 from fastsgd.core.simd.memory import prefetch
 from fastsgd.core.simd.vector import WIDTH
-from fastsgd.core.slot_index import SlotIndex, Slots
+from fastsgd.core.slot_index import Places, SlotIndex, Slots
 from fastsgd.solve.kernels import workspace as ws
 from fastsgd.solve.kernels.workspace import Shape
 from fastsgd.solve.optimizers.base import Cell, Optimizer, Tick
@@ -48,6 +48,7 @@ class State:
     slots: Slots  # of each sparse row; empty where rows bring their own indices
     fields: NDArray[np.uint16]  # likewise: whose penalty each slot pays
     index: SlotIndex | None = None  # of `slots`, which a lane's copy has no need of
+    places: Places | None = None  # of a lane's slots in the state that it forked from, where that had them
 
     @classmethod
     def start(cls, rule: Optimizer, shape: Shape, slots: Slots | None) -> "State":
@@ -76,7 +77,7 @@ class State:
 
     def fork(self, updater: Updater, view: BufferView, accumulates: bool) -> "State":
         """Copy the weights for a lane, with totals of zero. Coded rows get a table of just their dictionary's slots."""
-        shape, slots, fields = self.shape, self.slots, self.fields
+        shape, slots, fields, places = self.shape, self.slots, self.fields, None
         if self.index is None:
             table = self.table[: shape.size].copy()
         else:
@@ -98,7 +99,7 @@ class State:
         tally = np.zeros(ws.TALLY_SIZE)
         tally[CLOCKS] = self.tally[CLOCKS]
         pending = np.zeros((shape.size * accumulates, shape.outputs))
-        return State(shape, table, tally, pending, np.zeros_like(self.far), slots, fields)
+        return State(shape, table, tally, pending, np.zeros_like(self.far), slots, fields, None, places)
 
     def absorb(self, updater: Updater, lanes: Sequence["State"], most_slots: int, step: float) -> None:
         """Become the mean of these lanes, which forked from this state at this step size and are used up.
@@ -141,13 +142,16 @@ class State:
         """Find the place of each of a lane's slots. New ones get a row, for as long as there is room."""
         if self.index is None:
             return np.arange(self.shape.sparse, dtype=np.int32)
-        if len(self.index) + len(lane.slots) <= most:
-            places = self.index.add(lane.slots)
+        places = self.index.find(lane.slots) if lane.places is None else lane.places
+        unknown = np.flatnonzero(places < 0)
+        new = lane.slots.take(unknown)
+        if len(self.index) + len(new) <= most:
+            places[unknown] = self.index.add(new)
         else:
-            new, room = np.sort(lane.slots[self.index.find(lane.slots) < 0]), max(0, most - len(self.index))
-            self.index.add(new[:room])
-            places = self.index.find(lane.slots)
-            self.tally[ws.REFUSED] += len(new[room:])
+            waiting, room = np.sort(new[self.index.find(new) < 0]), max(0, most - len(self.index))
+            self.index.add(waiting[:room])
+            places[unknown] = self.index.find(new)
+            self.tally[ws.REFUSED] += len(waiting[room:])
         before, self.slots = self.shape, self.index.slots
         self.shape = before._replace(sparse=len(self.slots))
         if self.shape.size > len(self.table):  # Pages cost nothing until they are written.
