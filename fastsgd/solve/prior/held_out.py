@@ -46,7 +46,8 @@ def key_rows(sample: Sample) -> NDArray[np.int64]:
     differing = np.bincount(numbers, sample.rows.codes != sample.rows.codes[first][numbers])
     common = ((sizes > max(_MOST_COPIES, len(keys) / 100)) & (differing > 0))[numbers]
     numbers[common] = len(sizes) + np.arange(np.count_nonzero(common))
-    return np.random.default_rng(_KEYS).permutation(numbers.max() + 1)[numbers]
+    distinct, numbers = np.unique(numbers, return_inverse=True)
+    return np.random.default_rng(_KEYS).permutation(len(distinct))[numbers]
 
 
 def score_gain(gains: Floats, weights: Floats, keys: NDArray[np.int64]) -> float:
