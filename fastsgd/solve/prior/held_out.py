@@ -20,6 +20,8 @@ _PASSES, _TOL = 20, 0.004
 _DIFFERING = (
     0.1  # of the labels that chance would make differ among equal rows, beyond which those are no copies
 )
+_APART, _FEWEST_PAIRS = 1 / 8, 20  # of the sample; and that would differ by chance
+_UNLIKELY = 0.01  # equal rows that a row's values would bring by chance
 _MET = 0.05  # of a group's held-out values, short of which the other rows have taught nothing of them
 _KEYS = 0x51C3_77AB_90DE  # No small seed, which generated data may share.
 
@@ -48,6 +50,39 @@ def key_rows(sample: Sample) -> NDArray[np.int64]:
     numbers[common] = len(sizes) + np.arange(np.count_nonzero(common))
     distinct, numbers = np.unique(numbers, return_inverse=True)
     return np.random.default_rng(_KEYS).permutation(len(distinct))[numbers]
+
+
+def estimate_copies(sample: Sample) -> float:
+    """Estimate how often the data holds each of its rows, beyond the copies that a sample of it shows.
+
+    Chance brings a few of them together, as pairs that agree on the label where other equal rows would not.
+    """
+    keys, codes = key_rows(sample), sample.rows.codes
+    order, sizes = np.argsort(keys, kind="stable"), np.bincount(keys)[keys]
+    first, second = order[sizes[order] == 2].reshape(-1, 2).T
+    if len(first) < _FEWEST_PAIRS:
+        return 1.0
+    # Neighbours are drawn together, so only pairs from different stretches of the data tell of all of it.
+    telling = (second - first > _APART * len(keys)) & (_expect_equals(sample)[first] < _UNLIKELY)
+    first, second = first[telling], second[telling]
+    by_chance = len(first) - np.square(np.bincount(codes[first])).sum() / max(len(first), 1)
+    differing, stands_for = np.count_nonzero(codes[first] != codes[second]), sample.stands_for[codes]
+    if by_chance < _FEWEST_PAIRS or differing > 3 * _DIFFERING * by_chance:
+        return 1.0
+    pairs = (stands_for * (stands_for - 1))[first].sum() * (1 - differing / by_chance) / (1 - _APART) ** 2
+    copies = 1 + 2 * pairs / max(stands_for[sizes == 1].sum(), 1)
+    # Rows that are merely common, with a label that their features settle, come in far larger numbers too.
+    likely = 3 + 4 * copies / stands_for.mean()
+    return float(copies * np.mean(1 / sizes)) if np.sum(sizes > likely) < len(first) else 1.0
+
+
+def _expect_equals(sample: Sample) -> Floats:
+    """Find for each row how many others would have the same slots, if slots came independently."""
+    rows = sample.rows
+    if not len(rows.indices):
+        return np.zeros(len(rows))
+    sums = np.append(0, np.cumsum(np.log(np.bincount(rows.indices).clip(1) / len(rows))[rows.indices]))
+    return len(rows) * np.exp(np.diff(sums[rows.indptr - rows.indptr[0]]))
 
 
 def score_gain(gains: Floats, weights: Floats, keys: NDArray[np.int64]) -> float:

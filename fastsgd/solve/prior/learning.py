@@ -10,7 +10,7 @@ from fastsgd.core.losses import LogLoss
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.evidence import maximise_evidence
-from fastsgd.solve.prior.held_out import Family, check_prior
+from fastsgd.solve.prior.held_out import Family, check_prior, estimate_copies
 
 # A prior depends little on the number of rows, so that of a small part of large data serves all of it.
 _ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
@@ -44,7 +44,11 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
         sample = sample.thinned(
             max(min(_ROWS, int(_VALUES / values)), _ROWS_A_COLUMN * sample.coordinates.dense)
         )
-    information = _count_effective_rows(sample, objective)[1] * objective.rates @ (1 - objective.rates)
+    copies = 1.0 if sample.is_whole else estimate_copies(sample)
+    rows /= copies
+    information = (
+        _count_effective_rows(sample, objective)[1] * objective.rates @ (1 - objective.rates) / copies
+    )
     if objective.fit_intercept and not sample.is_whole:
         # Drawing rows by their label moves only the intercept, so they need no weights, which would add noise.
         sample = replace(sample, stands_for=np.ones(len(sample.stands_for)))
