@@ -30,7 +30,7 @@ def choose(given: Settings, problem: Problem, batch: int) -> dict[str, Any]:
     boost = round(min(2.0, math.sqrt(lanes)), 1) if features.slots and not is_newton(given, problem) else 1
     choices: dict[str, Any] = {
         "optimizer": rule,
-        "learning_rate": round(OPTIMIZERS[rule].default_step * boost, 6) or None,  # None is searched for.
+        "learning_rate": round(find_step(rule, problem) * boost, 6) or None,  # None is searched for.
         "schedule": "constant" if given.patience else "linear",
         # Each weight has a variance of 1; but all the categories of a row share one such between them.
         "alpha": max(1, len(features.categorical) + len(features.cross)) / problem.rows_seen,
@@ -55,6 +55,11 @@ def optimizer(settings: Settings, features: Features) -> str:
 
 def is_whitened(settings: Settings, features: Features) -> bool:
     return whitens(optimizer(settings, features), settings.l1_ratio * (settings.alpha != 0))
+
+
+def find_step(rule: str, problem: Problem) -> float:
+    """The smaller a run's share of all the rows, the less it has to change."""
+    return OPTIMIZERS[rule].default_step * max(math.sqrt(problem.rows / problem.rows_seen), 0.01)
 
 
 def is_newton(settings: Settings, problem: Problem) -> bool:

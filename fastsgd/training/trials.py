@@ -131,9 +131,8 @@ class TrialMaker:
         )
         if whitens(settings.optimizer, objective.l1):
             words = mark_words(problem.features)
-            newton = min(1.0, updater.step / updater.rule.default_step) * defaults.is_newton(
-                settings, problem
-            )
+            share = min(1.0, updater.step / defaults.find_step(updater.optimizer, problem))
+            newton = share * defaults.is_newton(settings, problem)
             mixing = make_mixing(
                 self.whitening, problem.scaling, objective, self._near_rows, problem.rows_seen, words, newton
             )
