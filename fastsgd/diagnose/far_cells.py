@@ -1,9 +1,11 @@
 """Naming the few cells that keep any linear fit from using their column."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastsgd.core.errors import option, quoted
 from fastsgd.features.scaling.dense import find_reaching, fit_scaling
@@ -14,10 +16,11 @@ from fastsgd.solve.objective.sample import Sample
 
 _TAILED, _OUTLYING = 6.0, 32.0  # scales from the centre
 _FEW = 10  # outlying cells, or different far values. More are the column's own tail.
-_HARM = 0.02  # of the gain over a constant
+_HARM, _FAR_HARM = 0.02, 0.01  # of the gain over a constant; for cells too far to be any column's own tail
 _CHANCE = 4.0  # standard errors
 _MARGINS = 1_000_000
 _MOST_NAMED = 5
+_NARROW = 256  # columns
 
 
 def find_far_cells(fitted: Fitted, objective: Objective, sample: Sample, far: Floats) -> list[str]:
@@ -53,6 +56,9 @@ def _harmful(
         margins = fitted.linear.score(rows).margins - objective.shift
         _, slopes, curvatures, _ = objective.terms(rows.codes, margins, 0.5)
         losses, constant = (objective.losses(rows.codes, each) for each in (margins, objective.constants))
+    apart = functools.cache(
+        lambda: _set_apart(scaling, matrix, weights * np.nan_to_num(curvatures).mean(axis=1))
+    )
     for column in suspects.tolist():
         values = matrix[:, column].astype(np.float64)
         scaled = _scaled(scaling, values, column)
@@ -62,12 +68,14 @@ def _harmful(
             if not far[column].any() or len(np.unique(values[out])) > _FEW:
                 continue
         rest, near = weights * ~out, np.where(out, 0, scaled)
+        if far[column].any() and matrix.shape[1] <= _NARROW:
+            near = np.where(out, 0, apart()[:, column])
         lost, gradient = _forgone(
             near, np.where(out[:, None], 0, rest[:, None] * slopes), rest[:, None] * np.nan_to_num(curvatures)
         )
         lost /= 1 if objective.coupled else len(gradient)
         share = float(lost / (lost + np.maximum(rest[~out] @ (constant - losses)[~out], 0) + 1e-300))
-        if not share > _HARM:
+        if not share > (_FAR_HARM if far[column].any() else _HARM):
             continue
         # The weight would rise where the gradient is negative, and the first of the two sides holds it down.
         if (opposing := far[column, int(gradient[np.abs(gradient).argmax()] > 0)])[0]:
@@ -77,6 +85,16 @@ def _harmful(
         pulls = -(weights * scaled)[out] * (slopes[out] @ gradient)
         if pulls.sum() > gradient @ gradient / 2:
             yield share, column, float(values[out][pulls.argmax()])
+
+
+def _set_apart(scaling: Scaling, matrix: NDArray[np.floating], curvatures: Floats) -> Floats:
+    """Take from each scaled column what the others can stand in for, since their weights have done so."""
+    with np.errstate(over="ignore"):
+        values = np.nan_to_num((matrix - scaling.centre) / scaling.scale)
+    values[np.abs(values) > _OUTLYING] = 0
+    products = values.T @ (values * curvatures[:, None])
+    inverse = np.linalg.inv(products + (1e-6 * curvatures.sum() + 1e-300) * np.eye(len(products)))
+    return values @ (inverse / np.diag(inverse))
 
 
 def _scaled(columns: Scaling, values: Floats, column: int) -> Floats:
