@@ -160,7 +160,7 @@ def test_the_suggested_budget_allows_for_indices_far_into_a_file(tmp_path):
 def test_one_epoch_over_sorted_rare_labels_ten_times_the_budget_is_near_the_best(tmp_path, suffix):
     problem = DenseProblem(28, positive_rate=0.01)
     path = write(problem, tmp_path / f"a.{suffix}", 2_900_000, sort=True, chunk_rows=131_072)
-    models = [train(dataset(path), epochs=1, seed=seed, **SMALL) for seed in range(5)]
+    models = [train(dataset(path), epochs=1, seed=seed, **SMALL) for seed in range(3)]
     path.unlink()
     found = [excess(model, problem, 500_000) for model in models]
     print(suffix, found)

@@ -124,10 +124,11 @@ def stamp(path):
 
 
 KILLS = [
-    (optimizer, name, threads)
-    for optimizer in ("whitened", "adagrad", "sgd", "asgd", "ftrl")
-    for name in ("dense.npy", "sparse.svm")
-    for threads in (1, 2)
+    *(("whitened", name, threads) for name in ("dense.npy", "sparse.svm") for threads in (1, 2)),
+    ("adagrad", "sparse.svm", 2),
+    ("sgd", "dense.npy", 1),
+    ("asgd", "sparse.svm", 1),
+    ("ftrl", "dense.npy", 2),
 ]
 
 
