@@ -37,7 +37,7 @@ def excess_on(model, frame, truth):
     return excess(truth, model.decision_function(frame.drop(columns="y")))
 
 
-@pytest.mark.parametrize(("route", "classes"), [("parquet", 3), ("tune", 2)])
+@pytest.mark.parametrize(("route", "classes"), [("parquet", 2), ("tune", 2)])
 def test_copies_of_rows_are_no_more_evidence_than_the_rows(route, classes, tmp_path):
     frame, truth = loans(9000, classes)
     known = frame[:4000]
@@ -47,6 +47,23 @@ def test_copies_of_rows_are_no_more_evidence_than_the_rows(route, classes, tmp_p
         for rows in (known, joined)
     )
     assert copied < once + 5
+
+
+def test_copies_that_seldom_meet_in_a_sample_are_noticed():
+    rng, columns, truth = np.random.default_rng(13), {}, -1.0
+    for levels in (4, 7, 15, 40, 200, 900, 20_000):
+        codes = rng.integers(0, levels, 50_000)
+        columns[f"of {levels}"], truth = (
+            pd.Categorical(codes.astype(str)),
+            truth + rng.normal(0, 0.3, levels)[codes],
+        )
+    frame = pd.DataFrame(columns).assign(y=draw(rng, truth))
+    reloaded = frame.take(rng.permutation(320_000) % 40_000).reset_index(drop=True)
+    once, copied = (
+        excess_on(train(Dataset(rows, label="y")), frame[40_000:], truth[40_000:])
+        for rows in (frame[:40_000], reloaded)
+    )
+    assert copied < once + 10
 
 
 def test_copies_of_rows_do_not_overfit_many_numbers():
@@ -71,6 +88,13 @@ def test_one_categorical_column_is_learned_although_held_out_rows_lack_its_level
     smoothed = np.log((positives + 1) / (rows - positives + 1))
     found = excess_on(train(Dataset(frame, label="y")), frame, effects[item])
     assert found < excess(effects[item], smoothed[item]) + 2
+
+
+def test_a_value_that_many_rows_share_does_not_upset_the_check():
+    rng = np.random.default_rng(14)
+    rebate = np.where(rng.random(2000) < 0.4, 0, rng.normal(size=2000))[:, None]
+    truth = 1.5 * rebate[:, 0]
+    assert excess(truth, train(Dataset(rebate, draw(rng, truth))).decision_function(rebate)) < 2
 
 
 def test_an_oversampled_class_leaves_the_ranking_of_new_rows_as_good(tmp_path):

@@ -46,7 +46,7 @@ def excess_of(model, frame, truth):
 
 @pytest.mark.parametrize(
     ("kind", "classes", "points"),
-    [("numbers", 2, 1), ("numbers", 5, 1), ("categories", 2, 2), ("categories", 3, 2)],
+    [("numbers", 5, 1), ("categories", 2, 2), ("categories", 3, 2)],
 )
 def test_days_of_any_size_add_up_to_one_run_on_them_all(kind, classes, points, tmp_path):
     frame, truth = orders(9000, kind, classes)

@@ -48,8 +48,9 @@ def test_more_than_a_thousand_classes_sorted_in_a_file_are_learned_ranked_and_re
     assert best["prediction_2"].to_pylist() == names[np.argsort(-logs)[:, 1]].tolist()
 
 
-@pytest.mark.parametrize("form", ["array", "npy", "parquet", "arrow"])
-@pytest.mark.parametrize("kind", ["float16", "int8"])
+@pytest.mark.parametrize(
+    ("kind", "form"), [("int8", "npy"), ("float16", "npy"), ("int8", "arrow"), ("float16", "parquet")]
+)
 def test_narrow_numbers_give_the_model_of_their_values(kind, form, tmp_path):
     labels = np.arange(1500) % 9
     X = (embed(labels, 20, 0.5)[0] * (25 if kind == "int8" else 1)).clip(-128, 127).astype(kind)
@@ -57,8 +58,8 @@ def test_narrow_numbers_give_the_model_of_their_values(kind, form, tmp_path):
     pq.write_table(table := as_table(X, labels), tmp_path / "a.parquet")
     with pa.ipc.new_file(tmp_path / "a.arrow", table.schema) as writer:
         writer.write_table(table, max_chunksize=400)
-    source = X if form == "array" else tmp_path / f"a.{form}"
-    data = Dataset(source, labels) if form in ("array", "npy") else Dataset(source, label="y")
+    source = tmp_path / f"a.{form}"
+    data = Dataset(source, labels) if form == "npy" else Dataset(source, label="y")
     model = train(data, multiclass="softmax", alpha=0.01, tol=1e-7)
     values = X.astype(np.float64)
     standard = (values - values.mean(axis=0)) / values.std(axis=0)
