@@ -1,5 +1,6 @@
 """A scorer written from docs/reference/model-file.md alone."""
 
+import collections
 import itertools
 import json
 import zoneinfo
@@ -16,11 +17,11 @@ def described_margins(file, table):
     features = document["features"]
     if document["version"] < 3:
         centre, fill = arrays["scaling/centre"], np.nan_to_num(arrays["scaling/mean"])
-        rules = 2 if features.get("distinct_words") else 1
+        rules, slots = 2 if features.get("distinct_words") else 1, range(features["slots"])
     else:
         centre, fill, rules = arrays["weights/centre"], arrays["weights/fill"], features["rules"]
-        sparse = np.zeros((len(sparse), features["slots"]))
-        sparse[:, arrays["weights/slots"]] = arrays["weights/sparse"]
+        slots = arrays["weights/slots"].tolist()
+    w = collections.defaultdict(lambda: np.zeros(len(sparse)), zip(slots, sparse.T, strict=True))
     ngrams = {own["column"]: (own["words"], own["characters"]) for own in features.get("ngrams", [])}
     sizes = [len(curve["knots"]) for curve in features.get("curves", [])]
     sizes += [
@@ -36,14 +37,17 @@ def described_margins(file, table):
         for curve in features.get("curves", []):
             first, value, knots = next(firsts), row[curve["column"]], curve["knots"]
             if value is not None:
-                total += [np.interp(value, knots, each[first : first + len(knots)]) for each in sparse]
+                total += [
+                    np.interp(value, knots, own)
+                    for own in np.transpose([w[first + at] for at in range(len(knots))])
+                ]
                 row[curve["column"]] = np.interp(value, knots, curve["inputs"])
         for cycle in features.get("calendar", []):
             first, time = next(firsts), row[cycle["column"]]
             if time is not None:
                 time = time.astimezone(zoneinfo.ZoneInfo(cycle["zone"])) if cycle["zone"] else time
                 level = time.weekday() if cycle["unit"] == "weekday" else getattr(time, cycle["unit"])
-                total += sparse[:, first + level - (cycle["unit"] == "month")]
+                total += w[first + level - (cycle["unit"] == "month")]
         inputs = [
             each for name, length in features["numeric"] for each in (row[name] if length else [row[name]])
         ]
@@ -67,6 +71,6 @@ def described_margins(file, table):
                     (murmur(b.to_bytes(4, "little"), a), u * v) for a, u in found for b, v in hashes[name]
                 ]
             entries += found
-        return total + sum(sparse[:, code % hashed] * value for code, value in entries)
+        return total + sum(w[code % hashed] * value for code, value in entries)
 
     return np.array([margin(row) for row in table.to_pylist()])

@@ -137,7 +137,7 @@ def test_columns_far_from_zero_in_a_sparse_matrix():
 def many_ids():
     """The data, a measure of a model's excess loss on new rows, and that of the optimum."""
     problem = IdProblem()
-    data, test = Dataset(*problem.arrays(1_000_000)), problem.arrays(100_000, seed=1)[0]
+    data, test = Dataset(*problem.arrays(1_250_000)), problem.arrays(100_000, seed=1)[0]
 
     def measure(model):
         return excess(problem.margins(test), model.decision_function(test))

@@ -49,6 +49,14 @@ def models():
         train(Dataset(table, label="y"), multiclass="softmax", calendar=["at"], hash_bits=6),
     )
 
+    yield "v3-softmax", table, train(Dataset(table, label="y"), multiclass="softmax", calendar=["at"])
+
+    table = pa.table({**numbers, **words, "y": np.where(score > 0, "yes", "no")})
+    yield "v3-text", table, train(Dataset(table, label="y", text="note"), cross=cross, curves=["a"])
+
+    first = train(Dataset(table[:500], label="y", ignore="note")).with_threshold(0.25)
+    yield "v3-continued", table, train(Dataset(table, label="y"), init=first, half_life=5000)
+
 
 if __name__ == "__main__":
     for name, table, model in models():

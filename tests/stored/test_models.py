@@ -12,7 +12,18 @@ from fastsgd import Dataset, load, train
 from tests.features.described import described_margins
 
 
-@pytest.fixture(params=["v1-numeric", "v1-hashed", "v1-multiclass", "v2-curves", "v2-softmax"])
+@pytest.fixture(
+    params=[
+        "v1-numeric",
+        "v1-hashed",
+        "v1-multiclass",
+        "v2-curves",
+        "v2-softmax",
+        "v3-softmax",
+        "v3-text",
+        "v3-continued",
+    ]
+)
 def stored(request):
     path = Path(__file__).with_name(f"model-{request.param}.fsgd")
     expected = json.loads(path.with_suffix(".json").read_text())

@@ -305,11 +305,13 @@ def test_the_stored_version_1_checkpoint_resumes(tmp_path):
     np.testing.assert_allclose(model.decision_function(small_table(12)), expected["margins"], atol=1e-4)
 
 
-@pytest.mark.parametrize(("name", "done"), [("sgd", 2), ("finishing", 6)])
-def test_a_stored_version_2_checkpoint_resumes(tmp_path, name, done):
+@pytest.mark.parametrize(
+    ("name", "done"), [("v2-sgd", 2), ("v2-finishing", 6), ("v3-sgd", 2), ("v3-finishing", 6)]
+)
+def test_a_stored_later_checkpoint_resumes(tmp_path, name, done):
     """The file is `small_table()` after `done` passes; `expected` has the settings and the unbroken run's margins."""
-    shutil.copy(STORED / f"checkpoint-v2-{name}.ckpt", tmp_path / "run.ckpt")
-    expected, records = json.loads((STORED / f"checkpoint-v2-{name}.json").read_text()), []
+    shutil.copy(STORED / f"checkpoint-{name}.ckpt", tmp_path / "run.ckpt")
+    expected, records = json.loads((STORED / f"checkpoint-{name}.json").read_text()), []
     options = {"checkpoint": tmp_path / "run.ckpt", "resume": True, "callback": records.append}
     model = fastsgd.train(Dataset(small_table(), label="label"), **expected["settings"], **options)
     assert records[0]["epoch"] == done + 1
@@ -330,7 +332,7 @@ def rules_of(model):
         return json.loads(archive.read("fastsgd.json"))["hash"]["rules"]
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_resumed_run_keeps_its_hashing_rules(tmp_path, version):
     """The file is `small_texts()` after two of four epochs; `expected` has the unbroken run's log loss."""
     shutil.copy(STORED / f"checkpoint-v{version}-text.ckpt", tmp_path / "run.ckpt")
