@@ -180,9 +180,8 @@ def _spell(spelling: Spelling, day_first: bool | None, column: pa.Array) -> pa.A
     if spelling.rules < 3 or kind_of(column.type) not in ("number", "string"):
         return column
     if own in _TIMES:
-        if (
-            pa.types.is_timestamp(column.type) and column.type.unit == "ns"
-        ):  # Text and Python cut them off too.
+        # Text and Python cut them off too.
+        if pa.types.is_timestamp(column.type) and column.type.unit == "ns":
             column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
         return _spell_seconds(_numbers(column), own)
     if pa.types.is_decimal(column.type):

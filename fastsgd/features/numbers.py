@@ -74,9 +74,8 @@ def _cast(column: pa.Array, name: str, faults: RowFaults) -> tuple[pa.Array, flo
         dates = {pa.date32(): 1 / 86400, pa.date64(): 1000}
         unit = dates.get(kind) or _PER_SECOND[kind.unit]
         column = column.view(pa.int32() if kind.bit_width == 32 else pa.int64())
-        if (
-            unit == _PER_SECOND["ns"]
-        ):  # They would be rounded twice, and then differ from the same time in microseconds.
+        # They would be rounded twice, and then differ from the same time in microseconds.
+        if unit == _PER_SECOND["ns"]:
             micro, nano = np.divmod(values_of(column), 1000)
             return with_nulls(micro + nano / 1000, ~validity(column)), _PER_SECOND["us"]
     single = kind in (pa.float16(), pa.float32())

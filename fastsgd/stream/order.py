@@ -137,10 +137,8 @@ def _shuffle_cycles(strata: Strata, first: int, last: int, order: NDArray[np.uin
             start, length = strata.tail_starts[cycle], tail
             if stretch < whole:
                 run = strata.phases[stretch] + shift
-                start, length = (
-                    (stretch * count + (run - count if run >= count else run)) * strata.run,
-                    strata.run,
-                )
+                start = (stretch * count + (run - count if run >= count else run)) * strata.run
+                length = strata.run
             # Fisher and Yates' shuffle, inside out: each new row swaps with a random one of those placed.
             for row in range(start, start + length):
                 state += _GOLDEN

@@ -122,10 +122,8 @@ def sgd_epochs(settings: Settings, data: "TrainingSet", remembers: bool) -> int:
     if settings.epochs is not None or settings.patience is not None:
         return settings.epochs or _OPEN_ENDED_EPOCHS
     # Large data converges in fewer passes. Few updates an epoch need more, unless rare features would overfit.
-    passes, updates = (
-        min(5, math.ceil(10_000_000 / rows)),
-        100 if features.hashed or features.slots > 1000 else 5000,
-    )
+    passes = min(5, math.ceil(10_000_000 / rows))
+    updates = 100 if features.hashed or features.slots > 1000 else 5000
     return max(passes, min(100, math.ceil(updates / math.ceil(rows / batch_size([settings], data)))))
 
 

@@ -101,10 +101,8 @@ def _settle_slots(
             uniform=merge_dictionary(drawn.uniform, folding),
             rows=merge_dictionary(drawn.rows, folding),
         )
-    features, footprint = (
-        replace(features, slots=folding.kept + features.reserved),
-        replace(data.footprint, slots=table.expected),
-    )
+    features = replace(features, slots=folding.kept + features.reserved)
+    footprint = replace(data.footprint, slots=table.expected)
     return replace(data, features=features, footprint=footprint), drawn, table.most
 
 

@@ -24,11 +24,9 @@ def make_plan(origin: Origin, data: TrainingSet, budget: Budget, workers: int | 
     feed, rows, footprint, features = data.feed, data.feed.rows, data.footprint, data.features
     if origin.plan and (origin.plan.route, origin.plan.rows) == (feed.route, rows):
         return origin.plan
-    settings, batch, threads = (
-        origin.candidates[0],
-        defaults.batch_size(origin.candidates, data),
-        budget.threads,
-    )
+    settings = origin.candidates[0]
+    batch = defaults.batch_size(origin.candidates, data)
+    threads = budget.threads
     whitened = all(defaults.is_whitened(candidate, features) for candidate in origin.candidates)
     run = defaults.run(min(batch, rows), data.counts, features) if whitened and settings.shuffle else 1
     small = run >= TILE and feed.is_mixed and not workers

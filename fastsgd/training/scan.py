@@ -71,16 +71,12 @@ def open_context(client: Any, resources: Resources, cleanup: contextlib.ExitStac
 
 def scan(data: Dataset, origin: "Origin", context: Context) -> TrainingSet:
     """Hashed rows are read with as many slots as there can be, until the sample has told how many they need."""
-    settings, earlier, budget, executor = (
-        origin.candidates[0],
-        origin.earlier,
-        context.budget,
-        context.executor,
-    )
-    encoder, opened = (
-        _encoder(data, settings, origin.classes),
-        open_for(data, earlier.features if earlier else None),
-    )
+    settings = origin.candidates[0]
+    earlier = origin.earlier
+    budget = context.budget
+    executor = context.executor
+    encoder = _encoder(data, settings, origin.classes)
+    opened = open_for(data, earlier.features if earlier else None)
     features, parts = features_of(
         data, opened, settings, earlier, budget, executor, context.progress, context.cleanup
     )

@@ -190,9 +190,8 @@ class TrialMaker:
         hessian = carried.hessian._replace(diagonal=carried.hessian.diagonal * np.float32(self.fading))
         gradient, weights = carried.gradient * self.fading, np.zeros((shape.packed, shape.outputs))
         weights[:known] = point
-        if (
-            settings.tol is not None
-        ):  # A slot that this run never meets moves only with the prior and the fading.
+        # A slot that this run never meets moves only with the prior and the fading.
+        if settings.tol is not None:
             slots = slice(2 * shape.dense + 1, known)
             factors = shape.pack(state.factors(updater))[slots, None] * self.problem.rows_seen
             weights[slots] = recall(

@@ -76,9 +76,8 @@ def _spread(found: Moments, other: Floats, centre: Floats) -> Floats:
     spread = np.where(np.isinf(spread), found.peak, spread)
     # Differences near the last digits of the centre are rounding, and are not blown up into a signal.
     spread = np.maximum(spread, np.maximum(np.abs(centre) * 2.0**-44, 1e-30))
-    return np.where(
-        found.other > 0, spread, np.maximum(np.abs(centre), 1)
-    )  # A constant has no spread to go by.
+    # A constant has no spread to go by.
+    return np.where(found.other > 0, spread, np.maximum(np.abs(centre), 1))
 
 
 def _means(matrix: NDArray[Any]) -> tuple[Floats, Floats]:

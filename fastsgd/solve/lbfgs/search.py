@@ -294,10 +294,8 @@ def _inverse_hessian(
     free: NDArray[np.bool_] | None,
 ) -> Floats:
     """Nocedal's two loops. The penalty's part of each change is added here, so that it may vary between steps."""
-    vector, pairs = (
-        vector.copy() if free is None else vector * free,
-        list(zip(search.moves, search.changes, strict=True)),
-    )
+    vector = vector.copy() if free is None else vector * free
+    pairs = list(zip(search.moves, search.changes, strict=True))
 
     def widened(at: int) -> tuple[NDArray[np.floating], Floats]:
         move = pairs[at][0].astype(np.float64) if free is None else pairs[at][0] * free.astype(np.float64)

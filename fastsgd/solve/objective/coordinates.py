@@ -142,11 +142,9 @@ class Coordinates:
     @functools.cached_property
     def _dense_scaling(self) -> tuple[Floats, Floats, Floats, NDArray[np.uint32]]:
         """The centres, the inverse scales, what stands in for a missing value, and each indicator's coordinate."""
-        scaling, gaps, indicators = (
-            self.scaling,
-            np.flatnonzero(self.used < 0),
-            np.zeros(self.dense - 1, np.uint32),
-        )
+        scaling = self.scaling
+        gaps = np.flatnonzero(self.used < 0)
+        indicators = np.zeros(self.dense - 1, np.uint32)
         indicators[~self.used[gaps]] = self.dense + gaps
         with np.errstate(over="ignore"):
             return (
@@ -163,11 +161,9 @@ class Coordinates:
             yield self._tile(self.scaling.transform(rows.slice(first, min(first + step, len(rows)))), lookup)
 
     def _tile(self, rows: Rows, lookup: Lookup) -> Tile:
-        dense, count, (centre, inverse, fill, indicators) = (
-            np.empty((len(rows), self.dense)),
-            0,
-            self._dense_scaling,
-        )
+        dense = np.empty((len(rows), self.dense))
+        count = 0
+        centre, inverse, fill, indicators = self._dense_scaling
         dense[:, 0] = self.intercept
         if self.dense > 1:
             count = scale_dense(rows.dense, centre, inverse, fill, dense)

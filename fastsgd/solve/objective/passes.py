@@ -59,10 +59,8 @@ class FullPass:
             low, high = ((view.stop - view.start) * each // len(lanes) for each in (lane, lane + 1))
             for first in range(low, high, step):
                 order = view.order(first, min(high, first + step))
-                rows, kept = (
-                    view.rows.slice(int(order[0]), int(order[-1]) + 1),
-                    self.selection.training_rows(view, order),
-                )
+                rows = view.rows.slice(int(order[0]), int(order[-1]) + 1)
+                kept = self.selection.training_rows(view, order)
                 rows = rows if len(kept) == len(order) else view.rows.take(kept)
                 if pool.stop.is_set():
                     return

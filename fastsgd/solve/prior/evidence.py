@@ -72,9 +72,8 @@ def maximise_evidence(
         # A column with little to go on leans towards the others, as if it had two more weights like theirs.
         common = (counts[categories].sum() + 0.5) / (squares[categories].sum() + 1e-3)
         wanted = (counts + 2) / (squares + 2 / common)
-        wanted[0] = max(counts[0] - 1, counts[0] / 2, 0.1) / (
-            squares[0] + 1e-4
-        )  # a flat prior on their spread
+        # a flat prior on their spread
+        wanted[0] = max(counts[0] - 1, counts[0] / 2, 0.1) / (squares[0] + 1e-4)
         moves = np.where(
             learned, np.clip(np.clip(wanted, *RANGE) / precisions, 1 / _LARGEST_MOVE, _LARGEST_MOVE), 1
         )
@@ -115,10 +114,8 @@ def _find_posterior(
     shares = shares[:, None] / shares.sum()
 
     def by_row(tiles: Numbered) -> list[tuple[int, Floats]]:
-        squared, mean = (
-            ((at, tile._replace(values=np.square(tile.values))) for at, tile in tiles),
-            sparse @ shares,
-        )
+        squared = ((at, tile._replace(values=np.square(tile.values))) for at, tile in tiles)
+        mean = sparse @ shares
         return [(at, tile.times(mean) + inverse.row_variances(tile.dense) @ shares) for at, tile in squared]
 
     found = dict(itertools.chain(*sample.in_lanes(by_row, sums_bytes(point, sketch))))

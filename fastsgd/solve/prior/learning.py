@@ -58,15 +58,11 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
     curvature = objective.rates @ (1 - objective.rates)
 
     groups = np.arange(1 + len(words))
-    sizes, squares = (
-        np.bincount(sample.groups, minlength=len(groups) + 1)[:-1],
-        _sum_squares(sample, len(groups)),
-    )
+    sizes = np.bincount(sample.groups, minlength=len(groups) + 1)[:-1]
+    squares = _sum_squares(sample, len(groups))
     guess = np.append(max(1.0, sizes[0] / 10), np.full(len(words), max(1, np.count_nonzero(~words) / 2)))
-    precisions, learned = (
-        np.where(learned, guess, np.maximum(squares, 1e-2) / _MARGIN_VARIANCE),
-        learned & (sizes > 0),
-    )
+    precisions = np.where(learned, guess, np.maximum(squares, 1e-2) / _MARGIN_VARIANCE)
+    learned = learned & (sizes > 0)
     # A dense prior from a small share of the rows matters little beside them all, so it need not be exact.
     is_rough = in_sample * curvature < information / 10 and not len(sample.rows.indices) and learned[0]
     if is_rough and sketch.rank < sketch.head:

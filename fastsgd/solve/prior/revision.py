@@ -36,13 +36,10 @@ def revise_prior(
         shrink = (stiffness + before[own, None]) / (stiffness + np.append(tried, 1.0)[own, None])
         return sample.measure_losses(objective, point[rows] * shrink * known[:, None]) * weights
 
-    free = (
-        1 - objective.coupled / objective.outputs
-    )  # Adding the same to every class's weight changes nothing.
-    likeliest, numbers = (
-        _find_likeliest(point, diagonal, groups, precisions, free),
-        np.arange(len(precisions)),
-    )
+    # Adding the same to every class's weight changes nothing.
+    free = 1 - objective.coupled / objective.outputs
+    likeliest = _find_likeliest(point, diagonal, groups, precisions, free)
+    numbers = np.arange(len(precisions))
     trials = [(family, likeliest, 0.0) for family in (np.append(False, ~words), numbers == 0)]
     for field in np.flatnonzero(words):
         trials += [(numbers == field + 1, precisions * factor, DOUBT) for factor in (2, 0.5)]

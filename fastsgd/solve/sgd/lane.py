@@ -48,10 +48,8 @@ def run_lane(
             return
         picks = some = frozen(order[first * batch : (first + updates) * batch])
         if copies:
-            rows, some = (
-                scaling.transform(view.rows.take(picks)),
-                frozen(np.arange(len(picks), dtype=np.uint32)),
-            )
+            rows = scaling.transform(view.rows.take(picks))
+            some = frozen(np.arange(len(picks), dtype=np.uint32))
         sparse = SparseInput(rows.indptr, rows.indices, rows.values, inverse) if len(rows.indptr) else None
         far = np.zeros(len(some), bool)
         learner.learn(rows, _dense_input(rows, scaling), sparse, some, steps[first : first + updates], far)
@@ -89,10 +87,8 @@ def _note_far(updater: Updater, state: State, rows: Rows, numbers: NDArray[np.in
         row, column = np.argwhere(bad)[0]
         raise BadCell(int(numbers[row]), int(column), float(rows.dense[row, column]))
     row, column = np.nonzero(distances > updater.limit)
-    values, pulls = (
-        rows.dense[row, column],
-        np.minimum(distances[row, column], 1e100) * objective.weights(rows)[row],
-    )
+    values = rows.dense[row, column]
+    pulls = np.minimum(distances[row, column], 1e100) * objective.weights(rows)[row]
     agrees = (values > scaling.centre[column]) == (objective.numbers[rows.codes[row]] == 1)
     # With many classes, a far cell is wrong for some weight of either sign.
     for side, wrong in enumerate([~agrees, agrees] if objective.outputs == 1 else [slice(None)] * 2):

@@ -24,9 +24,8 @@ def pool_slots(
     mixing: Mixing, step: float, slots: Cells, lanes: Sequence[Cells], places: Sequence[Places]
 ) -> None:
     """Move the slots as the lanes have moved their copies, which lie at these places and are used up."""
-    totals = np.zeros(
-        (len(slots), 2), np.float32
-    )  # the squares that the lanes have added, and how many lanes
+    # the squares that the lanes have added, and how many lanes
+    totals = np.zeros((len(slots), 2), np.float32)
     for own, lane in zip(places, lanes, strict=True):
         _find_moves(slots, own, lane, totals)
     for own, lane in zip(places, lanes, strict=True):

@@ -48,9 +48,8 @@ def run_rounds(
                 stack.enter_context(contextlib.closing(problem.feed.buffers(plan, epoch, own)))
                 for own in parts
             ]
-            executor = pool = stack.enter_context(
-                Threads(executor.count)
-            )  # It stops before the views are closed.
+            # It stops before the views are closed.
+            executor = pool = stack.enter_context(Threads(executor.count))
             readers = [(own, pool.inline() if plan.reads_locally else pool) for own in views]
         for shares in rounds:
             before, done = done, done + sum(map(len, shares))

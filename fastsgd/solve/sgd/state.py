@@ -82,9 +82,8 @@ class State:
             table = self.table[: shape.size].copy()
         else:
             slots, places = view.rows.slots, self.index.find(view.rows.slots)
-            if (
-                updater.mixing is None
-            ):  # Under the other rules, a weight pays its penalty while it is idle too.
+            # Under the other rules, a weight pays its penalty while it is idle too.
+            if updater.mixing is None:
                 others = np.delete(np.arange(shape.sparse, dtype=np.int32), places[places >= 0])
                 slots, places = np.append(slots, self.slots[others]), np.append(places, others)
             shape, fields = shape._replace(sparse=len(slots)), np.full(len(slots), NO_FIELD)
@@ -133,9 +132,8 @@ class State:
             _subtract_rows(self.table, head, own, lane.table)
         for lane, own in zip(lanes, places, strict=True):
             _put_rows(self.table, head, own, lane.table, 1 / len(lanes))
-        if (
-            len(lanes) > 1 and updater.objective.l1
-        ):  # A mean erodes zeros; what a weight still owes restores them.
+        # A mean erodes zeros; what a weight still owes restores them.
+        if len(lanes) > 1 and updater.objective.l1:
             self._apply(updater, lambda cell, at, tick: updater.rule.idle(*cell, 0 * cell[0], tick))
 
     def _admit(self, updater: Updater, lane: "State", most: int) -> NDArray[np.int32]:

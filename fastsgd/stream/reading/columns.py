@@ -78,10 +78,8 @@ class MatchedColumns:
             )
         own, known = _types(layout), Names(first.name, list(self.types))
         outer = marked(layout.schema, "outer key")
-        placed, inner = (
-            [name for name in self.types if name in self._inner],
-            [name for name in own if name not in outer],
-        )
+        placed = [name for name in self.types if name in self._inner]
+        inner = [name for name in own if name not in outer]
         if not self.types or self.kind != "table" or (layout.named and first.layout().named):
             matched = {known.find(name) or name: name for name in own}
         elif len(inner) == len(placed):

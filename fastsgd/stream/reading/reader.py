@@ -115,9 +115,8 @@ class Reader(Shards):
     def request(self, part: int, budget: Budget, features: bool = True, extra: Sequence[str] = ()) -> Request:
         binding, request = self.bindings[part], budget.request()
         uses = binding.target_uses() | (binding.uses() if features else {})
-        plain = not (
-            self.features.na_values and self.features.dates
-        )  # A matrix has one set of missing values.
+        # A matrix has one set of missing values.
+        plain = not (self.features.na_values and self.features.dates)
         if (
             plain
             and self.parts[part].gives_dense()
