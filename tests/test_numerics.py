@@ -206,7 +206,7 @@ def test_defaults_give_the_same_weights_for_dense_and_sparse_forms_of_few_column
 
 def test_a_cell_whose_square_overflows_is_named_in_a_warning():
     X, y = small_problem()
-    without = train(Dataset(X[:, 1:], y))
+    without = train(Dataset(X[:, 1:], y), alpha=1 / len(y), tol=1e-6)
     X[1, 0] = 1e300
     with pytest.warns(FastSGDWarning, match=r'"c0" holds 1e\+300'):
         model = train(Dataset(X, y))
