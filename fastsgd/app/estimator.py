@@ -345,9 +345,8 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
         """The engine finds infinities itself, and reads any numeric type, so a memmap is neither scanned nor copied."""
         dtype: Any = "numeric"
         if self._by_name or _is_given(self.categorical) or _is_given(self.text):
-            dtype = (
-                object if isinstance(X, list | tuple) else None
-            )  # NumPy would spell a list's numbers as strings.
+            # NumPy would spell a list's numbers as strings.
+            dtype = object if isinstance(X, list | tuple) else None
         return validate_data(
             self, X, *y, reset=reset, accept_sparse="csr", ensure_all_finite=False, dtype=dtype
         )

@@ -147,10 +147,8 @@ def _gather(facts: ColumnFacts, arrays: list[pa.Array], sample: ColumnSample) ->
     name = facts.name
     if arrays and facts.role == "sparse":
         lists = pa.concat_arrays(arrays)
-        owners, coded = (
-            np.repeat(np.arange(len(lists)), list_lengths(lists)),
-            lists.flatten().dictionary_encode(),
-        )
+        owners = np.repeat(np.arange(len(lists)), list_lengths(lists))
+        coded = lists.flatten().dictionary_encode()
         return replace(sample, entries=(owners, values_of(coded.indices), coded.dictionary))
     if not arrays or any(kind_of(array.type) not in ("number", "string", "null") for array in arrays):
         return sample

@@ -40,9 +40,8 @@ def _harmful(
     if not (len(scaling.scale) and fitted.settings["scale"] and objective.loss.ranks_models):
         return
     matrix = scaling.transform(sample.rows).dense
-    if len(
-        tailed := find_reaching(scaling, matrix, _TAILED)
-    ):  # Their scales may be widened to cover the tail.
+    # Their scales may be widened to cover the tail.
+    if len(tailed := find_reaching(scaling, matrix, _TAILED)):
         scale = scaling.scale.copy()
         scale[tailed] = fit_scaling(matrix[:, tailed], scale=True, centred=True).scale
         scaling = replace(scaling, scale=np.minimum(scale, scaling.scale))

@@ -65,9 +65,8 @@ def counted(
         )
     )
     further = np.count_nonzero(filled.sum(axis=0) > max_bins)
-    if further > _BITS or (
-        not further and shift > bins.shift
-    ):  # A guess that fits may not be the least that does.
+    # A guess that fits may not be the least that does.
+    if further > _BITS or (not further and shift > bins.shift):
         return None
     stops = np.cumsum(filled[:, further])
     table, starts = np.empty((stops[-1], 4)), stops - filled[:, further]

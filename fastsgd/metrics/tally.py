@@ -77,10 +77,8 @@ class PlainRows(NamedTuple):
 
     @classmethod
     def of(cls, rows: ScoredRows) -> "PlainRows":
-        count, kind = (
-            len(rows.scores),
-            rows.scores.dtype if rows.scores.dtype.kind == "f" else np.dtype(np.float64),
-        )
+        count = len(rows.scores)
+        kind = rows.scores.dtype if rows.scores.dtype.kind == "f" else np.dtype(np.float64)
         if rows.weights is not None and not rows.weights.all():
             rows = rows.take(rows.weights > 0)
         labels = rows.labels.view(np.uint8) if rows.labels.dtype == bool else rows.labels

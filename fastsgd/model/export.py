@@ -37,11 +37,9 @@ def to_sklearn(fitted: Fitted) -> Any:
         coef, intercept = coef[order], intercept[order]
     elif order[0] == 1:
         coef, intercept = -coef, -intercept
-    estimator.classes_, estimator.coef_, estimator.intercept_ = (
-        classes[order],
-        coef.astype(np.float64),
-        intercept,
-    )
+    estimator.classes_ = classes[order]
+    estimator.coef_ = coef.astype(np.float64)
+    estimator.intercept_ = intercept
     estimator.n_features_in_ = estimator.coef_.shape[1]
     estimator.n_iter_ = len(fitted.history)
     if features.named and all(length is None for _, length in features.numeric):

@@ -1,4 +1,4 @@
-"""All that a model consists of, as plain data, and its file. docs/model-file.md describes the file."""
+"""All that a model consists of, as plain data, and its file. docs/reference/model-file.md describes the file."""
 
 import dataclasses
 from dataclasses import dataclass

@@ -64,10 +64,8 @@ def _multiply_tiles(
     scratch = np.empty((step, tile, width))
     with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
         for first in range(0, len(margins), step):
-            values, products = (
-                frozen(dense[first * tile : (first + step) * tile]),
-                margins[first : first + step],
-            )
+            values = frozen(dense[first * tile : (first + step) * tile])
+            products = margins[first : first + step]
             tiles = scratch[: len(products)]
             rows = tiles.reshape(-1, width)
             rows[len(values) :] = 0

@@ -89,10 +89,8 @@ def migrate_checkpoint(document: Document, arrays: Arrays) -> tuple[Document, Ar
 
 def _migrate_scaling(arrays: Arrays) -> Arrays:
     """Sparse data had a scale for every slot, and its dense columns were not among the dense values."""
-    scales, dense = (
-        arrays["scaling/sparse_scale"].astype(np.float64),
-        arrays.get("scaling/centred_slots", _NO_SLOTS),
-    )
+    scales = arrays["scaling/sparse_scale"].astype(np.float64)
+    dense = arrays.get("scaling/centred_slots", _NO_SLOTS)
     common = np.median(scales)
     own = np.flatnonzero(scales != common).astype(np.uint32)
     found = {name: arrays[f"scaling/{name}"] for name in ("mean", "centre", "scale")}

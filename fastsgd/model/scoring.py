@@ -126,11 +126,9 @@ class Scoring:
 
     def _plan(self) -> tuple[Budget, int]:
         """Size the chunks by their margins, and give the most rows to score at once."""
-        outputs, features, usual = (
-            len(self.fitted.linear.offset),
-            self.fitted.features,
-            Budget.of(self.resources),
-        )
+        outputs = len(self.fitted.linear.offset)
+        features = self.fitted.features
+        usual = Budget.of(self.resources)
         if outputs == 1:
             return usual, sys.maxsize
         tile, request = tile_rows(outputs, features.dense), usual.request()

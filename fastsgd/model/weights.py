@@ -75,7 +75,7 @@ def _segments(fitted: Fitted) -> Iterator[_Segment]:
 
 
 def weights_table(fitted: Fitted) -> pa.Table:
-    """Columns `name`, `kind`, `slot`, `weight` and `strength`, and `class` if multiclass. See docs/data.md."""
+    """Columns `name`, `kind`, `slot`, `weight` and `strength`, and `class` if multiclass. See docs/models.md."""
     segments = list(_segments(fitted))
     names = pa.concat_arrays([each.names for each in segments])
     kinds = np.repeat([_KINDS.index(each.kind) for each in segments], [len(each.names) for each in segments])

@@ -36,15 +36,11 @@ class Carried:
 
 def carry(earlier: Fitted, features: Features, sample: Rows, limit: float) -> Carried:
     """`limit` is the scaled value beyond which a cell is far."""
-    settings, was, rule = (
-        earlier.settings,
-        len(earlier.scaling.scale),
-        OPTIMIZERS[earlier.settings["optimizer"]],
-    )
-    cells, hessian = (
-        earlier.state["optimizer/state"],
-        Hessian(*(earlier.state[f"memory/{name}"] for name in Hessian._fields)),
-    )
+    settings = earlier.settings
+    was = len(earlier.scaling.scale)
+    rule = OPTIMIZERS[earlier.settings["optimizer"]]
+    cells = earlier.state["optimizer/state"]
+    hessian = Hessian(*(earlier.state[f"memory/{name}"] for name in Hessian._fields))
     weights = np.array(rule.result(*cells.transpose(1, 0, 2)), np.float64)
     penalty = PenaltyFactors.of(settings.get("penalty_factors"), earlier.features, earlier.scaling)
     fields = None if features.kind == "indexed" else earlier.slot_fields
@@ -84,10 +80,8 @@ def carry(earlier: Fitted, features: Features, sample: Rows, limit: float) -> Ca
     )
     diagonal[2 * len(dense) + 1 :] *= shares[:, None]
     # At the earlier optimum, the loss's gradient balanced the penalty's.
-    strength, share = (
-        settings["alpha"] * earlier.training["rows_seen"] * move(factors)[:, None],
-        settings["l1_ratio"],
-    )
+    strength = settings["alpha"] * earlier.training["rows_seen"] * move(factors)[:, None]
+    share = settings["l1_ratio"]
     gradient = -strength * ((1 - share) * weights + share * np.sign(weights)) - made_up
     weights[2 * len(dense)] += intercept_shift(settings)
 
@@ -104,11 +98,9 @@ def _carry_columns(
     earlier: Fitted, features: Features, sample: Rows, limit: float, weights: Floats, curvatures: NDArray[Any]
 ) -> tuple[Places, Scaling, Floats]:
     """Give each dense column's earlier place, the scaling, and what keeps each weight's line as it was on it."""
-    old, settings, known = (
-        earlier.scaling,
-        earlier.settings,
-        {name: at for at, name in enumerate(earlier.features.dense_names)},
-    )
+    old = earlier.scaling
+    settings = earlier.settings
+    known = {name: at for at, name in enumerate(earlier.features.dense_names)}
     matrix, places = old.transform(sample).dense, np.arange(len(old.scale))
     if features.kind == "columns":
         places = np.array([known.get(name, -1) for name in features.dense_names], np.int64)
@@ -165,9 +157,8 @@ def _carry_slots(
         own, shares = np.full(effect.size, -1), np.ones(effect.size)
         if effect.field in effects:
             (before, first), steps = effects[effect.field], np.arange(effect.size)
-            if isinstance(effect, Curve) and isinstance(
-                before, Curve
-            ):  # A new knot starts from the end's weight.
+            # A new knot starts from the end's weight.
+            if isinstance(effect, Curve) and isinstance(before, Curve):
                 steps = np.searchsorted(before.knots, effect.knots).clip(max=before.size - 1)
                 shares *= np.isin(effect.knots, before.knots)
             own = np.searchsorted(known, first + steps)

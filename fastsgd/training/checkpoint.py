@@ -1,4 +1,4 @@
-"""Saving a run's position, and finding it again. docs/checkpoints.md describes the file."""
+"""Saving a run's position, and finding it again. docs/reference/model-file.md describes the file."""
 
 import collections
 import contextlib

@@ -22,7 +22,7 @@ from fastsgd.stream.feeds import sample_rows
 from fastsgd.stream.plan import Plan
 from fastsgd.training import defaults
 from fastsgd.training.carrying import carry
-from fastsgd.training.origin import Origin
+from fastsgd.training.origin import RunOrigin
 from fastsgd.training.planning import make_plan
 from fastsgd.training.sample import Drawn
 from fastsgd.training.scan import Context, TrainingSet
@@ -33,7 +33,7 @@ _ENTRIES = 1 << 18
 
 
 def define(
-    data: TrainingSet, drawn: Drawn, origin: Origin, context: Context
+    data: TrainingSet, drawn: Drawn, origin: RunOrigin, context: Context
 ) -> tuple[Problem, Sample, Position]:
     settings, budget, earlier = origin.candidates[0], context.budget, origin.earlier
     data, drawn, most_slots = _settle_slots(data, drawn, origin, context)
@@ -87,7 +87,7 @@ def define(
 
 
 def _settle_slots(
-    data: TrainingSet, drawn: Drawn, origin: Origin, context: Context
+    data: TrainingSet, drawn: Drawn, origin: RunOrigin, context: Context
 ) -> tuple[TrainingSet, Drawn, int]:
     features = data.features
     if not features.hashed:

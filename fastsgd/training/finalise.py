@@ -19,12 +19,12 @@ from fastsgd.solve.position import Ending, Position, TrialState, read_weights
 from fastsgd.solve.problem import Problem, Trial
 from fastsgd.solve.sgd.solver import describe_divergence
 from fastsgd.solve.sgd.state import CLOCKS, State
-from fastsgd.training.origin import Origin
+from fastsgd.training.origin import RunOrigin
 from fastsgd.training.scan import TrainingSet
 
 
 def finalise(
-    data: TrainingSet, problem: Problem, sample: Sample, end: Position, at: int, origin: Origin
+    data: TrainingSet, problem: Problem, sample: Sample, end: Position, at: int, origin: RunOrigin
 ) -> Fitted | DivergenceError:
     trial, own, plan, features = problem.trials[at], end.trials[at], problem.plan, problem.features
     if own.failure is not None:

@@ -16,7 +16,7 @@ from fastsgd.training.options import Options
 
 
 @dataclass(frozen=True)
-class Origin:
+class RunOrigin:
     """Each later step takes from here what is settled, and works out the rest. None is unsettled."""
 
     candidates: Sequence[Settings]
@@ -34,10 +34,12 @@ class Origin:
     chosen: tuple[str, ...] | None = None  # which of the candidate's settings the engine had chosen
 
 
-def find_origin(candidates: Sequence[Settings], options: Options, resources: Resources) -> Origin:
+def find_origin(candidates: Sequence[Settings], options: Options, resources: Resources) -> RunOrigin:
     options.check(candidates[0])
     checkpoint = Checkpoint(options, candidates[0], resources.memory)
-    origin = Origin(candidates, resources, checkpoint, options.held_out, not options.quiet, options.classes)
+    origin = RunOrigin(
+        candidates, resources, checkpoint, options.held_out, not options.quiet, options.classes
+    )
     if options.init is not None:
         earlier = options.init._fitted.for_training()
         origin = replace(origin, earlier=earlier, classes=earlier.classes, doubts_columns=False)

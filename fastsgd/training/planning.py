@@ -15,11 +15,11 @@ from fastsgd.stream.plan import (
 )
 from fastsgd.stream.reading.budget import Budget
 from fastsgd.training import defaults
-from fastsgd.training.origin import Origin
+from fastsgd.training.origin import RunOrigin
 from fastsgd.training.scan import TrainingSet
 
 
-def make_plan(origin: Origin, data: TrainingSet, budget: Budget, workers: int | None) -> Plan:
+def make_plan(origin: RunOrigin, data: TrainingSet, budget: Budget, workers: int | None) -> Plan:
     """`workers` are a cluster's, of which the plan uses as many as the data is large enough for."""
     feed, rows, footprint, features = data.feed, data.feed.rows, data.footprint, data.features
     if origin.plan and (origin.plan.route, origin.plan.rows) == (feed.route, rows):

@@ -17,7 +17,7 @@ from fastsgd.stream.feeds import Feed, sample_rows
 from fastsgd.stream.plan import Plan
 from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.selection import Selection
-from fastsgd.training.origin import Origin
+from fastsgd.training.origin import RunOrigin
 from fastsgd.training.scan import Context, TrainingSet
 
 _WHOLE_VALUES = 2_000_000  # Data of no more is cheap enough to solve exactly.
@@ -38,7 +38,7 @@ class Drawn:
     stands_for: NDArray[np.float64]  # by label code: how many rows of the data each of `rows` does
 
 
-def draw_sample(data: TrainingSet, origin: Origin, context: Context) -> Drawn:
+def draw_sample(data: TrainingSet, origin: RunOrigin, context: Context) -> Drawn:
     feed, budget = data.feed, context.budget
     count = _count_rows(
         data, origin.candidates[0].epochs is None or origin.candidates[0].tol is not None, budget

@@ -36,7 +36,7 @@ from fastsgd.training.features import features_of
 from fastsgd.training.targets import Targets
 
 if TYPE_CHECKING:
-    from fastsgd.training.origin import Origin
+    from fastsgd.training.origin import RunOrigin
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def open_context(client: Any, resources: Resources, cleanup: contextlib.ExitStac
     return Context(Budget.of(executor.resources(resources)), executor, progress, cleanup)
 
 
-def scan(data: Dataset, origin: "Origin", context: Context) -> TrainingSet:
+def scan(data: Dataset, origin: "RunOrigin", context: Context) -> TrainingSet:
     """Hashed rows are read with as many slots as there can be, until the sample has told how many they need."""
     settings = origin.candidates[0]
     earlier = origin.earlier
@@ -117,7 +117,7 @@ def scan(data: Dataset, origin: "Origin", context: Context) -> TrainingSet:
     return TrainingSet(reader, features, targets, counts, feed, models, selection, names, left_out)
 
 
-def _estimate_footprint(origin: "Origin", reader: Reader) -> Footprint:
+def _estimate_footprint(origin: "RunOrigin", reader: Reader) -> Footprint:
     settings, features = origin.candidates[0], reader.features
     return Footprint(
         dense=Shape(features.dense, 0).head,

@@ -25,7 +25,7 @@ from fastsgd.solve.sgd.whitening import Whitening, fit_whitening
 from fastsgd.training import defaults
 from fastsgd.training.carrying import Carried
 from fastsgd.training.features import in_force
-from fastsgd.training.origin import Origin
+from fastsgd.training.origin import RunOrigin
 from fastsgd.training.penalties import mark_words, revise_penalties, settle_penalties
 from fastsgd.training.scan import TrainingSet
 
@@ -43,7 +43,7 @@ class TrialMaker:
     problem: Problem
     sample: Sample
     uniform: Rows
-    origin: Origin
+    origin: RunOrigin
     carried: Carried | None
     fading: float  # how much the earlier rows still count
 

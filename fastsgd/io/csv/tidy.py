@@ -102,9 +102,8 @@ def _looks_like_rows(text: Bytes, at: int, stop: int, syntax: Syntax, numeric: N
             cells, fresh = cells + 1, True
         elif fresh & (byte != SPACE) & (byte != syntax.quote):
             fresh = False
-            is_number = (
-                (ZERO - 5 <= byte <= ZERO + 9) | (byte == 0x3F) | (byte | 32 == 0x6E)
-            )  # or ?, NA, null
+            # or ?, NA, null
+            is_number = (ZERO - 5 <= byte <= ZERO + 9) | (byte == 0x3F) | (byte | 32 == 0x6E)
             if cells < len(numeric) and numeric[cells] and not is_number:
                 return False
         at += 1

@@ -184,10 +184,8 @@ class IpcPart(AddressablePart):
 
     def _chunk_edges(self, numbers: range, request: Request) -> list[int]:
         """The rows at which to cut these batches into chunks of equal size."""
-        edges, nodes = (
-            self._index.edges[numbers.start : numbers.stop + 1],
-            list(self._nodes(request).values()),
-        )
+        edges = self._index.edges[numbers.start : numbers.stop + 1]
+        nodes = list(self._nodes(request).values())
         if all(node.width for node in nodes):
             sizes = np.diff(edges) * sum(node.width for node in nodes)
         else:

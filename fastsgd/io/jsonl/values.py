@@ -36,10 +36,8 @@ def convert_lines(piece: Lines, found: Outline, schema: pa.Schema) -> tuple[pa.R
     waiting = [sound] if len(sound) else []
     while waiting:  # Lines are halved until the long or unreadable ones stand alone.
         lines = waiting.pop()
-        stretch, has_long = (
-            text[starts[lines[0]] : starts[lines[-1] + 1]],
-            is_long[lines[0] : lines[-1] + 1].any(),
-        )
+        stretch = text[starts[lines[0]] : starts[lines[-1] + 1]]
+        has_long = is_long[lines[0] : lines[-1] + 1].any()
         try:
             if not has_long or len(lines) == 1:
                 batches += [_read_long_line(stretch, schema)] if has_long else _read_lines(stretch, schema)

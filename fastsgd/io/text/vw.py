@@ -39,9 +39,8 @@ from fastsgd.io.text.scan import (
 _SCHEMA = pa.schema([("tag", pa.string())])
 _CARET, _COMMA, _UNDERSCORE = b"^,_"
 _NAN, _INF, _INFINITY = (int.from_bytes(word, "little") for word in (b"nan", b"inf", b"infinity"))
-_ID = re.compile(
-    rb"(?<![^\r\n]) *[^\s|][^\t\r\n|]*\t+(?= *[^\s|'][^\s|]* [^\t\r\n|]*\|)"
-)  # as `_after_id` finds it
+# as `_after_id` finds it
+_ID = re.compile(rb"(?<![^\r\n]) *[^\s|][^\t\r\n|]*\t+(?= *[^\s|'][^\s|]* [^\t\r\n|]*\|)")
 _NUMBER = re.compile(rb"[-+.\d][-+.\deE]*")
 _NO_BAR, _LABEL, _SEVERAL, _WEIGHT, _EXTRA, _VALUE, _NAMELESS = range(1, 8)
 _PROBLEMS = {

@@ -126,7 +126,6 @@ def _probabilities(fitted: Fitted, margins: Tensor) -> Tensor:
         chances = (margins.clip(-1, 1) + 1) / 2
     if binary:
         return chances
-    chances = chances.where(
-        chances.along("ReduceMax", 1) * -1 >= 0, 1
-    )  # Classes share equally where all have none.
+    # Classes share equally where all have none.
+    chances = chances.where(chances.along("ReduceMax", 1) * -1 >= 0, 1)
     return chances / chances.along("ReduceSum", 1)

@@ -18,7 +18,6 @@ TILE = 32  # rows worked at a time; a batch is any number of tiles
 AHEAD = 32  # how many rows early a row is fetched
 SLOTS_AHEAD = 96  # and how many non-zeros early a slot is
 ROWS_AHEAD = 16  # or how many rows early, where slots are updated a row at a time
-SLOT_BYTES = 16
 
 # The rows of `Scratch.cells`.
 WEIGHT, A, B, GRADIENT, FACTOR = range(5)

@@ -32,7 +32,7 @@ def make_up(problem: Problem, trial: Trial, state: State, sample: Sample, weight
     free = Subproblem.of(
         sample.weighed(trial.objective), factors.astype(float), sample.sketch(sample.outputs)
     )
-    pinned = free._replace(l2=np.where(lost[:, None], _PINNED, free.l2))
+    pinned = free._replace(l2=np.where(np.reshape(lost, (-1, 1)), _PINNED, free.l2))
     before, after = (fit_sample(sample, own, None, _PASSES, _TOL).point for own in (free, pinned))
     # A part of the data cannot judge the slots.
     judged = np.arange(len(rows)) < (len(rows) if sample.is_whole else coordinates.dense)

@@ -84,7 +84,7 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
     precisions = check_prior(sample, objective, sketch, precisions, families, float(information / curvature))
     if not sample.is_whole:  # All the rows may find a signal that is too faint for the sample.
         if learned[0]:
-            seen = min(1.0, in_sample * curvature / information) ** 0.5
+            seen = min(1.0, float(in_sample * curvature / information)) ** 0.5
             at_stake = sizes[0] * objective.outputs / (2 * rows * max(gain, 1e-12))
             precisions[0] *= seen * np.clip(at_stake / _WORTH_A_PRIOR, seen, 1)
         precisions[0] = min(

@@ -5,6 +5,7 @@ in one sequence. So the moves of a rare slot add up, and those of a common one a
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from fastsgd.solve.optimizers.whitened import find_rates
 
 Cells = NDArray[np.float32]  # for each slot: its weight, its squares, its last use and its penalty factor
 _AHEAD = 16
+_f: Any = np.float32
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 
 
@@ -31,12 +33,12 @@ def pool_slots(
     for own, lane in zip(places, lanes, strict=True):
         least, rate = find_rates(
             lane[: len(own), 1],
-            np.float32(step * mixing.sparse_ratio),
-            lane[: len(own), 3] * np.float32(mixing.prior),
-            np.float32(mixing.unit),
-            np.float32(mixing.newton),
+            _f(step * mixing.sparse_ratio),
+            lane[: len(own), 3] * _f(mixing.prior),
+            _f(mixing.unit),
+            _f(mixing.newton),
         )
-        _add_moves(slots, own, lane, totals, np.maximum(least, rate) * np.float32(mixing.unit))
+        _add_moves(slots, own, lane, totals, np.maximum(least, rate) * _f(mixing.unit))
 
 
 @bare_kernel
