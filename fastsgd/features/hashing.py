@@ -124,9 +124,9 @@ def hash_column(
 ) -> Hashes:
     """Hash a column of categories or of text. A text that is to be `crossed` gives its words alone."""
     features = binding.features
-    if kind_of(column.type) == "unusable":
+    if (kind := kind_of(column.type)) == "unusable":
         raise DataError(f"{origin.name}, column {quoted(name)} holds {column.type}, where text is expected.")
-    coded = isinstance(column, pa.DictionaryArray) and kind_of(column.type) in ("string", "number")
+    coded = isinstance(column, pa.DictionaryArray) and kind in ("string", "number")
     coded = coded and len(column.dictionary) <= len(column)
     if name in features.text:
         ngrams = Ngrams(name) if crossed else find_ngrams(features.ngrams, name)
@@ -144,11 +144,12 @@ def hash_column(
         return _repeat_texts(texts, column.indices, name, origin) if coded else texts
     if not coded:
         return hash_tokens(categories(column), salt(name), True)
-    levels = hash_tokens(strings(column.dictionary), salt(name), True).hashes
-    levels = np.append(levels, np.uint32(hash_bytes(b"", salt(name))))
-    codes = frozen(values_of(column.indices).astype(np.int32, copy=False))
-    out = np.empty(len(column), np.uint32)
-    if not _check_codes(len(levels) - 1, codes, validity(column.indices), out):
+    (data, starts, stops, _), indices = strings(column.dictionary), column.indices
+    levels, out = np.empty(len(starts) + 1, np.uint32), np.empty(len(column), np.uint32)
+    levels[-1] = hash_bytes(b"", salt(name))
+    _hash_ranges(data, starts, stops, salt(name), True, levels)
+    codes = frozen(values_of(indices).astype(np.int32, copy=False))
+    if not _check_codes(len(starts), codes, validity(indices), out):
         raise _damaged(name, origin)
     return Hashes(levels, None, codes=out)
 

@@ -35,21 +35,21 @@ def is_vector(kind: pa.DataType) -> bool:
     )
 
 
+_TEXTS = pa.string(), pa.large_string(), pa.string_view()
+_STRINGS = {kind.id for kind in (*_TEXTS, pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(1))}
+
+
 def is_string(kind: pa.DataType) -> bool:
-    text = kind in (pa.string(), pa.large_string(), pa.string_view())
-    return (
-        text or kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or types.is_fixed_size_binary(kind)
-    )
+    return kind.id in _STRINGS
 
 
 def kind_of(kind: pa.DataType) -> Kind:
-    kind = plain_type(kind)
+    if is_string(kind := plain_type(kind)):
+        return "string"
     if types.is_floating(kind) or types.is_integer(kind) or types.is_decimal(kind) or types.is_boolean(kind):
         return "number"
     if types.is_null(kind):
         return "null"
-    if is_string(kind):
-        return "string"
     if is_vector(kind):
         return "numbers"
     if is_list(kind):

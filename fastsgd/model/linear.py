@@ -20,6 +20,7 @@ class Scores(NamedTuple):
     margins: Floats  # (rows, outputs)
     missing: int
     unseen: int  # sparse indices beyond those of training
+    known: NDArray[np.bool_]  # for each entry of the rows' dictionary, whether training met its slot
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,15 @@ class Linear:
         margins, missing = dense_margins(
             rows.dense, self.centre, self.fill, self.numeric, self.indicator, self.offset
         )
-        places, unseen = self._index.find(rows.slots) if len(rows.slots) else np.empty(0, np.int32), 0
+        places = self._index.find(rows.slots) if len(rows.slots) else np.empty(0, np.int32)
+        weights, known, unseen = self._by_slot, places >= 0, 0
+        if (
+            len(places) and len(weights) and len(self.offset) == 1
+        ):  # So few weights stay in the processor's cache.
+            weights, places = frozen(weights.take(places, axis=0) * known[:, None]), places[:0]
         if len(rows.indptr):
-            unseen = _add_sparse(rows.indptr, rows.indices, rows.values, places, self._by_slot, margins)
-        return Scores(margins, missing, 0 if len(places) else unseen)
+            unseen = _add_sparse(rows.indptr, rows.indices, rows.values, places, weights, margins)
+        return Scores(margins, missing, 0 if len(rows.slots) else unseen, known)
 
 
 @bare_kernel

@@ -80,12 +80,12 @@ class NoveltyCounter:
         entries, far, numbers = (np.zeros(shape, np.int64) for shape in shapes)
         return Novelties(0, entries, far, 0, numbers)
 
-    def count(self, rows: Rows) -> Novelties:
-        """Count what is new in some rows. Any thread may call this."""
+    def count(self, rows: Rows, known: NDArray[np.bool_]) -> Novelties:
+        """Count what is new in some rows, with `known` as in their `Scores`. Any thread may call this."""
         found = replace(self.count_nothing(), rows=len(rows))
         if self._fields:
             uses, missing = rows.count_uses(), rows.slots == self._missing_slots[rows.fields]
-            found.entries[:2] = count_entries(rows, self._fields, uses, ~self._linear.knows(rows.slots))
+            found.entries[:2] = count_entries(rows, self._fields, uses, ~known)
             found.entries[2] = np.bincount(rows.fields[missing], uses[missing], self._fields)
         if width := found.numbers.shape[1]:
             most = min(_PROBED_ROWS, max(_PROBED_VALUES // width, 4 * _BY_CHANCE))

@@ -99,7 +99,8 @@ class Scoring:
         def score(encoded: EncodedChunk, span: slice) -> tuple[Scores, Novelties]:
             rows, binding = _span_of(encoded.rows, span), self.reader.bindings[encoded.ref.part]
             scores, bad = self.fitted.linear.score(rows), encoded.faults.bad
-            novelties = self.counter.count(rows if bad is None else rows.take(np.flatnonzero(~bad[span])))
+            good = rows if bad is None else rows.take(np.flatnonzero(~bad[span]))
+            novelties = self.counter.count(good, scores.known)
             texts = slice(
                 len(binding.features.categorical), len(binding.features.sources) - len(binding.features.cross)
             )

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.core.rows import Rows
+from fastsgd.core.jit import bare_kernel
+from fastsgd.core.rows import Rows, frozen
 from fastsgd.features.spec import Features
 
 _PROBES, _PROBED_ENTRIES = 16, 100_000
@@ -77,7 +78,18 @@ def count_entries(
     rows: Rows, fields: int, uses: NDArray[np.uint32], chosen: NDArray[np.bool_]
 ) -> NDArray[np.int64]:
     """Count for each field the non-zeros that use the `chosen` entries of the dictionary, and all its non-zeros."""
-    return np.array([np.bincount(rows.fields, counts, fields) for counts in (uses * chosen, uses)], np.int64)
+    counts = np.zeros((2, fields), np.int64)
+    _add_by_field(frozen(rows.fields), frozen(uses), frozen(chosen), counts)
+    return counts
+
+
+@bare_kernel
+def _add_by_field(
+    fields: NDArray[np.uint16], uses: NDArray[np.uint32], chosen: NDArray[np.bool_], counts: NDArray[np.int64]
+) -> None:
+    for at in range(len(fields)):
+        counts[0, fields[at]] += uses[at] * chosen[at]
+        counts[1, fields[at]] += uses[at]
 
 
 def shares_of(

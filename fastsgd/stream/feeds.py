@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import functools
 import itertools
 import threading
 from abc import ABC, abstractmethod
@@ -21,9 +22,9 @@ from fastsgd.stream.dictionary import Dictionary, Folding
 from fastsgd.stream.order import STRETCHES, Ranges, Runs, Strata
 from fastsgd.stream.plan import Plan, Route
 from fastsgd.stream.reading.budget import Budget
-from fastsgd.stream.reading.pipeline import ahead
+from fastsgd.stream.reading.pipeline import ahead, in_order
 from fastsgd.stream.reading.ranges import Numbers, split_ranges
-from fastsgd.stream.reading.reader import Reader
+from fastsgd.stream.reading.reader import EncodedChunk, Reader
 from fastsgd.stream.reading.vocabulary import Vocabulary
 
 _STEP_BYTES = 32_000_000  # read between two looks at whether the run was stopped
@@ -272,9 +273,9 @@ class DirectFeed(_BufferedFeed):
         return self._budget.threads > 1 and all(part.file is not None for part in self._reader.parts)
 
     def _chunks(
-        self, blocks: Sequence[int], budget: Budget, in_place: bool = False, share: float = 0
-    ) -> Generator[tuple[int, Rows], None, None]:
-        """The rows of these blocks, each chunk with the number of its first row. `share` is as for `note_head`."""
+        self, blocks: Sequence[int], budget: Budget, in_place: bool = False
+    ) -> Generator[tuple[int, Rows, EncodedChunk], None, None]:
+        """The good rows of each chunk of these blocks, after the number of the first and before the chunk itself."""
         refs = {block: self._reader.refs[block] for block in blocks if self._sizes[block]}
         if not self._reader.skip_bad:
             refs = {block: ref._replace(first=int(self._firsts[block])) for block, ref in refs.items()}
@@ -287,9 +288,7 @@ class DirectFeed(_BufferedFeed):
                 block, rows = numbers[id(encoded.ref)], encoded.good()
                 if len(rows) > left[block]:
                     break
-                if share and self._vocabulary:
-                    self._vocabulary.note_head(encoded, share)
-                yield int(self._firsts[block] + self._sizes[block]) - left[block], rows
+                yield int(self._firsts[block] + self._sizes[block]) - left[block], rows, encoded
                 left[block] -= len(rows)
             else:
                 if not any(left.values()):
@@ -322,7 +321,7 @@ class DirectFeed(_BufferedFeed):
                 ) and not stop.is_set():
                     if used >= len(rows):
                         used -= len(rows)
-                        number, rows = next(chunks)
+                        number, rows = next(chunks)[:2]
                         continue
                     count = min(wanted, len(rows) - used)
                     buffer.append(
@@ -355,20 +354,31 @@ class DirectFeed(_BufferedFeed):
 
     def _read_heads(self, blocks: Numbers, count: int) -> BufferView:
         buffer, numbers, budget = self._buffer(), [], self._budget.for_heads(self._reader.features.hashed)
-        for done, block in enumerate(blocks.tolist(), 1):
-            goal = buffer.rows + count // len(blocks) + 1
-            with contextlib.closing(self._chunks([block], budget, share=done / len(blocks))) as chunks:
-                while buffer.rows < goal and (encoded := next(chunks, None)):
-                    rows = min(len(encoded[1]), goal - buffer.rows)
-                    buffer.append(encoded[1].slice(0, rows))
-                    numbers.append(encoded[0] + np.arange(rows))
+
+        def read(block: int) -> list[tuple[int, Rows, EncodedChunk]]:
+            head, wanted = [], count // len(blocks) + 1
+            with contextlib.closing(self._chunks([block], budget)) as chunks:
+                for first, rows, encoded in chunks:
+                    head.append((first, rows.slice(0, min(len(rows), wanted)), encoded))
+                    if (wanted := wanted - len(rows)) <= 0:
+                        break
+            return head
+
+        tasks = (functools.partial(read, block) for block in blocks.tolist())
+        threads = min(2, self._budget.threads) if self.on_any_thread else 1
+        for done, head in enumerate(in_order(tasks, threads), 1):
+            for first, rows, encoded in head:
+                if self._vocabulary:
+                    self._vocabulary.note_head(encoded, done / len(blocks))
+                buffer.append(rows)
+                numbers.append(first + np.arange(len(rows)))
         return _view_of(buffer, numbers)
 
     def _draw(self, blocks: Numbers, count: int) -> BufferView:
         """Read these blocks through, for rows from all over them."""
         buffer, numbers, passed = self._buffer(), [], 0
         wanted = row_numbers(*self._sample_ranges(count, int(self._sizes[blocks].sum())))
-        for first, rows in self._chunks(blocks.tolist(), self._budget):
+        for first, rows, _ in self._chunks(blocks.tolist(), self._budget):
             picks = wanted[slice(*np.searchsorted(wanted, [passed, passed + len(rows)]))] - passed
             buffer.append(rows.take(picks))
             numbers.append(first + picks)

@@ -18,6 +18,8 @@ from fastsgd.training import defaults
 from fastsgd.training.origin import RunOrigin
 from fastsgd.training.scan import TrainingSet
 
+_FEWEST_ROUNDS = 3
+
 
 def make_plan(origin: RunOrigin, data: TrainingSet, budget: Budget, workers: int | None) -> Plan:
     """`workers` are a cluster's, of which the plan uses as many as the data is large enough for."""
@@ -54,7 +56,10 @@ def make_plan(origin: RunOrigin, data: TrainingSet, budget: Budget, workers: int
 
     # A thread that reads for itself holds a buffer, and the weights from before that buffer.
     room = budget.buffer_bytes(footprint.bytes((1 if features.hashed else 2) * threads))
-    own = max(small_bytes(1), min(LANE_BUFFER_BYTES, 2 * room // threads))
+    # The more rows share a dictionary, the fewer slots are copied and merged for each.
+    a_round = rows * (feed.row_bytes + ROW_OVERHEAD) / (_FEWEST_ROUNDS * threads) * features.hashed
+    most = int(np.clip(a_round, LANE_BUFFER_BYTES, 4 * LANE_BUFFER_BYTES))
+    own = max(small_bytes(1), min(most, 2 * room // threads))
     fits = threads * own <= 2 * room and not plan(1).accumulates
     if small and feed.on_any_thread and fits and 1 < threads == count_lanes(threads):
         chosen = Plan.make(feed.route, rows, feed.row_bytes, own, batch, 1, True, settings.seed)
