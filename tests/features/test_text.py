@@ -141,12 +141,13 @@ def test_a_new_form_of_a_word_counts_like_the_word():
 
 
 @pytest.mark.parametrize("source", ["table", "file", "stream"])
-def test_only_short_texts_get_runs_of_characters(tmp_path, source):
-    table = pa.table({"title": amid(Y.astype(str)), "body": amid(Y.astype(str), 80), "y": Y})
+def test_the_longer_a_text_the_fewer_runs_it_gets(tmp_path, source):
+    lengths = {"title": 4, "lead": 55, "body": 160}
+    table = pa.table({name: amid(Y.astype(str), words) for name, words in lengths.items()} | {"y": Y})
     pq.write_table(table, tmp_path / "t.parquet", row_group_size=100)
     data = {"table": table, "file": tmp_path / "t.parquet", "stream": table.to_reader(100)}[source]
-    model = train(Dataset(data, label="y", text=["title", "body"]), epochs=1)
-    assert chosen(model, tmp_path) == (3, {"title": (2, 3, 5), "body": (2,)})
+    model = train(Dataset(data, label="y", text=list(lengths)), epochs=1)
+    assert chosen(model, tmp_path) == (3, {"title": (2, 3, 5), "lead": (2,), "body": (1,)})
     assert "900" in repr(model)
 
 

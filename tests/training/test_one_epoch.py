@@ -1,0 +1,33 @@
+"""What a single epoch must get right by itself, since large data is given no more."""
+
+import numpy as np
+import pyarrow as pa
+
+from fastsgd import Dataset, train
+from tests.training.truths import draw, excess, spell
+
+
+def test_a_count_whose_tail_has_both_labels_keeps_its_weight():
+    rng = np.random.default_rng(0)
+    counts = np.floor(rng.pareto(0.9, (400_000, 4)))
+    truth = np.log1p(counts) @ [0.5, -0.5, 0.1, 0.3] - 1
+    data = Dataset(counts, draw(rng, truth))
+    once, finished = (
+        excess(truth, train(data, **settings).decision_function(counts))
+        for settings in ({"epochs": 1}, {"tol": 0.001})
+    )
+    assert finished < 90
+    assert once < finished + 5
+
+
+def test_a_day_of_one_class_moves_a_long_history_little():
+    rng = np.random.default_rng(0)
+    codes = [(levels * rng.random(110_000) ** 2).astype(int) for levels in (3, 20, 400, 3000)]
+    truth = sum(rng.normal(0, 0.4, 3000)[own] for own in codes) - 1.5
+    y = draw(rng, truth)
+    table = pa.table({f"c{at}": spell("v", own) for at, own in enumerate(codes)} | {"y": y})
+    first = train(Dataset(table[:100_000], label="y"))
+    day = table[100_000:].filter(y[100_000:])[:200]
+    second = train(Dataset(day, label="y"), init=first, epochs=1)
+    before, after = (excess(truth, model.decision_function(table)) for model in (first, second))
+    assert after < before + 2
