@@ -20,7 +20,7 @@ from fastsgd.features.faults import RowFaults
 from fastsgd.features.numbers import as_floats, decoded, parse_times
 from fastsgd.features.values import NO_BREAK_SPACE, TRUTHS, Missing, Spelling, spell_seconds
 from fastsgd.io.base import Chunk, Origin
-from fastsgd.io.columns import as_mask, batch_of, column_of, strings_of, validity, with_nulls
+from fastsgd.io.columns import as_mask, batch_of, bytes_of, column_of, strings_of, validity, with_nulls
 from fastsgd.io.csv.cells import NO_VALUE
 from fastsgd.io.csv.dates import written_zones
 from fastsgd.io.kinds import held_by_type, is_string, kind_of
@@ -114,15 +114,6 @@ def _numbers(column: pa.Array) -> NDArray[Any]:
     return as_floats(column, "", RowFaults(Origin(""), skip=True))
 
 
-def _bytes_of(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[Any]]:
-    """Give a view of the strings' bytes, and where each string begins and the last ends."""
-    _, offsets, data = text.buffers()
-    if not len(text):
-        return np.empty(0, np.uint8), np.zeros(1, np.int64)
-    edges = np.frombuffer(offsets, "i4" if text.type == pa.string() else "i8", text.offset + len(text) + 1)
-    return np.frombuffer(data or b"", np.uint8), edges[text.offset :]
-
-
 @functools.lru_cache(maxsize=8)
 def _initials(marks: frozenset[str]) -> NDArray[np.bool_]:
     """Mark the bytes with which a missing string can begin."""
@@ -145,7 +136,7 @@ def _is_plain(data: NDArray[np.uint8], edges: NDArray[Any], initials: NDArray[np
 def _marked(column: pa.Array, missing: Missing) -> NDArray[np.bool_]:
     """Find the missing strings. Only those that begin as one could are looked at, which leaves few in most columns."""
     text = column if column.type in _TEXT else column.cast(pa.large_binary())
-    data, edges = _bytes_of(text)
+    data, edges = bytes_of(text)
     if not (missing.texts and len(data)):
         return np.zeros(len(text), np.bool_)
     found = _initials(missing.texts).take(data.take(edges[:-1], mode="clip"))
@@ -170,7 +161,7 @@ def _pattern(marks: frozenset[str]) -> str:
 def _spell(spelling: Spelling, day_first: bool | None, column: pa.Array) -> pa.Array:
     """Give a plain column of categories in a form whose text is that of `Spelling.spell`."""
     if column.type in _TEXT:
-        data, edges = map(frozen, _bytes_of(column))
+        data, edges = map(frozen, bytes_of(column))
         if spelling.held is None and _is_plain(data, edges, _initials(spelling.missing.texts)):
             return column
         if spelling.rules >= 3 and (data[edges[0] : edges[-1]] == NO_BREAK_SPACE.encode()[0]).any():

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fastsgd.core.rows import frozen
 from fastsgd.features.numbers import decoded, list_lengths
-from fastsgd.io.columns import column_of, validity, values_of
+from fastsgd.io.columns import bytes_of, column_of, validity, values_of
 from fastsgd.io.kinds import is_list, is_string
 
 
@@ -38,15 +38,8 @@ def _as_text(column: pa.Array) -> pa.Array:
 
 
 def is_ascii(text: pa.Array) -> bool:
-    if not len(text) or text.buffers()[2] is None:
-        return True
-    _, offsets, data = text.buffers()
-    edges = np.frombuffer(
-        offsets,
-        np.int32 if text.type in (pa.string(), pa.binary()) else np.int64,
-        text.offset + len(text) + 1,
-    )
-    return bool(np.frombuffer(data, np.uint8)[edges[text.offset] : edges[-1]].max(initial=0) < 128)
+    data, edges = bytes_of(text)
+    return bool(data[edges[0] : edges[-1]].max(initial=0) < 128)
 
 
 def strings(column: pa.Array) -> Tokens:
@@ -59,15 +52,10 @@ def strings(column: pa.Array) -> Tokens:
 
 def byte_ranges(column: pa.Array) -> Tokens:
     """The bytes of a column of strings, which are not copied. A null is the empty string."""
-    _, offsets, data = column.buffers()
-    if not len(column):
-        none = frozen(np.empty(0, np.int64))
-        return Tokens(frozen(np.empty(0, np.uint8)), none, none)
-    large = column.type in (pa.large_string(), pa.large_binary())
-    edges = np.frombuffer(offsets, np.int64 if large else np.int32, column.offset + len(column) + 1)
-    edges = edges[column.offset :].astype(np.int64, copy=False)
+    data, edges = bytes_of(column)
+    edges = edges.astype(np.int64, copy=False)
     stops = np.where(validity(column), edges[1:], edges[:-1]) if column.null_count else edges[1:]
-    return Tokens(frozen(np.frombuffer(data or b"", np.uint8)), frozen(edges[:-1]), frozen(stops))
+    return Tokens(frozen(data), frozen(edges[:-1]), frozen(stops))
 
 
 def categories(column: pa.Array) -> Tokens:

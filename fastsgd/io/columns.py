@@ -132,6 +132,16 @@ def values_of(column: pa.Array) -> NDArray[Any]:
     return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
 
 
+def bytes_of(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[Any]]:
+    """Give a view of the bytes of strings or binaries, and where each value begins and the last ends."""
+    if not len(text):
+        return np.empty(0, np.uint8), np.zeros(1, np.int64)
+    _, offsets, data = text.buffers()
+    width = np.int32 if text.type in (pa.string(), pa.binary()) else np.int64
+    edges = np.frombuffer(offsets, width, text.offset + len(text) + 1)
+    return np.frombuffer(data or b"", np.uint8), edges[text.offset :]
+
+
 def validity(column: pa.Array) -> NDArray[np.bool_]:
     """Which rows are not null, in a column that has no dictionary."""
     if not column.null_count or (bits := column.buffers()[0]) is None:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastsgd.io.columns import as_mask, column_of
+from fastsgd.io.columns import as_mask, bytes_of, column_of
 
 CURRENCIES = "$€£¥₹"
 _ZERO, _HUNDRED = column_of(np.array([0.0, 100.0]))
@@ -37,9 +37,8 @@ def standard_signs(cells: pa.Array) -> pa.Array:
 
 
 def _holds(cells: pa.Array, mark: bytes) -> bool:
-    _, offsets, data = cells.buffers()
-    start, stop = np.frombuffer(offsets, np.int32)[[cells.offset, cells.offset + len(cells)]]
-    return stop > start and mark in data[start:stop].to_pybytes()
+    data, edges = bytes_of(cells)
+    return mark in data[edges[0] : edges[-1]].tobytes()
 
 
 def _read(cells: pa.Array, decimal: str) -> pa.Array:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from fastsgd.core.errors import DataError, quoted
 from fastsgd.features.numbers import decoded
-from fastsgd.io.columns import column_of, strings_of, validity, values_of
+from fastsgd.io.columns import bytes_of, column_of, strings_of, validity, values_of
 from fastsgd.io.jsonl import LINE
 from fastsgd.io.kinds import is_list
 
@@ -41,14 +41,13 @@ def spell_lines(batch: pa.RecordBatch) -> pa.Buffer:
 
 def _unclosed(objects: pa.Array) -> pa.Array:
     """JSON objects without their last brace and the spaces after it."""
-    _, offsets, data = objects.buffers()
-    edges = np.frombuffer(offsets, np.int64, len(objects) + 1, 8 * objects.offset)
-    text, stops = np.frombuffer(data, np.uint8), edges[1:] - 1
+    text, edges = bytes_of(objects)
+    stops = edges[1:] - 1
     while (is_space := text[stops] <= ord(" ")).any():
         stops -= is_space
     # Every second string of this array is an object's start, and those between are what is cut off.
     cuts = np.stack([edges[:-1], stops], axis=1).ravel()
-    both = pa.Array.from_buffers(_TEXT, len(cuts) - 1, [None, pa.py_buffer(cuts), data])
+    both = pa.Array.from_buffers(_TEXT, len(cuts) - 1, [None, pa.py_buffer(cuts), objects.buffers()[2]])
     return both.take(column_of(np.arange(0, len(cuts), 2))) if len(objects) > 1 else both
 
 
@@ -102,11 +101,8 @@ def _items(lists: pa.Array, items: pa.Array) -> pa.Array:
 
 def _escape(texts: pa.Array) -> pa.Array:
     """Only the characters that occur are searched for."""
-    _, offsets, data = texts.buffers()
-    start, stop = (
-        np.frombuffer(offsets, np.int64)[[texts.offset, texts.offset + len(texts)]] if len(texts) else (0, 0)
-    )
-    content = data[start:stop].to_pybytes() if stop > start else b""
+    data, edges = bytes_of(texts)
+    content = data[edges[0] : edges[-1]].tobytes()
     for character, escape in _ESCAPES.items():
         if character.encode() in content:
             texts = pc.replace_substring(texts, character, escape)
