@@ -52,12 +52,12 @@ def key_rows(sample: Sample) -> NDArray[np.int64]:
     return np.random.default_rng(_KEYS).permutation(len(distinct))[numbers]
 
 
-def estimate_copies(sample: Sample) -> float:
+def estimate_copies(sample: Sample, keys: NDArray[np.int64]) -> float:
     """Estimate how often the data holds each of its rows, beyond the copies that a sample of it shows.
 
     Chance brings a few of them together, as pairs that agree on the label where other equal rows would not.
     """
-    keys, codes = key_rows(sample), sample.rows.codes
+    codes = sample.rows.codes
     order, sizes = np.argsort(keys, kind="stable"), np.bincount(keys)[keys]
     first, second = order[sizes[order] == 2].reshape(-1, 2).T
     if len(first) < _FEWEST_PAIRS:
@@ -93,6 +93,7 @@ def score_gain(gains: Floats, weights: Floats, keys: NDArray[np.int64]) -> float
 
 def check_prior(
     sample: Sample,
+    keys: NDArray[np.int64],
     objective: Objective,
     sketch: Sketch,
     precisions: Floats,
@@ -103,7 +104,7 @@ def check_prior(
 
     The objective's `l2` is 1 over the rows that the sample is worth; all the data is worth `rows`.
     """
-    keys, weights = key_rows(sample), objective.weights(sample.rows)
+    weights = objective.weights(sample.rows)
     work = (len(keys) * sample.coordinates.dense + len(sample.rows.indices)) * objective.outputs
     turns = _FOLDS if sample.is_whole and work <= _SMALL else 1
     held = [np.flatnonzero(keys % _FOLDS == fold) for fold in range(turns)]

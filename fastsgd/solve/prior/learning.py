@@ -10,7 +10,7 @@ from fastsgd.core.losses import LogLoss
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.evidence import maximise_evidence
-from fastsgd.solve.prior.held_out import Family, check_prior, estimate_copies
+from fastsgd.solve.prior.held_out import Family, check_prior, estimate_copies, key_rows
 
 # A prior depends little on the number of rows, so that of a small part of large data serves all of it.
 _ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
@@ -44,7 +44,8 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
         sample = sample.thinned(
             max(min(_ROWS, int(_VALUES / values)), _ROWS_A_COLUMN * sample.coordinates.dense)
         )
-    copies = 1.0 if sample.is_whole else estimate_copies(sample)
+    keys = key_rows(sample)
+    copies = 1.0 if sample.is_whole else estimate_copies(sample, keys)
     rows /= copies
     information = (
         _count_effective_rows(sample, objective)[1] * objective.rates @ (1 - objective.rates) / copies
@@ -81,7 +82,9 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
         Family(learned & (groups == 0) & (not is_ample), DOUBT * (not is_lopsided)),
     ]
     families = [family for family in families if family.groups.any() and not is_rough]
-    precisions = check_prior(sample, objective, sketch, precisions, families, float(information / curvature))
+    precisions = check_prior(
+        sample, keys, objective, sketch, precisions, families, float(information / curvature)
+    )
     if not sample.is_whole:  # All the rows may find a signal that is too faint for the sample.
         if learned[0]:
             seen = min(1.0, float(in_sample * curvature / information)) ** 0.5
