@@ -128,14 +128,20 @@ def find_reaching(scaling: Scaling, matrix: NDArray[Any], distance: float) -> ND
     return np.flatnonzero(Moments.of(matrix, scaling.centre).peak / distance > scaling.scale)
 
 
+def _square_tails(scaling: Scaling, matrix: NDArray[Any], limit: float) -> tuple[NDArray[np.int64], Floats]:
+    """Find the columns with a tail, and their cells' squared distances in scales, or 0 past `limit`."""
+    tailed = find_reaching(scaling, matrix, FAR / 8)
+    distances = scaling.measure_distances(matrix, tailed)
+    return tailed, np.square(np.where(distances > limit, 0, distances))
+
+
 def cover_tails(scaling: Scaling, matrix: NDArray[Any], signs: Floats | None, limit: float) -> Scaling:
     """Widen each column whose tail has rows that a weight of either sign gets wrong, for its weight must be small.
 
     `signs` are the rows' labels as 1 and -1; None for many classes. Cells past `limit` are left to be far.
     """
-    tailed, scale = find_reaching(scaling, matrix, FAR / 8), scaling.scale.copy()
-    distances = scaling.measure_distances(matrix, tailed)
-    squares = np.square(np.where(distances > limit, 0, distances))
+    tailed, squares = _square_tails(scaling, matrix, limit)
+    scale = scaling.scale.copy()
     if signs is None:
         wrong = squares.mean(axis=0) / 4
     else:
@@ -149,10 +155,8 @@ def measure_squares(scaling: Scaling, rows: Rows, limit: float) -> Floats:
     """Measure each column's mean square in scales, without the cells past `limit`. A heavy tail takes it above 1."""
     squares = np.ones(len(scaling.scale))
     if len(squares):
-        matrix = scaling.transform(rows).dense
-        tailed = find_reaching(scaling, matrix, FAR / 8)
-        distances = scaling.measure_distances(matrix, tailed)
-        squares[tailed] = np.square(np.where(distances > limit, 0, distances)).mean(axis=0).clip(min=1)
+        tailed, by_cell = _square_tails(scaling, scaling.transform(rows).dense, limit)
+        squares[tailed] = by_cell.mean(axis=0).clip(min=1)
     return squares
 
 
