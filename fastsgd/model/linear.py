@@ -68,7 +68,7 @@ class Linear:
         return SlotIndex(self.slots)
 
     @functools.cached_property
-    def _by_slot(self) -> Floats:
+    def by_slot(self) -> Floats:
         """A slot's weights lie side by side, so that one look-up serves every class."""
         return frozen(self.sparse.T)
 
@@ -80,10 +80,9 @@ class Linear:
             rows.dense, self.centre, self.fill, self.numeric, self.indicator, self.offset
         )
         places = self._index.find(rows.slots) if len(rows.slots) else np.empty(0, np.int32)
-        weights, known, unseen = self._by_slot, places >= 0, 0
-        if (
-            len(places) and len(weights) and len(self.offset) == 1
-        ):  # So few weights stay in the processor's cache.
+        weights, known, unseen = self.by_slot, places >= 0, 0
+        # With one output, the dictionary's own weights are few enough to stay in the processor's cache.
+        if len(places) and len(weights) and len(self.offset) == 1:
             weights, places = frozen(weights.take(places, axis=0) * known[:, None]), places[:0]
         if len(rows.indptr):
             unseen = _add_sparse(rows.indptr, rows.indices, rows.values, places, weights, margins)

@@ -45,7 +45,7 @@ class TextMargins:
         self._shift = max(features.hashed_slots.bit_length() - max((len(slots) // 2).bit_length(), 1), 0)
         self._starts = np.zeros((features.hashed_slots >> self._shift) + 1, np.uint32)
         _find_starts(self._slots, len(slots), self._shift, self._starts)
-        self._weights = linear._by_slot
+        self._weights = linear.by_slot
 
     def add(self, chunk: Chunk, span: slice, binding: Binding, margins: Floats) -> NDArray[np.int64]:
         """Add to the margins of these rows. Count each text column's features that are new to the model, and all."""

@@ -27,7 +27,11 @@ def choose(given: Settings, problem: Problem, batch: int) -> dict[str, Any]:
     features, rule, limit = problem.features, optimizer(given, problem.features), tol(given)
     lanes = 1 if problem.plan.accumulates else problem.plan.lanes * problem.plan.readers
     # Averaging lanes dilutes the update of a feature that only one saw.
-    boost = round(min(2.0, math.sqrt(lanes)), 1) if features.slots and not is_newton(given, problem) else 1
+    boost = (
+        round(min(2.0, math.sqrt(lanes)), 1)
+        if features.slots and not takes_newton_steps(given, problem)
+        else 1
+    )
     choices: dict[str, Any] = {
         "optimizer": rule,
         "learning_rate": round(find_step(rule, problem) * boost, 6) or None,  # None is searched for.
@@ -62,7 +66,7 @@ def find_step(rule: str, problem: Problem) -> float:
     return OPTIMIZERS[rule].default_step * max(math.sqrt(problem.rows / problem.rows_seen), 0.01)
 
 
-def is_newton(settings: Settings, problem: Problem) -> bool:
+def takes_newton_steps(settings: Settings, problem: Problem) -> bool:
     """Newton's step suits slots that meet each row once, under a loss whose squared gradient is its curvature."""
     once = problem.epochs == 1 and not problem.plan.accumulates
     return (

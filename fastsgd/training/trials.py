@@ -132,7 +132,7 @@ class TrialMaker:
         if whitens(settings.optimizer, objective.l1):
             words = mark_words(problem.features)
             share = min(1.0, updater.step / defaults.find_step(updater.optimizer, problem))
-            newton = share * defaults.is_newton(settings, problem)
+            newton = share * defaults.takes_newton_steps(settings, problem)
             mixing = make_mixing(
                 self.whitening, problem.scaling, objective, self._near_rows, problem.rows_seen, words, newton
             )

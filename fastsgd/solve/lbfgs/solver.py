@@ -20,7 +20,7 @@ from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.plan import Plan
 from fastsgd.stream.reading.budget import Budget
 
-BYTES_A_WEIGHT, _LANE_BYTES, _STEP_BYTES = 112, 24, 8  # in all, for a lane, and for a step remembered
+_BYTES_A_WEIGHT, _LANE_BYTES, _STEP_BYTES = 112, 24, 8  # in all, for a lane, and for a step remembered
 _FEWEST_STEPS, _MOST_STEPS = 2, 10
 _BUFFER_BYTES = 16_000_000  # Stored order needs no room to mix rows in.
 _CHEAP_PASS = 30_000_000  # multiplications
@@ -102,7 +102,7 @@ class LBFGSSolver:
             return replace(own, ending=ending)
 
         coordinates = self._find_coordinates(at, position)
-        spare = BYTES_A_WEIGHT + _LANE_BYTES * self._pass.plan.lanes + _STEP_BYTES * _FEWEST_STEPS
+        spare = _BYTES_A_WEIGHT + _LANE_BYTES * self._pass.plan.lanes + _STEP_BYTES * _FEWEST_STEPS
         if (shortage := spare * coordinates.size * objective.outputs - self._room) > 0:
             return replace(own, ending=ending._replace(reason="memory", shortage=shortage))
         return replace(
@@ -183,7 +183,8 @@ class LBFGSSolver:
             trial, state, sample = self._problem.trials[at], own.state, self._sample.rows
             objective, rows, size = trial.objective, coordinates.find_rows(state.index), coordinates.size
             spare = (
-                self._room - (BYTES_A_WEIGHT + _LANE_BYTES * self._pass.plan.lanes) * size * objective.outputs
+                self._room
+                - (_BYTES_A_WEIGHT + _LANE_BYTES * self._pass.plan.lanes) * size * objective.outputs
             )
             steps = int(
                 np.clip(spare / 2 / (_STEP_BYTES * size * objective.outputs), _FEWEST_STEPS, _MOST_STEPS)

@@ -26,7 +26,7 @@ def pool_slots(
     mixing: Mixing, step: float, slots: Cells, lanes: Sequence[Cells], places: Sequence[Places]
 ) -> None:
     """Move the slots as the lanes have moved their copies, which lie at these places and are used up."""
-    # the squares that the lanes have added, and how many lanes
+    # For each slot: the squares that the lanes have added to it, and how many of them have moved it.
     totals = np.zeros((len(slots), 2), np.float32)
     for own, lane in zip(places, lanes, strict=True):
         _find_moves(slots, own, lane, totals)
