@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd.core.errors import DataError, warn
+from fastsgd.core.errors import DataError
 from fastsgd.io.base import Part
 
 
@@ -52,13 +52,11 @@ def check_order(parts: Sequence[Part], separate: Sequence[Part], noun: str) -> N
         )
     elif not (problem := _first_descent(parts, numbers[0]) or _first_descent(separate, numbers[1])):
         return
-    message = (
-        f"The rows and their {noun} seem to be in different orders: {problem}. List the files of both in one "
-        "order. A glob in quotes is read in the order of its numbers."
+    raise DataError(
+        f"The rows and their {noun} may be in different orders: {problem}. List the files in the order of the "
+        "other side; a glob in quotes is read in the order of its numbers. If this order is right, give the "
+        f"{noun} as a list of arrays, one for each of the data's parts."
     )
-    if all(part.file is not None for part in (*parts, *separate)):
-        raise DataError(f"{message} If this order is right, load the {noun} into an array.")
-    warn(message)  # A program that built an array knows the order in which it lists the files.
 
 
 def _numbers(parts: Sequence[Part]) -> list[list[int]] | None:

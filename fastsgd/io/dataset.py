@@ -156,6 +156,8 @@ def _open_separate(values: Any, role: str, filesystem: Any) -> list[AddressableP
             )
         found = open_source(values, filesystem=filesystem)
         parts: list[Any] = [part.inner if isinstance(part, PartitionedPart) else part for part in found]
+    elif paths is values and all(hasattr(piece, "shape") for piece in paths) and np.size(paths[:1]) > 1:
+        parts = [open_object(piece, f"item {at + 1:,} of {role}") for at, piece in enumerate(paths)]
     else:
         parts = [open_object(values, role)]
     for part in parts:

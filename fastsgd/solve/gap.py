@@ -27,9 +27,13 @@ class Gap(NamedTuple):
 
     estimate: float
     error: float  # the standard error that comes of sampling
-    is_complete: (
-        bool  # else it covers only the dense weights and the commonest slots, and the gap may be wider
-    )
+    # Otherwise it covers only the dense weights and the commonest slots, and the gap may be wider.
+    is_complete: bool
+
+    @property
+    def least(self) -> float:
+        """What chance cannot explain. A heavy tail skews the error, so two of them are often exceeded."""
+        return max(0.0, float(self.estimate - 3 * self.error))
 
 
 def telling_rows(dense: int) -> int:

@@ -70,6 +70,7 @@ class Feed(ABC):
     held_bytes = 0  # of the memory budget, for as long as it is open
     in_memory = False  # whether every buffer is a view of all the rows
     is_mixed = False  # whether even small buffers of few blocks are fair samples
+    is_sorted = False  # whether not even large ones are, which only passes that need no order make up for
     has_columns = False  # whether it can keep them in place
     decodes = False  # whether each epoch decodes whole blocks of the source again
     on_any_thread = False  # whether several threads may each read buffers

@@ -178,7 +178,10 @@ class FirstPass:
         )
         shuffle = "or shuffle the data once with `fastsgd convert --shuffle`."
         if self.demands.cache is False:
-            return warn(f"{problem} Leave out {option('cache', False)}; {shuffle}")
+            feed.is_sorted = True
+            if not self.demands.finishes:
+                warn(f"{problem} Leave out {option('cache', False)} or {option('epochs')}; {shuffle}")
+            return
         size, folder = format_bytes(feed.rows * feed.row_bytes), temp_folder(self.budget.temp_dir)
         remedy = f"Free {size} in {folder} for it, or set {option('temp_dir')}"
         if unshared:

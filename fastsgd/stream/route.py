@@ -16,6 +16,7 @@ class Demands:
     seed: int
     epochs: int  # expected
     resumed: Route | None = None  # the route of the run that this one goes on from
+    finishes: bool = False  # whether passes that need no order follow, until the model is near the best
 
     @property
     def needs_cache(self) -> bool:

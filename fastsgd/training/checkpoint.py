@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from fastsgd.core.errors import DataError, ModelFileError, SettingError, listing, option, warn
+from fastsgd.core.errors import DataError, ModelFileError, SettingError, option
 from fastsgd.core.resources import format_bytes, memory_option
 from fastsgd.core.scratch import check_writable
 from fastsgd.core.settings import Settings
@@ -103,11 +103,12 @@ class Checkpoint:
         if not self._path:
             return start
         document, self._problem, trial = self.document, problem, problem.trials[0]
-        data, validation = executor.call(identity.data_record, rows, problem.features, problem.plan), None
+        known, validation = document.get("data", {}), None
+        data = executor.call(identity.data_record, rows, problem.features, problem.plan, known)
         if held is not None and held.rows.selection is None:
             validation = {
                 "rows": held.rows.feed.rows,
-                "content": identity.checksum(held.rows.feed, held.rows.plan),
+                "content": identity.checksum(held.rows, held.rows.plan),
             }
         self._about = {
             "given": self._given,
@@ -127,10 +128,6 @@ class Checkpoint:
         if not changes and problem.plan != Plan(**document["plan"]):
             changes.append(f"the data can no longer be read by the route {document['plan']['route']}")
         self._refuse(changes, DataError)
-        if names := identity.rewritten(document["data"], data):
-            warn(
-                f"{listing(names)} was written after the checkpoint. Samples of it are unchanged, so the run goes on."
-            )
         with _ARCHIVE.unpacking(self._path):
             self._saved = self._restore(document["position"], start.trials[0].state)
         return self._saved

@@ -12,15 +12,15 @@ import numpy as np
 from fastsgd.core.errors import listing, option
 from fastsgd.core.rows import Rows
 from fastsgd.features.spec import Features
+from fastsgd.io.files import File
 from fastsgd.model.fitted import Fitted
-from fastsgd.stream.feeds import Feed
 from fastsgd.stream.plan import Plan
 
 if TYPE_CHECKING:
     from fastsgd.training.scan import TrainingSet
 
 Record = dict[str, Any]
-# Up to this much, every value is checksummed. Past it, that would cost as much as an epoch.
+# Up to this much, every value is checksummed. Past it, that would cost an epoch, so files' bytes are instead.
 _CHECKSUM_BYTES = 1_000_000_000
 
 
@@ -29,9 +29,10 @@ def as_stored(value: Any) -> Any:
     return json.loads(json.dumps(value))
 
 
-def checksum(feed: Feed, plan: Plan) -> str | None:
-    """Sum up the encoded rows, however they are cut into buffers; None if there are too many."""
-    if not feed.in_memory and feed.rows * feed.row_bytes > _CHECKSUM_BYTES:
+def checksum(data: "TrainingSet", plan: Plan) -> str | None:
+    """Sum up the encoded rows, however they are cut into buffers; None if they are many, and all in files."""
+    feed, in_files = data.feed, all(part.file for part in data.reader.all_parts)
+    if in_files and not feed.in_memory and feed.rows * feed.row_bytes > _CHECKSUM_BYTES:
         return None
     sums: dict[str, int] = {}
     with contextlib.closing(feed.everything(plan)) as views:
@@ -40,34 +41,42 @@ def checksum(feed: Feed, plan: Plan) -> str | None:
     return "".join(f"{value:08x}" for value in sums.values())
 
 
-def _add_to_sums(sums: dict[str, int], rows: Rows) -> dict[str, int]:
+def _add_to_sums(sums: dict[str, int], rows: Rows) -> None:
     arrays = rows.arrays() | {"indptr": np.diff(rows.indptr), "indices": rows.slots_of(rows.indices)}
     for name in ("dense", "indptr", "indices", "values", "codes", "weights"):
         sums[name] = zlib.crc32(arrays[name].reshape(-1).data, sums.get(name, 0))
-    return sums
 
 
-def data_record(data: "TrainingSet", features: Features, plan: Plan) -> Record:
-    parts = data.reader.all_parts
-    content = checksum(data.feed, plan)
-    sampled = None
-    if content is None and not data.feed.decodes and any(part.file is None for part in parts):
-        sampled = list(_add_to_sums({}, data.feed.sample(4096).rows).values())
+def data_record(data: "TrainingSet", features: Features, plan: Plan, earlier: Record) -> Record:
+    """The `earlier` record, if there is one, spares reading the files that have not been written since."""
+    files, content = [part.file for part in data.reader.all_parts if part.file], checksum(data, plan)
+    # A base name holds no credentials, and lets the data move between runs.
+    stamps = [[os.path.basename(file.name), file.fingerprint(), file.modified] for file in files]
+    known = {
+        tuple(stamp): crc
+        for stamp, crc in zip(earlier.get("files", ()), earlier.get("sums", ()), strict=False)
+    }
+    summed = content is None and not plan.on_cluster and all(type(file) is File for file in files)
+    sums = (known.get(tuple(stamp)) or _sum_bytes(file) for file, stamp in zip(files, stamps, strict=True))
     return as_stored(
         {
-            # A base name holds no credentials, and lets the data move between runs.
-            "files": [
-                [os.path.basename(part.name), part.file.fingerprint(), part.file.modified]
-                for part in parts
-                if part.file
-            ],
+            "files": stamps,
+            "sums": list(sums) if summed else [],
             "rows": data.counts.rows,
             "labels": [data.targets.labels, data.targets.counts.tolist(), data.targets.mass.tolist()],
             "positive": data.targets.classes.positive,
             "features": features.to_json(),
-            "content": content or sampled,
+            "content": content,
         }
     )
+
+
+def _sum_bytes(file: File) -> str:
+    crc = 0
+    with file.reading(), file.open() as stream:
+        while block := stream.read(2**20):
+            crc = zlib.crc32(block, crc)
+    return f"{crc:08x}"
 
 
 def model_record(fitted: Fitted | None) -> int | None:
@@ -109,15 +118,20 @@ def data_changes(old: Record, new: Record) -> Iterator[str]:
         yield f"the data's columns or their roles differ ({', '.join(roles)})"
     elif old["content"] not in (None, new["content"]):
         yield "the data's values differ"
+    elif old["content"] is None and [mark for _, mark in before] == [mark for _, mark in after]:
+        yield from _find_rewritten(old, new)
     if old["positive"] != new["positive"]:
         yield f"{option('positive').rstrip('=')} was {old['positive']} and is now {new['positive']}"
 
 
-def rewritten(old: Record, new: Record) -> list[str]:
-    """Files that were written since, and that are too large to have been compared in full."""
-    pairs = zip(old["files"], new["files"], strict=True)
-    return (
-        []
-        if isinstance(new["content"], str)
-        else [after[0] for before, after in pairs if before[2] != after[2]]
-    )
+def _find_rewritten(old: Record, new: Record) -> Iterator[str]:
+    """Compare files whose samples agree by their sums, or failing those by when they were written."""
+    if old.get("sums") and new["sums"]:
+        pairs, change = zip(old["sums"], new["sums"], strict=True), "changed"
+    else:
+        pairs = zip(*([file[2] for file in record["files"]] for record in (old, new)), strict=True)
+        change = (
+            "written after the checkpoint, and may be a copy or hold other values; a copy must keep its time"
+        )
+    if names := [file[0] for file, (was, now) in zip(new["files"], pairs, strict=True) if was != now]:
+        yield f"the data file {listing(names)} was {change}"

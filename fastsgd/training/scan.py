@@ -31,7 +31,7 @@ from fastsgd.stream.reading.vocabulary import Vocabulary
 from fastsgd.stream.route import Demands
 from fastsgd.stream.selection import Selection
 from fastsgd.training.carrying import keep_names
-from fastsgd.training.defaults import expect_passes
+from fastsgd.training.defaults import expect_passes, tol
 from fastsgd.training.features import features_of
 from fastsgd.training.targets import Targets
 
@@ -92,9 +92,8 @@ def scan(data: Dataset, origin: "RunOrigin", context: Context) -> TrainingSet:
     if not settings.multiclass:  # Otherwise the size is known only once the classes are counted.
         models.check(budget)
     passes = expect_passes(settings, reader.rows or 1, features, earlier is not None)
-    demands = Demands(
-        settings.cache, settings.shuffle, settings.seed, passes, origin.plan.route if origin.plan else None
-    )
+    route, finishes = origin.plan and origin.plan.route, not settings.epochs and bool(tol(settings))
+    demands = Demands(settings.cache, settings.shuffle, settings.seed, passes, route, finishes)
     vocabulary = Vocabulary(reader, budget)
     feed, counts = FirstPass(
         reader, encoder, budget, models, demands, executor, context.progress, context.cleanup, vocabulary

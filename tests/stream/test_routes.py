@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
 
-from data_tools import DenseProblem, excess_loss, labels_path, write
+from data_tools import DenseProblem, IdProblem, excess_loss, labels_path, write
 from fastsgd import DataError, Dataset, train
 from fastsgd.app.synthetic import dense_batch
 from fastsgd.core.errors import FastSGDWarning, StorageError
@@ -69,6 +69,25 @@ def test_sorted_rows_without_the_cache_get_a_warning_with_the_remedy(files):
     assert re.search(
         r"not in a random order.*Leave out cache=False.*convert --shuffle", str(caught[0].message)
     )
+
+
+def test_finishing_passes_make_up_for_sorted_rows_without_the_cache(files):
+    with warnings.catch_warnings(action="error", category=FastSGDWarning):
+        model = train(dataset(files / "sorted.parquet"), cache=False, **SMALL)
+    assert model.plan["route"] == "direct"
+    assert excess(model) < 0.01
+
+
+@pytest.mark.parametrize("options", [{"cache": False}, {"shuffle": False}])
+def test_sorted_ids_are_not_judged_by_the_loss_of_their_first_epoch(tmp_path, options):
+    problem = IdProblem([(500, 1.0), (30, 0.7), (200, 0.5), (50, 0.3)])
+    write(problem, tmp_path / "ids.parquet", 1_200_000, sort=True, chunk_rows=50_000)
+    write(problem, tmp_path / "new.parquet", 50_000, seed=1)
+    losses = [
+        train(dataset(tmp_path / "ids.parquet"), **SMALL, **more).evaluate(tmp_path / "new.parquet").log_loss
+        for more in (options, {})
+    ]
+    assert losses[0] < losses[1] + 0.002
 
 
 @pytest.mark.parametrize("counted", [True, False])

@@ -19,6 +19,7 @@ import data_tools
 import fastsgd
 from fastsgd import DataError, Dataset, ModelFileError, SettingError
 from fastsgd.solve.sgd.solver import SGDSolver
+from fastsgd.training import identity
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests" / "stored"
@@ -252,6 +253,28 @@ def test_changed_data_is_refused_by_name(halfway, tmp_path):
 def test_data_may_move_between_runs(halfway, tmp_path):
     shutil.copy(tmp_path / "small.parquet", tmp_path / "moved.parquet")
     assert len(halfway(Dataset(tmp_path / "moved.parquet", label="label")).history) == 4
+
+
+def test_a_file_too_large_to_decode_again_may_be_copied_but_not_edited(tmp_path, monkeypatch):
+    monkeypatch.setattr(identity, "_CHECKSUM_BYTES", 0)
+    (X, y), path, checkpoint = (
+        data_tools.DenseProblem(28).arrays(200_000),
+        tmp_path / "x.npy",
+        tmp_path / "run.ckpt",
+    )
+    np.save(tmp_path / "y.npy", y)
+
+    def run():
+        np.save(path, X)
+        data = Dataset(path, tmp_path / "y.npy")
+        return fastsgd.train(data, epochs=1, memory="32MB", checkpoint=checkpoint, resume=True)
+
+    first = run()
+    assert first.plan["route"] == "blocks"
+    assert bits(run(), tmp_path) == bits(first, tmp_path)
+    X[77_777, 5] += 1
+    with pytest.raises(DataError, match=r'"x\.npy" was changed'):
+        run()
 
 
 def test_one_changed_cell_of_an_array_is_refused(tmp_path):

@@ -86,6 +86,7 @@ class LBFGSSolver:
         misleads = state.far.any() and not sample.is_whole
         has_tail = sample.sketch(sample.outputs).head < sample.coordinates.size
         is_free = may_go_on and judges and has_tail and "tol" in trial.chosen and not sample.is_whole
+        is_free &= problem.plan.shuffle and not problem.feed.is_sorted
         is_enough, gap = is_free and estimate_shortfall(problem, trial, state, own.history) <= tol, None
         # That speaks for the slots alone. The sample must show that the dense weights lack nothing either.
         checks_head = is_enough and state.shape.dense > 0
@@ -93,7 +94,7 @@ class LBFGSSolver:
             gap = measure_gap(
                 sample, objective, weights, state.shape.pack(state.factors(trial.updater)), state.index
             )
-        if is_enough and (not checks_head or (gap is not None and gap.estimate - gap.error <= tol)):
+        if is_enough and (not checks_head or (gap is not None and gap.least <= tol)):
             return replace(own, ending=Ending("gain"))
         ending = self._report(gap)
         if gap is not None and gap.is_complete and gap.estimate + 2 * gap.error <= tol:
@@ -117,7 +118,7 @@ class LBFGSSolver:
             return Ending(
                 gap=float(gap.estimate), measured_on="all rows" if self._sample.is_whole else "sample"
             )
-        return Ending(least=max(0.0, float(gap.estimate - 3 * gap.error)))
+        return Ending(least=gap.least)
 
     def _find_coordinates(self, at: int, position: Position) -> Coordinates:
         """Give one to every weight that this run's rows use. The others stay where they are."""

@@ -70,21 +70,27 @@ def test_files_listed_in_another_order_than_their_labels(command, tmp_path):
         ]
         for name, values in (("x", X), ("y", Y))
     )
-    assert "x.11.npy comes before" in heard(command, Dataset(sorted(xs), Y))
-    assert "y.11.npy comes before" in heard(command, Dataset(X, sorted(ys)))
+    assert "x.11.npy comes before" in refused(command, Dataset(sorted(xs), Y))
+    assert "y.11.npy comes before" in refused(command, Dataset(X, sorted(ys)))
     assert "x.10.npy is paired with" in refused(command, Dataset(sorted(xs), tmp_path / "y.*.npy"))
     assert "x.11.npy comes before" in refused(command, Dataset(sorted(xs), saved(tmp_path / "all.npy", Y)))
-    assert "their weights" in heard(command, Dataset(sorted(xs), sorted(ys), weight=W))
+    assert "their weights" in refused(command, Dataset(sorted(xs), sorted(ys), weight=W))
     rows = [saved(tmp_path / f"{name}.npy", part) for name, part in (("spring", X[:150]), ("fall", X[150:]))]
     labels = [saved(tmp_path / f"{name}.npy", part) for name, part in (("late", Y[150:]), ("early", Y[:150]))]
     assert "has 150 rows, but" in refused(command, Dataset(rows, labels))
     for data in (
         Dataset(xs, Y),
         Dataset(sorted(xs), sorted(ys)),
+        Dataset(sorted(xs), [np.load(path) for path in sorted(ys)]),
         Dataset(rows, Y),
         Dataset(rows, labels[::-1]),
     ):
         assert not heard(command, data)
+
+
+def test_labels_in_a_list_of_arrays_pair_with_the_parts_in_turn():
+    pieces = fit(Dataset([X[:150], X[150:]], [Y[:150], FRAME.y[150:]]))
+    np.testing.assert_array_equal(pieces.coef, fit(Dataset([X[:150], X[150:]], Y)).coef)
 
 
 def test_options_for_text_on_other_data(command, tmp_path):
