@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from fastsgd.core.columnar import Columns
 from fastsgd.core.jit import bare_kernel
 
+NO_FIELD = np.uint16(0xFFFF)  # of a slot that no row is known to use
+
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only, C-ordered view. Numba would compile each kernel again for a writable one."""
@@ -114,7 +116,7 @@ class Rows:
 
     def slots_of(self, indices: NDArray[np.uint32]) -> NDArray[np.uint32]:
         """Give the slots that some of these rows' indices stand for."""
-        return self.slots.take(indices) if len(self.slots) else indices
+        return look_up(self.slots, indices) if len(self.slots) else indices
 
     def count_uses(self) -> NDArray[np.uint32]:
         """Count the non-zeros that use each entry of the dictionary."""
@@ -122,6 +124,19 @@ class Rows:
         if len(uses):
             _count(self.indices, uses)
         return uses
+
+
+def look_up(table: NDArray[Any], codes: NDArray[Any], out: NDArray[Any] | None = None) -> NDArray[Any]:
+    """Do what `take` does for codes that are known to be in range, without widening them first."""
+    out = np.empty(len(codes), table.dtype) if out is None else out
+    _look_up(frozen(table), frozen(codes), out)
+    return out
+
+
+@bare_kernel
+def _look_up(table: NDArray[Any], codes: NDArray[Any], out: NDArray[Any]) -> None:
+    for at in range(np.uint64(len(codes))):
+        out[at] = table[codes[at]]
 
 
 @bare_kernel

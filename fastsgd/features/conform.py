@@ -1,7 +1,6 @@
 """A chunk's values as a model reads them: the rules of `features.values`, applied to whole columns."""
 
 import functools
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -13,20 +12,31 @@ from numpy.typing import NDArray
 
 from fastsgd.core.errors import quoted
 from fastsgd.core.jit import bare_kernel
-from fastsgd.core.rows import frozen
 from fastsgd.features.binding import Binding, check_zone
 from fastsgd.features.cells import SPACE
 from fastsgd.features.faults import RowFaults
+from fastsgd.features.hashing import canonical
 from fastsgd.features.numbers import as_floats, decoded, parse_times
-from fastsgd.features.values import NO_BREAK_SPACE, TRUTHS, Missing, Spelling, spell_seconds
+from fastsgd.features.tokens import Tokens, byte_ranges, is_ascii
+from fastsgd.features.values import NO_BREAK_SPACE, Missing, Spelling, spell_seconds
 from fastsgd.io.base import Chunk, Origin
-from fastsgd.io.columns import as_mask, batch_of, bytes_of, column_of, strings_of, validity, with_nulls
+from fastsgd.io.columns import (
+    as_mask,
+    batch_of,
+    bytes_of,
+    column_of,
+    join_alike,
+    strings_of,
+    validity,
+    with_nulls,
+)
 from fastsgd.io.csv.cells import NO_VALUE
 from fastsgd.io.csv.dates import written_zones
 from fastsgd.io.kinds import held_by_type, is_string, kind_of
 from fastsgd.io.roles import Held
 from fastsgd.io.spelling import Speller, map_values
 
+_u = np.uint64
 _TEXT = (pa.string(), pa.large_string())
 _TIMES = ("date", "time", "duration")
 # The strings that `Spelling.spell` may change, by what the column held. No other is shown to it.
@@ -39,7 +49,7 @@ def conform(chunk: Chunk, binding: Binding, faults: RowFaults) -> Chunk:
     hashed = {*features.categorical, *features.text}
     for name in binding.conformed:
         if name in hashed:
-            change = functools.partial(_spell, features.spelling(name), features.day_first)
+            change = _speller(features.spelling(name), features.day_first)
         else:
             change = functools.partial(drop_missing, features.missing(name))
         changes |= dict.fromkeys(binding.columns[name], change)
@@ -57,10 +67,29 @@ def conform(chunk: Chunk, binding: Binding, faults: RowFaults) -> Chunk:
         actual = binding.columns[name][0]
         if name not in hashed and features.held_by(name) and actual in columns:
             columns[actual] = _read_times(columns[actual], name, binding, faults)
-    columns |= {
-        name: map_values(columns[name], change) for name, change in changes.items() if name in columns
-    }
+    alike: dict[Speller, dict[str, pa.Array]] = {}
+    for name in changes.keys() & columns.keys():
+        column = columns[name]
+        values = column.dictionary if isinstance(column, pa.DictionaryArray) else column
+        if values.type in _TEXT and len(values) <= chunk.rows:
+            alike.setdefault(changes[name], {})[name] = values
+        else:
+            columns[name] = map_values(column, changes[name])
+    for change, arrays in alike.items():
+        for joined, places in join_alike(arrays):
+            if (changed := change(joined)) is not joined:
+                columns |= {name: _with_values(columns[name], changed[at]) for name, at in places.items()}
     return replace(chunk, columns=batch_of(list(columns.values()), list(columns), chunk.rows))
+
+
+def _with_values(column: pa.Array, values: pa.Array) -> pa.Array:
+    return map_values(column, lambda _: values)
+
+
+@functools.lru_cache(maxsize=64)
+def _speller(spelling: Spelling, day_first: bool | None) -> Speller:
+    """Columns that are spelled alike get the same function."""
+    return functools.partial(_spell, spelling, day_first)
 
 
 def _with_table(chunk: Chunk, binding: Binding) -> Chunk:
@@ -115,56 +144,39 @@ def _numbers(column: pa.Array) -> NDArray[Any]:
 
 
 @functools.lru_cache(maxsize=8)
-def _initials(marks: frozenset[str]) -> NDArray[np.bool_]:
-    """Mark the bytes with which a missing string can begin."""
-    initials = "".join(mark[0] + mark[0].upper() for mark in marks) + SPACE * bool(marks)
-    return np.isin(np.arange(256), [initial.encode()[0] for initial in initials])
-
-
-@bare_kernel
-def _is_plain(data: NDArray[np.uint8], edges: NDArray[Any], initials: NDArray[np.bool_]) -> bool:
-    """Tell whether the strings are ASCII, and none has one of these initials."""
-    bits = np.uint8(0)
-    for at in range(np.uint64(edges[0]), np.uint64(edges[-1])):
-        bits |= data[at]
-    for at in range(len(edges) - 1):
-        if edges[at] < edges[-1] and initials[data[np.uint64(edges[at])]]:
-            return False
-    return bool(bits < 128)
+def _list_marks(marks: frozenset[str]) -> tuple[Tokens, NDArray[np.bool_]]:
+    """Give the bytes of the missing strings, and mark those with which one can begin before it is tidied."""
+    initials = "".join(mark[0] + mark[0].upper() for mark in marks) + SPACE
+    return byte_ranges(strings_of(list(marks))), np.isin(
+        np.arange(256), [each.encode()[0] for each in initials]
+    )
 
 
 def _marked(column: pa.Array, missing: Missing) -> NDArray[np.bool_]:
-    """Find the missing strings. Only those that begin as one could are looked at, which leaves few in most columns."""
-    text = column if column.type in _TEXT else column.cast(pa.large_binary())
-    data, edges = bytes_of(text)
-    if not (missing.texts and len(data)):
-        return np.zeros(len(text), np.bool_)
-    found = _initials(missing.texts).take(data.take(edges[:-1], mode="clip"))
-    if found.any():
-        cells = text.filter(column_of(found)).cast(pa.large_binary()).view(pa.large_string())
-        found[found] = as_mask(pc.match_substring_regex(cells, _pattern(missing.texts)))
+    found = np.zeros(len(column), np.bool_)
+    if missing.texts:
+        text = column if column.type in _TEXT else column.cast(pa.large_binary())
+        _find_marks(byte_ranges(text), *_list_marks(missing.texts), found)
     return found
 
 
-@functools.lru_cache(maxsize=8)
-def _pattern(marks: frozenset[str]) -> str:
-    """Match the strings that are these marks once they are tidied."""
-    forms = (
-        f"(?i:{mark})"
-        if mark in TRUTHS
-        else re.escape(mark) + r"(\.0+)?" * bool(re.fullmatch(r"-?(0|[1-9]\d*)", mark))
-        for mark in marks
-    )
-    return f"^[{SPACE}]*({'|'.join(forms)})[{SPACE}]*$"
+@bare_kernel
+def _find_marks(cells: Tokens, marks: Tokens, initials: NDArray[np.bool_], found: NDArray[np.bool_]) -> None:
+    for at in range(_u(len(found))):
+        if cells.starts[at] < cells.stops[at] and initials[cells.data[_u(cells.starts[at])]]:
+            start, stop, fold = canonical(cells.data, cells.starts[at], cells.stops[at])
+            for mark in range(len(marks.starts)):
+                first, same = marks.starts[mark], marks.stops[mark] - marks.starts[mark] == stop - start
+                for byte in range((stop - start) * same):
+                    same &= cells.data[_u(start + byte)] | fold == marks.data[_u(first + byte)]
+                found[at] |= same
 
 
 def _spell(spelling: Spelling, day_first: bool | None, column: pa.Array) -> pa.Array:
     """Give a plain column of categories in a form whose text is that of `Spelling.spell`."""
-    if column.type in _TEXT:
-        data, edges = map(frozen, bytes_of(column))
-        if spelling.held is None and _is_plain(data, edges, _initials(spelling.missing.texts)):
-            return column
-        if spelling.rules >= 3 and (data[edges[0] : edges[-1]] == NO_BREAK_SPACE.encode()[0]).any():
+    if column.type in _TEXT and spelling.rules >= 3 and not is_ascii(column):
+        data, edges = bytes_of(column)
+        if (data[edges[0] : edges[-1]] == NO_BREAK_SPACE.encode()[0]).any():
             column = pc.replace_substring(column, NO_BREAK_SPACE, " ")
     column, held = drop_missing(spelling.missing, column), spelling.held
     own = held_by_type(column.type)

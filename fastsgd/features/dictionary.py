@@ -12,6 +12,7 @@ from fastsgd.core.simd.transpose import transpose
 from fastsgd.core.slot_index import SlotIndex
 from fastsgd.features.hashing import Hashes
 
+_SMALL = 16_384  # entries, for which a table that never has to grow costs next to nothing
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 
 
@@ -25,8 +26,7 @@ def code_rows(dense: Any, fields: Sequence[Hashes], hashed_slots: int, dtype: DT
     valued = any(field.values is not None for field in fields)
     if not valued and all(field.indptr is None for field in fields):
         matrix = np.empty((count, len(fields)), np.uint32)
-        transpose([codes for _, codes in coded], matrix)
-        _add_to_rows(firsts, matrix)
+        transpose([codes for _, codes in coded], matrix, shifts=firsts.tolist())
         return Rows(dense, np.arange(count + 1) * len(fields), matrix.reshape(-1), slots=slots, fields=owners)
     if len(fields) == 1 and fields[0].indptr is not None:
         values = np.asarray(fields[0].values if valued else (), dtype)
@@ -46,16 +46,9 @@ def _with_codes(field: Hashes) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
     """The field's distinct hashes, and the position of each entry among them."""
     if field.codes is not None:
         return field.hashes, field.codes
-    index = SlotIndex(expected=len(field.hashes) // 8)
+    index = SlotIndex(expected=max(len(field.hashes) // 8, min(len(field.hashes), _SMALL)))
     codes = index.add(field.hashes & np.uint32(0x7FFFFFFF))  # No slot has the top bit, and `NO_SLOT` does.
     return index.slots, codes.view(np.uint32)
-
-
-@bare_kernel
-def _add_to_rows(firsts: NDArray[np.uint32], matrix: NDArray[np.uint32]) -> None:
-    for row in range(len(matrix)):
-        for column in range(_u(len(firsts))):
-            matrix[row, column] += firsts[column]
 
 
 @bare_kernel

@@ -1,6 +1,7 @@
 """Categories, text and their crosses as hashed slots. docs/reference/hashing.md specifies each version of the rules."""
 
 import functools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,9 @@ from fastsgd.features.binding import Binding
 from fastsgd.features.murmur import murmur, murmur_word
 from fastsgd.features.ngrams import Ngrams, find_ngrams
 from fastsgd.features.text import hash_text
-from fastsgd.features.tokens import Tokens, categories, strings
+from fastsgd.features.tokens import Tokens, list_texts, strings
 from fastsgd.io.base import Origin
-from fastsgd.io.columns import validity, values_of
+from fastsgd.io.columns import join_alike, validity, values_of
 from fastsgd.io.kinds import kind_of
 
 _u = np.uint64
@@ -77,18 +78,20 @@ def _hash_ranges(
     data: NDArray[np.uint8],
     starts: NDArray[np.int64],
     stops: NDArray[np.int64],
-    seed: int,
+    salts: NDArray[np.int64],
     tidy: bool,
     out: NDArray[np.uint32],
 ) -> None:
-    for at in range(len(starts)):
-        start, stop, fold = canonical(data, starts[at], stops[at]) if tidy else (starts[at], stops[at], 0)
-        out[at] = murmur(data, start, stop, np.uint32(seed), fold)
+    """Each row of `salts` has the first and the end of some ranges, and their salt."""
+    for group in range(len(salts)):
+        for at in range(_u(salts[group, 0]), _u(salts[group, 1])):
+            start, stop, fold = canonical(data, starts[at], stops[at]) if tidy else (starts[at], stops[at], 0)
+            out[at] = murmur(data, start, stop, np.uint32(salts[group, 2]), fold)
 
 
 def hash_tokens(tokens: Tokens, seed: int, tidy: bool) -> Hashes:
     out = np.empty(len(tokens.starts), np.uint32)
-    _hash_ranges(tokens.data, tokens.starts, tokens.stops, seed, tidy, out)
+    _hash_ranges(*tokens[:3], np.array([[0, len(out), seed]]), tidy, out)
     return Hashes(out, tokens.indptr)
 
 
@@ -119,39 +122,62 @@ def column_of_field(table: pa.RecordBatch, binding: Binding, name: str) -> pa.Ar
     return table.column(found[0]) if found else pa.nulls(table.num_rows)
 
 
+def _is_coded(column: pa.Array, name: str, origin: Origin) -> bool:
+    """Tell whether to hash the column's dictionary in place of its rows. Raise if it can be neither."""
+    if (kind := kind_of(column.type)) == "unusable":
+        raise DataError(f"{origin.name}, column {quoted(name)} holds {column.type}, where text is expected.")
+    coded = isinstance(column, pa.DictionaryArray) and kind in ("string", "number")
+    return coded and len(column.dictionary) <= len(column)
+
+
 def hash_column(
     column: pa.Array, name: str, binding: Binding, origin: Origin, crossed: bool = False
 ) -> Hashes:
     """Hash a column of categories or of text. A text that is to be `crossed` gives its words alone."""
     features = binding.features
-    if (kind := kind_of(column.type)) == "unusable":
-        raise DataError(f"{origin.name}, column {quoted(name)} holds {column.type}, where text is expected.")
-    coded = isinstance(column, pa.DictionaryArray) and kind in ("string", "number")
-    coded = coded and len(column.dictionary) <= len(column)
-    if name in features.text:
-        ngrams = Ngrams(name) if crossed else find_ngrams(features.ngrams, name)
-        if not ngrams.words:
-            return Hashes(np.empty(0, np.uint32), np.zeros(len(column) + 1, np.int64))
-        try:
-            hashes, indptr, values = hash_text(
-                column.dictionary if coded else column, salt(name), features.rules, ngrams
-            )
-        except pa.ArrowInvalid as error:
-            raise DataError(
-                f"{origin.name}, column {quoted(name)} is not UTF-8 text. Decode it first."
-            ) from error
-        texts = Hashes(hashes, indptr, values if features.rules >= 3 else None)
-        return _repeat_texts(texts, column.indices, name, origin) if coded else texts
-    if not coded:
-        return hash_tokens(categories(column), salt(name), True)
-    (data, starts, stops, _), indices = strings(column.dictionary), column.indices
-    levels, out = np.empty(len(starts) + 1, np.uint32), np.empty(len(column), np.uint32)
-    levels[-1] = hash_bytes(b"", salt(name))
-    _hash_ranges(data, starts, stops, salt(name), True, levels)
-    codes = frozen(values_of(indices).astype(np.int32, copy=False))
-    if not _check_codes(len(starts), codes, validity(indices), out):
+    if name not in features.text:
+        return _hash_categories({name: column}, origin)[name]
+    coded = _is_coded(column, name, origin)
+    ngrams = Ngrams(name) if crossed else find_ngrams(features.ngrams, name)
+    if not ngrams.words:
+        return Hashes(np.empty(0, np.uint32), np.zeros(len(column) + 1, np.int64))
+    try:
+        hashes, indptr, values = hash_text(
+            column.dictionary if coded else column, salt(name), features.rules, ngrams
+        )
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"{origin.name}, column {quoted(name)} is not UTF-8 text. Decode it first."
+        ) from error
+    texts = Hashes(hashes, indptr, values if features.rules >= 3 else None)
+    return _repeat_texts(texts, column.indices, name, origin) if coded else texts
+
+
+def _hash_categories(columns: Mapping[str, pa.Array], origin: Origin) -> dict[str, Hashes]:
+    coded = {name for name, column in columns.items() if _is_coded(column, name, origin)}
+    texts, indptrs, found = {}, {}, {}
+    for name, column in columns.items():
+        texts[name], indptrs[name] = list_texts(column.dictionary if name in coded else column)
+    for joined, places in join_alike(texts):
+        hashes = np.empty(len(joined), np.uint32)
+        salts = np.array([(at.start, at.stop, salt(name)) for name, at in places.items()])
+        _hash_ranges(*strings(joined)[:3], salts, True, hashes)
+        found |= {name: Hashes(hashes[at], indptrs[name]) for name, at in places.items()}
+    for name in filter(coded.__contains__, columns):
+        found[name] = _with_codes(found[name].hashes, columns[name].indices, name, origin)
+    return found
+
+
+def _with_codes(levels: NDArray[np.uint32], indices: pa.Array, name: str, origin: Origin) -> Hashes:
+    """Arrow's own codes serve, unless there are nulls, which get one more level."""
+    codes = values_of(indices).astype(np.int32, copy=False).view(np.uint32)
+    if indices.null_count:
+        stored, codes = frozen(codes), np.empty_like(codes)
+        _code_nulls(stored, validity(indices), len(levels), codes)
+        levels = np.append(levels, np.uint32(hash_bytes(b"", salt(name))))
+    if len(codes) and codes.max() >= len(levels):
         raise _damaged(name, origin)
-    return Hashes(levels, None, codes=out)
+    return Hashes(levels, None, codes=codes)
 
 
 def _damaged(name: str, origin: Origin) -> DataError:
@@ -174,16 +200,14 @@ def _repeat_texts(texts: Hashes, codes: pa.Array, name: str, origin: Origin) -> 
 
 
 @bare_kernel
-def _check_codes(
-    levels: int, codes: NDArray[np.int32], valid: NDArray[np.bool_], out: NDArray[np.uint32]
-) -> bool:
-    """Copy the codes, with `levels` for a null. Return False if one is out of range."""
-    null, wrong = np.uint32(levels), np.uint32(0)
-    for at in range(len(codes)):
-        code = np.uint32(codes[at])
-        wrong = np.uint32(wrong | np.uint32(valid[at] & (code >= null)))
-        out[at] = code if valid[at] & (code < null) else null
-    return bool(wrong == 0)
+def _code_nulls(
+    codes: NDArray[np.uint32], valid: NDArray[np.bool_], null: int, out: NDArray[np.uint32]
+) -> None:
+    """A stored code that equals `null` is out of range, and stays so."""
+    own = np.uint32(null)
+    for at in range(_u(len(codes))):
+        code = codes[at]
+        out[at] = np.uint32(code | np.uint32(code == own) << 31) if valid[at] else own
 
 
 @kernel
@@ -213,9 +237,13 @@ def cross(left: Hashes, right: Hashes, rows: int) -> tuple[Hashes, NDArray[np.in
 def hash_columns(table: pa.RecordBatch, binding: Binding, origin: Origin) -> list[Hashes]:
     """Hash each of `Features.sources`."""
     features, rows = binding.features, table.num_rows
+    columns = {name: column_of_field(table, binding, name) for name in features.categorical}
+    categories = _hash_categories(columns, origin)
 
     @functools.cache
     def hash_one(name: str, crossed: bool) -> Hashes:
+        if name in categories:
+            return categories[name]
         if name in features.dense_places:
             return number_hashes(name, rows)
         return hash_column(column_of_field(table, binding, name), name, binding, origin, crossed)

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from fastsgd.core.columnar import Columns
 from fastsgd.core.errors import DataError, option, quoted
 from fastsgd.core.jit import bare_kernel
-from fastsgd.core.rows import frozen
+from fastsgd.core.rows import frozen, look_up
 from fastsgd.core.simd.transpose import transpose
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.values import CLOCK, CLOCK_SECONDS, NUMBER, TRUTHS
@@ -143,14 +143,9 @@ def _as_block(column: pa.Array, name: str, length: int, faults: RowFaults) -> ND
 
 @bare_kernel
 def _with_nans(values: NDArray[Any], valid: NDArray[np.bool_], out: NDArray[Any]) -> None:
-    for at in range(len(values)):
-        out[at] = values[at] if valid[at] else np.nan
-
-
-@bare_kernel
-def _look_up(table: NDArray[np.float32], places: NDArray[np.uint16], out: NDArray[Any]) -> None:
-    for at in range(len(places)):
-        out[at] = table[places[at]]
+    for at in range(np.uint64(len(values))):
+        value = values[at]
+        out[at] = value if valid[at] else np.nan
 
 
 @functools.cache
@@ -163,7 +158,7 @@ def as_matrix(values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
     if values.dtype != np.float16:
         return np.ascontiguousarray(values, dtype)
     out = np.empty(values.shape, dtype)
-    _look_up(_halves(), frozen(np.ascontiguousarray(values)).view(np.uint16).reshape(-1), out.reshape(-1))
+    look_up(_halves(), np.ascontiguousarray(values).view(np.uint16).reshape(-1), out.reshape(-1))
     return out
 
 

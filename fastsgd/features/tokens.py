@@ -12,6 +12,8 @@ from fastsgd.features.numbers import decoded, list_lengths
 from fastsgd.io.columns import bytes_of, column_of, validity, values_of
 from fastsgd.io.kinds import is_list, is_string
 
+_BYTES = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
+
 
 class Tokens(NamedTuple):
     """Byte ranges of `data`, and which belong to each row."""
@@ -32,7 +34,7 @@ def _as_text(column: pa.Array) -> pa.Array:
             integers = column_of(values.astype(np.int64)).cast(pa.large_string())
         text = pc.if_else(column_of(whole), integers, column.cast(pa.large_string()))
         return pc.if_else(column.is_null(nan_is_null=True), pa.nulls(len(text), text.type), text)
-    if column.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+    if column.type in _BYTES:
         return column
     return column.cast(pa.large_binary() if is_string(column.type) else pa.large_string())
 
@@ -65,7 +67,14 @@ def categories(column: pa.Array) -> Tokens:
         data, starts, stops, _ = strings(column.dictionary)
         picks = np.where(validity(column.indices), values_of(column.indices).astype(np.int64), len(starts))
         return Tokens(data, *(frozen(np.append(edges, 0)[picks]) for edges in (starts, stops)))
-    column = decoded(column)
-    if not is_list(column.type):
-        return strings(column)
-    return strings(column.flatten())._replace(indptr=np.append(0, np.cumsum(list_lengths(column))))
+    text, indptr = list_texts(column)
+    return strings(text)._replace(indptr=indptr)
+
+
+def list_texts(column: pa.Array) -> tuple[pa.Array, NDArray[np.int64] | None]:
+    """Give each value as text, and for a column of lists which of them belong to each row."""
+    if column.type in _BYTES:
+        return column, None
+    if not is_list((column := decoded(column)).type):
+        return _as_text(column), None
+    return _as_text(column.flatten()), np.append(0, np.cumsum(list_lengths(column)))

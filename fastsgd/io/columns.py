@@ -6,9 +6,10 @@ pyarrow imports pandas, at a cost of 50 MB, to convert anything from or to Pytho
 
 import collections
 import functools
+import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -140,6 +141,21 @@ def bytes_of(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[Any]]:
     width = np.int32 if text.type in (pa.string(), pa.binary()) else np.int64
     edges = np.frombuffer(offsets, width, text.offset + len(text) + 1)
     return np.frombuffer(data or b"", np.uint8), edges[text.offset :]
+
+
+def join_alike(arrays: Mapping[str, pa.Array]) -> Iterator[tuple[pa.Array, dict[str, slice]]]:
+    """Lay the arrays of each type end to end, and tell where each one lies.
+
+    A call costs as much as thousands of values, and holds the interpreter's lock. One then serves all of a type.
+    """
+    groups: dict[pa.DataType, list[str]] = {}
+    for name, array in arrays.items():
+        groups.setdefault(array.type, []).append(name)
+    for names in groups.values():
+        alike = [arrays[name] for name in names]
+        edges = itertools.pairwise(itertools.accumulate(map(len, alike), initial=0))
+        places = dict(zip(names, itertools.starmap(slice, edges), strict=True))
+        yield pa.concat_arrays(alike) if len(alike) > 1 else alike[0], places
 
 
 def validity(column: pa.Array) -> NDArray[np.bool_]:

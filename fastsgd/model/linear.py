@@ -52,10 +52,8 @@ class Linear:
 
     def weights_at(self, slots: ArrayLike) -> Floats:
         """Give a column of weights for each of these slots, with 0 for one that is not in use."""
-        wanted = np.asarray(slots, np.uint32)
-        places, found = np.searchsorted(self.slots, wanted), np.zeros((len(self.offset), len(wanted)))
-        known = places < len(self.slots)
-        known[known] = self.slots[places[known]] == wanted[known]
+        places = self._index.find(np.asarray(slots, np.uint32))
+        found, known = np.zeros((len(self.offset), len(places))), places >= 0
         found[:, known] = self.sparse[:, places[known]]
         return found
 

@@ -17,12 +17,14 @@ from fastsgd.features.spec import Features
 
 Floats = NDArray[np.float64]
 Fields = NDArray[np.uint16]
-NO_FIELD = np.uint16(0xFFFF)  # of a slot that no row is known to use; it pays `alpha` itself
 
 
 @dataclass(frozen=True)
 class PenaltyFactors:
-    """A hashed slot pays the least factor among the fields that have used it, which only the rows can tell."""
+    """A hashed slot pays the least factor among the fields that have used it, which only the rows can tell.
+
+    One with `NO_FIELD` pays `alpha` itself.
+    """
 
     dense: Floats  # for each dense value, and for its missing-value indicator
     fields: Floats  # for each of `Features.fields`

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from fastsgd.core.errors import StorageError
-from fastsgd.core.rows import Rows
+from fastsgd.core.rows import Rows, look_up
 from fastsgd.core.scratch import nameless_file, temp_folder, writing_temporary
 from fastsgd.io.positioned import read_ranges
 from fastsgd.stream.buffer import Appender, Buffer
@@ -47,7 +47,7 @@ class Cache(Appender):
             indices = rows.indices[first : first + _STEP]
             if self.sizes["fields"] or rows.fields.any():
                 self._fill_up_to("fields", self.sizes["slots"], 0)
-                self._add("fields", rows.fields.take(indices))
+                self._add("fields", look_up(rows.fields, indices))
             self._add("slots" if len(rows.slots) else "indices", rows.slots_of(indices))
 
     def close(self) -> None:

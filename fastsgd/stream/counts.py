@@ -6,10 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.rows import Rows
+from fastsgd.core.settings import MAX_HASH_BITS
+from fastsgd.core.slot_index import Slots
 from fastsgd.stream.plan import Plan
 from fastsgd.stream.reading.reader import EncodedChunk
 
 Floats = NDArray[np.float64]
+_LOWEST = 1024
 BlockKey = tuple[int, int]  # the numbers of a part and of its block
 
 
@@ -44,6 +47,7 @@ class Counts:
     nonzeros: int = 0
     slots: int = 0  # the indices that the rows bring, up to the largest
     largest: float = 0.0  # of the sparse values' magnitudes
+    lowest: Slots = field(default_factory=lambda: np.zeros(0, np.uint32))  # of the distinct hashed slots
 
     def add(self, chunk: EncodedChunk, rows: Rows) -> None:
         """Count a chunk, of which `rows` are the good rows."""
@@ -61,6 +65,7 @@ class Counts:
         self.labelled, self.mass = _plus(self.labelled, labelled), _plus(self.mass, mass)
         if len(rows.indices):
             self.nonzeros += len(rows.indices)
+            self._keep_lowest(rows.slots)
             self.slots = 0 if len(rows.slots) else max(self.slots, int(rows.indices.max()) + 1)
             extremes = (rows.values.max(), -rows.values.min()) if len(rows.values) else (1,)
             self.largest = max(self.largest, *map(float, extremes))
@@ -88,6 +93,18 @@ class Counts:
         for name in ("rows", "pairs", "changes", "skipped", "nbytes", "nonzeros"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.slots, self.largest = max(self.slots, other.slots), max(self.largest, other.largest)
+        self._keep_lowest(other.lowest)
+
+    def _keep_lowest(self, slots: Slots) -> None:
+        slots = slots[slots < (self.lowest[-1] if len(self.lowest) == _LOWEST else 2**MAX_HASH_BITS)]
+        slots = np.sort(np.append(self.lowest, slots))
+        self.lowest = slots[np.diff(slots, prepend=-1) > 0][:_LOWEST]
+
+    @property
+    def distinct(self) -> float:
+        """Estimate the number of hashed features, to about 3%, from how closely the lowest slots lie."""
+        count = len(self.lowest)
+        return count if count < _LOWEST else (count - 1) * 2.0**MAX_HASH_BITS / int(self.lowest[-1])
 
     def by_code(self, codes: int) -> tuple[Floats, Floats]:
         """`labelled` and `mass`, with exactly one entry for each code."""

@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.jit import bare_kernel
-from fastsgd.core.rows import Rows, frozen
+from fastsgd.core.rows import NO_FIELD, Rows, frozen, look_up
 from fastsgd.core.slot_index import NO_SLOT, Places, SlotIndex, Slots
 
 _STEP = 1 << 20  # non-zeros
-_NO_FIELD = 0xFFFF
 
 
 class Folding(NamedTuple):
@@ -23,20 +22,15 @@ class Folding(NamedTuple):
     read: int = 0
     kept: int = 0
 
-    def fold(self, slots: Slots) -> Slots:
-        if self.read == self.kept:
-            return slots
-        return np.where(
-            slots < self.read, slots & np.uint32(self.kept - 1), slots - np.uint32(self.read - self.kept)
-        )
-
 
 class Dictionary:
     """Where fields collide in a slot, its own field is the first of them, and `shared` lists the others."""
 
     def __init__(self, folding: Folding, expected: int = 0) -> None:
         self._folding, self._index = folding, SlotIndex(expected=expected)
-        self._fields = np.empty(0, np.uint16)
+        self._fields = np.empty(
+            (0, 2), np.uint16
+        )  # each slot's own, and the last that was listed as sharing it
         self._shared = [np.empty(0, np.int64)]  # each a place above a field
 
     def recode(self, rows: Rows, out: NDArray[np.uint32]) -> None:
@@ -50,20 +44,23 @@ class Dictionary:
                 else:
                     slots, fields, codes = slots[low:high], fields[low:high], codes - np.uint32(low)
             used = np.zeros(len(slots), bool)
-            _mark(codes := frozen(codes), used)
-            places = self._index.add(np.where(used, self._folding.fold(slots), NO_SLOT))
+            _fold_used(
+                codes := frozen(codes), used, frozen(slots), *self._folding, folded := np.empty_like(slots)
+            )
+            places = self._index.add(folded)
             self._note_fields(places, frozen(fields))
-            _look_up(places, codes, out[first : first + _STEP])
+            look_up(places.view(np.uint32), codes, out[first : first + _STEP])
 
     def _note_fields(self, places: Places, fields: NDArray[np.uint16]) -> None:
         if (short := len(self._index) - len(self._fields)) > 0:
-            self._fields = np.append(self._fields, np.full(short + len(self._index), _NO_FIELD, np.uint16))
+            self._fields = np.vstack([self._fields, np.full((short + len(self._index), 2), NO_FIELD)])
         shared = np.empty(len(places), np.int64)
-        self._shared.append(np.unique(shared[: _keep_first(places, fields, self._fields, shared)]))
+        if count := _keep_first(places, fields, self._fields, shared):
+            self._shared.append(np.unique(shared[:count]))
 
     def applied_to(self, rows: Rows) -> Rows:
         """Give this dictionary to rows whose codes it has written."""
-        return replace(rows, slots=self._index.slots, fields=self._fields[: len(self._index)])
+        return replace(rows, slots=self._index.slots, fields=self._fields[: len(self._index), 0])
 
     @property
     def shared(self) -> NDArray[np.int64]:
@@ -81,27 +78,26 @@ def merge_dictionary(rows: Rows, folding: Folding) -> Rows:
 
 
 @bare_kernel
-def _mark(codes: NDArray[np.uint32], used: NDArray[np.bool_]) -> None:
+def _fold_used(
+    codes: NDArray[np.uint32], used: NDArray[np.bool_], slots: Slots, read: int, kept: int, out: Slots
+) -> None:
     for code in codes:
         used[code] = True
-
-
-@bare_kernel
-def _look_up(places: Places, codes: NDArray[np.uint32], out: NDArray[np.uint32]) -> None:
-    for at in range(np.uint64(len(codes))):
-        out[at] = places[codes[at]]
+    for at in range(np.uint64(len(slots))):
+        slot = slots[at] & kept - 1 if slots[at] < read else slots[at] - (read - kept)
+        out[at] = slot if used[at] else NO_SLOT
 
 
 @bare_kernel
 def _keep_first(
-    places: Places, fields: NDArray[np.uint16], firsts: NDArray[np.uint16], shared: NDArray[np.int64]
+    places: Places, fields: NDArray[np.uint16], known: NDArray[np.uint16], shared: NDArray[np.int64]
 ) -> int:
     count = 0
     for at in range(np.uint64(len(places))):
         if places[at] >= 0:
             place = np.uint64(places[at])
-            field, later = min(fields[at], firsts[place]), max(fields[at], firsts[place])
-            firsts[place] = field
-            if field != later and later != _NO_FIELD:
-                shared[count], count = np.int64(place) << 16 | later, count + 1
+            field, later = min(fields[at], known[place, 0]), max(fields[at], known[place, 0])
+            known[place, 0] = field
+            if (field != later) & (later != known[place, 1]) & (later != NO_FIELD):
+                shared[count], count, known[place, 1] = np.int64(place) << 16 | later, count + 1, later
     return count

@@ -136,6 +136,7 @@ class _BufferedFeed(Feed):
     def __init__(self, reader: Reader, rows: int, row_bytes: float, budget: Budget) -> None:
         self.rows, self.row_bytes, self._budget = rows, row_bytes, budget
         self._width, self._dtype, self.has_columns = reader.features.dense, reader.dtype, reader.has_columns
+        self._hashed = reader.features.hashed
 
     def _buffer(self, in_place: bool = False) -> Buffer:
         return Buffer(self._width, self._dtype, self._budget.buffer_bytes(), in_place, self.folding)
@@ -159,7 +160,8 @@ class _BufferedFeed(Feed):
                 yield BufferView(buffer.view(), windows, 0, buffer.rows, ranges, shared)
 
     def _overlaps(self) -> bool:
-        return True
+        """One thread still hides the wait for a disk, but is given no second core's work."""
+        return self._budget.threads > 1 or not self._hashed
 
 
 class Store(Protocol):

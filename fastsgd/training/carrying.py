@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.core.rows import Rows
+from fastsgd.core.rows import NO_FIELD, Rows
 from fastsgd.core.settings import intercept_shift
 from fastsgd.features.effects import Curve
 from fastsgd.features.scaling.dense import find_reaching, fit_scaling
@@ -15,7 +15,7 @@ from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
 from fastsgd.solve.memory import Hessian, head_rows
 from fastsgd.solve.optimizers import OPTIMIZERS
-from fastsgd.solve.penalty import NO_FIELD, PenaltyFactors
+from fastsgd.solve.penalty import PenaltyFactors
 
 Floats = NDArray[np.float64]
 Places = NDArray[np.int64]  # for each weight, that of the earlier model which it continues; -1 for none

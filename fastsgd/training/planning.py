@@ -65,8 +65,9 @@ def make_plan(origin: RunOrigin, data: TrainingSet, budget: Budget, workers: int
         chosen = Plan.make(feed.route, rows, feed.row_bytes, own, batch, 1, True, settings.seed)
         chosen = replace(chosen, readers=threads, round_buffers=1 if features.hashed else max(1, room // own))
     else:
-        # Decoding takes more time than learning, so a source that is streamed keeps half the threads for it.
-        lanes = count_lanes((max(1, threads // 2) if feed.decodes else threads) * (workers or 1))
+        # Decoding, or merging dictionaries, takes as long as learning one output, and gets half the threads.
+        is_busy = feed.decodes or (features.hashed and not feed.in_memory and footprint.outputs == 1)
+        lanes = count_lanes((max(1, threads // 2) if is_busy else threads) * (workers or 1))
         readers = min(workers or 1, lanes)
         chosen = plan(footprint.count_lanes(lanes // readers, budget, feed.held_bytes), readers)
         if workers:

@@ -30,7 +30,8 @@ def size_table(
 ) -> SlotTable:
     """`sample` has as many hashed slots as there can be."""
     footprint, spare = data.footprint, budget.working - data.feed.held_bytes - MIN_BUFFERS
-    distinct, old_bits, old = _estimate_distinct(sample, data.feed.rows, len(data.features.fields)), 1, 0
+    distinct = data.counts.distinct or _estimate_distinct(sample, data.feed.rows, len(data.features.fields))
+    old_bits, old = 1, 0
     if earlier and earlier.features.hashed:
         old_bits, old = earlier.features.hashed_slots.bit_length() - 1, len(earlier.linear.slots)
         distinct *= 1 - earlier.linear.knows(sample.slots & np.uint32(2**old_bits - 1)).sum() / max(
@@ -65,7 +66,10 @@ def size_table(
 
 
 def _estimate_distinct(sample: Rows, rows: int, fields: int) -> float:
-    """Carry on each field's growth from half of the sample to all of it, as a power of the rows (Heaps' law)."""
+    """Carry on each field's growth from half of the sample to all of it, as a power of the rows (Heaps' law).
+
+    It serves where the first pass read only the labels.
+    """
     half, whole = (
         np.bincount(sample.fields, part.count_uses() > 0, fields).clip(1)
         for part in (sample.slice(0, (len(sample) + 1) // 2), sample)

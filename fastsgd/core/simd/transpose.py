@@ -13,6 +13,7 @@ from fastsgd.core.jit import bare_kernel
 
 _SIDE = 8
 _I64 = ir.IntType(64)
+_u = np.uint64
 
 
 def _block(side: int) -> Any:
@@ -55,23 +56,31 @@ _move_square, _move_one = _block(_SIDE), _block(1)
 
 
 @bare_kernel
-def _transpose(addresses: NDArray[np.uint64], out: NDArray[Any], at: int) -> None:
+def _transpose(addresses: NDArray[np.uint64], out: NDArray[Any], at: int, shifts: NDArray[Any]) -> None:
     rows, columns = len(out), len(addresses)
-    if min(rows, columns) < _SIDE:
-        for row in range(rows):
-            for column in range(columns):
-                _move_one(addresses, out, row, column, at + column)
-        return
-    # A last square that would stick out is moved back, and writes some cells again.
     for band in range(0, rows, 8 * _SIDE):
-        for first in range(0, columns, _SIDE):
-            column = min(first, columns - _SIDE)
-            for row in range(band, min(band + 8 * _SIDE, rows), _SIDE):
-                _move_square(addresses, out, min(row, rows - _SIDE), column, at + column)
+        end = min(band + 8 * _SIDE, rows)
+        if min(end - band, columns) < _SIDE:
+            for row in range(band, end):
+                for column in range(columns):
+                    _move_one(addresses, out, row, column, at + column)
+        else:  # A last square that would stick out is moved back, and writes some cells again.
+            for first in range(0, columns, _SIDE):
+                column = min(first, columns - _SIDE)
+                for row in range(band, end, _SIDE):
+                    _move_square(addresses, out, min(row, end - _SIDE), column, at + column)
+        for row in range(band, end if len(shifts) else band):
+            for column in range(_u(len(shifts))):
+                out[_u(row), column] += shifts[column]
 
 
-def transpose(columns: Sequence[NDArray[Any]] | NDArray[Any], out: NDArray[Any], at: int = 0) -> None:
-    """Write these columns, converted to its type, into the C-ordered `out` from its column `at`."""
+def transpose(
+    columns: Sequence[NDArray[Any]] | NDArray[Any], out: NDArray[Any], at: int = 0, shifts: Sequence[int] = ()
+) -> None:
+    """Write these columns, converted to its type, into the C-ordered `out` from its column `at`.
+
+    `shifts` are added to the first columns of a matrix of integers, while they are in the processor's cache.
+    """
     held: Any
     if isinstance(columns, np.ndarray):
         held = np.ascontiguousarray(columns, out.dtype)
@@ -81,4 +90,5 @@ def transpose(columns: Sequence[NDArray[Any]] | NDArray[Any], out: NDArray[Any],
         addresses, lengths = np.array([column.ctypes.data for column in held]), set(map(len, held))
     if lengths - {len(out)} or at + len(held) > out.shape[1] or not out.flags.c_contiguous:
         raise ValueError("The columns do not fit the matrix.")
-    _transpose(addresses.astype(np.uint64), out.view(f"u{out.itemsize}"), at)
+    bits = out.view(f"u{out.itemsize}")
+    _transpose(addresses.astype(np.uint64), bits, at, np.array(shifts, bits.dtype))

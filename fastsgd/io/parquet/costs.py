@@ -17,7 +17,7 @@ from fastsgd.io.base import Request
 _DICTIONARY_PAGE = 2
 _CODECS = {"SNAPPY": "snappy", "GZIP": "gzip", "BROTLI": "brotli", "ZSTD": "zstd", "LZ4": "lz4_raw"}
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 20}
-_MAX_BATCH_ROWS = 2**17
+_MAX_BATCH_ROWS, _CACHED_BYTES = 2**17, 4_000_000
 _ALLOCATOR_OVERHEAD = 1.2
 _THREAD_BYTES = 12_000_000  # what pyarrow's allocator keeps for each thread that decodes
 _READER_BYTES = 16_000  # the fixed cost of an open column
@@ -151,7 +151,11 @@ def _inner_path(column: ColumnCost) -> str:
 def _batch_rows(columns: list[ColumnCost], request: Request) -> int:
     usual = sum(column.row_bytes for column in columns)
     worst = max((column.worst_row_bytes for column in columns), default=0)
-    aim = max(request.chunk_bytes, min(_ARRAY_BYTES * len(columns), request.memory / 4))
+    aim = max(
+        request.chunk_bytes,
+        min(request.block_bytes, _CACHED_BYTES),
+        min(_ARRAY_BYTES * len(columns), request.memory / 4),
+    )
     return max(1, min(_MAX_BATCH_ROWS, int(aim / max(usual, worst / _WORST_BATCH, 1))))
 
 

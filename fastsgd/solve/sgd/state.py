@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.jit import bare_kernel
-from fastsgd.core.rows import frozen
+from fastsgd.core.rows import NO_FIELD, frozen
 from fastsgd.core.simd.memory import prefetch
 from fastsgd.core.simd.vector import WIDTH
 from fastsgd.core.slot_index import Places, SlotIndex, Slots
@@ -17,7 +17,6 @@ from fastsgd.solve.kernels import workspace as ws
 from fastsgd.solve.kernels.workspace import Shape
 from fastsgd.solve.optimizers.base import Cell, Optimizer, Tick
 from fastsgd.solve.optimizers.whitened import damped_move
-from fastsgd.solve.penalty import NO_FIELD
 from fastsgd.solve.sgd.pooling import pool_slots
 from fastsgd.solve.sgd.updater import Updater
 from fastsgd.stream.feeds import BufferView
