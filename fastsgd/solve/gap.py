@@ -17,6 +17,7 @@ from fastsgd.solve.problem import Problem, Trial
 from fastsgd.solve.sgd.state import State
 
 _MOST_PASSES = 60
+_HEAD_SLOTS = 48  # that are judged, where not all can be
 _NARROW = 0.004
 _SHORTFALL, _NEWTON_SHORTFALL = 0.35, 0.06
 _FEWEST_ROWS = 10  # of the rarest class, for each weight, for a sample's optimism to be known
@@ -55,9 +56,10 @@ def measure_gap(
 
     def measure(part: Sample) -> Gap | None:
         rows = part.coordinates.find_rows(index)
-        problem = Subproblem.of(
-            part.weighed(objective), factors[rows].astype(np.float64), part.sketch(part.outputs)
-        )
+        sketch, few = part.sketch(part.outputs), part.coordinates.dense + _HEAD_SLOTS
+        if not part.is_whole and few < sketch.rank < part.coordinates.size:
+            sketch = sketch._replace(head=few, rank=few)
+        problem = Subproblem.of(part.weighed(objective), factors[rows].astype(np.float64), sketch)
         return _gap_on(part, problem, weights[rows])
 
     enough = telling_rows(sample.coordinates.dense)

@@ -13,25 +13,26 @@ from fastsgd.core.jit import bare_kernel
 Floats = NDArray[np.float64]
 Indices = NDArray[np.uint32]
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
-_LARGEST = 1e100  # of a scaled value, so that sums of squares stay finite
 
 
 @bare_kernel
-def scale_dense(matrix: NDArray[Any], centre: Floats, inverse: Floats, fill: Floats, out: Floats) -> int:
+def scale_dense(
+    matrix: NDArray[Any], centre: Floats, inverse: Floats, fill: Floats, largest: float, out: NDArray[Any]
+) -> int:
     """Fill all but the first column of `out`. Returns how many values are missing."""
     missing = 0
     for row in range(len(matrix)):
         for at in range(_u(len(centre))):
             raw, usual = (matrix[row, at] - centre[at]) * inverse[at], fill[at]
-            value = _LARGEST if raw > _LARGEST else raw
-            value = -_LARGEST if value < -_LARGEST else value
+            value = largest if raw > largest else raw
+            value = -largest if value < -largest else value
             out[row, at + _u(1)] = value if raw == raw else usual
             missing += raw != raw
     return missing
 
 
 @bare_kernel
-def square_dense(dense: Floats, squares: Floats, peaks: Floats) -> None:
+def square_dense(dense: NDArray[Any], squares: NDArray[Any], peaks: Floats) -> None:
     """Square the values, and raise `peaks` to each column's largest square."""
     for row in range(len(dense)):
         for at in range(_u(len(peaks))):

@@ -1,5 +1,6 @@
 """An inverse of the penalised Hessian: whole or of low rank for the head, and diagonal for the rest."""
 
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -34,6 +35,7 @@ class Preconditioner:
 
     def __init__(self, curvature: Curvature, l2: Floats, free: NDArray[np.bool_] | None = None) -> None:
         matrices, head, rank = curvature.head.shape
+        self._sources = weakref.ref(curvature), l2
         self._head, self._free = head, np.ones((len(l2), 1), bool) if free is None else free
         # The other slots are centred, or each would be confounded with the intercept.
         self._means = curvature.cross[head:] / (curvature.diagonal[0] + _TINY) * (curvature.diagonal[0] > 0)
@@ -64,6 +66,9 @@ class Preconditioner:
         scaled = factor * self._diagonal.T[:, :, None]
         core = np.linalg.cholesky(np.eye(rank) + factor.transpose(0, 2, 1) @ scaled)
         self._correction = scaled @ np.linalg.inv(core).transpose(0, 2, 1)
+
+    def serves(self, curvature: Curvature, l2: Floats) -> bool:
+        return self._sources[0]() is curvature and self._sources[1] is l2
 
     def __call__(self, gradient: Floats) -> Floats:
         head, out, stretch = gradient[: self._head], np.empty_like(gradient), self._stretch

@@ -73,6 +73,7 @@ class Search:
     curvature: Curvature | None = None
     width: float = _FIRST_WIDTH
     passes: int = 0
+    inverse: Preconditioner | None = None  # of the latest proposal, which may serve the next
 
     @classmethod
     def start(cls, point: Floats) -> "Search":
@@ -92,9 +93,11 @@ class Search:
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """Give the search as a checkpoint holds it."""
-        values = dict(vars(self))
+        values = {name: value for name, value in vars(self).items() if name != "inverse"}
         if curvature := values.pop("curvature"):
-            values |= {f"curvature/{name}": value for name, value in vars(curvature).items()}
+            values |= {
+                f"curvature/{field.name}": getattr(curvature, field.name) for field in fields(curvature)
+            }
         return {name: np.asarray(value) for name, value in values.items()}
 
     @classmethod
@@ -240,9 +243,10 @@ def proposed(problem: Subproblem, search: Search) -> Search:
     )
     if free is not None and target is not None:
         free[: len(target)] = (target != 0) | (problem.l1[: len(target)] == 0)
-    step = -_inverse_hessian(
-        problem, search, Preconditioner(search.curvature, problem.l2, free), steepest, free
-    )
+    if free is not None or not (search.inverse and search.inverse.serves(search.curvature, problem.l2)):
+        search = replace(search, inverse=Preconditioner(search.curvature, problem.l2, free))
+    assert search.inverse is not None
+    step = -_inverse_hessian(problem, search, search.inverse, steepest, free)
     gap = np.maximum(-problem.dot(steepest, step) / 2, 0)
     proposal = _projected(problem, search, steepest, step * search.length)
     if target is not None:  # Until the head's signs settle, its own Newton step serves better.

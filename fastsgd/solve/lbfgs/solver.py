@@ -214,10 +214,9 @@ class LBFGSSolver:
         ending = Ending(gap=gap, measured_on="all rows") if np.isfinite(gap) else Ending()
         if search.has_converged(subproblem, tol / (10 if cheap else 2)) or search.is_stuck:
             return ending._replace(reason="tol")
-        if (
-            "tol" in trial.chosen
-            and not sample.is_whole
-            and max(gap, search.relative_gain(subproblem)) <= tol
-        ):
+        # By convexity the next step gains at most twice the gap. A diagonal must be tried once to be believed.
+        gain, is_tried = search.relative_gain(subproblem), subproblem.sketch.rank == len(subproblem.l2)
+        gain = min(gain, 2 * gap) if is_tried or np.isfinite(gain) else gain
+        if "tol" in trial.chosen and not sample.is_whole and max(gap, gain) <= tol:
             return ending._replace(reason="gain")
         return ending if passes >= (trial.settings.epochs or 0) else None

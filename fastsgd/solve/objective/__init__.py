@@ -124,7 +124,7 @@ class Softmax(Objective):
     def terms(self, codes: Codes, margins: Floats, width: float = 0.0) -> Terms:
         """The loss has one column, and the curvature is the diagonal of the row's Hessian."""
         value, odds, totals = self._normalise(codes, margins)
-        slope = odds / totals[:, None]
+        slope = odds / totals[:, None].astype(margins.dtype)
         curvature = slope * (1 - slope)
         slope[np.arange(len(codes)), self.output_of.take(codes)] -= 1
         return value[:, None], slope, curvature, None

@@ -24,12 +24,14 @@ from fastsgd.solve.kernels.products import (
 )
 
 _TILE_BYTES = 2_000_000
+_MANY_OUTPUTS, _WIDE = 8, 128
+_LARGEST = {4: 1e14, 8: 1e100}  # of a scaled value of so many bytes, so that sums of squares stay finite
 
 
 class Tile(NamedTuple):
-    """A few scaled rows in float64, with a column for each coordinate."""
+    """A few scaled rows, with a column for each coordinate."""
 
-    dense: Floats  # the first column is the intercept's
+    dense: NDArray[np.floating]  # the first column is the intercept's
     indptr: NDArray[np.int64]
     indices: NDArray[np.uint32]  # coordinates
     values: Floats
@@ -37,15 +39,18 @@ class Tile(NamedTuple):
     weights: Floats  # of the rows; empty if all are 1
 
     def times(self, weights: Floats) -> Floats:
-        out = self.dense @ weights[: self.dense.shape[1]]
+        kind = self.dense.dtype if weights.shape[1] > 1 else np.float64
+        out: Floats = self.dense @ weights[: self.dense.shape[1]].astype(kind, copy=False)
         if len(self.indices):
+            out = out.astype(np.float64, copy=False)
             add_products(self.indptr, self.indices, self.values, np.ascontiguousarray(weights), out)
         return out
 
     def add_transposed(self, by_row: Floats, out: Floats) -> None:
-        out[: self.dense.shape[1]] += (by_row.T @ self.dense).T
+        out[: self.dense.shape[1]] += self.dense.T @ by_row.astype(self.dense.dtype, copy=False)
         if len(self.indices):
-            add_transposed(self.indptr, self.indices, self.values, np.ascontiguousarray(by_row), out)
+            by_row = np.ascontiguousarray(by_row, np.float64)
+            add_transposed(self.indptr, self.indices, self.values, by_row, out)
 
     def heads(self, picks: NDArray[np.int64], width: int) -> Iterator[tuple[slice, Floats]]:
         """The first coordinates of these rows as matrices, each with its place in `picks`.
@@ -58,7 +63,7 @@ class Tile(NamedTuple):
 
     def _head(self, picks: NDArray[np.int64], width: int) -> Floats:
         if width == self.dense.shape[1]:
-            return self.dense if len(picks) == len(self.dense) else self.dense[picks]
+            return np.asarray(self.dense if len(picks) == len(self.dense) else self.dense[picks], np.float64)
         out = np.zeros((len(picks), width))
         out[:, : self.dense.shape[1]] = self.dense[picks]
         spread_head(self.indptr, self.indices, self.values, picks, out)
@@ -154,19 +159,25 @@ class Coordinates:
                 indicators,
             )
 
-    def tiles(self, rows: Rows, outputs: int, lookup: Lookup) -> Iterator[Tile]:
-        row_bytes = 8 * self.dense + 12 * len(rows.indices) / max(len(rows), 1) + 32 * outputs
-        step = max(128 if outputs < 4096 else 32, int(_TILE_BYTES / row_bytes))
-        for first in range(0, len(rows), step):
-            yield self._tile(self.scaling.transform(rows.slice(first, min(first + step, len(rows)))), lookup)
+    def choose_type(self, outputs: int) -> np.dtype[Any]:
+        """Where the time goes to matrix products, float32 halves it. Sums over tiles are in float64 even so."""
+        return np.dtype(np.float32 if outputs >= _MANY_OUTPUTS and self.dense > _WIDE else np.float64)
 
-    def _tile(self, rows: Rows, lookup: Lookup) -> Tile:
-        dense = np.empty((len(rows), self.dense))
+    def cut(self, rows: Rows, outputs: int) -> list[range]:
+        """Give the rows of each tile."""
+        row_bytes = self.choose_type(outputs).itemsize * (self.dense + 4 * outputs)
+        row_bytes += 12 * len(rows.indices) // max(len(rows), 1)
+        step = max(128 if outputs < 4096 else 32, _TILE_BYTES // row_bytes)
+        return [range(first, min(first + step, len(rows))) for first in range(0, len(rows), step)]
+
+    def make_tile(self, rows: Rows, span: range, outputs: int, lookup: Lookup) -> Tile:
+        rows = self.scaling.transform(rows.slice(span.start, span.stop))
+        dense = np.empty((len(rows), self.dense), self.choose_type(outputs))
         count = 0
         centre, inverse, fill, indicators = self._dense_scaling
         dense[:, 0] = self.intercept
         if self.dense > 1:
-            count = scale_dense(rows.dense, centre, inverse, fill, dense)
+            count = scale_dense(rows.dense, centre, inverse, fill, _LARGEST[dense.itemsize], dense)
         indptr, indices = np.zeros(len(rows) + 1, np.int64), np.empty(len(rows.indices) + count, np.uint32)
         values = np.empty(len(indices))
         if len(indices):

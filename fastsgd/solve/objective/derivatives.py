@@ -14,6 +14,7 @@ from fastsgd.solve.objective.coordinates import Coordinates, Tile
 _DENSE_FLOPS, _SLOT_FLOPS = 2.4e9, 2e8  # that a Hessian may cost however small the data
 _MOST_SLOTS, _MOST_RANK = 512, 256
 _MOST_OWN_ROWS = 4096  # in the heads of all the outputs, beyond which they share one
+_HEAD_ROWS = 200
 _SEED = 0x4E55_1A2C_93F1  # No small one, which generated data may share.
 
 
@@ -91,6 +92,9 @@ class Curvature:
     head_diagonal: Floats  # (head, outputs or 1): over the same rows as `head`
     peaks: Floats  # the largest square of each dense coordinate
 
+    def __post_init__(self) -> None:
+        self._waiting: list[tuple[Floats, Floats]] = []  # rows for the head, too few for a product to pay
+
     @classmethod
     def zeros(cls, point: Floats, dense: int, sketch: Sketch) -> "Curvature":
         outputs = 1 if sketch.shared else point.shape[1]
@@ -99,19 +103,23 @@ class Curvature:
 
     def add(self, tile: Tile, curvatures: Floats, sketch: Sketch) -> None:
         """Add rows, given the second derivative of each one's weighted loss."""
-        curvatures, squares = np.ascontiguousarray(curvatures), np.empty_like(tile.dense)
-        square_dense(tile.dense, squares, self.peaks)
-        self.diagonal[: len(self.peaks)] += squares.T @ curvatures
-        add_sparse_moments(tile.indptr, tile.indices, tile.values, curvatures, self.cross, self.diagonal)
+        square_dense(tile.dense, squares := np.empty_like(tile.dense), self.peaks)
+        self.diagonal[: len(self.peaks)] += squares.T @ curvatures.astype(squares.dtype, copy=False)
+        if len(tile.indices):
+            curvatures = np.ascontiguousarray(curvatures, np.float64)
+            add_sparse_moments(tile.indptr, tile.indices, tile.values, curvatures, self.cross, self.diagonal)
         curvatures = curvatures.mean(axis=1, keepdims=True) if sketch.shared else curvatures
         picks = np.arange(len(curvatures))
         if sketch.share < 1:
             picks, chance = drawn(tile, curvatures.sum(axis=1), sketch.share, sketch.usual)
             curvatures = curvatures[picks] / chance
         for some, rows in tile.heads(picks, sketch.head):
-            self._add_head(rows, curvatures[some], sketch)
+            self._waiting.append((rows, curvatures[some]))
+            if sum(len(each) for each, _ in self._waiting) >= _HEAD_ROWS:
+                self.settle()
 
     def sums(self) -> list[Floats]:
+        self.settle()
         return [self.diagonal, self.cross, self.head, self.head_diagonal]
 
     def merge(self, other: "Curvature") -> "Curvature":
@@ -120,9 +128,19 @@ class Curvature:
         np.maximum(self.peaks, other.peaks, out=self.peaks)
         return self
 
-    def _add_head(self, rows: Floats, curvatures: Floats, sketch: Sketch) -> None:
+    def settle(self) -> "Curvature":
+        """Add the rows that wait for the head."""
+        waiting, self._waiting = self._waiting, []
+        if waiting:
+            self._add_head(
+                *(np.vstack(each) if waiting[1:] else each[0] for each in zip(*waiting, strict=True))
+            )
+        return self
+
+    def _add_head(self, rows: Floats, curvatures: Floats) -> None:
         self.head_diagonal += np.square(rows).T @ curvatures
-        along = rows @ directions(sketch.head, sketch.rank) if sketch.rank < sketch.head else None
+        head, rank = self.head.shape[1:]
+        along = rows @ directions(head, rank) if rank < head else None
         for total, each in zip(self.head, curvatures.T[:, :, None], strict=True):
             if along is None:
                 weighted = rows * np.sqrt(each)
@@ -154,9 +172,10 @@ class Derivatives:
             value, slope, curvature, slack = objective.terms(tile.codes, tile.times(point), width)
             self.loss += weights @ value
             self.slack += 0 if slack is None else weights @ slack
-            tile.add_transposed(slope * weights[:, None], self.gradient)
+            by_row = weights[:, None].astype(slope.dtype)
+            tile.add_transposed(slope * by_row, self.gradient)
             if sketch is not None and self.curvature is not None:
-                self.curvature.add(tile, curvature * weights[:, None], sketch)
+                self.curvature.add(tile, curvature * by_row, sketch)
         self.mass, self.rows = self.mass + float(weights.sum()), self.rows + len(weights)
 
     def _sums(self) -> list[Floats]:

@@ -65,7 +65,8 @@ class FullPass:
                 if pool.stop.is_set():
                     return
                 for query, lookup, answer in zip(queries, lookups, lanes[lane], strict=True):
-                    for tile in query.coordinates.tiles(rows, query.objective.outputs, lookup):
+                    for span in query.coordinates.cut(rows, outputs := query.objective.outputs):
+                        tile = query.coordinates.make_tile(rows, span, outputs, lookup)
                         answer.add(tile, query.objective, query.point, query.sketch, query.width)
 
         with (

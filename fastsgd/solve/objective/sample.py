@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +16,7 @@ from fastsgd.stream.executors.threads import Threads
 
 # No small seed: data that was itself generated from it would be drawn by its own values.
 _THINNING = 0x7415_C0DE_51AB
-_LANE_BYTES = 16_000_000  # that work on a tile may take
+_LANE_BYTES = 8_000_000  # that work on a tile may take
 T = TypeVar("T")
 Numbered = Iterable[tuple[int, Tile]]
 
@@ -31,6 +31,7 @@ class Sample:
     fields: int  # 1 where rows bring their own indices
     room: float  # bytes for working on it
     threads: int = 1
+    _kept: dict[int, Tile] = field(default_factory=dict, init=False, repr=False)
 
     def over(self, coordinates: Coordinates) -> "Sample":
         """The same rows in other coordinates. The tiles are kept where they can be."""
@@ -68,32 +69,33 @@ class Sample:
         rows = len(self.rows)
         return Sketch.of(self.coordinates, rows, len(self.rows.indices) / rows, outputs, self.room / 2)
 
-    @property
-    def _keeps_tiles(self) -> bool:
-        return 8 * len(self.rows) * self.coordinates.dense + 12 * len(self.rows.indices) <= self.room / 2
-
     def tiles(self) -> Iterable[Tile]:
-        return self._kept if self._keeps_tiles else self._make_tiles()
+        return map(self._tile, range(len(self._spans)))
 
-    def _make_tiles(self) -> Iterable[Tile]:
-        return self.coordinates.tiles(self.rows, self.outputs, self._lookup)
+    def _tile(self, at: int) -> Tile:
+        """Tiles are kept if there is room for all."""
+        if (tile := self._kept.get(at)) is None:
+            tile = self.coordinates.make_tile(self.rows, self._spans[at], self.outputs, self._lookup)
+            if len(self.rows) * tile.dense[0].nbytes + 12 * len(self.rows.indices) <= self.room / 2:
+                self._kept[at] = tile
+        return tile
+
+    @functools.cached_property
+    def _spans(self) -> list[range]:
+        return self.coordinates.cut(self.rows, self.outputs)
+
+    def in_lanes(self, work: Callable[[Numbered], T], result_bytes: float) -> list[T]:
+        """The result of `work` for each share of the tiles. The shares do not depend on the threads, nor do sums."""
+        count = len(self._spans)
+        if count <= 2 or _LANE_BYTES + 2 * result_bytes > self.room / 4:
+            return [work(enumerate(self.tiles()))]
+        shares = [(((at, self._tile(at)) for at in range(lane, count, 2)),) for lane in range(2)]
+        with Threads(min(self.threads, 2)) as pool:
+            return list(pool.map(work, [], shares))
 
     @functools.cached_property
     def _lookup(self) -> Lookup:
         return self.coordinates.look_up(self.rows)
-
-    @functools.cached_property
-    def _kept(self) -> list[Tile]:
-        return list(self._make_tiles())
-
-    def in_lanes(self, work: Callable[[Numbered], T], result_bytes: float) -> list[T]:
-        """The result of `work` for each share of the tiles. The shares do not depend on the threads, nor do sums."""
-        if not (
-            self._keeps_tiles and len(self._kept) > 2 and _LANE_BYTES + 2 * result_bytes <= self.room / 4
-        ):
-            return [work(enumerate(self.tiles()))]
-        with Threads(min(self.threads, 2)) as pool:
-            return list(pool.map(work, [], [(list(enumerate(self._kept))[lane::2],) for lane in range(2)]))
 
     def derivatives(
         self, objective: Objective, point: Floats, sketch: Sketch | None, width: float
@@ -110,8 +112,17 @@ class Sample:
 
     def measure_losses(self, objective: Objective, point: Floats) -> Floats:
         """Give each row's loss, without its weight."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            return np.concatenate([objective.losses(tile.codes, tile.times(point)) for tile in self.tiles()])
+        losses = np.empty(len(self.rows))
+
+        def measure(tiles: Numbered) -> None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                for at, tile in tiles:
+                    losses[self._spans[at].start : self._spans[at].stop] = objective.losses(
+                        tile.codes, tile.times(point)
+                    )
+
+        self.in_lanes(measure, 0)
+        return losses
 
     def thinned(self, count: int) -> "Sample":
         """At most about `count` rows, the commoner labels giving up theirs first."""

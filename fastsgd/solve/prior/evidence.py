@@ -102,7 +102,7 @@ def _find_posterior(
                 objective.weights(tile)[:, None] * scale
             )
             total.add(tile, own / (1 + own * variances[at]) if variances else own, sketch)
-        return total
+        return total.settle()
 
     curvature = functools.reduce(Curvature.merge, sample.in_lanes(add_up, sums_bytes(point, sketch)))
     inverse, sparse = Preconditioner(curvature, precisions), 1 / (curvature.diagonal + precisions + 1e-300)
