@@ -1,5 +1,8 @@
 """A quick part of `python -m bench.memory`."""
 
+import json
+
+import numpy as np
 import pytest
 
 from bench.memory import ALLOWANCE, CALLS, MB, SOURCES, measure
@@ -32,3 +35,14 @@ def test_memory_is_flat_in_rows_and_in_epochs(tmp_path, name, size):
         path.unlink()
     print(name, peaks)
     assert max(peaks) <= min(min(peaks) + 20 * MB, BUDGET + ALLOWANCE)
+
+
+@pytest.mark.parametrize("giant", [False, True])
+def test_checking_the_prior_of_many_rare_features_stays_within_the_budget(tmp_path, giant):
+    rng = np.random.default_rng(0)
+    words = ["".join(letters) for letters in rng.choice(list("abcdefghijklmnopqrstuvwxyz"), (300_000, 9))]
+    texts = words[: 2000 if giant else 9000]
+    texts[1000] = " ".join(words) if giant else texts[1000]
+    path = tmp_path / "texts.jsonl"
+    path.write_text("".join(json.dumps({"text": text, "label": "e" in text}) + "\n" for text in texts))
+    assert measure("train", path, SOURCES["csv"], 4 * BUDGET, threads=2)["peak"] <= 4 * BUDGET + ALLOWANCE

@@ -54,6 +54,7 @@ _PARAMETERS = {
 }
 # The first chunk sets the scaling, so `partial_fit` starts over on all its rows until it has this many.
 _EARLY_ROWS = 100
+_TELLING = 20  # rows of a class
 _NUMBERS_AS_OBJECTS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
 
 
@@ -69,6 +70,17 @@ class _Chunk(NamedTuple):
         else:
             X = (sparse.vstack if sparse.issparse(self.X) else np.vstack)([self.X, other.X])
         return _Chunk(X, np.append(self.codes, other.codes), np.append(self.weights, other.weights))
+
+
+def _check_order(earlier: NDArray[np.intp], new: NDArray[np.intp], classes: NDArray[Any]) -> None:
+    """Rows that lacked a class leave no memory of how they differ from it, so it would take them over."""
+    late = (earlier < _TELLING) & (new >= _TELLING) & (new * earlier.sum() >= 10 * _TELLING * new.sum())
+    for at in np.flatnonzero(late)[:1]:
+        raise DataError(
+            f"The class {quoted(classes.tolist()[at])} has {new[at]:,} of these {new.sum():,} rows, but had "
+            f"{earlier[at]:,} of the {earlier.sum():,} before, which partial_fit cannot learn from again. If the rows "
+            "are sorted by class, shuffle them. If the class is new, use fit on the old and new rows together."
+        )
 
 
 def _gives_probabilities(estimator: "SGDClassifier") -> bool:
@@ -89,6 +101,7 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
     """
 
     _early: _Chunk | None = None
+    _counts: NDArray[np.intp] | None = None  # of each class's rows, where `partial_fit` has seen them all
     _by_name = False  # whether the model was given a frame, and not its numbers as a matrix
     _seen: tuple[int, float]  # by `partial_fit`: the rows, and their weight
 
@@ -173,7 +186,7 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
         model = fit_one(
             self._make_dataset(X, _encode_labels(y, classes), weights), settings, options, resources
         )
-        self._seen, self._early = (0, 0.0), None
+        self._seen, self._early, self._counts = (0, 0.0), None, None
         return self._keep(model, classes)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -201,12 +214,15 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
         starts_over = self._early is not None
         if self._early is not None:
             chunk, init = self._early.join(chunk), None
+        counts = np.bincount(chunk.codes[chunk.weights > 0], minlength=len(known))
         if (self.eta0, self.learning_rate, self.optimizer, self.batch_size) != (None,) * 4:
             given |= {"epochs": 1, "schedule": self.learning_rate or "constant"}
             if starts_over:
                 given["batch_size"] = self.batch_size or min(len(y), BATCH)
             if init and self.eta0 is None and self.optimizer in (None, init.settings["optimizer"]):
                 given["learning_rate"] = init.settings["learning_rate"]
+        elif init and self._counts is not None:
+            _check_order(self._counts, counts, known)
         settings = settings_for(given, init)
         factors = np.array([(given["class_weight"] or {}).get(code, 1.0) for code in range(len(known))])
         masses = factors[chunk.codes] * chunk.weights
@@ -218,6 +234,7 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
         model = fit_one(self._make_dataset(chunk.X, chunk.codes, chunk.weights), settings, options, resources)
         too_few = init is None and len(chunk.codes) < _EARLY_ROWS
         self._seen, self._early = (rows, mass), copy.deepcopy(chunk) if too_few else None
+        self._counts = None if init and self._counts is None else counts + (self._counts if init else 0)
         return self._keep(model, known)
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:

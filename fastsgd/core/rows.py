@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fastsgd.core.columnar import Columns
 from fastsgd.core.jit import bare_kernel
 
+_ABREAST = 32
 NO_FIELD = np.uint16(0xFFFF)  # of a slot that no row is known to use
 
 
@@ -69,6 +70,18 @@ class Rows:
     def longest(self) -> int:
         """The most non-zeros in a row."""
         return int(np.diff(self.indptr).max(initial=0))
+
+    @functools.cached_property
+    def extremes(self) -> NDArray[np.float64]:
+        """The least and the greatest value of each dense column; NaN for one that has none."""
+        # NumPy is slow to reduce short rows, so many are laid side by side first.
+        whole, width, found = len(self) - len(self) % _ABREAST, self.dense.shape[1], []
+        for extreme in (np.fmin, np.fmax):
+            wide = extreme.reduce(
+                self.dense[:whole].reshape(whole // _ABREAST, _ABREAST * width), initial=np.nan
+            )
+            found.append(extreme.reduce(np.vstack([wide.reshape(_ABREAST, width), self.dense[whole:]])))
+        return np.array(found, np.float64)
 
     def slice(self, start: int, stop: int, in_place: bool = False) -> "Rows":
         """A view of adjacent rows; but `Columns` are copied to a matrix, unless they are wanted `in_place`."""

@@ -19,6 +19,7 @@ _FEW = 10  # outlying cells, or different far values. More are the column's own 
 _HARM, _FAR_HARM = 0.02, 0.01  # of the gain over a constant; for cells too far to be any column's own tail
 _CHANCE = 4.0  # standard errors
 _MARGINS = 1_000_000
+_SCALED_ROWS = 16_384
 _MOST_NAMED = 5
 _NARROW = 256  # columns
 
@@ -39,13 +40,15 @@ def _harmful(
     scaling = fitted.scaling
     if not (len(scaling.scale) and fitted.settings["scale"] and objective.loss.ranks_models):
         return
-    matrix = scaling.transform(sample.rows).dense
+    rows = scaling.transform(sample.rows)
     # Their scales may be widened to cover the tail.
-    if len(tailed := find_reaching(scaling, matrix, _TAILED)):
+    if len(tailed := find_reaching(scaling, rows, _TAILED)):
         scale = scaling.scale.copy()
-        scale[tailed] = fit_scaling(matrix[:, tailed], scale=True, centred=True).scale
+        scale[tailed] = fit_scaling(
+            rows.dense[:: -(-len(rows) // _SCALED_ROWS), tailed], scale=True, centred=True
+        ).scale
         scaling = replace(scaling, scale=np.minimum(scale, scaling.scale))
-    reaching = find_reaching(scaling, matrix, _OUTLYING)
+    reaching = find_reaching(scaling, rows, _OUTLYING)
     if not len(suspects := np.union1d(reaching, np.flatnonzero(far[:, :, 0].any(axis=1)))):
         return
     sample = sample.thinned(max(1024, _MARGINS // objective.outputs))

@@ -347,7 +347,7 @@ class DirectFeed(_BufferedFeed):
             else:
                 view = self._read_heads(spread, count)
                 # A column that has one value in every head may come alive further on.
-                if not (np.fmin.reduce(view.rows.dense) < np.fmax.reduce(view.rows.dense)).all():
+                if not np.less(*view.rows.extremes).all():
                     view = self._draw(spread, count)
             self._samples[count] = view
         return self._samples[count]

@@ -125,7 +125,7 @@ def _carry_columns(
             fresh.scale[at] / scale[at] * (name in after or curve.is_even),
             fresh.scale[at],
         )
-    if settings["scale"] and len(reaching := find_reaching(scaling, matrix, limit / 2)):
+    if settings["scale"] and len(reaching := find_reaching(scaling, Rows(matrix), limit / 2)):
         outgrown = reaching[np.median(scaling.measure_distances(matrix, reaching), axis=0) > limit / 2]
         wider = np.hypot(fresh.scale, fresh.centre - centre)[outgrown]
         ratios[outgrown], scale[outgrown] = ratios[outgrown] * wider / scale[outgrown], wider

@@ -115,7 +115,7 @@ def _fit_scaling(data: TrainingSet, plan: Plan, sample: Rows, settings: Settings
         return fit_sparse_scaling(sample, data.counts.largest, entries, settings.fit_intercept)
     scaling = fit_scaling(sample.dense, scale=True, centred=settings.fit_intercept)
     signs = 2.0 * data.targets.numbers[sample.codes] - 1 if data.footprint.outputs == 1 else None
-    return cover_tails(scaling, sample.dense, signs, far_limit(data.feed.rows, True))
+    return cover_tails(scaling, sample, signs, far_limit(data.feed.rows, True))
 
 
 def _list_entries(data: TrainingSet, plan: Plan) -> Iterator[Entries]:

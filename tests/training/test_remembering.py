@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
-from fastsgd import Dataset, FastSGDError, SettingError, SGDClassifier, load, train, tune
+from fastsgd import DataError, Dataset, FastSGDError, SettingError, SGDClassifier, load, train, tune
 from tests.training.problems import unread
 from tests.training.truths import draw, excess, spell
 
@@ -246,3 +246,21 @@ def test_columns_change_only_when_asked(tmp_path):
     for roles in ({"ignore": "n7"}, {"features": list(narrower.columns.drop("y"))}):
         dropped = train(Dataset(narrower, label="y", **roles), init=first)
         assert "n7" not in dropped.weights()["name"].to_pylist()
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_partial_fit_refuses_rows_sorted_by_class_and_keeps_its_model(classes):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 5))
+    y = (X @ rng.normal(size=(5, classes)) + rng.gumbel(size=(6000, classes))).argmax(axis=1)
+    order, model = np.argsort(y, kind="stable"), SGDClassifier()
+    with pytest.raises(DataError, match="sorted by class, shuffle them"):
+        for chunk in np.split(order, 20):
+            before = getattr(model, "coef_", None)
+            model.partial_fit(X[chunk], y[chunk], classes=range(classes))
+    np.testing.assert_array_equal(model.coef_, before)
+
+    mixed = SGDClassifier().partial_fit(X[:3000], y[:3000], classes=range(classes))
+    for chunk in np.split(3000 + np.argsort(y[3000:], kind="stable"), 10):
+        mixed.partial_fit(X[chunk], y[chunk])
+    assert mixed.score(X, y) > SGDClassifier().fit(X, y).score(X, y) - 0.02

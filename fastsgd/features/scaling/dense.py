@@ -123,29 +123,30 @@ def _limits(values: Floats) -> tuple[float, float] | None:
     return None
 
 
-def find_reaching(scaling: Scaling, matrix: NDArray[Any], distance: float) -> NDArray[np.int64]:
+def find_reaching(scaling: Scaling, rows: Rows, distance: float) -> NDArray[np.int64]:
     """Find the columns that have a cell more than this many scales from their centre."""
-    return np.flatnonzero(Moments.of(matrix, scaling.centre).peak / distance > scaling.scale)
+    with np.errstate(over="ignore"):
+        return np.flatnonzero((np.abs(rows.extremes - scaling.centre) / distance > scaling.scale).any(axis=0))
 
 
-def _square_tails(scaling: Scaling, matrix: NDArray[Any], limit: float) -> tuple[NDArray[np.int64], Floats]:
+def _square_tails(scaling: Scaling, rows: Rows, limit: float) -> tuple[NDArray[np.int64], Floats]:
     """Find the columns with a tail, and their cells' squared distances in scales, or 0 past `limit`."""
-    tailed = find_reaching(scaling, matrix, FAR / 8)
-    distances = scaling.measure_distances(matrix, tailed)
+    tailed = find_reaching(scaling, rows, FAR / 8)
+    distances = scaling.measure_distances(rows.dense, tailed)
     return tailed, np.square(np.where(distances > limit, 0, distances))
 
 
-def cover_tails(scaling: Scaling, matrix: NDArray[Any], signs: Floats | None, limit: float) -> Scaling:
+def cover_tails(scaling: Scaling, rows: Rows, signs: Floats | None, limit: float) -> Scaling:
     """Widen each column whose tail has rows that a weight of either sign gets wrong, for its weight must be small.
 
     `signs` are the rows' labels as 1 and -1; None for many classes. Cells past `limit` are left to be far.
     """
-    tailed, squares = _square_tails(scaling, matrix, limit)
+    tailed, squares = _square_tails(scaling, rows, limit)
     scale = scaling.scale.copy()
     if signs is None:
         wrong = squares.mean(axis=0) / 4
     else:
-        agrees = (matrix[:, tailed] > scaling.centre[tailed]) == (signs[:, None] > 0)
+        agrees = (rows.dense[:, tailed] > scaling.centre[tailed]) == (signs[:, None] > 0)
         wrong = np.minimum((squares * agrees).mean(axis=0), (squares * ~agrees).mean(axis=0))
     scale[tailed] *= np.where(wrong > 1, 2 * np.sqrt(wrong), 1)
     return replace(scaling, scale=scale)
@@ -155,7 +156,7 @@ def measure_squares(scaling: Scaling, rows: Rows, limit: float) -> Floats:
     """Measure each column's mean square in scales, without the cells past `limit`. A heavy tail takes it above 1."""
     squares = np.ones(len(scaling.scale))
     if len(squares):
-        tailed, by_cell = _square_tails(scaling, scaling.transform(rows).dense, limit)
+        tailed, by_cell = _square_tails(scaling, scaling.transform(rows), limit)
         squares[tailed] = by_cell.mean(axis=0).clip(min=1)
     return squares
 
@@ -164,6 +165,6 @@ def find_near_rows(scaling: Scaling, rows: Rows) -> NDArray[np.int64] | None:
     """Find the rows to learn from on a sample, where one far cell would outweigh all the others. None for all."""
     if not len(scaling.scale):
         return None
-    matrix = scaling.transform(rows).dense
-    far = (scaling.measure_distances(matrix, find_reaching(scaling, matrix, FAR)) > FAR).any(axis=1)
-    return np.flatnonzero(~far) if 0 < np.count_nonzero(far) < len(matrix) / 2 else None
+    rows = scaling.transform(rows)
+    far = (scaling.measure_distances(rows.dense, find_reaching(scaling, rows, FAR)) > FAR).any(axis=1)
+    return np.flatnonzero(~far) if 0 < np.count_nonzero(far) < len(rows) / 2 else None

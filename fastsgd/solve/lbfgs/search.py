@@ -300,10 +300,16 @@ def _inverse_hessian(
     """Nocedal's two loops. The penalty's part of each change is added here, so that it may vary between steps."""
     vector = vector.copy() if free is None else vector * free
     pairs = list(zip(search.moves, search.changes, strict=True))
+    # NumPy is slow to spread a value over a short last axis, and coupled outputs all have the same multiples.
+    l2, own = (
+        np.repeat(problem.l2, vector.shape[1] if pairs else 1, axis=1),
+        slice(problem.objective.problems),
+    )
 
     def widened(at: int) -> tuple[NDArray[np.floating], Floats]:
         move = pairs[at][0].astype(np.float64) if free is None else pairs[at][0] * free.astype(np.float64)
-        change = problem.l2 * move + pairs[at][1]
+        change = l2 * move
+        change += pairs[at][1]
         return move, change if free is None else change * free
 
     shares, rhos, scale = {}, {}, np.ones(vector.shape[1])
@@ -319,11 +325,11 @@ def _inverse_hessian(
                 1,
             )
         shares[at] = rhos[at] * problem.dot(move, vector)
-        vector -= shares[at] * change
-    vector = scale * problem.objective.centred(precondition(vector))
+        vector -= np.multiply(change, shares[at][own], out=change)
+    vector = scale[own] * problem.objective.centred(precondition(vector))
     for at in range(len(pairs)):
         move, change = widened(at)
-        vector += (shares[at] - rhos[at] * problem.dot(change, vector)) * move
+        vector += np.multiply(move, (shares[at] - rhos[at] * problem.dot(change, vector))[own], out=move)
     return vector
 
 

@@ -212,11 +212,14 @@ class LBFGSSolver:
         work = (len(sample.rows) * sample.coordinates.dense + len(sample.rows.indices)) * sample.outputs
         cheap = sample.is_whole and work <= _CHEAP_PASS and not trial.objective.loss.has_kink
         ending = Ending(gap=gap, measured_on="all rows") if np.isfinite(gap) else Ending()
-        if search.has_converged(subproblem, tol / (10 if cheap else 2)) or search.is_stuck:
+        aim, gain = tol / (10 if cheap else 2), search.relative_gain(subproblem)
+        # Where slots overlap, as runs of characters do, one estimate may be a tenth of the next.
+        is_restless = cheap and not subproblem.is_newton and aim < gain < np.inf
+        if (search.has_converged(subproblem, aim) and not is_restless) or search.is_stuck:
             return ending._replace(reason="tol")
         # By convexity the next step gains at most twice the gap. A diagonal must be tried once to be believed.
-        gain, is_tried = search.relative_gain(subproblem), subproblem.sketch.rank == len(subproblem.l2)
-        gain = min(gain, 2 * gap) if is_tried or np.isfinite(gain) else gain
+        if subproblem.sketch.rank == len(subproblem.l2) or np.isfinite(gain):
+            gain = min(gain, 2 * gap)
         if "tol" in trial.chosen and not sample.is_whole and max(gap, gain) <= tol:
             return ending._replace(reason="gain")
         return ending if passes >= (trial.settings.epochs or 0) else None

@@ -100,7 +100,9 @@ class Objective:
 
     def centred(self, point: Floats) -> Floats:
         """Softmax ignores what all the classes' weights share, so an L2 penalty leaves none of it."""
-        return point - point.mean(axis=1, keepdims=True) if self.coupled and not self.l1 else point
+        if not self.coupled or self.l1:
+            return point
+        return point - point @ np.full((point.shape[1], 1), 1 / point.shape[1])
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from fastsgd.solve.objective.derivatives import Curvature, Sketch, sums_bytes
 from fastsgd.solve.objective.sample import Numbered, Sample
 
 RANGE = 1e-4, 1e6  # of a precision
-_ROUNDS, _PASSES, _STEPS = 8, 4, 5
+STEPS = 5  # that L-BFGS keeps
+_ROUNDS, _PASSES = 8, 4
 _LARGEST_MOVE = 4.0
 
 
@@ -57,7 +58,7 @@ def maximise_evidence(
     groups, search, variances, gain = sample.groups, None, None, 0.0
     categories = learned & (np.arange(len(learned)) > 0)
     for _ in range(_ROUNDS if learned.any() else 0):
-        problem = Subproblem.of(objective, np.append(precisions, 0)[groups], sketch, _STEPS)
+        problem = Subproblem.of(objective, np.append(precisions, 0)[groups], sketch, STEPS)
         search = fit_sample(sample, problem, search, _PASSES + 2 * (search is None))
         variances = variances or _find_posterior(sample, problem, search.point, None)[1]
         determined, found = _find_posterior(sample, problem, search.point, variances)

@@ -11,7 +11,7 @@ from fastsgd.solve.lbfgs.search import Search, Subproblem
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.derivatives import Sketch
 from fastsgd.solve.objective.sample import Sample
-from fastsgd.solve.prior.evidence import RANGE, fit_sample
+from fastsgd.solve.prior.evidence import RANGE, STEPS, fit_sample
 
 _FOLDS, _MOST_COPIES = 3, 30
 _SMALL = 1_500_000  # multiplications in a pass, up to which every fold is held out in turn
@@ -36,6 +36,11 @@ class Family(NamedTuple):
 class _Fit(NamedTuple):
     searches: list[Search]  # by fold
     losses: Floats  # of the held-out rows, weighted
+
+
+def count_affordable(sample: Sample) -> float:
+    """Count the weights that the fits of a check may have between them. Each takes about 300 bytes."""
+    return float(np.clip(sample.room / 128, 120_000, 1_600_000))
 
 
 def key_rows(sample: Sample) -> NDArray[np.int64]:
@@ -106,7 +111,8 @@ def check_prior(
     """
     weights = objective.weights(sample.rows)
     work = (len(keys) * sample.coordinates.dense + len(sample.rows.indices)) * objective.outputs
-    turns = _FOLDS if sample.is_whole and work <= _SMALL else 1
+    fits = _FOLDS * sample.coordinates.size * objective.outputs <= count_affordable(sample)
+    turns = _FOLDS if sample.is_whole and work <= _SMALL and fits else 1
     held = [np.flatnonzero(keys % _FOLDS == fold) for fold in range(turns)]
     kept = [np.flatnonzero(keys % _FOLDS != fold) for fold in range(turns)]
     hidden = _find_hidden(sample, keys, held[0], len(precisions))
@@ -123,7 +129,7 @@ def check_prior(
         """Without passes, it takes the quasi-Newton step that the change of penalty calls for."""
         searches, losses = [], []
         for fold, (train, test, own) in enumerate(zip(trains, tests, objectives, strict=True)):
-            problem = Subproblem.of(own, np.append(tried, 0)[sample.groups], sketch)
+            problem = Subproblem.of(own, np.append(tried, 0)[sample.groups], sketch, STEPS)
             search = fit_sample(train, problem, before and before.searches[fold], passes, _TOL)
             searches.append(search)
             losses.append(test.measure_losses(own, search.point if passes else search.proposal))

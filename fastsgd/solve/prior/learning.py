@@ -10,11 +10,12 @@ from fastsgd.core.losses import LogLoss
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.evidence import maximise_evidence
-from fastsgd.solve.prior.held_out import Family, check_prior, estimate_copies, key_rows
+from fastsgd.solve.prior.held_out import Family, check_prior, count_affordable, estimate_copies, key_rows
 
 # A prior depends little on the number of rows, so that of a small part of large data serves all of it.
 _ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
-_MOST_OUTPUTS, _MOST_CLASSES, _MOST_WEIGHTS = 6, 128, 1_000_000  # for one-vs-rest; for softmax
+_MOST_OUTPUTS, _MOST_CLASSES = 6, 128  # for one-vs-rest; for softmax
+_FEW, _GIANT = 200, 50_000  # rows; and the non-zeros of one
 _SETTLED, _ROUGHLY, _ROUGH_RANK = 0.1, 0.4, 32
 _AMPLE, _FAINT = 1000, 0.01  # rows a weight, and the precision that they get
 _MARGIN_VARIANCE = 16.0  # that a family without evidence is first given
@@ -36,7 +37,8 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
     )
     if is_ample and not len(sample.rows.indptr):
         return Prior(np.append(_FAINT, np.ones(len(words))), rows)
-    sample, objective = _with_few_outputs(sample, replace(objective, loss=LogLoss, l1=0.0))
+    sample, objective = _with_few_outputs(_without_giants(sample), replace(objective, loss=LogLoss, l1=0.0))
+    sample = _with_few_slots(sample, objective.outputs)
     # Numbers that many classes share are left to held-out rows too, unless they must be weighed against categories.
     learned = np.append(objective.outputs == 1 or (len(sample.rows.indptr) > 0 and not words.all()), ~words)
     if not sample.is_whole and learned[sample.groups[1:]].all():
@@ -96,10 +98,22 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
     return Prior(precisions, rows)
 
 
+def _without_giants(sample: Sample) -> Sample:
+    """A few huge documents would bring most of the weights, and tell no more than any other rows."""
+    usual = np.flatnonzero(np.diff(sample.rows.indptr) <= _GIANT)
+    return sample.narrowed(usual) if len(sample.rows) / 2 < len(usual) < len(sample.rows) else sample
+
+
+def _with_few_slots(sample: Sample, outputs: int) -> Sample:
+    while len(sample.rows) > _FEW and len(sample.coordinates.used) * outputs > count_affordable(sample):
+        sample = sample.thinned(len(sample.rows) * 3 // 4)
+    return sample
+
+
 def _with_few_outputs(sample: Sample, objective: Objective) -> tuple[Sample, Objective]:
     """Some of the classes tell as much of the prior as all do."""
     outputs = objective.outputs
-    affordable = min(_MOST_WEIGHTS, sample.room / 200) / sample.coordinates.size
+    affordable = 0.625 * count_affordable(sample) / sample.coordinates.size
     most = int(np.clip(affordable, _MOST_OUTPUTS, _MOST_CLASSES)) if objective.coupled else _MOST_OUTPUTS
     if outputs <= most:
         return sample, objective
