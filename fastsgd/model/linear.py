@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastsgd.core.jit import bare_kernel
-from fastsgd.core.rows import Rows, frozen
-from fastsgd.core.slot_index import SlotIndex
+from fastsgd.core.rows import Rows, frozen, look_up
 from fastsgd.model.margins import dense_margins
+from fastsgd.model.sorted_slots import SortedSlots
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 Floats = NDArray[np.float64]
@@ -52,18 +52,18 @@ class Linear:
 
     def weights_at(self, slots: ArrayLike) -> Floats:
         """Give a column of weights for each of these slots, with 0 for one that is not in use."""
-        places = self._index.find(np.asarray(slots, np.uint32))
+        places = self.index.find(np.asarray(slots, np.uint32))
         found, known = np.zeros((len(self.offset), len(places))), places >= 0
         found[:, known] = self.sparse[:, places[known]]
         return found
 
     def knows(self, slots: NDArray[np.uint32]) -> NDArray[np.bool_]:
         """Tell which of these slots training met."""
-        return self._index.find(slots) >= 0
+        return self.index.find(slots) >= 0
 
     @functools.cached_property
-    def _index(self) -> SlotIndex:
-        return SlotIndex(self.slots)
+    def index(self) -> SortedSlots:
+        return SortedSlots(self.slots)
 
     @functools.cached_property
     def by_slot(self) -> Floats:
@@ -77,11 +77,12 @@ class Linear:
         margins, missing = dense_margins(
             rows.dense, self.centre, self.fill, self.numeric, self.indicator, self.offset
         )
-        places = self._index.find(rows.slots) if len(rows.slots) else np.empty(0, np.int32)
+        places = self.index.find(rows.slots) if len(rows.slots) else np.empty(0, np.int32)
         weights, known, unseen = self.by_slot, places >= 0, 0
         # With one output, the dictionary's own weights are few enough to stay in the processor's cache.
         if len(places) and len(weights) and len(self.offset) == 1:
-            weights, places = frozen(weights.take(places, axis=0) * known[:, None]), places[:0]
+            own = look_up(weights[:, 0], np.maximum(places, 0).view(np.uint32))
+            weights, places = frozen((own * known)[:, None]), places[:0]
         if len(rows.indptr):
             unseen = _add_sparse(rows.indptr, rows.indices, rows.values, places, weights, margins)
         return Scores(margins, missing, 0 if len(rows.slots) else unseen, known)

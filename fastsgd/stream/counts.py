@@ -45,6 +45,7 @@ class Counts:
     # Known only where the features were read too.
     nbytes: int = 0
     nonzeros: int = 0
+    entries: int = 0  # of the chunks' dictionaries
     slots: int = 0  # the indices that the rows bring, up to the largest
     largest: float = 0.0  # of the sparse values' magnitudes
     lowest: Slots = field(default_factory=lambda: np.zeros(0, np.uint32))  # of the distinct hashed slots
@@ -65,6 +66,7 @@ class Counts:
         self.labelled, self.mass = _plus(self.labelled, labelled), _plus(self.mass, mass)
         if len(rows.indices):
             self.nonzeros += len(rows.indices)
+            self.entries += len(rows.slots)
             self._keep_lowest(rows.slots)
             self.slots = 0 if len(rows.slots) else max(self.slots, int(rows.indices.max()) + 1)
             extremes = (rows.values.max(), -rows.values.min()) if len(rows.values) else (1,)
@@ -90,7 +92,7 @@ class Counts:
         for key, found in other.along.items():
             self.along[key] = [(rows, recoded(labels)) for rows, labels in found]
         self.first_skipped = self.first_skipped or other.first_skipped
-        for name in ("rows", "pairs", "changes", "skipped", "nbytes", "nonzeros"):
+        for name in ("rows", "pairs", "changes", "skipped", "nbytes", "nonzeros", "entries"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.slots, self.largest = max(self.slots, other.slots), max(self.largest, other.largest)
         self._keep_lowest(other.lowest)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from fastsgd.core.errors import DataError, ModelFileError, SettingError, option
-from fastsgd.core.resources import format_bytes, memory_option
+from fastsgd.core.resources import Resources, format_bytes, memory_option
 from fastsgd.core.scratch import check_writable
 from fastsgd.core.settings import Settings
 from fastsgd.model.archive import Archive, Arrays, kind_of_archive
@@ -36,13 +36,17 @@ _ARCHIVE = Archive("checkpoint", version=3)
 class Checkpoint:
     """Without a path it keeps nothing. `document` and `arrays` are those of a file that is being resumed."""
 
-    def __init__(self, options: Options, settings: Settings, memory: int) -> None:
+    def __init__(self, options: Options, settings: Settings, resources: Resources) -> None:
         self.document: Record = {}
         self.arrays: Arrays = {}
         self._path = path = os.fspath(options.checkpoint or "")
         if options.checkpoint is None:
             return
-        self._every, self._memory = options.checkpoint_every, memory
+        self._every, self._memory, self._threads = (
+            options.checkpoint_every,
+            resources.memory,
+            resources.threads,
+        )
         self._given = identity.as_stored(
             {
                 **settings.to_json(),
@@ -115,6 +119,7 @@ class Checkpoint:
             "settings": trial.settings.to_json(),
             "chosen": trial.chosen,
             "memory": self._memory,
+            "threads": document.get("threads", self._threads),
             "plan": dataclasses.asdict(problem.plan),
             "epochs": problem.epochs,
             "data": data,

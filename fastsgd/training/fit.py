@@ -30,7 +30,7 @@ def fit(
     """Make a model for each of the candidate settings, or give the reason why there is none."""
     origin = find_origin(candidates, options, resources)
     with advising(), unwinding_on_sigterm(), one_blas_thread(), contextlib.ExitStack() as cleanup:
-        context = open_context(options.client, origin.resources, cleanup)
+        context = open_context(options.client, origin, cleanup)
         data = scan(dataset, origin, context)
         cleanup.enter_context(naming_bad_cells(data.reader, data.counts, candidates[0].scale))
         drawn = draw_sample(data, origin, context)

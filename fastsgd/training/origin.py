@@ -30,13 +30,14 @@ class RunOrigin:
     features: Mapping[str, Any] = field(default_factory=dict)  # fields of `Features`
     scaling: Scaling | None = None
     plan: Plan | None = None
+    threads: int = 0  # that the chunks are cut for, if not those at hand
     epochs: int | None = None  # of SGD
     chosen: tuple[str, ...] | None = None  # which of the candidate's settings the engine had chosen
 
 
 def find_origin(candidates: Sequence[Settings], options: Options, resources: Resources) -> RunOrigin:
     options.check(candidates[0])
-    checkpoint = Checkpoint(options, candidates[0], resources.memory)
+    checkpoint = Checkpoint(options, candidates[0], resources)
     origin = RunOrigin(
         candidates, resources, checkpoint, options.held_out, not options.quiet, options.classes
     )
@@ -53,6 +54,7 @@ def find_origin(candidates: Sequence[Settings], options: Options, resources: Res
             features={} if features["rules"] >= 3 else {"rules": features["rules"], "ngrams": ()},
             scaling=scaling_from(checkpoint.arrays),
             plan=Plan(**document["plan"]),
+            threads=document.get("threads", 0),
             epochs=document["epochs"],
             chosen=tuple(document["chosen"]),
         )

@@ -19,6 +19,15 @@ from fastsgd.training.origin import RunOrigin
 from fastsgd.training.scan import TrainingSet
 
 _FEWEST_ROUNDS = 3
+_ENTRY_BYTES = 24  # that a buffer's dictionary takes for a slot, beyond what a chunk's does
+
+
+def _leave_dictionary(size: int, data: TrainingSet) -> int:
+    """Give the bytes of a buffer that remain for rows. Its dictionary has at most the slots of their chunks."""
+    if data.feed.in_memory:
+        return size
+    share = _ENTRY_BYTES * data.counts.entries / data.feed.rows / (data.feed.row_bytes + ROW_OVERHEAD)
+    return int(max(size - _ENTRY_BYTES * data.footprint.slots, size / (1 + share)))
 
 
 def make_plan(origin: RunOrigin, data: TrainingSet, budget: Budget, workers: int | None) -> Plan:
@@ -41,7 +50,7 @@ def make_plan(origin: RunOrigin, data: TrainingSet, budget: Budget, workers: int
         )
 
     def plan(lanes: int, sharing: int = 1) -> Plan:
-        size = budget.buffer_bytes(footprint.bytes(lanes))
+        size = _leave_dictionary(budget.buffer_bytes(footprint.bytes(lanes)), data)
         size = min(size, small_bytes(lanes)) if small else size
         if sharing > 1:
             size = min(size, int(round_rows(rows, sharing) * (feed.row_bytes + ROW_OVERHEAD)))
@@ -55,7 +64,9 @@ def make_plan(origin: RunOrigin, data: TrainingSet, budget: Budget, workers: int
         return defaults.lanes(threads if settings.shuffle else 1, data, batch, whitened)
 
     # A thread that reads for itself holds a buffer, and the weights from before that buffer.
-    room = budget.buffer_bytes(footprint.bytes((1 if features.hashed else 2) * threads))
+    room = _leave_dictionary(
+        budget.buffer_bytes(footprint.bytes((1 if features.hashed else 2) * threads)), data
+    )
     # The more rows share a dictionary, the fewer slots are copied and merged for each.
     a_round = rows * (feed.row_bytes + ROW_OVERHEAD) / (_FEWEST_ROUNDS * threads) * features.hashed
     most = int(np.clip(a_round, LANE_BUFFER_BYTES, 4 * LANE_BUFFER_BYTES))

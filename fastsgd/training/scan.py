@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from fastsgd.core.errors import DataError, SettingError, option, quoted, warn
-from fastsgd.core.resources import Resources
 from fastsgd.core.scratch import reclaim
 from fastsgd.core.settings import MAX_HASH_BITS, Settings
 from fastsgd.features.classes import Classes, doubt_classes, object_to_many, object_to_none, object_to_third
@@ -62,11 +61,13 @@ class TrainingSet:
     left_out: tuple[str, ...]  # columns that the earlier model never met
 
 
-def open_context(client: Any, resources: Resources, cleanup: contextlib.ExitStack) -> Context:
+def open_context(client: Any, origin: "RunOrigin", cleanup: contextlib.ExitStack) -> Context:
+    resources = origin.resources
     executor = cleanup.enter_context(Threads(resources.threads)) if client is None else Cluster(client)
     reclaim(resources.temp_dir)
     progress = cleanup.enter_context(Progress(resources.progress))
-    return Context(Budget.of(executor.resources(resources)), executor, progress, cleanup)
+    budget = replace(Budget.of(executor.resources(resources)), planned=origin.threads * (client is None))
+    return Context(budget, executor, progress, cleanup)
 
 
 def scan(data: Dataset, origin: "RunOrigin", context: Context) -> TrainingSet:

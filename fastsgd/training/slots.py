@@ -14,7 +14,7 @@ from fastsgd.model.fitted import Fitted
 from fastsgd.stream.reading.budget import MIN_BUFFERS, Budget
 from fastsgd.training.scan import TrainingSet
 
-_SHARE = 0.45  # of the budget, that the models may take for the sake of fewer collisions
+_SHARE = 0.4  # of the budget, that the models may take for the sake of fewer collisions
 _CROWDED = 0.1  # of the slots in use, at which a continued model gets more
 _MOST_DROWNED = 0.2
 

@@ -41,7 +41,7 @@ def test_the_model_is_that_of_the_same_bits_given(tmp_path, route):
 
 @pytest.mark.filterwarnings("ignore:Training stopped short")
 def test_the_budget_that_is_advised_will_do():
-    data = Dataset(coded(250, 8000, levels=8), label="y")
+    data = Dataset(coded(250, 8000, levels=16), label="y")
     with pytest.raises(DataError, match="would do") as refusal:
         train(data, multiclass="ovr", memory="32MB")
     memory = re.search(r'memory="(\w+)"', str(refusal.value))[1]

@@ -253,11 +253,11 @@ def test_partial_fit_refuses_rows_sorted_by_class_and_keeps_its_model(classes):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(6000, 5))
     y = (X @ rng.normal(size=(5, classes)) + rng.gumbel(size=(6000, classes))).argmax(axis=1)
-    order, model = np.argsort(y, kind="stable"), SGDClassifier()
+    late = np.flatnonzero(y)[:300]
+    model = SGDClassifier().partial_fit(X[y == 0], y[y == 0], classes=range(classes))
+    before = model.coef_
     with pytest.raises(DataError, match="sorted by class, shuffle them"):
-        for chunk in np.split(order, 20):
-            before = getattr(model, "coef_", None)
-            model.partial_fit(X[chunk], y[chunk], classes=range(classes))
+        model.partial_fit(X[late], y[late])
     np.testing.assert_array_equal(model.coef_, before)
 
     mixed = SGDClassifier().partial_fit(X[:3000], y[:3000], classes=range(classes))

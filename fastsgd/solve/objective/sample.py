@@ -69,6 +69,11 @@ class Sample:
         rows = len(self.rows)
         return Sketch.of(self.coordinates, rows, len(self.rows.indices) / rows, outputs, self.room / 2)
 
+    @property
+    def affordable(self) -> float:
+        """The weights that a few searches may have between them, at about 300 bytes each."""
+        return float(np.clip(self.room / 128, 120_000, 1_600_000))
+
     def tiles(self) -> Iterable[Tile]:
         return map(self._tile, range(len(self._spans)))
 

@@ -38,11 +38,6 @@ class _Fit(NamedTuple):
     losses: Floats  # of the held-out rows, weighted
 
 
-def count_affordable(sample: Sample) -> float:
-    """Count the weights that the fits of a check may have between them. Each takes about 300 bytes."""
-    return float(np.clip(sample.room / 128, 120_000, 1_600_000))
-
-
 def key_rows(sample: Sample) -> NDArray[np.int64]:
     """Number the rows by their features, so that copies of a row share a number, in an order that is random."""
     direction = np.random.default_rng(_KEYS).standard_normal((sample.coordinates.size, 1))
@@ -111,7 +106,7 @@ def check_prior(
     """
     weights = objective.weights(sample.rows)
     work = (len(keys) * sample.coordinates.dense + len(sample.rows.indices)) * objective.outputs
-    fits = _FOLDS * sample.coordinates.size * objective.outputs <= count_affordable(sample)
+    fits = _FOLDS * sample.coordinates.size * objective.outputs <= sample.affordable
     turns = _FOLDS if sample.is_whole and work <= _SMALL and fits else 1
     held = [np.flatnonzero(keys % _FOLDS == fold) for fold in range(turns)]
     kept = [np.flatnonzero(keys % _FOLDS != fold) for fold in range(turns)]

@@ -10,7 +10,7 @@ from fastsgd.core.losses import LogLoss
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.evidence import maximise_evidence
-from fastsgd.solve.prior.held_out import Family, check_prior, count_affordable, estimate_copies, key_rows
+from fastsgd.solve.prior.held_out import Family, check_prior, estimate_copies, key_rows
 
 # A prior depends little on the number of rows, so that of a small part of large data serves all of it.
 _ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
@@ -105,7 +105,7 @@ def _without_giants(sample: Sample) -> Sample:
 
 
 def _with_few_slots(sample: Sample, outputs: int) -> Sample:
-    while len(sample.rows) > _FEW and len(sample.coordinates.used) * outputs > count_affordable(sample):
+    while len(sample.rows) > _FEW and len(sample.coordinates.used) * outputs > sample.affordable:
         sample = sample.thinned(len(sample.rows) * 3 // 4)
     return sample
 
@@ -113,7 +113,7 @@ def _with_few_slots(sample: Sample, outputs: int) -> Sample:
 def _with_few_outputs(sample: Sample, objective: Objective) -> tuple[Sample, Objective]:
     """Some of the classes tell as much of the prior as all do."""
     outputs = objective.outputs
-    affordable = 0.625 * count_affordable(sample) / sample.coordinates.size
+    affordable = 0.625 * sample.affordable / sample.coordinates.size
     most = int(np.clip(affordable, _MOST_OUTPUTS, _MOST_CLASSES)) if objective.coupled else _MOST_OUTPUTS
     if outputs <= most:
         return sample, objective

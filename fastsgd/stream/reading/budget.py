@@ -20,6 +20,7 @@ class Budget:
     outputs: int = 1  # margins a row, when scoring
     scans: int = 1  # that run side by side
     head_bytes: int = 0  # where only the first rows of a block are wanted
+    planned: int = 0  # the threads that a resumed run began with, for which its chunks stay cut
 
     @classmethod
     def of(cls, resources: Resources, outputs: int = 1) -> "Budget":
@@ -27,8 +28,12 @@ class Budget:
 
     @property
     def decoders(self) -> int:
+        return min(self.threads, self._most_decoders)
+
+    @property
+    def _most_decoders(self) -> int:
         """However small its chunks, a thread that parses text keeps over 10 MB in the allocators."""
-        return min(self.threads, max(2, self.memory // 64_000_000))
+        return min(self.planned or self.threads, max(2, self.memory // 64_000_000))
 
     @property
     def working(self) -> int:
@@ -46,22 +51,22 @@ class Budget:
     @property
     def for_a_glance(self) -> "Budget":
         """For a read so light that threads would only take turns at the interpreter."""
-        return replace(self, threads=1)
+        return replace(self, threads=1, planned=0)
 
     def for_heads(self, hashed: bool = False) -> "Budget":
         """For the first rows of a block. Threads, or a large chunk, would decode what is never used.
 
         Strings that are to be `hashed` take more room as they are decoded, and much work for each chunk.
         """
-        return replace(self, threads=1, head_bytes=_HEAD_BYTES * (3 if hashed else 1))
+        return replace(self, threads=1, planned=0, head_bytes=_HEAD_BYTES * (3 if hashed else 1))
 
     def for_one_of(self, scans: int) -> "Budget":
         """For as many scans as there are threads."""
-        return replace(self, threads=1, scans=scans)
+        return replace(self, threads=1, planned=0, scans=scans)
 
     @property
     def _chunk_share(self) -> int:
-        return self.memory // (24 * (self.decoders * self.scans + 2))
+        return self.memory // (24 * (self._most_decoders * self.scans + 2))
 
     @property
     def spare_chunks(self) -> int:
@@ -71,7 +76,7 @@ class Budget:
     def request(self) -> Request:
         chunk_bytes = min(_MAX_CHUNK, max(500_000, self._chunk_share))
         # Two more blocks than there are threads are in flight, each as decoded and as encoded.
-        block_bytes = min(8 * chunk_bytes, self.memory // 4 // (2 * self.decoders * self.scans + 6))
+        block_bytes = min(8 * chunk_bytes, self.memory // 4 // (2 * self._most_decoders * self.scans + 6))
         if self.head_bytes:
             chunk_bytes, block_bytes = min(chunk_bytes, self.head_bytes), 0
         margins = -(-self.outputs // 8)
