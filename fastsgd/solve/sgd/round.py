@@ -20,6 +20,7 @@ from fastsgd.solve.sgd.updater import Updater
 from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.executors.threads import Threads
 from fastsgd.stream.feeds import BufferView
+from fastsgd.stream.reading.pipeline import Prompted
 
 Lanes = list[list[State]]  # for each trial, what each lane has learned
 Span = tuple[float, float]  # of the schedule, in updates
@@ -44,9 +45,11 @@ def run_rounds(
         readers: list[tuple[Any, ...]] = [()] * plan.readers
         if isinstance(executor, Threads):
             parts = (range(first.start, last.stop) for first, last in zip(rounds[0], rounds[-1], strict=True))
+            opened = (problem.feed.buffers(plan, epoch, own) for own in parts)
+            # Merging slots takes long enough for a reader to go on with its next buffer meanwhile.
+            goes_on = plan.reads_locally and problem.features.hashed
             views = [
-                stack.enter_context(contextlib.closing(problem.feed.buffers(plan, epoch, own)))
-                for own in parts
+                stack.enter_context(contextlib.closing(Prompted(own) if goes_on else own)) for own in opened
             ]
             # It stops before the views are closed.
             executor = pool = stack.enter_context(Threads(executor.count))
@@ -86,7 +89,10 @@ def _learn_share(
         )
         pool = pool or stack.enter_context(Threads(threads))
         if len(buffers) == 1:
-            return _learn_buffer(problem, updaters, states, next(views), epoch, span, pool)
+            found = _learn_buffer(problem, updaters, states, next(views), epoch, span, pool)
+            if isinstance(views, Prompted):
+                views.prompt()
+            return found
         own = [state.branch() for state in states]
         for part in itertools.pairwise(np.linspace(*span, len(buffers) + 1).tolist()):
             if pool.stop.is_set():

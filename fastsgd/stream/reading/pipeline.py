@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -25,6 +25,27 @@ def ahead(items: Generator[T, None, None], stop: threading.Event | None = None) 
         finally:
             if stop is not None:
                 stop.set()
+
+
+class Prompted(Iterator[T]):
+    """Makes the next item on another thread once it is told that the one before is done with."""
+
+    def __init__(self, items: Generator[T, None, None]) -> None:
+        self._items, self._pool = items, ThreadPoolExecutor(1, "fastsgd-read")
+        self.prompt()
+
+    def prompt(self) -> None:
+        self._coming: Future[T] | None = self._pool.submit(next, self._items, _END)
+
+    def __next__(self) -> T:
+        coming, self._coming = self._coming, None
+        if (item := coming.result() if coming else next(self._items)) is _END:
+            raise StopIteration
+        return item
+
+    def close(self) -> None:
+        self._pool.shutdown()
+        self._items.close()
 
 
 def in_order(
