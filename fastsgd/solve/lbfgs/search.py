@@ -23,6 +23,7 @@ _ROUNDING = 1e-8  # of a loss, whose terms are worked out in float32
 _GROWTH = 2.5  # of the step, after one that had to be shortened
 _FAR = 512.0**2  # a squared scaled value whose loss is as good as a wall at a weight of 0
 _RECENT = 4
+_TAILED = 32.0**2  # a squared scaled value, and a squared change of a margin, that call for damping
 
 
 class Subproblem(NamedTuple):
@@ -73,6 +74,7 @@ class Search:
     curvature: Curvature | None = None
     width: float = _FIRST_WIDTH
     passes: int = 0
+    damping: float = 0.0  # curvature that a step assumes for each dense column, in its largest square
     inverse: Preconditioner | None = None  # of the latest proposal, which may serve the next
 
     @classmethod
@@ -105,6 +107,7 @@ class Search:
         values: dict[str, Any] = {field.name: arrays.get(field.name) for field in fields(cls)}
         values |= {name: tuple(values[name]) for name in ("moves", "changes")}
         values |= {name: values[name].item() for name in ("width", "passes")}
+        values["damping"] = float(arrays.get("damping", 0.0))
         if "curvature/head" in arrays:
             values["curvature"] = Curvature(
                 *(arrays[f"curvature/{field.name}"] for field in fields(Curvature))
@@ -192,6 +195,10 @@ def advanced(problem: Subproblem, search: Search, found: Derivatives) -> Search:
         length=np.where(taken, np.minimum(1, _GROWTH * search.length), shorter * search.length),
         passes=search.passes + 1,
     )
+    if not taken.any() and (damping := _find_damping(problem, search, move, rise - slope)):
+        length = np.maximum(2 * shorter, 0.5) * search.length
+        return proposed(problem, replace(after, damping=damping, length=length))
+    after = replace(after, damping=search.damping / 2)
     if not taken.any():
         return replace(after, proposal=search.point + shorter * move)
     if not unmeasured.any():
@@ -212,6 +219,20 @@ def advanced(problem: Subproblem, search: Search, found: Derivatives) -> Search:
             Search.start(after.point), seen_loss=after.loss, width=after.width / 4, passes=after.passes
         )
     return after
+
+
+def _find_damping(problem: Subproblem, search: Search, move: Floats, excess: Floats) -> float:
+    """Blame a refused step on the heavy tails that it moved most, as Levenberg and Marquardt would. 0 if it has none.
+
+    Rows far out have no curvature until their margins turn, and a shorter step would slow every other weight too.
+    """
+    if search.curvature is None or problem.objective.problems > 1 or problem.objective.l1:
+        return 0.0
+    peaks = search.curvature.peaks
+    with np.errstate(over="ignore"):
+        reach = peaks @ np.square(move[: len(peaks)]).sum(axis=1)
+    is_tailed = peaks.max() > _TAILED and _TAILED < reach < np.inf and 0 < excess[0] < np.inf
+    return float(search.damping + 2 * excess[0] / reach) if is_tailed else 0.0
 
 
 def _chosen_curvature(
@@ -248,6 +269,10 @@ def proposed(problem: Subproblem, search: Search) -> Search:
     assert search.inverse is not None
     step = -_inverse_hessian(problem, search, search.inverse, steepest, free)
     gap = np.maximum(-problem.dot(steepest, step) / 2, 0)
+    if search.damping:  # The gap is judged without it.
+        damped = problem._replace(l2=problem.l2.copy())
+        damped.l2[: len(search.curvature.peaks), 0] += search.damping * search.curvature.peaks
+        step = -_inverse_hessian(damped, search, Preconditioner(search.curvature, damped.l2), steepest, None)
     proposal = _projected(problem, search, steepest, step * search.length)
     if target is not None:  # Until the head's signs settle, its own Newton step serves better.
         head = len(target)
