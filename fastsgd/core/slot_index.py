@@ -41,19 +41,21 @@ class SlotIndex:
 
     def find(self, slots: Slots) -> Places:
         places = np.empty(len(slots), np.int32)
-        _probe(self._cells, self._slots, -1, frozen(slots), places)
+        if len(slots):  # Dense data then compiles nothing here.
+            _probe(self._cells, self._slots, -1, frozen(slots), places)
         return places
 
     def add(self, slots: Slots) -> Places:
         """Find the places of these slots, and give one to each that is new."""
         slots, places, done = frozen(slots), np.empty(len(slots), np.int32), 0
-        while True:
+        while len(slots):
             more, self._count = _probe(self._cells, self._slots, self._count, slots[done:], places[done:])
             if (done := done + more) == len(slots):
-                return places
+                break
             known = frozen(self.slots)
             self._allocate(2 * len(known) - 1)
             _probe(self._cells, self._slots, 0, known, np.empty(len(known), np.int32))
+        return places
 
 
 @inline

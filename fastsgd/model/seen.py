@@ -79,7 +79,8 @@ def count_entries(
 ) -> NDArray[np.int64]:
     """Count for each field the non-zeros that use the `chosen` entries of the dictionary, and all its non-zeros."""
     counts = np.zeros((2, fields), np.int64)
-    _add_by_field(frozen(rows.fields), frozen(uses), frozen(chosen), counts)
+    if fields:
+        _add_by_field(frozen(rows.fields), frozen(uses), frozen(chosen), counts)
     return counts
 
 

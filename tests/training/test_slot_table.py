@@ -155,3 +155,10 @@ def test_dictionaries_that_differ_between_batches_mean_the_same_values(tmp_path)
             model.decision_function(tmp_path / name), expected, atol=0.01, err_msg=name
         )
         assert not any("unused" in weight for weight in model.weights()["name"].to_pylist())
+
+
+def test_ids_that_a_sample_seldom_repeats_are_counted_and_not_guessed(tmp_path):
+    table, _ = visits(1_500_000, 60_000)
+    pq.write_table(table, tmp_path / "visits.parquet", row_group_size=50_000)
+    model = train(Dataset(tmp_path / "visits.parquet", label="y"), memory="32MB", cache=True, epochs=1)
+    assert model.settings["hash_bits"] == 30

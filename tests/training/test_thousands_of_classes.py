@@ -135,3 +135,11 @@ def test_more_classes_than_the_limit_are_refused():
     labels = spell("c", np.arange(4 * 25_001) % 25_001)
     with pytest.raises(DataError, match="25,000"):
         train(Dataset(np.ones((len(labels), 1)), labels), multiclass="softmax")
+
+
+def test_wide_rows_of_many_classes_reach_the_exact_optimum():
+    labels = np.arange(1500) % 10
+    X, _ = embed(labels, 160, 0.15)
+    model = train(Dataset(X, labels), multiclass="softmax", alpha=1e-2, scale=False, tol=1e-8)
+    exact = LogisticRegression(C=1 / (1e-2 * len(X)), tol=1e-10, max_iter=2000).fit(X.astype(float), labels)
+    np.testing.assert_allclose(model.coef, exact.coef_, atol=2e-4)

@@ -169,13 +169,17 @@ def _size_strings(
     request: Request,
 ) -> None:
     """The footer gives the size of strings as stored, where one may stand for a million."""
-    per_row = chunk.num_values / rows
+    per_row, stored = chunk.num_values / rows, chunk.total_uncompressed_size
+    wanted = wanted and chunk.physical_type == "BYTE_ARRAY"
+    if wanted and rows <= batch_rows and stored < _USUAL_DICTIONARY_LIMIT and chunk.has_dictionary_page:
+        column.as_dictionary, column.row_bytes = True, min(column.row_bytes, 8 * per_row + stored / rows)
+        return
     page = read_page_header(stream, first_offset(chunk))
     if not page.dictionary:
         if "DELTA_BYTE_ARRAY" in chunk.encodings:  # Each string may repeat all of the one before it.
             column.worst_row_bytes += per_row * min(page.size, 4096)
         return
-    wanted = wanted and chunk.physical_type == "BYTE_ARRAY" and _dictionary_stays_small(chunk, page)
+    wanted = wanted and _dictionary_stays_small(chunk, page)
     # Each batch gets its own copy of the dictionary, which pays only if that is the smaller of the two.
     if wanted and page.values <= batch_rows:
         column.as_dictionary = True
