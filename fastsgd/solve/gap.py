@@ -62,7 +62,9 @@ def measure_gap(
         problem = Subproblem.of(part.weighed(objective), factors[rows].astype(np.float64), sketch)
         return _gap_on(part, problem, weights[rows])
 
-    if len(sample.coordinates.used) * sample.outputs > 2 * sample.affordable:  # Then only the head is judged.
+    if len(sample.coordinates.used) and sample.outputs > sample.count_affordable(
+        0.5
+    ):  # Only the head is judged.
         sample = replace(sample, is_whole=False)
     enough = telling_rows(sample.coordinates.dense)
     if not sample.is_whole and len(sample.rows) > 1.5 * enough and not len(sample.rows.indices):

@@ -69,10 +69,10 @@ class Sample:
         rows = len(self.rows)
         return Sketch.of(self.coordinates, rows, len(self.rows.indices) / rows, outputs, self.room / 2)
 
-    @property
-    def affordable(self) -> float:
-        """The weights that a few searches may have between them, at about 300 bytes each."""
-        return float(np.clip(self.room / 128, 120_000, 1_600_000))
+    def count_affordable(self, searches: float = 1) -> float:
+        """Count the outputs for which so many searches fit. A weight takes about 300 bytes, and a slot as many more."""
+        weights = np.clip(self.room / 128, 120_000, 1_600_000)
+        return float(weights / searches / self.coordinates.size - 1)
 
     def tiles(self) -> Iterable[Tile]:
         return map(self._tile, range(len(self._spans)))

@@ -106,7 +106,7 @@ def check_prior(
     """
     weights = objective.weights(sample.rows)
     work = (len(keys) * sample.coordinates.dense + len(sample.rows.indices)) * objective.outputs
-    fits = _FOLDS * sample.coordinates.size * objective.outputs <= sample.affordable
+    fits = objective.outputs <= sample.count_affordable(_FOLDS)
     turns = _FOLDS if sample.is_whole and work <= _SMALL and fits else 1
     held = [np.flatnonzero(keys % _FOLDS == fold) for fold in range(turns)]
     kept = [np.flatnonzero(keys % _FOLDS != fold) for fold in range(turns)]

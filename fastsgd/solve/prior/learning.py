@@ -105,7 +105,10 @@ def _without_giants(sample: Sample) -> Sample:
 
 
 def _with_few_slots(sample: Sample, outputs: int) -> Sample:
-    while len(sample.rows) > _FEW and len(sample.coordinates.used) * outputs > sample.affordable:
+    """Thin the sample until memory holds its weights, where they are mostly those of slots."""
+    while outputs > sample.count_affordable() and len(sample.rows) > _FEW:
+        if len(sample.coordinates.used) < sample.coordinates.dense:
+            break
         sample = sample.thinned(len(sample.rows) * 3 // 4)
     return sample
 
@@ -113,7 +116,7 @@ def _with_few_slots(sample: Sample, outputs: int) -> Sample:
 def _with_few_outputs(sample: Sample, objective: Objective) -> tuple[Sample, Objective]:
     """Some of the classes tell as much of the prior as all do."""
     outputs = objective.outputs
-    affordable = 0.625 * sample.affordable / sample.coordinates.size
+    affordable = 0.625 * (sample.count_affordable() + 1)
     most = int(np.clip(affordable, _MOST_OUTPUTS, _MOST_CLASSES)) if objective.coupled else _MOST_OUTPUTS
     if outputs <= most:
         return sample, objective
