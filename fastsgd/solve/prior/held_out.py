@@ -157,10 +157,12 @@ def check_prior(
                 way = -way
         if doubt and score_gain(best.losses - found.losses, weights, keys) < doubt:
             continue
-        # Where the fit is far surer of its own rows than is right, more rows call for a tighter prior.
+        # Where the fit is far surer of its own rows than is right, more rows call for a tighter prior. For slots
+        # that holds only a little way, since further rows bring slots of their own.
         own = np.mean([np.mean(search.loss) for search in found.searches])
         optimism = np.clip(1 - own / (losses[moves] / weights.sum()), 0, 1)
-        growth = 0.75 * optimism * np.log(max(1, rows * objectives[0].l2)) / np.log(_FACTOR)
+        more = np.clip(rows * objectives[0].l2, 1, np.inf if groups[0] else _FOLDS / (_FOLDS - 1))
+        growth = 0.75 * optimism * np.log(more) / np.log(_FACTOR)
         precisions, best, rest[groups] = scaled(moves), found, _find_least(losses, moves) - moves + growth
     return np.where(rest == 0, precisions, np.clip(precisions * _FACTOR**rest, *RANGE))
 
