@@ -5,6 +5,9 @@ import itertools
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fastsgd.features.effects import Curve, Cycle, Slope
 from fastsgd.features.ngrams import Ngrams
 from fastsgd.features.values import Missing, Spelling
@@ -71,6 +74,12 @@ class Features:
         """Give the rules for the values of a column of categories or text."""
         held, texts = self.held_by(column), self.missing_texts if self.rules >= 3 else self.na_values or ()
         return Spelling(held, Missing.of(texts, held), self.rules, self.respelled is not None)
+
+    @property
+    def words(self) -> NDArray[np.bool_]:
+        """Marks the fields that are text, or crosses with it. Sparse rows count as one field."""
+        words = [any(name in self.text for name in names) for names in self.sources]
+        return np.array(words + [False] * len(self.effects) or [False])
 
     @property
     def hashed(self) -> bool:

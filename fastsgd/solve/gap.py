@@ -19,7 +19,9 @@ from fastsgd.solve.sgd.state import State
 _MOST_PASSES = 60
 _HEAD_SLOTS = 48  # that are judged, where not all can be
 _NARROW = 0.004
-_SHORTFALL, _NEWTON_SHORTFALL = 0.35, 0.06
+# The most nats that SGD was seen to lack, for each half of a weight that the rows determine. Words tell much the same
+# as each other, so they count for far more weights than they are worth.
+_SHORTFALL, _NEWTON_SHORTFALL, _TEXT_SHORTFALL = 0.35, 0.06, 0.05
 _FEWEST_ROWS = 10  # of the rarest class, for each weight, for a sample's optimism to be known
 
 
@@ -103,11 +105,11 @@ def estimate_shortfall(
     ):
         return np.inf
     priors = state.factors(trial.updater)[state.shape.slots, None] * np.float32(objective.l2 * problem.rows)
-    freedom = (curvatures / (curvatures + priors + np.float32(1e-30))).sum(
-        dtype=np.float64
-    ) / objective.problems
+    freedom = (curvatures / (curvatures + priors + np.float32(1e-30))).sum(axis=1) / objective.problems
     is_newton = trial.updater.mixing is not None and trial.updater.mixing.newton == 1
-    return (_NEWTON_SHORTFALL if is_newton else _SHORTFALL) * freedom / (2 * problem.rows * gain)
+    shares = np.where(problem.features.words, _TEXT_SHORTFALL, _NEWTON_SHORTFALL if is_newton else _SHORTFALL)
+    by_slot = shares.take(state.fields, mode="clip") if len(state.fields) else shares[0]
+    return float(np.sum(freedom * by_slot)) / (2 * problem.rows * gain)
 
 
 def _gap_on(sample: Sample, problem: Subproblem, point: Floats) -> Gap | None:

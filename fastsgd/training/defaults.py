@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 from fastsgd.core.losses import LOSSES
 from fastsgd.core.settings import Settings
 from fastsgd.features.spec import Features
+from fastsgd.solve.lbfgs.solver import FINISHING_BYTES
 from fastsgd.solve.optimizers import OPTIMIZERS, whitens
 from fastsgd.solve.problem import Problem
 from fastsgd.stream.counts import Counts
+from fastsgd.stream.reading.budget import Budget
 
 if TYPE_CHECKING:
     from fastsgd.training.scan import TrainingSet
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 BATCH = 16
 _TOL = 0.005
 _OPEN_ENDED_EPOCHS, _MOST_FINISHING_PASSES = 50, 200
+_EPOCHS_ALONE = 3  # of SGD, where memory leaves no room for finishing passes
 _LANE_ROWS = 100_000
 _NEWTON_ROWS = 50_000  # from which one epoch of Newton's steps does better than several of AdaGrad's
 _UPDATES = 500  # of `whitened` in an epoch, at least
@@ -112,16 +115,15 @@ def run(batch: int, counts: Counts, features: Features) -> int:
     return _power_of_two(most) if most >= 8 and batch >= 128 else 1
 
 
-def sgd_epochs(settings: Settings, data: "TrainingSet", remembers: bool) -> int:
+def sgd_epochs(settings: Settings, data: "TrainingSet", budget: Budget, remembers: bool) -> int:
     """With `tol`, `epochs` is a limit on passes of all kinds, and SGD takes no more of them than it needs."""
     rows, features = int(data.targets.counts.sum()), data.features
     if tol(settings) is not None:
         # Only finishing passes weigh new rows against the memory of earlier ones.
-        wanted = (
-            1
-            if remembers
-            else _epochs_before_finishing(rows, features, data.counts.nonzeros, data.footprint.outputs)
-        )
+        outputs, nonzeros = data.footprint.outputs, data.counts.nonzeros
+        wanted = 1 if remembers else _epochs_before_finishing(rows, features, nonzeros, outputs)
+        if not remembers and data.footprint.slots * outputs * FINISHING_BYTES > budget.working:
+            wanted = max(wanted, min(_EPOCHS_ALONE, _epochs_before_finishing(rows, features, 0, outputs)))
         return min(settings.epochs or wanted, wanted)
     if settings.epochs is not None or settings.patience is not None:
         return settings.epochs or _OPEN_ENDED_EPOCHS

@@ -59,7 +59,7 @@ def define(
     pa.default_memory_pool().release_unused()  # NumPy cannot reuse the pages that decoding has freed.
 
     rows_seen = rows + (earlier.training["rows_seen"] * fading if earlier else 0)
-    epochs = origin.epochs or defaults.sgd_epochs(settings, data, remembers=earlier is not None)
+    epochs = origin.epochs or defaults.sgd_epochs(settings, data, budget, remembers=earlier is not None)
     problem = Problem(
         features,
         scaling,

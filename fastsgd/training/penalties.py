@@ -18,12 +18,6 @@ from fastsgd.training.carrying import Carried
 _OUTGROWN = 2  # With so many times the earlier rows, a run knows better than those which prior they call for.
 
 
-def mark_words(features: Features) -> NDArray[np.bool_]:
-    """Mark the fields that are text, or crosses with it."""
-    words = [any(name in features.text for name in names) for names in features.sources]
-    return np.array(words + [False] * len(features.effects) or [False])
-
-
 def settle_penalties(
     settings: Settings,
     objective: Objective,
@@ -77,7 +71,7 @@ def revise_penalties(
     rows: NDArray[np.int64],
 ) -> Floats:
     """`rows` has the place of each of the sample's coordinates among packed weights."""
-    dense, words = len(carried.scaling.scale), mark_words(features)
+    dense, words = len(carried.scaling.scale), features.words
     slots = (
         np.ones(len(carried.weights) - 2 * dense - 1) if features.kind == "indexed" else carried.fields + 1.0
     )

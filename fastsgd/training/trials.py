@@ -26,7 +26,7 @@ from fastsgd.training import defaults
 from fastsgd.training.carrying import Carried
 from fastsgd.training.features import in_force
 from fastsgd.training.origin import RunOrigin
-from fastsgd.training.penalties import mark_words, revise_penalties, settle_penalties
+from fastsgd.training.penalties import revise_penalties, settle_penalties
 from fastsgd.training.scan import TrainingSet
 
 _FEWEST_ROWS = 20  # that a prior is learned from
@@ -95,7 +95,7 @@ class TrialMaker:
                 if (near := self._near(sample.rows)) is None
                 else replace(sample, rows=sample.rows.take(near))
             )
-            self._priors[key] = learn_prior(sample, objective, mark_words(self.problem.features))
+            self._priors[key] = learn_prior(sample, objective, self.problem.features.words)
         return self._priors[key]
 
     def _revise(self, penalties: Any, settings: Settings, objective: Objective, state: State) -> Any:
@@ -130,7 +130,7 @@ class TrialMaker:
             far_limit(problem.rows, settings.scale),
         )
         if whitens(settings.optimizer, objective.l1):
-            words = mark_words(problem.features)
+            words = problem.features.words
             share = min(1.0, updater.step / defaults.find_step(updater.optimizer, problem))
             newton = share * defaults.takes_newton_steps(settings, problem)
             mixing = make_mixing(

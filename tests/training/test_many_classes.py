@@ -46,3 +46,14 @@ def test_the_budget_that_is_advised_will_do():
         train(data, multiclass="ovr", memory="32MB")
     memory = re.search(r'memory="(\w+)"', str(refusal.value))[1]
     assert train(data, multiclass="ovr", memory=memory, epochs=2).evaluate(data).accuracy > 0.9
+
+
+def test_many_classes_with_no_room_for_finishing_passes_get_several_epochs():
+    rng = np.random.default_rng(0)
+    y = rng.integers(0, 64, 130_000)
+    tags = (y[:, None] * 37 + rng.integers(0, 900, (len(y), 100))).astype(np.int32)
+    table = pa.table(
+        {"tags": pa.FixedSizeListArray.from_arrays(pa.array(tags.ravel()).cast(pa.string()), 100), "y": y}
+    )
+    model = train(Dataset(table, label="y"), multiclass="softmax", memory="32MB", alpha=1e-5, cache=True)
+    assert len(model.history) == 3

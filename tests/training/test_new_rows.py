@@ -237,9 +237,9 @@ def test_a_column_named_like_a_cross_or_an_effect_is_kept_apart_or_refused(name,
 
 
 def test_the_prior_of_a_corpus_does_not_tighten_where_the_sample_is_a_small_part_of_it():
-    corpus = TextProblem(100, 20_000)
+    corpus = TextProblem()
     rows, new = (
         Dataset(*corpus.arrays(count, seed=seed), text="text") for count, seed in ((60_000, 0), (10_000, 1))
     )
-    best = min(train(rows, alpha=alpha, epochs=2).evaluate(new).log_loss for alpha in (1e-6, 3e-6, 1e-5))
-    assert train(rows, memory="64MB").evaluate(new).log_loss < 1.02 * best
+    best = min(train(rows, alpha=alpha, epochs=2).evaluate(new).log_loss for alpha in (3e-6, 1e-5))
+    assert train(rows, memory="32MB").evaluate(new).log_loss < 1.01 * best

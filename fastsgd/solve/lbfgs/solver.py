@@ -22,6 +22,9 @@ from fastsgd.stream.reading.budget import Budget
 
 _BYTES_A_WEIGHT, _LANE_BYTES, _STEP_BYTES = 112, 24, 8  # in all, for a lane, and for a step remembered
 _FEWEST_STEPS, _MOST_STEPS = 2, 10
+FINISHING_BYTES = (
+    _BYTES_A_WEIGHT + 2 * _LANE_BYTES + _STEP_BYTES * _FEWEST_STEPS
+)  # for a weight, at the least
 _BUFFER_BYTES = 16_000_000  # Stored order needs no room to mix rows in.
 _CHEAP_PASS = 30_000_000  # multiplications
 
