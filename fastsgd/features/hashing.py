@@ -12,7 +12,7 @@ from fastsgd.core.errors import DataError, quoted
 from fastsgd.core.jit import bare_kernel, inline, kernel
 from fastsgd.core.rows import frozen, row_numbers
 from fastsgd.features.binding import Binding
-from fastsgd.features.murmur import murmur, murmur_word
+from fastsgd.features.murmur import SHORT, load_short, murmur, murmur_short, murmur_word
 from fastsgd.features.ngrams import Ngrams, find_ngrams
 from fastsgd.features.text import hash_text
 from fastsgd.features.tokens import Tokens, list_texts, strings
@@ -66,7 +66,9 @@ def canonical(data: NDArray[np.uint8], start: int, stop: int) -> tuple[int, int,
             for at in range(first, dot):
                 integer &= 48 <= data[_u(at)] <= 57
         return start, dot if integer else stop, 0
-    boolean = 4 <= stop - start <= 5
+    boolean = (data[_u(start)] | 32 == (_TRUE[0] if stop - start == 4 else _FALSE[0])) & (
+        4 <= stop - start <= 5
+    )
     if boolean:
         for at in range(stop - start):
             boolean &= data[_u(start + at)] | 32 == (_TRUE[at] if stop - start == 4 else _FALSE[at])
@@ -86,7 +88,13 @@ def _hash_ranges(
     for group in range(len(salts)):
         for at in range(_u(salts[group, 0]), _u(salts[group, 1])):
             start, stop, fold = canonical(data, starts[at], stops[at]) if tidy else (starts[at], stops[at], 0)
-            out[at] = murmur(data, start, stop, np.uint32(salts[group, 2]), fold)
+            if (
+                (stop - start <= SHORT) & (fold == 0) & (start + 20 <= len(data))
+            ):  # Its length costs no branch.
+                first, second, rest, length = load_short(data, start, stop)
+                out[at] = murmur_short(first, second, rest, length, np.uint32(salts[group, 2]))
+            else:
+                out[at] = murmur(data, start, stop, np.uint32(salts[group, 2]), fold)
 
 
 def hash_tokens(tokens: Tokens, seed: int, tidy: bool) -> Hashes:
