@@ -17,11 +17,10 @@ from fastsgd.solve.problem import Problem, Trial
 from fastsgd.solve.sgd.state import State
 
 _MOST_PASSES = 60
-_HEAD_SLOTS = 48  # that are judged, where not all can be
+_HEAD_SLOTS = 96  # that are judged, where not all can be
 _NARROW = 0.004
-# The most nats that SGD was seen to lack, for each half of a weight that the rows determine. Words tell much the same
-# as each other, so they count for far more weights than they are worth.
-_SHORTFALL, _NEWTON_SHORTFALL, _TEXT_SHORTFALL = 0.35, 0.06, 0.05
+# The most that SGD was seen to lack, as a share of what noise costs the optimum.
+_SHORTFALL, _NEWTON_SHORTFALL = 0.35, 0.06
 _FEWEST_ROWS = 10  # of the rarest class, for each weight, for a sample's optimism to be known
 
 
@@ -95,7 +94,10 @@ def measure_slots(problem: Problem, trial: Trial, state: State) -> NDArray[np.fl
 def estimate_shortfall(
     problem: Problem, trial: Trial, state: State, history: Sequence[dict[str, Any]]
 ) -> float:
-    """Estimate generously, without reading a row, what share of the optimum's gain on new rows SGD's slots lack."""
+    """Estimate generously, without reading a row, what share of the optimum's gain on new rows SGD's slots lack.
+
+    It holds only for slots that do not overlap.
+    """
     curvatures, objective = measure_slots(problem, trial, state), trial.objective
     gain = objective.baseline - history[0]["loss"]
     if (
@@ -105,11 +107,10 @@ def estimate_shortfall(
     ):
         return np.inf
     priors = state.factors(trial.updater)[state.shape.slots, None] * np.float32(objective.l2 * problem.rows)
-    freedom = (curvatures / (curvatures + priors + np.float32(1e-30))).sum(axis=1) / objective.problems
+    freedom = (curvatures / (curvatures + priors + np.float32(1e-30))).sum(dtype=np.float64)
     is_newton = trial.updater.mixing is not None and trial.updater.mixing.newton == 1
-    shares = np.where(problem.features.words, _TEXT_SHORTFALL, _NEWTON_SHORTFALL if is_newton else _SHORTFALL)
-    by_slot = shares.take(state.fields, mode="clip") if len(state.fields) else shares[0]
-    return float(np.sum(freedom * by_slot)) / (2 * problem.rows * gain)
+    share = _NEWTON_SHORTFALL if is_newton else _SHORTFALL
+    return share * freedom / (2 * objective.problems * problem.rows * gain)
 
 
 def _gap_on(sample: Sample, problem: Subproblem, point: Floats) -> Gap | None:

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
 
 from fastsgd import Dataset, train
 from tests.training.truths import draw, excess, spell
@@ -31,3 +33,23 @@ def test_a_day_of_one_class_moves_a_long_history_little():
     second = train(Dataset(day, label="y"), init=first, epochs=1)
     before, after = (excess(truth, model.decision_function(table)) for model in (first, second))
     assert after < before + 2
+
+
+@pytest.mark.parametrize("role", ["text", "categorical"])
+def test_features_that_come_together_are_not_left_after_one_epoch(role):
+    """Each row has two users, known only by their attributes."""
+    rng = np.random.default_rng(0)
+    attributes, effects = rng.zipf(1.2, (3, 500)) % 200, rng.normal(0, 1.1, 500)
+    users = rng.integers(0, 500, (2, 850_000))
+    truth, columns = effects[users].sum(axis=0), {}
+    for side, user in enumerate(users):
+        for at, own in enumerate(attributes):
+            columns[f"{side}_{at}"] = pa.array(spell(f"u{side}a{at}v", own)).take(user)
+    settings = {"word_ngrams": 1, "char_ngrams": ()} if role == "text" else {}
+    columns = {"text": pc.binary_join_element_wise(*columns.values(), " ")} if role == "text" else columns
+    table = pa.table(columns | {"y": draw(rng, truth)})
+    rows = Dataset(table[:800_000], label="y", **{role: list(columns)})
+    default, exact = (
+        train(rows, tol=tol, **settings).decision_function(table[800_000:]) for tol in (None, 0.002)
+    )
+    assert excess(truth[800_000:], default) < excess(truth[800_000:], exact) + 1

@@ -1,5 +1,6 @@
 """Finishing passes: L-BFGS over all the rows, from where SGD ended, for as long as they are worth making."""
 
+import functools
 from collections.abc import Generator
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from fastsgd.solve.objective.coordinates import Coordinates
 from fastsgd.solve.objective.derivatives import Sketch
 from fastsgd.solve.objective.passes import FullPass, Query
 from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.overlap import slots_overlap
 from fastsgd.solve.position import Ending, Iterate, Position, Records, TrialState, read_weights
 from fastsgd.solve.problem import Problem
 from fastsgd.stream.executors.base import Executor
@@ -61,6 +63,13 @@ class LBFGSSolver:
         )
         self._subproblems: dict[int, tuple[Subproblem, Memory | None]] = {}
 
+    @functools.cached_property
+    def _overlap(self) -> bool:
+        """Effects overlap by design, but have so few slots that the head holds them."""
+        features = self._problem.features
+        fields = len(features.sources) if features.kind == "columns" else 1
+        return fields > 0 and slots_overlap(self._sample, fields)
+
     def begin(self, position: Position) -> Position:
         waiting = [
             at
@@ -91,6 +100,7 @@ class LBFGSSolver:
         is_free = may_go_on and judges and has_tail and "tol" in trial.chosen and not sample.is_whole
         is_free &= problem.plan.shuffle and not problem.feed.is_sorted
         is_enough, gap = is_free and estimate_shortfall(problem, trial, state, own.history) <= tol, None
+        is_enough = is_enough and not self._overlap
         # That speaks for the slots alone. The sample must show that the dense weights lack nothing either.
         checks_head = is_enough and state.shape.dense > 0
         if checks_head or (judges and not misleads and not (may_go_on and (sample.is_whole or has_tail))):
@@ -221,8 +231,10 @@ class LBFGSSolver:
         if (search.has_converged(subproblem, aim) and not is_restless) or search.is_stuck:
             return ending._replace(reason="tol")
         # By convexity the next step gains at most twice the gap. A diagonal must be tried once to be believed.
-        if subproblem.sketch.rank == len(subproblem.l2) or np.isfinite(gain):
-            gain = min(gain, 2 * gap)
-        if "tol" in trial.chosen and not sample.is_whole and max(gap, gain) <= tol:
+        is_exact = subproblem.sketch.rank == len(subproblem.l2)
+        gain = min(gain, 2 * gap) if is_exact or np.isfinite(gain) else gain
+        is_spent = "tol" in trial.chosen and not sample.is_whole and max(gap, gain) <= tol
+        # Slots that overlap keep gaining after a small step.
+        if is_spent and (is_exact or not self._overlap or search.has_converged(subproblem, tol)):
             return ending._replace(reason="gain")
         return ending if passes >= (trial.settings.epochs or 0) else None

@@ -74,8 +74,8 @@ class Sample:
         weights = np.clip(self.room / 128, 120_000, 1_600_000)
         return float(weights / searches / self.coordinates.size - 1)
 
-    def tiles(self) -> Iterable[Tile]:
-        return map(self._tile, range(len(self._spans)))
+    def tiles(self, step: int = 1) -> Iterable[Tile]:
+        return map(self._tile, range(0, len(self._spans), step))
 
     def _tile(self, at: int) -> Tile:
         """Tiles are kept if there is room for all."""
