@@ -10,7 +10,7 @@ from fastsgd.core.jit import bare_kernel
 from fastsgd.core.rows import NO_FIELD, Rows, frozen, look_up
 from fastsgd.core.slot_index import NO_SLOT, Places, SlotIndex, Slots
 
-_STEP = 1 << 20  # non-zeros
+_STEP = 1 << 18  # entries of a dictionary, that are worked on at a time
 
 
 class Folding(NamedTuple):
@@ -35,8 +35,9 @@ class Dictionary:
 
     def recode(self, rows: Rows, out: NDArray[np.uint32]) -> None:
         """Take in the slots that these rows use, and write their new codes to `out`, which may hold the old."""
-        for first in range(0, len(rows.indices), _STEP):
-            codes, slots, fields = rows.indices[first : first + _STEP], rows.slots, rows.fields
+        step = _STEP * min(8, max(1, len(rows.indices) // max(len(rows.slots), 1)))
+        for first in range(0, len(rows.indices), step):
+            codes, slots, fields = rows.indices[first : first + step], rows.slots, rows.fields
             if len(slots) > len(codes):
                 low, high = int(codes.min()), int(codes.max()) + 1
                 if high - low > len(codes):
@@ -49,7 +50,7 @@ class Dictionary:
             )
             places = self._index.add(folded)
             self._note_fields(places, frozen(fields))
-            look_up(places.view(np.uint32), codes, out[first : first + _STEP])
+            look_up(places.view(np.uint32), codes, out[first : first + step])
 
     def _note_fields(self, places: Places, fields: NDArray[np.uint16]) -> None:
         if (short := len(self._index) - len(self._fields)) > 0:

@@ -19,7 +19,7 @@ from fastsgd.training.origin import RunOrigin
 from fastsgd.training.scan import TrainingSet
 
 _FEWEST_ROUNDS = 3
-_ENTRY_BYTES = 24  # that a buffer's dictionary takes for a slot, beyond what a chunk's does
+_ENTRY_BYTES = 32  # that a buffer's dictionary takes for a slot, beyond what a chunk's does
 
 
 def _leave_dictionary(size: int, data: TrainingSet) -> int:
