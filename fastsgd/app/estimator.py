@@ -234,7 +234,10 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
         model = fit_one(self._make_dataset(chunk.X, chunk.codes, chunk.weights), settings, options, resources)
         too_few = init is None and len(chunk.codes) < _EARLY_ROWS
         self._seen, self._early = (rows, mass), copy.deepcopy(chunk) if too_few else None
-        self._counts = None if init and self._counts is None else counts + (self._counts if init else 0)
+        if init is None:
+            self._counts = counts
+        elif self._counts is not None:
+            self._counts = self._counts + counts
         return self._keep(model, known)
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:

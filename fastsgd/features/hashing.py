@@ -163,7 +163,7 @@ def hash_column(
 
 def _hash_categories(columns: Mapping[str, pa.Array], origin: Origin) -> dict[str, Hashes]:
     coded = {name for name, column in columns.items() if _is_coded(column, name, origin)}
-    texts, indptrs, found = {}, {}, {}
+    texts, indptrs, found = {}, {}, dict[str, Hashes]()
     for name, column in columns.items():
         texts[name], indptrs[name] = list_texts(column.dictionary if name in coded else column)
     for joined, places in join_alike(texts):

@@ -50,7 +50,7 @@ class TextMargins:
                 hashes, indptr, values, _ = hash_column(column[start:stop], name, binding, chunk.origin)
                 assert indptr is not None
                 places = self._index.find(hashes, features.hashed_slots - 1)
-                counts[:, at] += np.count_nonzero(places < 0), len(hashes)
+                counts[:, at] += int(np.count_nonzero(places < 0)), len(hashes)
                 amounts = np.empty(0, np.float32) if values is None else values
                 _add_weights(indptr, places, amounts, self._weights, margins[start:stop])
         return counts

@@ -112,7 +112,7 @@ class Checkpoint:
         if held is not None and held.rows.selection is None:
             validation = {
                 "rows": held.rows.feed.rows,
-                "content": identity.checksum(held.rows, held.rows.plan),
+                "content": identity.checksum(held.rows.feed, held.rows.plan),
             }
         self._about = {
             "given": self._given,

@@ -14,6 +14,7 @@ from fastsgd.core.rows import Rows
 from fastsgd.features.spec import Features
 from fastsgd.io.files import File
 from fastsgd.model.fitted import Fitted
+from fastsgd.stream.feeds import Feed
 from fastsgd.stream.plan import Plan
 
 if TYPE_CHECKING:
@@ -29,10 +30,9 @@ def as_stored(value: Any) -> Any:
     return json.loads(json.dumps(value))
 
 
-def checksum(data: "TrainingSet", plan: Plan) -> str | None:
-    """Sum up the encoded rows, however they are cut into buffers; None if they are many, and all in files."""
-    feed, in_files = data.feed, all(part.file for part in data.reader.all_parts)
-    if in_files and not feed.in_memory and feed.rows * feed.row_bytes > _CHECKSUM_BYTES:
+def checksum(feed: Feed, plan: Plan, always: bool = False) -> str | None:
+    """Sum up the encoded rows, however they are cut into buffers; None if there are too many, unless `always`."""
+    if not (always or feed.in_memory) and feed.rows * feed.row_bytes > _CHECKSUM_BYTES:
         return None
     sums: dict[str, int] = {}
     with contextlib.closing(feed.everything(plan)) as views:
@@ -49,7 +49,8 @@ def _add_to_sums(sums: dict[str, int], rows: Rows) -> None:
 
 def data_record(data: "TrainingSet", features: Features, plan: Plan, earlier: Record) -> Record:
     """The `earlier` record, if there is one, spares reading the files that have not been written since."""
-    files, content = [part.file for part in data.reader.all_parts if part.file], checksum(data, plan)
+    files = [part.file for part in data.reader.all_parts if part.file]
+    content = checksum(data.feed, plan, always=len(files) < len(data.reader.all_parts))
     # A base name holds no credentials, and lets the data move between runs.
     stamps = [[os.path.basename(file.name), file.fingerprint(), file.modified] for file in files]
     known = {

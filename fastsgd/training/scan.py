@@ -93,7 +93,8 @@ def scan(data: Dataset, origin: "RunOrigin", context: Context) -> TrainingSet:
     if not settings.multiclass:  # Otherwise the size is known only once the classes are counted.
         models.check(budget)
     passes = expect_passes(settings, reader.rows or 1, features, earlier is not None)
-    route, finishes = origin.plan and origin.plan.route, not settings.epochs and bool(tol(settings))
+    route = origin.plan.route if origin.plan else None
+    finishes = not settings.epochs and bool(tol(settings))
     demands = Demands(settings.cache, settings.shuffle, settings.seed, passes, route, finishes)
     vocabulary = Vocabulary(reader, budget)
     feed, counts = FirstPass(

@@ -277,6 +277,18 @@ def test_a_file_too_large_to_decode_again_may_be_copied_but_not_edited(tmp_path,
         run()
 
 
+def test_other_validation_rows_are_refused(tmp_path):
+    X, y = data_tools.DenseProblem(5).arrays(3000)
+    options = {"epochs": 2, "checkpoint": tmp_path / "run.ckpt", "resume": True}
+    first, again = (
+        fastsgd.train(Dataset(X[:2000], y[:2000]), validation=Dataset(X[2000:], y[2000:]), **options)
+        for _ in range(2)
+    )
+    assert bits(again, tmp_path) == bits(first, tmp_path)
+    with pytest.raises(DataError, match="validation"):
+        fastsgd.train(Dataset(X[:2000], y[:2000]), validation=Dataset(-X[2000:], y[2000:]), **options)
+
+
 def test_one_changed_cell_of_an_array_is_refused(tmp_path):
     X, y = data_tools.DenseProblem(28).arrays(100_000)
     fastsgd.train(Dataset(X, y), epochs=1, checkpoint=tmp_path / "run.ckpt")

@@ -90,7 +90,7 @@ class Preconditioner:
             return np.einsum("kii->ik", self.inverse) * stretch
         return (self._diagonal - np.square(self._correction).sum(axis=2).T) * stretch
 
-    def row_variances(self, rows: Floats) -> Floats:
+    def row_variances(self, rows: NDArray[np.floating]) -> Floats:
         """x' H^-1 x for each of these rows of the head, and each output."""
         stretch = 1 if self._stretch is None else np.mean(self._stretch**2, axis=0)
         if self.inverse is not None:

@@ -269,7 +269,7 @@ def proposed(problem: Subproblem, search: Search) -> Search:
     assert search.inverse is not None
     step = -_inverse_hessian(problem, search, search.inverse, steepest, free)
     gap = np.maximum(-problem.dot(steepest, step) / 2, 0)
-    if search.damping:  # The gap is judged without it.
+    if search.damping and search.curvature:  # The gap is judged without it.
         damped = problem._replace(l2=problem.l2.copy())
         damped.l2[: len(search.curvature.peaks), 0] += search.damping * search.curvature.peaks
         step = -_inverse_hessian(damped, search, Preconditioner(search.curvature, damped.l2), steepest, None)
