@@ -30,6 +30,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 bench: .venv/.bench
+	$(BIN)/python -m bench.page_cache
 	$(BIN)/python -m bench $(ARGS)
 
 $(BIN)/python:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from bench.page_cache import drop_libraries
 from tests.s3_server import s3, s3_process  # noqa: F401
 
 settings.register_profile(
@@ -14,6 +15,10 @@ settings.load_profile("seeded")
 
 # A shell starts background jobs with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_configure():
+    drop_libraries()
 
 
 @pytest.fixture(scope="session")
