@@ -53,6 +53,7 @@ class Doubt(NamedTuple):
     kind: str
     column: str
     message: str
+    refuses: bool = False  # whether training stops until an option settles it
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,9 @@ def _check_strings(sample: ColumnSample) -> Iterator[Doubt]:
     for (name, (levels, which, classes)), fits in zip(columns.items(), fitting, strict=True):
         may_have_form = fits >= _LEVELS - 3 and not _is_named_as_a_code(name)
         if may_have_form and (form := _find_form(levels, which[which >= 0], classes[which >= 0])):
-            yield _doubt_as_text(name, form, levels[0].as_py())
+            # Values that repeat, such as versions, make good categories. Logs often carry their time as text.
+            is_lost = _are_mostly_different(levels, which) and form != "dates"
+            yield _doubt_as_text(name, form, levels[0].as_py())._replace(refuses=is_lost)
         elif doubt := _judge_variety(name, levels, which, sample.rows):
             yield doubt
 
@@ -171,9 +174,15 @@ def _match(pattern: str, texts: pa.Array) -> NDArray[np.bool_]:
     return as_mask(pc.match_substring_regex(texts, pattern))
 
 
+def _are_mostly_different(levels: pa.Array, which: NDArray[Any]) -> bool:
+    return bool(2 * len(levels) > np.count_nonzero(which >= 0))
+
+
 def _judge_variety(name: str, levels: pa.Array, which: NDArray[Any], rows: int) -> Doubt | None:
     count = np.count_nonzero(which >= 0)
-    if 2 * len(levels) > count and pc.sum(pc.count_substring(levels, " ")).as_py() > 3 * len(levels):
+    if _are_mostly_different(levels, which) and pc.sum(pc.count_substring(levels, " ")).as_py() > 3 * len(
+        levels
+    ):
         remedy = f"Learn from its words with {option('text', [name])}."
         return _doubt("free_text", name, f"looks like free text. {remedy}")
     # A value that repeats in the data is met twice in a sample only as often as the sample is large.
@@ -232,7 +241,7 @@ def _doubt_as_text(name: str, form: str, example: str) -> Doubt:
     return _doubt(
         "stored_as_text",
         name,
-        f"holds {form} as text, such as {quoted(example, 30)}, so each value is a category "
+        f"holds {form} as text, such as {quoted(example, 30)}, which makes each value a category "
         f"of its own. {remedy}, or keep it as it is with {option('categorical', [name])}.",
     )
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastsgd.core.errors import listing, warn
+from fastsgd.core.errors import DataError, listing, warn
 from fastsgd.core.rows import Rows
 from fastsgd.diagnose.checks import ColumnSample, Doubt, find_doubts, pick_by_class
 from fastsgd.features.classes import object_to_none
@@ -21,19 +21,23 @@ from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.reading.columns import MatchedColumns
 from fastsgd.stream.reading.reader import Reader
 
-_SPELLED_OUT = 3  # warnings of one kind
+_SPELLED_OUT = 3  # messages of one kind
 _LEAK_ACCURACY = 0.99  # Honest columns reach 98%, which `inspect` reports since it was asked to look.
 
 
-def warn_of_doubts(
+def check_columns(
     reader: Reader,
     sample: Rows,
     rows: int,
     executor: Executor,
     budget: Budget,
     class_by_code: NDArray[np.int64],
+    quiet: bool,
 ) -> None:
-    """Warn of each doubtful column that no option settles. `class_by_code` pools labels into classes."""
+    """Refuse the doubtful columns that no option settles, or warn of them unless `quiet`.
+
+    `class_by_code` pools labels into classes.
+    """
     features = reader.features
     classes = class_by_code[sample.codes]
     strings = executor.call(_read_strings, reader, budget) if features.categorical else {}
@@ -53,13 +57,20 @@ def warn_of_doubts(
     doubts = sorted(
         (doubt for doubt in doubts if not is_settled(doubt, columns)), key=lambda doubt: doubt.kind
     )
+    if refused := [doubt for doubt in doubts if doubt.refuses]:
+        raise DataError(" ".join(_spell_out(refused)))
+    if quiet:
+        return
     for _, alike in itertools.groupby(doubts, lambda doubt: doubt.kind):
-        found = list(alike)
-        messages = [doubt.message for doubt in found[:_SPELLED_OUT]]
-        if others := [doubt.column for doubt in found[_SPELLED_OUT:]]:
-            messages[-1] += f" The like goes for {listing(others)}."
-        for message in messages:
+        for message in _spell_out(list(alike)):
             warn(message)
+
+
+def _spell_out(doubts: list[Doubt]) -> list[str]:
+    messages = [doubt.message for doubt in doubts[:_SPELLED_OUT]]
+    if others := [doubt.column for doubt in doubts[_SPELLED_OUT:]]:
+        messages[-1] += f" The like goes for {listing(others)}."
+    return messages
 
 
 def is_settled(doubt: Doubt, columns: MatchedColumns) -> bool:

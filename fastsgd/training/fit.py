@@ -8,7 +8,7 @@ from fastsgd.core.errors import DivergenceError, warn
 from fastsgd.core.resources import Resources, advising
 from fastsgd.core.settings import Settings
 from fastsgd.core.signals import unwinding_on_sigterm
-from fastsgd.diagnose.doubts import warn_of_doubts
+from fastsgd.diagnose.doubts import check_columns
 from fastsgd.diagnose.verdict import Verdict, judge
 from fastsgd.io.dataset import Dataset
 from fastsgd.model.fitted import Fitted
@@ -35,13 +35,14 @@ def fit(
         cleanup.enter_context(naming_bad_cells(data.reader, data.counts, candidates[0].scale))
         drawn = draw_sample(data, origin, context)
         if origin.doubts_columns:
-            warn_of_doubts(
+            check_columns(
                 data.reader,
                 drawn.uniform,
                 data.counts.rows,
                 context.executor,
                 context.budget,
                 data.targets.numbers,
+                options.quiet,
             )
         problem, sample, start = define(data, drawn, origin, context)
         validation = open_validation(options, data, problem, context)

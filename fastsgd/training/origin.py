@@ -23,8 +23,8 @@ class RunOrigin:
     resources: Resources
     checkpoint: Checkpoint
     held_out: float
-    doubts_columns: bool  # whether the columns' roles have yet to be looked into
     classes: Classes | None = None
+    doubts_columns: bool = True  # whether the columns' roles have yet to be looked into
     earlier: Fitted | None = None  # the model whose rows still count
     whitening: Arrays = field(default_factory=dict)
     features: Mapping[str, Any] = field(default_factory=dict)  # fields of `Features`
@@ -38,9 +38,7 @@ class RunOrigin:
 def find_origin(candidates: Sequence[Settings], options: Options, resources: Resources) -> RunOrigin:
     options.check(candidates[0])
     checkpoint = Checkpoint(options, candidates[0], resources)
-    origin = RunOrigin(
-        candidates, resources, checkpoint, options.held_out, not options.quiet, options.classes
-    )
+    origin = RunOrigin(candidates, resources, checkpoint, options.held_out, options.classes)
     if options.init is not None:
         earlier = options.init._fitted.for_training()
         origin = replace(origin, earlier=earlier, classes=earlier.classes, doubts_columns=False)
@@ -57,5 +55,6 @@ def find_origin(candidates: Sequence[Settings], options: Options, resources: Res
             threads=document.get("threads", 0),
             epochs=document["epochs"],
             chosen=tuple(document["chosen"]),
+            doubts_columns=False,
         )
     return origin

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 from scipy import sparse
 
-from fastsgd import Dataset, train
+from fastsgd import DataError, Dataset, SGDClassifier, train
 from fastsgd.core.resources import Resources
 from fastsgd.diagnose.data import inspect_data
 
@@ -90,7 +90,55 @@ def inspected(source):
     return [each["message"] for each in found if each["column"]]
 
 
-@pytest.mark.parametrize("name", DOUBTFUL)
+LOST = ["gaps", "dollars", "json", "printed", "rate"]
+
+
+@pytest.mark.parametrize("name", LOST)
+def test_quantities_that_categories_would_lose_are_refused_until_an_option_settles_it(name):
+    values, verdict = DOUBTFUL[name]
+    frame = pd.DataFrame({name: values, "y": Y})
+    with pytest.raises(DataError, match=f'Column "{name}" holds {verdict}.*categorical') as refusal:
+        said(frame)
+    assert inspected(frame) == [str(refusal.value)]
+    assert not said(frame, categorical=name)
+
+
+def test_quoted_numbers_in_json_give_the_model_of_plain_ones_or_none(tmp_path):
+    plain, quoted = tmp_path / "plain.jsonl", tmp_path / "quoted.jsonl"
+    pd.DataFrame({"x": X.round(6), "y": Y}).to_json(plain, orient="records", lines=True)
+    pd.DataFrame({"x": spelled("{:.6f}"), "y": Y}).to_json(quoted, orient="records", lines=True)
+    with pytest.raises(DataError, match=r"numeric=.*categorical="):
+        train(Dataset(quoted, label="y"))
+    settled, expected = train(Dataset(quoted, label="y", numeric="x")), train(Dataset(plain, label="y"))
+    assert settled.decision_function(quoted) == pytest.approx(expected.decision_function(plain))
+
+
+def test_partial_fit_refuses_them_too():
+    frame = pd.DataFrame({"x": spelled("{:.6f}")})
+    with pytest.raises(DataError, match="numbers as text"):
+        SGDClassifier().partial_fit(frame, Y, classes=[0, 1])
+
+
+def test_a_run_that_began_with_such_categories_goes_on(tmp_path, monkeypatch):
+    """As one of an earlier version does, which made no such check."""
+    data = Dataset(pd.DataFrame({"x": spelled("{:.6f}"), "y": Y}), label="y")
+    options = {"epochs": 3, "checkpoint": tmp_path / "run.ckpt"}
+
+    def interrupt(record):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("fastsgd.diagnose.doubts.find_doubts", lambda sample: [])
+        expected = train(data, epochs=3)
+        with pytest.raises(KeyboardInterrupt):
+            train(data, callback=interrupt, **options)
+    assert train(data, resume=True, **options).decision_function(data) == pytest.approx(
+        expected.decision_function(data)
+    )
+    assert train(data, init=expected, epochs=1).history[-1]["rows"] == ROWS
+
+
+@pytest.mark.parametrize("name", [name for name in DOUBTFUL if name not in LOST])
 def test_a_doubtful_column_is_named_until_an_option_settles_it(name):
     values, verdict = DOUBTFUL[name]
     frame = pd.DataFrame({name: values, "y": Y})
