@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from bench.page_cache import drop_libraries
+from bench.page_cache import evict_libraries
 from tests.s3_server import s3, s3_process  # noqa: F401
 
 settings.register_profile(
@@ -18,7 +18,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_configure():
-    drop_libraries()
+    evict_libraries()
 
 
 @pytest.fixture(scope="session")

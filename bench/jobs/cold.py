@@ -1,9 +1,9 @@
 """Runs that start with their file out of the page cache."""
 
-import os
 from pathlib import Path
 
 from bench.jobs.base import Job, Outcome
+from bench.page_cache import CAN_EVICT, evict
 
 
 def _bytes_from_disk() -> int:
@@ -14,7 +14,7 @@ class ColdFile(Job):
     """Evicts the training file before each run, and checks afterwards that the disk was really read."""
 
     def prepare(self) -> None:
-        if not hasattr(os, "posix_fadvise"):
+        if not CAN_EVICT:
             raise NotImplementedError("only Linux can drop one file from the page cache")
         # A virtual machine hands free memory back to its host, and whoever takes it next pays more than for
         # the reading. So each timed run follows one of its own, whose pages it can take over.
@@ -23,9 +23,7 @@ class ColdFile(Job):
         self._evict()
 
     def _evict(self) -> None:
-        with self.files.train.open("rb") as file:
-            os.fsync(file.fileno())  # Dirty pages would stay.
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        evict(self.files.train)
         self._bytes_before = _bytes_from_disk()
 
     def checked(self, outcome: Outcome) -> Outcome:
