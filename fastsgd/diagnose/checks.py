@@ -152,13 +152,20 @@ def _check_strings(sample: ColumnSample) -> Iterator[Doubt]:
     heads = pa.concat_arrays([levels[:_LEVELS] for levels, _, _ in columns.values()])
     fitting = _match(f"(?s)^({'|'.join(_FORMS.values())})$", heads).reshape(-1, _LEVELS).sum(axis=1)
     for (name, (levels, which, classes)), fits in zip(columns.items(), fitting, strict=True):
+        known = which >= 0
+        count = int(np.count_nonzero(known))
+        mostly_different = 2 * len(levels) > count
         may_have_form = fits >= _LEVELS - 3 and not _is_named_as_a_code(name)
-        if may_have_form and (form := _find_form(levels, which[which >= 0], classes[which >= 0])):
+        if may_have_form and (form := _find_form(levels, which[known], classes[known])):
             # Values that repeat, such as versions, make good categories. Logs often carry their time as text.
-            is_lost = _are_mostly_different(levels, which) and form != "dates"
+            is_lost = mostly_different and form != "dates"
             yield _doubt_as_text(name, form, levels[0].as_py())._replace(refuses=is_lost)
-        elif doubt := _judge_variety(name, levels, which, sample.rows):
-            yield doubt
+        elif mostly_different and pc.sum(pc.count_substring(levels, " ")).as_py() > 3 * len(levels):
+            remedy = f"Learn from its words with {option('text', [name])}."
+            yield _doubt("free_text", name, f"looks like free text. {remedy}")
+        # A value that repeats in the data is met twice in a sample only as often as the sample is large.
+        elif count - len(levels) <= 0.02 * count * min(1, len(which) / sample.rows):
+            yield _doubt_as_id(name)
 
 
 def _find_levels(texts: pa.Array) -> tuple[pa.Array, NDArray[Any]]:
@@ -172,21 +179,6 @@ def _find_levels(texts: pa.Array) -> tuple[pa.Array, NDArray[Any]]:
 
 def _match(pattern: str, texts: pa.Array) -> NDArray[np.bool_]:
     return as_mask(pc.match_substring_regex(texts, pattern))
-
-
-def _are_mostly_different(levels: pa.Array, which: NDArray[Any]) -> bool:
-    return bool(2 * len(levels) > np.count_nonzero(which >= 0))
-
-
-def _judge_variety(name: str, levels: pa.Array, which: NDArray[Any], rows: int) -> Doubt | None:
-    count = np.count_nonzero(which >= 0)
-    if _are_mostly_different(levels, which) and pc.sum(pc.count_substring(levels, " ")).as_py() > 3 * len(
-        levels
-    ):
-        remedy = f"Learn from its words with {option('text', [name])}."
-        return _doubt("free_text", name, f"looks like free text. {remedy}")
-    # A value that repeats in the data is met twice in a sample only as often as the sample is large.
-    return _doubt_as_id(name) if count - len(levels) <= 0.02 * count * min(1, len(which) / rows) else None
 
 
 def _find_form(levels: pa.Array, which: NDArray[Any], classes: NDArray[Any]) -> str | None:
