@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 from data_tools import TextProblem
 from fastsgd import Dataset, FastSGDError, SGDClassifier, train, tune
@@ -188,6 +189,21 @@ def test_softmax_on_few_rows_of_an_embedding_is_near_the_best_penalty():
         for C in (0.01, 0.02, 0.04, 0.08)
     )
     assert excess(truth, SGDClassifier().fit(X[:1500], y[:1500]).decision_function(X[1500:])) < best + 1
+
+
+def test_softmax_on_a_wide_correlated_embedding_does_not_overfit():
+    """The sample can be separated, so any faint penalty suits it; and the columns are too many to whiten."""
+    rng, rows, width, classes = np.random.default_rng(0), 20_000, 640, 80
+    centres, y = rng.normal(0, 4.5 / width**0.5, (classes, width)), rng.integers(0, classes, rows + 8000)
+    X = centres[y] + rng.normal(size=(len(y), width)) * rng.lognormal(0, 0.3, (len(y), 1))
+    X = (X * np.arange(1, width + 1) ** -0.4) @ np.linalg.qr(rng.normal(size=(width, width)))[0] + 0.1
+    X = (X / np.linalg.norm(X, axis=1, keepdims=True)).astype(np.float32)
+    scaled = (X - X.mean(axis=0)) / X.std(axis=0)
+    exact = LogisticRegression(C=1 / 6, tol=1e-3).fit(scaled[:rows], y[:rows])  # about the best penalty
+    best = log_loss(y[rows:], exact.predict_proba(scaled[rows:]))
+    model = train(Dataset(X[:rows], y[:rows]), multiclass="softmax")
+    assert model.evaluate(Dataset(X[rows:], y[rows:])).log_loss < best + 0.01 * (np.log(classes) - best)
+    assert 1.5 < model.settings["alpha"] * rows < 20
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -21,9 +21,13 @@ def damped_move(
     return own * gradient / (sqrt(squares) + own * curvature), squares
 
 
-def least_share(coordinates: int) -> float:
-    """Of the step. The more uncorrelated columns share a margin, the nearer to 0 each of their weights lies."""
-    return min(1.0, 6 / coordinates**0.5)
+def least_share(coordinates: int, outputs: int, is_white: bool) -> float:
+    """Of the step. The more uncorrelated columns share a margin, the nearer to 0 each of their weights lies.
+
+    Columns that are still correlated need larger weights. But many classes have few rows each, and would keep the
+    noise of a whole step in directions that no later row corrects.
+    """
+    return min(1.0, (6 if is_white else 9 if outputs > 1 else np.inf) / coordinates**0.5)
 
 
 @formula

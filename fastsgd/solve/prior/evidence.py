@@ -92,20 +92,8 @@ def _find_posterior(
     The dense weights have their whole covariance, and the slots are taken as independent. A row's curvature is
     damped by its earlier `variances`, or wide data would count more weights than it has rows.
     """
-    objective, dense = problem.objective, sample.coordinates.dense
-    precisions, scale = problem.l2 / objective.l2, 1 / objective.l2 / objective.weights(sample.rows).sum()
-    sketch = problem.sketch._replace(head=dense, rank=min(dense, problem.sketch.rank))
-
-    def add_up(tiles: Numbered) -> Curvature:
-        total = Curvature.zeros(point, dense, sketch)
-        for at, tile in tiles:
-            own = objective.terms(tile.codes, tile.times(point))[2] * (
-                objective.weights(tile)[:, None] * scale
-            )
-            total.add(tile, own / (1 + own * variances[at]) if variances else own, sketch)
-        return total.settle()
-
-    curvature = functools.reduce(Curvature.merge, sample.in_lanes(add_up, sums_bytes(point, sketch)))
+    dense, precisions = sample.coordinates.dense, problem.l2 / problem.objective.l2
+    curvature = _sum_curvature(sample, problem, point, variances)
     inverse, sparse = Preconditioner(curvature, precisions), 1 / (curvature.diagonal + precisions + 1e-300)
     sparse[:dense] = 0
     determined = curvature.diagonal * sparse
@@ -119,5 +107,43 @@ def _find_posterior(
         mean = sparse @ shares
         return [(at, tile.times(mean) + inverse.row_variances(tile.dense) @ shares) for at, tile in squared]
 
-    found = dict(itertools.chain(*sample.in_lanes(by_row, sums_bytes(point, sketch))))
+    found = dict(itertools.chain(*sample.in_lanes(by_row, sums_bytes(point, _dense_part(sample, problem)))))
     return determined, [found[at] for at in range(len(found))]
+
+
+def imply_precision(held_out: Sample, problem: Subproblem, point: Floats) -> float:
+    """Find the precision that the length of these dense weights implies, with the curvature of new rows.
+
+    A fit may separate its own rows, which leaves them none. The weights' length still tells how large true ones are.
+    """
+    curvature, dense = _sum_curvature(held_out, problem, point, None), slice(1, held_out.coordinates.dense)
+    squares, precisions = np.square(point[dense]).sum() + 1e-300, problem.l2 / problem.objective.l2
+    determined = point[dense].size / 3
+    for _ in range(2):  # The count changes far less than the precision does.
+        precisions[dense] = precision = np.clip(determined / squares, *RANGE)
+        determined = np.sum(1 - Preconditioner(curvature, precisions).head_variances()[dense] * precision)
+    return float(np.clip(determined / squares, *RANGE))
+
+
+def _dense_part(sample: Sample, problem: Subproblem) -> Sketch:
+    dense = sample.coordinates.dense
+    return problem.sketch._replace(head=dense, rank=min(dense, problem.sketch.rank))
+
+
+def _sum_curvature(
+    sample: Sample, problem: Subproblem, point: Floats, variances: list[Floats] | None
+) -> Curvature:
+    """Of the loss summed over as many rows as the penalty was set for."""
+    objective, sketch = problem.objective, _dense_part(sample, problem)
+    scale = 1 / objective.l2 / objective.weights(sample.rows).sum()
+
+    def add_up(tiles: Numbered) -> Curvature:
+        total = Curvature.zeros(point, sample.coordinates.dense, sketch)
+        for at, tile in tiles:
+            own = objective.terms(tile.codes, tile.times(point))[2] * (
+                objective.weights(tile)[:, None] * scale
+            )
+            total.add(tile, own / (1 + own * variances[at]) if variances else own, sketch)
+        return total.settle()
+
+    return functools.reduce(Curvature.merge, sample.in_lanes(add_up, sums_bytes(point, sketch)))

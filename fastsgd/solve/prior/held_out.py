@@ -11,7 +11,7 @@ from fastsgd.solve.lbfgs.search import Search, Subproblem
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.derivatives import Sketch
 from fastsgd.solve.objective.sample import Sample
-from fastsgd.solve.prior.evidence import RANGE, STEPS, fit_sample
+from fastsgd.solve.prior.evidence import RANGE, STEPS, fit_sample, imply_precision
 
 _FOLDS, _MOST_COPIES = 3, 30
 _SMALL = 1_500_000  # multiplications in a pass, up to which every fold is held out in turn
@@ -23,6 +23,8 @@ _DIFFERING = (
 _APART, _FEWEST_PAIRS = 1 / 8, 20  # of the sample; and that would differ by chance
 _UNLIKELY = 0.01  # equal rows that a row's values would bring by chance
 _MET = 0.05  # of a group's held-out values, short of which the other rows have taught nothing of them
+# Far more rows call for the precision that the weights imply. The sample's own best has this say, up to so far from it.
+_LEAST_SAY, _TELLING_MOVES = 0.2, 3
 _KEYS = 0x51C3_77AB_90DE  # No small seed, which generated data may share.
 
 
@@ -120,12 +122,14 @@ def check_prior(
     ]
     keys, weights = keys[np.concatenate(held)], weights[np.concatenate(held)]
 
+    def pose(fold: int, tried: Floats) -> Subproblem:
+        return Subproblem.of(objectives[fold], np.append(tried, 0)[sample.groups], sketch, STEPS)
+
     def fit(tried: Floats, before: _Fit | None, passes: int = _PASSES) -> _Fit:
         """Without passes, it takes the quasi-Newton step that the change of penalty calls for."""
         searches, losses = [], []
         for fold, (train, test, own) in enumerate(zip(trains, tests, objectives, strict=True)):
-            problem = Subproblem.of(own, np.append(tried, 0)[sample.groups], sketch, STEPS)
-            search = fit_sample(train, problem, before and before.searches[fold], passes, _TOL)
+            search = fit_sample(train, pose(fold, tried), before and before.searches[fold], passes, _TOL)
             searches.append(search)
             losses.append(test.measure_losses(own, search.point if passes else search.proposal))
         return _Fit(searches, np.concatenate(losses) * weights)
@@ -157,13 +161,21 @@ def check_prior(
                 way = -way
         if doubt and score_gain(best.losses - found.losses, weights, keys) < doubt:
             continue
+        precisions, best, rest[groups] = scaled(moves), found, _find_least(losses, moves) - moves
+        more = max(1.0, rows * objectives[0].l2)
+        if groups[0] and not doubt and objective.coupled and not sample.is_whole:
+            # A few rows of each class are easily separated, and then any faint penalty suits them.
+            implied = imply_precision(tests[0], pose(0, precisions), found.searches[0].point)
+            aim = np.log(implied / precisions[0]) / np.log(_FACTOR)
+            say = _LEAST_SAY + (1 - _LEAST_SAY) / more
+            rest[groups] = aim - say * min(aim - rest[0], _TELLING_MOVES)
+            continue
         # Where the fit is far surer of its own rows than is right, more rows call for a tighter prior. For slots
         # that holds only a little way, since further rows bring slots of their own.
         own = np.mean([np.mean(search.loss) for search in found.searches])
         optimism = np.clip(1 - own / (losses[moves] / weights.sum()), 0, 1)
-        more = np.clip(rows * objectives[0].l2, 1, np.inf if groups[0] else _FOLDS / (_FOLDS - 1))
-        growth = 0.75 * optimism * np.log(more) / np.log(_FACTOR)
-        precisions, best, rest[groups] = scaled(moves), found, _find_least(losses, moves) - moves + growth
+        more = more if groups[0] else min(more, _FOLDS / (_FOLDS - 1))
+        rest[groups] += 0.75 * optimism * np.log(more) / np.log(_FACTOR)
     return np.where(rest == 0, precisions, np.clip(precisions * _FACTOR**rest, *RANGE))
 
 

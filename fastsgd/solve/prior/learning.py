@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.losses import LogLoss
+from fastsgd.solve.kernels.products import add_sparse_moments
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.evidence import maximise_evidence
@@ -15,6 +16,7 @@ from fastsgd.solve.prior.held_out import Family, check_prior, estimate_copies, k
 # A prior depends little on the number of rows, so that of a small part of large data serves all of it.
 _ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
 _MOST_OUTPUTS, _MOST_CLASSES = 6, 128  # for one-vs-rest; for softmax
+_ENOUGH_CLASSES = 32  # of dense rows in part of the data, where the length of their weights settles the prior
 _FEW, _GIANT = 200, 50_000  # rows; and the non-zeros of one
 _SETTLED, _ROUGHLY, _ROUGH_RANK = 0.1, 0.4, 32
 _AMPLE, _FAINT = 1000, 0.01  # rows a weight, and the precision that they get
@@ -117,7 +119,8 @@ def _with_few_outputs(sample: Sample, objective: Objective) -> tuple[Sample, Obj
     """Some of the classes tell as much of the prior as all do."""
     outputs = objective.outputs
     affordable = 0.625 * (sample.count_affordable() + 1)
-    most = int(np.clip(affordable, _MOST_OUTPUTS, _MOST_CLASSES)) if objective.coupled else _MOST_OUTPUTS
+    classes = _MOST_CLASSES if sample.is_whole or len(sample.rows.indptr) else _ENOUGH_CLASSES
+    most = int(np.clip(affordable, _MOST_OUTPUTS, classes)) if objective.coupled else _MOST_OUTPUTS
     if outputs <= most:
         return sample, objective
     some = np.unique(np.linspace(0, outputs - 1, most).round().astype(int))
@@ -138,9 +141,10 @@ def _is_lopsided(weights: NDArray[np.floating]) -> bool:
 
 def _sum_squares(sample: Sample, groups: int) -> Floats:
     """Find for each group the mean over the rows of its summed squares."""
-    squares = np.zeros(groups + 1)
-    for tile in sample.tiles():
-        squares += np.bincount(sample.groups.take(tile.indices), np.square(tile.values), groups + 1)
+    sums, own = np.zeros((2, sample.coordinates.size, 1))
+    for tile in sample.tiles() if len(sample.coordinates.used) else ():
+        add_sparse_moments(tile.indptr, tile.indices, tile.values, np.ones((len(tile.codes), 1)), sums, own)
+    squares = np.bincount(sample.groups, own[:, 0], groups + 1)
     squares[0] = len(sample.rows) * (sample.coordinates.dense - 1)
     return squares[:-1] / len(sample.rows)
 

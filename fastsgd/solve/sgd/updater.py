@@ -65,7 +65,10 @@ def make_mixing(
             unit = float(squares[words[fields]].mean())
         factors = objective.penalty_factors.for_slots(some.indices, fields)
         variance = float(np.sum(squares / (unit + prior * factors))) / len(some)
-    least, ratio = least_share(width) if whitening.is_complete else 1.0, sparse_ratio(curvature * variance)
+    least, ratio = (
+        least_share(width, objective.outputs, whitening.is_complete),
+        sparse_ratio(curvature * variance),
+    )
     newton *= bool(len(sample.indices)) / max(1.0, 2 * curvature * variance)
     if newton:
         ratio *= _BESIDE_NEWTON
