@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd.core.rows import frozen
+from fastsgd.solve.kernels.quasi_newton import make_block, step_centred
 from fastsgd.solve.objective import Floats
 from fastsgd.solve.objective.derivatives import Curvature, directions
 
@@ -38,9 +40,14 @@ class Preconditioner:
         self._sources = weakref.ref(curvature), l2
         self._head, self._free = head, np.ones((len(l2), 1), bool) if free is None else free
         # The other slots are centred, or each would be confounded with the intercept.
-        self._means = curvature.cross[head:] / (curvature.diagonal[0] + _TINY) * (curvature.diagonal[0] > 0)
-        centred = np.maximum(curvature.diagonal[head:] - self._means * curvature.cross[head:], 0)
-        self.tail = self._free[head:] / (centred + l2[head:] + _JITTER * curvature.diagonal[0] + _TINY)
+        self._means = curvature.cross[head:] * ((curvature.diagonal[0] > 0) / (curvature.diagonal[0] + _TINY))
+        self.tail = tail = (
+            self._means * curvature.cross[head:]
+        )  # It may be large, so it is worked out in place.
+        np.maximum(np.subtract(curvature.diagonal[head:], tail, out=tail), 0, out=tail)
+        tail += l2[head:]
+        tail += _JITTER * curvature.diagonal[0] + _TINY
+        np.divide(self._free[head:], tail, out=tail)
         # A head that the outputs share is stretched to each one's own diagonal.
         free, self._stretch = self._free[:head], None
         if matrices < curvature.diagonal.shape[1]:
@@ -71,7 +78,7 @@ class Preconditioner:
         return self._sources[0]() is curvature and self._sources[1] is l2
 
     def __call__(self, gradient: Floats) -> Floats:
-        head, out, stretch = gradient[: self._head], np.empty_like(gradient), self._stretch
+        head, out, stretch = gradient[: self._head], np.empty(gradient.shape), self._stretch
         columns = head.T[:, :, None] if stretch is None else (head * stretch)[None]
         if self.inverse is not None:
             found = self.inverse @ columns
@@ -79,8 +86,13 @@ class Preconditioner:
             taken = self._correction @ (self._correction.transpose(0, 2, 1) @ columns)
             found = self._diagonal.T[:, :, None] * columns - taken
         out[: self._head] = found[:, :, 0].T if stretch is None else found[0] * stretch
-        out[self._head :] = self.tail * (gradient[self._head :] - self._means * gradient[0])
-        out[0] -= np.einsum("jk,jk->k", self._means, out[self._head :])
+        if len(self.tail):
+            blocks = make_block(np.array([gradient[0], np.zeros(gradient.shape[1])]))
+            inverse, means, own = (
+                frozen(each).reshape(-1) for each in (self.tail, self._means, gradient[self._head :])
+            )
+            step_centred(inverse, means, own, blocks, out[self._head :].reshape(-1))
+            out[0] -= blocks[1].reshape(-1, gradient.shape[1]).sum(axis=0)
         return out
 
     def head_variances(self) -> Floats:

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd.core.rows import frozen
+from fastsgd.solve.kernels.quasi_newton import add_step, make_block, measure_step
 from fastsgd.solve.lbfgs.lasso import descend
 from fastsgd.solve.lbfgs.preconditioner import Preconditioner, head_hessian
 from fastsgd.solve.objective import Floats, Objective
@@ -22,7 +24,7 @@ _SUFFICIENT = 1e-4  # of the decrease that the slope promises
 _ROUNDING = 1e-8  # of a loss, whose terms are worked out in float32
 _GROWTH = 2.5  # of the step, after one that had to be shortened
 _FAR = 512.0**2  # a squared scaled value whose loss is as good as a wall at a weight of 0
-_RECENT = 4
+_RECENT, _TINY = 4, 1e-300
 _TAILED = 32.0**2  # a squared scaled value, and a squared change of a margin, that call for damping
 
 
@@ -46,11 +48,15 @@ class Subproblem(NamedTuple):
         return self.sketch.rank == len(self.l2) and not (self.objective.coupled or self.sketch.shared)
 
     def penalty(self, point: Floats) -> Floats:
-        l1 = self.dot(self.l1 * np.sign(point), point) if self.objective.l1 else 0
-        return self.dot(self.l2 * point, point) / 2 + l1
+        l1 = self.l1[:, 0] @ np.abs(point) if self.objective.l1 else 0
+        return self.pool(self.l2[:, 0] @ np.square(point) / 2 + l1)
+
+    def pool(self, sums: Floats) -> Floats:
+        """Give coupled outputs, which are the last axis, the total of their sums, so that they step as one."""
+        return np.zeros_like(sums) + sums.sum(axis=-1, keepdims=True) if self.objective.coupled else sums
 
     def dot(self, left: NDArray[np.floating], right: NDArray[np.floating]) -> Floats:
-        """For each output. Coupled outputs all get the sum, so that they decide and step as one."""
+        """Give the product for each output, pooled."""
         if left.shape[1] == 1 or self.objective.coupled:
             return np.full(left.shape[1], np.vdot(left, right), np.float64)
         return np.einsum("jk,jk->k", left, right, dtype=np.float64)
@@ -117,8 +123,10 @@ class Search:
     @property
     def is_stuck(self) -> bool:
         """Whether rounding leaves no step that could help."""
-        still = np.abs(self.proposal - self.point) <= 1e-14 * np.abs(self.point)
-        return bool(np.isfinite(self.loss).all() and still.all())
+        return bool(np.isfinite(self.loss).all()) and all(
+            (np.abs(self.proposal[rows] - self.point[rows]) <= 1e-14 * np.abs(self.point[rows])).all()
+            for rows in (slice(1), slice(None))  # The intercept alone nearly always settles it.
+        )
 
     def wanted(self, problem: Subproblem) -> Sketch | None:
         """What the next pass should measure of the curvature."""
@@ -323,38 +331,38 @@ def _inverse_hessian(
     free: NDArray[np.bool_] | None,
 ) -> Floats:
     """Nocedal's two loops. The penalty's part of each change is added here, so that it may vary between steps."""
-    vector = vector.copy() if free is None else vector * free
-    pairs = list(zip(search.moves, search.changes, strict=True))
-    # NumPy is slow to spread a value over a short last axis, and coupled outputs all have the same multiples.
-    l2, own = (
-        np.repeat(problem.l2, vector.shape[1] if pairs else 1, axis=1),
-        slice(problem.objective.problems),
-    )
+    count, objective, outputs = len(search.moves), problem.objective, vector.shape[1]
+    vector = np.array(vector if free is None else vector * free, order="C")
+    l2, zeros = np.repeat(problem.l2, outputs if count else 0), np.zeros(outputs)
 
-    def widened(at: int) -> tuple[NDArray[np.floating], Floats]:
-        move = pairs[at][0].astype(np.float64) if free is None else pairs[at][0] * free.astype(np.float64)
-        change = l2 * move
-        change += pairs[at][1]
-        return move, change if free is None else change * free
+    def pick(at: int) -> tuple[Any, Any, Floats]:
+        own = search.moves[at], search.changes[at]
+        move, change = (frozen(each if free is None else each * free).reshape(-1) for each in own)
+        return move, change, l2
 
-    shares, rhos, scale = {}, {}, np.ones(vector.shape[1])
-    for at in reversed(range(len(pairs))):
-        move, change = widened(at)
-        product = problem.dot(move, change)
-        rhos[at] = (product > 1e-300) / np.maximum(product, 1e-300)
-        if at == len(pairs) - 1:
-            scale = np.where(
-                rhos[at] > 0,
-                product
-                / np.maximum(problem.dot(change, problem.objective.centred(precondition(change))), 1e-300),
-                1,
-            )
-        shares[at] = rhos[at] * problem.dot(move, vector)
-        vector -= np.multiply(change, shares[at][own], out=change)
-    vector = scale[own] * problem.objective.centred(precondition(vector))
-    for at in range(len(pairs)):
-        move, change = widened(at)
-        vector += np.multiply(move, (shares[at] - rhos[at] * problem.dot(change, vector))[own], out=move)
+    def measure(step: tuple[Any, Any, Floats]) -> tuple[Floats, Floats, Floats]:
+        """Give 1 over the curvature along a step, and the vector's products with its move and its change."""
+        measure_step(*step, vector.reshape(-1), sums := make_block(np.zeros((3, outputs))))
+        bend, along, against = problem.pool(sums.reshape(3, -1, outputs).sum(axis=1))
+        return (bend > _TINY) / np.maximum(bend, _TINY), along, against
+
+    def add(step: tuple[Any, Any, Floats], moves: Floats, changes: Floats, target: Floats) -> None:
+        add_step(*step, make_block(np.array([moves, changes])), target.reshape(-1))
+
+    shares, scale = {}, zeros + 1
+    for at in reversed(range(count)):
+        rho, along, _ = measure(step := pick(at))
+        shares[at] = rho * along
+        add(step, zeros, -shares[at], vector)
+        if at == count - 1:
+            add(step, zeros, zeros + 1, change := np.zeros_like(vector))
+            bend = problem.dot(change, objective.centred(precondition(change)))
+            scale = np.where(rho > 0, 1 / np.maximum(rho * bend, _TINY), 1)
+    vector = objective.centred(precondition(vector))
+    vector *= scale[: objective.problems]
+    for at in range(count):
+        rho, _, against = measure(step := pick(at))
+        add(step, shares[at] - rho * against, zeros, vector)
     return vector
 
 
