@@ -42,19 +42,21 @@ class SlotIndex:
     def find(self, slots: Slots) -> Places:
         places = np.empty(len(slots), np.int32)
         if len(slots):  # Dense data then compiles nothing here.
-            _probe(self._cells, self._slots, -1, frozen(slots), places)
+            _probe(self._cells, self._slots, -1, frozen(slots), NO_SLOT, places)
         return places
 
-    def add(self, slots: Slots) -> Places:
-        """Find the places of these slots, and give one to each that is new."""
+    def add(self, slots: Slots, mask: np.uint32 = NO_SLOT) -> Places:
+        """Find the places of these slots, and give one to each that is new. Only the bits of `mask` count."""
         slots, places, done = frozen(slots), np.empty(len(slots), np.int32), 0
         while len(slots):
-            more, self._count = _probe(self._cells, self._slots, self._count, slots[done:], places[done:])
+            more, self._count = _probe(
+                self._cells, self._slots, self._count, slots[done:], mask, places[done:]
+            )
             if (done := done + more) == len(slots):
                 break
             known = frozen(self.slots)
             self._allocate(2 * len(known) - 1)
-            _probe(self._cells, self._slots, 0, known, np.empty(len(known), np.int32))
+            _probe(self._cells, self._slots, 0, known, NO_SLOT, np.empty(len(known), np.int32))
         return places
 
 
@@ -65,13 +67,13 @@ def _home(slot: np.uint32, size: np.uint64) -> np.uint64:
 
 @bare_kernel
 def _probe(
-    cells: NDArray[np.uint64], known: Slots, count: int, slots: Slots, places: Places
+    cells: NDArray[np.uint64], known: Slots, count: int, slots: Slots, mask: np.uint32, places: Places
 ) -> tuple[int, int]:
     """Add new slots after the `count` known ones, unless that is -1. Return how many fitted, and the new count."""
     size = _u(len(cells))
     for at in range(len(slots)):
-        prefetch(cells, _home(slots[_u(min(at + _AHEAD, len(slots) - 1))], size))
-        slot = slots[_u(at)]
+        prefetch(cells, _home(slots[_u(min(at + _AHEAD, len(slots) - 1))] & mask, size))
+        slot = np.uint32(slots[_u(at)] & mask)
         position = _home(slot, size)
         while cells[position] and cells[position] >> _u(32) != _u(slot):
             position = position + _u(1) & size - _u(1)

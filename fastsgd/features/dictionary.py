@@ -47,7 +47,7 @@ def _with_codes(field: Hashes) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
     if field.codes is not None:
         return field.hashes, field.codes
     index = SlotIndex(expected=max(len(field.hashes) // 8, min(len(field.hashes), _SMALL)))
-    codes = index.add(field.hashes & np.uint32(0x7FFFFFFF))  # No slot has the top bit, and `NO_SLOT` does.
+    codes = index.add(field.hashes, np.uint32(0x7FFFFFFF))  # No slot has the top bit, and `NO_SLOT` does.
     return index.slots, codes.view(np.uint32)
 
 
