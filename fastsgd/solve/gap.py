@@ -11,7 +11,7 @@ from fastsgd.core.slot_index import SlotIndex
 from fastsgd.solve.lbfgs.preconditioner import Preconditioner
 from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced
 from fastsgd.solve.objective import Floats, Objective
-from fastsgd.solve.objective.derivatives import Derivatives, drawn
+from fastsgd.solve.objective.derivatives import Derivatives, draw, weigh_rows
 from fastsgd.solve.objective.sample import Numbered, Sample
 from fastsgd.solve.problem import Problem, Trial
 from fastsgd.solve.sgd.state import State
@@ -183,7 +183,7 @@ def _optimism(sample: Sample, problem: Subproblem, search: Search, point: Floats
             )[:, None]
             picks = np.arange(len(slopes))
             if problem.sketch.share < 1:
-                picks, chance = drawn(tile, np.square(slopes).sum(axis=1), problem.sketch.share)
+                picks, chance = draw(weigh_rows(tile, np.square(slopes).sum(axis=1)), problem.sketch.share)
                 slopes = slopes[picks] / np.sqrt(chance)
             for some, rows in tile.heads(picks, head):
                 for total, each in zip(noise, slopes[some].T, strict=True):

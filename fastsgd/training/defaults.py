@@ -22,7 +22,7 @@ _OPEN_ENDED_EPOCHS, _MOST_FINISHING_PASSES = 50, 200
 _EPOCHS_ALONE = 3  # of SGD, where memory leaves no room for finishing passes
 _LANE_ROWS = 100_000
 _NEWTON_ROWS = 50_000  # from which one epoch of Newton's steps does better than several of AdaGrad's
-_UPDATES = 500  # of `whitened` in an epoch, at least
+_UPDATES = 500  # of `whitened` in an epoch, at least; half as many for a matrix of weights
 
 
 def choose(given: Settings, problem: Problem, batch: int) -> dict[str, Any]:
@@ -94,7 +94,8 @@ def batch_size(candidates: Sequence[Settings], data: "TrainingSet") -> int:
         # A matrix product needs many rows to reach its speed.
         least = BATCH if data.footprint.outputs == 1 else max(BATCH, _power_of_two(min(256, rows / 64)))
         if is_whitened(settings, features):
-            return max(least, _power_of_two(min(rows / _UPDATES, 256 if features.slots else 4096)))
+            updates = _UPDATES if data.footprint.outputs == 1 else _UPDATES / 2
+            return max(least, _power_of_two(min(rows / updates, 256 if features.slots else 4096)))
         return max(least, BATCH * (4 if rows >= 1_000_000 else 2 if rows >= 250_000 else 1))
 
     return min(map(choose_one, candidates))
@@ -139,7 +140,7 @@ def _epochs_before_finishing(rows: int, features: Features, nonzeros: int = 0, o
         return 1
     if features.slots:
         return min(5, math.ceil(4_000_000 / rows), math.ceil(100_000_000 / max(nonzeros * outputs**0.5, 1)))
-    return min(5, math.ceil(max(1_000_000, 10_000 * features.dense) / (rows * outputs**0.5)))
+    return min(5, math.ceil(max(1_000_000, 10_000 * features.dense) / (rows * outputs**0.6)))
 
 
 def expect_passes(settings: Settings, rows: int, features: Features, remembers: bool) -> int:

@@ -14,7 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.losses import Loss, Terms, log_softmax
-from fastsgd.core.rows import Rows
+from fastsgd.core.rows import Rows, frozen
+from fastsgd.core.simd.vector import WIDTH
+from fastsgd.solve.kernels.softmax import differentiate_softmax
 from fastsgd.solve.objective.coordinates import Tile
 from fastsgd.solve.penalty import PenaltyFactors
 
@@ -121,20 +123,16 @@ class Softmax(Objective):
         return np.full(len(self.rates), -self.rates @ log_softmax(self.constants) / self.rates.sum())
 
     def losses(self, codes: Codes, margins: Floats) -> Floats:
-        return self._normalise(codes, np.broadcast_to(margins, (len(codes), self.outputs)))[0]
+        return self._differentiate(codes, np.broadcast_to(margins, (len(codes), self.outputs)), 0)[0][:, 0]
 
     def terms(self, codes: Codes, margins: Floats, width: float = 0.0) -> Terms:
         """The loss has one column, and the curvature is the diagonal of the row's Hessian."""
-        value, odds, totals = self._normalise(codes, margins)
-        slope = odds / totals[:, None].astype(margins.dtype)
-        curvature = slope * (1 - slope)
-        slope[np.arange(len(codes)), self.output_of.take(codes)] -= 1
-        return value[:, None], slope, curvature, None
+        return self._differentiate(codes, margins, len(codes))
 
-    def _normalise(self, codes: Codes, margins: Floats) -> tuple[Floats, NDArray[np.float32], Floats]:
-        """Give each row's loss, the odds of each class against the likeliest, and their sum."""
-        tops, odds = margins.max(axis=1, keepdims=True), np.empty(margins.shape, np.float32)
-        np.subtract(margins, tops, out=odds, casting="same_kind")  # NumPy vectorises exp only in float32.
-        totals = np.exp(np.maximum(odds, -60, out=odds), out=odds).sum(axis=1, dtype=np.float64)
-        own = margins[np.arange(len(codes)), self.output_of.take(codes)]
-        return np.log(totals) + (tops[:, 0] - own), odds, totals
+    def _differentiate(self, codes: Codes, margins: Floats, rows: int) -> Terms:
+        """Give the derivatives of all the rows, or of none."""
+        losses, odds = np.empty(len(codes)), np.zeros(self.outputs + WIDTH, np.float32)
+        slopes, curvatures = np.empty((2, rows, self.outputs), margins.dtype)
+        classes = self.output_of.take(codes) % self.outputs  # A label that no row learns from has none.
+        differentiate_softmax(frozen(margins), classes, odds, losses, slopes, curvatures)
+        return losses[:, None], slopes, curvatures, None

@@ -164,11 +164,13 @@ class Coordinates:
         return np.dtype(np.float32 if outputs >= _MANY_OUTPUTS and self.dense > _WIDE else np.float64)
 
     def cut(self, rows: Rows, outputs: int) -> list[range]:
-        """Give the rows of each tile."""
-        row_bytes = self.choose_type(outputs).itemsize * (self.dense + 4 * outputs)
-        row_bytes += 12 * len(rows.indices) // max(len(rows), 1)
-        step = max(128 if outputs < 4096 else 32, _TILE_BYTES // row_bytes)
-        return [range(first, min(first + step, len(rows))) for first in range(0, len(rows), step)]
+        """Give the rows of each tile. Those for matrix products are larger, since BLAS makes its own blocks."""
+        size = self.choose_type(outputs).itemsize
+        row_bytes = size * (self.dense + 4 * outputs) + 12 * len(rows.indices) // max(len(rows), 1)
+        step = max(128 if outputs < 4096 else 32, _TILE_BYTES * 8 // size // row_bytes)
+        count = -(-len(rows) // step)
+        count += count % 2 * (count > 2)  # so that two lanes have equal shares
+        return [range(at * len(rows) // count, (at + 1) * len(rows) // count) for at in range(count)]
 
     def make_tile(self, rows: Rows, span: range, outputs: int, lookup: Lookup) -> Tile:
         rows = self.scaling.transform(rows.slice(span.start, span.stop))

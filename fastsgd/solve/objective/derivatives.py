@@ -15,6 +15,7 @@ _DENSE_FLOPS, _SLOT_FLOPS = 2.4e9, 2e8  # that a Hessian may cost however small 
 _MOST_SLOTS, _MOST_RANK = 512, 256
 _MOST_OWN_ROWS = 4096  # in the heads of all the outputs, beyond which they share one
 _HEAD_ROWS = 200
+_DIAGONAL_SHARE = 0.25  # of large data's rows, which have most of the curvature of many outputs
 _SEED = 0x4E55_1A2C_93F1  # No small one, which generated data may share.
 
 
@@ -69,12 +70,16 @@ def _draws(count: int) -> Floats:
     return np.random.default_rng([_SEED, count]).random(count)
 
 
-def drawn(tile: Tile, sizes: Floats, share: float, usual: float = 0.0) -> tuple[NDArray[np.int64], Floats]:
-    """About `share` of the rows, in proportion to their `sizes`, and the chance of each. Those far out always are."""
+def weigh_rows(tile: Tile, sizes: Floats, usual: float = 0.0) -> Floats:
+    """Give each row's claim to be drawn, which is 1 for one of the usual size and far more for one far out."""
     far = np.maximum(np.einsum("ij,ij->i", tile.dense, tile.dense) / (2 * tile.dense.shape[1]), 1)
-    chance = np.minimum(sizes * far * (share / (usual or sizes.mean() + 1e-300)), 1)
-    picks = np.flatnonzero(_draws(len(sizes)) < chance)
-    return picks, chance[picks, None]
+    return sizes * far / (usual or sizes.mean() + 1e-300)
+
+
+def draw(claims: Floats, share: float) -> tuple[NDArray[np.int64], Floats]:
+    """Pick about `share` of the rows, and give the chance of each."""
+    picks = np.flatnonzero(_draws(len(claims)) < claims * share)
+    return picks, np.minimum(claims[picks, None] * share, 1)
 
 
 def sums_bytes(point: Floats, sketch: Sketch | None) -> int:
@@ -104,15 +109,19 @@ class Curvature:
     def add(self, tile: Tile, curvatures: Floats, sketch: Sketch) -> None:
         """Add rows, given the second derivative of each one's weighted loss."""
         square_dense(tile.dense, squares := np.empty_like(tile.dense), self.peaks)
-        self.diagonal[: len(self.peaks)] += squares.T @ curvatures.astype(squares.dtype, copy=False)
         if len(tile.indices):
             curvatures = np.ascontiguousarray(curvatures, np.float64)
             add_sparse_moments(tile.indptr, tile.indices, tile.values, curvatures, self.cross, self.diagonal)
+        own, picks = curvatures, np.arange(len(curvatures))
         curvatures = curvatures.mean(axis=1, keepdims=True) if sketch.shared else curvatures
-        picks = np.arange(len(curvatures))
         if sketch.share < 1:
-            picks, chance = drawn(tile, curvatures.sum(axis=1), sketch.share, sketch.usual)
+            claims = weigh_rows(tile, curvatures.sum(axis=1), sketch.usual)
+            if sketch.shared and sketch.share < _DIAGONAL_SHARE / 2 and not len(tile.indices):
+                picks, chance = draw(claims, _DIAGONAL_SHARE)
+                squares, own = squares[picks], own[picks] / chance.astype(own.dtype)
+            picks, chance = draw(claims, sketch.share)
             curvatures = curvatures[picks] / chance
+        self.diagonal[: len(self.peaks)] += squares.T @ own.astype(squares.dtype, copy=False)
         for some, rows in tile.heads(picks, sketch.head):
             self._waiting.append((rows, curvatures[some]))
             if sum(len(each) for each, _ in self._waiting) >= _HEAD_ROWS:
@@ -173,7 +182,7 @@ class Derivatives:
             self.loss += weights @ value
             self.slack += 0 if slack is None else weights @ slack
             by_row = weights[:, None].astype(slope.dtype)
-            tile.add_transposed(slope * by_row, self.gradient)
+            tile.add_transposed(np.multiply(slope, by_row, out=slope), self.gradient)
             if sketch is not None and self.curvature is not None:
                 self.curvature.add(tile, curvature * by_row, sketch)
         self.mass, self.rows = self.mass + float(weights.sum()), self.rows + len(weights)

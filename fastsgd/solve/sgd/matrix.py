@@ -27,7 +27,8 @@ class MatrixLearner:
         self._mixing = None if len(state.pending) else updater.mixing
         self._loss = kernels.SOFTMAX if objective.coupled else loss_number(objective.loss)
         rows = min(updater.batch, int(np.clip(_TILE_VALUES // (width + shape.intercept), *_TILE_ROWS)))
-        self._tile, self._margins = ws.aligned(rows, shape.intercept), ws.aligned(rows, width)
+        # Rows that lie a power of two apart would compete for the same lines of the cache.
+        self._tile, self._margins = ws.aligned(rows, shape.intercept + 16), ws.aligned(rows, width)
         self._gradient = np.zeros((shape.head if self._mixing else shape.size, width), np.float32)
         # Until an indicator is set its weight stays at 0, and the products can leave it out.
         self._columns = shape.intercept if state.cells[shape.indicators, ::2].any() else shape.intercept // 2
