@@ -1,6 +1,7 @@
 """Settling the problem from the sample: the slots, the scaling, the plan, the prior, and where each trial starts."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -55,7 +56,8 @@ def define(
     )
     coordinates = Coordinates.of(drawn.rows, scaling, settings.fit_intercept)
     sizes = data.footprint.outputs, max(1, len(features.fields)), budget.memory / 4, budget.threads
-    sample = Sample(drawn.rows, drawn.stands_for, drawn.is_whole, coordinates, *sizes)
+    helper = context.cleanup.enter_context(ThreadPoolExecutor(1, "fastsgd-sample"))
+    sample = Sample(drawn.rows, drawn.stands_for, drawn.is_whole, coordinates, *sizes, helper)
     pa.default_memory_pool().release_unused()  # NumPy cannot reuse the pages that decoding has freed.
 
     rows_seen = rows + (earlier.training["rows_seen"] * fading if earlier else 0)
@@ -78,7 +80,7 @@ def define(
     )
     maker = TrialMaker(data, problem, sample, uniform, origin, carried, fading)
     trials, states = zip(*map(maker.make, origin.candidates), strict=True)
-    whitening = maker.whitening if any(trial.updater.mixing for trial in trials) else None
+    whitening = maker.start_whitening().result() if any(trial.updater.mixing for trial in trials) else None
     return (
         replace(problem, whitening=whitening, trials=trials),
         sample,

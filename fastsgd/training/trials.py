@@ -1,6 +1,7 @@
 """Making each trial of a problem: its settings in force, its prior, and the state that it starts from."""
 
 import functools
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -49,12 +50,15 @@ class TrialMaker:
 
     def __post_init__(self) -> None:
         self._priors: dict[bytes, Prior] = {}  # Trials that weigh the rows alike share one.
+        self._whitening: Future[Whitening] | None = None
 
     def make(self, given: Settings) -> tuple[Trial, State]:
         problem, origin = self.problem, self.origin
         given = in_force(given, origin.earlier, problem.features) if origin.earlier else given
         chosen = defaults.choose(given, problem, defaults.batch_size(origin.candidates, self.data))
         settings = replace(given, **chosen)
+        if self.sample.threads > 1 and defaults.is_whitened(settings, problem.features):
+            self.start_whitening()  # The prior begins with work for one thread.
         state = self._blank_state(settings)
         if given.alpha is None and (objective := self._objective(settings)).loss.ranks_models:
             found = settle_penalties(
@@ -105,17 +109,21 @@ class TrialMaker:
         rows = self.sample.coordinates.find_rows(state.index)
         return revise_penalties(penalties, self.sample, objective, self.problem.features, self.carried, rows)
 
-    @functools.cached_property
-    def whitening(self) -> Whitening:
+    def start_whitening(self) -> Future[Whitening]:
+        """Begin to find it, unless that is done."""
+        self._whitening = self._whitening or self.sample.helper.submit(self._find_whitening, self._near_rows)
+        return self._whitening
+
+    def _find_whitening(self, rows: Rows) -> Whitening:
         """An earlier model's holds until the scales change, or there are many more rows to fit one on."""
         scaling, earlier, settings = self.problem.scaling, self.origin.earlier, self.origin.candidates[0]
         if found := Whitening.from_arrays(self.origin.whitening, len(scaling.scale)):
             return found
         if earlier and np.array_equal(earlier.scaling.scale, scaling.scale):
             found = Whitening.from_arrays(earlier.state, len(scaling.scale))
-        if found and 4 * found.rows > len(self._near_rows):
+        if found and 4 * found.rows > len(rows):
             return found
-        matrix = scaling.transform(self._near_rows).dense
+        matrix = scaling.transform(rows).dense
         return fit_whitening(matrix, scaling, scaled=settings.scale, intercept=settings.fit_intercept)
 
     def _make_updater(self, settings: Settings) -> Updater:
@@ -130,11 +138,11 @@ class TrialMaker:
             far_limit(problem.rows, settings.scale),
         )
         if whitens(settings.optimizer, objective.l1):
-            words = problem.features.words
+            words, whitening = problem.features.words, self.start_whitening().result()
             share = min(1.0, updater.step / defaults.find_step(updater.optimizer, problem))
             newton = share * defaults.takes_newton_steps(settings, problem)
             mixing = make_mixing(
-                self.whitening, problem.scaling, objective, self._near_rows, problem.rows_seen, words, newton
+                whitening, problem.scaling, objective, self._near_rows, problem.rows_seen, words, newton
             )
             return replace(updater, mixing=mixing)
         if updater.step:

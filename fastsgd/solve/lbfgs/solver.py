@@ -232,7 +232,7 @@ class LBFGSSolver:
             return ending._replace(reason="tol")
         # By convexity the next step gains at most twice the gap. A diagonal must be tried once to be believed.
         is_exact = subproblem.sketch.rank == len(subproblem.l2)
-        # But half the gap of many classes, or more, is noise in their few rows each, which new rows do not share.
+        # But much of the gap of many classes is noise in their few rows each, which new rows do not share.
         most = gap if is_exact and subproblem.sketch.shared else 2 * gap
         gain = min(gain, most) if is_exact or np.isfinite(gain) else gain
         is_spent = "tol" in trial.chosen and not sample.is_whole and max(gap, gain) <= tol

@@ -2,17 +2,18 @@
 
 import functools
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd.core.pool import shared_map
 from fastsgd.core.rows import Rows
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.coordinates import Coordinates, Lookup, Tile
 from fastsgd.solve.objective.derivatives import Derivatives, Sketch, sums_bytes
-from fastsgd.stream.executors.threads import Threads
 
 # No small seed: data that was itself generated from it would be drawn by its own values.
 _THINNING = 0x7415_C0DE_51AB
@@ -30,7 +31,8 @@ class Sample:
     outputs: int
     fields: int  # 1 where rows bring their own indices
     room: float  # bytes for working on it
-    threads: int = 1
+    threads: int
+    helper: ThreadPoolExecutor  # of one thread, which works beside the caller's if there may be two
     _kept: dict[int, Tile] = field(default_factory=dict, init=False, repr=False)
 
     def over(self, coordinates: Coordinates) -> "Sample":
@@ -94,9 +96,8 @@ class Sample:
         count = len(self._spans)
         if count <= 2 or _LANE_BYTES + 2 * result_bytes > self.room / 4:
             return [work(enumerate(self.tiles()))]
-        shares = [(((at, self._tile(at)) for at in range(lane, count, 2)),) for lane in range(2)]
-        with Threads(min(self.threads, 2)) as pool:
-            return list(pool.map(work, [], shares))
+        shares = [((at, self._tile(at)) for at in range(lane, count, 2)) for lane in range(2)]
+        return list(shared_map(self.helper, self.threads, work, shares))
 
     @functools.cached_property
     def _lookup(self) -> Lookup:

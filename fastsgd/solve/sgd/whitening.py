@@ -101,7 +101,8 @@ def fit_whitening(
         units = np.maximum(np.sqrt(np.mean(np.square(columns), axis=0)), np.abs(columns).max(axis=0) / _PEAK)
     units = np.where((units > 0) & columns.any(axis=0), units, 0)
     columns /= np.where(units > 0, units, np.inf)
-    columns[np.abs(columns) > FAR] = 0  # as SGD counts them
+    if max(columns.max(initial=0), -columns.min(initial=0)) > FAR:
+        columns[np.abs(columns) > FAR] = 0  # as SGD counts them
     # Far rows are drawn in whole, which keeps every linear relation between the columns.
     lengths = np.sqrt(np.einsum("ij,ij->i", values, values))
     values /= np.maximum(lengths / (3 * np.sqrt(width + 1)), 1)[:, None]
