@@ -85,6 +85,13 @@ def test_real_tables_of_two_classes(real_data, curves, within):
     assert curves or max(found) <= 0.15
 
 
+@pytest.mark.parametrize("name", ["mnist5k", "nsl_kdd5", "segment"])
+def test_real_tables_of_many_classes(real_data, name):
+    """The heavy tails and rare classes of nsl_kdd5 make the fits that check its prior slow to converge."""
+    known = json.loads((real_data / "tables" / "index.json").read_text())[name]
+    assert measure(real_data / "tables" / name, known, curves=False)[0] <= 0.005
+
+
 def test_softmax_on_letter(real_data):
     train, test = (Dataset(real_data / "letter" / name, label=0) for name in ("train.csv", "test.csv"))
     accuracy = fastsgd.train(train, multiclass="softmax").evaluate(test).accuracy

@@ -16,7 +16,7 @@ from fastsgd.solve.prior.evidence import RANGE, STEPS, fit_sample, imply_precisi
 _FOLDS, _MOST_COPIES = 3, 30
 _SMALL = 1_500_000  # multiplications in a pass, up to which every fold is held out in turn
 _FACTOR, _MOST_MOVES = 4.0, 8
-_PASSES, _TOL = 20, 0.004
+_PASSES, _TOL = 80, 0.004  # A fit that is cut short loses to the next, which goes on from it.
 _DIFFERING = (
     0.1  # of the labels that chance would make differ among equal rows, beyond which those are no copies
 )
