@@ -13,10 +13,14 @@ def shared_map(
 ) -> Iterator[T]:
     """As `pool.map`, on at most this many threads.
 
-    Where each task can have its own, the caller takes the first. Were it only to wait, the system might wake two
-    threads on one core and leave the caller's idle.
+    Where each task can have its own, the caller takes the first, and then any that the pool is too busy to begin.
+    Were it only to wait, the system might wake two threads on one core and leave the caller's idle.
     """
     tasks = list(zip(*arguments, strict=True))
-    own = len(tasks) if threads == 1 else int(len(tasks) <= threads)
-    others = pool.map(lambda task: function(*task), tasks[own:])
-    return itertools.chain(itertools.starmap(function, tasks[:own]), others)
+    if threads == 1:
+        return itertools.starmap(function, tasks)
+    if len(tasks) > threads:
+        return pool.map(lambda task: function(*task), tasks)
+    offered = [(task, pool.submit(function, *task)) for task in tasks[1:]]
+    others = (function(*task) if future.cancel() else future.result() for task, future in offered)
+    return itertools.chain(itertools.starmap(function, tasks[:1]), others)

@@ -6,7 +6,7 @@ import pytest
 from fastsgd.core.pool import shared_map
 
 
-@pytest.mark.parametrize(("threads", "tasks", "own"), [(1, 3, 3), (3, 3, 1), (3, 1, 1), (2, 5, 0), (2, 0, 0)])
+@pytest.mark.parametrize(("threads", "tasks", "own"), [(1, 3, 3), (3, 1, 1), (2, 5, 0), (2, 0, 0)])
 def test_results_come_in_order_and_the_caller_never_adds_to_a_full_pool(threads, tasks, own):
     caller = threading.get_ident()
     with ThreadPoolExecutor(threads) as pool:
@@ -18,6 +18,15 @@ def test_the_callers_task_runs_beside_the_others():
     together = threading.Barrier(3, timeout=60)
     with ThreadPoolExecutor(3) as pool:
         assert sorted(shared_map(pool, 3, lambda _: together.wait(), range(3))) == [0, 1, 2]
+
+
+def test_the_caller_takes_back_a_task_that_a_busy_pool_has_not_begun():
+    freed, caller = threading.Event(), threading.get_ident()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(freed.wait, 60)
+        found = list(shared_map(pool, 2, lambda at: (at, threading.get_ident()), range(2)))
+        freed.set()
+    assert found == [(0, caller), (1, caller)]
 
 
 @pytest.mark.parametrize("divisors", [(0, 1), (1, 0)])
