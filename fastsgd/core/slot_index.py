@@ -10,7 +10,7 @@ from fastsgd.core.simd.memory import prefetch
 Slots = NDArray[np.uint32]
 Places = NDArray[np.int32]
 NO_SLOT = np.uint32(0xFFFFFFFF)  # It is never given a place.
-_AHEAD = 24
+_AHEAD = 96
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 
 

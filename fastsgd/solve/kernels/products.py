@@ -8,11 +8,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.core.jit import bare_kernel
+from fastsgd.core.jit import bare_kernel, inline
+from fastsgd.core.simd.memory import prefetch
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.uint32]
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
+_AHEAD = 256  # non-zeros. A tile pushes the weights out of the cache, and so many trips to memory overlap.
+_ROWS_AHEAD, _LINE = 8, 8  # non-zeros likewise, for several outputs; weights in a line of the cache
+
+
+@inline
+def _coming(indices: Indices, at: np.uint64, ahead: int) -> np.uint64:
+    return _u(indices[min(at + _u(ahead), _u(len(indices) - 1))])
+
+
+@inline
+def _prefetch_row(table: Floats, indices: Indices, at: np.uint64) -> None:
+    first = np.int64(_coming(indices, at, _ROWS_AHEAD)) * table.shape[1]
+    for offset in range(first, first + table.shape[1] + _LINE - 1, _LINE):
+        prefetch(table, offset)
 
 
 @bare_kernel
@@ -49,9 +64,13 @@ def add_sparse_moments(
         for at in range(_u(indptr[row]), _u(indptr[row + 1])):
             index, value = indices[at], values[at]
             if by_row.shape[1] == 1:
+                prefetch(first, _coming(indices, at, _AHEAD))
+                prefetch(second, _coming(indices, at, _AHEAD))
                 first[index, 0] += value * by_row[row, 0]
                 second[index, 0] += value * value * by_row[row, 0]
                 continue
+            _prefetch_row(first, indices, at)
+            _prefetch_row(second, indices, at)
             for output in range(_u(by_row.shape[1])):
                 first[index, output] += value * by_row[row, output]
             for output in range(_u(by_row.shape[1])):
@@ -81,6 +100,7 @@ def list_entries(
     for row in range(len(ends) - 1):
         if len(indptr):
             for at in range(_u(indptr[row]), _u(indptr[row + 1])):
+                prefetch(known, _coming(indices, at, _AHEAD))
                 coordinate = coordinates[_u(filled)] = known[min(_u(indices[at]), last)]
                 value = (values[at] if len(values) else 1.0) * inverse[min(_u(indices[at]), last_scale)]
                 scaled[_u(filled)] = value if coordinate else 0.0
@@ -101,11 +121,13 @@ def add_products(
         if out.shape[1] == 1:
             total = 0.0
             for at in range(_u(indptr[row]), _u(indptr[row + 1])):
+                prefetch(weights, _coming(indices, at, _AHEAD))
                 total += values[at] * weights[indices[at], 0]
             out[row, 0] += total
             continue
         for at in range(_u(indptr[row]), _u(indptr[row + 1])):
             index, value = indices[at], values[at]
+            _prefetch_row(weights, indices, at)
             for output in range(_u(out.shape[1])):
                 out[row, output] += value * weights[index, output]
 
@@ -119,10 +141,12 @@ def add_transposed(
         if out.shape[1] == 1:
             factor = by_row[row, 0]
             for at in range(_u(indptr[row]), _u(indptr[row + 1])):
+                prefetch(out, _coming(indices, at, _AHEAD))
                 out[indices[at], 0] += values[at] * factor
             continue
         for at in range(_u(indptr[row]), _u(indptr[row + 1])):
             index, value = indices[at], values[at]
+            _prefetch_row(out, indices, at)
             for output in range(_u(out.shape[1])):
                 out[index, output] += value * by_row[row, output]
 
