@@ -19,12 +19,12 @@ _ROWS_AHEAD, _LINE = 8, 8  # non-zeros likewise, for several outputs; weights in
 
 
 @inline
-def _coming(indices: Indices, at: np.uint64, ahead: int) -> np.uint64:
-    return _u(indices[min(at + _u(ahead), _u(len(indices) - 1))])
+def _coming(indices: Indices, at: int, ahead: int) -> np.uint64:
+    return _u(indices[min(_u(at) + _u(ahead), _u(len(indices) - 1))])
 
 
 @inline
-def _prefetch_row(table: Floats, indices: Indices, at: np.uint64) -> None:
+def _prefetch_row(table: Floats, indices: Indices, at: int) -> None:
     first = np.int64(_coming(indices, at, _ROWS_AHEAD)) * table.shape[1]
     for offset in range(first, first + table.shape[1] + _LINE - 1, _LINE):
         prefetch(table, offset)
