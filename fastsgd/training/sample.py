@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fastsgd.core.rows import Rows
 from fastsgd.solve.gap import telling_rows
 from fastsgd.solve.objective.sample import shares
+from fastsgd.solve.prior.learning import count_prior_rows
 from fastsgd.stream.buffer import Buffer
 from fastsgd.stream.cells import BadCell
 from fastsgd.stream.counts import Counts
@@ -64,7 +65,11 @@ def _count_rows(data: TrainingSet, finishes: bool, budget: Budget) -> int:
     borrowed = feed.in_memory and not data.selection.leaves_rows_out
     if small and (borrowed or feed.rows * feed.row_bytes <= budget.memory / (4 if feed.in_memory else 8)):
         return feed.rows
-    wanted = max(_ROWS_A_CLASS * outputs, _TEXT_ROWS * (bool(features.text) or features.kind != "columns"))
+    wanted = max(
+        _ROWS_A_CLASS * outputs,
+        _TEXT_ROWS * (bool(features.text) or features.kind != "columns"),
+        count_prior_rows(feed.rows, features.dense, outputs),
+    )
     if finishes and not features.slots and features.dense <= _WIDEST:
         # Too few rows to vouch for a model would cost a whole pass.
         wanted = max(wanted, min(telling_rows(features.dense), feed.rows // 8))

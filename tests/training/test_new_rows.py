@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from data_tools import TextProblem
+from data_tools import EmbeddingProblem, TextProblem
 from fastsgd import Dataset, FastSGDError, SGDClassifier, train, tune
 from tests.training.truths import draw, excess, spell
 
@@ -189,6 +190,45 @@ def test_softmax_on_few_rows_of_an_embedding_is_near_the_best_penalty():
         for C in (0.01, 0.02, 0.04, 0.08)
     )
     assert excess(truth, SGDClassifier().fit(X[:1500], y[:1500]).decision_function(X[1500:])) < best + 1
+
+
+def strong_embedding(rows, width, classes):
+    """Correlated columns, with labels drawn from a softmax whose margins have a spread of 10."""
+    rng, spreads = np.random.default_rng(0), np.arange(1, width + 1) ** -0.5
+    latent = rng.normal(size=(rows, width)) * spreads / np.linalg.norm(spreads)
+    margins = 10 * latent @ rng.normal(size=(width, classes))
+    y = (margins + rng.gumbel(size=margins.shape)).argmax(axis=1)
+    return (latent @ np.linalg.qr(rng.normal(size=(width, width)))[0]).astype(np.float32), y
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_a_strong_signal_in_a_wide_embedding_is_not_shrunk_away(classes):
+    """Too small a sample tightens the prior, and a Hessian of low rank hides most of the gap."""
+    rows, (X, y) = 30_000, strong_embedding(40_000, 768, classes)
+    exact = LogisticRegression(C=200 if classes == 2 else 100, solver="newton-cg")  # the true prior
+    best = log_loss(y[rows:], exact.fit(X[:rows], y[:rows]).predict_proba(X[rows:]))
+    model = train(Dataset(X[:rows], y[:rows]), multiclass="softmax" if classes > 2 else None)
+    assert model.evaluate(Dataset(X[rows:], y[rows:])).log_loss < best + 0.015 * (np.log(classes) - best)
+
+
+def test_softmax_does_not_stop_while_longer_weights_would_gain_much():
+    X, y = strong_embedding(100_000, 384, 20)
+    model = train(Dataset(X, y), multiclass="softmax", alpha=1e-4)
+    margins, penalty = model.decision_function(X), 0.5e-4 * np.square(model.coef * X.std(axis=0)).sum()
+
+    def objective(stretch):
+        return -log_softmax(stretch * margins, axis=1)[np.arange(len(y)), y].mean() + stretch**2 * penalty
+
+    assert objective(1) - min(map(objective, (1.1, 1.2, 1.3))) < 0.003 * (np.log(20) - objective(1))
+
+
+def test_one_vs_rest_keeps_a_prior_that_suits_new_rows():
+    [(X, y)] = EmbeddingProblem(384, 40).chunks(70_000, chunk_rows=70_000)
+    old, new = Dataset(X[:60_000], y[:60_000]), Dataset(X[60_000:], y[60_000:])
+    default, *by_hand = (
+        train(old, multiclass="ovr", alpha=alpha).evaluate(new).log_loss for alpha in (None, 1e-5, 1e-4, 1e-3)
+    )
+    assert default < 1.04 * min(by_hand)
 
 
 def test_softmax_on_a_wide_correlated_embedding_does_not_overfit():

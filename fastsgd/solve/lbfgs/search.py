@@ -23,6 +23,7 @@ _FIRST_WIDTH = 0.25
 _SUFFICIENT = 1e-4  # of the decrease that the slope promises
 _ROUNDING = 1e-8  # of a loss, whose terms are worked out in float32
 _GROWTH = 2.5  # of the step, after one that had to be shortened
+_MOST_GROWTH = 0.5  # of all the weights in one step
 _FAR = 512.0**2  # a squared scaled value whose loss is as good as a wall at a weight of 0
 _RECENT, _TINY = 4, 1e-300
 _TAILED = 32.0**2  # a squared scaled value, and a squared change of a margin, that call for damping
@@ -38,6 +39,7 @@ class Subproblem(NamedTuple):
     steps: int  # that L-BFGS keeps
     # Where the loss includes a memory of earlier rows: the penalty on the weights that those rows gave.
     remembered: Floats | None = None
+    grows: bool = False  # whether to try steps along the weights themselves. The prior's rough fits do not.
 
     @classmethod
     def of(cls, objective: Objective, factors: Floats, sketch: Sketch, steps: int = 10) -> "Subproblem":
@@ -72,6 +74,7 @@ class Search:
     seen_loss: Floats  # the latest that is known, which outlives a fresh start
     gradient: Floats
     slack: Floats
+    bend: Floats  # of the loss along the point itself
     gap: Floats  # how far the point's objective is estimated to lie above the optimum
     decreases: Floats  # (steps, outputs): of the objective, in the latest steps
     length: Floats  # of the proposed step, as a share of the full one
@@ -95,6 +98,7 @@ class Search:
             np.zeros(point.shape),
             zeros,
             unknown,
+            unknown,
             np.zeros((0, len(zeros))),
             zeros + 1,
         )
@@ -114,6 +118,7 @@ class Search:
         values |= {name: tuple(values[name]) for name in ("moves", "changes")}
         values |= {name: values[name].item() for name in ("width", "passes")}
         values["damping"] = float(arrays.get("damping", 0.0))
+        values["bend"] = arrays.get("bend", np.full_like(values["loss"], np.inf))
         if "curvature/head" in arrays:
             values["curvature"] = Curvature(
                 *(arrays[f"curvature/{field.name}"] for field in fields(Curvature))
@@ -199,6 +204,7 @@ def advanced(problem: Subproblem, search: Search, found: Derivatives) -> Search:
         seen_loss=chosen(found.loss, search.loss),
         gradient=chosen(found.gradient, search.gradient),
         slack=chosen(found.slack, search.slack),
+        bend=chosen(found.bend, search.bend),
         curvature=_chosen_curvature(taken, found.curvature, search.curvature),
         length=np.where(taken, np.minimum(1, _GROWTH * search.length), shorter * search.length),
         passes=search.passes + 1,
@@ -281,6 +287,8 @@ def proposed(problem: Subproblem, search: Search) -> Search:
         damped = problem._replace(l2=problem.l2.copy())
         damped.l2[: len(search.curvature.peaks), 0] += search.damping * search.curvature.peaks
         step = -_inverse_hessian(damped, search, Preconditioner(search.curvature, damped.l2), steepest, None)
+    if problem.grows and not problem.is_newton:
+        step, gap = _with_growth(problem, search, steepest, step, gap)
     proposal = _projected(problem, search, steepest, step * search.length)
     if target is not None:  # Until the head's signs settle, its own Newton step serves better.
         head = len(target)
@@ -299,6 +307,21 @@ def proposed(problem: Subproblem, search: Search) -> Search:
         rate = np.minimum(later / np.maximum(earlier, 1e-300), 0.8)
         gap = np.maximum(gap, later * rate / (1 - rate))
     return replace(search, proposal=proposal, gap=np.minimum(gap, np.abs(search.value(problem))))
+
+
+def _with_growth(
+    problem: Subproblem, search: Search, steepest: Floats, step: Floats, gap: Floats
+) -> tuple[Floats, Floats]:
+    """Add Newton's step along the weights themselves, where it alone would gain more than the whole gap.
+
+    Under a strong signal only rows with small margins have curvature, so the loss is nearly flat along the weights.
+    A partial Hessian misses that, and with it most of the gap.
+    """
+    slope, bend = problem.dot(steepest, search.point), search.bend + 2 * problem.penalty(search.point)
+    growth = np.clip(-slope / np.maximum(bend, _TINY), -_MOST_GROWTH, _MOST_GROWTH)
+    if not (is_missed := (gain := -slope * growth / 2) > gap).any():
+        return step, gap
+    return step + search.point * np.where(is_missed, growth, 0), np.where(is_missed, gap + gain, gap)
 
 
 def _projected(problem: Subproblem, search: Search, steepest: Floats, step: Floats) -> Floats:

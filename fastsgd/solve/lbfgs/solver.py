@@ -215,6 +215,8 @@ class LBFGSSolver:
             )
             if memory:
                 subproblem = subproblem._replace(remembered=subproblem.penalty(memory.point))
+            elif not (objective.l1 or objective.loss.has_kink):
+                subproblem = subproblem._replace(grows=True)
             self._subproblems[at] = subproblem, memory
         return self._subproblems[at]
 
@@ -236,7 +238,8 @@ class LBFGSSolver:
         most = gap if is_exact and subproblem.sketch.shared else 2 * gap
         gain = min(gain, most) if is_exact or np.isfinite(gain) else gain
         is_spent = "tol" in trial.chosen and not sample.is_whole and max(gap, gain) <= tol
-        # Slots that overlap keep gaining after a small step.
+        # A head of low rank may hide nine tenths of the gap. Slots that overlap keep gaining after a small step.
+        is_spent &= subproblem.sketch.rank == subproblem.sketch.head
         if is_spent and (is_exact or not self._overlap or search.has_converged(subproblem, tol)):
             return ending._replace(reason="gain")
         return ending if passes >= (trial.settings.epochs or 0) else None

@@ -100,6 +100,10 @@ class Objective:
         value, slope, curvature, slack = self.loss.derivatives(signs * margins, width)
         return value, slope * signs, curvature, slack
 
+    def bends(self, codes: Codes, margins: Floats, slopes: Floats, curvatures: Floats) -> Floats:
+        """Give the second derivative of each row's loss as all its margins grow in proportion."""
+        return curvatures * margins * margins
+
     def centred(self, point: Floats) -> Floats:
         """Softmax ignores what all the classes' weights share, so an L2 penalty leaves none of it."""
         if not self.coupled or self.l1:
@@ -128,6 +132,12 @@ class Softmax(Objective):
     def terms(self, codes: Codes, margins: Floats, width: float = 0.0) -> Terms:
         """The loss has one column, and the curvature is the diagonal of the row's Hessian."""
         return self._differentiate(codes, margins, len(codes))
+
+    def bends(self, codes: Codes, margins: Floats, slopes: Floats, curvatures: Floats) -> Floats:
+        """It is the variance of the margins under the classes' probabilities, which the other classes' slopes are."""
+        leads = margins - margins[np.arange(len(codes)), self.output_of.take(codes), None]
+        second, first = np.einsum("ik,ik,ik->i", slopes, leads, leads), np.einsum("ik,ik->i", slopes, leads)
+        return (second - first * first)[:, None]
 
     def _differentiate(self, codes: Codes, margins: Floats, rows: int) -> Terms:
         """Give the derivatives of all the rows, or of none."""

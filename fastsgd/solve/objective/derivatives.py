@@ -162,6 +162,7 @@ class Curvature:
 class Derivatives:
     loss: Floats  # by output
     slack: Floats  # by output: a bound on what smoothing a kink has hidden
+    bend: Floats  # by output: the second derivative along the point itself
     gradient: Floats  # (coordinates, outputs)
     curvature: Curvature | None
     mass: float = 0.0
@@ -170,7 +171,8 @@ class Derivatives:
     @classmethod
     def zeros(cls, point: Floats, dense: int, sketch: Sketch | None) -> "Derivatives":
         curvature = None if sketch is None else Curvature.zeros(point, dense, sketch)
-        return cls(np.zeros(point.shape[1]), np.zeros(point.shape[1]), np.zeros(point.shape), curvature)
+        loss, slack, bend = np.zeros((3, point.shape[1]))
+        return cls(loss, slack, bend, np.zeros(point.shape), curvature)
 
     def add(
         self, tile: Tile, objective: Objective, point: Floats, sketch: Sketch | None, width: float
@@ -178,9 +180,10 @@ class Derivatives:
         """`width` is that of the smoothing, for a loss with a kink."""
         weights = objective.weights(tile)
         with np.errstate(over="ignore", invalid="ignore"):
-            value, slope, curvature, slack = objective.terms(tile.codes, tile.times(point), width)
+            value, slope, curvature, slack = objective.terms(tile.codes, margins := tile.times(point), width)
             self.loss += weights @ value
             self.slack += 0 if slack is None else weights @ slack
+            self.bend += weights @ objective.bends(tile.codes, margins, slope, curvature)
             by_row = weights[:, None].astype(slope.dtype)
             tile.add_transposed(np.multiply(slope, by_row, out=slope), self.gradient)
             if sketch is not None and self.curvature is not None:
@@ -188,7 +191,7 @@ class Derivatives:
         self.mass, self.rows = self.mass + float(weights.sum()), self.rows + len(weights)
 
     def _sums(self) -> list[Floats]:
-        return [self.loss, self.slack, self.gradient]
+        return [self.loss, self.slack, self.bend, self.gradient]
 
     def merge(self, other: "Derivatives") -> "Derivatives":
         for total, more in zip(self._sums(), other._sums(), strict=True):

@@ -167,14 +167,18 @@ def check_prior(
             # A few rows of each class are easily separated, and then any faint penalty suits them.
             implied = imply_precision(tests[0], pose(0, precisions), found.searches[0].point)
             aim = np.log(implied / precisions[0]) / np.log(_FACTOR)
-            say = _LEAST_SAY + (1 - _LEAST_SAY) / more
-            rest[groups] = aim - say * min(aim - rest[0], _TELLING_MOVES)
+            if (
+                aim > rest[0] + 1
+            ):  # Where the held-out rows can be trusted, it is still about twice their best.
+                say = _LEAST_SAY + (1 - _LEAST_SAY) / more
+                rest[groups] = aim - say * min(aim - rest[0], _TELLING_MOVES)
             continue
         # Where the fit is far surer of its own rows than is right, more rows call for a tighter prior. For slots
-        # that holds only a little way, since further rows bring slots of their own.
+        # that holds only a little way, since further rows bring slots of their own. Likewise for
+        # one-vs-rest, whose probabilities are too timid already once they are scaled to sum to 1.
         own = np.mean([np.mean(search.loss) for search in found.searches])
         optimism = np.clip(1 - own / (losses[moves] / weights.sum()), 0, 1)
-        more = more if groups[0] else min(more, _FOLDS / (_FOLDS - 1))
+        more = more if groups[0] and objective.problems == 1 else min(more, _FOLDS / (_FOLDS - 1))
         rest[groups] += 0.75 * optimism * np.log(more) / np.log(_FACTOR)
     return np.where(rest == 0, precisions, np.clip(precisions * _FACTOR**rest, *RANGE))
 

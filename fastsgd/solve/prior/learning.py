@@ -15,6 +15,10 @@ from fastsgd.solve.prior.held_out import Family, check_prior, estimate_copies, k
 
 # A prior depends little on the number of rows, so that of a small part of large data serves all of it.
 _ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
+_DECISIVE, _TELLING = (
+    64,
+    12,
+)  # rows a weight, below which the prior decides the model; a column, that then tell it
 _MOST_OUTPUTS, _MOST_CLASSES = 6, 128  # for one-vs-rest; for softmax
 _ENOUGH_CLASSES = 32  # of dense rows in part of the data, where the length of their weights settles the prior
 _FEW, _GIANT = 200, 50_000  # rows; and the non-zeros of one
@@ -31,6 +35,11 @@ class Prior(NamedTuple):
     rows: float
 
 
+def count_prior_rows(rows: float, columns: int, outputs: int) -> int:
+    """Count the rows that a decisive prior must be learned on. Fewer hide a strong signal, and tighten it."""
+    return int(min(_TELLING * columns, rows / 4)) if rows < _DECISIVE * columns * outputs else 0
+
+
 def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) -> Prior:
     """`words` marks the fields of text, which the evidence would penalise far too much."""
     rows, rates = _count_effective_rows(sample, objective)[1], objective.rates
@@ -44,9 +53,10 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
     # Numbers that many classes share are left to held-out rows too, unless they must be weighed against categories.
     learned = np.append(objective.outputs == 1 or (len(sample.rows.indptr) > 0 and not words.all()), ~words)
     if not sample.is_whole and learned[sample.groups[1:]].all():
-        values = sample.coordinates.dense + len(sample.rows.indices) / len(sample.rows)
+        dense = sample.coordinates.dense
+        cheap = min(_ROWS, int(_VALUES / (dense + len(sample.rows.indices) / len(sample.rows))))
         sample = sample.thinned(
-            max(min(_ROWS, int(_VALUES / values)), _ROWS_A_COLUMN * sample.coordinates.dense)
+            max(cheap, _ROWS_A_COLUMN * dense, count_prior_rows(rows, dense, objective.outputs))
         )
     keys = key_rows(sample)
     copies = 1.0 if sample.is_whole else estimate_copies(sample, keys)
