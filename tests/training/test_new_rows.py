@@ -222,6 +222,15 @@ def test_softmax_does_not_stop_while_longer_weights_would_gain_much():
     assert objective(1) - min(map(objective, (1.1, 1.2, 1.3))) < 0.003 * (np.log(20) - objective(1))
 
 
+def test_softmax_on_a_hundred_classes_goes_on_while_its_steps_gain():
+    rows, (X, y) = 200_000, strong_embedding(220_000, 384, 100)
+    old, new = Dataset(X[:rows], y[:rows]), Dataset(X[rows:], y[rows:])
+    default, best = (
+        train(old, multiclass="softmax", alpha=4e-5, tol=tol).evaluate(new).log_loss for tol in (None, 0.002)
+    )
+    assert default < best + 0.01 * (np.log(100) - best)
+
+
 def test_one_vs_rest_keeps_a_prior_that_suits_new_rows():
     [(X, y)] = EmbeddingProblem(384, 40).chunks(70_000, chunk_rows=70_000)
     old, new = Dataset(X[:60_000], y[:60_000]), Dataset(X[60_000:], y[60_000:])

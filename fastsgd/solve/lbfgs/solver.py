@@ -234,9 +234,12 @@ class LBFGSSolver:
             return ending._replace(reason="tol")
         # By convexity the next step gains at most twice the gap. A diagonal must be tried once to be believed.
         is_exact = subproblem.sketch.rank == len(subproblem.l2)
-        # But much of the gap of many classes is noise in their few rows each, which new rows do not share.
-        most = gap if is_exact and subproblem.sketch.shared else 2 * gap
-        gain = min(gain, most) if is_exact or np.isfinite(gain) else gain
+        if not (is_exact and subproblem.sketch.shared):
+            gain = min(gain, 2 * gap) if is_exact or np.isfinite(gain) else gain
+        elif not np.isfinite(gain):
+            # Much of the gap that SGD leaves many classes is noise, which new rows do not share. But a Hessian that
+            # they share bounds nothing, so once a step has been made, its own gain counts.
+            gain = gap
         is_spent = "tol" in trial.chosen and not sample.is_whole and max(gap, gain) <= tol
         # A head of low rank may hide nine tenths of the gap. Slots that overlap keep gaining after a small step.
         is_spent &= subproblem.sketch.rank == subproblem.sketch.head
