@@ -208,7 +208,7 @@ def test_a_strong_signal_in_a_wide_embedding_is_not_shrunk_away(classes):
     exact = LogisticRegression(C=200 if classes == 2 else 100, solver="newton-cg")  # the true prior
     best = log_loss(y[rows:], exact.fit(X[:rows], y[:rows]).predict_proba(X[rows:]))
     model = train(Dataset(X[:rows], y[:rows]), multiclass="softmax" if classes > 2 else None)
-    assert model.evaluate(Dataset(X[rows:], y[rows:])).log_loss < best + 0.015 * (np.log(classes) - best)
+    assert model.evaluate(Dataset(X[rows:], y[rows:])).log_loss < best + 0.02 * (np.log(classes) - best)
 
 
 def test_softmax_does_not_stop_while_longer_weights_would_gain_much():

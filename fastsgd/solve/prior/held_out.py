@@ -25,7 +25,8 @@ _UNLIKELY = 0.01  # equal rows that a row's values would bring by chance
 _MET = 0.05  # of a group's held-out values, short of which the other rows have taught nothing of them
 # Far more rows call for the precision that the weights imply. The sample's own best has this say, up to so far from it.
 _LEAST_SAY, _TELLING_MOVES = 0.2, 3
-_BIAS = 0.75  # moves, by which the implied precision may exceed the sample's best even where that is right
+# The implied precision exceeds the sample's best even where that is right. It comes to count between these moves.
+_DOUBTFUL = 0.8, 1.0
 _KEYS = 0x51C3_77AB_90DE  # No small seed, which generated data may share.
 
 
@@ -168,9 +169,8 @@ def check_prior(
             # A few rows of each class are easily separated, and then any faint penalty suits them.
             implied = imply_precision(tests[0], pose(0, precisions), found.searches[0].point)
             aim = np.log(implied / precisions[0]) / np.log(_FACTOR)
-            if aim > rest[0] + _BIAS:
-                say = _LEAST_SAY + (1 - _LEAST_SAY) / more
-                rest[groups] = aim - say * min(aim - rest[0], _TELLING_MOVES)
+            aim -= (_LEAST_SAY + (1 - _LEAST_SAY) / more) * min(apart := aim - rest[0], _TELLING_MOVES)
+            rest[groups] = np.interp(apart, _DOUBTFUL, (rest[0], aim))
             continue
         # Where the fit is far surer of its own rows than is right, more rows call for a tighter prior. For slots
         # that holds only a little way, since further rows bring slots of their own. Likewise for
