@@ -1,15 +1,25 @@
-"""Sharing tasks between a pool's threads and the caller's."""
+"""A pool of threads, and sharing tasks between its threads and the caller's."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
+
+from fastsgd.core.signals import uninterrupted
 
 T = TypeVar("T")
 
 
+class Pool(ThreadPoolExecutor):
+    """Ctrl-C while a plain pool starts a thread leaves that thread unlisted, so a shutdown would not wait for it."""
+
+    def submit(self, function: Callable[..., T], /, *arguments: Any, **named: Any) -> Future[T]:
+        with uninterrupted():
+            return super().submit(function, *arguments, **named)
+
+
 def shared_map(
-    pool: ThreadPoolExecutor, threads: int, function: Callable[..., T], *arguments: Iterable[Any]
+    pool: Pool, threads: int, function: Callable[..., T], *arguments: Iterable[Any]
 ) -> Iterator[T]:
     """As `pool.map`, on at most this many threads.
 

@@ -2,10 +2,10 @@
 
 import collections
 import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from fastsgd.core.errors import DataError
+from fastsgd.core.pool import Pool
 from fastsgd.io.base import Part
 from fastsgd.io.discover import find_files
 from fastsgd.io.files import File
@@ -99,7 +99,7 @@ def _open_path(path: str, options: _Options) -> list[Part]:
 
     # Each file's header takes several requests, nearly all of whose time is waiting. The first sets the pattern.
     first, *others = discover.find_files(path, filesystem)
-    with ThreadPoolExecutor(8, "fastsgd-remote") as pool:
+    with Pool(8, "fastsgd-remote") as pool:
         return [surveyed(first), *pool.map(surveyed, others)]
 
 

@@ -3,12 +3,11 @@
 import functools
 import math
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastsgd.core.pool import shared_map
+from fastsgd.core.pool import Pool, shared_map
 from fastsgd.metrics.bins import Bins
 from fastsgd.metrics.checks import ScoredRows
 from fastsgd.metrics.counting import LEAST_ROWS, counted
@@ -45,7 +44,7 @@ class TallyBuilder:
             return None
         rows = PlainRows.of(scored)
         lanes = max(1, min(self.limits.threads, len(rows.scores) // _PIECE_ROWS))
-        with ThreadPoolExecutor(lanes) as pool:
+        with Pool(lanes) as pool:
             map_lanes = functools.partial(shared_map, pool, lanes)
             if (bins := counted(tally.bins, *rows[:3], max_bins, lanes, map_lanes)) is None:
                 return None
@@ -68,7 +67,7 @@ class TallyBuilder:
             return Tally.of(batch, self.kind, self.threshold, tally.bins.shift, max_bins)
 
         for first in range(0, count, lanes * size):
-            with ThreadPoolExecutor(lanes) as pool:
+            with Pool(lanes) as pool:
                 parts = list(shared_map(pool, lanes, tally_from, range(first, first + lanes * size, size)))
             while parts:
                 tally = self.plus(tally, parts.pop())

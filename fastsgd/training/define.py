@@ -1,13 +1,13 @@
 """Settling the problem from the sample: the slots, the scaling, the plan, the prior, and where each trial starts."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from fastsgd.core.errors import DataError, option
+from fastsgd.core.pool import Pool
 from fastsgd.core.rows import Rows
 from fastsgd.core.settings import Settings
 from fastsgd.features.scaling.dense import cover_tails, fit_scaling, measure_squares
@@ -56,7 +56,7 @@ def define(
     )
     coordinates = Coordinates.of(drawn.rows, scaling, settings.fit_intercept)
     sizes = data.footprint.outputs, max(1, len(features.fields)), budget.memory / 4, budget.threads
-    helper = context.cleanup.enter_context(ThreadPoolExecutor(1, "fastsgd-sample"))
+    helper = context.cleanup.enter_context(Pool(1, "fastsgd-sample"))
     sample = Sample(drawn.rows, drawn.stands_for, drawn.is_whole, coordinates, *sizes, helper)
     pa.default_memory_pool().release_unused()  # NumPy cannot reuse the pages that decoding has freed.
 

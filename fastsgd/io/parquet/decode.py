@@ -4,12 +4,11 @@ import array
 import contextlib
 import os
 from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
 
-from fastsgd.core.pool import shared_map
+from fastsgd.core.pool import Pool, shared_map
 from fastsgd.core.scratch import nameless_file, writing_temporary
 from fastsgd.io.allowance import allowance
 from fastsgd.io.base import Request
@@ -42,7 +41,7 @@ def decode_together(
     pyarrow's own pool is not used: it is the whole process's, and has a size of its own.
     """
     shares = [_exact_batches(reader, group, share, rows) for share in share_out(columns, threads)]
-    with ThreadPoolExecutor(len(shares), "fastsgd-parquet") as pool:
+    with Pool(len(shares), "fastsgd-parquet") as pool:
         while True:
             pieces: list[Any] = list(shared_map(pool, len(shares), lambda share: next(share, None), shares))
             if all(piece is None for piece in pieces):

@@ -4,7 +4,6 @@ import io
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
@@ -12,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fastsgd.core.pool import Pool
 from fastsgd.io.files import File
 from fastsgd.io.remote.stores import ObjectStore, Stamp
 
@@ -27,7 +27,7 @@ _AHEAD_BYTES, _SEQUENTIAL_AHEAD_BYTES = 2**18, 4 * 2**20
 def in_flight(action: Callable[[T], object], items: Iterable[T]) -> None:
     """Do several at once. A failure cancels those that have not started."""
     pending = iter(items)
-    with ThreadPoolExecutor(REQUESTS_IN_FLIGHT, "fastsgd-remote") as pool:
+    with Pool(REQUESTS_IN_FLIGHT, "fastsgd-remote") as pool:
         # `map` holds a future for every item, and a buffer in Fortran order can take a million ranges.
         while some := list(itertools.islice(pending, 1024)):
             list((pool.map if len(some) > 1 else map)(action, some))

@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.core.pool import shared_map
+from fastsgd.core.pool import Pool, shared_map
 from fastsgd.core.rows import Rows
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.coordinates import Coordinates, Lookup, Tile
@@ -32,7 +31,7 @@ class Sample:
     fields: int  # 1 where rows bring their own indices
     room: float  # bytes for working on it
     threads: int
-    helper: ThreadPoolExecutor  # of one thread, which works beside the caller's if there may be two
+    helper: Pool  # of one thread, which works beside the caller's if there may be two
     _kept: dict[int, Tile] = field(default_factory=dict, init=False, repr=False)
 
     def over(self, coordinates: Coordinates) -> "Sample":

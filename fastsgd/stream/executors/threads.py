@@ -3,10 +3,9 @@
 import copy
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
-from fastsgd.core.pool import shared_map
+from fastsgd.core.pool import Pool, shared_map
 from fastsgd.stream.executors.base import Executor, T
 
 
@@ -15,7 +14,7 @@ class Threads(Executor):
 
     def __init__(self, count: int) -> None:
         self.count, self.stop = count, threading.Event()
-        self._pool = ThreadPoolExecutor(count, "fastsgd-lane")
+        self._pool = Pool(count, "fastsgd-lane")
 
     def __enter__(self) -> Self:
         return self

@@ -4,8 +4,10 @@ import collections
 import contextlib
 import threading
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, TypeVar
+
+from fastsgd.core.pool import Pool
 
 T = TypeVar("T")
 _END: Any = object()
@@ -16,7 +18,7 @@ def ahead(items: Generator[T, None, None], stop: threading.Event | None = None) 
 
     `stop` is set on the way out, for a producer whose items take long.
     """
-    with contextlib.closing(items), ThreadPoolExecutor(1, "fastsgd-read") as pool:
+    with contextlib.closing(items), Pool(1, "fastsgd-read") as pool:
         try:
             coming = pool.submit(next, items, _END)
             while (item := coming.result()) is not _END:
@@ -31,7 +33,7 @@ class Prompted(Iterator[T]):
     """Makes the next item on another thread once it is told that the one before is done with."""
 
     def __init__(self, items: Generator[T, None, None]) -> None:
-        self._items, self._pool = items, ThreadPoolExecutor(1, "fastsgd-read")
+        self._items, self._pool = items, Pool(1, "fastsgd-read")
         self.prompt()
 
     def prompt(self) -> None:
@@ -60,7 +62,7 @@ def in_order(
             yield from (task() for task in tasks)
             return
         running: collections.deque[Future[T]] = collections.deque()
-        pool = ThreadPoolExecutor(threads, "fastsgd-decode")
+        pool = Pool(threads, "fastsgd-decode")
         try:
             while True:
                 try:
