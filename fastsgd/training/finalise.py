@@ -113,11 +113,11 @@ def _remember(problem: Problem, trial: Trial, sample: Sample, state: State, weig
 def _state_arrays(problem: Problem, trial: Trial, state: State, hessian: Hessian) -> dict[str, Any]:
     """Give what training needs to go on, with the slots in the order of the model's."""
     first, order = 2 * state.shape.dense + 1, sort_slots(state.slots)
-    cells, diagonal = state.shape.pack(state.cells), hessian.diagonal
-    for array in (cells, diagonal) if len(order) else ():
+    rows, diagonal = state.shape.pack(np.arange(len(state.cells), dtype=np.uint32)), hessian.diagonal
+    for array in (rows, diagonal) if len(order) else ():
         array[first:] = array[first:].take(order, axis=0)
     return {
-        "optimizer/state": cells,
+        "optimizer/state": state.cells[rows],
         "optimizer/clocks": state.tally[CLOCKS].copy(),
         "optimizer/fields": state.fields.take(order),
         "memory/diagonal": diagonal,
