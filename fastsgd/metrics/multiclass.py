@@ -29,7 +29,8 @@ from fastsgd.metrics.spill import Spill
 _MOST_SORTED = 100  # classes
 _LEAST_CLASS_BYTES = 16_000
 _LEAST_PAIRS, _PAIR_BYTES = 1 << 20, 200
-_STEP_CELLS = 1 << 20
+_STEP_CELLS = 1 << 17, 1 << 20  # scores that are worked on at a time
+_CELL_BYTES = 96  # of the budget, for each of those
 
 
 class SortedClasses:
@@ -88,6 +89,7 @@ class MulticlassMetrics:
             if exact or count <= _MOST_SORTED
             else ClassGrid(count, self._kind, budget)
         )
+        self._step = int(np.clip(budget // _CELL_BYTES, *_STEP_CELLS)) // count + 1
         self._most_pairs = max(_LEAST_PAIRS, budget // _PAIR_BYTES)
         self._outcomes = Outcomes.of(np.empty(0, np.int64), np.empty(0, np.int64), np.empty((0, count)), None)
         self._loss = 0.0 if self._kind == "logit" else np.nan
@@ -96,7 +98,7 @@ class MulticlassMetrics:
         self, class_index: ArrayLike, margins: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> None:
         """Add rows: each one's position in `classes`, or -1 for another class, and its score for every class."""
-        rows, step = self._check(class_index, margins, sample_weight), _STEP_CELLS // len(self._classes) + 1
+        rows, step = self._check(class_index, margins, sample_weight), self._step
         for start in range(0, len(rows.labels), step):
             actual, scores, weights = rows.take(slice(start, start + step))
             actual, scores = actual.astype(np.int64), np.asarray(scores, np.float64)

@@ -88,6 +88,7 @@ class Buffer(Appender):
     def clear(self) -> None:
         super().clear()
         self._columns: list[Columns] = []
+        self.dictionary: Dictionary | None = None  # The new one may then take the old one's memory.
         self.dictionary = self._folding and Dictionary(self._folding, self._distinct)
 
     def append(self, rows: Rows, dense_is_in_place: bool = False) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from fastsgd.core.errors import DataError, option
 from fastsgd.core.pool import Pool
@@ -58,7 +57,6 @@ def define(
     sizes = data.footprint.outputs, max(1, len(features.fields)), budget.memory / 4, budget.threads
     helper = context.cleanup.enter_context(Pool(1, "fastsgd-sample"))
     sample = Sample(drawn.rows, drawn.stands_for, drawn.is_whole, coordinates, *sizes, helper)
-    pa.default_memory_pool().release_unused()  # NumPy cannot reuse the pages that decoding has freed.
 
     rows_seen = rows + (earlier.training["rows_seen"] * fading if earlier else 0)
     epochs = origin.epochs or defaults.sgd_epochs(settings, data, budget, remembers=earlier is not None)

@@ -16,6 +16,7 @@ from fastsgd.model.model import Model
 from fastsgd.stream.cells import naming_bad_cells
 from fastsgd.training.define import define
 from fastsgd.training.finalise import finalise
+from fastsgd.training.heap import release_freed_memory
 from fastsgd.training.options import Options
 from fastsgd.training.origin import find_origin
 from fastsgd.training.sample import draw_sample
@@ -34,6 +35,7 @@ def fit(
         data = scan(dataset, origin, context)
         cleanup.enter_context(naming_bad_cells(data.reader, data.counts, candidates[0].scale))
         drawn = draw_sample(data, origin, context)
+        release_freed_memory(data, context.budget)
         if origin.doubts_columns:
             check_columns(
                 data.reader,
@@ -45,9 +47,11 @@ def fit(
                 options.quiet,
             )
         problem, sample, start = define(data, drawn, origin, context)
+        release_freed_memory(data, context.budget)
         validation = open_validation(options, data, problem, context)
         start = origin.checkpoint.begin(data, problem, start, validation, context.executor)
         end = solve(problem, sample, start, validation, origin.checkpoint, options, context)
+        release_freed_memory(data, context.budget)
         results = [finalise(data, problem, sample, end, at, origin) for at in range(len(candidates))]
         return [
             judge(result, problem, sample, end, at, context.budget.memory, options.quiet)

@@ -64,7 +64,12 @@ print(status("VmHWM") - before)
 )
 def test_peak_memory_stays_within_the_budget(form, budget, exact):
     command = [sys.executable, "-c", PEAK, form, str(budget), str(exact)]
-    assert 0 < int(subprocess.check_output(command, cwd=Path(__file__).parents[2])) <= budget
+    for _ in range(2):  # The compiler's memory is no part of the budget.
+        done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+        if "compiling" not in done.stderr:
+            break
+    assert done.returncode == 0, done.stderr
+    assert 0 < int(done.stdout) <= budget
 
 
 def test_the_default_budget_keeps_all_default_bins():

@@ -167,7 +167,8 @@ class Coordinates:
         """Give the rows of each tile. Those for matrix products are larger, since BLAS makes its own blocks."""
         size = self.choose_type(outputs).itemsize
         row_bytes = size * (self.dense + 4 * outputs) + 12 * len(rows.indices) // max(len(rows), 1)
-        step = max(128 if outputs < 4096 else 32, _TILE_BYTES * 8 // size // row_bytes)
+        least = min(128, max(32, 4 * _TILE_BYTES // row_bytes))
+        step = max(least, _TILE_BYTES * 8 // size // row_bytes)
         count = -(-len(rows) // step)
         count += count % 2 * (count > 2)  # so that two lanes have equal shares
         return [range(at * len(rows) // count, (at + 1) * len(rows) // count) for at in range(count)]

@@ -14,7 +14,7 @@ from fastsgd.solve.objective.coordinates import Coordinates, Tile
 _DENSE_FLOPS, _SLOT_FLOPS = 2.4e9, 2e8  # that a Hessian may cost however small the data
 _MOST_SLOTS, _MOST_RANK = 512, 256
 _MOST_OWN_ROWS = 4096  # in the heads of all the outputs, beyond which they share one
-_HEAD_ROWS = 200
+_HEAD_ROWS, _HEAD_VALUES = 200, 500_000  # Either is enough for a product to pay.
 _DIAGONAL_SHARE = 0.25  # of large data's rows, which have most of the curvature of many outputs
 _SEED = 0x4E55_1A2C_93F1  # No small one, which generated data may share.
 
@@ -124,7 +124,7 @@ class Curvature:
         self.diagonal[: len(self.peaks)] += squares.T @ own.astype(squares.dtype, copy=False)
         for some, rows in tile.heads(picks, sketch.head):
             self._waiting.append((rows, curvatures[some]))
-            if sum(len(each) for each, _ in self._waiting) >= _HEAD_ROWS:
+            if sum(len(each) for each, _ in self._waiting) >= min(_HEAD_ROWS, _HEAD_VALUES / sketch.head):
                 self.settle()
 
     def sums(self) -> list[Floats]:

@@ -1,0 +1,20 @@
+"""Giving back to the system the memory that a step of a run has freed."""
+
+import ctypes
+
+import pyarrow as pa
+
+from fastsgd.stream.reading.budget import Budget
+from fastsgd.training.scan import TrainingSet
+
+_trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda pad: 0)  # Only glibc has it.
+
+
+def release_freed_memory(data: TrainingSet, budget: Budget) -> None:
+    """Arrow keeps the pages that it has freed, and so does glibc for each thread. None can use another's.
+
+    It goes through the caller's heap too, so a run that is far within its budget does without.
+    """
+    if not data.feed.in_memory or data.feed.held_bytes + data.footprint.bytes() > budget.memory / 8:
+        pa.default_memory_pool().release_unused()
+        _trim(ctypes.c_size_t(0))
