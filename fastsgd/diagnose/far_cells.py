@@ -56,7 +56,7 @@ def _harmful(
     weights, matrix = objective.weights(rows), scaling.transform(rows).dense
     with np.errstate(all="ignore"):
         margins = fitted.linear.score(rows).margins - objective.shift
-        _, slopes, curvatures, _ = objective.terms(rows.codes, margins, 0.5)
+        *_, slopes, curvatures = objective.differentiate(rows.codes, margins, np.ones(len(rows)), 0.5)
         losses, constant = (objective.losses(rows.codes, each) for each in (margins, objective.constants))
     apart = functools.cache(
         lambda: _set_apart(scaling, matrix, weights * np.nan_to_num(curvatures).mean(axis=1))

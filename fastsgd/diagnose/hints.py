@@ -44,8 +44,8 @@ def hint(features: Features, trial: Trial, linear: Linear, sample: Sample) -> di
             objective.losses(rows.codes, objective.constants) - objective.losses(rows.codes, margins)
         )
         some = np.argsort(-objective.rates, kind="stable")[:_OUTPUTS]
-        _, slopes, curvatures, _ = objective.terms(rows.codes, margins)
-        terms = weights[:, None] * slopes[:, some], weights[:, None] * curvatures[:, some]
+        *_, slopes, curvatures = objective.differentiate(rows.codes, margins, weights)
+        terms = slopes[:, some], curvatures[:, some]
         found = {
             "curves": {} if settings.curves else _curve_gains(features, names, rows, terms),
             "calendar": {} if settings.calendar else _calendar_gains(features, names, rows, terms),

@@ -64,10 +64,12 @@ class Seen:
 
 def _ranges(dense: NDArray[Any], earlier: NDArray[np.float64]) -> NDArray[np.float64]:
     some = dense[np.random.default_rng(0).integers(len(dense), size=1024)] if len(dense) > 1024 else dense
-    sizes = np.sort(np.where(some == 0, np.nan, np.abs(some)), axis=0)  # NaN sorts last.
-    last = np.maximum(np.count_nonzero(~np.isnan(sizes), axis=0) - 1, 0)
-    usual = np.take_along_axis(sizes, np.array([last // 20, last - last // 20]), axis=0)
-    ranges = np.array([*usual, np.isnan(some).mean(axis=0)], np.float64)
+    sizes = np.abs(some.T, order="C")
+    missing = np.isnan(sizes).mean(axis=1)
+    sizes[sizes == 0] = np.nan
+    sizes.sort()  # NaN sorts last.
+    last = np.maximum(np.count_nonzero(~np.isnan(sizes), axis=1) - 1, 0)
+    ranges = np.array([*sizes[np.arange(len(sizes)), [last // 20, last - last // 20]], missing], np.float64)
     if earlier.shape == ranges.shape:
         for row, widest in enumerate([np.fmin, np.fmax, np.fmax]):
             ranges[row] = widest(ranges[row], earlier[row])

@@ -177,13 +177,13 @@ def _optimism(sample: Sample, problem: Subproblem, search: Search, point: Floats
     def summed(tiles: Numbered) -> Floats:
         noise = np.zeros((outputs, head, head))
         for _, tile in tiles:
-            slopes = objective.terms(tile.codes, tile.times(point), search.width)[1]
-            slopes *= (
-                objective.weights(tile) / mass * np.sqrt(np.maximum(1 - 1 / sample.stands_for[tile.codes], 0))
-            )[:, None]
+            unseen = np.maximum(1 - 1 / sample.stands_for[tile.codes], 0)
+            weights = objective.weights(tile) / mass * np.sqrt(unseen)
+            slopes = objective.differentiate(tile.codes, tile.times(point), weights, search.width).slopes
             picks = np.arange(len(slopes))
             if problem.sketch.share < 1:
-                picks, chance = draw(weigh_rows(tile, np.square(slopes).sum(axis=1)), problem.sketch.share)
+                claims = weigh_rows(np.square(tile.dense), np.square(slopes).sum(axis=1))
+                picks, chance = draw(claims, problem.sketch.share)
                 slopes = slopes[picks] / np.sqrt(chance)
             for some, rows in tile.heads(picks, head):
                 for total, each in zip(noise, slopes[some].T, strict=True):

@@ -83,7 +83,7 @@ def _draw(feed: Feed, selection: Selection, counts: Counts, count: int, budget: 
     order = selection.training_rows(view, view.order())
     order = order if len(order) else view.order()
     uniform = view.rows if len(order) == len(view.rows) else view.rows.take(order)
-    if np.isinf(uniform.dense).any():
+    if np.isinf(uniform.extremes).any():
         raise BadCell.largest(view, order)
     uniform, labelled = merge_dictionary(uniform, Folding()), counts.labelled
     found = np.bincount(uniform.codes, minlength=len(labelled))[: len(labelled)]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fastsgd.core.jit import bare_kernel
 from fastsgd.core.simd.memory import load, mask_first, splat, store, total
-from fastsgd.core.simd.vector import WIDTH, exp, where
+from fastsgd.core.simd.vector import WIDTH, exp, maximum, where
 
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 
@@ -16,34 +16,40 @@ _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 def differentiate_softmax(
     margins: NDArray[Any],
     classes: NDArray[np.int64],
+    weights: NDArray[np.float64],
     odds: NDArray[np.float32],
     losses: NDArray[np.float64],
     slopes: NDArray[Any],
     curvatures: NDArray[Any],
-) -> None:
+) -> float:
     """Fill the last three, or only the losses if the others are empty. `odds` has room for a row and a vector.
 
+    The derivatives are of the weighted loss. So is the bend that it returns: a row's is the variance of its margins.
     The other classes are summed apart from a row's own, so float32 keeps the digits of a tiny loss.
     """
-    outputs = margins.shape[1]
+    outputs, bend = margins.shape[1], 0.0
     for row in range(len(margins)):
-        own, top, sums = _u(classes[row]), margins[row, 0], splat(0)
+        own, top, sums, firsts, seconds = _u(classes[row]), margins[row, 0], splat(0), splat(0), splat(0)
         for k in range(_u(outputs)):
             top = margins[row, k] if margins[row, k] > top else top
         for k in range(_u(outputs)):
             odds[k] = margins[row, k] - top
         odds[own] = -np.inf
         for k in range(0, outputs, WIDTH):
-            some = where(mask_first(outputs - k), exp(load(odds, k)), 0)
+            below = maximum(load(odds, k), -60)  # where `exp` stops falling
+            some = where(mask_first(outputs - k), exp(below), 0)
             store(odds, k, some)
-            sums = sums + some
+            sums, firsts, seconds = sums + some, firsts + some * below, seconds + some * below * below
         others, behind = np.float64(total(sums)), np.float64(top) - margins[row, own]
-        share = 1 / (np.exp(-behind) + others)
+        mine = np.exp(-behind)
+        share = 1 / (mine + others)
         losses[row] = behind - np.log(share)
         if len(slopes):
+            weight, mean = weights[row], (total(firsts) - mine * behind) * share
+            bend += weight * ((total(seconds) + mine * behind * behind) * share - mean * mean)
             for k in range(_u(outputs)):
-                slopes[row, k] = odds[k] * share
-            slopes[row, own] = others * share
-            for k in range(_u(outputs)):
-                curvatures[row, k] = slopes[row, k] * (1 - slopes[row, k])
-            slopes[row, own] = -slopes[row, own]
+                chance = odds[k] * share
+                slopes[row, k], curvatures[row, k] = weight * chance, weight * chance * (1 - chance)
+            slopes[row, own] = -weight * others * share
+            curvatures[row, own] = weight * others * share * mine * share
+    return bend

@@ -41,9 +41,8 @@ class Preconditioner:
         self._head, self._free = head, np.ones((len(l2), 1), bool) if free is None else free
         # The other slots are centred, or each would be confounded with the intercept.
         self._means = curvature.cross[head:] * ((curvature.diagonal[0] > 0) / (curvature.diagonal[0] + _TINY))
-        self.tail = tail = (
-            self._means * curvature.cross[head:]
-        )  # It may be large, so it is worked out in place.
+        # It may be large, so it is worked out in place.
+        self.tail = tail = self._means * curvature.cross[head:]
         np.maximum(np.subtract(curvature.diagonal[head:], tail, out=tail), 0, out=tail)
         tail += l2[head:]
         tail += _JITTER * curvature.diagonal[0] + _TINY

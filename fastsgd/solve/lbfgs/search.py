@@ -22,7 +22,7 @@ _REFRESH = 4  # passes between two measurements of a curvature that is only a gu
 _FIRST_WIDTH = 0.25
 _SUFFICIENT = 1e-4  # of the decrease that the slope promises
 _ROUNDING = 1e-8  # of a loss, whose terms are worked out in float32
-_GROWTH = 2.5  # of the step, after one that had to be shortened
+_LENGTHENING = 2.5  # of the step, after one that had to be shortened
 _MOST_GROWTH = 0.5  # of all the weights in one step
 _FAR = 512.0**2  # a squared scaled value whose loss is as good as a wall at a weight of 0
 _RECENT, _TINY = 4, 1e-300
@@ -51,14 +51,14 @@ class Subproblem(NamedTuple):
 
     def penalty(self, point: Floats) -> Floats:
         l1 = self.l1[:, 0] @ np.abs(point) if self.objective.l1 else 0
-        return self.pool(self.l2[:, 0] @ np.square(point) / 2 + l1)
+        return self.couple(self.l2[:, 0] @ np.square(point) / 2 + l1)
 
-    def pool(self, sums: Floats) -> Floats:
+    def couple(self, sums: Floats) -> Floats:
         """Give coupled outputs, which are the last axis, the total of their sums, so that they step as one."""
         return np.zeros_like(sums) + sums.sum(axis=-1, keepdims=True) if self.objective.coupled else sums
 
     def dot(self, left: NDArray[np.floating], right: NDArray[np.floating]) -> Floats:
-        """Give the product for each output, pooled."""
+        """Give the product for each output, or the total of coupled ones."""
         if left.shape[1] == 1 or self.objective.coupled:
             return np.full(left.shape[1], np.vdot(left, right), np.float64)
         return np.einsum("jk,jk->k", left, right, dtype=np.float64)
@@ -206,7 +206,7 @@ def advanced(problem: Subproblem, search: Search, found: Derivatives) -> Search:
         slack=chosen(found.slack, search.slack),
         bend=chosen(found.bend, search.bend),
         curvature=_chosen_curvature(taken, found.curvature, search.curvature),
-        length=np.where(taken, np.minimum(1, _GROWTH * search.length), shorter * search.length),
+        length=np.where(taken, np.minimum(1, _LENGTHENING * search.length), shorter * search.length),
         passes=search.passes + 1,
     )
     if not taken.any() and (damping := _find_damping(problem, search, move, rise - slope)):
@@ -366,8 +366,8 @@ def _inverse_hessian(
     def measure(step: tuple[Any, Any, Floats]) -> tuple[Floats, Floats, Floats]:
         """Give 1 over the curvature along a step, and the vector's products with its move and its change."""
         measure_step(*step, vector.reshape(-1), sums := make_block(np.zeros((3, outputs))))
-        bend, along, against = problem.pool(sums.reshape(3, -1, outputs).sum(axis=1))
-        return (bend > _TINY) / np.maximum(bend, _TINY), along, against
+        own, along, against = problem.couple(sums.reshape(3, -1, outputs).sum(axis=1))
+        return (own > _TINY) / np.maximum(own, _TINY), along, against
 
     def add(step: tuple[Any, Any, Floats], moves: Floats, changes: Floats, target: Floats) -> None:
         add_step(*step, make_block(np.array([moves, changes])), target.reshape(-1))
@@ -379,8 +379,8 @@ def _inverse_hessian(
         add(step, zeros, -shares[at], vector)
         if at == count - 1:
             add(step, zeros, zeros + 1, change := np.zeros_like(vector))
-            bend = problem.dot(change, objective.centred(precondition(change)))
-            scale = np.where(rho > 0, 1 / np.maximum(rho * bend, _TINY), 1)
+            expected = problem.dot(change, objective.centred(precondition(change)))
+            scale = np.where(rho > 0, 1 / np.maximum(rho * expected, _TINY), 1)
     vector = objective.centred(precondition(vector))
     vector *= scale[: objective.problems]
     for at in range(count):

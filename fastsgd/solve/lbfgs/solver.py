@@ -19,7 +19,7 @@ from fastsgd.solve.overlap import slots_overlap
 from fastsgd.solve.position import Ending, Iterate, Position, Records, TrialState, read_weights
 from fastsgd.solve.problem import Problem
 from fastsgd.stream.executors.base import Executor
-from fastsgd.stream.plan import Plan
+from fastsgd.stream.plan import ROW_OVERHEAD, Plan
 from fastsgd.stream.reading.budget import Budget
 
 _BYTES_A_WEIGHT, _LANE_BYTES, _STEP_BYTES = 112, 24, 8  # in all, for a lane, and for a step remembered
@@ -51,7 +51,7 @@ class LBFGSSolver:
         feed, plan = problem.feed, problem.plan
         workers = plan.readers if plan.on_cluster else 1
         lanes = max(2, plan.lanes * plan.readers // workers)
-        size = int(feed.rows * feed.row_bytes / workers) + 10**6
+        size = int(feed.rows * (feed.row_bytes + ROW_OVERHEAD) / workers) + 10**6
         if not feed.in_memory:
             size = min(
                 size, budget.buffer_bytes() // 4, _BUFFER_BYTES * (lanes // 2) * (1 + problem.features.hashed)

@@ -8,12 +8,12 @@ Under `Softmax` the outputs share one loss, and their penalties add up.
 
 import functools
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.core.losses import Loss, Terms, log_softmax
+from fastsgd.core.losses import Loss, log_softmax
 from fastsgd.core.rows import Rows, frozen
 from fastsgd.core.simd.vector import WIDTH
 from fastsgd.solve.kernels.softmax import differentiate_softmax
@@ -22,6 +22,16 @@ from fastsgd.solve.penalty import PenaltyFactors
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.uint16]
+
+
+class Weighted(NamedTuple):
+    """The weighted loss of some rows, and its derivatives. The first three are sums, by output."""
+
+    loss: Floats | float
+    slack: Floats | float  # a bound on what smoothing a kink has hidden
+    bend: Floats | float  # the second derivative as all the margins grow in proportion
+    slopes: Floats  # (rows, outputs), with respect to the margins
+    curvatures: Floats
 
 
 @dataclass(frozen=True)
@@ -94,15 +104,13 @@ class Objective:
         """Each row's loss, as a mean over the outputs."""
         return self.loss.value(self._signs(codes) * margins).mean(axis=1)
 
-    def terms(self, codes: Codes, margins: Floats, width: float = 0.0) -> Terms:
-        """As `Loss.derivatives`, but with respect to the margins."""
-        signs = self._signs(codes)
+    def differentiate(self, codes: Codes, margins: Floats, weights: Floats, width: float = 0.0) -> Weighted:
+        """`width` is that of the smoothing, for a loss with a kink."""
+        signs, by_row = self._signs(codes), weights[:, None]
         value, slope, curvature, slack = self.loss.derivatives(signs * margins, width)
-        return value, slope * signs, curvature, slack
-
-    def bends(self, codes: Codes, margins: Floats, slopes: Floats, curvatures: Floats) -> Floats:
-        """Give the second derivative of each row's loss as all its margins grow in proportion."""
-        return curvatures * margins * margins
+        bend = weights @ (curvature * margins * margins)
+        sums = weights @ value, 0.0 if slack is None else weights @ slack, bend
+        return Weighted(*sums, slope * signs * by_row, curvature * by_row)
 
     def centred(self, point: Floats) -> Floats:
         """Softmax ignores what all the classes' weights share, so an L2 penalty leaves none of it."""
@@ -127,22 +135,19 @@ class Softmax(Objective):
         return np.full(len(self.rates), -self.rates @ log_softmax(self.constants) / self.rates.sum())
 
     def losses(self, codes: Codes, margins: Floats) -> Floats:
-        return self._differentiate(codes, np.broadcast_to(margins, (len(codes), self.outputs)), 0)[0][:, 0]
+        return self._run(codes, np.broadcast_to(margins, (len(codes), self.outputs)), np.empty(0))[0]
 
-    def terms(self, codes: Codes, margins: Floats, width: float = 0.0) -> Terms:
-        """The loss has one column, and the curvature is the diagonal of the row's Hessian."""
-        return self._differentiate(codes, margins, len(codes))
+    def differentiate(self, codes: Codes, margins: Floats, weights: Floats, width: float = 0.0) -> Weighted:
+        """All the outputs have one loss, and the curvatures are the diagonal of a row's Hessian."""
+        losses, bend, slopes, curvatures = self._run(codes, margins, weights)
+        return Weighted(float(weights @ losses), 0.0, bend, slopes, curvatures)
 
-    def bends(self, codes: Codes, margins: Floats, slopes: Floats, curvatures: Floats) -> Floats:
-        """It is the variance of the margins under the classes' probabilities, which the other classes' slopes are."""
-        leads = margins - margins[np.arange(len(codes)), self.output_of.take(codes), None]
-        second, first = np.einsum("ik,ik,ik->i", slopes, leads, leads), np.einsum("ik,ik->i", slopes, leads)
-        return (second - first * first)[:, None]
-
-    def _differentiate(self, codes: Codes, margins: Floats, rows: int) -> Terms:
-        """Give the derivatives of all the rows, or of none."""
+    def _run(self, codes: Codes, margins: Floats, weights: Floats) -> tuple[Floats, float, Floats, Floats]:
+        """Without weights, it gives no derivatives."""
         losses, odds = np.empty(len(codes)), np.zeros(self.outputs + WIDTH, np.float32)
-        slopes, curvatures = np.empty((2, rows, self.outputs), margins.dtype)
+        slopes, curvatures = np.empty((2, len(weights), self.outputs), margins.dtype)
         classes = self.output_of.take(codes) % self.outputs  # A label that no row learns from has none.
-        differentiate_softmax(frozen(margins), classes, odds, losses, slopes, curvatures)
-        return losses[:, None], slopes, curvatures, None
+        bend = differentiate_softmax(
+            frozen(margins), classes, frozen(weights), odds, losses, slopes, curvatures
+        )
+        return losses, bend, slopes, curvatures

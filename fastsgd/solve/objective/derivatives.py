@@ -70,9 +70,14 @@ def _draws(count: int) -> Floats:
     return np.random.default_rng([_SEED, count]).random(count)
 
 
-def weigh_rows(tile: Tile, sizes: Floats, usual: float = 0.0) -> Floats:
+def _mean_of_rows(matrix: Floats) -> Floats:
+    """BLAS is several times as fast at it as `mean`."""
+    return matrix @ np.full(matrix.shape[1], 1 / matrix.shape[1], matrix.dtype)
+
+
+def weigh_rows(squares: Floats, sizes: Floats, usual: float = 0.0) -> Floats:
     """Give each row's claim to be drawn, which is 1 for one of the usual size and far more for one far out."""
-    far = np.maximum(np.einsum("ij,ij->i", tile.dense, tile.dense) / (2 * tile.dense.shape[1]), 1)
+    far = np.maximum(_mean_of_rows(squares) / 2, 1)
     return sizes * far / (usual or sizes.mean() + 1e-300)
 
 
@@ -113,9 +118,9 @@ class Curvature:
             curvatures = np.ascontiguousarray(curvatures, np.float64)
             add_sparse_moments(tile.indptr, tile.indices, tile.values, curvatures, self.cross, self.diagonal)
         own, picks = curvatures, np.arange(len(curvatures))
-        curvatures = curvatures.mean(axis=1, keepdims=True) if sketch.shared else curvatures
+        curvatures = _mean_of_rows(curvatures)[:, None] if sketch.shared else curvatures
         if sketch.share < 1:
-            claims = weigh_rows(tile, curvatures.sum(axis=1), sketch.usual)
+            claims = weigh_rows(squares, curvatures.sum(axis=1), sketch.usual)
             if sketch.shared and sketch.share < _DIAGONAL_SHARE / 2 and not len(tile.indices):
                 picks, chance = draw(claims, _DIAGONAL_SHARE)
                 squares, own = squares[picks], own[picks] / chance.astype(own.dtype)
@@ -160,9 +165,9 @@ class Curvature:
 
 @dataclass
 class Derivatives:
-    loss: Floats  # by output
-    slack: Floats  # by output: a bound on what smoothing a kink has hidden
-    bend: Floats  # by output: the second derivative along the point itself
+    loss: Floats  # These three are as in `Weighted`.
+    slack: Floats
+    bend: Floats
     gradient: Floats  # (coordinates, outputs)
     curvature: Curvature | None
     mass: float = 0.0
@@ -177,17 +182,15 @@ class Derivatives:
     def add(
         self, tile: Tile, objective: Objective, point: Floats, sketch: Sketch | None, width: float
     ) -> None:
-        """`width` is that of the smoothing, for a loss with a kink."""
         weights = objective.weights(tile)
         with np.errstate(over="ignore", invalid="ignore"):
-            value, slope, curvature, slack = objective.terms(tile.codes, margins := tile.times(point), width)
-            self.loss += weights @ value
-            self.slack += 0 if slack is None else weights @ slack
-            self.bend += weights @ objective.bends(tile.codes, margins, slope, curvature)
-            by_row = weights[:, None].astype(slope.dtype)
-            tile.add_transposed(np.multiply(slope, by_row, out=slope), self.gradient)
+            found = objective.differentiate(tile.codes, tile.times(point), weights, width)
+            self.loss += found.loss
+            self.slack += found.slack
+            self.bend += found.bend
+            tile.add_transposed(found.slopes, self.gradient)
             if sketch is not None and self.curvature is not None:
-                self.curvature.add(tile, curvature * by_row, sketch)
+                self.curvature.add(tile, found.curvatures, sketch)
         self.mass, self.rows = self.mass + float(weights.sum()), self.rows + len(weights)
 
     def _sums(self) -> list[Floats]:

@@ -93,7 +93,7 @@ class Sample:
     def in_lanes(self, work: Callable[[Numbered], T], result_bytes: float) -> list[T]:
         """The result of `work` for each share of the tiles. The shares do not depend on the threads, nor do sums."""
         count = len(self._spans)
-        if count <= 2 or _LANE_BYTES + 2 * result_bytes > self.room / 4:
+        if count < 2 or _LANE_BYTES + 2 * result_bytes > self.room / 4:
             return [work(enumerate(self.tiles()))]
         shares = [((at, self._tile(at)) for at in range(lane, count, 2)) for lane in range(2)]
         return list(shared_map(self.helper, self.threads, work, shares))

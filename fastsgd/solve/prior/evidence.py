@@ -140,9 +140,9 @@ def _sum_curvature(
     def add_up(tiles: Numbered) -> Curvature:
         total = Curvature.zeros(point, sample.coordinates.dense, sketch)
         for at, tile in tiles:
-            own = objective.terms(tile.codes, tile.times(point))[2] * (
-                objective.weights(tile)[:, None] * scale
-            )
+            own = objective.differentiate(
+                tile.codes, tile.times(point), objective.weights(tile) * scale
+            ).curvatures
             total.add(tile, own / (1 + own * variances[at]) if variances else own, sketch)
         return total.settle()
 
