@@ -36,7 +36,12 @@ def define(
     data: TrainingSet, drawn: Drawn, origin: RunOrigin, context: Context
 ) -> tuple[Problem, Sample, Position]:
     settings, budget, earlier = origin.candidates[0], context.budget, origin.earlier
-    data, drawn, most_slots = _settle_slots(data, drawn, origin, context)
+    data, drawn, most_slots, folding = _settle_slots(data, drawn, origin, context)
+    helper = context.cleanup.enter_context(Pool(1, "fastsgd-sample"))
+    # The prior needs only the sample, so the rows are folded meanwhile, unless the scaling has to read them.
+    folded = helper.submit(data.feed.fold, folding)
+    if budget.threads == 1 or data.features.kind != "columns" or not settings.scale:
+        folded.result()
     features, targets = data.features, data.targets
     plan = make_plan(origin, data, budget, context.executor.workers)
     rows = max(1.0, float((targets.counts * targets.kept(settings)).sum()) * (1 - origin.held_out))
@@ -55,7 +60,6 @@ def define(
     )
     coordinates = Coordinates.of(drawn.rows, scaling, settings.fit_intercept)
     sizes = data.footprint.outputs, max(1, len(features.fields)), budget.memory / 4, budget.threads
-    helper = context.cleanup.enter_context(Pool(1, "fastsgd-sample"))
     sample = Sample(drawn.rows, drawn.stands_for, drawn.is_whole, coordinates, *sizes, helper)
 
     rows_seen = rows + (earlier.training["rows_seen"] * fading if earlier else 0)
@@ -79,6 +83,7 @@ def define(
     maker = TrialMaker(data, problem, sample, uniform, origin, carried, fading)
     trials, states = zip(*map(maker.make, origin.candidates), strict=True)
     whitening = maker.start_whitening().result() if any(trial.updater.mixing for trial in trials) else None
+    folded.result()
     return (
         replace(problem, whitening=whitening, trials=trials),
         sample,
@@ -88,13 +93,12 @@ def define(
 
 def _settle_slots(
     data: TrainingSet, drawn: Drawn, origin: RunOrigin, context: Context
-) -> tuple[TrainingSet, Drawn, int]:
+) -> tuple[TrainingSet, Drawn, int, Folding]:
     features = data.features
     if not features.hashed:
-        data.feed.fold(Folding())
-        return data, drawn, features.slots
+        return data, drawn, features.slots, Folding()
     table = size_table(data, drawn.uniform, origin.candidates[0].hash_bits, origin.earlier, context.budget)
-    data.feed.fold(folding := Folding(features.hashed_slots, 2**table.bits))
+    folding = Folding(features.hashed_slots, 2**table.bits)
     if folding.kept < folding.read:
         drawn = replace(
             drawn,
@@ -103,7 +107,7 @@ def _settle_slots(
         )
     features = replace(features, slots=folding.kept + features.reserved)
     footprint = replace(data.footprint, slots=table.expected)
-    return replace(data, features=features, footprint=footprint), drawn, table.most
+    return replace(data, features=features, footprint=footprint), drawn, table.most, folding
 
 
 def _fit_scaling(data: TrainingSet, plan: Plan, sample: Rows, settings: Settings) -> Scaling:
