@@ -160,3 +160,33 @@ def test_epochs_alone_reach_the_softmax_model_with_categories_and_missing_values
     model = train(Dataset(table, y), multiclass="softmax", epochs=2, hash_bits=12)
     best, constant = log_loss(y, softmax(truth, axis=1)), entropy(np.bincount(y))
     assert (log_loss(y, model.predict_proba(table)) - best) / (constant - best) < 0.003
+
+
+def contexts(rows, columns, classes, repeated):
+    """Like a language model's states: the classes are skewed, and this share of the rows are a few common ones."""
+    rng, shares = np.random.default_rng(0), 1 / np.arange(1, classes + 1)
+    centres = rng.normal(0, 5 / columns**0.5, (classes, columns))
+    white = centres[rng.choice(classes, rows, p=shares / shares.sum())] + rng.normal(size=(rows, columns))
+    chances = softmax(white @ centres.T - np.square(centres).sum(axis=1) / 2 + np.log(shares), axis=1)
+    chances[:30] = rng.dirichlet(np.full(classes, 0.1), 30)
+    at = np.where(rng.random(rows) < repeated, rng.zipf(1.5, rows) % rows, np.arange(rows))
+    X = white[at] * np.arange(1, columns + 1) ** -0.7 @ np.linalg.qr(rng.normal(size=(columns, columns)))[0]
+    return (X - X.mean(axis=0)) / X.std(axis=0), rng.multinomial(1, chances[at]).argmax(axis=1)
+
+
+def true_gap(model, X, y):
+    best = LogisticRegression(C=1 / (RAW["alpha"] * len(y)), solver="newton-cg", tol=1e-5).fit(X, y)
+    least = objective(X, y, best.coef_, best.intercept_)
+    return (objective(X, y, model.coef, model.intercept) - least) / (entropy(np.bincount(y)) - least)
+
+
+def test_a_steep_direction_does_not_hide_the_gap():
+    X, y = contexts(20_000, 128, 40, 0.5)
+    model = train(Dataset(X, y), **RAW)
+    assert true_gap(model, X, y) <= min(0.005, 3 * model.convergence["gap"])
+
+
+def test_classes_that_share_a_hessian_converge_in_a_few_passes():
+    X, y = contexts(20_000, 128, 40, 0)
+    model = train(Dataset(X, y), tol=1e-9, epochs=12, **RAW)
+    assert true_gap(model, X, y) <= 2e-5

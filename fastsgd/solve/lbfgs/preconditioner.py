@@ -32,6 +32,26 @@ def _on_diagonal(values: Floats) -> Floats:
     return values.T[:, :, None] * np.eye(len(values))
 
 
+def _centre_head(curvature: Curvature) -> tuple[Floats, Curvature]:
+    """Find each output's mean row, and the curvature of rows from which their output's is taken off.
+
+    A class has its curvature in rows near its own. Along their mean it has far more than a shared head tells.
+    """
+    (_, head, rank), diagonal, drawn = curvature.head.shape, curvature.diagonal, curvature.head_diagonal
+    cross = curvature.cross[:head]
+    # An output of which few rows were drawn keeps nearer to 0.
+    centres = cross * ((diagonal[0] > 0) / (np.maximum(cross[0], diagonal[0]) + _TINY))
+    centres[0] = 0
+    half = (cross - centres * (cross[0] / 2)) / cross.shape[1]
+    if rank == head:
+        taken = (product := half @ centres.T) + product.T
+    else:
+        taken = half @ (centres.T @ (along := directions(head, rank))) + centres @ (half.T @ along)
+    left = np.maximum(drawn - 2 * np.einsum("jk,jk->j", half, centres)[:, None], 0)
+    diagonal = diagonal[:head] * np.maximum((left + _TINY) / (drawn + _TINY), _LEAST_SHARE)
+    return centres, replace(curvature, diagonal=diagonal, head=curvature.head - taken, head_diagonal=left)
+
+
 class Preconditioner:
     """Only the coordinates that are `free` move. Arrays have a row a coordinate and a column an output."""
 
@@ -47,7 +67,8 @@ class Preconditioner:
         tail += l2[head:]
         tail += _JITTER * curvature.diagonal[0] + _TINY
         np.divide(self._free[head:], tail, out=tail)
-        # A head that the outputs share is stretched to each one's own diagonal.
+        # A head that the outputs share is moved to each one's centre, and stretched to its own diagonal.
+        self._centres, curvature = _centre_head(curvature) if curvature.has_centres else (None, curvature)
         free, self._stretch = self._free[:head], None
         if matrices < curvature.diagonal.shape[1]:
             own, mean = curvature.diagonal[:head], curvature.diagonal[:head].mean(axis=1, keepdims=True)
@@ -78,6 +99,7 @@ class Preconditioner:
 
     def __call__(self, gradient: Floats) -> Floats:
         head, out, stretch = gradient[: self._head], np.empty(gradient.shape), self._stretch
+        head = head if self._centres is None else head - self._centres * head[0]
         columns = head.T[:, :, None] if stretch is None else (head * stretch)[None]
         if self.inverse is not None:
             found = self.inverse @ columns
@@ -85,6 +107,8 @@ class Preconditioner:
             taken = self._correction @ (self._correction.transpose(0, 2, 1) @ columns)
             found = self._diagonal.T[:, :, None] * columns - taken
         out[: self._head] = found[:, :, 0].T if stretch is None else found[0] * stretch
+        if self._centres is not None:
+            out[0] -= np.einsum("jk,jk->k", self._centres, out[: self._head])
         if len(self.tail):
             blocks = make_block(np.array([gradient[0], np.zeros(gradient.shape[1])]))
             inverse, means, own = (

@@ -227,6 +227,11 @@ def advanced(problem: Subproblem, search: Search, found: Derivatives) -> Search:
                 changes=(*search.changes, change)[-problem.steps :],
             )
     after = proposed(problem, after)
+    if not (unmeasured.any() or problem.is_newton) and problem.sketch.head == len(problem.l2):
+        # After a step that met a steep direction, L-BFGS takes all to be steep, and may see a fiftieth of the gap.
+        # What the step did not gain of the gap before it is given up by degrees: by half, for a step of full length.
+        left = (search.gap + rise * taken) * (1 - taken * search.length / 2)
+        after = replace(after, gap=np.fmax(after.gap, left))
     after = replace(after, proposal=chosen(after.proposal, search.point + shorter * move))
     if after.gap.sum() < after.slack.sum() / 2:  # The smoothing is now what hides most.
         return replace(
@@ -255,9 +260,11 @@ def _chosen_curvature(
     if new is None or old is None or taken.all():
         return new or old
     own = taken if len(new.head) == len(taken) else np.array([taken.any()])
+    cross, dense = np.where(taken, new.cross, old.cross), len(new.peaks)
+    cross[:dense] = np.where(own, new.cross[:dense], old.cross[:dense])
     return Curvature(
         np.where(taken, new.diagonal, old.diagonal),
-        np.where(taken, new.cross, old.cross),
+        cross,
         np.where(own[:, None, None], new.head, old.head),
         np.where(own, new.head_diagonal, old.head_diagonal),
         new.peaks,

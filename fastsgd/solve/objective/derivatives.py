@@ -111,6 +111,11 @@ class Curvature:
         head, diagonal = np.zeros((outputs, sketch.head, sketch.rank)), np.zeros((sketch.head, outputs))
         return cls(np.zeros(point.shape), np.zeros(point.shape), head, diagonal, np.zeros(dense))
 
+    @property
+    def has_centres(self) -> bool:
+        """Whether the outputs share a head without slots. Then `cross` covers it too, over the same rows."""
+        return len(self.head) < self.diagonal.shape[1] and self.head.shape[1] == len(self.peaks)
+
     def add(self, tile: Tile, curvatures: Floats, sketch: Sketch) -> None:
         """Add rows, given the second derivative of each one's weighted loss."""
         square_dense(tile.dense, squares := np.empty_like(tile.dense), self.peaks)
@@ -118,9 +123,9 @@ class Curvature:
             curvatures = np.ascontiguousarray(curvatures, np.float64)
             add_sparse_moments(tile.indptr, tile.indices, tile.values, curvatures, self.cross, self.diagonal)
         own, picks = curvatures, np.arange(len(curvatures))
-        curvatures = _mean_of_rows(curvatures)[:, None] if sketch.shared else curvatures
         if sketch.share < 1:
-            claims = weigh_rows(squares, curvatures.sum(axis=1), sketch.usual)
+            sizes = _mean_of_rows(curvatures) if sketch.shared else curvatures.sum(axis=1)
+            claims = weigh_rows(squares, sizes, sketch.usual)
             if sketch.shared and sketch.share < _DIAGONAL_SHARE / 2 and not len(tile.indices):
                 picks, chance = draw(claims, _DIAGONAL_SHARE)
                 squares, own = squares[picks], own[picks] / chance.astype(own.dtype)
@@ -152,8 +157,11 @@ class Curvature:
         return self
 
     def _add_head(self, rows: Floats, curvatures: Floats) -> None:
+        (matrices, head, rank), curvatures = self.head.shape, curvatures.astype(np.float64, copy=False)
+        if self.has_centres:
+            self.cross[:head] += rows.T @ curvatures
+        curvatures = curvatures if matrices > 1 else _mean_of_rows(curvatures)[:, None]
         self.head_diagonal += np.square(rows).T @ curvatures
-        head, rank = self.head.shape[1:]
         along = rows @ directions(head, rank) if rank < head else None
         for total, each in zip(self.head, curvatures.T[:, :, None], strict=True):
             if along is None:
