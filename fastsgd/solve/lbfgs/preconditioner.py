@@ -68,7 +68,9 @@ class Preconditioner:
         tail += _JITTER * curvature.diagonal[0] + _TINY
         np.divide(self._free[head:], tail, out=tail)
         # A head that the outputs share is moved to each one's centre, and stretched to its own diagonal.
-        self._centres, curvature = _centre_head(curvature) if curvature.has_centres else (None, curvature)
+        self._centres: Floats | None = None
+        if curvature.has_centres:
+            self._centres, curvature = _centre_head(curvature)
         free, self._stretch = self._free[:head], None
         if matrices < curvature.diagonal.shape[1]:
             own, mean = curvature.diagonal[:head], curvature.diagonal[:head].mean(axis=1, keepdims=True)
