@@ -1,6 +1,7 @@
 """Giving back to the system the memory that a step of a run has freed."""
 
 import ctypes
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -15,6 +16,7 @@ def release_freed_memory(data: TrainingSet, budget: Budget) -> None:
 
     It goes through the caller's heap too, so a run that is far within its budget does without.
     """
-    if not data.feed.in_memory or data.feed.held_bytes + data.footprint.bytes() > budget.memory / 8:
+    models = replace(data.footprint, slots=max(data.footprint.slots, int(data.counts.distinct)))
+    if not data.feed.in_memory or data.feed.held_bytes + models.bytes() > budget.memory / 8:
         pa.default_memory_pool().release_unused()
         _trim(ctypes.c_size_t(0))

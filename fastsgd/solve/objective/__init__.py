@@ -24,7 +24,7 @@ Floats = NDArray[np.float64]
 Codes = NDArray[np.uint16]
 
 
-class Weighted(NamedTuple):
+class RowTerms(NamedTuple):
     """The weighted loss of some rows, and its derivatives. The first three are sums, by output."""
 
     loss: Floats | float
@@ -104,13 +104,13 @@ class Objective:
         """Each row's loss, as a mean over the outputs."""
         return self.loss.value(self._signs(codes) * margins).mean(axis=1)
 
-    def differentiate(self, codes: Codes, margins: Floats, weights: Floats, width: float = 0.0) -> Weighted:
+    def differentiate(self, codes: Codes, margins: Floats, weights: Floats, width: float = 0.0) -> RowTerms:
         """`width` is that of the smoothing, for a loss with a kink."""
         signs, by_row = self._signs(codes), weights[:, None]
         value, slope, curvature, slack = self.loss.derivatives(signs * margins, width)
         bend = weights @ (curvature * margins * margins)
         sums = weights @ value, 0.0 if slack is None else weights @ slack, bend
-        return Weighted(*sums, slope * signs * by_row, curvature * by_row)
+        return RowTerms(*sums, slope * signs * by_row, curvature * by_row)
 
     def centred(self, point: Floats) -> Floats:
         """Softmax ignores what all the classes' weights share, so an L2 penalty leaves none of it."""
@@ -137,10 +137,10 @@ class Softmax(Objective):
     def losses(self, codes: Codes, margins: Floats) -> Floats:
         return self._run(codes, np.broadcast_to(margins, (len(codes), self.outputs)), np.empty(0))[0]
 
-    def differentiate(self, codes: Codes, margins: Floats, weights: Floats, width: float = 0.0) -> Weighted:
+    def differentiate(self, codes: Codes, margins: Floats, weights: Floats, width: float = 0.0) -> RowTerms:
         """All the outputs have one loss, and the curvatures are the diagonal of a row's Hessian."""
         losses, bend, slopes, curvatures = self._run(codes, margins, weights)
-        return Weighted(float(weights @ losses), 0.0, bend, slopes, curvatures)
+        return RowTerms(float(weights @ losses), 0.0, bend, slopes, curvatures)
 
     def _run(self, codes: Codes, margins: Floats, weights: Floats) -> tuple[Floats, float, Floats, Floats]:
         """Without weights, it gives no derivatives."""

@@ -173,7 +173,7 @@ class Curvature:
 
 @dataclass
 class Derivatives:
-    loss: Floats  # These three are as in `Weighted`.
+    loss: Floats  # These three are as in `RowTerms`.
     slack: Floats
     bend: Floats
     gradient: Floats  # (coordinates, outputs)

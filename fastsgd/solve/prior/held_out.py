@@ -27,6 +27,8 @@ _MET = 0.05  # of a group's held-out values, short of which the other rows have 
 _LEAST_SAY, _TELLING_MOVES = 0.2, 3
 # The implied precision exceeds the sample's best even where that is right. It comes to count between these moves.
 _DOUBTFUL = 0.8, 1.0
+# The prior that suits each class against the rest is this many moves too tight, once their probabilities sum to 1.
+_TIMID = 0.4
 _KEYS = 0x51C3_77AB_90DE  # No small seed, which generated data may share.
 
 
@@ -172,12 +174,14 @@ def check_prior(
             aim -= (_LEAST_SAY + (1 - _LEAST_SAY) / more) * min(apart := aim - rest[0], _TELLING_MOVES)
             rest[groups] = np.interp(apart, _DOUBTFUL, (rest[0], aim))
             continue
+        if groups[0] and objective.problems > 1:
+            rest[groups] -= _TIMID
+            continue
         # Where the fit is far surer of its own rows than is right, more rows call for a tighter prior. For slots
-        # that holds only a little way, since further rows bring slots of their own. Likewise for
-        # one-vs-rest, whose probabilities are too timid already once they are scaled to sum to 1.
+        # that holds only a little way, since further rows bring slots of their own.
         own = np.mean([np.mean(search.loss) for search in found.searches])
         optimism = np.clip(1 - own / (losses[moves] / weights.sum()), 0, 1)
-        more = more if groups[0] and objective.problems == 1 else min(more, _FOLDS / (_FOLDS - 1))
+        more = more if groups[0] else min(more, _FOLDS / (_FOLDS - 1))
         rest[groups] += 0.75 * optimism * np.log(more) / np.log(_FACTOR)
     return np.where(rest == 0, precisions, np.clip(precisions * _FACTOR**rest, *RANGE))
 
