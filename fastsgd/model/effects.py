@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastsgd.core.errors import SettingError, listing, option, quoted, suggestion
-from fastsgd.core.rows import Rows
+from fastsgd.core.rows import Rows, look_up
 from fastsgd.features.effects import LEVELS, Curve
 from fastsgd.features.names import Names
 from fastsgd.features.spec import Features
@@ -113,6 +113,15 @@ def fill_unseen_levels(features: Features, linear: Linear) -> None:
             weights[:, ~seen] = weights[:, seen].mean(axis=1, keepdims=True)
 
 
+def _sum_by_field(linear: Linear, rows: Rows, count: int) -> Floats:
+    """Give what each of `count` fields adds to the margins, as (outputs, rows, fields)."""
+    terms = linear.weights_at(rows.slots_of(rows.indices))
+    terms *= rows.values if len(rows.values) else 1
+    cells = np.repeat(np.arange(len(rows)) * count, np.diff(rows.indptr))
+    cells += look_up(rows.fields, rows.indices)
+    return np.array([np.bincount(cells, own, len(rows) * count).reshape(-1, count) for own in terms])
+
+
 def measure_fields(
     features: Features, linear: Linear, sample: Rows, earlier: Fitted | None, share: float
 ) -> tuple[Floats, dict[str, float]]:
@@ -125,9 +134,7 @@ def measure_fields(
         return np.empty((outputs, 0)), {}
     step = max(len(sample) * outputs / _JUDGED_MARGINS, len(sample.indices) * outputs / _JUDGED_TERMS)
     rows = sample.take(np.arange(0, len(sample), math.ceil(step)))
-    cells = np.repeat(np.arange(len(rows)) * count, np.diff(rows.indptr)) + rows.fields.take(rows.indices)
-    terms = linear.weights_at(rows.slots_of(rows.indices)) * (rows.values if len(rows.values) else 1)
-    parts = np.array([np.bincount(cells, own, len(rows) * count).reshape(-1, count) for own in terms])
+    parts = _sum_by_field(linear, rows, count)
     with np.errstate(all="ignore"):
         spread = float(np.minimum(linear.score(rows).margins.var(axis=0), 4).sum()) or 1.0
     means, variances = parts.mean(axis=1), parts.var(axis=1).sum(axis=0) / spread
