@@ -23,8 +23,9 @@ _DIFFERING = (
 _APART, _FEWEST_PAIRS = 1 / 8, 20  # of the sample; and that would differ by chance
 _UNLIKELY = 0.01  # equal rows that a row's values would bring by chance
 _MET = 0.05  # of a group's held-out values, short of which the other rows have taught nothing of them
-# Far more rows call for the precision that the weights imply. The sample's own best has this say, up to so far from it.
-_LEAST_SAY, _TELLING_MOVES = 0.2, 3
+# Far more rows call for the precision that the weights imply. The sample's own best has a say, up to so far from it,
+# of this many times the share by which the held-out loss rises a move away.
+_SAY, _TELLING_MOVES = 4, 3
 # The implied precision exceeds the sample's best even where that is right. It comes to count between these moves.
 _DOUBTFUL = 0.8, 1.0
 # The prior that suits each class against the rest is this many moves too tight, once their probabilities sum to 1.
@@ -171,7 +172,9 @@ def check_prior(
             # A few rows of each class are easily separated, and then any faint penalty suits them.
             implied = imply_precision(tests[0], pose(0, precisions), found.searches[0].point)
             aim = np.log(implied / precisions[0]) / np.log(_FACTOR)
-            aim -= (_LEAST_SAY + (1 - _LEAST_SAY) / more) * min(apart := aim - rest[0], _TELLING_MOVES)
+            rise = np.mean([losses.get(moves + step, losses[moves]) for step in (-1, 1)]) / losses[moves] - 1
+            say = min(1.0, _SAY * rise)
+            aim -= (say + (1 - say) / more) * min(apart := aim - rest[0], _TELLING_MOVES)
             rest[groups] = np.interp(apart, _DOUBTFUL, (rest[0], aim))
             continue
         if groups[0] and objective.problems > 1:
