@@ -3,24 +3,15 @@
 import contextlib
 import json
 import os
-import resource
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 from fastsgd.core.errors import FastSGDError, SettingError
+from fastsgd.core.peak import peak_memory
 from fastsgd.core.resources import format_bytes
 from fastsgd.render.summary import printable
-
-
-def peak_memory() -> int:
-    """The most this process has held, in bytes."""
-    try:  # On Linux `getrusage` also counts what the parent held when it started this process.
-        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    except (OSError, IndexError):
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _clock() -> float:

@@ -13,7 +13,7 @@ import pytest
 _REPORTING = """
 import atexit, json, sys
 from fastsgd.app.cli import main
-from fastsgd.app.cli.console import peak_memory
+from fastsgd.core.peak import peak_memory
 atexit.register(lambda: print(json.dumps([peak_memory(), list(sys.modules)]), file=sys.stderr))
 main()
 """
