@@ -98,9 +98,9 @@ class MulticlassMetrics:
         self, class_index: ArrayLike, margins: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> None:
         """Add rows: each one's position in `classes`, or -1 for another class, and its score for every class."""
-        rows, step = self._check(class_index, margins, sample_weight), self._step
-        for start in range(0, len(rows.labels), step):
-            actual, scores, weights = rows.take(slice(start, start + step))
+        rows = self._check(class_index, margins, sample_weight)
+        for start in range(0, len(rows.labels), self._step):
+            actual, scores, weights = rows.take(slice(start, start + self._step))
             actual, scores = actual.astype(np.int64), np.asarray(scores, np.float64)
             predicted = scores.argmax(axis=1)
             ranked = softmax_log_odds(scores, predicted) if self._softmax else scores

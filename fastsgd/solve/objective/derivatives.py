@@ -97,7 +97,7 @@ def sums_bytes(point: Floats, sketch: Sketch | None) -> int:
 @dataclass
 class Curvature:
     diagonal: Floats  # (coordinates, outputs)
-    cross: Floats  # likewise: the Hessian's entry for each sparse coordinate and the intercept
+    cross: Floats  # likewise: the Hessian's entry for each slot and the intercept. See `has_centres` too.
     head: Floats  # (outputs or 1, head, rank): the head's Hessian, times `directions` if of low rank
     head_diagonal: Floats  # (head, outputs or 1): over the same rows as `head`
     peaks: Floats  # the largest square of each dense coordinate

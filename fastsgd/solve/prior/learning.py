@@ -15,10 +15,8 @@ from fastsgd.solve.prior.held_out import Family, check_prior, estimate_copies, k
 
 # A prior depends little on the number of rows, so that of a small part of large data serves all of it.
 _ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
-_DECISIVE, _TELLING = (
-    64,
-    12,
-)  # rows a weight, below which the prior decides the model; a column, that then tell it
+_DECISIVE = 64  # rows a weight, below which the prior decides the model
+_TELLING = 12  # rows a column, that it then takes to learn one
 _MOST_OUTPUTS, _MOST_CLASSES = 6, 128  # for one-vs-rest; for softmax
 _ENOUGH_CLASSES = 32  # of dense rows in part of the data, where the length of their weights settles the prior
 _FEW, _GIANT = 200, 50_000  # rows; and the non-zeros of one
