@@ -177,27 +177,29 @@ def _move_slot(
 
 @bare_kernel
 def penalise(
-    table: Floats, gradient: Floats, rows: Indices, dues: Floats, diagonal: Floats, out: Floats
+    table: Floats, gradient: Floats, rows: Indices, factors: Floats, l2: float, diagonal: Floats, out: Floats
 ) -> None:
     """Begin to whiten the gradient of these rows, with its penalty added."""
     width = gradient.shape[1]
     for at in range(len(rows)):
-        row = np.int64(rows[at])
+        row, due = np.int64(rows[at]), factors[rows[at]] * _f(l2)
         for k in range(0, width, WIDTH):
-            pull = load(gradient, row * width + k) + load(table, row * 3 * width + k) * dues[at]
+            pull = load(gradient, row * width + k) + load(table, row * 3 * width + k) * due
             store(out, at * width + k, pull * diagonal[at])
 
 
 @bare_kernel
-def damp(table: Floats, rows: Indices, step: float, least: float, curvatures: Floats, mixed: Floats) -> None:
-    """Turn whitened gradients into whitened moves."""
+def damp(
+    table: Floats, rows: Indices, step: float, least: float, curvatures: Floats, times: int, mixed: Floats
+) -> None:
+    """Turn whitened gradients into whitened moves. The batch has so many `times` the curvatures of a row."""
     width = mixed.shape[1]
     for at in range(len(rows)):
         for k in range(0, width, WIDTH):
             cell, gradient = (np.int64(rows[at]) * 3 + 1) * width + k, load(mixed, at * width + k)
             squares, travelled = load(table, cell), load(table, cell + width)
             move, squares = damped_move(
-                squares, travelled, gradient, _f(step), _f(least), load(curvatures, k)
+                squares, travelled, gradient, _f(step), _f(least), load(curvatures, k) * _f(times)
             )
             store(table, cell, squares)
             store(table, cell + width, travelled - move)
@@ -212,13 +214,21 @@ def move_rows(table: Floats, rows: Indices, diagonal: Floats, moves: Floats) -> 
 
 
 @bare_kernel
-def move_indicators(table: Floats, gradient: Floats, first: int, dues: Floats, step: float) -> None:
+def move_indicators(
+    table: Floats, gradient: Floats, first: int, stop: int, factors: Floats, l2: float, step: float
+) -> None:
     width = gradient.shape[1]
-    for row in range(first, first + len(dues)):
+    for row in range(first, stop):
         for k in range(0, width, WIDTH):
             cell, pull = row * 3 * width + k, load(gradient, row * width + k)
             weight, squares = used(
-                load(table, cell), load(table, cell + width), pull, _f(step), dues[row - first], _f(0), _f(1)
+                load(table, cell),
+                load(table, cell + width),
+                pull,
+                _f(step),
+                factors[row] * _f(l2),
+                _f(0),
+                _f(1),
             )
             store(table, cell, weight)
             store(table, cell + width, squares)

@@ -201,6 +201,12 @@ class Derivatives:
                 self.curvature.add(tile, found.curvatures, sketch)
         self.mass, self.rows = self.mass + float(weights.sum()), self.rows + len(weights)
 
+    def settle(self) -> "Derivatives":
+        """Finish the sums, which `merge` would otherwise do for one lane after another."""
+        if self.curvature:
+            self.curvature.settle()
+        return self
+
     def _sums(self) -> list[Floats]:
         return [self.loss, self.slack, self.bend, self.gradient]
 

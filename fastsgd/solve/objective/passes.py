@@ -68,6 +68,8 @@ class FullPass:
                     for span in query.coordinates.cut(rows, outputs := query.objective.outputs):
                         tile = query.coordinates.make_tile(rows, span, outputs, lookup)
                         answer.add(tile, query.objective, query.point, query.sketch, query.width)
+            for answer in lanes[lane]:
+                answer.settle()
 
         with (
             Threads(self.threads) as pool,

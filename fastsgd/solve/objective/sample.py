@@ -1,6 +1,7 @@
 """Rows in memory that stand for all the data, on which the objective can be measured as often as needed."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -109,25 +110,25 @@ class Sample:
             found = Derivatives.zeros(point, self.coordinates.dense, sketch)
             for _, tile in tiles:
                 found.add(tile, objective, point, sketch, width)
-            return found
+            return found.settle()
 
         return functools.reduce(
             Derivatives.merge, self.in_lanes(summed, sums_bytes(point, sketch))
         ).averaged()
 
+    def by_tile(self, work: Callable[[Tile], Floats], work_bytes: float = 0) -> list[Floats]:
+        """Give the result of `work` for each tile, in their order."""
+
+        def run(tiles: Numbered) -> list[tuple[int, Floats]]:
+            with np.errstate(over="ignore", invalid="ignore"):
+                return [(at, work(tile)) for at, tile in tiles]
+
+        found = dict(itertools.chain(*self.in_lanes(run, work_bytes)))
+        return [found[at] for at in range(len(found))]
+
     def measure_losses(self, objective: Objective, point: Floats) -> Floats:
         """Give each row's loss, without its weight."""
-        losses = np.empty(len(self.rows))
-
-        def measure(tiles: Numbered) -> None:
-            with np.errstate(over="ignore", invalid="ignore"):
-                for at, tile in tiles:
-                    losses[self._spans[at].start : self._spans[at].stop] = objective.losses(
-                        tile.codes, tile.times(point)
-                    )
-
-        self.in_lanes(measure, 0)
-        return losses
+        return np.concatenate(self.by_tile(lambda tile: objective.losses(tile.codes, tile.times(point))))
 
     def thinned(self, count: int) -> "Sample":
         """At most about `count` rows, the commoner labels giving up theirs first."""

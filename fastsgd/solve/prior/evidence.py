@@ -5,7 +5,6 @@ over their squared length.
 """
 
 import functools
-import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from fastsgd.solve.lbfgs.preconditioner import Preconditioner
 from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced, proposed
 from fastsgd.solve.objective import Floats, Objective
+from fastsgd.solve.objective.coordinates import Tile
 from fastsgd.solve.objective.derivatives import Curvature, Sketch, sums_bytes
 from fastsgd.solve.objective.sample import Numbered, Sample
 
@@ -100,15 +100,13 @@ def _find_posterior(
     determined[:dense] = np.clip(1 - inverse.head_variances() * precisions[:dense], 0, 1)
     # One variance a row serves all the outputs, so that memory does not grow with rows times classes.
     shares = curvature.diagonal.sum(axis=0) + 1e-300
-    shares = shares[:, None] / shares.sum()
+    mean = sparse @ (shares := shares[:, None] / shares.sum())
 
-    def by_row(tiles: Numbered) -> list[tuple[int, Floats]]:
-        squared = ((at, tile._replace(values=np.square(tile.values))) for at, tile in tiles)
-        mean = sparse @ shares
-        return [(at, tile.times(mean) + inverse.row_variances(tile.dense) @ shares) for at, tile in squared]
+    def by_row(tile: Tile) -> Floats:
+        squared = tile._replace(values=np.square(tile.values))
+        return squared.times(mean) + inverse.row_variances(tile.dense) @ shares
 
-    found = dict(itertools.chain(*sample.in_lanes(by_row, sums_bytes(point, _dense_part(sample, problem)))))
-    return determined, [found[at] for at in range(len(found))]
+    return determined, sample.by_tile(by_row, sums_bytes(point, _dense_part(sample, problem)))
 
 
 def imply_precision(held_out: Sample, problem: Subproblem, point: Floats) -> float:

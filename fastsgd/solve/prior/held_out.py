@@ -49,7 +49,7 @@ def key_rows(sample: Sample) -> NDArray[np.int64]:
     """Number the rows by their features, so that copies of a row share a number, in an order that is random."""
     direction = np.random.default_rng(_KEYS).standard_normal((sample.coordinates.size, 1))
     # Rounding hides that a product's last bits depend on the row's place in its tile.
-    keys = np.concatenate([tile.times(direction)[:, 0] for tile in sample.tiles()]).round(9)
+    keys = np.concatenate(sample.by_tile(lambda tile: tile.times(direction)[:, 0])).round(9)
     _, first, numbers, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
     # Many rows with the same features and different labels are no copies, and new rows will be like them.
     differing = np.bincount(numbers, sample.rows.codes != sample.rows.codes[first][numbers])

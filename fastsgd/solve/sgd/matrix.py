@@ -15,7 +15,7 @@ from fastsgd.solve.sgd.updater import Updater
 
 Order = NDArray[np.uint32]
 _TILE_VALUES, _TILE_ROWS = 1 << 20, (64, 512)  # A batch is any number of tiles.
-_NONE = np.empty(0, np.float32)
+_NONE, _NO_NUMBERS = np.empty(0, np.float32), np.empty(0)
 
 
 class MatrixLearner:
@@ -64,7 +64,8 @@ class MatrixLearner:
                     self._add_tile(
                         dense, sparse, order[at], classes[at], weights[at], far[at], step, first - start
                     )
-                self._gradient[self._state.shape.intercept] *= objective.fit_intercept
+                if not objective.fit_intercept:
+                    self._gradient[self._state.shape.intercept] = 0
                 (self._update_whitened if self._mixing else self._update)(step, stop - start)
 
     def _add_tile(
@@ -90,8 +91,8 @@ class MatrixLearner:
             self._columns = shape.intercept
         tile = tile[:, : self._columns]
         np.matmul(tile, state.table[: self._columns, : margins.shape[1]], out=margins)
-        whitened = np.empty(0)
-        if mixing:
+        whitened = _NO_NUMBERS
+        if shape.sparse and mixing:
             l2, now = self._updater.objective.l2, state.tally[ws.CLOCK] + before
             whitened = np.array([step * mixing.sparse_ratio, l2, mixing.prior, mixing.unit, now])
         elif shape.sparse:
@@ -113,21 +114,17 @@ class MatrixLearner:
             tile[:, shape.indicators] = 0
 
     def _update_whitened(self, step: float, rows: int) -> None:
+        """Only kernels touch the arrays: each call of NumPy's would make the lanes queue for Python's lock."""
         state, mixing, shape = self._state, self._mixing, self._state.shape
         assert mixing is not None
-        dues = self._factors[: shape.head] * np.float32(rows * self._updater.objective.l2)
-        kernels.penalise(
-            state.table, self._gradient, self._rows, dues[self._rows], mixing.diagonal, self._mixed
-        )
-        curvatures = self._curvatures * np.float32(rows + mixing.width)
-        kernels.damp(
-            state.table, self._rows, step, mixing.least_share, curvatures, mixing.stretch(self._mixed)
-        )
+        dues = self._factors, rows * self._updater.objective.l2
+        kernels.penalise(state.table, self._gradient, self._rows, *dues, mixing.diagonal, self._mixed)
+        bounds = step, mixing.least_share, self._curvatures, rows + mixing.width
+        kernels.damp(state.table, self._rows, *bounds, mixing.stretch(self._mixed))
         kernels.move_rows(state.table, self._rows, mixing.diagonal, mixing.stretch(self._mixed))
         if shape.dense and self._columns == shape.intercept:
-            kernels.move_indicators(
-                state.table, self._gradient, shape.indicators.start, dues[shape.indicators], step
-            )
+            indicators = shape.indicators.start, shape.indicators.stop
+            kernels.move_indicators(state.table, self._gradient, *indicators, *dues, step)
         self._gradient[shape.intercept] = 0
         state.tally[ws.CLOCK] += rows
 
