@@ -132,9 +132,10 @@ class Rows:
         return look_up(self.slots, indices) if len(self.slots) else indices
 
     def count_uses(self) -> NDArray[np.uint32]:
-        """Count the non-zeros that use each entry of the dictionary."""
-        uses = np.zeros(len(self.slots), np.uint32)
-        if len(uses):
+        """Count the non-zeros that use each entry of the dictionary, or without one each index up to the last."""
+        size = len(self.slots) or (int(self.indices.max()) + 1 if len(self.indices) else 0)
+        uses = np.zeros(size, np.uint32)
+        if size:
             _count(self.indices, uses)
         return uses
 

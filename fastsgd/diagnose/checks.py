@@ -312,7 +312,8 @@ def _check_entries_for_leaks(sample: ColumnSample) -> Iterator[Doubt]:
     owners, codes, names = sample.entries
     if not (count := len(names)):
         return
-    owners, codes = np.divmod(np.unique(owners * count + codes), count)
+    pairs = np.sort(owners * count + codes)  # `unique` would hash them, which takes ten times as long.
+    owners, codes = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], count)
     shares = [np.bincount(codes[sample.classes[owners] == at], minlength=count) / sizes[at] for at in (0, 1)]
     accuracy = (1 + np.abs(shares[0] - shares[1])) / 2
     if accuracy.max() >= sample.leak_accuracy:

@@ -232,7 +232,8 @@ def advanced(problem: Subproblem, search: Search, found: Derivatives) -> Search:
         # What the step did not gain of the gap before it is given up by degrees: by half, for a step of full length.
         left = (search.gap + rise * taken) * (1 - taken * search.length / 2)
         after = replace(after, gap=np.fmax(after.gap, left))
-    after = replace(after, proposal=chosen(after.proposal, search.point + shorter * move))
+    if not taken.all():
+        after = replace(after, proposal=chosen(after.proposal, search.point + shorter * move))
     if after.gap.sum() < after.slack.sum() / 2:  # The smoothing is now what hides most.
         return replace(
             Search.start(after.point), seen_loss=after.loss, width=after.width / 4, passes=after.passes
@@ -363,7 +364,10 @@ def _inverse_hessian(
     """Nocedal's two loops. The penalty's part of each change is added here, so that it may vary between steps."""
     count, objective, outputs = len(search.moves), problem.objective, vector.shape[1]
     vector = np.array(vector if free is None else vector * free, order="C")
-    l2, zeros = np.repeat(problem.l2, outputs if count else 0), np.zeros(outputs)
+    l2, zeros = (
+        frozen(np.broadcast_to(problem.l2, vector.shape)[: None if count else 0]).reshape(-1),
+        np.zeros(outputs),
+    )
 
     def pick(at: int) -> tuple[Any, Any, Floats]:
         own = search.moves[at], search.changes[at]

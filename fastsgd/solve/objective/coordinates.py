@@ -86,9 +86,11 @@ class Coordinates:
     @classmethod
     def of(cls, rows: Rows, scaling: Scaling, intercept: bool) -> "Coordinates":
         """Give one to each weight that these rows use, commonest first. Their dictionary has no slot twice."""
-        counts = np.bincount(scaling.transform(rows).indices, minlength=1)
-        missing = np.count_nonzero(np.isnan(rows.dense), axis=0) if np.isnan(rows.dense.sum()) else counts[:0]
-        seen, gaps = np.flatnonzero(counts).astype(np.uint32), np.flatnonzero(missing)
+        counts = scaling.transform(rows).count_uses()
+        missing = (
+            np.count_nonzero(np.isnan(rows.dense), axis=0) if np.isnan(rows.dense.sum()) else np.empty(0, int)
+        )
+        seen, gaps = np.flatnonzero(counts > 0).astype(np.uint32), np.flatnonzero(missing)
         keys = (
             -np.append(missing[gaps], counts[seen]) << 32
             | np.append(~gaps, rows.slots_of(seen)).astype(np.int64) & 0xFFFFFFFF
