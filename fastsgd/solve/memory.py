@@ -79,9 +79,8 @@ class Memory:
         bend = self.hessian.times(moved, np.arange(self.hessian.correlations.shape[1]))
         bend += self.means * bend[0]
         loss = np.einsum("jk,jk->k", move, self.gradient + bend / 2)
-        return np.full_like(loss, loss.sum()) if objective.coupled else loss, objective.centred(
-            self.gradient + bend
-        )
+        loss = np.full_like(loss, loss.sum()) if objective.coupled else loss
+        return loss, objective.centre(self.gradient + bend)
 
     def add_to(self, found: Derivatives, point: Floats, objective: Objective) -> None:
         loss, gradient = self.measure(point, objective)

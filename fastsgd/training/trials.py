@@ -212,4 +212,4 @@ class TrialMaker:
         if self.fading < 1 or not np.array_equal(weights, state.read_weights(updater.rule)):
             state.place_weights(updater, weights)
         rows = self.problem.rows_seen - self.problem.rows
-        return Memory(rows, objective.centred(point), gradient, hessian, shape.pack(state.cells)[:known])
+        return Memory(rows, objective.centre(point), gradient, hessian, shape.pack(state.cells)[:known])

@@ -93,7 +93,7 @@ def list_entries(
     """List each row's sparse values, scaled, and then an entry for each missing value.
 
     `known` has each index's coordinate, and its last entry serves all later ones. `inverse` has the inverse scale
-    of each likewise. A value without a coordinate, which is written as 0, counts as 0.
+    of each likewise. A value without a coordinate, which is written as 0, is left out.
     """
     last, last_scale = _u(len(known) - 1), _u(len(inverse) - 1)
     filled = 0
@@ -102,13 +102,13 @@ def list_entries(
             for at in range(_u(indptr[row]), _u(indptr[row + 1])):
                 prefetch(known, _coming(indices, at, _AHEAD))
                 coordinate = coordinates[_u(filled)] = known[min(_u(indices[at]), last)]
-                value = (values[at] if len(values) else 1.0) * inverse[min(_u(indices[at]), last_scale)]
-                scaled[_u(filled)] = value if coordinate else 0.0
-                filled += 1
+                value = values[at] if len(values) else 1.0
+                scaled[_u(filled)] = value * inverse[min(_u(indices[at]), last_scale)]
+                filled += coordinate > 0
         for column in range(missing.shape[1]):
             if missing[row, column]:
-                coordinates[_u(filled)], scaled[_u(filled)] = indicators[column], indicators[column] > 0
-                filled += 1
+                coordinates[_u(filled)], scaled[_u(filled)] = indicators[column], 1
+                filled += indicators[column] > 0
         ends[row + 1] = filled
 
 

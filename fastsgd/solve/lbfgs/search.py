@@ -364,10 +364,8 @@ def _inverse_hessian(
     """Nocedal's two loops. The penalty's part of each change is added here, so that it may vary between steps."""
     count, objective, outputs = len(search.moves), problem.objective, vector.shape[1]
     vector = np.array(vector if free is None else vector * free, order="C")
-    l2, zeros = (
-        frozen(np.broadcast_to(problem.l2, vector.shape)[: None if count else 0]).reshape(-1),
-        np.zeros(outputs),
-    )
+    l2 = frozen(np.repeat(problem.l2, outputs) if count and outputs > 1 else problem.l2[:, 0])
+    zeros = np.zeros(outputs)
 
     def pick(at: int) -> tuple[Any, Any, Floats]:
         own = search.moves[at], search.changes[at]
@@ -390,9 +388,9 @@ def _inverse_hessian(
         add(step, zeros, -shares[at], vector)
         if at == count - 1:
             add(step, zeros, zeros + 1, change := np.zeros_like(vector))
-            expected = problem.dot(change, objective.centred(precondition(change)))
+            expected = problem.dot(change, precondition(change))
             scale = np.where(rho > 0, 1 / np.maximum(rho * expected, _TINY), 1)
-    vector = objective.centred(precondition(vector))
+    vector = objective.centre(precondition(vector))
     vector *= scale[: objective.problems]
     for at in range(count):
         rho, _, against = measure(step := pick(at))

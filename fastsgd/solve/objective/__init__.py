@@ -112,11 +112,11 @@ class Objective:
         sums = weights @ value, 0.0 if slack is None else weights @ slack, bend
         return RowTerms(*sums, slope * signs * by_row, curvature * by_row)
 
-    def centred(self, point: Floats) -> Floats:
-        """Softmax ignores what all the classes' weights share, so an L2 penalty leaves none of it."""
-        if not self.coupled or self.l1:
-            return point
-        return point - point @ np.full((point.shape[1], 1), 1 / point.shape[1])
+    def centre(self, point: Floats) -> Floats:
+        """Take off, in place, what all the classes' weights share. Softmax ignores it, so L2 leaves none of it."""
+        if self.coupled and not self.l1:
+            point -= point @ np.full((point.shape[1], 1), 1 / point.shape[1])
+        return point
 
 
 @dataclass(frozen=True)

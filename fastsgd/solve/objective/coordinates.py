@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.core.rows import Rows, frozen
+from fastsgd.core.rows import Rows, frozen, look_up
 from fastsgd.core.slot_index import SlotIndex
 from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.solve.kernels.products import (
@@ -82,6 +82,7 @@ class Coordinates:
     scaling: Scaling
     intercept: bool
     used: NDArray[np.int32]  # the slots in use; `~j` stands for the missing-value indicator of column j
+    stretch: Floats | None = None  # by coordinate: a factor on its values, where it stands for several slots
 
     @classmethod
     def of(cls, rows: Rows, scaling: Scaling, intercept: bool) -> "Coordinates":
@@ -99,7 +100,7 @@ class Coordinates:
         return cls(scaling, intercept, keys.astype(np.int32))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Coordinates, (self.scaling, self.intercept, self.used)
+        return Coordinates, (self.scaling, self.intercept, self.used, self.stretch)
 
     @property
     def dense(self) -> int:
@@ -136,15 +137,15 @@ class Coordinates:
         """For rows that bring their own indices."""
         slots, known = np.flatnonzero(self.used >= 0), np.zeros(self.used.max(initial=0) + 2, np.uint32)
         known[self.used[slots]] = self.dense + slots
-        return Lookup(
-            known, 1 / self.scaling.scales_at(np.arange(len(known) * len(self.scaling.own_slots[:1])))
-        )
+        return self._make_lookup(known, np.arange(len(known) * len(self.scaling.own_slots[:1])))
+
+    def _make_lookup(self, found: NDArray[np.uint32], slots: NDArray[np.integer]) -> Lookup:
+        inverse = 1 / self.scaling.scales_at(slots)
+        return Lookup(found, inverse if self.stretch is None else inverse * look_up(self.stretch, found))
 
     def look_up(self, rows: Rows) -> Lookup:
         """Prepare for the tiles of these rows, and of any others with the same dictionary."""
-        if not len(rows.slots):
-            return self._by_index
-        return Lookup(self.find(rows.slots), 1 / self.scaling.scales_at(rows.slots))
+        return self._make_lookup(self.find(rows.slots), rows.slots) if len(rows.slots) else self._by_index
 
     @functools.cached_property
     def _dense_scaling(self) -> tuple[Floats, Floats, Floats, NDArray[np.uint32]]:
@@ -190,4 +191,4 @@ class Coordinates:
             list_entries(
                 missing, indicators, rows.indptr, rows.indices, rows.values, *lookup, indptr, indices, values
             )
-        return Tile(dense, indptr, indices, values, rows.codes, rows.weights)
+        return Tile(dense, indptr, indices[: indptr[-1]], values[: indptr[-1]], rows.codes, rows.weights)

@@ -12,6 +12,7 @@ from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.evidence import maximise_evidence
 from fastsgd.solve.prior.held_out import Family, check_prior, estimate_copies, key_rows
+from fastsgd.solve.prior.twins import merge_twins
 
 # A prior depends little on the number of rows, so that of a small part of large data serves all of it.
 _ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
@@ -56,6 +57,7 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
         sample = sample.thinned(
             max(cheap, _ROWS_A_COLUMN * dense, count_prior_rows(rows, dense, objective.outputs))
         )
+    sample = merge_twins(sample)
     keys = key_rows(sample)
     copies = 1.0 if sample.is_whole else estimate_copies(sample, keys)
     rows /= copies
