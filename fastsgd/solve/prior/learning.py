@@ -10,8 +10,9 @@ from fastsgd.core.losses import LogLoss
 from fastsgd.solve.kernels.products import add_sparse_moments
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.prior.copies import estimate_copies, key_rows
 from fastsgd.solve.prior.evidence import maximise_evidence
-from fastsgd.solve.prior.held_out import Family, check_prior, estimate_copies, key_rows
+from fastsgd.solve.prior.held_out import Family, check_prior
 from fastsgd.solve.prior.twins import merge_twins
 
 # A prior depends little on the number of rows, so that of a small part of large data serves all of it.

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.prior.copies import key_rows, score_gain
 from fastsgd.solve.prior.evidence import RANGE
-from fastsgd.solve.prior.held_out import key_rows, score_gain
 from fastsgd.solve.prior.learning import DOUBT
 
 _FACTORS = 2.0 ** np.arange(-6, 7)

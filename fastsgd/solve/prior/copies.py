@@ -1,0 +1,89 @@
+"""Telling which rows of a sample are copies of each other, which are no news and must be held out together."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.solve.objective import Floats
+from fastsgd.solve.objective.sample import Sample
+
+_MOST_COPIES = 30
+# Of the labels that chance would make differ among equal rows, the share beyond which those are no copies.
+_DIFFERING = 0.1
+_APART, _FEWEST_PAIRS = 1 / 8, 20  # of the sample; and that would differ by chance
+_UNLIKELY = 0.01  # equal rows that a row's values would bring by chance
+_MET = 0.05  # of a group's held-out values, short of which the other rows have taught nothing of them
+_KEYS = 0x51C3_77AB_90DE  # No small seed, which generated data may share.
+
+
+def key_rows(sample: Sample) -> NDArray[np.int64]:
+    """Number the rows by their features, so that copies of a row share a number, in an order that is random."""
+    direction = np.random.default_rng(_KEYS).standard_normal((sample.coordinates.size, 1))
+    # Rounding hides that a product's last bits depend on the row's place in its tile.
+    keys = np.concatenate(sample.by_tile(lambda tile: tile.times(direction)[:, 0])).round(9)
+    _, first, numbers, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    # Many rows with the same features and different labels are no copies, and new rows will be like them.
+    differing = np.bincount(numbers, sample.rows.codes != sample.rows.codes[first][numbers])
+    common = ((sizes > max(_MOST_COPIES, len(keys) / 100)) & (differing > 0))[numbers]
+    numbers[common] = len(sizes) + np.arange(np.count_nonzero(common))
+    distinct, numbers = np.unique(numbers, return_inverse=True)
+    return np.random.default_rng(_KEYS).permutation(len(distinct))[numbers]
+
+
+def estimate_copies(sample: Sample, keys: NDArray[np.int64]) -> float:
+    """Estimate how often the data holds each of its rows, beyond the copies that a sample of it shows.
+
+    Chance brings a few of them together, as pairs that agree on the label where other equal rows would not.
+    """
+    codes = sample.rows.codes
+    order, sizes = np.argsort(keys, kind="stable"), np.bincount(keys)[keys]
+    first, second = order[sizes[order] == 2].reshape(-1, 2).T
+    if len(first) < _FEWEST_PAIRS:
+        return 1.0
+    # Neighbours are drawn together, so only pairs from different stretches of the data tell of all of it.
+    telling = (second - first > _APART * len(keys)) & (_expect_equals(sample)[first] < _UNLIKELY)
+    first, second = first[telling], second[telling]
+    by_chance = len(first) - np.square(np.bincount(codes[first])).sum() / max(len(first), 1)
+    differing, stands_for = np.count_nonzero(codes[first] != codes[second]), sample.stands_for[codes]
+    if by_chance < _FEWEST_PAIRS or differing > 3 * _DIFFERING * by_chance:
+        return 1.0
+    pairs = (stands_for * (stands_for - 1))[first].sum() * (1 - differing / by_chance) / (1 - _APART) ** 2
+    copies = 1 + 2 * pairs / max(stands_for[sizes == 1].sum(), 1)
+    # Rows that are merely common, with a label that their features settle, come in far larger numbers too.
+    likely = 3 + 4 * copies / stands_for.mean()
+    return float(copies * np.mean(1 / sizes)) if np.sum(sizes > likely) < len(first) else 1.0
+
+
+def _expect_equals(sample: Sample) -> Floats:
+    """Find for each row how many others would have the same slots, if slots came independently."""
+    rows = sample.rows
+    if not len(rows.indices):
+        return np.zeros(len(rows))
+    sums = np.append(0, np.cumsum(np.log(np.bincount(rows.indices).clip(1) / len(rows))[rows.indices]))
+    return len(rows) * np.exp(np.diff(sums[rows.indptr - rows.indptr[0]]))
+
+
+def score_gain(gains: Floats, weights: Floats, keys: NDArray[np.int64]) -> float:
+    """Measure the sum of these weighted gains in standard errors, with the copies of a row counted as one."""
+    spread = np.linalg.norm(np.bincount(keys, gains - weights * (gains.sum() / (weights.sum() or 1))))
+    return float(gains.sum() / spread) if spread > 0 else 0.0
+
+
+def find_hidden(
+    sample: Sample, keys: NDArray[np.int64], held: NDArray[np.int64], count: int
+) -> NDArray[np.bool_]:
+    """Mark the groups whose levels the split keeps whole, although their rows are no copies: their labels differ.
+
+    Held-out rows never use such a group's weights, so whatever they say of its prior is chance.
+    """
+    codes, firsts = sample.rows.codes, np.unique(keys, return_index=True)[1]
+    by_chance = (len(keys) - len(firsts)) * (1 - np.square(np.bincount(codes) / len(codes)).sum())
+    if np.count_nonzero(codes != codes[firsts][keys]) <= _DIFFERING * by_chance:
+        return np.zeros(count, np.bool_)
+    inside, everywhere = (
+        sum(np.bincount(tile.indices, minlength=sample.coordinates.size) for tile in part.tiles())
+        for part in (sample.subset(held), sample)
+    )
+    met, used = (
+        np.bincount(sample.groups, own, count + 1)[:count] for own in (inside * (everywhere > inside), inside)
+    )
+    return met < _MET * used
