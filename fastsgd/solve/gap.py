@@ -11,7 +11,7 @@ from fastsgd.core.slot_index import SlotIndex
 from fastsgd.solve.lbfgs.preconditioner import Preconditioner
 from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced
 from fastsgd.solve.objective import Floats, Objective
-from fastsgd.solve.objective.derivatives import Derivatives, draw, weigh_rows
+from fastsgd.solve.objective.derivatives import Derivatives, draw, start_lots, weigh_rows
 from fastsgd.solve.objective.sample import Numbered, Sample
 from fastsgd.solve.problem import Problem, Trial
 from fastsgd.solve.sgd.state import State
@@ -175,7 +175,7 @@ def _optimism(sample: Sample, problem: Subproblem, search: Search, point: Floats
     mass = objective.weights(sample.rows).sum()
 
     def summed(tiles: Numbered) -> Floats:
-        noise = np.zeros((outputs, head, head))
+        noise, lots = np.zeros((outputs, head, head)), start_lots()
         for _, tile in tiles:
             unseen = np.maximum(1 - 1 / sample.stands_for[tile.codes], 0)
             weights = objective.weights(tile) / mass * np.sqrt(unseen)
@@ -183,7 +183,7 @@ def _optimism(sample: Sample, problem: Subproblem, search: Search, point: Floats
             picks = np.arange(len(slopes))
             if problem.sketch.share < 1:
                 claims = weigh_rows(np.square(tile.dense), np.square(slopes).sum(axis=1))
-                picks, chance = draw(claims, problem.sketch.share)
+                picks, chance = draw(lots.random(len(claims)), claims, problem.sketch.share)
                 slopes = slopes[picks] / np.sqrt(chance)
             for some, rows in tile.heads(picks, head):
                 for total, each in zip(noise, slopes[some].T, strict=True):

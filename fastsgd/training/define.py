@@ -13,6 +13,8 @@ from fastsgd.features.scaling.dense import cover_tails, fit_scaling, measure_squ
 from fastsgd.features.scaling.scaling import RAW_LIMIT, Scaling, far_limit
 from fastsgd.features.scaling.sparse import Entries, fit_sparse_scaling
 from fastsgd.solve.objective.coordinates import Coordinates
+from fastsgd.solve.objective.derivatives import Derivatives
+from fastsgd.solve.objective.passes import FullPass, Query
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.position import Position, TrialState
 from fastsgd.solve.problem import Problem
@@ -80,7 +82,13 @@ def define(
         most_slots,
         (),
     )
-    maker = TrialMaker(data, problem, sample, uniform, origin, carried, fading)
+
+    def read_all(query: Query) -> Derivatives:
+        folded.result()
+        context.progress.stage("Learning the penalty", plan.rows)
+        return FullPass.of(problem, budget).answer([query], context.executor)[0]
+
+    maker = TrialMaker(data, problem, sample, uniform, origin, carried, fading, read_all)
     trials, states = zip(*map(maker.make, origin.candidates), strict=True)
     whitening = maker.start_whitening().result() if any(trial.updater.mixing for trial in trials) else None
     folded.result()

@@ -17,6 +17,7 @@ from fastsgd.solve.memory import Memory, recall
 from fastsgd.solve.objective import Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.optimizers import OPTIMIZERS, whitens
+from fastsgd.solve.prior.faint import ReadAll
 from fastsgd.solve.prior.learning import Prior, learn_prior
 from fastsgd.solve.problem import Problem, Trial
 from fastsgd.solve.sgd.state import CLOCKS, State
@@ -47,9 +48,10 @@ class TrialMaker:
     origin: RunOrigin
     carried: Carried | None
     fading: float  # how much the earlier rows still count
+    read_all: ReadAll
 
     def __post_init__(self) -> None:
-        self._priors: dict[bytes, Prior] = {}  # Trials that weigh the rows alike share one.
+        self._priors: dict[tuple[bytes, bool], Prior] = {}  # Trials that weigh the rows alike share one.
         self._whitening: Future[Whitening] | None = None
 
     def make(self, given: Settings) -> tuple[Trial, State]:
@@ -66,7 +68,7 @@ class TrialMaker:
                 objective,
                 problem.features,
                 (problem.rows, problem.rows_seen),
-                lambda: self._learn_prior(objective),
+                lambda: self._learn_prior(objective, settings.tol is not None),
                 origin.earlier,
                 lambda penalties: self._revise(penalties, settings, objective, state),
             )
@@ -89,17 +91,20 @@ class TrialMaker:
     def _near_rows(self) -> Rows:
         return self.uniform if (near := self._near(self.uniform)) is None else self.uniform.take(near)
 
-    def _learn_prior(self, objective: Objective) -> Prior | None:
+    def _learn_prior(self, objective: Objective, may_pass: bool) -> Prior | None:
+        """A run that is held to its epochs makes no passes for its prior either."""
         sample = self.sample
         if len(sample.rows) < _FEWEST_ROWS or np.ptp(objective.numbers[sample.rows.codes]) == 0:
             return None
-        if (key := objective.factors.tobytes()) not in self._priors:
+        if (key := (objective.factors.tobytes(), may_pass)) not in self._priors:
             sample = (
                 sample
                 if (near := self._near(sample.rows)) is None
                 else replace(sample, rows=sample.rows.take(near))
             )
-            self._priors[key] = learn_prior(sample, objective, self.problem.features.words)
+            self._priors[key] = learn_prior(
+                sample, objective, self.problem.features.words, self.read_all if may_pass else None
+            )
         return self._priors[key]
 
     def _revise(self, penalties: Any, settings: Settings, objective: Objective, state: State) -> Any:

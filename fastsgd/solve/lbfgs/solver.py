@@ -19,7 +19,6 @@ from fastsgd.solve.overlap import slots_overlap
 from fastsgd.solve.position import Ending, Iterate, Position, Records, TrialState, read_weights
 from fastsgd.solve.problem import Problem
 from fastsgd.stream.executors.base import Executor
-from fastsgd.stream.plan import ROW_OVERHEAD, Plan
 from fastsgd.stream.reading.budget import Budget
 
 _BYTES_A_WEIGHT, _LANE_BYTES, _STEP_BYTES = 112, 24, 8  # in all, for a lane, and for a step remembered
@@ -27,7 +26,6 @@ _FEWEST_STEPS, _MOST_STEPS = 2, 10
 FINISHING_BYTES = (
     _BYTES_A_WEIGHT + 2 * _LANE_BYTES + _STEP_BYTES * _FEWEST_STEPS
 )  # for a weight, at the least
-_BUFFER_BYTES = 16_000_000  # Stored order needs no room to mix rows in.
 _CHEAP_PASS = 30_000_000  # multiplications
 
 
@@ -48,19 +46,9 @@ class LBFGSSolver:
     ) -> None:
         self._problem, self._sample, self._executor = problem, sample, executor
         self._progress, self._measures = progress, measures
-        feed, plan = problem.feed, problem.plan
-        workers = plan.readers if plan.on_cluster else 1
-        lanes = max(2, plan.lanes * plan.readers // workers)
-        size = int(feed.rows * (feed.row_bytes + ROW_OVERHEAD) / workers) + 10**6
-        if not feed.in_memory:
-            size = min(
-                size, budget.buffer_bytes() // 4, _BUFFER_BYTES * (lanes // 2) * (1 + problem.features.hashed)
-            )
-        stored = Plan.make(feed.route, feed.rows, feed.row_bytes, size, 1, lanes, False, 0)
-        self._pass = FullPass(feed, stored, problem.selection, workers, budget.threads)
-        self._room = (
-            (budget.working - feed.held_bytes - 2 * size * (not feed.in_memory)) * 0.8 / len(problem.trials)
-        )
+        self._pass = FullPass.of(problem, budget)
+        spare = budget.working - problem.feed.held_bytes - self._pass.buffers_bytes
+        self._room = spare * 0.8 / len(problem.trials)
         self._subproblems: dict[int, tuple[Subproblem, Memory | None]] = {}
 
     @functools.cached_property

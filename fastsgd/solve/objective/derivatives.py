@@ -65,9 +65,9 @@ def directions(head: int, rank: int) -> Floats:
     return np.random.default_rng(_SEED).standard_normal((head, rank))
 
 
-@functools.lru_cache(maxsize=4)
-def _draws(count: int) -> Floats:
-    return np.random.default_rng([_SEED, count]).random(count)
+def start_lots() -> np.random.Generator:
+    """For the tiles of one lane, in turn. Were each to draw the same lots, all would pick too many rows or too few."""
+    return np.random.default_rng([_SEED, 1])
 
 
 def _mean_of_rows(matrix: Floats) -> Floats:
@@ -81,9 +81,9 @@ def weigh_rows(squares: Floats, sizes: Floats, usual: float = 0.0) -> Floats:
     return sizes * far / (usual or sizes.mean() + 1e-300)
 
 
-def draw(claims: Floats, share: float) -> tuple[NDArray[np.int64], Floats]:
+def draw(lots: Floats, claims: Floats, share: float) -> tuple[NDArray[np.int64], Floats]:
     """Pick about `share` of the rows, and give the chance of each."""
-    picks = np.flatnonzero(_draws(len(claims)) < claims * share)
+    picks = np.flatnonzero(lots < claims * share)
     return picks, np.minimum(claims[picks, None] * share, 1)
 
 
@@ -104,6 +104,7 @@ class Curvature:
 
     def __post_init__(self) -> None:
         self._waiting: list[tuple[Floats, Floats]] = []  # rows for the head, too few for a product to pay
+        self._lots: np.random.Generator | None = None
 
     @classmethod
     def zeros(cls, point: Floats, dense: int, sketch: Sketch) -> "Curvature":
@@ -125,11 +126,12 @@ class Curvature:
         own, picks = curvatures, np.arange(len(curvatures))
         if sketch.share < 1:
             sizes = _mean_of_rows(curvatures) if sketch.shared else curvatures.sum(axis=1)
-            claims = weigh_rows(squares, sizes, sketch.usual)
+            self._lots = self._lots or start_lots()
+            lots, claims = self._lots.random(len(sizes)), weigh_rows(squares, sizes, sketch.usual)
             if sketch.shared and sketch.share < _DIAGONAL_SHARE / 2 and not len(tile.indices):
-                picks, chance = draw(claims, _DIAGONAL_SHARE)
+                picks, chance = draw(lots, claims, _DIAGONAL_SHARE)
                 squares, own = squares[picks], own[picks] / chance.astype(own.dtype)
-            picks, chance = draw(claims, sketch.share)
+            picks, chance = draw(lots, claims, sketch.share)
             curvatures = curvatures[picks] / chance
         self.diagonal[: len(self.peaks)] += squares.T @ own.astype(squares.dtype, copy=False)
         for some, rows in tile.heads(picks, sketch.head):

@@ -9,13 +9,16 @@ from typing import NamedTuple
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.coordinates import Coordinates, Lookup
 from fastsgd.solve.objective.derivatives import Derivatives, Sketch
+from fastsgd.solve.problem import Problem
 from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.executors.threads import Threads
 from fastsgd.stream.feeds import BufferView, Feed
-from fastsgd.stream.plan import Plan
+from fastsgd.stream.plan import ROW_OVERHEAD, Plan
+from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.selection import Selection
 
 _SLICE_BYTES = 4_000_000
+_BUFFER_BYTES = 16_000_000  # Stored order needs no room to mix rows in.
 
 
 class Query(NamedTuple):
@@ -37,6 +40,20 @@ class FullPass:
     selection: Selection
     workers: int
     threads: int
+    buffers_bytes: int
+
+    @classmethod
+    def of(cls, problem: Problem, budget: Budget) -> "FullPass":
+        feed, plan = problem.feed, problem.plan
+        workers = plan.readers if plan.on_cluster else 1
+        lanes = max(2, plan.lanes * plan.readers // workers)
+        size = int(feed.rows * (feed.row_bytes + ROW_OVERHEAD) / workers) + 10**6
+        if not feed.in_memory:
+            size = min(
+                size, budget.buffer_bytes() // 4, _BUFFER_BYTES * (lanes // 2) * (1 + problem.features.hashed)
+            )
+        stored = Plan.make(feed.route, feed.rows, feed.row_bytes, size, 1, lanes, False, 0)
+        return cls(feed, stored, problem.selection, workers, budget.threads, 2 * size * (not feed.in_memory))
 
     def answer(self, queries: Sequence[Query], executor: Executor) -> list[Derivatives]:
         cuts = [worker * self.plan.buffers // self.workers for worker in range(self.workers + 1)]

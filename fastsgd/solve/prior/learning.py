@@ -12,6 +12,7 @@ from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.copies import estimate_copies, key_rows
 from fastsgd.solve.prior.evidence import maximise_evidence
+from fastsgd.solve.prior.faint import ReadAll, maximise_whole_evidence
 from fastsgd.solve.prior.held_out import Family, check_prior
 from fastsgd.solve.prior.twins import merge_twins
 
@@ -26,6 +27,7 @@ _SETTLED, _ROUGHLY, _ROUGH_RANK = 0.1, 0.4, 32
 _AMPLE, _FAINT = 1000, 0.01  # rows a weight, and the precision that they get
 _MARGIN_VARIANCE = 16.0  # that a family without evidence is first given
 _WORTH_A_PRIOR = 0.05  # of the gain, that a fit with no penalty would lose to noise
+_DECIDES = 0.1  # of the gain likewise, from which it is worth passes over all the rows
 _LOPSIDED = 0.2  # of the rows, that their weights are worth if they are not counts
 DOUBT = 2.0
 
@@ -40,15 +42,18 @@ def count_prior_rows(rows: float, columns: int, outputs: int) -> int:
     return int(min(_TELLING * columns, rows / 4)) if rows < _DECISIVE * columns * outputs else 0
 
 
-def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) -> Prior:
+def learn_prior(
+    sample: Sample, objective: Objective, words: NDArray[np.bool_], read_all: ReadAll | None
+) -> Prior:
     """`words` marks the fields of text, which the evidence would penalise far too much."""
+    whole = sample, replace(objective, loss=LogLoss, l1=0.0)
     rows, rates = _count_effective_rows(sample, objective)[1], objective.rates
     is_ample = (
         not sample.is_whole and rows * np.minimum(rates, 1 - rates).min() >= _AMPLE * sample.coordinates.dense
     )
     if is_ample and not len(sample.rows.indptr):
         return Prior(np.append(_FAINT, np.ones(len(words))), rows)
-    sample, objective = _with_few_outputs(_without_giants(sample), replace(objective, loss=LogLoss, l1=0.0))
+    sample, objective = _with_few_outputs(_without_giants(sample), whole[1])
     sample = _with_few_slots(sample, objective.outputs)
     # Numbers that many classes share are left to held-out rows too, unless they must be weighed against categories.
     learned = np.append(objective.outputs == 1 or (len(sample.rows.indptr) > 0 and not words.all()), ~words)
@@ -108,6 +113,11 @@ def learn_prior(sample: Sample, objective: Objective, words: NDArray[np.bool_]) 
         precisions[0] = min(
             precisions[0], max(1.0, in_sample * objective.curvatures.mean() * sizes[0] ** 0.5 / 4)
         )
+        noise = (sample.coordinates.dense - 1) * curvature / (2 * information)
+        if read_all and whole[1].outputs == 1 and noise > _DECIDES * gain and noise:
+            precisions = maximise_whole_evidence(
+                read_all, whole[0], replace(whole[1], l2=1 / rows), precisions
+            )
     return Prior(precisions, rows)
 
 
