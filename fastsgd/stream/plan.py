@@ -22,9 +22,9 @@ _MAX_KERNEL_BATCH = 65_536
 _BLOCKS, _WINDOWS = 1, 2
 
 
-def round_rows(rows: int, workers: int) -> int:
-    """The most rows in a buffer for which every worker of a cluster still gets four an epoch."""
-    return -(-rows // (4 * workers))
+def round_rows(rows: int, readers: int) -> int:
+    """The most rows in a buffer for which each of so many readers still gets four an epoch."""
+    return -(-rows // (4 * readers))
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,8 @@ def make_plan(origin: RunOrigin, data: TrainingSet, budget: Budget, workers: int
     def plan(lanes: int, sharing: int = 1) -> Plan:
         size = _leave_dictionary(budget.buffer_bytes(footprint.bytes(lanes)), data)
         size = min(size, small_bytes(lanes)) if small else size
-        if sharing > 1:
+        # Lanes drift apart between two merges, and without slots a merge costs next to nothing.
+        if sharing > 1 or (lanes > 1 and not features.slots):
             size = min(size, int(round_rows(rows, sharing) * (feed.row_bytes + ROW_OVERHEAD)))
         return Plan.make(
             feed.route, rows, feed.row_bytes, size, batch, lanes, settings.shuffle, settings.seed

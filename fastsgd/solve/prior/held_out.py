@@ -20,11 +20,9 @@ _FACTOR, _MOST_MOVES = 4.0, 8
 _NEAR = 0.75  # moves, up to which half a move each way tells where the loss is least
 _CHANCE = 2.0  # of a hint's squared standard errors, that are put down to chance
 _PASSES, _TOL = 80, 0.004  # A fit that is cut short loses to the next, which goes on from it.
-# Far more rows call for the precision that the weights imply. The sample's own best has a say, up to so far from it,
-# of this many times the share by which the held-out loss rises a move away.
-_SAY, _TELLING_MOVES = 4, 3
-# The implied precision exceeds the sample's best even where that is right. It comes to count between these moves.
-_DOUBTFUL = 0.8, 1.0
+# The precision that the weights imply exceeds the sample's best even where that is right. It comes to count between
+# these moves from it.
+_DOUBTFUL, _TELLING_MOVES = (1.0, 2.0), 3
 # The prior that suits each class against the rest is this many moves too tight, once their probabilities sum to 1.
 _TIMID = 0.4
 
@@ -91,7 +89,7 @@ class _Folds:
     def hint(self, family: Family, fit: _Fit) -> _Hint:
         low, high = (self.fit(family.move(fit.precisions, moves), fit, 0).losses for moves in (-0.5, 0.5))
         gain, way = max((self.score(fit.losses - low), -1), (self.score(fit.losses - high), 1))
-        least = _find_least(low.sum(), fit.losses.sum(), high.sum(), 2 * _NEAR) / 2
+        least = _find_least([low.sum(), fit.losses.sum(), high.sum()], 2 * _NEAR) / 2
         return _Hint(way, gain, self.score(low - high), least)
 
 
@@ -168,18 +166,17 @@ def _check_classes(folds: _Folds, family: Family, start: _Fit, rows: float) -> t
 
     A few rows of each class are easily separated, and then any faint penalty suits them.
     """
-    best, (low, middle, high) = _walk(folds, family, start, folds.hint(family, start).way)
-    least = _find_least(low, middle, high, 0.5)
+    best, losses = _walk(folds, family, start, folds.hint(family, start).way)
+    least = _find_least(losses, 0.5)
     implied = imply_precision(folds.tests[0], folds.pose(0, best.precisions), best.searches[0].point)
-    aim = np.log(implied / best.precisions[0]) / np.log(_FACTOR)
-    say = min(1.0, _SAY * ((low + high) / (2 * middle) - 1))
-    aim -= (say + (1 - say) / max(1.0, rows * folds.objectives[0].l2)) * min(
-        apart := aim - least, _TELLING_MOVES
-    )
-    return best, float(np.interp(apart, _DOUBTFUL, (least, aim)))
+    apart = np.log(implied / best.precisions[0]) / np.log(_FACTOR) - least
+    # The larger the sample's share of the rows, the more its own best counts.
+    further = apart - min(apart, _TELLING_MOVES) / max(1.0, rows * folds.objectives[0].l2)
+    return best, least + float(np.interp(apart, _DOUBTFUL, (0, further)))
 
 
-def _find_least(low: float, middle: float, high: float, reach: float) -> float:
+def _find_least(losses: Sequence[float], reach: float) -> float:
     """Find the lowest point of the parabola through three losses a step apart, within `reach` steps."""
+    low, middle, high = losses
     bend = max(low - 2 * middle + high, 1e-12 * middle) + 1e-300
     return float(np.clip((low - high) / (2 * bend), -reach, reach))
