@@ -84,9 +84,11 @@ def define(
     )
 
     def read_all(query: Query) -> Derivatives:
-        folded.result()
+        helper.submit(folded.result).result()  # A pass needs the rows folded, and every thread.
         context.progress.stage("Learning the penalty", plan.rows)
-        return FullPass.of(problem, budget).answer([query], context.executor)[0]
+        [found] = FullPass.of(problem, budget).answer([query], context.executor)
+        context.progress.advance(plan.rows)
+        return found
 
     maker = TrialMaker(data, problem, sample, uniform, origin, carried, fading, read_all)
     trials, states = zip(*map(maker.make, origin.candidates), strict=True)

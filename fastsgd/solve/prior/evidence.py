@@ -23,16 +23,20 @@ _ROUNDS, _PASSES = 8, 4
 _LARGEST_MOVE = 4.0
 
 
+def start_search(problem: Subproblem, before: Search | None = None) -> Search:
+    """Begin at the best constant, or go on from a search under another penalty."""
+    if before is not None:
+        return proposed(problem, replace(before, decreases=before.decreases[:0]))
+    point = np.zeros((len(problem.l2), problem.objective.outputs))
+    point[0] = problem.objective.constants
+    return Search.start(point)
+
+
 def fit_sample(
     sample: Sample, problem: Subproblem, before: Search | None, passes: int, tol: float = 0.002
 ) -> Search:
-    """Make up to this many passes towards the optimum, from a search under another penalty if there is one."""
-    if before is None:
-        point = np.zeros((len(problem.l2), problem.objective.outputs))
-        point[0] = problem.objective.constants
-        search = Search.start(point)
-    else:
-        search = proposed(problem, replace(before, decreases=before.decreases[:0]))
+    """Make up to this many passes towards the optimum."""
+    search = start_search(problem, before)
     for _ in range(passes):
         search = advanced(
             problem, search, sample.derivatives(problem.objective, search.proposal, search.wanted(problem), 0)

@@ -1,56 +1,71 @@
-"""Learning the numbers' prior on all the rows, where their signal is too faint for a sample to measure."""
+"""Learning the prior on all the rows, where the numbers' signal is too faint for a sample to measure."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
-from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced, proposed
+from fastsgd.solve.lbfgs.search import Subproblem, advanced
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.derivatives import Derivatives, Sketch
 from fastsgd.solve.objective.passes import Query
 from fastsgd.solve.objective.sample import Sample
-from fastsgd.solve.prior.evidence import RANGE, STEPS
+from fastsgd.solve.prior.evidence import RANGE, STEPS, start_search
 
 ReadAll = Callable[[Query], Derivatives]  # a pass over all the rows
-_PASSES, _UPDATES = 8, 3  # at most; and of the precision after each
+_WORTH_PASSES = 0.01  # of the gain, that the wrong prior might cost
+_PASSES, _UPDATES = 8, 3  # at most; and of the precisions after each
 _AMPLE = 0.92  # of the weights: if the rows determine so many, any faint prior serves
-_SETTLED = 0.25  # the change in the precision's logarithm
-_CONVERGED = 0.05  # nats for each weight that the rows determine, that a further step would gain
+_COMMON = 8.0  # the summed curvature of a weight, short of which the evidence misjudges its prior
+_SETTLED = 0.25  # the change in a precision's logarithm
+_CONVERGED = 0.05  # nats for each weight, that a further step would gain
+
+
+def is_faint(sample: Sample, rows: float, gain: float) -> bool:
+    """Tell whether the prior may cost much of this gain, if the data tells as much as so many `rows` like the sample's.
+
+    Without a prior a fit loses half a nat a weight. The right one saves all of that where the gain comes from
+    slots, and otherwise only the share that the loss is of the gain.
+    """
+    lost = (sample.coordinates.dense - 1) / (2 * rows * max(gain, 1e-12))
+    return bool((lost if len(sample.rows.indices) else lost**2) > _WORTH_PASSES)
 
 
 def maximise_whole_evidence(
     read_all: ReadAll, sample: Sample, objective: Objective, precisions: Floats
 ) -> Floats:
-    """Move the first of the sample's precisions, unless it matters little or the passes do not settle.
+    """Move the sample's precisions for the numbers and for common levels, unless the numbers' matters little or no fit converges.
 
     The objective has one output, and its `l2` is 1 over the rows that the data is worth.
     """
-    coordinates, tried = sample.coordinates, precisions.copy()
-    dense, nonzeros = slice(1, coordinates.dense), len(sample.rows.indices) / len(sample.rows)
-    sketch = Sketch.of(
-        coordinates, int(sample.stands_for[sample.rows.codes].sum()), nonzeros, 1, sample.room / 2
-    )
+    coordinates, tried, rows = sample.coordinates, precisions, sample.rows
+    count = int(sample.stands_for[rows.codes].sum())
+    sketch = Sketch.of(coordinates, count, len(rows.indices) / len(rows), 1, sample.room / 2)
 
     def pose() -> Subproblem:
         return Subproblem.of(objective, np.append(tried, 0)[sample.groups], sketch, STEPS)
 
-    problem, search = (
-        pose(),
-        Search.start(np.pad(objective.constants[None], ((0, coordinates.size - 1), (0, 0)))),
-    )
+    def by_group(values: Floats) -> Floats:
+        return np.bincount(sample.groups, values[:, 0], len(tried) + 1)[:-1]
+
+    search, sizes = start_search(problem := pose()), by_group(np.ones((coordinates.size, 1)))
     for _ in range(_PASSES):
         found = read_all(Query(objective, coordinates, search.proposal, search.wanted(problem), 0))
-        search, before = advanced(problem, search, found), tried[0]
-        gap = search.gap.sum() / objective.l2
+        search, before = advanced(problem, search, found), tried
+        nats = search.gap.sum() / objective.l2
         for _ in range(_UPDATES):
-            assert search.inverse is not None
-            determined = np.sum(1 - search.inverse.head_variances()[dense] * problem.l2[dense])
-            tried[0] = np.clip(determined / (np.square(search.proposal[dense]).sum() + 1e-300), *RANGE)
-            search = proposed(problem := pose(), replace(search, decreases=search.decreases[:0]))
-
-        if not determined < _AMPLE * (coordinates.dense - 1):
+            assert search.inverse and search.curvature
+            variances = np.vstack([search.inverse.head_variances(), search.inverse.tail])
+            determined = by_group(1 - variances * problem.l2)
+            is_common = (
+                by_group(np.minimum(search.curvature.diagonal / objective.l2, _COMMON)) > _COMMON * sizes / 2
+            )
+            wanted = np.clip(determined / (by_group(np.square(search.proposal)) + 1e-300), *RANGE)
+            tried = np.where(is_common, wanted, tried)
+            search = start_search(problem := pose(), search)
+        if not determined[0] < _AMPLE * sizes[0]:
             break
-        if abs(np.log(tried[0] / before)) < _SETTLED and gap < _CONVERGED * determined + 1:
-            return tried
+        if nats < 1 + _CONVERGED * (determined[0] + len(coordinates.used)):
+            precisions = tried
+            if np.abs(np.log(tried / before)).max() < _SETTLED:
+                break
     return precisions

@@ -144,7 +144,7 @@ def _walk(folds: _Folds, family: Family, best: _Fit, way: int) -> tuple[_Fit, li
 def _check_family(folds: _Folds, family: Family, start: _Fit, more: float) -> tuple[_Fit, float]:
     """Give the best fit, and the moves from it that suit the data, which has `more` times the sample's rows."""
     best, hint, share = start, folds.hint(family, start), 1.0
-    if not family.doubt or (hint.gain >= family.doubt / 2 and abs(hint.least) == _NEAR):
+    if not family.doubt or hint.gain >= family.doubt / 2:
         best = _walk(folds, family, start, hint.way)[0]
     if family.doubt and folds.score(start.losses - best.losses) < family.doubt:
         # The first guess stands, but for as much of the hint as chance does not explain (James and Stein).

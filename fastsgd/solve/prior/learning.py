@@ -12,7 +12,7 @@ from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.copies import estimate_copies, key_rows
 from fastsgd.solve.prior.evidence import maximise_evidence
-from fastsgd.solve.prior.faint import ReadAll, maximise_whole_evidence
+from fastsgd.solve.prior.faint import ReadAll, is_faint, maximise_whole_evidence
 from fastsgd.solve.prior.held_out import Family, check_prior
 from fastsgd.solve.prior.twins import merge_twins
 
@@ -27,7 +27,6 @@ _SETTLED, _ROUGHLY, _ROUGH_RANK = 0.1, 0.4, 32
 _AMPLE, _FAINT = 1000, 0.01  # rows a weight, and the precision that they get
 _MARGIN_VARIANCE = 16.0  # that a family without evidence is first given
 _WORTH_A_PRIOR = 0.05  # of the gain, that a fit with no penalty would lose to noise
-_DECIDES = 0.1  # of the gain likewise, from which it is worth passes over all the rows
 _LOPSIDED = 0.2  # of the rows, that their weights are worth if they are not counts
 DOUBT = 2.0
 
@@ -45,16 +44,19 @@ def count_prior_rows(rows: float, columns: int, outputs: int) -> int:
 def learn_prior(
     sample: Sample, objective: Objective, words: NDArray[np.bool_], read_all: ReadAll | None
 ) -> Prior:
-    """`words` marks the fields of text, which the evidence would penalise far too much."""
-    whole = sample, replace(objective, loss=LogLoss, l1=0.0)
+    """`words` marks the fields of text, which the evidence would penalise far too much.
+
+    Without `read_all`, the sample alone has to do.
+    """
     rows, rates = _count_effective_rows(sample, objective)[1], objective.rates
     is_ample = (
         not sample.is_whole and rows * np.minimum(rates, 1 - rates).min() >= _AMPLE * sample.coordinates.dense
     )
     if is_ample and not len(sample.rows.indptr):
         return Prior(np.append(_FAINT, np.ones(len(words))), rows)
-    sample, objective = _with_few_outputs(_without_giants(sample), whole[1])
+    sample, objective = _with_few_outputs(_without_giants(sample), replace(objective, loss=LogLoss, l1=0.0))
     sample = _with_few_slots(sample, objective.outputs)
+    drawn, stated = sample, objective
     # Numbers that many classes share are left to held-out rows too, unless they must be weighed against categories.
     learned = np.append(objective.outputs == 1 or (len(sample.rows.indptr) > 0 and not words.all()), ~words)
     if not sample.is_whole and learned[sample.groups[1:]].all():
@@ -113,11 +115,10 @@ def learn_prior(
         precisions[0] = min(
             precisions[0], max(1.0, in_sample * objective.curvatures.mean() * sizes[0] ** 0.5 / 4)
         )
-        noise = (sample.coordinates.dense - 1) * curvature / (2 * information)
-        if read_all and whole[1].outputs == 1 and noise > _DECIDES * gain and noise:
-            precisions = maximise_whole_evidence(
-                read_all, whole[0], replace(whole[1], l2=1 / rows), precisions
-            )
+        # The evidence's gain leaves out what text would add.
+        knows_gain = learned[0] and objective.outputs == 1 and not (words.any() or is_lopsided)
+        if read_all and knows_gain and is_faint(sample, float(information / curvature), gain):
+            precisions = maximise_whole_evidence(read_all, drawn, replace(stated, l2=1 / rows), precisions)
     return Prior(precisions, rows)
 
 

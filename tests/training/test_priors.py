@@ -1,0 +1,79 @@
+"""The learned penalty, against scikit-learn with the best one, where a first guess or a sample would miss it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import OneHotEncoder
+from threadpoolctl import threadpool_limits
+
+from fastsgd import Dataset, train
+from tests.training.truths import draw, excess, spell
+
+pytestmark = pytest.mark.filterwarnings("ignore::fastsgd.FastSGDWarning")
+NEW = 20_000
+
+
+def best_excess(X, y, truth, precisions):
+    """Of exact fits to all but the last rows, on those."""
+    with threadpool_limits(1):  # BLAS's threads would fight those of the other tests.
+        fits = [LogisticRegression(C=1 / each).fit(X[:-NEW], y[:-NEW]) for each in precisions]
+    return min(excess(truth[-NEW:], fit.decision_function(X[-NEW:])) for fit in fits)
+
+
+def share_lost(found, best):
+    return (found - best) / (100 - best)
+
+
+@pytest.mark.parametrize("form", ["categories", "sparse", "each index six times"])
+@pytest.mark.parametrize(("fields", "spread"), [(8, 0.3), (8, 0.8), (3, 1.5)])
+def test_levels_with_a_few_rows_each_get_about_the_best_penalty(form, fields, spread):
+    rng, rows, levels = np.random.default_rng(5), 40_000, 50_000 // fields
+    codes = (levels * rng.random((fields, rows + NEW)) ** 3).astype(int)
+    truth = sum(rng.normal(0, spread, levels)[own] for own in codes)
+    truth -= truth.mean()
+    y, X = draw(rng, truth), OneHotEncoder().fit_transform(codes.T)
+    best = best_excess(X, y, truth, np.array([1, 1.3, 1.7]) / spread**2)
+    if form == "categories":
+        X = pd.DataFrame({f"c{at}": spell("v", own) for at, own in enumerate(codes)})
+    elif form != "sparse":
+        X = sparse.hstack([X] * 6, format="csr")
+    model = train(Dataset(X[:rows], y[:rows]))
+    assert share_lost(excess(truth[rows:], model.decision_function(X[rows:])), best) < 0.02
+
+
+def faint(rows, columns, intercept):
+    """Each true weight is about one and a half times the error of its estimate."""
+    rng, rate = np.random.default_rng(1), 1 / (1 + np.exp(-intercept))
+    X, precision = rng.standard_normal((rows + NEW, columns), np.float32), rows * rate * (1 - rate) / 2
+    truth = X @ rng.normal(0, precision**-0.5, columns) + intercept
+    return X, draw(rng, truth), truth, precision
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "intercept", "route"),
+    [
+        (100_000, 200, 0, "array"),
+        (400_000, 400, -4, "array"),
+        (60_000, 700, -2, "array"),
+        (100_000, 200, -3, "a file larger than memory"),
+        (100_000, 200, 0, "far and missing cells"),
+        (100_000, 200, 0, "a useless category"),
+    ],
+)
+def test_a_signal_too_faint_for_the_sample_is_not_overfitted(rows, columns, intercept, route, tmp_path):
+    X, y, truth, precision = faint(rows, columns, intercept)
+    best, resources = best_excess(X, y, truth, [precision]), {}
+    if route == "far and missing cells":
+        X[[10, 5000, 70_000], [1, 2, 3]], X[:rows:50, 7] = 1e9, np.nan
+    elif route != "array":
+        X = pd.DataFrame(X).add_prefix("x")
+    if route == "a useless category":
+        X["shop"] = spell("s", np.arange(len(X)) % 300)
+    data = Dataset(X[:rows], y[:rows])
+    if route == "a file larger than memory":
+        X[:rows].assign(y=y[:rows]).to_parquet(tmp_path / "rows.parquet", row_group_size=5000)
+        data, resources = Dataset(tmp_path / "rows.parquet", label="y"), {"memory": "64MB"}
+    model = train(data, **resources)
+    assert share_lost(excess(truth[rows:], model.decision_function(X[rows:])), best) < 0.03
