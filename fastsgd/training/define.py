@@ -24,6 +24,7 @@ from fastsgd.stream.feeds import sample_rows
 from fastsgd.stream.plan import Plan
 from fastsgd.training import defaults
 from fastsgd.training.carrying import carry
+from fastsgd.training.heap import release_freed_memory
 from fastsgd.training.origin import RunOrigin
 from fastsgd.training.planning import make_plan
 from fastsgd.training.sample import Drawn
@@ -85,6 +86,7 @@ def define(
 
     def read_all(query: Query) -> Derivatives:
         helper.submit(folded.result).result()  # A pass needs the rows folded, and every thread.
+        release_freed_memory(data, budget)
         context.progress.stage("Learning the penalty", plan.rows)
         [found] = FullPass.of(problem, budget).answer([query], context.executor)
         context.progress.advance(plan.rows)

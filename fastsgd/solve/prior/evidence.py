@@ -21,6 +21,12 @@ RANGE = 1e-4, 1e6  # of a precision
 STEPS = 5  # that L-BFGS keeps
 _ROUNDS, _PASSES = 8, 4
 _LARGEST_MOVE = 4.0
+_COMMON = 8.0  # the summed curvature of a weight that has plenty of rows
+
+
+def find_common(groups: NDArray[np.int64], curvatures: NDArray[np.floating], count: int) -> NDArray[np.bool_]:
+    """Mark the groups whose weights mostly have plenty of rows. The evidence misjudges the others."""
+    return np.bincount(groups, curvatures.mean(axis=1).clip(max=_COMMON) - _COMMON / 2, count + 1)[:count] > 0
 
 
 def start_search(problem: Subproblem, before: Search | None = None) -> Search:

@@ -9,13 +9,12 @@ from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.derivatives import Derivatives, Sketch
 from fastsgd.solve.objective.passes import Query
 from fastsgd.solve.objective.sample import Sample
-from fastsgd.solve.prior.evidence import RANGE, STEPS, start_search
+from fastsgd.solve.prior.evidence import RANGE, STEPS, find_common, start_search
 
 ReadAll = Callable[[Query], Derivatives]  # a pass over all the rows
 _WORTH_PASSES = 0.01  # of the gain, that the wrong prior might cost
 _PASSES, _UPDATES = 8, 3  # at most; and of the precisions after each
 _AMPLE = 0.92  # of the weights: if the rows determine so many, any faint prior serves
-_COMMON = 8.0  # the summed curvature of a weight, short of which the evidence misjudges its prior
 _SETTLED = 0.25  # the change in a precision's logarithm
 _CONVERGED = 0.05  # nats for each weight, that a further step would gain
 
@@ -33,7 +32,7 @@ def is_faint(sample: Sample, rows: float, gain: float) -> bool:
 def maximise_whole_evidence(
     read_all: ReadAll, sample: Sample, objective: Objective, precisions: Floats
 ) -> Floats:
-    """Move the sample's precisions for the numbers and for common levels, unless the numbers' matters little or no fit converges.
+    """Move the precisions of the numbers and of common levels, unless they matter little or no fit converges.
 
     The objective has one output, and its `l2` is 1 over the rows that the data is worth.
     """
@@ -45,24 +44,23 @@ def maximise_whole_evidence(
         return Subproblem.of(objective, np.append(tried, 0)[sample.groups], sketch, STEPS)
 
     def by_group(values: Floats) -> Floats:
-        return np.bincount(sample.groups, values[:, 0], len(tried) + 1)[:-1]
+        return np.asarray(np.bincount(sample.groups, values[:, 0], len(tried) + 1)[:-1], np.float64)
 
-    search, sizes = start_search(problem := pose()), by_group(np.ones((coordinates.size, 1)))
+    search = start_search(problem := pose())
     for _ in range(_PASSES):
         found = read_all(Query(objective, coordinates, search.proposal, search.wanted(problem), 0))
         search, before = advanced(problem, search, found), tried
         nats = search.gap.sum() / objective.l2
         for _ in range(_UPDATES):
-            assert search.inverse and search.curvature
+            assert search.inverse is not None
+            assert search.curvature is not None
             variances = np.vstack([search.inverse.head_variances(), search.inverse.tail])
             determined = by_group(1 - variances * problem.l2)
-            is_common = (
-                by_group(np.minimum(search.curvature.diagonal / objective.l2, _COMMON)) > _COMMON * sizes / 2
-            )
+            is_common = find_common(sample.groups, search.curvature.diagonal / objective.l2, len(tried))
             wanted = np.clip(determined / (by_group(np.square(search.proposal)) + 1e-300), *RANGE)
             tried = np.where(is_common, wanted, tried)
             search = start_search(problem := pose(), search)
-        if not determined[0] < _AMPLE * sizes[0]:
+        if not determined[0] < _AMPLE * np.count_nonzero(sample.groups == 0):
             break
         if nats < 1 + _CONVERGED * (determined[0] + len(coordinates.used)):
             precisions = tried

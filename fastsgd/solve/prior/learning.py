@@ -27,6 +27,7 @@ _SETTLED, _ROUGHLY, _ROUGH_RANK = 0.1, 0.4, 32
 _AMPLE, _FAINT = 1000, 0.01  # rows a weight, and the precision that they get
 _MARGIN_VARIANCE = 16.0  # that a family without evidence is first given
 _WORTH_A_PRIOR = 0.05  # of the gain, that a fit with no penalty would lose to noise
+_FAR_APART = 10  # the ratio of a weak column's precision to a strong one's
 _LOPSIDED = 0.2  # of the rows, that their weights are worth if they are not counts
 DOUBT = 2.0
 
@@ -99,10 +100,8 @@ def learn_prior(
         precisions = np.where(learned, np.minimum(precisions, guess), precisions)
 
     families = [Family(groups == group, 0) for group in groups if sizes[group] and not learned[group]]
-    families += [
-        Family(learned & (groups > 0), DOUBT * (not is_lopsided)),
-        Family(learned & (groups == 0) & (not is_ample), DOUBT * (not is_lopsided)),
-    ]
+    guessed = *_part_categories(precisions, learned & (groups > 0)), learned & (groups == 0) & (not is_ample)
+    families += [Family(some, DOUBT * (not is_lopsided)) for some in guessed]
     families = [family for family in families if family.groups.any() and not is_rough]
     precisions = check_prior(
         sample, keys, objective, sketch, precisions, families, float(information / curvature)
@@ -120,6 +119,15 @@ def learn_prior(
         if read_all and knows_gain and is_faint(sample, float(information / curvature), gain):
             precisions = maximise_whole_evidence(read_all, drawn, replace(stated, l2=1 / rows), precisions)
     return Prior(precisions, rows)
+
+
+def _part_categories(precisions: Floats, categories: NDArray[np.bool_]) -> list[NDArray[np.bool_]]:
+    """The evidence is too loose for weak columns and too tight for strong ones, so those are checked apart."""
+    own = precisions[categories]
+    if not len(own) or own.max() < _FAR_APART * own.min():
+        return [categories]
+    is_weak = precisions > np.sqrt(own.min() * own.max())
+    return [categories & is_weak, categories & ~is_weak]
 
 
 def _without_giants(sample: Sample) -> Sample:

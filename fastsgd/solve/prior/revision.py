@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.copies import key_rows, score_gain
-from fastsgd.solve.prior.evidence import RANGE
+from fastsgd.solve.prior.evidence import RANGE, find_common
 from fastsgd.solve.prior.learning import DOUBT
 
 _FACTORS = 2.0 ** np.arange(-6, 7)
@@ -40,7 +40,9 @@ def revise_prior(
     free = 1 - objective.coupled / objective.outputs
     likeliest = _find_likeliest(point, diagonal, groups, precisions, free)
     numbers = np.arange(len(precisions))
-    trials = [(family, likeliest, 0.0) for family in (np.append(False, ~words), numbers == 0)]
+    categories, common = np.append(False, ~words), find_common(groups, diagonal, len(precisions))
+    trials = [(family, likeliest, 0.0) for family in (categories & common, numbers == 0)]
+    trials.append((categories & ~common, likeliest, DOUBT / 2))
     for field in np.flatnonzero(words):
         trials += [(numbers == field + 1, precisions * factor, DOUBT) for factor in (2, 0.5)]
     losses = measure(precisions)
