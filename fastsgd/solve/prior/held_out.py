@@ -177,6 +177,8 @@ def _check_classes(folds: _Folds, family: Family, start: _Fit, rows: float) -> t
 
 def _find_least(losses: Sequence[float], reach: float) -> float:
     """Find the lowest point of the parabola through three losses a step apart, within `reach` steps."""
+    if not np.isfinite(losses).all():
+        return 0.0
     low, middle, high = losses
     bend = max(low - 2 * middle + high, 1e-12 * middle) + 1e-300
     return float(np.clip((low - high) / (2 * bend), -reach, reach))
