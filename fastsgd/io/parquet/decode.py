@@ -41,7 +41,7 @@ def decode_together(
     pyarrow's own pool is not used: it is the whole process's, and has a size of its own.
     """
     shares = [_exact_batches(reader, group, share, rows) for share in share_out(columns, threads)]
-    with Pool(len(shares), "fastsgd-parquet") as pool:
+    with Pool(max(1, len(shares) - 1), "fastsgd-parquet") as pool:
         while True:
             pieces: list[Any] = list(shared_map(pool, len(shares), lambda share: next(share, None), shares))
             if all(piece is None for piece in pieces):
