@@ -63,10 +63,8 @@ def measure_gap(
         problem = Subproblem.of(part.weighed(objective), factors[rows].astype(np.float64), sketch)
         return _gap_on(part, problem, weights[rows])
 
-    if len(sample.coordinates.used) and sample.outputs > sample.count_affordable(
-        0.5
-    ):  # Only the head is judged.
-        sample = replace(sample, is_whole=False)
+    if len(sample.coordinates.used) and sample.outputs > sample.count_affordable(0.5):
+        sample = replace(sample, is_whole=False)  # Only the head is judged.
     enough = telling_rows(sample.coordinates.dense)
     if not sample.is_whole and len(sample.rows) > 1.5 * enough and not len(sample.rows.indices):
         gap = measure(sample.thinned(enough))
@@ -137,11 +135,11 @@ def _solved(sample: Sample, problem: Subproblem, start: Floats, held: Floats | N
 
     def derivatives(search: Search) -> Derivatives:
         found = sample.derivatives(objective, whole(search.proposal), search.wanted(problem), search.width)
-        if curvature := found.curvature:
+        if curvature := found.curvature:  # A view would keep the sums of every slot alive.
             found.curvature = replace(
-                curvature, diagonal=curvature.diagonal[:size], cross=curvature.cross[:size]
+                curvature, diagonal=curvature.diagonal[:size].copy(), cross=curvature.cross[:size].copy()
             )
-        return replace(found, gradient=found.gradient[:size])
+        return replace(found, gradient=found.gradient[:size].copy())
 
     def value(point: Floats) -> float:
         losses = objective.weights(sample.rows) @ sample.measure_losses(objective, whole(point))

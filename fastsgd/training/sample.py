@@ -25,6 +25,7 @@ _WHOLE_VALUES = 2_000_000  # Data of no more is cheap enough to solve exactly.
 _WIDE = 10  # rows for each dense column, below which the penalty decides the model
 _WIDEST = 512  # dense columns, beyond which a sample's Hessian costs more than a pass
 _ROWS_A_CLASS, _TEXT_ROWS = 200, 16_384  # that it takes to check a prior
+_GIANT = 50_000  # non-zeros in a row
 _RARE = 1000  # A label with fewer rows in the sample is looked for in more of the data.
 _DRAWING = 0x5A3B_1E0F_D47A  # No small seed, which generated data may share.
 
@@ -44,14 +45,13 @@ def draw_sample(data: TrainingSet, origin: RunOrigin, context: Context) -> Drawn
     count = _count_rows(
         data, origin.candidates[0].epochs is None or origin.candidates[0].tol is not None, budget
     )
-    uniform, rows = context.executor.call(_draw, feed, data.selection, data.counts, count, budget)
+    uniform, rows, whole = context.executor.call(_draw, feed, data.selection, data.counts, count, budget)
     codes = len(data.targets.labels)
     stands_for = (
         data.counts.by_code(codes)[0]
         * (1 - origin.held_out)
         / np.bincount(rows.codes, minlength=codes).clip(1)
     )
-    whole = count >= feed.rows
     return Drawn(uniform, rows, whole, np.ones(codes) if whole else np.maximum(stands_for, 1))
 
 
@@ -78,10 +78,13 @@ def _count_rows(data: TrainingSet, finishes: bool, budget: Budget) -> int:
     )
 
 
-def _draw(feed: Feed, selection: Selection, counts: Counts, count: int, budget: Budget) -> tuple[Rows, Rows]:
+def _draw(
+    feed: Feed, selection: Selection, counts: Counts, count: int, budget: Budget
+) -> tuple[Rows, Rows, bool]:
     view = feed.sample(count)
-    order = selection.training_rows(view, view.order())
-    order = order if len(order) else view.order()
+    drawn = selection.training_rows(view, view.order())
+    drawn = drawn if len(drawn) else view.order()
+    order = _without_giants(view.rows, drawn)
     uniform = view.rows if len(order) == len(view.rows) else view.rows.take(order)
     if np.isinf(uniform.extremes).any():
         raise BadCell.largest(view, order)
@@ -89,8 +92,16 @@ def _draw(feed: Feed, selection: Selection, counts: Counts, count: int, budget: 
     found = np.bincount(uniform.codes, minlength=len(labelled))[: len(labelled)]
     enough = min(_RARE, len(uniform) / 3)
     if count >= feed.rows or np.count_nonzero(labelled) != 2 or found[labelled > 0].min() >= enough:
-        return uniform, uniform
-    return uniform, _favour_rare(feed, selection, labelled, uniform, budget)
+        return uniform, uniform, count >= feed.rows and len(order) == len(drawn)
+    return uniform, _favour_rare(feed, selection, labelled, uniform, budget), False
+
+
+def _without_giants(rows: Rows, picks: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """A few huge documents would bring most of the weights, and tell no more than any other rows."""
+    if not len(rows.indptr):
+        return picks
+    usual = picks[rows.indptr[1:][picks] - rows.indptr[picks] <= _GIANT]
+    return usual if len(usual) > len(picks) / 2 else picks
 
 
 def _favour_rare(
@@ -108,5 +119,6 @@ def _favour_rare(
         for view in views:
             codes = view.rows.codes[view.start : view.stop]
             picks = view.start + np.flatnonzero(rng.random(len(codes), np.float32) < chance[codes])
-            found.append(view.rows.take(selection.training_rows(view, picks.astype(np.uint32))))
+            picks = _without_giants(view.rows, selection.training_rows(view, picks.astype(np.uint32)))
+            found.append(view.rows.take(picks))
     return found.view() if found.rows and not np.isinf(found.view().dense).any() else uniform

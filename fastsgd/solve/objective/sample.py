@@ -49,7 +49,7 @@ class Sample:
 
     def narrowed(self, picks: NDArray[np.int64]) -> "Sample":
         """Keep these rows, and the coordinates that they use."""
-        rows, was = self.rows.take(picks), self.coordinates
+        rows, was = self.rows.take(picks).compacted(), self.coordinates
         return replace(self, rows=rows, coordinates=Coordinates.of(rows, was.scaling, was.intercept))
 
     @functools.cached_property

@@ -22,7 +22,7 @@ _DECISIVE = 64  # rows a weight, below which the prior decides the model
 _TELLING = 12  # rows a column, that it then takes to learn one
 _MOST_OUTPUTS, _MOST_CLASSES = 6, 128  # for one-vs-rest; for softmax
 _ENOUGH_CLASSES = 32  # of dense rows in part of the data, where the length of their weights settles the prior
-_FEW, _GIANT = 200, 50_000  # rows; and the non-zeros of one
+_FEW = 200  # rows
 _SETTLED, _ROUGHLY, _ROUGH_RANK = 0.1, 0.4, 32
 _AMPLE, _FAINT = 1000, 0.01  # rows a weight, and the precision that they get
 _MARGIN_VARIANCE = 16.0  # that a family without evidence is first given
@@ -55,7 +55,7 @@ def learn_prior(
     )
     if is_ample and not len(sample.rows.indptr):
         return Prior(np.append(_FAINT, np.ones(len(words))), rows)
-    sample, objective = _with_few_outputs(_without_giants(sample), replace(objective, loss=LogLoss, l1=0.0))
+    sample, objective = _with_few_outputs(sample, replace(objective, loss=LogLoss, l1=0.0))
     sample = _with_few_slots(sample, objective.outputs)
     drawn, stated = sample, objective
     # Numbers that many classes share are left to held-out rows too, unless they must be weighed against categories.
@@ -128,12 +128,6 @@ def _part_categories(precisions: Floats, categories: NDArray[np.bool_]) -> list[
         return [categories]
     is_weak = precisions > np.sqrt(own.min() * own.max())
     return [categories & is_weak, categories & ~is_weak]
-
-
-def _without_giants(sample: Sample) -> Sample:
-    """A few huge documents would bring most of the weights, and tell no more than any other rows."""
-    usual = np.flatnonzero(np.diff(sample.rows.indptr) <= _GIANT)
-    return sample.narrowed(usual) if len(sample.rows) / 2 < len(usual) < len(sample.rows) else sample
 
 
 def _with_few_slots(sample: Sample, outputs: int) -> Sample:
