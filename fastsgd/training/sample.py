@@ -119,6 +119,6 @@ def _favour_rare(
         for view in views:
             codes = view.rows.codes[view.start : view.stop]
             picks = view.start + np.flatnonzero(rng.random(len(codes), np.float32) < chance[codes])
-            picks = _without_giants(view.rows, selection.training_rows(view, picks.astype(np.uint32)))
-            found.append(view.rows.take(picks))
+            kept = selection.training_rows(view, picks.astype(np.uint32))
+            found.append(view.rows.take(_without_giants(view.rows, kept)))
     return found.view() if found.rows and not np.isinf(found.view().dense).any() else uniform

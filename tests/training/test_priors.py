@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import OneHotEncoder
 from threadpoolctl import threadpool_limits
@@ -77,3 +78,40 @@ def test_a_signal_too_faint_for_the_sample_is_not_overfitted(rows, columns, inte
         data, resources = Dataset(tmp_path / "rows.parquet", label="y"), {"memory": "64MB"}
     model = train(data, **resources)
     assert share_lost(excess(truth[rows:], model.decision_function(X[rows:])), best) < 0.03
+
+
+def test_nor_is_one_with_plenty_of_rows_for_each_column():
+    X, y, truth, precision = faint(400_000, 150, 0)
+    model = train(Dataset(X[:-NEW], y[:-NEW]))
+    found = excess(truth[-NEW:], model.decision_function(X[-NEW:]))
+    assert share_lost(found, best_excess(X, y, truth, [precision])) < 0.03
+
+
+@pytest.mark.parametrize(
+    ("classes", "multiclass", "beside"),
+    [
+        (8, "softmax", None),
+        (8, "ovr", None),
+        (40, "softmax", None),
+        (4, "softmax", "category"),
+        (4, "softmax", "text"),
+    ],
+)
+def test_nor_is_one_of_many_classes(classes, multiclass, beside):
+    rng, rows, columns = np.random.default_rng(2), 100_000, 100
+    X, precision = rng.standard_normal((rows + NEW, columns), np.float32), rows / classes
+    truth = softmax(X @ rng.normal(0, precision**-0.5, (columns, classes)), axis=1)
+    y = draw(rng, np.log(truth))
+
+    def gain(probabilities):
+        return np.sum(truth[rows:] * np.log(probabilities * classes))
+
+    with threadpool_limits(1):
+        best = gain(
+            LogisticRegression(C=1 / precision, tol=1e-5).fit(X[:rows], y[:rows]).predict_proba(X[rows:])
+        )
+    table = pd.DataFrame(X).add_prefix("x")
+    if beside:
+        table["note"] = spell("w", np.arange(len(X)) % 7)
+    model = train(Dataset(table[:rows], y[:rows], text=["note"] * (beside == "text")), multiclass=multiclass)
+    assert gain(model.predict_proba(table[rows:])) > 0.96 * best

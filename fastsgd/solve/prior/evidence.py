@@ -79,7 +79,9 @@ def maximise_evidence(
             np.bincount(groups, by_weight.sum(axis=1), len(learned) + 1)[:-1]
             for by_weight in (determined, search.point**2)
         )
-        gain = float(np.sum(objective.baseline - search.loss) - counts.sum() * objective.l2)
+        gain = float(
+            objective.baseline - search.loss.mean() - counts.sum() * objective.l2 / objective.problems
+        )
         # A column with little to go on leans towards the others, as if it had two more weights like theirs.
         common = (counts[categories].sum() + 0.5) / (squares[categories].sum() + 1e-3)
         wanted = (counts + 2) / (squares + 2 / common)

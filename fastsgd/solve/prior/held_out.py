@@ -83,6 +83,12 @@ class _Folds:
             losses.append(test.measure_losses(own, search.point if passes else search.proposal))
         return _Fit(precisions, searches, np.concatenate(losses) * self.weights)
 
+    def measure_gain(self, fit: _Fit) -> float:
+        codes, objective = np.concatenate([test.rows.codes for test in self.tests]), self.objectives[0]
+        labels, constants = np.arange(len(objective.numbers), dtype=np.uint16), objective.constants[None]
+        baseline = objective.losses(labels, constants)[codes] @ self.weights
+        return float((baseline - fit.losses.sum()) / self.weights.sum())
+
     def score(self, gains: Floats) -> float:
         return score_gain(gains, self.weights, self._keys)
 
@@ -101,8 +107,8 @@ def check_prior(
     precisions: Floats,
     families: Sequence[Family],
     rows: float,
-) -> Floats:
-    """Move each family's precisions to where the held-out loss is least.
+) -> tuple[Floats, float]:
+    """Move each family's precisions to where the held-out loss is least. Give too what that gains over a constant.
 
     The objective's `l2` is 1 over the rows that the sample is worth; all the data is worth `rows`.
     """
@@ -113,7 +119,7 @@ def check_prior(
     families = [Family(groups & ~hidden, doubt) for groups, doubt in families if (groups & ~hidden).any()]
     masses = np.bincount(keys % _FOLDS, objective.weights(sample.rows), _FOLDS)
     if not (families and masses[:turns].all() and np.count_nonzero(masses) > 1):
-        return precisions
+        return precisions, np.nan
     folds = _Folds(sample, keys, objective, sketch, turns)
     # A family without evidence starts loose, and misleads those before it. They get a second turn.
     again = [family for family in families if not family.doubt][:-1]
@@ -123,7 +129,8 @@ def check_prior(
             best, rest[family.groups] = _check_classes(folds, family, best, rows)
         else:
             best, rest[family.groups] = _check_family(folds, family, best, rows * objective.l2)
-    return np.where(rest == 0, best.precisions, np.clip(best.precisions * _FACTOR**rest, *RANGE))
+    moved = np.where(rest == 0, best.precisions, np.clip(best.precisions * _FACTOR**rest, *RANGE))
+    return moved, folds.measure_gain(best)
 
 
 def _walk(folds: _Folds, family: Family, best: _Fit, way: int) -> tuple[_Fit, list[float]]:

@@ -12,7 +12,7 @@ from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.copies import estimate_copies, key_rows
 from fastsgd.solve.prior.evidence import maximise_evidence
-from fastsgd.solve.prior.faint import ReadAll, is_faint, maximise_whole_evidence
+from fastsgd.solve.prior.faint import ReadAll, bound_gain, is_faint, maximise_whole_evidence, share_noise
 from fastsgd.solve.prior.held_out import Family, check_prior
 from fastsgd.solve.prior.twins import merge_twins
 
@@ -24,11 +24,12 @@ _MOST_OUTPUTS, _MOST_CLASSES = 6, 128  # for one-vs-rest; for softmax
 _ENOUGH_CLASSES = 32  # of dense rows in part of the data, where the length of their weights settles the prior
 _FEW = 200  # rows
 _SETTLED, _ROUGHLY, _ROUGH_RANK = 0.1, 0.4, 32
-_AMPLE, _FAINT = 1000, 0.01  # rows a weight, and the precision that they get
+_AMPLE, _WEAK = 1000, 0.01  # rows a weight, and the precision that they get
 _MARGIN_VARIANCE = 16.0  # that a family without evidence is first given
 _WORTH_A_PRIOR = 0.05  # of the gain, that a fit with no penalty would lose to noise
 _FAR_APART = 10  # the ratio of a weak column's precision to a strong one's
 _LOPSIDED = 0.2  # of the rows, that their weights are worth if they are not counts
+_SLIGHT = 0.1  # of a constant's loss, that a weak signal gains
 DOUBT = 2.0
 
 
@@ -49,76 +50,100 @@ def learn_prior(
 
     Without `read_all`, the sample alone has to do.
     """
-    rows, rates = _count_effective_rows(sample, objective)[1], objective.rates
-    is_ample = (
-        not sample.is_whole and rows * np.minimum(rates, 1 - rates).min() >= _AMPLE * sample.coordinates.dense
-    )
-    if is_ample and not len(sample.rows.indptr):
-        return Prior(np.append(_FAINT, np.ones(len(words))), rows)
-    sample, objective = _with_few_outputs(sample, replace(objective, loss=LogLoss, l1=0.0))
-    sample = _with_few_slots(sample, objective.outputs)
-    drawn, stated = sample, objective
+    objective, rates = replace(objective, loss=LogLoss, l1=0.0), objective.rates
+    rows, dense = _count_effective_rows(sample, objective)[1], sample.coordinates.dense
+    is_ample = not sample.is_whole and rows * np.minimum(rates, 1 - rates).min() >= _AMPLE * dense
+    if is_ample and not len(sample.rows.indptr) and not (read_all and _may_be_faint(sample, objective, rows)):
+        return Prior(np.append(_WEAK, np.ones(len(words))), rows)
+    drawn, stated = _with_few_outputs(sample, objective)
+    sample = drawn = _with_few_slots(drawn, stated.outputs)
     # Numbers that many classes share are left to held-out rows too, unless they must be weighed against categories.
-    learned = np.append(objective.outputs == 1 or (len(sample.rows.indptr) > 0 and not words.all()), ~words)
+    learned = np.append(stated.outputs == 1 or (len(sample.rows.indptr) > 0 and not words.all()), ~words)
     if not sample.is_whole and learned[sample.groups[1:]].all():
-        dense = sample.coordinates.dense
         cheap = min(_ROWS, int(_VALUES / (dense + len(sample.rows.indices) / len(sample.rows))))
         sample = sample.thinned(
-            max(cheap, _ROWS_A_COLUMN * dense, count_prior_rows(rows, dense, objective.outputs))
+            max(cheap, _ROWS_A_COLUMN * dense, count_prior_rows(rows, dense, stated.outputs))
         )
-    sample = merge_twins(sample)
-    keys = key_rows(sample)
-    copies = 1.0 if sample.is_whole else estimate_copies(sample, keys)
-    rows /= copies
-    information = (
-        _count_effective_rows(sample, objective)[1] * objective.rates @ (1 - objective.rates) / copies
-    )
-    if objective.fit_intercept and not sample.is_whole:
-        # Drawing rows by their label moves only the intercept, so they need no weights, which would add noise.
-        sample = replace(sample, stands_for=np.ones(len(sample.stands_for)))
-        objective = objective.with_rates(sample.rows)
-    in_sample = _count_effective_rows(sample, objective)[0]
-    objective, sketch = replace(sample.weighed(objective), l2=1 / in_sample), sample.sketch(objective.outputs)
-    curvature = objective.rates @ (1 - objective.rates)
+    part = _Part.of(merge_twins(sample), stated)
+    precisions, gain = _learn_on(part, words, learned, rows, is_ample)
+    # The evidence suits text and many classes only where their signal is weak.
+    suits = (stated.outputs == 1 and not words.any()) or gain < _SLIGHT * part.objective.baseline
+    if read_all and suits and not sample.is_whole and is_faint(part.sample, stated, part.all_rows, gain):
+        stated = replace(stated, l2=part.copies / _count_effective_rows(drawn, stated)[1])
+        precisions = maximise_whole_evidence(read_all, drawn, stated, precisions, words)
+    return Prior(precisions, rows / part.copies)
 
-    groups = np.arange(1 + len(words))
-    sizes = np.bincount(sample.groups, minlength=len(groups) + 1)[:-1]
-    squares = _sum_squares(sample, len(groups))
+
+class _Part(NamedTuple):
+    """The rows that a prior is learned on, and what they are worth."""
+
+    sample: Sample
+    objective: Objective  # whose `l2` is 1 over the rows that the sample is worth
+    keys: NDArray[np.int64]
+    copies: float  # that the data holds of each row
+    all_rows: float  # like the sample's, that would tell as much as all the data
+
+    @classmethod
+    def of(cls, sample: Sample, objective: Objective) -> "_Part":
+        keys, rates = key_rows(sample), objective.rates
+        copies = 1.0 if sample.is_whole else estimate_copies(sample, keys)
+        information = _count_effective_rows(sample, objective)[1] * rates @ (1 - rates) / copies
+        if objective.fit_intercept and not sample.is_whole:
+            # Drawing rows by their label moves only the intercept, so they need no weights, which would add noise.
+            sample = replace(sample, stands_for=np.ones(len(sample.stands_for)))
+            objective = objective.with_rates(sample.rows)
+        objective = replace(sample.weighed(objective), l2=1 / _count_effective_rows(sample, objective)[0])
+        all_rows = float(information / (objective.rates @ (1 - objective.rates)))
+        return cls(sample, objective, keys, copies, all_rows)
+
+
+def _learn_on(
+    part: _Part, words: NDArray[np.bool_], learned: NDArray[np.bool_], rows: float, is_ample: bool
+) -> tuple[Floats, float]:
+    """Give the precisions, and what a fit under them gains on new rows: NaN if that is unknown."""
+    sample, objective, groups = part.sample, part.objective, np.arange(len(learned))
+    sizes, share = (
+        np.bincount(sample.groups, minlength=len(groups) + 1)[:-1],
+        1 / objective.l2 / part.all_rows,
+    )
     guess = np.append(max(1.0, sizes[0] / 10), np.full(len(words), max(1, np.count_nonzero(~words) / 2)))
-    precisions = np.where(learned, guess, np.maximum(squares, 1e-2) / _MARGIN_VARIANCE)
-    learned = learned & (sizes > 0)
+    precisions = np.where(
+        learned, guess, np.maximum(_sum_squares(sample, len(groups)), 1e-2) / _MARGIN_VARIANCE
+    )
+    learned, sketch = learned & (sizes > 0), sample.sketch(objective.outputs)
     # A dense prior from a small share of the rows matters little beside them all, so it need not be exact.
-    is_rough = in_sample * curvature < information / 10 and not len(sample.rows.indices) and learned[0]
+    is_rough = share < 0.1 and not len(sample.rows.indices) and learned[0]
     if is_rough and sketch.rank < sketch.head:
         sketch = sketch._replace(rank=min(sketch.rank, _ROUGH_RANK))
+    settled = _ROUGHLY if is_rough else _SETTLED
+    precisions, gain = maximise_evidence(sample, objective, sketch, precisions, learned, settled)
     # A few heavy rows tell little, or much if their weights count repeats. Only held-out rows show which.
-    is_lopsided = _is_lopsided(sample.rows.weights)
-    precisions, gain = maximise_evidence(
-        sample, objective, sketch, precisions, learned, _ROUGHLY if is_rough else _SETTLED
-    )
-    if is_lopsided:
+    if is_lopsided := _is_lopsided(sample.rows.weights):
         precisions = np.where(learned, np.minimum(precisions, guess), precisions)
 
     families = [Family(groups == group, 0) for group in groups if sizes[group] and not learned[group]]
     guessed = *_part_categories(precisions, learned & (groups > 0)), learned & (groups == 0) & (not is_ample)
     families += [Family(some, DOUBT * (not is_lopsided)) for some in guessed]
     families = [family for family in families if family.groups.any() and not is_rough]
-    precisions = check_prior(
-        sample, keys, objective, sketch, precisions, families, float(information / curvature)
+    precisions, held_out = check_prior(
+        sample, part.keys, objective, sketch, precisions, families, part.all_rows
     )
     if not sample.is_whole:  # All the rows may find a signal that is too faint for the sample.
         if learned[0]:
-            seen = min(1.0, float(in_sample * curvature / information)) ** 0.5
-            at_stake = sizes[0] * objective.outputs / (2 * rows * max(gain, 1e-12))
+            seen, at_stake = min(1.0, share) ** 0.5, share_noise(sample, objective, rows / part.copies, gain)
             precisions[0] *= seen * np.clip(at_stake / _WORTH_A_PRIOR, seen, 1)
         precisions[0] = min(
-            precisions[0], max(1.0, in_sample * objective.curvatures.mean() * sizes[0] ** 0.5 / 4)
+            precisions[0], max(1.0, objective.curvatures.mean() / objective.l2 * sizes[0] ** 0.5 / 4)
         )
-        # The evidence's gain leaves out what text would add.
-        knows_gain = learned[0] and objective.outputs == 1 and not (words.any() or is_lopsided)
-        if read_all and knows_gain and is_faint(sample, float(information / curvature), gain):
-            precisions = maximise_whole_evidence(read_all, drawn, replace(stated, l2=1 / rows), precisions)
-    return Prior(precisions, rows)
+    # The evidence's gain leaves out what text would add.
+    return precisions, np.nan if is_lopsided else gain if learned[0] and not words.any() else held_out
+
+
+def _may_be_faint(sample: Sample, objective: Objective, rows: float) -> bool:
+    few = sample.thinned(_ROWS)
+    return is_faint(
+        few, objective, rows, bound_gain(few, objective, _count_effective_rows(few, objective)[0])
+    )
 
 
 def _part_categories(precisions: Floats, categories: NDArray[np.bool_]) -> list[NDArray[np.bool_]]:
@@ -151,7 +176,8 @@ def _with_few_outputs(sample: Sample, objective: Objective) -> tuple[Sample, Obj
     fewer = replace(objective, positives=objective.positives[some], rates=objective.rates[some])
     if not objective.coupled:
         return replace(sample, outputs=most), fewer
-    picks = np.flatnonzero(np.isin(objective.numbers[sample.rows.codes], fewer.positives))
+    fewer = replace(fewer, factors=fewer.factors * (fewer.output_of >= 0))
+    picks = np.flatnonzero(fewer.output_of[sample.rows.codes] >= 0)
     if len(picks) < 2 * most:
         return sample, objective
     sample = replace(sample.narrowed(picks), outputs=most)
