@@ -63,6 +63,18 @@ class Sample:
         groups[0] = 1 + self.fields
         return groups
 
+    def sum_groups(self, values: NDArray[Any]) -> Floats:
+        """Sum by group these values of the coordinates, over any outputs too. The intercept is left out."""
+        by_coordinate = values.reshape(len(values), -1).sum(axis=1)
+        return np.asarray(np.bincount(self.groups, by_coordinate, self.fields + 2)[:-1], np.float64)
+
+    def count_uses(self) -> NDArray[np.int64]:
+        """Count the sparse values of each coordinate."""
+        uses = np.zeros(self.coordinates.size, np.int64)
+        for tile in self.tiles():
+            np.add.at(uses, tile.indices, 1)
+        return uses
+
     def weighed(self, objective: Objective) -> Objective:
         """The objective with each row counted for all that it stands for."""
         return replace(objective, factors=objective.factors * self.stands_for)

@@ -68,9 +68,7 @@ def score_gain(gains: Floats, weights: Floats, keys: NDArray[np.int64]) -> float
     return float(gains.sum() / spread) if spread > 0 else 0.0
 
 
-def find_hidden(
-    sample: Sample, keys: NDArray[np.int64], held: NDArray[np.int64], count: int
-) -> NDArray[np.bool_]:
+def find_hidden(sample: Sample, keys: NDArray[np.int64], held: NDArray[np.int64]) -> NDArray[np.bool_]:
     """Mark the groups whose levels the split keeps whole, although their rows are no copies: their labels differ.
 
     Held-out rows never use such a group's weights, so whatever they say of its prior is chance.
@@ -78,12 +76,6 @@ def find_hidden(
     codes, firsts = sample.rows.codes, np.unique(keys, return_index=True)[1]
     by_chance = (len(keys) - len(firsts)) * (1 - np.square(np.bincount(codes) / len(codes)).sum())
     if np.count_nonzero(codes != codes[firsts][keys]) <= _DIFFERING * by_chance:
-        return np.zeros(count, np.bool_)
-    inside, everywhere = (
-        sum(np.bincount(tile.indices, minlength=sample.coordinates.size) for tile in part.tiles())
-        for part in (sample.subset(held), sample)
-    )
-    met, used = (
-        np.bincount(sample.groups, own, count + 1)[:count] for own in (inside * (everywhere > inside), inside)
-    )
-    return met < _MET * used
+        return np.zeros(1 + sample.fields, np.bool_)
+    inside = sample.subset(held).count_uses()
+    return sample.sum_groups(inside * (sample.count_uses() > inside)) < _MET * sample.sum_groups(inside)

@@ -5,6 +5,7 @@ over their squared length.
 """
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +28,15 @@ _COMMON = 8.0  # the summed curvature of a weight that has plenty of rows
 def find_common(groups: NDArray[np.int64], curvatures: NDArray[np.floating], count: int) -> NDArray[np.bool_]:
     """Mark the groups whose weights mostly have plenty of rows. The evidence misjudges the others."""
     return np.bincount(groups, curvatures.mean(axis=1).clip(max=_COMMON) - _COMMON / 2, count + 1)[:count] > 0
+
+
+def find_least(losses: Sequence[float], reach: float) -> float:
+    """Find the lowest point of the parabola through three losses a step apart, within `reach` steps."""
+    if not np.isfinite(losses).all():
+        return 0.0
+    low, middle, high = losses
+    bend = max(low - 2 * middle + high, 1e-12 * middle) + 1e-300
+    return float(np.clip((low - high) / (2 * bend), -reach, reach))
 
 
 def start_search(problem: Subproblem, before: Search | None = None) -> Search:
@@ -75,10 +85,7 @@ def maximise_evidence(
         variances = [(new + old) / 2 for new, old in zip(found, variances, strict=True)]
         if objective.coupled:  # Adding the same to every class's weight changes nothing.
             determined *= 1 - 1 / objective.outputs
-        counts, squares = (
-            np.bincount(groups, by_weight.sum(axis=1), len(learned) + 1)[:-1]
-            for by_weight in (determined, search.point**2)
-        )
+        counts, squares = sample.sum_groups(determined), sample.sum_groups(search.point**2)
         gain = float(
             objective.baseline - search.loss.mean() - counts.sum() * objective.l2 / objective.problems
         )

@@ -67,9 +67,6 @@ def maximise_whole_evidence(
     def pose() -> Subproblem:
         return Subproblem.of(objective, np.append(tried, 0)[sample.groups], sketch, STEPS)
 
-    def by_group(values: Floats) -> Floats:
-        return np.asarray(np.bincount(sample.groups, values.sum(axis=1), len(tried) + 1)[:-1], np.float64)
-
     search, free = start_search(problem := pose()), 1 - objective.coupled / objective.outputs
     for _ in range(_PASSES):
         found = read_all(Query(objective, coordinates, search.proposal, search.wanted(problem), 0))
@@ -81,13 +78,13 @@ def maximise_whole_evidence(
             variances = np.vstack([search.inverse.head_variances(), search.inverse.tail])
             shares = 1 - variances * problem.l2
             # Softmax has one class's weights too many, and that much more curvature along the others.
-            determined = by_group(shares * free / (free + (1 - free) * shares))
+            determined = sample.sum_groups(shares * free / (free + (1 - free) * shares))
             is_common = find_common(sample.groups, search.curvature.diagonal / objective.l2, len(tried))
             # Slots that overlap shorten the proposal, which would pass for weak weights.
             best = search.point - objective.centre(
                 search.inverse(search.gradient + problem.l2 * search.point)
             )
-            wanted = np.clip(determined / (by_group(np.square(best)) + 1e-300), *RANGE)
+            wanted = np.clip(determined / (sample.sum_groups(np.square(best)) + 1e-300), *RANGE)
             tried = np.where(is_common & movable, wanted, tried)
             search = start_search(problem := pose(), search)
         if not determined[0] < _AMPLE * free * objective.outputs * np.count_nonzero(sample.groups == 0):

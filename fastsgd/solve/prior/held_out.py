@@ -12,7 +12,7 @@ from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.derivatives import Sketch
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.copies import find_hidden, score_gain
-from fastsgd.solve.prior.evidence import RANGE, STEPS, fit_sample, imply_precision
+from fastsgd.solve.prior.evidence import RANGE, STEPS, find_least, fit_sample, imply_precision
 
 _FOLDS = 3
 _SMALL = 1_500_000  # multiplications in a pass, up to which every fold is held out in turn
@@ -95,7 +95,7 @@ class _Folds:
     def hint(self, family: Family, fit: _Fit) -> _Hint:
         low, high = (self.fit(family.move(fit.precisions, moves), fit, 0).losses for moves in (-0.5, 0.5))
         gain, way = max((self.score(fit.losses - low), -1), (self.score(fit.losses - high), 1))
-        least = _find_least([low.sum(), fit.losses.sum(), high.sum()], 2 * _NEAR) / 2
+        least = find_least([low.sum(), fit.losses.sum(), high.sum()], 2 * _NEAR) / 2
         return _Hint(way, gain, self.score(low - high), least)
 
 
@@ -115,7 +115,7 @@ def check_prior(
     work = (len(keys) * sample.coordinates.dense + len(sample.rows.indices)) * objective.outputs
     fits = objective.outputs <= sample.count_affordable(_FOLDS)
     turns = _FOLDS if sample.is_whole and work <= _SMALL and fits else 1
-    hidden = find_hidden(sample, keys, np.flatnonzero(keys % _FOLDS == 0), len(precisions))
+    hidden = find_hidden(sample, keys, np.flatnonzero(keys % _FOLDS == 0))
     families = [Family(groups & ~hidden, doubt) for groups, doubt in families if (groups & ~hidden).any()]
     masses = np.bincount(keys % _FOLDS, objective.weights(sample.rows), _FOLDS)
     if not (families and masses[:turns].all() and np.count_nonzero(masses) > 1):
@@ -174,18 +174,9 @@ def _check_classes(folds: _Folds, family: Family, start: _Fit, rows: float) -> t
     A few rows of each class are easily separated, and then any faint penalty suits them.
     """
     best, losses = _walk(folds, family, start, folds.hint(family, start).way)
-    least = _find_least(losses, 0.5)
+    least = find_least(losses, 0.5)
     implied = imply_precision(folds.tests[0], folds.pose(0, best.precisions), best.searches[0].point)
     apart = np.log(implied / best.precisions[0]) / np.log(_FACTOR) - least
     # The larger the sample's share of the rows, the more its own best counts.
     further = apart - min(apart, _TELLING_MOVES) / max(1.0, rows * folds.objectives[0].l2)
     return best, least + float(np.interp(apart, _DOUBTFUL, (0, further)))
-
-
-def _find_least(losses: Sequence[float], reach: float) -> float:
-    """Find the lowest point of the parabola through three losses a step apart, within `reach` steps."""
-    if not np.isfinite(losses).all():
-        return 0.0
-    low, middle, high = losses
-    bend = max(low - 2 * middle + high, 1e-12 * middle) + 1e-300
-    return float(np.clip((low - high) / (2 * bend), -reach, reach))

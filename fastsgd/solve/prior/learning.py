@@ -14,6 +14,7 @@ from fastsgd.solve.prior.copies import estimate_copies, key_rows
 from fastsgd.solve.prior.evidence import maximise_evidence
 from fastsgd.solve.prior.faint import ReadAll, bound_gain, is_faint, maximise_whole_evidence, share_noise
 from fastsgd.solve.prior.held_out import Family, check_prior
+from fastsgd.solve.prior.levels import find_say, measure_levels
 from fastsgd.solve.prior.twins import merge_twins
 
 # A prior depends little on the number of rows, so that of a small part of large data serves all of it.
@@ -66,10 +67,21 @@ def learn_prior(
         )
     part = _Part.of(merge_twins(sample), stated)
     precisions, gain = _learn_on(part, words, learned, rows, is_ample)
+    if not read_all or sample.is_whole:
+        return Prior(precisions, rows / part.copies)
+
+    worth, whole = _count_effective_rows(drawn, stated)
+    stated, categories = replace(stated, l2=part.copies / whole), np.append(False, ~words)
+    if len(sample.rows.slots) and categories.any():
+        say = find_say(
+            part.sample, part.objective, precisions, categories, part.all_rows * part.objective.l2, gain
+        )
+        precisions = (
+            measure_levels(read_all, drawn, stated, precisions, say, worth) if say.any() else precisions
+        )
     # The evidence suits text and many classes only where their signal is weak.
     suits = (stated.outputs == 1 and not words.any()) or gain < _SLIGHT * part.objective.baseline
-    if read_all and suits and not sample.is_whole and is_faint(part.sample, stated, part.all_rows, gain):
-        stated = replace(stated, l2=part.copies / _count_effective_rows(drawn, stated)[1])
+    if suits and is_faint(part.sample, stated, part.all_rows, gain):
         precisions = maximise_whole_evidence(read_all, drawn, stated, precisions, words)
     return Prior(precisions, rows / part.copies)
 
@@ -107,9 +119,7 @@ def _learn_on(
         1 / objective.l2 / part.all_rows,
     )
     guess = np.append(max(1.0, sizes[0] / 10), np.full(len(words), max(1, np.count_nonzero(~words) / 2)))
-    precisions = np.where(
-        learned, guess, np.maximum(_sum_squares(sample, len(groups)), 1e-2) / _MARGIN_VARIANCE
-    )
+    precisions = np.where(learned, guess, np.maximum(_sum_squares(sample), 1e-2) / _MARGIN_VARIANCE)
     learned, sketch = learned & (sizes > 0), sample.sketch(objective.outputs)
     # A dense prior from a small share of the rows matters little beside them all, so it need not be exact.
     is_rough = share < 0.1 and not len(sample.rows.indices) and learned[0]
@@ -189,14 +199,14 @@ def _is_lopsided(weights: NDArray[np.floating]) -> bool:
     return bool(_LOPSIDED * len(shares) * (shares @ shares) > 1)
 
 
-def _sum_squares(sample: Sample, groups: int) -> Floats:
+def _sum_squares(sample: Sample) -> Floats:
     """Find for each group the mean over the rows of its summed squares."""
     sums, own = np.zeros((2, sample.coordinates.size, 1))
     for tile in sample.tiles() if len(sample.coordinates.used) else ():
         add_sparse_moments(tile.indptr, tile.indices, tile.values, np.ones((len(tile.codes), 1)), sums, own)
-    squares = np.bincount(sample.groups, own[:, 0], groups + 1)
+    squares = sample.sum_groups(own)
     squares[0] = len(sample.rows) * (sample.coordinates.dense - 1)
-    return squares[:-1] / len(sample.rows)
+    return squares / len(sample.rows)
 
 
 def _count_effective_rows(sample: Sample, objective: Objective) -> tuple[float, float]:
