@@ -115,3 +115,44 @@ def test_nor_is_one_of_many_classes(classes, multiclass, beside):
         table["note"] = spell("w", np.arange(len(X)) % 7)
     model = train(Dataset(table[:rows], y[:rows], text=["note"] * (beside == "text")), multiclass=multiclass)
     assert gain(model.predict_proba(table[rows:])) > 0.96 * best
+
+
+def id_log(rows, columns, intercept=-2.0, classes=2):
+    """Each column is its levels, the deviation of their effects, and perhaps an earlier column that settles it."""
+    rng, codes, truth = np.random.default_rng(3), [], np.zeros((rows + NEW, classes))
+    for levels, deviation, *child in columns:
+        own = (levels * rng.random(len(truth)) ** 1.5).astype(int)
+        codes.append(rng.integers(levels, size=columns[child[0]][0])[codes[child[0]]] if child else own)
+        truth += rng.normal(0, deviation, (levels, classes))[codes[-1]]
+    table = pd.DataFrame(
+        {
+            f"c{at}": pd.Categorical.from_codes(own, spell("v", np.arange(column[0])))
+            for at, (own, column) in enumerate(zip(codes, columns, strict=True))
+        }
+    )
+    return table, truth[:, 0] + intercept if classes == 2 else truth
+
+
+IDS = {
+    "useless ids": (500_000, [(50, 0.4), (1000, 0.3), *[(20_000, 1e-3)] * 4], {}),
+    "weak users": (800_000, [(40_000, 0.15), (2000, 0.3), (20, 0.2)], {}),
+    "strong users": (800_000, [(100_000, 1.5), (2000, 0.3), (20, 0.2)], {}),
+    "useless parents": (600_000, [(40_000, 0.5), (4000, 1e-3, 0), (300, 1e-3, 1), (20_000, 1e-3)], {}),
+    "rare clicks": (1_000_000, [(30, 0.5), (3000, 0.4), (30_000, 0.1), (10_000, 1e-3)], {"intercept": -5}),
+    "five classes": (600_000, [(30_000, 0.3), (30, 0.4), (20_000, 1e-3), (3000, 0.1)], {"classes": 5}),
+    "all in the sample": (100_000, [(50, 0.4), (500, 0.3), *[(5000, 1e-3)] * 6], {}),
+}
+
+
+@pytest.mark.parametrize("name", IDS)
+def test_each_column_of_ids_gets_about_the_prior_that_its_effects_were_drawn_from(name):
+    rows, columns, kind = IDS[name]
+    table, truth = id_log(rows, columns, **kind)
+    data = Dataset(table[:rows], draw(np.random.default_rng(4), truth[:rows]))
+    settings = {"multiclass": "softmax"} if truth.ndim > 1 else {}
+    factors = {name: column[1] ** -2 for name, column in zip(table, columns, strict=True)}
+    found, best = (
+        excess(truth[rows:], train(data, **settings, **given).decision_function(table[rows:]))
+        for given in ({}, {"alpha": 1 / rows, "penalty_factors": factors, "tol": 0.001})
+    )
+    assert share_lost(found, best) < 0.025

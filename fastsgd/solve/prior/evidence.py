@@ -21,7 +21,7 @@ from fastsgd.solve.objective.sample import Numbered, Sample
 RANGE = 1e-4, 1e6  # of a precision
 STEPS = 5  # that L-BFGS keeps
 _ROUNDS, _PASSES = 8, 4
-_LARGEST_MOVE = 4.0
+_LARGEST_MOVE, _MOST_STRETCH = np.log(4.0), 4.0  # of a precision's logarithm; and of MacKay's move
 _COMMON = 8.0  # the summed curvature of a weight that has plenty of rows
 
 
@@ -77,6 +77,8 @@ def maximise_evidence(
     """
     groups, search, variances, gain = sample.groups, None, None, 0.0
     categories = learned & (np.arange(len(learned)) > 0)
+    # Part of the rows may tell too little for their own maximum to be wanted.
+    moves, limits = np.zeros(len(learned)), np.where(categories & sample.is_whole, _MOST_STRETCH, 1)
     for _ in range(_ROUNDS if learned.any() else 0):
         problem = Subproblem.of(objective, np.append(precisions, 0)[groups], sketch, STEPS)
         search = fit_sample(sample, problem, search, _PASSES + 2 * (search is None))
@@ -94,11 +96,13 @@ def maximise_evidence(
         wanted = (counts + 2) / (squares + 2 / common)
         # a flat prior on their spread
         wanted[0] = max(counts[0] - 1, counts[0] / 2, 0.1) / (squares[0] + 1e-4)
-        moves = np.where(
-            learned, np.clip(np.clip(wanted, *RANGE) / precisions, 1 / _LARGEST_MOVE, _LARGEST_MOVE), 1
-        )
-        precisions = precisions * moves
-        if np.average(np.abs(np.log(moves)), weights=counts * learned + 1e-9) < settled:
+        moves, before = np.log(np.clip(wanted, *RANGE) / precisions) * learned, moves
+        # That goes only the share of the way that the rows determine of a weight. Fisher's scoring goes all of it.
+        limits = np.where(moves * before < 0, np.maximum(limits / 2, 1), limits)
+        moves *= np.clip((counts + 2) / (sample.sum_groups(determined**2) + 2), 1, limits)
+        moves = np.clip(moves, -_LARGEST_MOVE, _LARGEST_MOVE)
+        precisions = np.where(learned, np.clip(precisions * np.exp(moves), *RANGE), precisions)
+        if np.average(np.abs(moves), weights=counts * learned + 1e-9) < settled:
             break
     return precisions, gain
 

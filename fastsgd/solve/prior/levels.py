@@ -23,7 +23,7 @@ _KNOWN = 4.0  # the summed curvature in the sample, from which a level is fitted
 _PASSES, _TOL = 15, 0.01  # of that fit
 _MOVES, _MOVE_VARIANCE = np.linspace(-6, 6, 25), 3.0  # of a precision's logarithm
 _WEIGHTS, _PAIRS = 20_000, 2000  # of a column, that its spread is measured on; and its overlap
-_SATURATION = 0.2  # More makes the priors of large effects too tight, and less leaves them to a few outliers.
+_SATURATION = 0.1  # More makes the priors of large effects too tight, and less leaves them to a few outliers.
 _LEAST_SLOPE, _ROUNDS = 0.3, 20
 _SEED = 0x1E7E_15A1_1D07  # No small one, which generated data may share.
 
@@ -51,7 +51,7 @@ def find_say(
     # What a level's weight would gain if it were known, of which the rows determine those shares.
     worth = uses * curvature / priors / 2 * objective.outputs / objective.problems
     known, knowable = (sample.sum_groups(uses * share) for share in (here, there))
-    say = (1 - np.square(known / knowable.clip(1e-300))).clip(0) * (knowable > 0)
+    say = (1 - (known / knowable.clip(1e-300)) ** 4).clip(0) * (knowable > 0)
     stake = say @ sample.sum_groups(worth * there * np.square(1 - there))
     return say * (stake > _WORTH_A_PASS * (np.maximum(gain, 0) + worth @ (there - here)))
 
