@@ -75,6 +75,10 @@ class Sample:
             np.add.at(uses, tile.indices, 1)
         return uses
 
+    def find_single(self) -> NDArray[np.bool_]:
+        """Mark the groups that have at most about one value a row, so that their slots cannot overlap each other."""
+        return self.sum_groups(self.count_uses()) < 1.5 * len(self.rows)
+
     def weighed(self, objective: Objective) -> Objective:
         """The objective with each row counted for all that it stands for."""
         return replace(objective, factors=objective.factors * self.stands_for)

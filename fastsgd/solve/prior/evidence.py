@@ -77,8 +77,9 @@ def maximise_evidence(
     """
     groups, search, variances, gain = sample.groups, None, None, 0.0
     categories = learned & (np.arange(len(learned)) > 0)
-    # Part of the rows may tell too little for their own maximum to be wanted.
-    moves, limits = np.zeros(len(learned)), np.where(categories & sample.is_whole, _MOST_STRETCH, 1)
+    # The very maximum misleads on a part of the rows, and for slots that overlap.
+    is_exact = categories & (sample.is_whole and categories.any() and sample.find_single())
+    moves, limits = np.zeros(len(learned)), np.where(is_exact, _MOST_STRETCH, 1)
     for _ in range(_ROUNDS if learned.any() else 0):
         problem = Subproblem.of(objective, np.append(precisions, 0)[groups], sketch, STEPS)
         search = fit_sample(sample, problem, search, _PASSES + 2 * (search is None))

@@ -40,9 +40,9 @@ def find_say(
 
     The objective's `l2` is 1 over the rows that the sample is worth, and the data has `more` times as many.
     """
-    uses, priors = sample.count_uses(), np.append(precisions, 1.0)[sample.groups]
-    # Several values a row may overlap among themselves, which the pass would take for larger effects.
-    uses *= np.append(wanted & (sample.sum_groups(uses) < 1.5 * len(sample.rows)), False)[sample.groups]
+    # The pass would take a column's overlap with itself for larger effects.
+    uses = sample.count_uses() * np.append(wanted & sample.find_single(), False)[sample.groups]
+    priors = np.append(precisions, 1.0)[sample.groups]
     once, twice = (sample.sum_groups(uses == count) for count in (1, 2))
     # The other rows of a row's level, which for a level seen once is Good and Turing's estimate.
     others = np.where(uses > 1, uses - 1, np.append(2 * twice / once.clip(1), 0)[sample.groups])
