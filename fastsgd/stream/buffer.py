@@ -69,7 +69,7 @@ class Buffer(Appender):
     """`capacity` is the most bytes it is expected to hold; pages cost nothing until they are written.
 
     `in_place` tells those who fill it that `Columns` are welcome. With a `folding`, coded rows get one
-    `dictionary`; without, their own are laid end to end.
+    `dictionary`, which may be a `fixed` one; without, their own are laid end to end.
     """
 
     def __init__(
@@ -79,8 +79,9 @@ class Buffer(Appender):
         capacity: int,
         in_place: bool = False,
         folding: Folding | None = None,
+        fixed: Dictionary | None = None,
     ) -> None:
-        self._folding, self._distinct = folding, 0
+        self._folding, self._fixed, self._distinct = folding, fixed, 0
         super().__init__(width, dtype)
         self._capacity, self.in_place = capacity, in_place
         self._arrays = {name: np.empty(0, kind) for name, kind in self.dtypes.items()}
@@ -89,7 +90,7 @@ class Buffer(Appender):
         super().clear()
         self._columns: list[Columns] = []
         self.dictionary: Dictionary | None = None  # The new one may then take the old one's memory.
-        self.dictionary = self._folding and Dictionary(self._folding, self._distinct)
+        self.dictionary = self._fixed or (self._folding and Dictionary(self._folding, self._distinct))
 
     def append(self, rows: Rows, dense_is_in_place: bool = False) -> None:
         """`Columns` are kept where they lie. Either all the rows of a buffer come so, or none."""

@@ -48,16 +48,16 @@ class Dictionary:
             _fold_used(
                 codes := frozen(codes), used, frozen(slots), *self._folding, folded := np.empty_like(slots)
             )
-            places = self._index.add(folded)
-            self._note_fields(places, frozen(fields))
-            look_up(places.view(np.uint32), codes, out[first : first + step])
+            look_up(self._place(folded, frozen(fields)).view(np.uint32), codes, out[first : first + step])
 
-    def _note_fields(self, places: Places, fields: NDArray[np.uint16]) -> None:
+    def _place(self, slots: Slots, fields: NDArray[np.uint16]) -> Places:
+        places = self._index.add(slots)
         if (short := len(self._index) - len(self._fields)) > 0:
             self._fields = np.vstack([self._fields, np.full((short + len(self._index), 2), NO_FIELD)])
         shared = np.empty(len(places), np.int64)
         if count := _keep_first(places, fields, self._fields, shared):
             self._shared.append(np.unique(shared[:count]))
+        return places
 
     def applied_to(self, rows: Rows) -> Rows:
         """Give this dictionary to rows whose codes it has written."""
@@ -67,6 +67,20 @@ class Dictionary:
     def shared(self) -> NDArray[np.int64]:
         """Two rows: a place in the dictionary, and a further field that uses its slot."""
         return np.array(np.divmod(np.concatenate(self._shared), 1 << 16))
+
+
+class FixedDictionary(Dictionary):
+    """Serves every buffer of a reader that wants only these slots, and no fields. Any other slot gets code 0."""
+
+    def __init__(self, folding: Folding, wanted: SlotIndex) -> None:
+        super().__init__(folding)
+        self._index, self._slots = wanted, frozen(np.append(NO_SLOT, wanted.slots))
+
+    def _place(self, slots: Slots, fields: NDArray[np.uint16]) -> Places:
+        return self._index.find(slots) + np.int32(1)
+
+    def applied_to(self, rows: Rows) -> Rows:
+        return replace(rows, slots=self._slots)
 
 
 def merge_dictionary(rows: Rows, folding: Folding) -> Rows:

@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 
 from fastsgd.core.errors import DataError
 from fastsgd.core.rows import Rows, row_numbers
+from fastsgd.core.slot_index import SlotIndex
 from fastsgd.features.labels import LabelEncoder
 from fastsgd.io.addressable import batches_of_ranges
 from fastsgd.stream.buffer import Buffer
-from fastsgd.stream.dictionary import Dictionary, Folding
+from fastsgd.stream.dictionary import Dictionary, FixedDictionary, Folding
 from fastsgd.stream.order import STRETCHES, Ranges, Runs, Strata
 from fastsgd.stream.plan import Plan, Route
 from fastsgd.stream.reading.budget import Budget
@@ -82,8 +83,10 @@ class Feed(ABC):
         self.folding = folding
 
     @abstractmethod
-    def buffers(self, plan: Plan, epoch: int, buffers: range) -> Generator[BufferView, None, None]:
-        """These buffers of an epoch."""
+    def buffers(
+        self, plan: Plan, epoch: int, buffers: range, wanted: SlotIndex | None = None
+    ) -> Generator[BufferView, None, None]:
+        """These buffers of an epoch. If only some hashed slots are `wanted`, the others and the fields may be lost."""
 
     @abstractmethod
     def sample(self, count: int) -> BufferView:
@@ -117,7 +120,9 @@ class MemoryFeed(Feed):
             dictionary.recode(self.held, codes)
             self.held, self._shared = dictionary.applied_to(self.held), dictionary.shared
 
-    def buffers(self, plan: Plan, epoch: int, buffers: range) -> Generator[BufferView, None, None]:
+    def buffers(
+        self, plan: Plan, epoch: int, buffers: range, wanted: SlotIndex | None = None
+    ) -> Generator[BufferView, None, None]:
         strata = plan.in_memory(epoch) if plan.shuffle else None
         for number in buffers:
             yield BufferView(
@@ -138,8 +143,8 @@ class _BufferedFeed(Feed):
         self._width, self._dtype, self.has_columns = reader.features.dense, reader.dtype, reader.has_columns
         self._hashed = reader.features.hashed
 
-    def _buffer(self, in_place: bool = False) -> Buffer:
-        return Buffer(self._width, self._dtype, self._budget.buffer_bytes(), in_place, self.folding)
+    def _buffer(self, in_place: bool = False, fixed: Dictionary | None = None) -> Buffer:
+        return Buffer(self._width, self._dtype, self._budget.buffer_bytes(), in_place, self.folding, fixed)
 
     @abstractmethod
     def _fill(
@@ -147,9 +152,12 @@ class _BufferedFeed(Feed):
     ) -> Generator[Ranges, None, None]:
         """Fill each buffer in turn, and give the ranges of rows that it holds."""
 
-    def buffers(self, plan: Plan, epoch: int, buffers: range) -> Generator[BufferView, None, None]:
+    def buffers(
+        self, plan: Plan, epoch: int, buffers: range, wanted: SlotIndex | None = None
+    ) -> Generator[BufferView, None, None]:
         overlaps = self._overlaps() and not plan.reads_locally
-        in_turn = [self._buffer(plan.in_place) for _ in range(1 if plan.reads_locally else 2)]
+        fixed = FixedDictionary(self.folding, wanted) if wanted and self._hashed else None
+        in_turn = [self._buffer(plan.in_place, fixed) for _ in range(1 if plan.reads_locally else 2)]
         numbered = list(zip(buffers, itertools.cycle(in_turn)))
         stop = threading.Event()
         filled = self._fill(plan, epoch, numbered, stop)

@@ -112,12 +112,12 @@ class Coordinates:
         return self.dense + len(self.used)
 
     @functools.cached_property
-    def _index(self) -> SlotIndex:
+    def index(self) -> SlotIndex:
         return SlotIndex(self.used.view(np.uint32) - np.uint32(1) * (self.used < 0))  # ~0 would be `NO_SLOT`.
 
     def find(self, slots: NDArray[np.uint32]) -> NDArray[np.uint32]:
         """Find the coordinate of each slot, or 0 for one that has none."""
-        places = self._index.find(slots)
+        places = self.index.find(slots)
         return np.where(places < 0, 0, places + self.dense).view(np.uint32)
 
     def find_rows(self, index: SlotIndex | None) -> NDArray[np.int64]:

@@ -88,12 +88,21 @@ class FullPass:
             for answer in lanes[lane]:
                 answer.settle()
 
+        # A buffer that is coded by the coordinates' own slots needs no dictionary built, and all share a look-up.
+        coordinates, slots, lookups = queries[0].coordinates, None, []
+        is_fixed = len(queries) == 1 and not len(coordinates.scaling.dense_slots)
         with (
             Threads(self.threads) as pool,
-            contextlib.closing(self.feed.buffers(self.plan, 0, buffers)) as views,
+            contextlib.closing(
+                self.feed.buffers(self.plan, 0, buffers, coordinates.index if is_fixed else None)
+            ) as views,
         ):
             for view in views:
-                lookups = [query.coordinates.look_up(view.rows) for query in queries]
+                if view.rows.slots is not slots:
+                    slots, lookups = (
+                        view.rows.slots,
+                        [query.coordinates.look_up(view.rows) for query in queries],
+                    )
                 list(pool.map(work, [], [(view, lookups, lane) for lane in range(len(lanes))]))
         for lane in lanes[1:]:
             for total, answer in zip(lanes[0], lane, strict=True):
