@@ -1,6 +1,7 @@
 """A whole run, from a dataset to fitted models. `train`, `tune` and the estimator are all this."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 
 from fastsgd.core.blas import one_blas_thread
@@ -34,8 +35,9 @@ def fit(
         context = open_context(options.client, origin, cleanup)
         data = scan(dataset, origin, context)
         cleanup.enter_context(naming_bad_cells(data.reader, data.counts, candidates[0].scale))
+        release = functools.partial(release_freed_memory, data, context.budget)
         drawn = draw_sample(data, origin, context)
-        release_freed_memory(data, context.budget)
+        release()
         if origin.doubts_columns:
             check_columns(
                 data.reader,
@@ -47,11 +49,11 @@ def fit(
                 options.quiet,
             )
         problem, sample, start = define(data, drawn, origin, context)
-        release_freed_memory(data, context.budget)
+        release()
         validation = open_validation(options, data, problem, context)
         start = origin.checkpoint.begin(data, problem, start, validation, context.executor)
-        end = solve(problem, sample, start, validation, origin.checkpoint, options, context)
-        release_freed_memory(data, context.budget)
+        end = solve(problem, sample, start, validation, origin.checkpoint, options, context, release)
+        release()
         results = [finalise(data, problem, sample, end, at, origin) for at in range(len(candidates))]
         return [
             judge(result, problem, sample, end, at, context.budget.memory, options.quiet)

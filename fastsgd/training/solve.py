@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import replace
 
 from fastsgd.solve.lbfgs.solver import LBFGSSolver
@@ -24,13 +24,19 @@ def solve(
     checkpoint: Checkpoint,
     options: Options,
     context: Context,
+    release: Callable[[], None],
 ) -> Position:
-    """In the position that this gives, every trial that has not diverged has its `ending`."""
+    """In the position that this gives, every trial that has not diverged has its `ending`.
+
+    `release` gives back the memory that one solver has freed, before the next makes its passes.
+    """
     solvers: list[Solver] = [
         SGDSolver(problem, context.executor, context.budget.threads, context.progress),
         LBFGSSolver(problem, sample, context.executor, context.budget, context.progress, not options.quiet),
     ]
-    with contextlib.closing(_positions(problem, solvers, start, validation, options.callback)) as positions:
+    with contextlib.closing(
+        _positions(problem, solvers, start, validation, options.callback, release)
+    ) as positions:
         return checkpoint.follow(positions)
 
 
@@ -40,11 +46,14 @@ def _positions(
     position: Position,
     validation: Validation | None,
     callback: Callback | None,
+    release: Callable[[], None],
 ) -> Generator[Position, None, None]:
     """Yield every point that the run can go on from."""
     yield position
     for solver in solvers:
         yield (position := solver.begin(position))
+        if solver.find_running(position):
+            release()
         while solver.find_running(position):
             position, records = yield from solver.make_pass(position)
             yield (position := _close_pass(problem, position, records, validation))

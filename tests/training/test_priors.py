@@ -156,3 +156,26 @@ def test_each_column_of_ids_gets_about_the_prior_that_its_effects_were_drawn_fro
         for given in ({}, {"alpha": 1 / rows, "penalty_factors": factors, "tol": 0.001})
     )
     assert share_lost(found, best) < 0.025
+
+
+def test_so_do_ids_that_come_as_sparse_rows():
+    rows, columns, _ = IDS["strong users"]
+    table, truth = id_log(rows, columns)
+    X = OneHotEncoder().fit_transform(np.column_stack([table[name].cat.codes for name in table]))
+    data = Dataset(X[:rows], draw(np.random.default_rng(4), truth[:rows]))
+    found, best = (
+        excess(truth[rows:], train(data, **given).decision_function(X[rows:]))
+        for given in ({}, {"alpha": 1.5**-2 / rows, "tol": 0.001})
+    )
+    assert share_lost(found, best) < 0.025
+
+
+def test_copies_that_the_sample_misses_do_not_pass_for_the_effects_of_ids():
+    rows, rng = 1_000_000, np.random.default_rng(4)
+    table, truth = id_log(rows, [(100_000, 0.15), (30, 0.5), (50_000, 1e-3)], -3)
+    y, twice = draw(rng, truth[:rows]), rng.permutation(np.tile(np.arange(rows), 2))
+    found, best = (
+        excess(truth[rows:], train(Dataset(table.iloc[picks], y[picks])).decision_function(table[rows:]))
+        for picks in (twice, np.arange(rows))
+    )
+    assert share_lost(found, best) < 0.025

@@ -68,16 +68,12 @@ class Sample:
         by_coordinate = values.reshape(len(values), -1).sum(axis=1)
         return np.asarray(np.bincount(self.groups, by_coordinate, self.fields + 2)[:-1], np.float64)
 
-    def count_uses(self) -> NDArray[np.int64]:
-        """Count the sparse values of each coordinate."""
-        uses = np.zeros(self.coordinates.size, np.int64)
-        for tile in self.tiles():
-            np.add.at(uses, tile.indices, 1)
-        return uses
-
-    def find_single(self) -> NDArray[np.bool_]:
-        """Mark the groups that have at most about one value a row, so that their slots cannot overlap each other."""
-        return self.sum_groups(self.count_uses()) < 1.5 * len(self.rows)
+    def sum_powers(self, power: int) -> Floats:
+        """Sum for each coordinate this power of its sparse values. 0 counts them."""
+        sums = np.zeros(self.coordinates.size)
+        for tile in self.tiles() if len(self.coordinates.used) else ():
+            np.add.at(sums, tile.indices, tile.values**power)
+        return sums
 
     def weighed(self, objective: Objective) -> Objective:
         """The objective with each row counted for all that it stands for."""

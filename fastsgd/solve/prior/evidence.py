@@ -77,8 +77,10 @@ def maximise_evidence(
     """
     groups, search, variances, gain = sample.groups, None, None, 0.0
     categories = learned & (np.arange(len(learned)) > 0)
-    # The very maximum misleads on a part of the rows, and for slots that overlap.
-    is_exact = categories & (sample.is_whole and categories.any() and sample.find_single())
+    # The very maximum misleads on a part of the rows, and where a row's several values may overlap.
+    is_exact = categories & (
+        sample.is_whole and sample.sum_groups(sample.sum_powers(0)) < 1.5 * len(sample.rows)
+    )
     moves, limits = np.zeros(len(learned)), np.where(is_exact, _MOST_STRETCH, 1)
     for _ in range(_ROUNDS if learned.any() else 0):
         problem = Subproblem.of(objective, np.append(precisions, 0)[groups], sketch, STEPS)

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.losses import LogLoss
-from fastsgd.solve.kernels.products import add_sparse_moments
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.copies import estimate_copies, key_rows
@@ -70,20 +69,21 @@ def learn_prior(
     if not read_all or sample.is_whole:
         return Prior(precisions, rows / part.copies)
 
-    worth, whole = _count_effective_rows(drawn, stated)
-    stated, categories = replace(stated, l2=part.copies / whole), np.append(False, ~words)
-    if len(sample.rows.slots) and categories.any():
-        say = find_say(
-            part.sample, part.objective, precisions, categories, part.all_rows * part.objective.l2, gain
-        )
-        precisions = (
-            measure_levels(read_all, drawn, stated, precisions, say, worth) if say.any() else precisions
+    (worth, whole), copies, say = _count_effective_rows(drawn, stated), part.copies, np.zeros(len(precisions))
+    if len(sample.rows.indices) and not words.all():
+        more = part.all_rows * part.objective.l2
+        say = find_say(part.sample, part.objective, precisions, np.append(False, ~words), more, gain)
+    if say.any():
+        precisions, copies = measure_levels(
+            read_all, drawn, replace(stated, l2=copies / whole), precisions, say, worth, copies
         )
     # The evidence suits text and many classes only where their signal is weak.
     suits = (stated.outputs == 1 and not words.any()) or gain < _SLIGHT * part.objective.baseline
     if suits and is_faint(part.sample, stated, part.all_rows, gain):
-        precisions = maximise_whole_evidence(read_all, drawn, stated, precisions, words)
-    return Prior(precisions, rows / part.copies)
+        precisions = maximise_whole_evidence(
+            read_all, drawn, replace(stated, l2=copies / whole), precisions, words
+        )
+    return Prior(precisions, rows / copies)
 
 
 class _Part(NamedTuple):
@@ -201,10 +201,7 @@ def _is_lopsided(weights: NDArray[np.floating]) -> bool:
 
 def _sum_squares(sample: Sample) -> Floats:
     """Find for each group the mean over the rows of its summed squares."""
-    sums, own = np.zeros((2, sample.coordinates.size, 1))
-    for tile in sample.tiles() if len(sample.coordinates.used) else ():
-        add_sparse_moments(tile.indptr, tile.indices, tile.values, np.ones((len(tile.codes), 1)), sums, own)
-    squares = sample.sum_groups(own)
+    squares = sample.sum_groups(sample.sum_powers(2))
     squares[0] = len(sample.rows) * (sample.coordinates.dense - 1)
     return squares / len(sample.rows)
 

@@ -5,11 +5,12 @@ the levels' effects, and the excess over chance tells how large those are.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.core.rows import Rows
+from fastsgd.core.rows import row_numbers
 from fastsgd.solve.lbfgs.search import Subproblem
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.derivatives import Derivatives, Sketch
@@ -22,9 +23,12 @@ _WORTH_A_PASS = 0.03  # of the gain, that priors which are out by a factor of e 
 _KNOWN = 4.0  # the summed curvature in the sample, from which a level is fitted
 _PASSES, _TOL = 15, 0.01  # of that fit
 _MOVES, _MOVE_VARIANCE = np.linspace(-6, 6, 25), 3.0  # of a precision's logarithm
-_WEIGHTS, _PAIRS = 20_000, 2000  # of a column, that its spread is measured on; and its overlap
+_WEIGHTS, _PAIRS = 20_000, 1000  # of a column, that its spread is measured on; and its overlap
+_PAIRED_VALUES = 100_000  # in those pairs' rows
 _SATURATION = 0.1  # More makes the priors of large effects too tight, and less leaves them to a few outliers.
+_MOST_LEAK = 3.0  # from a column's other slots into each one, beyond which it is too like text
 _LEAST_SLOPE, _ROUNDS = 0.3, 20
+_FEWEST_COPIES, _DOUBT = 1.2, 3.0  # that count; and the standard errors by which they must exceed that
 _SEED = 0x1E7E_15A1_1D07  # No small one, which generated data may share.
 
 
@@ -40,102 +44,180 @@ def find_say(
 
     The objective's `l2` is 1 over the rows that the sample is worth, and the data has `more` times as many.
     """
-    # The pass would take a column's overlap with itself for larger effects.
-    uses = sample.count_uses() * np.append(wanted & sample.find_single(), False)[sample.groups]
+    uses = sample.sum_powers(0) * np.append(wanted, False)[sample.groups]
     priors = np.append(precisions, 1.0)[sample.groups]
     once, twice = (sample.sum_groups(uses == count) for count in (1, 2))
     # The other rows of a row's level, which for a level seen once is Good and Turing's estimate.
-    others = np.where(uses > 1, uses - 1, np.append(2 * twice / once.clip(1), 0)[sample.groups])
-    curvature = objective.curvatures.mean() / len(sample.rows)
+    others = np.where(uses > 1, uses - 1, uses * np.append(2 * twice / once.clip(1), 0)[sample.groups])
+    curvature = objective.curvatures.mean() / len(sample.rows) * sample.sum_powers(2) / uses.clip(1)
     here, there = (1 - priors / (priors + others * curvature / objective.l2 * times) for times in (1, more))
     # What a level's weight would gain if it were known, of which the rows determine those shares.
     worth = uses * curvature / priors / 2 * objective.outputs / objective.problems
-    known, knowable = (sample.sum_groups(uses * share) for share in (here, there))
+    known, knowable = (sample.sum_groups(uses * (1 - here) * share) for share in (here, there))
     say = (1 - (known / knowable.clip(1e-300)) ** 4).clip(0) * (knowable > 0)
     stake = say @ sample.sum_groups(worth * there * np.square(1 - there))
     return say * (stake > _WORTH_A_PASS * (np.maximum(gain, 0) + worth @ (there - here)))
 
 
 def measure_levels(
-    read_all: ReadAll, sample: Sample, objective: Objective, precisions: Floats, say: Floats, worth: float
-) -> Floats:
-    """Move each precision by its `say` to what the pass shows.
+    read_all: ReadAll,
+    sample: Sample,
+    objective: Objective,
+    precisions: Floats,
+    say: Floats,
+    worth: float,
+    copies: float,
+) -> tuple[Floats, float]:
+    """Move each precision by its `say` to what the pass shows. Give too how often the data holds each row.
 
-    The objective's `l2` is 1 over the rows that the data is worth, and the sample is `worth` so many.
+    The objective's `l2` is 1 over the rows that the data is worth with the `copies` that the sample showed,
+    and the sample is `worth` so many.
     """
-    coordinates, rng, copies = (
-        sample.coordinates,
-        np.random.default_rng(_SEED),
-        sample.stands_for[sample.rows.codes],
-    )
+    rng, stands_for = np.random.default_rng(_SEED), sample.stands_for[sample.rows.codes]
     # Levels that a favoured label brought into the sample would seem to differ more than others do.
-    uniform = sample.subset(np.flatnonzero(rng.random(len(copies)) * copies.max() <= copies))
-    uses, priors = uniform.count_uses(), np.append(precisions, 0)[sample.groups]
-    curvatures = uses * objective.curvatures.mean()
-    is_known = curvatures >= _KNOWN
-    is_known[: coordinates.dense] = True
-    common = sample.over(replace(coordinates, used=coordinates.used[is_known[coordinates.dense :]]))
-    own = replace(sample.weighed(objective), l2=1 / worth)
-    problem = Subproblem.of(own, priors[is_known], common.sketch(objective.outputs), STEPS)
-    point = np.zeros((coordinates.size, objective.outputs))
-    point[is_known] = fit_sample(common, problem, None, _PASSES, _TOL).point
-    found = read_all(Query(objective, coordinates, point, Sketch(coordinates.dense, 1, 0.0, True), 0))
+    uniform = sample.subset(np.flatnonzero(rng.random(len(stands_for)) * stands_for.max() <= stands_for))
+    uses, squares, priors = (
+        uniform.sum_powers(0),
+        uniform.sum_powers(2),
+        np.append(precisions, 0)[sample.groups],
+    )
+    curvatures = squares * objective.curvatures.mean()
+    is_known = (curvatures >= _KNOWN) | (np.arange(len(uses)) < sample.coordinates.dense)
+    unfitted = np.where(is_known, priors / (curvatures + priors + 1e-300), 1)
+    leaks = _measure_leaks(uniform, np.flatnonzero(say), unfitted, rng)
+    if not (say := say * (leaks.diagonal() < _MOST_LEAK)).any():
+        return precisions, copies
+    point = _fit_common(sample, replace(sample.weighed(objective), l2=1 / worth), priors, is_known)
+    found = read_all(
+        Query(objective, sample.coordinates, point, Sketch(sample.coordinates.dense, 1, 0.0, True), 0)
+    )
 
-    variances = np.zeros(len(precisions))
-    for group in np.flatnonzero(say):
+    def pick(group: int) -> _Sums:
         levels = rng.permutation(np.flatnonzero((sample.groups == group) & (uses > 0)))
-        some = levels[: max(32, _WEIGHTS // objective.outputs)]
-        variances[group] = _find_variance(found, objective, point, some, precisions[group])
-    unfitted = sample.sum_groups(uses * np.where(is_known, priors / (curvatures + priors + 1e-300), 1))
-    unfitted = np.minimum(unfitted / len(uniform.rows), 1)
-    # A level's errors hold the unfitted effects of other columns too, as far as its rows share their levels.
-    leaks, spreads = _measure_overlap(uniform.rows, say > 0, rng) * unfitted, variances.copy()
+        levels = levels[: max(32, _WEIGHTS // objective.outputs)]
+        return _Sums.of(found, objective, point, levels, np.sqrt(squares[levels] / uses[levels]))
+
+    sums = {group: pick(group) for group in np.flatnonzero(say).tolist()}
+    # Where several columns share a group, one's rare levels may have larger effects than another's common ones.
+    singles = sample.sum_groups(uses == 1) * (say > 0) * (sample.sum_groups(uses) < 1.5 * len(uniform.rows))
+    missed = sums[int(singles.argmax())].count_copies(copies > 1) if singles.any() else 1.0
+    variances = np.zeros(len(precisions))
+    for group, own in sums.items():
+        # Under softmax a class's errors hold a share of the other classes' effects.
+        variances[group] = own.find_variance(precisions[group], missed) * (
+            1 - objective.coupled / objective.outputs
+        )
+    spreads = variances.copy()
     for _ in range(_ROUNDS):
         variances *= spreads / (variances + leaks @ variances + 1e-300)
     # Effects that a logistic fit leaves out flatten all the others.
     assert found.curvature is not None
-    slope = max(_LEAST_SLOPE, 1 - found.curvature.diagonal[0].mean() * variances @ unfitted)
-    return precisions ** (1 - say) * np.clip(slope**2 / (variances + 1e-300), *RANGE) ** say
+    left_out = variances @ sample.sum_groups(squares * unfitted) / len(uniform.rows)
+    slope = max(_LEAST_SLOPE, 1 - found.curvature.diagonal[0].mean() * left_out)
+    return precisions ** (1 - say) * np.clip(slope**2 / (variances + 1e-300), *RANGE) ** say, copies * missed
 
 
-def _find_variance(
-    found: Derivatives, objective: Objective, point: Floats, levels: NDArray[np.int64], precision: float
-) -> float:
-    """Find the variance of these levels' effects that has the most evidence, each taken on its own."""
-    assert found.curvature is not None
-    diagonal, means = found.curvature.diagonal, found.curvature.cross[levels] / found.curvature.diagonal[0]
-    curvatures = np.maximum(diagonal[levels] - np.square(means) * diagonal[0], 0) / objective.l2
-    errors = (means * found.gradient[0] - found.gradient[levels]) / objective.l2
-    fitted = curvatures * point[levels]
-    # Towards a rare class the curvature grows, so a level's weight moves less than Newton's step says.
-    growth = np.maximum(_SATURATION * (1 - 2 * objective.rates) * errors * curvatures, 0)
-
-    def cost(move: float) -> float:
-        stiffness = curvatures + (tried := precision * np.exp(move))
-        excess = growth / np.square(stiffness) + 1e-9
-        gains = (fitted + errors) * (fitted + errors * np.log1p(excess) / excess) / stiffness
-        return float(np.sum(np.log(stiffness / tried) - gains) + move**2 / _MOVE_VARIANCE)
-
-    costs = [cost(move) for move in _MOVES]
-    at = int(np.clip(np.argmin(costs), 1, len(costs) - 2))
-    move = _MOVES[at] + find_least(costs[at - 1 : at + 2], 1) * (_MOVES[1] - _MOVES[0])
-    # Under softmax a class's errors hold a share of the other classes' effects.
-    return float((1 - objective.coupled / objective.outputs) / precision / np.exp(move))
+def _fit_common(sample: Sample, objective: Objective, priors: Floats, is_known: NDArray[np.bool_]) -> Floats:
+    """Fit these coordinates alone. Rare levels would take up a part of their rows' errors, which are the measure."""
+    coordinates, point = sample.coordinates, np.zeros((len(priors), objective.outputs))
+    common = sample.over(replace(coordinates, used=coordinates.used[is_known[coordinates.dense :]]))
+    problem = Subproblem.of(objective, priors[is_known], common.sketch(objective.outputs), STEPS)
+    point[is_known] = fit_sample(common, problem, None, _PASSES, _TOL).point
+    return point
 
 
-def _measure_overlap(rows: Rows, groups: NDArray[np.bool_], rng: np.random.Generator) -> Floats:
-    """Find how often, beyond chance, two rows with the same level in one of these groups have the same in another."""
-    levels = np.tile(-1 - np.arange(len(rows), dtype=np.int32), (len(groups), 1))
-    levels[rows.fields[rows.indices] + 1, np.repeat(np.arange(len(rows)), np.diff(rows.indptr))] = (
-        rows.indices
+class _Sums(NamedTuple):
+    """Over all the rows of some levels, each of which is taken on its own."""
+
+    curvatures: Floats
+    errors: Floats
+    weights: Floats  # at which they were measured
+    skews: Floats  # how fast the curvature grows with the weight, as it does towards a rare class
+
+    @classmethod
+    def of(
+        cls, found: Derivatives, objective: Objective, point: Floats, levels: NDArray[np.int64], sizes: Floats
+    ) -> "_Sums":
+        """The intercept's part is taken off. `sizes` are those of the levels' values."""
+        assert found.curvature is not None
+        diagonal, means = (
+            found.curvature.diagonal,
+            found.curvature.cross[levels] / found.curvature.diagonal[0],
+        )
+        curvatures = np.maximum(diagonal[levels] - np.square(means) * diagonal[0], 0) / objective.l2
+        errors = (means * found.gradient[0] - found.gradient[levels]) / objective.l2
+        return cls(curvatures, errors, point[levels], sizes[:, None] * (1 - 2 * objective.rates))
+
+    def count_copies(self, are_likely: bool) -> float:
+        """Copies of rows add to a sum's variance in step with its level's rows, and an effect with their square.
+
+        So they are where a line through the rarer levels' variances, each over its curvature, begins.
+        """
+        is_rare = (self.curvatures > 0) & (self.curvatures < np.quantile(self.curvatures, 0.8))
+        if len(curvatures := self.curvatures[is_rare & (self.weights == 0)]) < _PAIRS:
+            return 1.0
+        ratios = np.square(self.errors[is_rare & (self.weights == 0)]) / curvatures
+        shares = np.linalg.pinv(np.column_stack([np.ones(len(ratios)), curvatures]))[0]
+        start, error = shares @ ratios, np.linalg.norm(shares * (ratios - ratios.mean()))
+        is_plain = min(start - _DOUBT * error, ratios.mean()) > _FEWEST_COPIES
+        # Too few would leave their noise to pass for effects, which costs more than too many do.
+        return float(max(1, min(start + error, ratios.mean()))) if is_plain or are_likely else 1.0
+
+    def find_variance(self, precision: float, copies: float) -> float:
+        """Find the variance of the levels' effects that has the most evidence."""
+        curvatures, errors = self.curvatures / copies, self.errors / copies
+        fitted, growth = (
+            curvatures * self.weights,
+            np.maximum(_SATURATION * self.skews * errors * curvatures, 0),
+        )
+
+        def cost(move: float) -> float:
+            stiffness = curvatures + (tried := precision * np.exp(move))
+            excess = growth / np.square(stiffness) + 1e-9  # A weight moves less than Newton's step then says.
+            gains = (fitted + errors) * (fitted + errors * np.log1p(excess) / excess) / stiffness
+            return float(np.sum(np.log(stiffness / tried) - gains) + move**2 / _MOVE_VARIANCE)
+
+        costs = [cost(move) for move in _MOVES]
+        at = int(np.clip(np.argmin(costs), 1, len(costs) - 2))
+        return float(
+            np.exp(-_MOVES[at] - find_least(costs[at - 1 : at + 2], 1) * (_MOVES[1] - _MOVES[0])) / precision
+        )
+
+
+def _measure_leaks(
+    sample: Sample, groups: NDArray[np.int64], unfitted: Floats, rng: np.random.Generator
+) -> Floats:
+    """Find how much of each group's variance the errors of a level hold, for levels of these groups.
+
+    That is how many of its `unfitted` slots two rows of the level share, beyond chance.
+    """
+    tiles, count = (
+        [(np.diff(tile.indptr), tile.indices, tile.values) for tile in sample.tiles()],
+        sample.fields + 1,
     )
-    order = rng.permutation(len(rows))
-    chances, overlap = (levels == levels[:, order]).mean(axis=1), np.zeros((len(groups), len(groups)))
-    for group in np.flatnonzero(groups):
-        ranked = order[np.argsort(levels[group, order])]
-        firsts = rng.permutation(np.flatnonzero(np.diff(levels[group, ranked]) == 0))[:_PAIRS]
-        if len(firsts):
-            agreed = (levels[:, ranked[firsts]] == levels[:, ranked[firsts + 1]]).mean(axis=1)
-            overlap[group] = np.maximum(agreed - chances, 0) / (1 - chances[group] + 1e-9)
-    np.fill_diagonal(overlap, 0)
-    return overlap
+    lengths, indices, values = map(np.concatenate, zip(*tiles, strict=True))
+    ends, (first, last) = np.cumsum(lengths), np.zeros((2, len(unfitted)), np.int64)
+    last[indices] = places = np.arange(len(indices), dtype=np.uint32)
+    first[indices[::-1]] = places[::-1]
+
+    def add_shared(levels: NDArray[np.int64], *rows: NDArray[np.int64]) -> Floats:
+        entries = [row_numbers(ends[own] - lengths[own], lengths[own]) for own in rows]
+        pairs = [np.repeat(np.arange(len(own)), lengths[own]) for own in rows]
+        keys = [own << 32 | indices[at] for own, at in zip(pairs, entries, strict=True)]
+        shared, left, right = np.intersect1d(keys[0], keys[1], return_indices=True)
+        slots, products = shared & 0xFFFFFFFF, values[entries[0][left]] * values[entries[1][right]]
+        products *= unfitted[slots] * (slots != levels[shared >> 32])
+        return np.asarray(np.bincount(sample.groups[slots], products, count), np.float64)
+
+    leaks = np.zeros((count, count))
+    most = min(_PAIRS, _PAIRED_VALUES * len(indices) // max(1, int(lengths @ lengths)) + 1)
+    for group in groups:
+        levels = rng.permutation(np.flatnonzero((sample.groups == group) & (first < last)))[:most]
+        left, right = (np.searchsorted(ends, own[levels], "right") for own in (first, last))
+        beyond = add_shared(levels, left, right) - add_shared(
+            levels, left, rng.integers(len(ends), size=len(left))
+        )
+        leaks[group] = np.maximum(beyond, 0) / (
+            np.abs(values[first[levels]] * values[last[levels]]).sum() + 1e-300
+        )
+    return leaks
