@@ -28,7 +28,7 @@ def solve(
 ) -> Position:
     """In the position that this gives, every trial that has not diverged has its `ending`.
 
-    `release` gives back the memory that one solver has freed, before the next makes its passes.
+    `release` gives back the memory that the passes so far have freed.
     """
     solvers: list[Solver] = [
         SGDSolver(problem, context.executor, context.budget.threads, context.progress),
@@ -52,9 +52,8 @@ def _positions(
     yield position
     for solver in solvers:
         yield (position := solver.begin(position))
-        if solver.find_running(position):
-            release()
         while solver.find_running(position):
+            release()
             position, records = yield from solver.make_pass(position)
             yield (position := _close_pass(problem, position, records, validation))
             for at in records if callback else ():
