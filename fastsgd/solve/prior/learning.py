@@ -150,7 +150,7 @@ def _learn_on(
 
 
 def _may_be_faint(sample: Sample, objective: Objective, rows: float) -> bool:
-    few = sample.thinned(_ROWS)
+    few = sample.thinned(min(_ROWS, _AMPLE // 10 * sample.coordinates.dense))
     return is_faint(
         few, objective, rows, bound_gain(few, objective, _count_effective_rows(few, objective)[0])
     )
