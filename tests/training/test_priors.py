@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import OneHotEncoder
 from threadpoolctl import threadpool_limits
 
+from data_tools.clicks import ClickProblem
 from fastsgd import Dataset, train
 from tests.training.truths import draw, excess, spell
 
@@ -179,3 +180,18 @@ def test_copies_that_the_sample_misses_do_not_pass_for_the_effects_of_ids():
         for picks in (twice, np.arange(rows))
     )
     assert share_lost(found, best) < 0.025
+
+
+def test_the_pass_for_ids_takes_nothing_from_the_curves_beside_them():
+    def make(rows, seed):
+        [(X, y)] = ClickProblem(positive_rate=0.02).chunks(rows, seed=seed, chunk_rows=rows)
+        ids = np.random.default_rng(seed).integers(3000, size=(8, rows))
+        return Dataset(X.to_pandas().assign(**{f"u{at}": spell("u", own) for at, own in enumerate(ids)}), y)
+
+    data, new = make(400_000, 0), make(100_000, 1)
+    guess = train(data, curves="auto", epochs=1).settings  # A run with `epochs` has only the sample's prior.
+    found, before = (
+        train(data, curves="auto", **given).evaluate(new).log_loss
+        for given in ({}, {name: guess[name] for name in ("alpha", "penalty_factors")})
+    )
+    assert found < before

@@ -28,7 +28,8 @@ _PAIRED_VALUES = 100_000  # in those pairs' rows
 _SATURATION = 0.1  # More makes the priors of large effects too tight, and less leaves them to a few outliers.
 _MOST_LEAK = 3.0  # from a column's other slots into each one, beyond which it is too like text
 _LEAST_SLOPE, _ROUNDS = 0.3, 20
-_FEWEST_COPIES, _DOUBT = 1.2, 3.0  # that count; and the standard errors by which they must exceed that
+_FEWEST_COPIES = 1.2
+_DOUBT = 3.0  # standard errors, by which copies and leaks must show
 _SEED = 0x1E7E_15A1_1D07  # No small one, which generated data may share.
 
 
@@ -214,10 +215,11 @@ def _measure_leaks(
     for group in groups:
         levels = rng.permutation(np.flatnonzero((sample.groups == group) & (first < last)))[:most]
         left, right = (np.searchsorted(ends, own[levels], "right") for own in (first, last))
-        beyond = add_shared(levels, left, right) - add_shared(
-            levels, left, rng.integers(len(ends), size=len(left))
+        shared, chance = (
+            add_shared(levels, left, own) for own in (right, rng.integers(len(ends), size=len(left)))
         )
-        leaks[group] = np.maximum(beyond, 0) / (
-            np.abs(values[first[levels]] * values[last[levels]]).sum() + 1e-300
-        )
+        # Chance would give a column of few levels a leak from every other.
+        is_plain = shared - chance > _DOUBT * np.sqrt(np.abs(shared) + np.abs(chance))
+        sizes = np.abs(values[first[levels]] * values[last[levels]]).sum()
+        leaks[group] = is_plain * (shared - chance) / (sizes + 1e-300)
     return leaks
