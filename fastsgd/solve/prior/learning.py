@@ -1,4 +1,4 @@
-"""Learning a prior on the sample of a run's own rows."""
+"""Learning a prior on the sample of a run's own rows, and on all of them where it tells too little."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from fastsgd.solve.prior.held_out import Family, check_prior
 from fastsgd.solve.prior.levels import find_say, measure_levels
 from fastsgd.solve.prior.twins import merge_twins
 
-# A prior depends little on the number of rows, so that of a small part of large data serves all of it.
+# A prior depends little on the number of rows, so that of a small part of large data mostly serves all of it.
 _ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
 _DECISIVE = 64  # rows a weight, below which the prior decides the model
 _TELLING = 12  # rows a column, that it then takes to learn one
@@ -114,10 +114,8 @@ def _learn_on(
 ) -> tuple[Floats, float]:
     """Give the precisions, and what a fit under them gains on new rows: NaN if that is unknown."""
     sample, objective, groups = part.sample, part.objective, np.arange(len(learned))
-    sizes, share = (
-        np.bincount(sample.groups, minlength=len(groups) + 1)[:-1],
-        1 / objective.l2 / part.all_rows,
-    )
+    sizes = np.bincount(sample.groups, minlength=len(groups) + 1)[:-1]
+    share = 1 / objective.l2 / part.all_rows
     guess = np.append(max(1.0, sizes[0] / 10), np.full(len(words), max(1, np.count_nonzero(~words) / 2)))
     precisions = np.where(learned, guess, np.maximum(_sum_squares(sample), 1e-2) / _MARGIN_VARIANCE)
     learned, sketch = learned & (sizes > 0), sample.sketch(objective.outputs)
@@ -151,9 +149,8 @@ def _learn_on(
 
 def _may_be_faint(sample: Sample, objective: Objective, rows: float) -> bool:
     few = sample.thinned(min(_ROWS, _AMPLE // 10 * sample.coordinates.dense))
-    return is_faint(
-        few, objective, rows, bound_gain(few, objective, _count_effective_rows(few, objective)[0])
-    )
+    gain = bound_gain(few, objective, _count_effective_rows(few, objective)[0])
+    return is_faint(few, objective, rows, gain)
 
 
 def _part_categories(precisions: Floats, categories: NDArray[np.bool_]) -> list[NDArray[np.bool_]]:

@@ -27,8 +27,9 @@ _WEIGHTS, _PAIRS = 20_000, 1000  # of a column, that its spread is measured on; 
 _PAIRED_VALUES = 100_000  # in those pairs' rows
 _SATURATION = 0.1  # More makes the priors of large effects too tight, and less leaves them to a few outliers.
 _MOST_LEAK = 3.0  # from a column's other slots into each one, beyond which it is too like text
-_LEAST_SLOPE, _ROUNDS = 0.3, 20
-_FEWEST_COPIES = 1.2
+_LEAST_SLOPE = 0.3  # of a fit that leaves effects out, as a share of the true one
+_ROUNDS = 20  # of taking the leaks off
+_FEWEST_COPIES, _FEWEST_LEVELS = 1.2, 1000  # that count; and that they are counted on
 _DOUBT = 3.0  # standard errors, by which copies and leaks must show
 _SEED = 0x1E7E_15A1_1D07  # No small one, which generated data may share.
 
@@ -53,11 +54,11 @@ def find_say(
     curvature = objective.curvatures.mean() / len(sample.rows) * sample.sum_powers(2) / uses.clip(1)
     here, there = (1 - priors / (priors + others * curvature / objective.l2 * times) for times in (1, more))
     # What a level's weight would gain if it were known, of which the rows determine those shares.
-    worth = uses * curvature / priors / 2 * objective.outputs / objective.problems
+    gains = uses * curvature / priors / 2 * objective.outputs / objective.problems
     known, knowable = (sample.sum_groups(uses * (1 - here) * share) for share in (here, there))
     say = (1 - (known / knowable.clip(1e-300)) ** 4).clip(0) * (knowable > 0)
-    stake = say @ sample.sum_groups(worth * there * np.square(1 - there))
-    return say * (stake > _WORTH_A_PASS * (np.maximum(gain, 0) + worth @ (there - here)))
+    stake = say @ sample.sum_groups(gains * there * np.square(1 - there))
+    return say * (stake > _WORTH_A_PASS * (np.maximum(gain, 0) + gains @ (there - here)))
 
 
 def measure_levels(
@@ -77,21 +78,16 @@ def measure_levels(
     rng, stands_for = np.random.default_rng(_SEED), sample.stands_for[sample.rows.codes]
     # Levels that a favoured label brought into the sample would seem to differ more than others do.
     uniform = sample.subset(np.flatnonzero(rng.random(len(stands_for)) * stands_for.max() <= stands_for))
-    uses, squares, priors = (
-        uniform.sum_powers(0),
-        uniform.sum_powers(2),
-        np.append(precisions, 0)[sample.groups],
-    )
-    curvatures = squares * objective.curvatures.mean()
+    uses, squares = uniform.sum_powers(0), uniform.sum_powers(2)
+    priors, curvatures = np.append(precisions, 0)[sample.groups], squares * objective.curvatures.mean()
     is_known = (curvatures >= _KNOWN) | (np.arange(len(uses)) < sample.coordinates.dense)
     unfitted = np.where(is_known, priors / (curvatures + priors + 1e-300), 1)
     leaks = _measure_leaks(uniform, np.flatnonzero(say), unfitted, rng)
     if not (say := say * (leaks.diagonal() < _MOST_LEAK)).any():
         return precisions, copies
     point = _fit_common(sample, replace(sample.weighed(objective), l2=1 / worth), priors, is_known)
-    found = read_all(
-        Query(objective, sample.coordinates, point, Sketch(sample.coordinates.dense, 1, 0.0, True), 0)
-    )
+    diagonal_only = Sketch(sample.coordinates.dense, rank=1, share=0.0, shared=True)
+    found = read_all(Query(objective, sample.coordinates, point, diagonal_only, 0))
 
     def pick(group: int) -> _Sums:
         levels = rng.permutation(np.flatnonzero((sample.groups == group) & (uses > 0)))
@@ -104,10 +100,9 @@ def measure_levels(
     missed = sums[int(singles.argmax())].count_copies(copies > 1) if singles.any() else 1.0
     variances = np.zeros(len(precisions))
     for group, own in sums.items():
-        # Under softmax a class's errors hold a share of the other classes' effects.
-        variances[group] = own.find_variance(precisions[group], missed) * (
-            1 - objective.coupled / objective.outputs
-        )
+        variances[group] = own.find_variance(precisions[group], missed)
+    # Under softmax a class's errors hold a share of the other classes' effects.
+    variances *= 1 - objective.coupled / objective.outputs
     spreads = variances.copy()
     for _ in range(_ROUNDS):
         variances *= spreads / (variances + leaks @ variances + 1e-300)
@@ -141,10 +136,8 @@ class _Sums(NamedTuple):
     ) -> "_Sums":
         """The intercept's part is taken off. `sizes` are those of the levels' values."""
         assert found.curvature is not None
-        diagonal, means = (
-            found.curvature.diagonal,
-            found.curvature.cross[levels] / found.curvature.diagonal[0],
-        )
+        diagonal = found.curvature.diagonal
+        means = found.curvature.cross[levels] / diagonal[0]
         curvatures = np.maximum(diagonal[levels] - np.square(means) * diagonal[0], 0) / objective.l2
         errors = (means * found.gradient[0] - found.gradient[levels]) / objective.l2
         return cls(curvatures, errors, point[levels], sizes[:, None] * (1 - 2 * objective.rates))
@@ -155,9 +148,10 @@ class _Sums(NamedTuple):
         So they are where a line through the rarer levels' variances, each over its curvature, begins.
         """
         is_rare = (self.curvatures > 0) & (self.curvatures < np.quantile(self.curvatures, 0.8))
-        if len(curvatures := self.curvatures[is_rare & (self.weights == 0)]) < _PAIRS:
+        is_rare &= self.weights == 0
+        if len(curvatures := self.curvatures[is_rare]) < _FEWEST_LEVELS:
             return 1.0
-        ratios = np.square(self.errors[is_rare & (self.weights == 0)]) / curvatures
+        ratios = np.square(self.errors[is_rare]) / curvatures
         shares = np.linalg.pinv(np.column_stack([np.ones(len(ratios)), curvatures]))[0]
         start, error = shares @ ratios, np.linalg.norm(shares * (ratios - ratios.mean()))
         is_plain = min(start - _DOUBT * error, ratios.mean()) > _FEWEST_COPIES
@@ -167,10 +161,8 @@ class _Sums(NamedTuple):
     def find_variance(self, precision: float, copies: float) -> float:
         """Find the variance of the levels' effects that has the most evidence."""
         curvatures, errors = self.curvatures / copies, self.errors / copies
-        fitted, growth = (
-            curvatures * self.weights,
-            np.maximum(_SATURATION * self.skews * errors * curvatures, 0),
-        )
+        fitted = curvatures * self.weights
+        growth = np.maximum(_SATURATION * self.skews * errors * curvatures, 0)
 
         def cost(move: float) -> float:
             stiffness = curvatures + (tried := precision * np.exp(move))
@@ -180,9 +172,8 @@ class _Sums(NamedTuple):
 
         costs = [cost(move) for move in _MOVES]
         at = int(np.clip(np.argmin(costs), 1, len(costs) - 2))
-        return float(
-            np.exp(-_MOVES[at] - find_least(costs[at - 1 : at + 2], 1) * (_MOVES[1] - _MOVES[0])) / precision
-        )
+        move = _MOVES[at] + find_least(costs[at - 1 : at + 2], 1) * (_MOVES[1] - _MOVES[0])
+        return float(np.exp(-move) / precision)
 
 
 def _measure_leaks(
@@ -192,10 +183,8 @@ def _measure_leaks(
 
     That is how many of its `unfitted` slots two rows of the level share, beyond chance.
     """
-    tiles, count = (
-        [(np.diff(tile.indptr), tile.indices, tile.values) for tile in sample.tiles()],
-        sample.fields + 1,
-    )
+    count = sample.fields + 1
+    tiles = [(np.diff(tile.indptr), tile.indices, tile.values) for tile in sample.tiles()]
     lengths, indices, values = map(np.concatenate, zip(*tiles, strict=True))
     ends, (first, last) = np.cumsum(lengths), np.zeros((2, len(unfitted)), np.int64)
     last[indices] = places = np.arange(len(indices), dtype=np.uint32)
