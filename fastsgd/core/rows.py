@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -126,15 +126,6 @@ class Rows:
             self.slots,
             self.fields,
         )
-
-    def compacted(self) -> "Rows":
-        """The same rows, with a dictionary of only the entries that they use."""
-        if not len(self.slots):
-            return self
-        is_used = self.count_uses() > 0
-        indices = look_up(np.cumsum(is_used, dtype=np.uint32) - np.uint32(1), self.indices)
-        is_used[0] |= not len(indices)  # Without a dictionary, rows would pass for uncoded ones.
-        return replace(self, indices=indices, slots=self.slots[is_used], fields=self.fields[is_used])
 
     def slots_of(self, indices: NDArray[np.uint32]) -> NDArray[np.uint32]:
         """Give the slots that some of these rows' indices stand for."""

@@ -106,7 +106,7 @@ class Memory:
 
 def _estimate_means(diagonal: NDArray[np.floating], sample: Sample) -> Floats:
     """The curvatures tell each coordinate's mean square, and this run's rows how large its values are."""
-    sums = [sample.sum_powers(power) for power in range(3)]
+    sums = sample.sum_powers(0, 1, 2)
     # A coordinate with few values leans towards its group, as if it had one more like theirs.
     count, total, squares = (np.bincount(sample.groups, own)[sample.groups] for own in sums)
     ratios = (sums[1] + total / count.clip(1)) / (sums[2] + squares / count.clip(1)).clip(1e-300)

@@ -61,6 +61,11 @@ class Objective:
         """How many separate objectives the outputs have."""
         return 1 if self.coupled else self.outputs
 
+    @property
+    def free_share(self) -> float:
+        """Of the weights, those that count: adding the same to every class's changes nothing under softmax."""
+        return 1 - self.coupled / self.outputs
+
     @functools.cached_property
     def output_of(self) -> NDArray[np.int64]:
         """For each label code, the output whose positive class it is; -1 for none."""
@@ -84,6 +89,12 @@ class Objective:
     def constants(self) -> Floats:
         """The best margin of each output, if it knew no features."""
         return np.array([self.loss.best_constant(rate) if self.fit_intercept else 0.0 for rate in self.rates])
+
+    def place_constants(self, coordinates: int) -> Floats:
+        """Give the point whose intercepts are those, and whose other weights are 0."""
+        point = np.zeros((coordinates, self.outputs))
+        point[0] = self.constants
+        return point
 
     @functools.cached_property
     def baselines(self) -> Floats:

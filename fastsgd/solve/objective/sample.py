@@ -14,6 +14,7 @@ from fastsgd.core.rows import Rows
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.coordinates import Coordinates, Lookup, Tile
 from fastsgd.solve.objective.derivatives import Derivatives, Sketch, sums_bytes
+from fastsgd.stream.dictionary import Folding, merge_dictionary
 
 # No small seed: data that was itself generated from it would be drawn by its own values.
 _THINNING = 0x7415_C0DE_51AB
@@ -49,7 +50,7 @@ class Sample:
 
     def narrowed(self, picks: NDArray[np.int64]) -> "Sample":
         """Keep these rows, and the coordinates that they use."""
-        rows, was = self.rows.take(picks).compacted(), self.coordinates
+        rows, was = merge_dictionary(self.rows.take(picks), Folding()), self.coordinates
         return replace(self, rows=rows, coordinates=Coordinates.of(rows, was.scaling, was.intercept))
 
     @functools.cached_property
@@ -68,12 +69,17 @@ class Sample:
         by_coordinate = values.reshape(len(values), -1).sum(axis=1)
         return np.asarray(np.bincount(self.groups, by_coordinate, self.fields + 2)[:-1], np.float64)
 
-    def sum_powers(self, power: int) -> Floats:
-        """Sum for each coordinate this power of its sparse values. 0 counts them."""
-        sums = np.zeros(self.coordinates.size)
+    def sum_powers(self, *powers: int) -> Floats:
+        """Sum for each coordinate these powers of its sparse values, in one pass. 0 counts them."""
+        sums = np.zeros((len(powers), self.coordinates.size))
         for tile in self.tiles() if len(self.coordinates.used) else ():
-            np.add.at(sums, tile.indices, tile.values**power)
+            for total, power in zip(sums, powers, strict=True):
+                np.add.at(total, tile.indices, tile.values**power)
         return sums
+
+    def find_single(self, uses: Floats) -> NDArray[np.bool_]:
+        """Mark the groups that have at most about one value a row, given the `uses` of each coordinate."""
+        return self.sum_groups(uses) < 1.5 * len(self.rows)
 
     def weighed(self, objective: Objective) -> Objective:
         """The objective with each row counted for all that it stands for."""

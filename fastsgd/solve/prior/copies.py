@@ -77,5 +77,5 @@ def find_hidden(sample: Sample, keys: NDArray[np.int64], held: NDArray[np.int64]
     by_chance = (len(keys) - len(firsts)) * (1 - np.square(np.bincount(codes) / len(codes)).sum())
     if np.count_nonzero(codes != codes[firsts][keys]) <= _DIFFERING * by_chance:
         return np.zeros(1 + sample.fields, np.bool_)
-    inside = sample.subset(held).sum_powers(0)
-    return sample.sum_groups(inside * (sample.sum_powers(0) > inside)) < _MET * sample.sum_groups(inside)
+    [inside], [everywhere] = sample.subset(held).sum_powers(0), sample.sum_powers(0)
+    return sample.sum_groups(inside * (everywhere > inside)) < _MET * sample.sum_groups(inside)

@@ -43,9 +43,7 @@ def start_search(problem: Subproblem, before: Search | None = None) -> Search:
     """Begin at the best constant, or go on from a search under another penalty."""
     if before is not None:
         return proposed(problem, replace(before, decreases=before.decreases[:0]))
-    point = np.zeros((len(problem.l2), problem.objective.outputs))
-    point[0] = problem.objective.constants
-    return Search.start(point)
+    return Search.start(problem.objective.place_constants(len(problem.l2)))
 
 
 def fit_sample(
@@ -78,9 +76,7 @@ def maximise_evidence(
     groups, search, variances, gain = sample.groups, None, None, 0.0
     categories = learned & (np.arange(len(learned)) > 0)
     # The very maximum misleads on a part of the rows, and where a row's several values may overlap.
-    is_exact = categories & (
-        sample.is_whole and sample.sum_groups(sample.sum_powers(0)) < 1.5 * len(sample.rows)
-    )
+    is_exact = categories & (sample.is_whole and sample.find_single(sample.sum_powers(0)[0]))
     moves, limits = np.zeros(len(learned)), np.where(is_exact, _MOST_STRETCH, 1)
     for _ in range(_ROUNDS if learned.any() else 0):
         problem = Subproblem.of(objective, np.append(precisions, 0)[groups], sketch, STEPS)
@@ -88,8 +84,7 @@ def maximise_evidence(
         variances = variances or _find_posterior(sample, problem, search.point, None)[1]
         determined, found = _find_posterior(sample, problem, search.point, variances)
         variances = [(new + old) / 2 for new, old in zip(found, variances, strict=True)]
-        if objective.coupled:  # Adding the same to every class's weight changes nothing.
-            determined *= 1 - 1 / objective.outputs
+        determined *= objective.free_share
         counts, squares = sample.sum_groups(determined), sample.sum_groups(search.point**2)
         gain = float(
             objective.baseline - search.loss.mean() - counts.sum() * objective.l2 / objective.problems

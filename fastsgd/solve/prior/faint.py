@@ -31,8 +31,7 @@ def bound_gain(sample: Sample, objective: Objective, rows: float) -> float:
 
     That is the gain of one step downhill, less twice what noise would add.
     """
-    objective, point = sample.weighed(objective), np.zeros((sample.coordinates.size, objective.outputs))
-    point[0] = objective.constants
+    objective, point = sample.weighed(objective), objective.place_constants(sample.coordinates.size)
     step = -sample.derivatives(objective, point, None, 0).gradient
     step[0] = 0
     weights = objective.weights(sample.rows)
@@ -67,7 +66,7 @@ def maximise_whole_evidence(
     def pose() -> Subproblem:
         return Subproblem.of(objective, np.append(tried, 0)[sample.groups], sketch, STEPS)
 
-    search, free = start_search(problem := pose()), 1 - objective.coupled / objective.outputs
+    search, free = start_search(problem := pose()), objective.free_share
     for _ in range(_PASSES):
         found = read_all(Query(objective, coordinates, search.proposal, search.wanted(problem), 0))
         search, before = advanced(problem, search, found), tried

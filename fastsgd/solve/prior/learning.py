@@ -198,7 +198,7 @@ def _is_lopsided(weights: NDArray[np.floating]) -> bool:
 
 def _sum_squares(sample: Sample) -> Floats:
     """Find for each group the mean over the rows of its summed squares."""
-    squares = sample.sum_groups(sample.sum_powers(2))
+    squares = sample.sum_groups(sample.sum_powers(2)[0])
     squares[0] = len(sample.rows) * (sample.coordinates.dense - 1)
     return squares / len(sample.rows)
 

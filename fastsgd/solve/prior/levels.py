@@ -46,12 +46,13 @@ def find_say(
 
     The objective's `l2` is 1 over the rows that the sample is worth, and the data has `more` times as many.
     """
-    uses = sample.sum_powers(0) * np.append(wanted, False)[sample.groups]
+    uses, squares = sample.sum_powers(0, 2)
+    uses *= np.append(wanted, False)[sample.groups]
     priors = np.append(precisions, 1.0)[sample.groups]
     once, twice = (sample.sum_groups(uses == count) for count in (1, 2))
     # The other rows of a row's level, which for a level seen once is Good and Turing's estimate.
     others = np.where(uses > 1, uses - 1, uses * np.append(2 * twice / once.clip(1), 0)[sample.groups])
-    curvature = objective.curvatures.mean() / len(sample.rows) * sample.sum_powers(2) / uses.clip(1)
+    curvature = objective.curvatures.mean() / len(sample.rows) * squares / uses.clip(1)
     here, there = (1 - priors / (priors + others * curvature / objective.l2 * times) for times in (1, more))
     # What a level's weight would gain if it were known, of which the rows determine those shares.
     gains = uses * curvature / priors / 2 * objective.outputs / objective.problems
@@ -78,7 +79,7 @@ def measure_levels(
     rng, stands_for = np.random.default_rng(_SEED), sample.stands_for[sample.rows.codes]
     # Levels that a favoured label brought into the sample would seem to differ more than others do.
     uniform = sample.subset(np.flatnonzero(rng.random(len(stands_for)) * stands_for.max() <= stands_for))
-    uses, squares = uniform.sum_powers(0), uniform.sum_powers(2)
+    uses, squares = uniform.sum_powers(0, 2)
     priors, curvatures = np.append(precisions, 0)[sample.groups], squares * objective.curvatures.mean()
     is_known = (curvatures >= _KNOWN) | (np.arange(len(uses)) < sample.coordinates.dense)
     unfitted = np.where(is_known, priors / (curvatures + priors + 1e-300), 1)
@@ -96,13 +97,13 @@ def measure_levels(
 
     sums = {group: pick(group) for group in np.flatnonzero(say).tolist()}
     # Where several columns share a group, one's rare levels may have larger effects than another's common ones.
-    singles = sample.sum_groups(uses == 1) * (say > 0) * (sample.sum_groups(uses) < 1.5 * len(uniform.rows))
+    singles = sample.sum_groups(uses == 1) * (say > 0) * uniform.find_single(uses)
     missed = sums[int(singles.argmax())].count_copies(copies > 1) if singles.any() else 1.0
     variances = np.zeros(len(precisions))
     for group, own in sums.items():
         variances[group] = own.find_variance(precisions[group], missed)
     # Under softmax a class's errors hold a share of the other classes' effects.
-    variances *= 1 - objective.coupled / objective.outputs
+    variances *= objective.free_share
     spreads = variances.copy()
     for _ in range(_ROUNDS):
         variances *= spreads / (variances + leaks @ variances + 1e-300)

@@ -36,9 +36,7 @@ def revise_prior(
         shrink = (stiffness + before[own, None]) / (stiffness + np.append(tried, 1.0)[own, None])
         return sample.measure_losses(objective, point[rows] * shrink * known[:, None]) * weights
 
-    # Adding the same to every class's weight changes nothing.
-    free = 1 - objective.coupled / objective.outputs
-    likeliest = _find_likeliest(point, diagonal, groups, precisions, free)
+    likeliest = _find_likeliest(point, diagonal, groups, precisions, objective.free_share)
     numbers = np.arange(len(precisions))
     categories, common = np.append(False, ~words), find_common(groups, diagonal, len(precisions))
     trials = [(family, likeliest, 0.0) for family in (categories & common, numbers == 0)]
