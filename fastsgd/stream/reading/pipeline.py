@@ -5,7 +5,8 @@ import contextlib
 import threading
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from fastsgd.core.pool import Pool
 
@@ -50,32 +51,47 @@ class Prompted(Iterator[T]):
         self._items.close()
 
 
-def in_order(
-    tasks: Generator[Callable[[], T], None, None], threads: int, spare: int = 0
-) -> Generator[T, None, None]:
+@dataclass(frozen=True)
+class Subtasks(Generic[T]):
+    """What a task gives where it finds too much work for one. Their results take the place of its own."""
+
+    tasks: Iterator[Callable[[], T]]
+
+
+Task = Callable[[], T | Subtasks[T]]
+
+
+def in_order(tasks: Generator[Task[T], None, None], threads: int, spare: int = 0) -> Generator[T, None, None]:
     """The results of tasks that run on several threads. Errors, too, come in the order of the tasks.
 
-    Two more tasks than threads are under way at once, and `spare` more still.
+    Two more tasks than threads are under way at once, and `spare` more still; of subtasks, one more.
     """
+    pool = Pool(threads, "fastsgd-decode")
+
+    def run(some: Iterator[Callable[[], Any]], waiting: int) -> Iterator[Any]:
+        return (task() for task in some) if threads == 1 else _run_ahead(pool, some, waiting)
+
     with contextlib.closing(tasks):
-        if threads == 1:
-            yield from (task() for task in tasks)
-            return
-        running: collections.deque[Future[T]] = collections.deque()
-        pool = Pool(threads, "fastsgd-decode")
         try:
-            while True:
-                try:
-                    task = next(tasks, None)
-                except Exception:
-                    yield from (future.result() for future in running)
-                    raise
-                if task is None:
-                    break
-                running.append(pool.submit(task))
-                while len(running) > threads + 1 + spare or (running and running[0].done()):
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
+            for found in run(tasks, threads + 1 + spare):
+                yield from run(found.tasks, threads) if isinstance(found, Subtasks) else [found]
+                del found  # or its memory would be held while the next is made
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _run_ahead(pool: Pool, tasks: Iterator[Callable[[], T]], waiting: int) -> Iterator[T]:
+    running: collections.deque[Future[T]] = collections.deque()
+    while True:
+        try:
+            task = next(tasks, None)
+        except Exception:
+            yield from (future.result() for future in running)
+            raise
+        if task is None:
+            break
+        running.append(pool.submit(task))
+        while len(running) > waiting or (running and running[0].done()):
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -14,7 +13,7 @@ from fastsgd.io.dataset import Dataset
 from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.reading.idle import warn_of_reading_options
 from fastsgd.stream.reading.pieces import table_pieces
-from fastsgd.stream.reading.pipeline import ahead, in_order
+from fastsgd.stream.reading.pipeline import Subtasks, Task, ahead, in_order
 from fastsgd.stream.reading.separate import SeparateValues, name_of
 
 T = TypeVar("T")
@@ -26,6 +25,9 @@ class BlockRef(NamedTuple):
     part: int
     block: Block
     first: int | None  # rows of the whole dataset before it, where that is known without reading
+
+
+Decoded = tuple[BlockRef, int, T]  # a chunk's block, its rows, and what was made of it
 
 
 class Shards:
@@ -97,22 +99,23 @@ class Shards:
         """Each chunk of these blocks that has rows, decoded, after the number of its first row in the dataset."""
         chosen = self.refs if refs is None else refs
 
-        def finish(
-            ref: BlockRef, request: Request, deferred: Deferred
-        ) -> tuple[BlockRef, Iterator[tuple[int, T]]]:
-            """Only the first piece is decoded here. Any others wait until they are asked for."""
-            pieces = cut(ref, deferred(), request) if cut else table_pieces(deferred(), request)
-            done = [(pieces[0].rows, decode(ref, pieces.pop(0)))]
-            return ref, itertools.chain(done, ((piece.rows, decode(ref, piece)) for piece in pieces))
+        def finish(ref: BlockRef, piece: Chunk) -> Decoded[T]:
+            return ref, piece.rows, decode(ref, piece)
 
-        def tasks() -> Generator[Callable[[], tuple[BlockRef, Iterator[tuple[int, T]]]], None, None]:
+        def begin(ref: BlockRef, request: Request, deferred: Deferred) -> Decoded[T] | Subtasks[Decoded[T]]:
+            pieces = cut(ref, deferred(), request) if cut else table_pieces(deferred(), request)
+            if len(pieces) == 1:
+                return finish(ref, pieces.pop())
+            return Subtasks(functools.partial(finish, ref, piece) for piece in pieces)
+
+        def tasks() -> Generator[Task[Decoded[T]], None, None]:
             part = None
             for ref in chosen:
                 if ref.part != part:
                     part, request = ref.part, request_for(ref.part)
                 with contextlib.closing((read or self._read)(ref, request)) as chunks:  # type: ignore[type-var]
                     for deferred in chunks:
-                        yield functools.partial(finish, ref, request, deferred)
+                        yield functools.partial(begin, ref, request, deferred)
 
         # A user's iterator stays on the caller's thread, which a database cursor insists on.
         overlap = budget.decoders > 1 and all(part.file is not None for part in self.parts)
@@ -124,13 +127,12 @@ class Shards:
         with contextlib.closing(
             in_order(ahead(tasks()) if overlap else tasks(), budget.decoders, spare)
         ) as done:
-            for ref, pieces in done:
+            for ref, count, decoded in done:
                 if ref is not current:
                     current, first = ref, first if ref.first is None else ref.first
-                for count, decoded in pieces:
-                    if count:
-                        self.check_lengths(first + count, more=True)
-                        yield first, decoded
-                        first += count
+                if count:
+                    self.check_lengths(first + count, more=True)
+                    yield first, decoded
+                    first += count
         if refs is None:
             self.check_lengths(first if self.rows is None else self.rows)
