@@ -64,7 +64,8 @@ class FirstPass:
         addressable = all(
             part.addressable and getattr(part, "reads_per_range", 1) <= self._reads for part in reader.parts
         )
-        facts = Facts(size, room, len(reader.refs), addressable, once, disk_holds(size or 0, budget))
+        has_disk, has_text = disk_holds(size or 0, budget), bool(reader.features.text)
+        facts = Facts(size, room, len(reader.refs), addressable, once, has_disk, has_text)
         folder = None
         if self.executor.workers and choose_route(demands, facts) != "blocks":
             folder = self._shared_folder()

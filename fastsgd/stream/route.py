@@ -37,6 +37,7 @@ class Facts:
     addressable: bool
     once: bool  # whether reading spends the source
     has_disk: bool  # whether there is a folder for the cache, with room
+    has_text: bool = False  # which takes several times as long to hash as to read from the cache
     mixed: bool | None = None  # whether the stored order serves; None until the labels are read
 
 
@@ -46,12 +47,11 @@ def choose_route(demands: Demands, facts: Facts) -> Route:
         return "cache"
     if facts.room and (facts.size is None or (facts.size <= facts.room and demands.resumed != "direct")):
         return "memory"
-    if facts.size is not None and facts.addressable:
-        return "blocks"
+    can_cache = demands.allows_cache and (facts.has_disk or facts.once)
     costly = facts.size is None or demands.epochs > 1
+    if facts.size is not None and facts.addressable:
+        return (
+            "cache" if can_cache and costly and facts.has_text and demands.resumed != "blocks" else "blocks"
+        )
     unmixed = facts.blocks < _FEWEST_BLOCKS or facts.mixed is False
-    return (
-        "cache"
-        if demands.allows_cache and (facts.has_disk or facts.once) and (costly or unmixed)
-        else "direct"
-    )
+    return "cache" if can_cache and (costly or unmixed) else "direct"

@@ -21,6 +21,8 @@ LARGE_PARQUET = Facts(size=1e10, room=10**8, blocks=100, addressable=False, once
         ({}, {"size": 1e6, "room": 0}, "direct"),
         ({}, {"size": None, "room": 0}, "cache"),
         ({}, {"addressable": True, "mixed": False}, "blocks"),
+        ({"epochs": 2}, {"addressable": True, "has_text": True, "has_disk": False}, "blocks"),
+        ({"epochs": 2, "resumed": "blocks"}, {"addressable": True, "has_text": True}, "blocks"),
         ({}, {"mixed": False}, "cache"),
         ({}, {"mixed": False, "has_disk": False}, "direct"),
         ({}, {"blocks": 1}, "cache"),
