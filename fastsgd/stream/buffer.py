@@ -9,6 +9,8 @@ from fastsgd.core.columnar import Columns
 from fastsgd.core.rows import Rows
 from fastsgd.stream.dictionary import Dictionary, Folding
 
+_UNFOLDED = Folding()
+
 
 class Appender:
     """Joins `Rows` end to end. Subclasses say where each array goes."""
@@ -31,6 +33,9 @@ class Appender:
     def _write(self, name: str, values: NDArray[Any]) -> None:
         raise NotImplementedError
 
+    def _add_dense(self, dense: Any) -> None:
+        self._add("dense", dense)
+
     def _add_entries(self, rows: Rows) -> None:
         """Add the indices, and what they stand for."""
         raise NotImplementedError
@@ -44,7 +49,7 @@ class Appender:
         while (short := size - self.sizes[name]) > 0:
             self._add(name, np.full(min(short, 1 << 18), value, self.dtypes[name]))
 
-    def append(self, rows: Rows, dense_is_in_place: bool = False) -> None:
+    def append(self, rows: Rows) -> None:
         nonzeros = self.nonzeros
         if len(rows.indptr):
             self._add("indptr", rows.indptr[1:] + nonzeros if self.sizes["indptr"] else rows.indptr)
@@ -56,10 +61,7 @@ class Appender:
             if len(given := getattr(rows, name)) or self.sizes[name]:
                 self._fill_up_to(name, before if len(given) else before + added, 1)
                 self._add(name, given)
-        if dense_is_in_place:
-            self.sizes["dense"] += rows.dense.size
-        else:
-            self._add("dense", rows.dense)
+        self._add_dense(rows.dense)
         self._add_entries(rows)
         self._add("codes", rows.codes)
         self.rows, self.nonzeros = self.rows + len(rows), nonzeros + len(rows.indices)
@@ -68,8 +70,9 @@ class Appender:
 class Buffer(Appender):
     """`capacity` is the most bytes it is expected to hold; pages cost nothing until they are written.
 
-    `in_place` tells those who fill it that `Columns` are welcome. With a `folding`, coded rows get one
-    `dictionary`, which may be a `fixed` one; without, their own are laid end to end.
+    `in_place` tells those who fill it that `Columns` are welcome. Slots are stored after the `folding`. Where it
+    `merges`, coded rows get one `dictionary`; else their own are laid end to end. An array that was read straight
+    into its `room` is not copied.
     """
 
     def __init__(
@@ -78,10 +81,10 @@ class Buffer(Appender):
         dtype: DTypeLike,
         capacity: int,
         in_place: bool = False,
-        folding: Folding | None = None,
-        fixed: Dictionary | None = None,
+        folding: Folding = _UNFOLDED,
+        merges: bool = False,
     ) -> None:
-        self._folding, self._fixed, self._distinct = folding, fixed, 0
+        self._folding, self._merges, self._distinct = folding, merges, 0
         super().__init__(width, dtype)
         self._capacity, self.in_place = capacity, in_place
         self._arrays = {name: np.empty(0, kind) for name, kind in self.dtypes.items()}
@@ -90,22 +93,26 @@ class Buffer(Appender):
         super().clear()
         self._columns: list[Columns] = []
         self.dictionary: Dictionary | None = None  # The new one may then take the old one's memory.
-        self.dictionary = self._fixed or (self._folding and Dictionary(self._folding, self._distinct))
+        self.dictionary = Dictionary(self._folding, self._distinct) if self._merges else None
 
-    def append(self, rows: Rows, dense_is_in_place: bool = False) -> None:
+    def _add_dense(self, dense: Any) -> None:
         """`Columns` are kept where they lie. Either all the rows of a buffer come so, or none."""
-        if has_columns := isinstance(rows.dense, Columns):
-            self._columns.append(rows.dense)
-        super().append(rows, dense_is_in_place or has_columns)
+        if isinstance(dense, Columns):
+            self._columns.append(dense)
+            self.sizes["dense"] += dense.size
+        else:
+            super()._add_dense(dense)
 
     def _add_entries(self, rows: Rows) -> None:
+        if not len(rows.slots):
+            return self._add("indices", self._folding.apply(rows.indices))
         room = self.room("indices", len(rows.indices))
         self.sizes["indices"] += len(room)
-        if self.dictionary and len(rows.slots):
+        if self.dictionary:
             self.dictionary.recode(rows, room)
         else:
             np.add(rows.indices, np.uint32(self.sizes["slots"]), out=room)
-            self._add("slots", rows.slots)
+            self._add("slots", self._folding.apply(rows.slots))
             self._add("fields", rows.fields)
 
     def room(self, name: str, count: int) -> NDArray[Any]:
@@ -121,7 +128,7 @@ class Buffer(Appender):
         return self._arrays[name][size : size + count]
 
     def _write(self, name: str, values: NDArray[Any]) -> None:
-        self.room(name, len(values))[:] = values
+        self.room(name, len(values))[:] = values  # NumPy skips a copy onto itself.
 
     def view(self) -> Rows:
         """The rows so far, valid until the buffer is cleared."""

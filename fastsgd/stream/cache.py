@@ -72,7 +72,7 @@ class Cache(Appender):
         return out
 
     def load(self, starts: Numbers, lengths: Numbers, buffer: Buffer) -> None:
-        """Add these ranges of rows to the buffer."""
+        """Add these ranges of rows to the buffer. One that makes no dictionary gets the slots as their indices."""
         count = int(lengths.sum())
         dense = buffer.room("dense", count * self.width)
         self._read("dense", starts * self.width, lengths * self.width, dense)
@@ -82,14 +82,18 @@ class Cache(Appender):
             lasts = np.cumsum(lengths + 1) - 1
             firsts, counts = edges[lasts - lengths], edges[lasts] - edges[lasts - lengths]
             arrays["indptr"] = np.append(0, np.cumsum(np.delete(np.diff(edges), lasts[:-1])))
-            arrays |= {
-                name: self._read(name, firsts, counts) for name in ("indices", "values", "slots", "fields")
-            }
-            if entries := len(arrays["slots"]):
+            entries = int(counts.sum())
+            if self.sizes["values"]:  # Where earlier rows had none, their 1s are yet to be written.
+                into = buffer.room("values", entries) if buffer.sizes["values"] == buffer.nonzeros else None
+                arrays["values"] = self._read("values", firsts, counts, into)
+            if self.sizes["slots"] and buffer.dictionary:
+                arrays |= {name: self._read(name, firsts, counts) for name in ("slots", "fields")}
                 arrays["indices"] = np.arange(entries, dtype=np.uint32)
                 arrays["fields"] = arrays["fields"] if self.sizes["fields"] else np.zeros(entries, np.uint16)
-        rows = Rows(dense.reshape(count, self.width), **arrays)
-        buffer.append(rows, dense_is_in_place=True)
+            else:
+                name = "slots" if self.sizes["slots"] else "indices"
+                arrays["indices"] = self._read(name, firsts, counts, buffer.room("indices", entries))
+        buffer.append(Rows(dense.reshape(count, self.width), **arrays))
 
 
 class SharedCache(Cache):

@@ -22,6 +22,12 @@ class Folding(NamedTuple):
     read: int = 0
     kept: int = 0
 
+    def apply(self, slots: Slots) -> Slots:
+        if self.read == self.kept:
+            return slots
+        _fold(frozen(slots), *self, folded := np.empty_like(slots))
+        return folded
+
 
 class Dictionary:
     """Where fields collide in a slot, its own field is the first of them, and `shared` lists the others."""
@@ -44,11 +50,9 @@ class Dictionary:
                     slots, fields, codes = slots[codes], fields[codes], np.arange(len(codes), dtype=np.uint32)
                 else:
                     slots, fields, codes = slots[low:high], fields[low:high], codes - np.uint32(low)
-            used = np.zeros(len(slots), bool)
-            _fold_used(
-                codes := frozen(codes), used, frozen(slots), *self._folding, folded := np.empty_like(slots)
-            )
-            look_up(self._place(folded, frozen(fields)).view(np.uint32), codes, out[first : first + step])
+            used = np.full(len(slots), NO_SLOT)
+            _copy_used(codes := frozen(codes), frozen(self._folding.apply(slots)), used)
+            look_up(self._place(used, frozen(fields)).view(np.uint32), codes, out[first : first + step])
 
     def _place(self, slots: Slots, fields: NDArray[np.uint16]) -> Places:
         places = self._index.add(slots)
@@ -69,20 +73,6 @@ class Dictionary:
         return np.array(np.divmod(np.concatenate(self._shared), 1 << 16))
 
 
-class FixedDictionary(Dictionary):
-    """Serves every buffer of a reader that wants only these slots, and no fields. Any other slot gets code 0."""
-
-    def __init__(self, folding: Folding, wanted: SlotIndex) -> None:
-        super().__init__(folding)
-        self._index, self._slots = wanted, frozen(np.append(NO_SLOT, wanted.slots))
-
-    def _place(self, slots: Slots, fields: NDArray[np.uint16]) -> Places:
-        return self._index.find(slots) + np.int32(1)
-
-    def applied_to(self, rows: Rows) -> Rows:
-        return replace(rows, slots=self._slots)
-
-
 def merge_dictionary(rows: Rows, folding: Folding) -> Rows:
     """Copy the rows' codes, for a dictionary of just the slots that they use."""
     if not len(rows.slots):
@@ -93,14 +83,15 @@ def merge_dictionary(rows: Rows, folding: Folding) -> Rows:
 
 
 @bare_kernel
-def _fold_used(
-    codes: NDArray[np.uint32], used: NDArray[np.bool_], slots: Slots, read: int, kept: int, out: Slots
-) -> None:
-    for code in codes:
-        used[code] = True
+def _fold(slots: Slots, read: int, kept: int, out: Slots) -> None:
     for at in range(np.uint64(len(slots))):
-        slot = slots[at] & kept - 1 if slots[at] < read else slots[at] - (read - kept)
-        out[at] = slot if used[at] else NO_SLOT
+        out[at] = slots[at] & kept - 1 if slots[at] < read else slots[at] - (read - kept)
+
+
+@bare_kernel
+def _copy_used(codes: NDArray[np.uint32], slots: Slots, out: Slots) -> None:
+    for code in codes:
+        out[code] = slots[code]
 
 
 @bare_kernel

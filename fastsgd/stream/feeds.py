@@ -15,11 +15,10 @@ from numpy.typing import NDArray
 
 from fastsgd.core.errors import DataError
 from fastsgd.core.rows import Rows, row_numbers
-from fastsgd.core.slot_index import SlotIndex
 from fastsgd.features.labels import LabelEncoder
 from fastsgd.io.addressable import batches_of_ranges
 from fastsgd.stream.buffer import Buffer
-from fastsgd.stream.dictionary import Dictionary, FixedDictionary, Folding
+from fastsgd.stream.dictionary import Dictionary, Folding
 from fastsgd.stream.order import STRETCHES, Ranges, Runs, Strata
 from fastsgd.stream.plan import Plan, Route
 from fastsgd.stream.reading.budget import Budget
@@ -84,9 +83,9 @@ class Feed(ABC):
 
     @abstractmethod
     def buffers(
-        self, plan: Plan, epoch: int, buffers: range, wanted: SlotIndex | None = None
+        self, plan: Plan, epoch: int, buffers: range, merged: bool = True
     ) -> Generator[BufferView, None, None]:
-        """These buffers of an epoch. If only some hashed slots are `wanted`, the others and the fields may be lost."""
+        """These buffers of an epoch. Unless `merged`, rows may have a slot twice in their dictionary, or have none."""
 
     @abstractmethod
     def sample(self, count: int) -> BufferView:
@@ -121,7 +120,7 @@ class MemoryFeed(Feed):
             self.held, self._shared = dictionary.applied_to(self.held), dictionary.shared
 
     def buffers(
-        self, plan: Plan, epoch: int, buffers: range, wanted: SlotIndex | None = None
+        self, plan: Plan, epoch: int, buffers: range, merged: bool = True
     ) -> Generator[BufferView, None, None]:
         strata = plan.in_memory(epoch) if plan.shuffle else None
         for number in buffers:
@@ -143,8 +142,8 @@ class _BufferedFeed(Feed):
         self._width, self._dtype, self.has_columns = reader.features.dense, reader.dtype, reader.has_columns
         self._hashed = reader.features.hashed
 
-    def _buffer(self, in_place: bool = False, fixed: Dictionary | None = None) -> Buffer:
-        return Buffer(self._width, self._dtype, self._budget.buffer_bytes(), in_place, self.folding, fixed)
+    def _buffer(self, in_place: bool = False, merges: bool = True) -> Buffer:
+        return Buffer(self._width, self._dtype, self._budget.buffer_bytes(), in_place, self.folding, merges)
 
     @abstractmethod
     def _fill(
@@ -153,11 +152,10 @@ class _BufferedFeed(Feed):
         """Fill each buffer in turn, and give the ranges of rows that it holds."""
 
     def buffers(
-        self, plan: Plan, epoch: int, buffers: range, wanted: SlotIndex | None = None
+        self, plan: Plan, epoch: int, buffers: range, merged: bool = True
     ) -> Generator[BufferView, None, None]:
         overlaps = self._overlaps() and not plan.reads_locally
-        fixed = FixedDictionary(self.folding, wanted) if wanted and self._hashed else None
-        in_turn = [self._buffer(plan.in_place, fixed) for _ in range(1 if plan.reads_locally else 2)]
+        in_turn = [self._buffer(plan.in_place, merged) for _ in range(1 if plan.reads_locally else 2)]
         numbered = list(zip(buffers, itertools.cycle(in_turn)))
         stop = threading.Event()
         filled = self._fill(plan, epoch, numbered, stop)
@@ -214,7 +212,7 @@ class PartStore:
             # The kernel notices an infinity, so rows read in place need no pass of their own.
             encoded = self._reader.encode(self._ref, chunk, not in_place, buffer.in_place)
             self._reader.label(encoded, self._encoder, ranges[0] + (self._ref.first or 0), ranges[1])
-            buffer.append(replace(encoded.rows, dense=into) if in_place else encoded.rows, in_place)
+            buffer.append(replace(encoded.rows, dense=into) if in_place else encoded.rows)
 
 
 class BlockFeed(_BufferedFeed):

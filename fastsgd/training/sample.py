@@ -113,7 +113,7 @@ def _favour_rare(
     wanted = 1 if feed.in_memory else min(0.25, 2 * _RARE / labelled[labelled > 0].min())
     buffers = range(int(np.ceil(wanted * plan.buffers)))
     chance = shares(labelled * len(buffers) / plan.buffers, len(uniform)).astype(np.float32)
-    found = Buffer(uniform.dense.shape[1], uniform.dense.dtype, budget.memory // 8, folding=Folding())
+    found = Buffer(uniform.dense.shape[1], uniform.dense.dtype, budget.memory // 8, merges=True)
     rng = np.random.default_rng(_DRAWING)
     with contextlib.closing(feed.buffers(plan, 0, buffers)) as views:
         for view in views:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
+from sklearn.linear_model import LogisticRegression
 
 from data_tools import DenseProblem, IdProblem, excess_loss, labels_path, write
 from fastsgd import DataError, Dataset, train
@@ -231,3 +232,45 @@ def test_an_epoch_over_a_cold_file_reads_it_about_once(tmp_path):
     print(asked, from_disk)
     assert 1 <= asked < 1.1
     assert from_disk < 1.3
+
+
+def words_and_levels(rows):
+    rng = np.random.default_rng(0)
+    words, levels, x = rng.zipf(1.5, (rows, 8)) % 900, rng.zipf(1.3, rows) % 700, rng.standard_t(3, rows)
+    margins = np.sin(words).sum(axis=1) / 2 + np.cos(levels) + np.abs(x) - 1
+    texts = [" ".join(f"w{word}" for word in row[: at % 9]) for at, row in enumerate(words)]
+    y = rng.logistic(size=rows) < margins
+    return pa.table({"t": texts, "c": [f"l{level}" for level in levels], "x": x, "y": y})
+
+
+@pytest.mark.parametrize("options", [{}, {"hash_bits": 9}, {"hash_bits": 25}])
+@pytest.mark.parametrize("roles", [{"text": ["t"]}, {"ignore": ["t"]}])
+def test_finishing_passes_over_the_cache_reach_the_optimum_of_rows_in_memory(tmp_path, roles, options):
+    table = words_and_levels(120_000 if "text" not in roles else 40_000)
+    data = Dataset(table, label="y", **roles)
+    settings = {"alpha": 1e-3, "tol": 1e-7, "curves": ["x"], "char_ngrams": (2, 6), **options}
+    if "text" not in roles:
+        settings |= {"char_ngrams": None, "cross": [("c", "x")]}
+    held, cached = (train(data, cache=cache, **settings) for cache in (False, True))
+    assert (held.plan["route"], cached.plan["route"]) == ("memory", "cache")
+    assert len(cached.history) > 2
+    assert cached.decision_function(table) == pytest.approx(held.decision_function(table), abs=0.01)
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_finishing_passes_find_indices_that_lie_far_apart(cache):
+    rng, rows, used = np.random.default_rng(0), 150_000, np.arange(300) * 10_000
+    narrow = sparse.random(rows, len(used), 0.06, "csr", random_state=0)
+    y = rng.logistic(size=rows) < narrow @ rng.normal(size=len(used))
+    wide = sparse.csr_matrix((narrow.data, used[narrow.indices], narrow.indptr))
+    model = train(Dataset(wide, y), alpha=1e-4, tol=1e-8, scale=False, cache=cache, memory="2GB")
+    exact = LogisticRegression(C=1 / (1e-4 * rows), tol=1e-10).fit(narrow, y)
+    assert model.coef[used] == pytest.approx(exact.coef_[0], abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "route"), [({}, "cache"), ({"epochs": 1}, "blocks"), ({"cache": False}, "blocks")]
+)
+def test_text_in_a_table_is_hashed_once_for_all_its_passes(options, route):
+    data = Dataset(words_and_levels(200_000), label="y", text=["t"])
+    assert train(data, char_ngrams=(1, 5), memory="100MB", **options).plan["route"] == route

@@ -92,18 +92,21 @@ def list_entries(
 ) -> None:
     """List each row's sparse values, scaled, and then an entry for each missing value.
 
-    `known` has each index's coordinate, and its last entry serves all later ones. `inverse` has the inverse scale
-    of each likewise. A value without a coordinate, which is written as 0, is left out.
+    `known` has each index's coordinate, and its last entry serves all later ones; if it is empty, the indices are
+    the coordinates. `inverse` has the inverse scale of each coordinate likewise. A value without a coordinate, which
+    is written as 0, is left out.
     """
     last, last_scale = _u(len(known) - 1), _u(len(inverse) - 1)
     filled = 0
     for row in range(len(ends) - 1):
         if len(indptr):
             for at in range(_u(indptr[row]), _u(indptr[row + 1])):
-                prefetch(known, _coming(indices, at, _AHEAD))
-                coordinate = coordinates[_u(filled)] = known[min(_u(indices[at]), last)]
-                value = values[at] if len(values) else 1.0
-                scaled[_u(filled)] = value * inverse[min(_u(indices[at]), last_scale)]
+                coordinate, value = indices[at], values[at] if len(values) else 1.0
+                if len(known):
+                    prefetch(known, _coming(indices, at, _AHEAD))
+                    coordinate = known[min(_u(coordinate), last)]
+                coordinates[_u(filled)] = coordinate
+                scaled[_u(filled)] = value * inverse[min(_u(coordinate), last_scale)]
                 filled += coordinate > 0
         for column in range(missing.shape[1]):
             if missing[row, column]:

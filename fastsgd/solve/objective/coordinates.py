@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.core.rows import Rows, frozen, look_up
+from fastsgd.core.rows import Rows, frozen
 from fastsgd.core.slot_index import SlotIndex
 from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.solve.kernels.products import (
@@ -23,6 +23,9 @@ from fastsgd.solve.kernels.products import (
     spread_head,
 )
 
+# The coordinate of each index of some rows, as `list_entries` takes them. Empty where such a table would be too large.
+Lookup = NDArray[np.uint32]
+_TABLE = 1 << 21  # entries, up to which it never is
 _TILE_BYTES = 2_000_000
 _MANY_OUTPUTS, _WIDE = 8, 128
 _LARGEST = {4: 1e14, 8: 1e100}  # of a scaled value of so many bytes, so that sums of squares stay finite
@@ -70,13 +73,6 @@ class Tile(NamedTuple):
         return out
 
 
-class Lookup(NamedTuple):
-    """For each index of some rows, as `list_entries` takes them: its coordinate, and its inverse scale."""
-
-    coordinates: NDArray[np.uint32]
-    inverse: Floats
-
-
 @dataclass(frozen=True)
 class Coordinates:
     scaling: Scaling
@@ -118,7 +114,9 @@ class Coordinates:
     def find(self, slots: NDArray[np.uint32]) -> NDArray[np.uint32]:
         """Find the coordinate of each slot, or 0 for one that has none."""
         places = self.index.find(slots)
-        return np.where(places < 0, 0, places + self.dense).view(np.uint32)
+        places += self.dense
+        places *= places >= self.dense
+        return places.view(np.uint32)
 
     def find_rows(self, index: SlotIndex | None) -> NDArray[np.int64]:
         """Find each coordinate among packed weights, whose slots have this index or else are their own places."""
@@ -135,17 +133,21 @@ class Coordinates:
     @functools.cached_property
     def _by_index(self) -> Lookup:
         """For rows that bring their own indices."""
-        slots, known = np.flatnonzero(self.used >= 0), np.zeros(self.used.max(initial=0) + 2, np.uint32)
+        if (last := self.used.max(initial=0)) > max(_TABLE, 4 * len(self.used)):
+            return np.empty(0, np.uint32)
+        slots, known = np.flatnonzero(self.used >= 0), np.zeros(last + 2, np.uint32)
         known[self.used[slots]] = self.dense + slots
-        return self._make_lookup(known, np.arange(len(known) * len(self.scaling.own_slots[:1])))
-
-    def _make_lookup(self, found: NDArray[np.uint32], slots: NDArray[np.integer]) -> Lookup:
-        inverse = 1 / self.scaling.scales_at(slots)
-        return Lookup(found, inverse if self.stretch is None else inverse * look_up(self.stretch, found))
+        return known
 
     def look_up(self, rows: Rows) -> Lookup:
         """Prepare for the tiles of these rows, and of any others with the same dictionary."""
-        return self._make_lookup(self.find(rows.slots), rows.slots) if len(rows.slots) else self._by_index
+        return self.find(rows.slots) if len(rows.slots) else self._by_index
+
+    @functools.cached_property
+    def _inverse_scales(self) -> Floats:
+        """By coordinate, or a single one that serves them all."""
+        slots = np.pad(self.used, (self.dense, 0)) if len(self.scaling.own_slots) else self.used[:0]
+        return (1 if self.stretch is None else self.stretch) / self.scaling.scales_at(slots)
 
     @functools.cached_property
     def _dense_scaling(self) -> tuple[Floats, Floats, Floats, NDArray[np.uint32]]:
@@ -188,7 +190,6 @@ class Coordinates:
         values = np.empty(len(indices))
         if len(indices):
             missing = np.isnan(rows.dense) if count else np.empty((len(rows), 0), bool)
-            list_entries(
-                missing, indicators, rows.indptr, rows.indices, rows.values, *lookup, indptr, indices, values
-            )
+            given = rows.indptr, rows.indices if len(lookup) else frozen(self.find(rows.indices)), rows.values
+            list_entries(missing, indicators, *given, lookup, self._inverse_scales, indptr, indices, values)
         return Tile(dense, indptr, indices[: indptr[-1]], values[: indptr[-1]], rows.codes, rows.weights)

@@ -88,14 +88,12 @@ class FullPass:
             for answer in lanes[lane]:
                 answer.settle()
 
-        # A buffer that is coded by the coordinates' own slots needs no dictionary built, and all share a look-up.
-        coordinates, slots, lookups = queries[0].coordinates, None, []
-        is_fixed = len(queries) == 1 and not len(coordinates.scaling.dense_slots)
+        # Finding each non-zero's slot once costs less than making a dictionary, and several times more.
+        merged = len(queries) > 1 or len(queries[0].coordinates.scaling.dense_slots) > 0
+        slots, lookups = None, []
         with (
             Threads(self.threads) as pool,
-            contextlib.closing(
-                self.feed.buffers(self.plan, 0, buffers, coordinates.index if is_fixed else None)
-            ) as views,
+            contextlib.closing(self.feed.buffers(self.plan, 0, buffers, merged)) as views,
         ):
             for view in views:
                 if view.rows.slots is not slots:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fastsgd.core.errors import listing
 from fastsgd.features.binding import Binding
 from fastsgd.features.hashing import column_of_field, hash_column
+from fastsgd.features.ngrams import Ngrams
 from fastsgd.features.numbers import decoded, list_lengths
 from fastsgd.io.allowance import check_fits
 from fastsgd.io.base import Chunk, Request
@@ -77,9 +78,14 @@ def feature_pieces(chunk: Chunk, binding: Binding, request: Request) -> list[Chu
         size = float(_pairs(features.cross, counted)) * _PAIR * _SWELLING
         check_fits(size, request, what, "cross shorter texts")
     for ngrams in features.ngrams:
-        if ngrams.characters and ngrams.column in sizes:
-            sizes[ngrams.column] *= 1 + _RUNS * (ngrams.characters[1] - ngrams.characters[0] + 1)
+        if ngrams.column in sizes:
+            sizes[ngrams.column] *= count_swelling(ngrams)
     return _cut(chunk, sum(sizes.values(), _PAIR * pairs + 4 * spread), request)
+
+
+def count_swelling(ngrams: Ngrams) -> int:
+    """How many bytes of words take the room that one byte takes under these rules."""
+    return 1 + (_RUNS * (ngrams.characters[1] - ngrams.characters[0] + 1) if ngrams.characters else 0)
 
 
 def _pairs(crosses: Sequence[Sequence[str]], tokens: Callable[[str], Sizes | float]) -> Sizes | float:
