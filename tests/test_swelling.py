@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
@@ -52,6 +53,31 @@ def test_a_few_long_strings_repeated(tmp_path, role):
         ]
     peaks = {line.split()[0]: peak_of(line) // MB for line in lines}
     assert max(peaks.values()) <= BUDGET + ALLOWANCE // MB, peaks
+
+
+def test_runs_of_characters(tmp_path):
+    texts = documents(1000, 12).take(np.arange(300_000) % 1000)
+    table = pa.table({"t": pc.binary_join_element_wise(texts, np.arange(len(texts)).astype(str), " ")})
+    table = table.append_column("y", [np.arange(len(texts)) % 1000 < 400])
+    pq.write_table(table, data := tmp_path / "a.parquet", row_group_size=50_000)
+    model = tmp_path / "m.fsgd"
+    lines = [f"train {data} --label y --text t --epochs 1 -o {model}", f"evaluate {model} {data}"]
+    peaks = {line.split()[0]: peak_of(line, 64) // MB for line in lines}
+    assert fastsgd.load(model).settings["char_ngrams"]
+    assert max(peaks.values()) <= 64 + ALLOWANCE // MB, peaks
+
+
+def test_pieces_on_several_threads_keep_their_order_and_name_the_first_bad_row():
+    texts = documents(20_000, 12)
+    table = pa.table({"t": texts, "x": np.linspace(0, 1, len(texts)), "y": np.arange(len(texts)) % 3 == 0})
+    settings = {"epochs": 1, "char_ngrams": (1, 8), "memory": "64MB", "cache": True}
+    one, two = (
+        fastsgd.train(fastsgd.Dataset(table, label="y", text=["t"]), threads=n, **settings) for n in (1, 2)
+    )
+    assert np.array_equal(one.decision_function(table), two.decision_function(table))
+    bad = table.set_column(1, "x", [np.where(np.isin(np.arange(len(texts)), [2500, 3100]), np.inf, 0.5)])
+    with pytest.raises(fastsgd.DataError, match="row 2,501"):
+        fastsgd.train(fastsgd.Dataset(bad, label="y", text=["t"]), threads=2, **settings)
 
 
 def test_a_cross_of_two_texts(tmp_path):

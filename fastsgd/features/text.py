@@ -39,6 +39,8 @@ _i: Any = np.int64  # Numba would compile a helper again for each plain integer 
 WORD, PHRASE, RUN, CAPITALS = map(_i, range(4))
 _DONE, _NOT_UTF8, _UNLEARNED, _LONG_WORD, _OUTPUT_FULL = range(5)
 _STEP_FEATURES = 3 * (STEP + SLACK)  # the most that a step adds to the words or to the phrases
+# At most, in a family and of one length: a byte folds to up to 6 characters, and each gives up to 3.
+_FEATURES_A_BYTE = 18
 _NAME_BYTES = 96
 
 
@@ -121,7 +123,9 @@ def _run(column: pa.Array, seed: int, rules: int, ngrams: Ngrams, log: _Notes) -
     ngrams = ngrams if rules >= 3 else Ngrams(ngrams.column)
     recipe = _Recipe(seed, rules, ngrams.words, *(ngrams.characters or (0, 0)))
     sizes = np.diff(np.append(0, np.cumsum(texts.stops - texts.starts))[texts.indptr])
-    room = 2 * _STEP_FEATURES + (3 * MOST_FEATURES // 2 if rules >= 3 else int(sizes.max(initial=0)))
+    lengths, most = (recipe.longest - recipe.shortest + 1) * bool(recipe.shortest), int(sizes.max(initial=0))
+    most = min(3 * MOST_FEATURES // 2, _FEATURES_A_BYTE * max(lengths, 1) * most) if rules >= 3 else most
+    room = 2 * _STEP_FEATURES + most
     work = _Work(
         np.empty(STEP + SLACK, np.int64),
         np.empty(STEP + SLACK, np.int64),
@@ -132,8 +136,7 @@ def _run(column: pa.Array, seed: int, rules: int, ngrams: Ngrams, log: _Notes) -
         np.zeros(3, np.bool_),
         _borrow(1 << (2 * room).bit_length(), np.int64),
     )
-    per_byte = ngrams.words / 4 + (recipe.longest - recipe.shortest + 1) * bool(recipe.shortest)
-    expected = int(np.minimum(sizes * per_byte + 2, 3 * MOST_FEATURES).sum())
+    expected = int(np.minimum(sizes * (ngrams.words / 4 + lengths) + 2, 3 * MOST_FEATURES).sum())
     out = TextFeatures(
         np.empty(expected, np.uint32),
         np.zeros(rows + 1, np.int64),

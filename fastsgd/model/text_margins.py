@@ -15,13 +15,13 @@ from fastsgd.core.simd.memory import prefetch
 from fastsgd.features.binding import Binding
 from fastsgd.features.encode import table_of
 from fastsgd.features.hashing import column_of_field, hash_column
-from fastsgd.features.ngrams import Ngrams
+from fastsgd.features.ngrams import Ngrams, find_ngrams
 from fastsgd.features.spec import Features
 from fastsgd.io.base import Chunk
 from fastsgd.model.linear import Floats, Linear
-from fastsgd.stream.reading.pieces import measure_texts
+from fastsgd.stream.reading.pieces import count_swelling, measure_texts
 
-_PIECE = 2**20  # bytes of text
+_PIECE = 2**20  # bytes of words
 _AHEAD = 48  # features, whose trips to memory overlap
 _u = np.uint64
 
@@ -44,7 +44,7 @@ class TextMargins:
             column = column_of_field(table_of(chunk, list(binding.columns.get(name, ()))), binding, name)[
                 span
             ]
-            sizes = measure_texts(column)
+            sizes = measure_texts(column) * count_swelling(find_ngrams(features.ngrams, name))
             starts = np.unique((np.cumsum(sizes) - sizes) // _PIECE, return_index=True)[1].tolist()
             for start, stop in itertools.pairwise([*starts, len(column)]):
                 hashes, indptr, values, _ = hash_column(column[start:stop], name, binding, chunk.origin)

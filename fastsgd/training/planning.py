@@ -27,6 +27,8 @@ def _leave_dictionary(size: int, data: TrainingSet) -> int:
     if data.feed.in_memory:
         return size
     share = _ENTRY_BYTES * data.counts.entries / data.feed.rows / (data.feed.row_bytes + ROW_OVERHEAD)
+    if data.features.hashed and not data.counts.entries:  # The first pass read only the labels.
+        share = 1
     return int(max(size - _ENTRY_BYTES * data.footprint.slots, size / (1 + share)))
 
 

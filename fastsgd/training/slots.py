@@ -68,13 +68,21 @@ def size_table(
 def _estimate_distinct(sample: Rows, rows: int, fields: int) -> float:
     """Carry on each field's growth from half of the sample to all of it, as a power of the rows (Heaps' law).
 
-    It serves where the first pass read only the labels.
+    It serves where the first pass read only the labels. Common values can hide a stream of new ones, as words hide
+    numbers, so the values that came once are carried on too, by the power that those which came twice imply.
     """
-    half, whole = (
-        np.bincount(sample.fields, part.count_uses() > 0, fields).clip(1)
-        for part in (sample.slice(0, (len(sample) + 1) // 2), sample)
+    uses, early, more = (
+        sample.count_uses(),
+        sample.slice(0, (len(sample) + 1) // 2).count_uses(),
+        rows / len(sample),
     )
-    return float(whole @ (rows / len(sample)) ** np.log2(whole / half).clip(0, 1))
+    half, whole, once, twice = (
+        np.bincount(sample.fields, marks, fields).clip(1)
+        for marks in (early > 0, uses > 0, uses == 1, uses == 2)
+    )
+    power = (1 - 2 * twice / once).clip(0.01)
+    from_rare = whole + once * (more**power - 1) / power
+    return float(np.maximum(whole * more ** np.log2(whole / half).clip(0, 1), from_rare).sum())
 
 
 def _share_drowned(sample: Rows, bits: int) -> float:
