@@ -327,6 +327,17 @@ _TEXT_RACES = (
         warm_divisor=_BRIEFLY,
     ),
     Race(
+        "text-short",
+        "Texts of 15 words, which get pairs and runs of characters",
+        Data(TextProblem, 500_000, (("words", 15),), test_rows=50_000),
+        (
+            Contestant(OURS, ours.TrainOnText, "parquet"),
+            Contestant(FASTTEXT, fast_text.Train, "fasttext", "peer"),
+        ),
+        (faster_than(FASTTEXT, 1), loss_within(FASTTEXT, 0)),
+        warm_divisor=_BRIEFLY,
+    ),
+    Race(
         "text-alpha",
         "The documents, beside a search for `alpha` on the test rows",
         _CORPUS,
