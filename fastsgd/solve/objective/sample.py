@@ -51,7 +51,8 @@ class Sample:
     def narrowed(self, picks: NDArray[np.int64]) -> "Sample":
         """Keep these rows, and the coordinates that they use."""
         rows, was = merge_dictionary(self.rows.take(picks), Folding()), self.coordinates
-        return replace(self, rows=rows, coordinates=Coordinates.of(rows, was.scaling, was.intercept))
+        coordinates = Coordinates.of(rows, was.scaling, was.intercept) if len(was.used) else was
+        return replace(self, rows=rows, coordinates=coordinates)
 
     @functools.cached_property
     def groups(self) -> NDArray[np.int64]:
