@@ -1,7 +1,9 @@
 """Letting a run tidy up when the system asks it to stop."""
 
 import contextlib
+import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 
@@ -10,8 +12,37 @@ class _Terminated(KeyboardInterrupt):
     pass
 
 
-def _raise(number: int, frame: object) -> None:
-    raise _Terminated
+def interrupt_on_sigterm() -> None:
+    """From now on, SIGTERM raises a kind of `KeyboardInterrupt`."""
+
+    def interrupt(number: int, frame: object) -> None:
+        raise _Terminated
+
+    signal.signal(signal.SIGTERM, interrupt)
+
+
+@contextlib.contextmanager
+def repeating_lost_signals() -> Iterator[None]:
+    """Python drops what a finaliser raises, so Ctrl-C or SIGTERM that is heard in one is sent again."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = sys.unraisablehook
+
+    def repeat(lost: "sys.UnraisableHookArgs") -> None:
+        if isinstance(lost.exc_value, KeyboardInterrupt):
+            number = signal.SIGTERM if isinstance(lost.exc_value, _Terminated) else signal.SIGINT
+            threading.Timer(
+                0.1, os.kill, (os.getpid(), number)
+            ).start()  # At once, it would be lost here too.
+        else:
+            earlier(lost)
+
+    sys.unraisablehook = repeat
+    try:
+        yield
+    finally:
+        sys.unraisablehook = earlier
 
 
 @contextlib.contextmanager
@@ -45,7 +76,7 @@ def unwinding_on_sigterm() -> Iterator[None]:
     ):
         yield
         return
-    signal.signal(signal.SIGTERM, _raise)
+    interrupt_on_sigterm()
     try:
         yield
     except _Terminated:

@@ -8,7 +8,7 @@ from fastsgd.core.blas import one_blas_thread
 from fastsgd.core.errors import DivergenceError, warn
 from fastsgd.core.resources import Resources, advising
 from fastsgd.core.settings import Settings
-from fastsgd.core.signals import unwinding_on_sigterm
+from fastsgd.core.signals import repeating_lost_signals, unwinding_on_sigterm
 from fastsgd.diagnose.doubts import check_columns
 from fastsgd.diagnose.verdict import Verdict, judge
 from fastsgd.io.dataset import Dataset
@@ -31,7 +31,13 @@ def fit(
 ) -> list[Verdict | DivergenceError]:
     """Make a model for each of the candidate settings, or give the reason why there is none."""
     origin = find_origin(candidates, options, resources)
-    with advising(), unwinding_on_sigterm(), one_blas_thread(), contextlib.ExitStack() as cleanup:
+    with (
+        advising(),
+        repeating_lost_signals(),
+        unwinding_on_sigterm(),
+        one_blas_thread(),
+        contextlib.ExitStack() as cleanup,
+    ):
         context = open_context(options.client, origin, cleanup)
         data = scan(dataset, origin, context)
         cleanup.enter_context(naming_bad_cells(data.reader, data.counts, candidates[0].scale))

@@ -1,3 +1,4 @@
+import contextlib
 import io
 import itertools
 import json
@@ -96,6 +97,7 @@ def test_an_interrupted_run_resumes_to_the_same_bits(files, tmp_path, monkeypatc
     assert bits(resumed, tmp_path) == bits(unbroken, tmp_path)
 
 
+@contextlib.contextmanager
 def start(files, name, folder, *flags):
     labels = ["--label-file", data_tools.labels_path(files / name)] if name.endswith(".npy") else []
     command = [sys.executable, "-m", "fastsgd", "train", files / name, *labels, "-o", folder / "model.fsgd"]
@@ -109,7 +111,13 @@ def start(files, name, folder, *flags):
         "--resume",
         *flags,
     ]
-    return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    with subprocess.Popen(
+        command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def wait_until(condition, process):
@@ -181,6 +189,25 @@ fastsgd.train(data, epochs=10**6, checkpoint={str(tmp_path / "run.ckpt")!r}, cal
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, timeout=120).returncode == -signal.SIGTERM
     assert position_in(tmp_path / "run.ckpt")["epoch"] == 3
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_is_heard_in_a_finaliser_still_saves_and_ends_the_run(tmp_path, number):
+    script = f"""
+import signal, fastsgd
+class Garbage:
+    def __del__(self):
+        signal.raise_signal({number})
+def litter(record):
+    if record["epoch"] == 3:
+        Garbage()
+data = fastsgd.Dataset([[0.0], [1.0]], [0, 1])
+fastsgd.train(data, epochs=10**6, checkpoint={str(tmp_path / "run.ckpt")!r}, callback=litter)
+"""
+    ended = subprocess.run([sys.executable, "-c", script], cwd=ROOT, timeout=120, capture_output=True)
+    assert ended.returncode == -number
+    assert b"Exception ignored" not in ended.stderr
+    assert position_in(tmp_path / "run.ckpt")["epoch"] >= 3
 
 
 def small_table(rows=600):

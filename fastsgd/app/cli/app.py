@@ -2,7 +2,6 @@
 
 import functools
 import os
-import signal
 import sys
 import warnings
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from fastsgd._version import __version__
 from fastsgd.app.cli import convert, demo, evaluate, export, inspect, predict, train
 from fastsgd.core.errors import FastSGDError, FastSGDWarning, SettingError, spell_options_as_flags
 from fastsgd.core.resources import advice_for
+from fastsgd.core.signals import interrupt_on_sigterm, repeating_lost_signals
 from fastsgd.render.summary import printable
 
 
@@ -108,5 +108,6 @@ def main() -> None:
     if sys.platform == "linux" and os.uname().machine == "x86_64":
         # Arrow's builds here have jemalloc, which keeps less freed memory than the default at the same speed.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    app(prog_name="fastsgd")
+    interrupt_on_sigterm()
+    with repeating_lost_signals():
+        app(prog_name="fastsgd")
