@@ -52,7 +52,8 @@ def test_an_interrupted_command_ends_with_130_and_leaves_nothing(shell, model, w
         process.send_signal(number)
     out, said = process.communicate(timeout=60)
     assert (process.returncode, out) == (130, b"")
-    assert said.decode().splitlines() == ["interrupted: no output was written."]
+    lines = [line for line in said.decode().splitlines() if not line.startswith("fastsgd: compiling")]
+    assert lines == ["interrupted: no output was written."]
     assert set(os.listdir()) == before
 
 
