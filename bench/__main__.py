@@ -7,14 +7,13 @@ status is 1 if a contestant fails, miscounts its rows or gives a wrong result. A
 import argparse
 import dataclasses
 import json
-import math
 import sys
 import time
 from pathlib import Path
 
 from bench import options, report
 from bench.memory import TENFOLD, run_tenfold
-from bench.race import Result, run_race
+from bench.race import ONCE, Result, run_race
 from bench.races import HEADLINES, RACES
 from bench.startup import STARTUP, run_startup
 from data_tools.__main__ import count
@@ -39,9 +38,9 @@ def parse() -> argparse.Namespace:
     parser.add_argument(
         "--once",
         type=float,
-        default=math.inf,
+        default=ONCE,
         metavar="SECONDS",
-        help="a contestant that takes longer is timed in the first run only",
+        help=f"a contestant that takes longer is timed only once (default: {ONCE:g})",
     )
     parser.add_argument(
         "--baseline",
@@ -68,9 +67,7 @@ def measure(name: str, args: argparse.Namespace, first: Result | None) -> Result
         if name in TENFOLD:
             return run_tenfold(name, store, args.quick, args.prepare)
         race = RACES[name].among(args.all, not args.no_peers, args.baseline)
-        earlier = first.scores.items() if first else ()
-        slow = {who: score for who, score in earlier if score.seconds and score.median > args.once}
-        return run_race(race, store, repeats, args.quick, slow)
+        return run_race(race, store, repeats, args.quick, args.once, first.scores if first else {})
 
 
 def main() -> int:

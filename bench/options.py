@@ -20,7 +20,7 @@ def parser(command: str, description: str | None) -> argparse.ArgumentParser:
         "--repeats",
         type=count,
         default=3,
-        help="timings of each contestant in a run, or fewer of a slow one (default: 3)",
+        help="timings of each contestant in a run, unless it is slow (default: 3)",
     )
     parser.add_argument(
         "--data-dir",

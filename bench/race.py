@@ -16,8 +16,7 @@ from data_tools import constant_log_loss, excess_loss, log_loss
 
 OURS, BASELINE = "fastsgd", "baseline"
 QUICK_FACTOR = 50
-# A contestant stops repeating once it has used this many seconds for each repeat asked for.
-PATIENCE = 0.8
+ONCE = 8.0  # seconds, past which a contestant is timed only once
 _WARM_UP_ROWS = 2000
 
 
@@ -133,12 +132,22 @@ def recording_failure(score: Score) -> Iterator[None]:
 
 
 def run_race(
-    race: Race, store: Store, repeats: int, quick: bool = False, kept: Mapping[str, Score] = {}
+    race: Race,
+    store: Store,
+    repeats: int,
+    quick: bool = False,
+    once: float = ONCE,
+    earlier: Mapping[str, Score] = {},
 ) -> Result:
     """With no repeats, it only writes the data and warms each contestant, which compiles its kernels.
 
-    A contestant that has a score in `kept` is not run again.
+    A contestant that has taken over `once` seconds, here or in its `earlier` score, is not timed again.
     """
+
+    def is_slow(score: Score) -> bool:
+        return bool(score.seconds) and score.median > once
+
+    kept = {name: score for name, score in earlier.items() if is_slow(score)}
     data = race.data.divided(QUICK_FACTOR) if quick else race.data
     test = data.test()
     truth = store.truth(test)
@@ -161,7 +170,7 @@ def run_race(
 
         for _ in range(repeats if race.shows in ("time", "cpu") else min(repeats, 1)):
             for _, worker, score in entries:
-                if not score.error and sum(score.seconds) <= PATIENCE * repeats:
+                if not score.error and not is_slow(score):
                     with recording_failure(score):
                         seconds, cpu_seconds = worker.run()
                         score.seconds.append(seconds)
