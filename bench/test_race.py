@@ -75,10 +75,17 @@ def test_a_ratio_is_taken_within_a_run_and_its_range_is_over_the_runs():
     assert "| 10.0 to 25.0" in peer
 
 
-def test_a_kept_contestant_is_not_run_again_and_still_counts_for_a_target(tmp_path):
+@pytest.mark.parametrize(("once", "turns"), [(np.inf, 3), (-1, 1)])
+def test_contestants_take_every_turn_unless_they_are_slow(tmp_path, once, turns):
+    race = Race("", "", DATA, (oracle(OURS), oracle("peer")))
+    scores = run_race(race, Store(tmp_path), repeats=3, once=once).scores
+    assert [len(score.seconds) for score in scores.values()] == [turns, turns]
+
+
+def test_a_slow_contestant_is_not_run_again_and_still_counts_for_a_target(tmp_path):
     targets = faster_than("slow", 2), faster_than("slow", 1e12), faster_than("absent", 1)
     race = Race("r", "", DATA, (oracle(OURS), oracle("slow", status=3)), targets)
-    result = run_race(race, Store(tmp_path), repeats=1, kept={"slow": Score(seconds=[1000])})
+    result = run_race(race, Store(tmp_path), repeats=1, earlier={"slow": Score(seconds=[1000])})
     assert [verdict.met for verdict in result.verdicts] == [True, False]
     assert [line.split()[-2] for line in report.markdown([result])][-2:] == ["yes", "no"]
 
