@@ -55,16 +55,17 @@ def test_a_few_long_strings_repeated(tmp_path, role):
     assert max(peaks.values()) <= BUDGET + ALLOWANCE // MB, peaks
 
 
-def test_runs_of_characters(tmp_path):
-    texts = documents(1000, 12).take(np.arange(300_000) % 1000)
+@pytest.mark.parametrize(("rows", "budget"), [(300_000, 64), (1_000_000, 256)])
+def test_runs_of_characters(tmp_path, rows, budget):
+    texts = documents(1000, 12).take(np.arange(rows) % 1000)
     table = pa.table({"t": pc.binary_join_element_wise(texts, np.arange(len(texts)).astype(str), " ")})
     table = table.append_column("y", [np.arange(len(texts)) % 1000 < 400])
     pq.write_table(table, data := tmp_path / "a.parquet", row_group_size=50_000)
     model = tmp_path / "m.fsgd"
     lines = [f"train {data} --label y --text t --epochs 1 -o {model}", f"evaluate {model} {data}"]
-    peaks = {line.split()[0]: peak_of(line, 64) // MB for line in lines}
+    peaks = {line.split()[0]: peak_of(line, budget) // MB for line in lines}
     assert fastsgd.load(model).settings["char_ngrams"]
-    assert max(peaks.values()) <= 64 + ALLOWANCE // MB, peaks
+    assert max(peaks.values()) <= budget + ALLOWANCE // MB, peaks
 
 
 def test_pieces_on_several_threads_keep_their_order_and_name_the_first_bad_row():

@@ -98,7 +98,7 @@ def define(
     folded.result()
     return (
         replace(problem, whitening=whitening, trials=trials),
-        sample,
+        replace(sample),  # without the tiles that it kept for the prior
         Position(0, 0, tuple(map(TrialState, states))),
     )
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 
 from fastsgd.solve.lbfgs.solver import LBFGSSolver
@@ -14,6 +14,8 @@ from fastsgd.training.checkpoint import Checkpoint
 from fastsgd.training.options import Callback, Options
 from fastsgd.training.scan import Context
 from fastsgd.training.validation import Validation, ranking
+
+_LARGE_BYTES = 4_000_000  # of the weights, with their optimizer's state
 
 
 def solve(
@@ -37,7 +39,15 @@ def solve(
     with contextlib.closing(
         _positions(problem, solvers, start, validation, options.callback, release)
     ) as positions:
-        return checkpoint.follow(positions)
+        return checkpoint.follow(_release_between_rounds(positions, release))
+
+
+def _release_between_rounds(positions: Iterator[Position], release: Callable[[], None]) -> Iterator[Position]:
+    """Rounds that copy many weights free their memory in pieces which the next cannot use. Others are too short."""
+    for position in positions:
+        yield position
+        if position.buffer and sum(trial.state.cells.nbytes for trial in position.trials) > _LARGE_BYTES:
+            release()
 
 
 def _positions(
