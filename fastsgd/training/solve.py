@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import replace
 
 from fastsgd.solve.lbfgs.solver import LBFGSSolver
@@ -11,11 +11,10 @@ from fastsgd.solve.position import Best, Position, Records, Solver, TrialState, 
 from fastsgd.solve.problem import Problem, Trial
 from fastsgd.solve.sgd.solver import SGDSolver
 from fastsgd.training.checkpoint import Checkpoint
+from fastsgd.training.heap import release_between_rounds
 from fastsgd.training.options import Callback, Options
 from fastsgd.training.scan import Context
 from fastsgd.training.validation import Validation, ranking
-
-_LARGE_BYTES = 4_000_000  # of the weights, with their optimizer's state
 
 
 def solve(
@@ -39,15 +38,7 @@ def solve(
     with contextlib.closing(
         _positions(problem, solvers, start, validation, options.callback, release)
     ) as positions:
-        return checkpoint.follow(_release_between_rounds(positions, release))
-
-
-def _release_between_rounds(positions: Iterator[Position], release: Callable[[], None]) -> Iterator[Position]:
-    """Rounds that copy many weights free their memory in pieces which the next cannot use. Others are too short."""
-    for position in positions:
-        yield position
-        if position.buffer and sum(trial.state.cells.nbytes for trial in position.trials) > _LARGE_BYTES:
-            release()
+        return checkpoint.follow(release_between_rounds(positions, release, context.budget))
 
 
 def _positions(
