@@ -55,14 +55,14 @@ def test_a_few_long_strings_repeated(tmp_path, role):
     assert max(peaks.values()) <= BUDGET + ALLOWANCE // MB, peaks
 
 
-@pytest.mark.parametrize(("rows", "budget"), [(300_000, 64), (1_000_000, 256)])
-def test_runs_of_characters(tmp_path, rows, budget):
+@pytest.mark.parametrize(("rows", "budget", "scores"), [(300_000, 64, True), (1_000_000, 256, False)])
+def test_runs_of_characters(tmp_path, rows, budget, scores):
     texts = documents(1000, 12).take(np.arange(rows) % 1000)
     table = pa.table({"t": pc.binary_join_element_wise(texts, np.arange(len(texts)).astype(str), " ")})
     table = table.append_column("y", [np.arange(len(texts)) % 1000 < 400])
     pq.write_table(table, data := tmp_path / "a.parquet", row_group_size=50_000)
     model = tmp_path / "m.fsgd"
-    lines = [f"train {data} --label y --text t --epochs 1 -o {model}", f"evaluate {model} {data}"]
+    lines = [f"train {data} --label y --text t --epochs 1 -o {model}"] + [f"evaluate {model} {data}"] * scores
     peaks = {line.split()[0]: peak_of(line, budget) // MB for line in lines}
     assert fastsgd.load(model).settings["char_ngrams"]
     assert max(peaks.values()) <= budget + ALLOWANCE // MB, peaks

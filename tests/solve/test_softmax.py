@@ -175,7 +175,9 @@ def contexts(rows, columns, classes, repeated):
 
 
 def true_gap(model, X, y):
-    best = LogisticRegression(C=1 / (RAW["alpha"] * len(y)), solver="newton-cg", tol=1e-5).fit(X, y)
+    rows, counts = np.unique(np.column_stack([X, y]), axis=0, return_counts=True)
+    best = LogisticRegression(C=1 / (RAW["alpha"] * len(y)), solver="newton-cg", tol=1e-5)
+    best.fit(rows[:, :-1], rows[:, -1], counts)
     least = objective(X, y, best.coef_, best.intercept_)
     return (objective(X, y, model.coef, model.intercept) - least) / (entropy(np.bincount(y)) - least)
 

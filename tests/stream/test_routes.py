@@ -1,3 +1,4 @@
+import functools
 import os
 import re
 import sys
@@ -234,6 +235,7 @@ def test_an_epoch_over_a_cold_file_reads_it_about_once(tmp_path):
     assert from_disk < 1.3
 
 
+@functools.cache
 def words_and_levels(rows):
     rng = np.random.default_rng(0)
     words, levels, x = rng.zipf(1.5, (rows, 8)) % 900, rng.zipf(1.3, rows) % 700, rng.standard_t(3, rows)
@@ -260,7 +262,7 @@ def test_finishing_passes_over_the_cache_reach_the_optimum_of_rows_in_memory(tmp
 @pytest.mark.parametrize("cache", [False, True])
 def test_finishing_passes_find_indices_that_lie_far_apart(cache):
     rng, rows, used = np.random.default_rng(0), 150_000, np.arange(300) * 10_000
-    narrow = sparse.random(rows, len(used), 0.06, "csr", random_state=0)
+    narrow = sparse.random(rows, len(used), 0.06, "csr", rng=rng)
     y = rng.logistic(size=rows) < narrow @ rng.normal(size=len(used))
     wide = sparse.csr_matrix((narrow.data, used[narrow.indices], narrow.indptr))
     model = train(Dataset(wide, y), alpha=1e-4, tol=1e-8, scale=False, cache=cache, memory="2GB")
