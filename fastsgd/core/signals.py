@@ -32,9 +32,8 @@ def repeating_lost_signals() -> Iterator[None]:
     def repeat(lost: "sys.UnraisableHookArgs") -> None:
         if isinstance(lost.exc_value, KeyboardInterrupt):
             number = signal.SIGTERM if isinstance(lost.exc_value, _Terminated) else signal.SIGINT
-            threading.Timer(
-                0.1, os.kill, (os.getpid(), number)
-            ).start()  # At once, it would be lost here too.
+            # Sent at once, it would be heard in this hook, and lost again.
+            threading.Timer(0.1, os.kill, (os.getpid(), number)).start()
         else:
             earlier(lost)
 
