@@ -12,6 +12,11 @@ class _Terminated(KeyboardInterrupt):
     pass
 
 
+def _hears_signals() -> bool:
+    """Only the main thread ever does."""
+    return threading.current_thread() is threading.main_thread()
+
+
 def interrupt_on_sigterm() -> None:
     """From now on, SIGTERM raises a kind of `KeyboardInterrupt`."""
 
@@ -24,7 +29,7 @@ def interrupt_on_sigterm() -> None:
 @contextlib.contextmanager
 def repeating_lost_signals() -> Iterator[None]:
     """Python drops what a finaliser raises, so Ctrl-C or SIGTERM that is heard in one is sent again."""
-    if threading.current_thread() is not threading.main_thread():
+    if not _hears_signals():
         yield
         return
     earlier = sys.unraisablehook
@@ -46,8 +51,8 @@ def repeating_lost_signals() -> Iterator[None]:
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Put off Ctrl-C and SIGTERM until the block has ended. Only the main thread ever hears them."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    """Put off Ctrl-C and SIGTERM until the block has ended."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if _hears_signals() else ()
     heard: list[int] = []
     handlers = {
         number: signal.signal(number, lambda number, frame: heard.append(number))
@@ -69,10 +74,7 @@ def unwinding_on_sigterm() -> Iterator[None]:
 
     A handler of the caller's own is left alone.
     """
-    if (
-        threading.current_thread() is not threading.main_thread()
-        or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
-    ):
+    if not _hears_signals() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         yield
         return
     interrupt_on_sigterm()

@@ -51,8 +51,7 @@ class Sample:
     def narrowed(self, picks: NDArray[np.int64]) -> "Sample":
         """Keep these rows, and the coordinates that they use."""
         rows, was = merge_dictionary(self.rows.take(picks), Folding()), self.coordinates
-        coordinates = Coordinates.of(rows, was.scaling, was.intercept) if len(was.used) else was
-        return replace(self, rows=rows, coordinates=coordinates)
+        return replace(self, rows=rows, coordinates=Coordinates.of(rows, was.scaling, was.intercept))
 
     @functools.cached_property
     def groups(self) -> NDArray[np.int64]:
