@@ -1,5 +1,6 @@
 """One call of fastsgd in a process that does nothing else. It prints its peak memory as JSON."""
 
+import gc
 import json
 import runpy
 import sys
@@ -81,3 +82,4 @@ def main(
 
 if __name__ == "__main__":
     main(**json.loads(sys.argv[1]))
+    gc.freeze()  # It ends sooner.

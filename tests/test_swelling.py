@@ -15,11 +15,12 @@ from bench.memory import ALLOWANCE, MB
 
 BUDGET = 128
 PROBE = """
-import sys
-from bench.worker import peak_memory
+import gc, sys
 from fastsgd.app.cli.app import app
+from fastsgd.core.peak import peak_memory
 app(sys.argv[1:], standalone_mode=False)
 print(peak_memory())
+gc.freeze()  # It ends sooner.
 """
 
 

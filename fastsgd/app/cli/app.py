@@ -1,6 +1,8 @@
 """The `fastsgd` command: its subcommands, and how errors, warnings and signals reach the shell."""
 
+import atexit
 import functools
+import gc
 import os
 import sys
 import warnings
@@ -108,6 +110,7 @@ def main() -> None:
     if sys.platform == "linux" and os.uname().machine == "x86_64":
         # Arrow's builds here have jemalloc, which keeps less freed memory than the default at the same speed.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
+    atexit.register(gc.freeze)  # Searching Numba's objects for garbage would take a fifth of a short command.
     interrupt_on_sigterm()
     with repeating_lost_signals():
         app(prog_name="fastsgd")
