@@ -90,7 +90,7 @@ def _short(trial: Trial, ending: Ending, passes: int, memory: int) -> str | None
         remedy = f"Leave out {option('epochs')}, so that training goes on until it converges, or raise it."
     else:
         remedy = f"A larger {option('alpha')} converges sooner; or raise {option('epochs')} beside {option('tol')}."
-    amount = f"{'at least' if ending.gap is None else 'about'} {100 * gap:.3g}%"
+    amount = f"{'at least' if ending.gap is None else 'about'} {100 * min(gap, 1):.3g}%"
     return (
         f"Training stopped short of the best model: after {passes:,} pass{'es' * (passes > 1)} it lacks "
         f"{amount} of that model's gain over a constant. {remedy}"

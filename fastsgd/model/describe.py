@@ -31,7 +31,7 @@ def _convergence(gap: float | None, measured_on: str | None, passes: int) -> str
     made = f"{passes:,} pass{'es' * (passes > 1)}"
     if gap is None:
         return f"not measured; {made}"
-    amount = "under 0.01%" if gap < 1e-4 else f"{100 * gap:.2g}%" if gap < 0.995 else f"{gap:.0%}"
+    amount = "under 0.01%" if gap < 1e-4 else f"{100 * gap:.2g}%" if gap < 0.995 else "100%"
     where = "a sample" if measured_on == "sample" else measured_on
     return f"lacks {amount} of the best model's gain over a constant, measured on {where}; {made}"
 

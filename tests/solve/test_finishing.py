@@ -148,6 +148,14 @@ def test_the_reported_gap_is_within_a_factor_of_two(problem, rows, step):
     assert f"lacks {model.convergence['gap']:.0%}"[:7] in repr(model)
 
 
+def test_a_model_lacks_no_more_than_all_of_the_gain():
+    rng = np.random.default_rng(2)
+    with pytest.warns(FastSGDWarning, match="lacks about 100% of"):
+        model = train(Dataset(rng.normal(size=(300, 5)), rng.random(300) < 0.5), epochs=1, alpha=100)
+    assert model.convergence["gap"] > 1
+    assert "lacks 100% of" in repr(model)
+
+
 def test_a_gap_that_the_sample_cannot_measure_is_not_claimed_but_a_bound_still_warns():
     X, y, _ = ratings(1_100_000, users=5000)
     with pytest.warns(FastSGDWarning, match="lacks at least"):
