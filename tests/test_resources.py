@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from bench.memory import ALLOWANCE, MB, _probe
 from fastsgd import Dataset, FastSGDError, SGDClassifier, load, train, tune
@@ -33,6 +34,18 @@ def no_temporary_folder(request, monkeypatch, tmp_path):
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "removed"))
     else:
         monkeypatch.setattr(tempfile, "gettempdir", find_none)
+
+
+def test_blas_has_one_thread_in_a_run_and_the_callers_own_after_it():
+    def count():
+        return {pool["num_threads"] for pool in threadpool_info() if "numpy" in pool["filepath"]}
+
+    during, (X, y) = [], logistic(500)[:2]
+    with threadpool_limits(3, "blas"):
+        if count() != {3}:
+            pytest.skip("NumPy's BLAS has no threads that can be set")
+        train(Dataset(X, y), threads=2, callback=lambda record: during.append(count()))
+        assert (during[0], count()) == ({1}, {3})
 
 
 @pytest.mark.usefixtures("no_temporary_folder")
