@@ -7,11 +7,11 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
-from sklearn.linear_model import LogisticRegression
 
 from data_tools import excess_loss
 from fastsgd import DataError, Dataset, load, train
 from fastsgd.core.errors import FastSGDWarning
+from tests.training.truths import fit_exactly
 
 FORMS = {
     "float32": lambda X: X.astype(np.float32),
@@ -30,7 +30,7 @@ def problem(weights, rows=30_000, seed=0):
 
 
 def best_margins(Z, y):
-    return LogisticRegression(C=1e9, tol=1e-8).fit(Z, y).decision_function(Z)
+    return fit_exactly(Z, y, C=1e9, tol=1e-8, solver="newton-cholesky").decision_function(Z)
 
 
 @every_form
@@ -46,7 +46,7 @@ def test_columns_of_very_different_sizes_land_near_the_optimum(form):
 @pytest.mark.parametrize(("scale", "weight"), [(True, 0), (True, 1), (False, 1)])
 def test_one_huge_cell_is_named_or_leaves_the_other_columns_learned(form, rows, at, scale, weight):
     Z, y, _ = problem([weight, 1, -1.5], rows)
-    best, X = best_margins(Z[:, 1:] if weight else Z, y), Z.copy()
+    X = Z.copy()
     X[at, 0] = 1e20
     if not scale:
         with pytest.raises(DataError, match=f"row {at + 1:,}.*too large"):
@@ -56,6 +56,7 @@ def test_one_huge_cell_is_named_or_leaves_the_other_columns_learned(form, rows, 
         warnings.simplefilter("ignore", FastSGDWarning)
         model = train(Dataset(form(X), y))
     assert np.isfinite(model.decision_function(form(X))).all()
+    best = best_margins(Z[:, 1:] if weight else Z, y)
     assert excess_loss(y, model.decision_function(form(Z)), best) < 0.02
 
 

@@ -6,11 +6,11 @@ import pytest
 from scipy import sparse
 from scipy.special import softmax
 from scipy.stats import entropy
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 
 from fastsgd import Dataset, FastSGDWarning, SettingError, load, train, tune
 from tests.solve.problems import correlated, ratings
+from tests.training.truths import fit_exactly
 
 RAW = {"multiclass": "softmax", "scale": False, "alpha": 1e-4}
 
@@ -22,10 +22,9 @@ def many(problem, rows, classes=4):
     return X, (truth + rng.gumbel(size=truth.shape)).argmax(axis=1), truth
 
 
-def exact(X, y, weights=None):
+def exact(X, y, weights=None, tol=1e-9):
     total = len(y) if weights is None else weights.sum()
-    solver = LogisticRegression(C=1 / (RAW["alpha"] * total), solver="newton-cg", tol=1e-9)
-    return solver.fit(X.astype(float), y, weights)
+    return fit_exactly(X.astype(float), y, weights, C=1 / (RAW["alpha"] * total), solver="newton-cg", tol=tol)
 
 
 def objective(X, y, coef, intercept):
@@ -176,8 +175,7 @@ def contexts(rows, columns, classes, repeated):
 
 def true_gap(model, X, y):
     rows, counts = np.unique(np.column_stack([X, y]), axis=0, return_counts=True)
-    best = LogisticRegression(C=1 / (RAW["alpha"] * len(y)), solver="newton-cg", tol=1e-5)
-    best.fit(rows[:, :-1], rows[:, -1], counts)
+    best = exact(rows[:, :-1], rows[:, -1], counts, tol=1e-5)
     least = objective(X, y, best.coef_, best.intercept_)
     return (objective(X, y, model.coef, model.intercept) - least) / (entropy(np.bincount(y)) - least)
 

@@ -4,12 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import log_softmax
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 from data_tools import EmbeddingProblem, TextProblem
 from fastsgd import Dataset, FastSGDError, SGDClassifier, train, tune
-from tests.training.truths import draw, excess, spell
+from tests.training.truths import draw, excess, fit_exactly, spell
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastsgd.FastSGDWarning")
 
@@ -186,7 +185,7 @@ def test_softmax_on_few_rows_of_an_embedding_is_near_the_best_penalty():
     X = centres[y] + rng.normal(size=(6000, 96))
     truth = (X @ centres.T - (centres**2).sum(axis=1) / 2)[1500:]
     best = min(
-        excess(truth, LogisticRegression(C=C).fit(X[:1500], y[:1500]).decision_function(X[1500:]))
+        excess(truth, fit_exactly(X[:1500], y[:1500], C=C).decision_function(X[1500:]))
         for C in (0.01, 0.02, 0.04, 0.08)
     )
     assert excess(truth, SGDClassifier().fit(X[:1500], y[:1500]).decision_function(X[1500:])) < best + 1
@@ -201,12 +200,12 @@ def strong_embedding(rows, width, classes):
     return (latent @ np.linalg.qr(rng.normal(size=(width, width)))[0]).astype(np.float32), y
 
 
-@pytest.mark.parametrize("classes", [2, 5])
-def test_a_strong_signal_in_a_wide_embedding_is_not_shrunk_away(classes):
+@pytest.mark.parametrize(("classes", "solver"), [(2, "newton-cholesky"), (5, "newton-cg")])
+def test_a_strong_signal_in_a_wide_embedding_is_not_shrunk_away(classes, solver):
     """Too small a sample tightens the prior, and a Hessian of low rank hides most of the gap."""
     rows, (X, y) = 30_000, strong_embedding(40_000, 768, classes)
-    exact = LogisticRegression(C=200 if classes == 2 else 100, solver="newton-cg")  # the true prior
-    best = log_loss(y[rows:], exact.fit(X[:rows], y[:rows]).predict_proba(X[rows:]))
+    exact = fit_exactly(X[:rows], y[:rows], C=200 if classes == 2 else 100, solver=solver)  # the true prior
+    best = log_loss(y[rows:], exact.predict_proba(X[rows:]))
     model = train(Dataset(X[:rows], y[:rows]), multiclass="softmax" if classes > 2 else None)
     assert model.evaluate(Dataset(X[rows:], y[rows:])).log_loss < best + 0.02 * (np.log(classes) - best)
 
@@ -248,7 +247,7 @@ def test_softmax_on_a_wide_correlated_embedding_does_not_overfit():
     X = (X * np.arange(1, width + 1) ** -0.4) @ np.linalg.qr(rng.normal(size=(width, width)))[0] + 0.1
     X = (X / np.linalg.norm(X, axis=1, keepdims=True)).astype(np.float32)
     scaled = (X - X.mean(axis=0)) / X.std(axis=0)
-    exact = LogisticRegression(C=1 / 6, tol=1e-3).fit(scaled[:rows], y[:rows])  # about the best penalty
+    exact = fit_exactly(scaled[:rows], y[:rows], C=1 / 6, tol=1e-3)  # about the best penalty
     best = log_loss(y[rows:], exact.predict_proba(scaled[rows:]))
     model = train(Dataset(X[:rows], y[:rows]), multiclass="softmax")
     assert model.evaluate(Dataset(X[rows:], y[rows:])).log_loss < best + 0.01 * (np.log(classes) - best)

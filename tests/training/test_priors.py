@@ -5,13 +5,11 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.special import softmax
-from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import OneHotEncoder
-from threadpoolctl import threadpool_limits
 
 from data_tools.clicks import ClickProblem
 from fastsgd import Dataset, train
-from tests.training.truths import draw, excess, spell
+from tests.training.truths import draw, excess, fit_exactly, spell
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastsgd.FastSGDWarning")
 NEW = 20_000
@@ -19,8 +17,7 @@ NEW = 20_000
 
 def best_excess(X, y, truth, precisions):
     """Of exact fits to all but the last rows, on those."""
-    with threadpool_limits(1):  # BLAS's threads would fight those of the other tests.
-        fits = [LogisticRegression(C=1 / each).fit(X[:-NEW], y[:-NEW]) for each in precisions]
+    fits = [fit_exactly(X[:-NEW], y[:-NEW], C=1 / each) for each in precisions]
     return min(excess(truth[-NEW:], fit.decision_function(X[-NEW:])) for fit in fits)
 
 
@@ -49,7 +46,7 @@ def faint(rows, columns, intercept):
     """Each true weight is about one and a half times the error of its estimate."""
     rng, rate = np.random.default_rng(1), 1 / (1 + np.exp(-intercept))
     X, precision = rng.standard_normal((rows + NEW, columns), np.float32), rows * rate * (1 - rate) / 2
-    truth = X @ rng.normal(0, precision**-0.5, columns) + intercept
+    truth = np.einsum("ij,j->i", X, rng.normal(0, precision**-0.5, columns)) + intercept
     return X, draw(rng, truth), truth, precision
 
 
@@ -107,10 +104,7 @@ def test_nor_is_one_of_many_classes(classes, multiclass, beside):
     def gain(probabilities):
         return np.sum(truth[rows:] * np.log(probabilities * classes))
 
-    with threadpool_limits(1):
-        best = gain(
-            LogisticRegression(C=1 / precision, tol=1e-5).fit(X[:rows], y[:rows]).predict_proba(X[rows:])
-        )
+    best = gain(fit_exactly(X[:rows], y[:rows], C=1 / precision, tol=1e-5).predict_proba(X[rows:]))
     table = pd.DataFrame(X).add_prefix("x")
     if beside:
         table["note"] = spell("w", np.arange(len(X)) % 7)

@@ -80,21 +80,21 @@ def interrupt_after(monkeypatch, rounds):
         ("clicks.parquet", {}),
     ],
 )
-@pytest.mark.parametrize("rounds", [2, 7])
-def test_an_interrupted_run_resumes_to_the_same_bits(files, tmp_path, monkeypatch, name, settings, rounds):
+def test_an_interrupted_run_resumes_to_the_same_bits(files, tmp_path, monkeypatch, name, settings):
     options = {"epochs": 8 if "clicks" in name else 3, "memory": "32MB", **settings}
     unbroken = fastsgd.train(dataset(files, name), **options)
-    options |= {"checkpoint": tmp_path / "run.ckpt", "resume": True}
-    with monkeypatch.context() as patch:
-        interrupt_after(patch, rounds)
-        with pytest.raises(KeyboardInterrupt) as caught:
-            fastsgd.train(dataset(files, name), **options)
-    assert "run.ckpt" in caught.value.__notes__[0]
-    position = position_in(tmp_path / "run.ckpt")
-    assert position["epoch"] * unbroken.plan["buffers"] + position["buffer"] == rounds
-    # The plan is the checkpoint's, whatever the resources are now.
-    resumed = fastsgd.train(dataset(files, name), **options | {"threads": 1, "memory": "200MB"})
-    assert bits(resumed, tmp_path) == bits(unbroken, tmp_path)
+    for rounds in (2, 7):
+        options |= {"checkpoint": tmp_path / f"{rounds}.ckpt", "resume": True}
+        with monkeypatch.context() as patch:
+            interrupt_after(patch, rounds)
+            with pytest.raises(KeyboardInterrupt) as caught:
+                fastsgd.train(dataset(files, name), **options)
+        assert f"{rounds}.ckpt" in caught.value.__notes__[0]
+        position = position_in(options["checkpoint"])
+        assert position["epoch"] * unbroken.plan["buffers"] + position["buffer"] == rounds
+        # The plan is the checkpoint's, whatever the resources are now.
+        resumed = fastsgd.train(dataset(files, name), **options | {"threads": 1, "memory": "200MB"})
+        assert bits(resumed, tmp_path) == bits(unbroken, tmp_path)
 
 
 @contextlib.contextmanager
@@ -120,12 +120,12 @@ def start(files, name, folder, *flags):
             process.kill()
 
 
-def wait_until(condition, process):
+def wait_until(condition, process, pause=0.003):
     deadline = time.monotonic() + 120
     while not condition():
         assert process.poll() is None, process.stderr.read()
         assert time.monotonic() < deadline
-        time.sleep(0.0002)
+        time.sleep(pause)
 
 
 def stamp(path):
@@ -154,9 +154,7 @@ def test_a_run_killed_at_any_moment_resumes_to_the_same_bits(files, tmp_path, op
             before = stamp(checkpoint)
             wait_until(lambda before=before: stamp(checkpoint) != before, process)
             if during_save:
-                wait_until(
-                    lambda: any(entry.startswith(".run.ckpt") for entry in os.listdir(tmp_path)), process
-                )
+                wait_until(lambda: any(tmp_path.glob(".run.ckpt*")), process, 0.0002)
             else:
                 time.sleep(rng.uniform(0, 0.02))
             process.kill()

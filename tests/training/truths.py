@@ -1,7 +1,9 @@
-"""Labels drawn from known margins, and how far a model falls short of those margins."""
+"""Labels drawn from known margins, exact fits to them, and how far a model falls short of those margins."""
 
 import numpy as np
 from scipy.special import expit, log_softmax, softmax
+from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 
 
 def draw(rng, margins):
@@ -9,6 +11,11 @@ def draw(rng, margins):
     if margins.ndim == 1:
         return rng.random(len(margins)) < expit(margins)
     return (margins + rng.gumbel(size=margins.shape)).argmax(axis=1)
+
+
+def fit_exactly(X, y, weights=None, **options):
+    with threadpool_limits(1):  # BLAS's threads would fight those of the other tests.
+        return LogisticRegression(**options).fit(X, y, weights)
 
 
 def excess(truth, margins):
