@@ -10,7 +10,6 @@ from fastsgd.core.resources import memory_option
 from fastsgd.core.rows import Rows
 from fastsgd.core.scratch import free_bytes
 from fastsgd.features.labels import Label, LabelEncoder
-from fastsgd.io.files import File
 from fastsgd.render.progress import Progress
 from fastsgd.stream.buffer import Buffer
 from fastsgd.stream.cache import Cache, SharedCache
@@ -55,12 +54,9 @@ class CountingTask:
         kept: Buffer | Cache | None = self._cache() if self.route == "cache" else None
         if self.route == "memory":
             kept = Buffer(reader.features.dense, reader.dtype, budget.held())
-        # Labels alone are so little work that local threads would only take turns at the interpreter.
-        local = all(part.file is None or type(part.file) is File for part in reader.parts)
-        reading = budget.for_a_glance if local and not self.features else budget
         with contextlib.ExitStack() as unless_kept:
             unless_kept.callback(lambda: _close(kept))
-            with contextlib.closing(reader.scan(reading, self.encoder, refs, features=self.features)) as scan:
+            with contextlib.closing(reader.scan(budget, self.encoder, refs, features=self.features)) as scan:
                 for chunk in scan:
                     rows = chunk.good()
                     counts.add(chunk, rows)

@@ -7,6 +7,7 @@ from fastsgd.io.base import Request
 
 _MAX_BUFFER = 256_000_000  # A larger buffer mixes no better, and delays merges and checkpoints.
 _MAX_CHUNK, _HEAD_BYTES = 4_000_000, 1_100_000
+_DECODER_BYTES = 64_000_000  # of the budget, for each thread that decodes
 MIN_BUFFERS = 4_000_000
 
 
@@ -33,7 +34,12 @@ class Budget:
     @property
     def _most_decoders(self) -> int:
         """However small its chunks, a thread that parses text keeps over 10 MB in the allocators."""
-        return min(self.planned or self.threads, max(2, self.memory // 64_000_000))
+        return min(self.planned or self.threads, max(2, self.memory // _DECODER_BYTES))
+
+    @property
+    def is_tight(self) -> bool:
+        """Whether a second thread that decodes makes the chunks very small."""
+        return self.memory < 2 * _DECODER_BYTES
 
     @property
     def working(self) -> int:
@@ -75,8 +81,9 @@ class Budget:
 
     def request(self) -> Request:
         chunk_bytes = min(_MAX_CHUNK, max(500_000, self._chunk_share))
-        # Two more blocks than there are threads are in flight, each as decoded and as encoded.
-        block_bytes = min(8 * chunk_bytes, self.memory // 4 // (2 * self._most_decoders * self.scans + 6))
+        # One block is in use, and several threads have two more under way. Each is held as decoded and as encoded.
+        threads = self._most_decoders * self.scans
+        block_bytes = min(8 * chunk_bytes, self.memory // 4 // (2 * (threads + 1 + 2 * (threads > 1))))
         if self.head_bytes:
             chunk_bytes, block_bytes = min(chunk_bytes, self.head_bytes), 0
         margins = -(-self.outputs // 8)

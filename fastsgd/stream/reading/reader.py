@@ -158,9 +158,7 @@ class Reader(Shards):
         `extra` gives, for a part's number, the names of more columns to read. `work` runs on the decoding
         threads. With `features` off, only labels and weights are read. `in_place` is as for `encode`.
         """
-
-        budget = budget.for_a_glance if self.overhead_bytes else budget
-
+        budget = budget.for_a_glance if self._is_light(budget, features) else budget
         names_in = extra or (lambda part: ())
 
         def request(part: int) -> Request:
@@ -183,6 +181,15 @@ class Reader(Shards):
                 if encoder is not None:
                     self.label(encoded, encoder, np.array([first]), np.array([encoded.chunk.rows]))
                 yield encoded
+
+    def _is_light(self, budget: Budget, features: bool) -> bool:
+        """Tell whether threads would only take turns at the interpreter, so that one with larger chunks is faster.
+
+        Parsing or hashing text, scoring many classes and waiting for a network need none of it.
+        """
+        local = all(part.file is None or type(part.file) is File for part in self.parts)
+        small = budget.is_tight and not self.features.text and budget.outputs == 1
+        return self.overhead_bytes > 0 or (local and self.rows is not None and (small or not features))
 
     def _read_targets(self, ref: BlockRef, request: Request) -> Iterator[Deferred]:
         """A block of known size that holds neither labels nor weights is not read: its chunks are blank."""
