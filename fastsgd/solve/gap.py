@@ -11,7 +11,7 @@ from fastsgd.core.slot_index import SlotIndex
 from fastsgd.solve.lbfgs.preconditioner import Preconditioner
 from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced
 from fastsgd.solve.objective import Floats, Objective
-from fastsgd.solve.objective.derivatives import Derivatives, draw, start_lots, weigh_rows
+from fastsgd.solve.objective.derivatives import Curvature, Derivatives, sums_bytes
 from fastsgd.solve.objective.sample import Numbered, Sample
 from fastsgd.solve.problem import Problem, Trial
 from fastsgd.solve.sgd.state import State
@@ -169,27 +169,19 @@ def _solved(sample: Sample, problem: Subproblem, start: Floats, held: Floats | N
 def _optimism(sample: Sample, problem: Subproblem, search: Search, point: Floats) -> tuple[float, float]:
     """The mean and the spread of what a sample gains over all the data: half the trace of H^-1 J (Takeuchi, 1976)."""
     assert search.curvature is not None
-    objective, (head, outputs) = problem.objective, search.point.shape
+    objective, outputs = problem.objective, point.shape[1]
     mass = objective.weights(sample.rows).sum()
 
     def summed(tiles: Numbered) -> Floats:
-        noise, lots = np.zeros((outputs, head, head)), start_lots()
+        noise = Curvature.zeros(point, sample.coordinates.dense, problem.sketch)
         for _, tile in tiles:
             unseen = np.maximum(1 - 1 / sample.stands_for[tile.codes], 0)
             weights = objective.weights(tile) / mass * np.sqrt(unseen)
             slopes = objective.differentiate(tile.codes, tile.times(point), weights, search.width).slopes
-            picks = np.arange(len(slopes))
-            if problem.sketch.share < 1:
-                claims = weigh_rows(np.square(tile.dense), np.square(slopes).sum(axis=1))
-                picks, chance = draw(lots.random(len(claims)), claims, problem.sketch.share)
-                slopes = slopes[picks] / np.sqrt(chance)
-            for some, rows in tile.heads(picks, head):
-                for total, each in zip(noise, slopes[some].T, strict=True):
-                    gradients = rows * each[:, None]
-                    total += gradients.T @ gradients
-        return noise
+            noise.add(tile, np.square(slopes), problem.sketch)
+        return noise.settle().head
 
-    noise = sum(sample.in_lanes(summed, 8 * outputs * head**2))
+    noise = sum(sample.in_lanes(summed, sums_bytes(point, problem.sketch)))
     free = (search.point != 0) | (problem.l1 == 0)
     inverse = Preconditioner(search.curvature, problem.l2, free).inverse
     assert inverse is not None

@@ -53,3 +53,26 @@ def test_features_that_come_together_are_not_left_after_one_epoch(role):
         train(rows, tol=tol, **settings).decision_function(table[800_000:]) for tol in (None, 0.002)
     )
     assert excess(truth[800_000:], default) < excess(truth[800_000:], exact) + 1
+
+
+def near_copies(rows, columns, agreement):
+    """Each column has the same level as a hidden one in this share of the rows, and effects of its own."""
+    rng, levels = np.random.default_rng(0), 2000
+    hidden, *others = (levels * rng.random((1 + columns, rows)) ** 2).astype(np.int32)
+    codes = [np.where(rng.random(rows) < agreement, hidden, own) for own in others]
+    truth = sum(rng.normal(0, 1.2 / columns**0.5, levels)[own] for own in codes) - 1.5
+    names = pa.array(spell("v", np.arange(levels)))
+    table = pa.table({f"c{at}": pa.DictionaryArray.from_arrays(own, names) for at, own in enumerate(codes)})
+    return table.append_column("y", [draw(rng, truth)]), truth
+
+
+def test_columns_that_nearly_always_agree_are_told_apart():
+    table, truth = near_copies(1_550_000, 5, 0.93)
+    models = (train(Dataset(table[:-50_000], label="y"), tol=tol) for tol in (None, 0.001))
+    default, exact = (excess(truth[-50_000:], model.decision_function(table[-50_000:])) for model in models)
+    assert default < exact + 0.5
+
+
+def test_the_first_step_of_such_columns_does_not_overshoot():
+    model = train(Dataset(near_copies(1_000_000, 4, 0.99)[0], label="y"))
+    assert model.history[2]["loss"] < model.history[1]["loss"]

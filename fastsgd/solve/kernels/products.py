@@ -163,3 +163,33 @@ def spread_head(
         for at in range(_u(indptr[picks[row]]), _u(indptr[picks[row] + 1])):
             if indices[at] < out.shape[1]:
                 out[row, indices[at]] += values[at]
+
+
+@bare_kernel
+def add_pairs(
+    indptr: NDArray[np.int64],
+    indices: Indices,
+    values: Floats,
+    picks: NDArray[np.int64],
+    dense: Floats,
+    by_row: Floats,
+    kept: NDArray[np.int64],
+    out: Floats,
+) -> None:
+    """out[k] += X.T @ (by_row[:, k] * X) over the rows picked, but for the products of two of their `dense` values.
+
+    Entries that `out` has no column for are left out. `kept` has room for all of a row's.
+    """
+    for row in range(len(picks)):
+        count = 0
+        for at in range(indptr[picks[row]], indptr[picks[row] + 1]):
+            kept[_u(count)] = at
+            count += indices[_u(at)] < out.shape[1]
+        for output in range(len(out)):
+            for one in range(_u(count)):
+                index, factor = indices[_u(kept[one])], values[_u(kept[one])] * by_row[row, output]
+                for column in range(_u(dense.shape[1])):
+                    out[output, index, column] += factor * dense[row, column]
+                    out[output, column, index] += factor * dense[row, column]
+                for other in range(_u(count)):
+                    out[output, index, indices[_u(kept[other])]] += factor * values[_u(kept[other])]

@@ -4,7 +4,7 @@ Each output has its own line search, and all share the passes. Where the precond
 Hessian this is Newton's method. An L1 penalty is handled within an orthant (Andrew and Gao, 2007).
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ _FIRST_WIDTH = 0.25
 _SUFFICIENT = 1e-4  # of the decrease that the slope promises
 _ROUNDING = 1e-8  # of a loss, whose terms are worked out in float32
 _LENGTHENING = 2.5  # of the step, after one that had to be shortened
+_STRETCH = 0.1, 4.0  # the range of a step that the sample chooses, in full steps
 _MOST_GROWTH = 0.5  # of all the weights in one step
 _FAR = 512.0**2  # a squared scaled value whose loss is as good as a wall at a weight of 0
 _RECENT, _TINY = 4, 1e-300
@@ -40,6 +41,8 @@ class Subproblem(NamedTuple):
     # Where the loss includes a memory of earlier rows: the penalty on the weights that those rows gave.
     remembered: Floats | None = None
     grows: bool = False  # whether to try steps along the weights themselves. The prior's rough fits do not.
+    # From a point and a step: an estimate of the loss's second derivative along it, which takes no pass.
+    estimate_bend: Callable[[Floats, Floats], Floats] | None = None
 
     @classmethod
     def of(cls, objective: Objective, factors: Floats, sketch: Sketch, steps: int = 10) -> "Subproblem":
@@ -297,7 +300,8 @@ def proposed(problem: Subproblem, search: Search) -> Search:
         step = -_inverse_hessian(damped, search, Preconditioner(search.curvature, damped.l2), steepest, None)
     if problem.grows and not problem.is_newton:
         step, gap = _with_growth(problem, search, steepest, step, gap)
-    proposal = _projected(problem, search, steepest, step * search.length)
+    length = _choose_length(problem, search, steepest, step)
+    proposal = _projected(problem, search, steepest, step * length)
     if target is not None:  # Until the head's signs settle, its own Newton step serves better.
         head = len(target)
         unsettled = ((np.sign(target) != np.sign(point[:head])) & (problem.l1[:head] > 0)).any(axis=0)
@@ -315,6 +319,19 @@ def proposed(problem: Subproblem, search: Search) -> Search:
         rate = np.minimum(later / np.maximum(earlier, 1e-300), 0.8)
         gap = np.maximum(gap, later * rate / (1 - rate))
     return replace(search, proposal=proposal, gap=np.minimum(gap, np.abs(search.value(problem))))
+
+
+def _choose_length(problem: Subproblem, search: Search, steepest: Floats, step: Floats) -> Floats:
+    """Go to the least loss along the step, unless a pass has lately refused one.
+
+    Slots that overlap each make the whole of a move that they should share, and the overshoot would cost a pass.
+    """
+    if problem.estimate_bend is None or search.damping:
+        return search.length
+    with np.errstate(all="ignore"):
+        bend = problem.couple(problem.estimate_bend(search.point, step)) + 2 * problem.penalty(step)
+        best = -problem.dot(steepest, step) / bend
+    return np.where((search.length == 1) & (best > 0), best.clip(*_STRETCH), search.length)
 
 
 def _with_growth(

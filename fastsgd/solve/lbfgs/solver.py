@@ -11,6 +11,7 @@ from fastsgd.solve.gap import Gap, estimate_shortfall, measure_gap
 from fastsgd.solve.lbfgs.overruled import make_up
 from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced
 from fastsgd.solve.memory import Memory
+from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.coordinates import Coordinates
 from fastsgd.solve.objective.derivatives import Sketch
 from fastsgd.solve.objective.passes import FullPass, Query
@@ -205,6 +206,9 @@ class LBFGSSolver:
                 subproblem = subproblem._replace(remembered=subproblem.penalty(memory.point))
             elif not (objective.l1 or objective.loss.has_kink):
                 subproblem = subproblem._replace(grows=True)
+                if sketch.head < size and not self._sample.is_whole:
+                    bend = functools.partial(_estimate_bend, self._sample, coordinates, objective)
+                    subproblem = subproblem._replace(estimate_bend=bend)
             self._subproblems[at] = subproblem, memory
         return self._subproblems[at]
 
@@ -234,3 +238,10 @@ class LBFGSSolver:
         if is_spent and (is_exact or not self._overlap or search.has_converged(subproblem, tol)):
             return ending._replace(reason="gain")
         return ending if passes >= (trial.settings.epochs or 0) else None
+
+
+def _estimate_bend(
+    sample: Sample, coordinates: Coordinates, objective: Objective, point: Floats, step: Floats
+) -> Floats:
+    """A copy of the sample serves, so that none of its tiles is held through the next pass."""
+    return replace(sample, coordinates=coordinates).estimate_bend(sample.weighed(objective), point, step)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.solve.kernels.products import add_sparse_moments, square_dense
+from fastsgd.solve.kernels.products import add_pairs, add_sparse_moments, square_dense
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.coordinates import Coordinates, Tile
 
@@ -15,6 +15,7 @@ _DENSE_FLOPS, _SLOT_FLOPS = 2.4e9, 2e8  # that a Hessian may cost however small 
 _MOST_SLOTS, _MOST_RANK = 512, 256
 _MOST_OWN_ROWS = 4096  # in the heads of all the outputs, beyond which they share one
 _HEAD_ROWS, _HEAD_VALUES = 200, 500_000  # Either is enough for a product to pay.
+_PAIR_FLOPS = 64  # of a matrix product, that take as long as one pair of non-zeros
 _DIAGONAL_SHARE = 0.25  # of large data's rows, which have most of the curvature of many outputs
 _SEED = 0x4E55_1A2C_93F1  # No small one, which generated data may share.
 
@@ -27,15 +28,19 @@ class Sketch(NamedTuple):
     share: float  # of the rows that it is estimated from
     shared: bool = False  # whether the outputs have one head between them, which is the mean of theirs
     usual: float = 0.0  # a row's mean curvature in the pass before, if there was one
+    in_pairs: bool = False  # whether a row's slots are multiplied two by two, and not spelled out as columns
 
     @classmethod
     def of(cls, coordinates: Coordinates, rows: int, nonzeros: float, outputs: int, room: float) -> "Sketch":
         """The most that costs about as much as a few passes over the rows, and fits in `room` bytes."""
-        work = 90 * rows * (coordinates.dense + 3 * nonzeros)
+        dense, work = coordinates.dense, 90 * rows * (coordinates.dense + 3 * nonzeros)
         own = cls._of(coordinates, rows, work / min(outputs, 4), outputs, room)
-        if outputs == 1 or (own.rank == own.head and outputs * own.head <= _MOST_OWN_ROWS):
-            return own
-        return cls._of(coordinates, rows, work * max(1, outputs / 40), 1, room)._replace(shared=True)
+        if outputs > 1 and (own.rank < own.head or outputs * own.head > _MOST_OWN_ROWS):
+            own = cls._of(coordinates, rows, work * max(1, outputs / 40), 1, room)._replace(shared=True)
+        # Slots that mostly come together are told apart by few rows, so what pairs save goes to more of those.
+        entries = nonzeros + np.count_nonzero(coordinates.used < 0)
+        saving = own.head**2 / (dense**2 + _PAIR_FLOPS * entries * (entries + dense))
+        return own._replace(share=min(1, own.share * saving), in_pairs=True) if saving > 1 else own
 
     @classmethod
     def _of(cls, coordinates: Coordinates, rows: int, passes: float, outputs: int, room: float) -> "Sketch":
@@ -65,23 +70,18 @@ def directions(head: int, rank: int) -> Floats:
     return np.random.default_rng(_SEED).standard_normal((head, rank))
 
 
-def start_lots() -> np.random.Generator:
-    """For the tiles of one lane, in turn. Were each to draw the same lots, all would pick too many rows or too few."""
-    return np.random.default_rng([_SEED, 1])
-
-
 def _mean_of_rows(matrix: Floats) -> Floats:
     """BLAS is several times as fast at it as `mean`."""
     return matrix @ np.full(matrix.shape[1], 1 / matrix.shape[1], matrix.dtype)
 
 
-def weigh_rows(squares: Floats, sizes: Floats, usual: float = 0.0) -> Floats:
+def _weigh_rows(squares: Floats, sizes: Floats, usual: float = 0.0) -> Floats:
     """Give each row's claim to be drawn, which is 1 for one of the usual size and far more for one far out."""
     far = np.maximum(_mean_of_rows(squares) / 2, 1)
     return sizes * far / (usual or sizes.mean() + 1e-300)
 
 
-def draw(lots: Floats, claims: Floats, share: float) -> tuple[NDArray[np.int64], Floats]:
+def _draw(lots: Floats, claims: Floats, share: float) -> tuple[NDArray[np.int64], Floats]:
     """Pick about `share` of the rows, and give the chance of each."""
     picks = np.flatnonzero(lots < claims * share)
     return picks, np.minimum(claims[picks, None] * share, 1)
@@ -126,15 +126,18 @@ class Curvature:
         own, picks = curvatures, np.arange(len(curvatures))
         if sketch.share < 1:
             sizes = _mean_of_rows(curvatures) if sketch.shared else curvatures.sum(axis=1)
-            self._lots = self._lots or start_lots()
-            lots, claims = self._lots.random(len(sizes)), weigh_rows(squares, sizes, sketch.usual)
+            # Were each tile to draw the same lots, all would pick too many rows or too few.
+            self._lots = self._lots or np.random.default_rng([_SEED, 1])
+            lots, claims = self._lots.random(len(sizes)), _weigh_rows(squares, sizes, sketch.usual)
             if sketch.shared and sketch.share < _DIAGONAL_SHARE / 2 and not len(tile.indices):
-                picks, chance = draw(lots, claims, _DIAGONAL_SHARE)
+                picks, chance = _draw(lots, claims, _DIAGONAL_SHARE)
                 squares, own = squares[picks], own[picks] / chance.astype(own.dtype)
-            picks, chance = draw(lots, claims, sketch.share)
+            picks, chance = _draw(lots, claims, sketch.share)
             curvatures = curvatures[picks] / chance
         self.diagonal[: len(self.peaks)] += squares.T @ own.astype(squares.dtype, copy=False)
-        for some, rows in tile.heads(picks, sketch.head):
+        for some, rows in tile.heads(picks, len(self.peaks) if sketch.in_pairs else sketch.head):
+            if rows.shape[1] < sketch.head:
+                self._add_pairs(tile, picks[some], rows, curvatures[some])
             self._waiting.append((rows, curvatures[some]))
             if sum(len(each) for each, _ in self._waiting) >= min(_HEAD_ROWS, _HEAD_VALUES / sketch.head):
                 self.settle()
@@ -158,17 +161,29 @@ class Curvature:
             )
         return self
 
+    def _by_matrix(self, curvatures: Floats) -> Floats:
+        curvatures = np.ascontiguousarray(curvatures, np.float64)
+        return curvatures if len(self.head) == curvatures.shape[1] else _mean_of_rows(curvatures)[:, None]
+
+    def _add_pairs(self, tile: Tile, picks: NDArray[np.int64], dense: Floats, curvatures: Floats) -> None:
+        kept, slots = np.empty(len(tile.indices), np.int64), slice(dense.shape[1], None)
+        add_pairs(
+            tile.indptr, tile.indices, tile.values, picks, dense, self._by_matrix(curvatures), kept, self.head
+        )
+        self.head_diagonal[slots] = np.einsum("kii->ik", self.head)[slots]
+
     def _add_head(self, rows: Floats, curvatures: Floats) -> None:
-        (matrices, head, rank), curvatures = self.head.shape, curvatures.astype(np.float64, copy=False)
+        """The rows may have only the first of its columns."""
+        (_, head, rank), width = self.head.shape, rows.shape[1]
         if self.has_centres:
-            self.cross[:head] += rows.T @ curvatures
-        curvatures = curvatures if matrices > 1 else _mean_of_rows(curvatures)[:, None]
-        self.head_diagonal += np.square(rows).T @ curvatures
+            self.cross[:head] += rows.T @ curvatures.astype(np.float64, copy=False)
+        curvatures = self._by_matrix(curvatures)
+        self.head_diagonal[:width] += np.square(rows).T @ curvatures
         along = rows @ directions(head, rank) if rank < head else None
         for total, each in zip(self.head, curvatures.T[:, :, None], strict=True):
             if along is None:
                 weighted = rows * np.sqrt(each)
-                total += weighted.T @ weighted
+                total[:width, :width] += weighted.T @ weighted
             else:
                 total += rows.T @ (along * each)
 

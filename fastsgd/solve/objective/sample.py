@@ -19,6 +19,7 @@ from fastsgd.stream.dictionary import Folding, merge_dictionary
 # No small seed: data that was itself generated from it would be drawn by its own values.
 _THINNING = 0x7415_C0DE_51AB
 _LANE_BYTES = 8_000_000  # that work on a tile may take
+_TELLING_VALUES = 500_000  # non-zeros, that show the curvature along one direction
 T = TypeVar("T")
 Numbered = Iterable[tuple[int, Tile]]
 
@@ -147,6 +148,18 @@ class Sample:
     def measure_losses(self, objective: Objective, point: Floats) -> Floats:
         """Give each row's loss, without its weight."""
         return np.concatenate(self.by_tile(lambda tile: objective.losses(tile.codes, tile.times(point))))
+
+    def estimate_bend(self, objective: Objective, point: Floats, step: Floats) -> Floats:
+        """Estimate by output how much the slope of the mean loss along a step grows in the course of it."""
+        bend, mass = np.zeros(point.shape[1]), 0.0
+        for tile in self.tiles(-(-len(self.rows.indices) // _TELLING_VALUES) or 1):
+            margins, moves, weights = tile.times(point), tile.times(step), objective.weights(tile)
+            before, after = (
+                objective.differentiate(tile.codes, each, weights).slopes
+                for each in (margins, margins + moves)
+            )
+            bend, mass = bend + np.einsum("ik,ik->k", after - before, moves), mass + weights.sum()
+        return bend / mass
 
     def thinned(self, count: int) -> "Sample":
         """At most about `count` rows, the commoner labels giving up theirs first."""
