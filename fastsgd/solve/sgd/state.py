@@ -1,8 +1,6 @@
 """One trial's weights while SGD learns them, the small copies that lanes work on, and how those are merged."""
 
 import copy
-import functools
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -129,14 +127,10 @@ class State:
                 places,
             )
             return
-        if self.index is None:  # Every lane has every row.
-            total = functools.reduce(operator.iadd, (lane.table for lane in lanes))
-            np.multiply(total, 1 / len(lanes), out=self.table[: len(total)])
-        else:
-            for lane, own in zip(lanes, places, strict=True) if len(lanes) > 1 else ():
-                _subtract_rows(self.table, head, own, lane.table)
-            for lane, own in zip(lanes, places, strict=True):
-                _put_rows(self.table, head, own, lane.table, 1 / len(lanes))
+        for lane, own in zip(lanes, places, strict=True) if len(lanes) > 1 else ():
+            _subtract_rows(self.table, head, own, lane.table)
+        for lane, own in zip(lanes, places, strict=True):
+            _put_rows(self.table, head, own, lane.table, 1 / len(lanes))
         # A mean erodes zeros; what a weight still owes restores them.
         if len(lanes) > 1 and updater.objective.l1:
             self._apply(updater, lambda cell, at, tick: updater.rule.idle(*cell, 0 * cell[0], tick))
