@@ -185,7 +185,7 @@ class Reader(Shards):
     def _is_light(self, budget: Budget, features: bool) -> bool:
         """Tell whether threads would only take turns at the interpreter, so that one with larger chunks is faster.
 
-        Parsing or hashing text, scoring many classes and waiting for a network need none of it.
+        Threads still pay where they parse or hash text, score many classes, or wait for a network.
         """
         local = all(part.file is None or type(part.file) is File for part in self.parts)
         small = budget.is_tight and not self.features.text and budget.outputs == 1
