@@ -9,7 +9,7 @@ from fastsgd.solve.kernels.products import add_products, add_sparse_moments, add
 from fastsgd.solve.objective.sample import Sample
 
 _COMMON, _VECTORS = 8, 6  # uses in the sample; and random vectors
-_MOST_SLOTS, _NONZEROS = 16_384, 500_000  # that are looked at
+_MOST_SLOTS = 16_384  # that are looked at
 _HARMLESS, _CHANCE = 0.08, 3.0  # of other slots that are like each one; and standard errors
 _PROBE = 0x0E71_A9C3_55D1  # No small seed, which generated data may share.
 
@@ -23,8 +23,8 @@ def slots_overlap(sample: Sample, fields: int) -> bool:
     groups = np.append(
         sample.groups[:_MOST_SLOTS], 0
     )  # The commonest come first, and the last stands for the rest.
-    size, step = len(groups), max(1, round(len(sample.rows.indices) / _NONZEROS))
-    tiles = [(tile.indptr, np.minimum(tile.indices, size - 1), tile.values) for tile in sample.tiles(step)]
+    size = len(groups)
+    tiles = [(tile.indptr, np.minimum(tile.indices, size - 1), tile.values) for tile in sample.few_tiles()]
     sums, squares, uses, rows = np.zeros((size, 1)), np.zeros((size, 1)), np.zeros(size), 0
     for indptr, indices, values in tiles:
         add_sparse_moments(indptr, indices, values, np.ones((len(indptr) - 1, 1)), sums, squares)

@@ -19,7 +19,7 @@ from fastsgd.stream.dictionary import Folding, merge_dictionary
 # No small seed: data that was itself generated from it would be drawn by its own values.
 _THINNING = 0x7415_C0DE_51AB
 _LANE_BYTES = 8_000_000  # that work on a tile may take
-_TELLING_VALUES = 500_000  # non-zeros, that show the curvature along one direction
+_FEW_NONZEROS = 500_000
 T = TypeVar("T")
 Numbered = Iterable[tuple[int, Tile]]
 
@@ -95,7 +95,12 @@ class Sample:
         weights = np.clip(self.room / 128, 120_000, 1_600_000)
         return float(weights / searches / self.coordinates.size - 1)
 
-    def tiles(self, step: int = 1) -> Iterable[Tile]:
+    def tiles(self) -> Iterable[Tile]:
+        return map(self._tile, range(len(self._spans)))
+
+    def few_tiles(self) -> Iterable[Tile]:
+        """Some from all over the sample, which are enough to measure along a few directions."""
+        step = max(1, round(len(self.rows.indices) / _FEW_NONZEROS))
         return map(self._tile, range(0, len(self._spans), step))
 
     def _tile(self, at: int) -> Tile:
@@ -152,7 +157,7 @@ class Sample:
     def estimate_bend(self, objective: Objective, point: Floats, step: Floats) -> Floats:
         """Estimate by output how much the slope of the mean loss along a step grows in the course of it."""
         bend, mass = np.zeros(point.shape[1]), 0.0
-        for tile in self.tiles(-(-len(self.rows.indices) // _TELLING_VALUES) or 1):
+        for tile in self.few_tiles():
             margins, moves, weights = tile.times(point), tile.times(step), objective.weights(tile)
             before, after = (
                 objective.differentiate(tile.codes, each, weights).slopes
