@@ -326,7 +326,7 @@ def _choose_length(problem: Subproblem, search: Search, steepest: Floats, step: 
 
     Slots that overlap each make the whole of a move that they should share, and the overshoot would cost a pass.
     """
-    if problem.estimate_bend is None or search.damping:
+    if problem.estimate_bend is None or search.damping or (search.length < 1).all():
         return search.length
     with np.errstate(all="ignore"):
         bend = problem.couple(problem.estimate_bend(search.point, step)) + 2 * problem.penalty(step)
