@@ -1,4 +1,4 @@
-"""One task of the first pass: count some blocks, and keep their rows in memory or in the cache."""
+"""The tasks that count some blocks. Those of the first pass keep their rows, in memory or in the cache."""
 
 import contextlib
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from fastsgd.render.progress import Progress
 from fastsgd.stream.buffer import Buffer
 from fastsgd.stream.cache import Cache, SharedCache
 from fastsgd.stream.counts import Counts
+from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.footprint import Footprint
 from fastsgd.stream.plan import Route
 from fastsgd.stream.reading.budget import Budget
@@ -108,3 +109,29 @@ def _close(kept: Buffer | Cache | None) -> Cache | None:
     if isinstance(kept, Cache):
         kept.close()
     return None
+
+
+def count_distinct(
+    reader: Reader, budget: Budget, executor: Executor, progress: Progress, most: int
+) -> float:
+    """Count the hashed features, in a pass that ends as soon as they are more than `most`."""
+    progress.stage("Counting", reader.rows)
+    shared, total = executor.share(reader, budget, most), Counts()
+    tasks = [(refs, None if executor.workers else progress) for refs in executor.split(reader)]
+    for counts in executor.map(_count_slots, [shared], tasks):
+        total.keep_lowest(counts.lowest)
+    return total.distinct
+
+
+def _count_slots(
+    reader: Reader, budget: Budget, most: int, refs: list[BlockRef] | None, progress: Progress | None
+) -> Counts:
+    counts = Counts()
+    with contextlib.closing(reader.scan(budget, None, refs)) as scan:
+        for chunk in scan:
+            counts.keep_lowest(chunk.rows.slots)
+            if progress is not None:
+                progress.advance(len(chunk.rows))
+            if counts.distinct > most:
+                break
+    return counts

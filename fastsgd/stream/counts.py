@@ -67,7 +67,7 @@ class Counts:
         if len(rows.indices):
             self.nonzeros += len(rows.indices)
             self.entries += len(rows.slots)
-            self._keep_lowest(rows.slots)
+            self.keep_lowest(rows.slots)
             self.slots = 0 if len(rows.slots) else max(self.slots, int(rows.indices.max()) + 1)
             extremes = (rows.values.max(), -rows.values.min()) if len(rows.values) else (1,)
             self.largest = max(self.largest, *map(float, extremes))
@@ -95,9 +95,9 @@ class Counts:
         for name in ("rows", "pairs", "changes", "skipped", "nbytes", "nonzeros", "entries"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.slots, self.largest = max(self.slots, other.slots), max(self.largest, other.largest)
-        self._keep_lowest(other.lowest)
+        self.keep_lowest(other.lowest)
 
-    def _keep_lowest(self, slots: Slots) -> None:
+    def keep_lowest(self, slots: Slots) -> None:
         slots = slots[slots < (self.lowest[-1] if len(self.lowest) == _LOWEST else 2**MAX_HASH_BITS)]
         slots = np.sort(np.append(self.lowest, slots))
         self.lowest = slots[np.diff(slots, prepend=-1) > 0][:_LOWEST]

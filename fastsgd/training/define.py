@@ -109,7 +109,7 @@ def _settle_slots(
     features = data.features
     if not features.hashed:
         return data, drawn, features.slots, Folding()
-    table = size_table(data, drawn.uniform, origin.candidates[0].hash_bits, origin.earlier, context.budget)
+    table = size_table(data, drawn.uniform, origin.candidates[0].hash_bits, origin.earlier, context)
     folding = Folding(features.hashed_slots, 2**table.bits)
     if folding.kept < folding.read:
         drawn = replace(

@@ -11,8 +11,9 @@ from fastsgd.core.resources import format_bytes, memory_option
 from fastsgd.core.rows import Rows
 from fastsgd.core.settings import MAX_HASH_BITS
 from fastsgd.model.fitted import Fitted
-from fastsgd.stream.reading.budget import MIN_BUFFERS, Budget
-from fastsgd.training.scan import TrainingSet
+from fastsgd.stream.counting import count_distinct
+from fastsgd.stream.reading.budget import MIN_BUFFERS
+from fastsgd.training.scan import Context, TrainingSet
 
 _SHARE = 0.4  # of the budget, that the models may take for the sake of fewer collisions
 _CROWDED = 0.1  # of the slots in use, at which a continued model gets more
@@ -26,11 +27,13 @@ class SlotTable(NamedTuple):
 
 
 def size_table(
-    data: TrainingSet, sample: Rows, given: int | None, earlier: Fitted | None, budget: Budget
+    data: TrainingSet, sample: Rows, given: int | None, earlier: Fitted | None, context: Context
 ) -> SlotTable:
     """`sample` has as many hashed slots as there can be."""
-    footprint, spare = data.footprint, budget.working - data.feed.held_bytes - MIN_BUFFERS
-    distinct = data.counts.distinct or _estimate_distinct(sample, data.feed.rows, len(data.features.fields))
+    budget, footprint = context.budget, data.footprint
+    spare = budget.working - data.feed.held_bytes - MIN_BUFFERS
+    fitting = footprint.count_slots(min(spare, _SHARE * budget.memory))
+    distinct = data.counts.distinct or _find_distinct(data, sample, given, fitting, context)
     old_bits, old = 1, 0
     if earlier and earlier.features.hashed:
         old_bits, old = earlier.features.hashed_slots.bit_length() - 1, len(earlier.linear.slots)
@@ -47,7 +50,6 @@ def size_table(
     if old:  # Throwing n features into m slots leaves m * exp(-n / m) of them empty.
         known = -(2**old_bits) * math.log1p(-min(old / 2**old_bits, 0.999))
         widest = int(np.clip(math.ceil(math.log2((known + distinct) / _CROWDED)), old_bits, widest))
-    fitting = footprint.count_slots(min(spare, _SHARE * budget.memory))
     bits = given or next(
         (bits for bits in range(widest, old_bits, -1) if count_used(bits) <= fitting), old_bits
     )
@@ -65,11 +67,27 @@ def size_table(
     return SlotTable(bits, count_used(bits), max(count_used(bits), footprint.count_slots(spare)))
 
 
+def _find_distinct(
+    data: TrainingSet, sample: Rows, bits: int | None, fitting: int, context: Context
+) -> float:
+    """Tell how many hashed features there are, where the first pass read only the labels.
+
+    The sample can overstate them many times over, as that of a log sorted by time does, so the hash is never narrowed
+    on its word alone. Past twice the slots that fit, their number hardly matters.
+    """
+    estimate = _estimate_distinct(sample, data.feed.rows, len(data.features.fields))
+    if min(estimate, 2 ** (bits or MAX_HASH_BITS)) <= fitting:
+        return estimate
+    most = 2 * fitting
+    counted = count_distinct(data.reader, context.budget, context.executor, context.progress, most)
+    return counted if counted <= most else max(estimate, most)
+
+
 def _estimate_distinct(sample: Rows, rows: int, fields: int) -> float:
     """Carry on each field's growth from half of the sample to all of it, as a power of the rows (Heaps' law).
 
-    It serves where the first pass read only the labels. Common values can hide a stream of new ones, as words hide
-    numbers, so the values that came once are carried on too, by the power that those which came twice imply.
+    Common values can hide a stream of new ones, as words hide numbers, so the values that came once are carried on
+    too, by the power that those which came twice imply.
     """
     uses, early, more = (
         sample.count_uses(),

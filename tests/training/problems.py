@@ -1,6 +1,8 @@
 """Small problems with a known answer."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 
 def logistic(rows, width=6, intercept=-0.5, seed=0):
@@ -23,3 +25,12 @@ def blobs(rows):
 def unread():
     """A source that fails the test if it is read."""
     raise AssertionError("the data was read")
+
+
+def write_passing_ads(path, ads):
+    """A log sorted by time, in which 4,000 ads are running at any moment. Every stretch of it shows new ones."""
+    rng = np.random.default_rng(4)
+    ad = np.arange(1_200_000) * ads // 1_200_000 + rng.integers(0, 4000, 1_200_000)
+    table = pa.table({"ad": pa.array(ad).cast(pa.string()), "y": rng.random(len(ad)) < 0.3})
+    pq.write_table(table, path, row_group_size=50_000)
+    return len(np.unique(ad))

@@ -15,6 +15,7 @@ from fastsgd import DataError, Dataset, FastSGDError, SettingError
 from fastsgd.core.resources import Resources, usable_cores
 from fastsgd.stream.executors.cluster import Cluster
 from tests.s3_server import ACCESS_KEY, SECRET_KEY
+from tests.training.problems import write_passing_ads
 
 PROBLEM = data_tools.DenseProblem(28, positive_rate=0.05)
 OPTIONS = {"memory": "32MB", "epochs": 1}
@@ -91,6 +92,14 @@ def test_shuffled_data_is_streamed_with_no_cache(client, files):
     model = fastsgd.train(Dataset(files / "shuffled.parquet", label="label"), **OPTIONS, client=client)
     assert (model.plan["route"], model.history[0]["rows"]) == ("direct", 400_000)
     assert excess(model) < 0.01
+
+
+def test_the_workers_count_the_ids_that_a_sample_overstates(client, tmp_path):
+    distinct = write_passing_ads(tmp_path / "log.parquet", 20_000)
+    data = Dataset(tmp_path / "log.parquet", label="y", categorical=["ad"])
+    model = fastsgd.train(data, **OPTIONS, alpha=1e-6, client=client)
+    assert (model.plan["route"], model.settings["hash_bits"]) == ("direct", 30)
+    assert len(model.weights()) == pytest.approx(distinct, abs=5)
 
 
 def test_date_sorted_parquet_is_noticed_as_on_one_machine(client, files, tmp_path):

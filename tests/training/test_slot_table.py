@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastsgd import DataError, Dataset, Scorer, load, train
+from tests.training.problems import write_passing_ads
 from tests.training.truths import draw, excess, spell
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastsgd.FastSGDWarning")
@@ -162,3 +163,13 @@ def test_ids_that_a_sample_seldom_repeats_are_counted_and_not_guessed(tmp_path):
     pq.write_table(table, tmp_path / "visits.parquet", row_group_size=50_000)
     model = train(Dataset(tmp_path / "visits.parquet", label="y"), memory="32MB", cache=True, epochs=1)
     assert model.settings["hash_bits"] == 30
+
+
+@pytest.mark.parametrize(("ads", "all_fit"), [(20_000, True), (900_000, False)])
+def test_a_streamed_log_gets_a_narrower_hash_only_if_its_ids_need_one(ads, all_fit, tmp_path):
+    distinct = write_passing_ads(tmp_path / "log.parquet", ads)
+    data = Dataset(tmp_path / "log.parquet", label="y", categorical=["ad"])
+    model = train(data, memory="32MB", epochs=1, alpha=1e-6)
+    assert model.plan["route"] == "direct"
+    assert (share_colliding(distinct, model) < 0.001) == all_fit
+    assert (len(model.weights()) > 0.999 * distinct) == all_fit
