@@ -18,7 +18,8 @@ def slots_overlap(sample: Sample, fields: int) -> bool:
     """Tell whether the common slots of any of the first so many fields are correlated with others.
 
     A slot's squared correlations sum to 1 if it comes independently. Each half of the rows estimates them along a few
-    random vectors, and chance adds nothing to the product of the two.
+    random vectors, and chance adds nothing to the product of the two. The halves are drawn by lot, since an id in a
+    log sorted by time has all its rows in one stretch.
     """
     groups = np.append(
         sample.groups[:_MOST_SLOTS], 0
@@ -32,14 +33,15 @@ def slots_overlap(sample: Sample, fields: int) -> bool:
     spreads = (squares - sums**2 / rows)[:, 0]
     judged = (uses >= _COMMON) & (spreads > 1e-6 * squares[:, 0]) & (groups > 0) & (groups <= fields)
     inverse = np.divide(1, spreads, np.zeros(size), where=judged)
-    vectors = np.random.default_rng(_PROBE).choice([-1.0, 1.0], (size, _VECTORS)) * np.sqrt(inverse)[:, None]
+    rng = np.random.default_rng(_PROBE)
+    vectors = rng.choice([-1.0, 1.0], (size, _VECTORS)) * np.sqrt(inverse)[:, None]
     products, means = np.zeros((2, size, _VECTORS)), sums.T @ vectors / rows
     for indptr, indices, values in tiles:
         margins = np.repeat(-means, len(indptr) - 1, axis=0)
         add_products(indptr, indices, values, vectors, margins)
-        middle = len(margins) // 2
-        add_transposed(indptr, indices, values, margins[:middle], products[0])
-        add_transposed(indptr[middle:], indices, values, margins[middle:], products[1])
+        halves = rng.integers(2, size=(len(margins), 1))
+        for half, own in enumerate(products):
+            add_transposed(indptr, indices, values, margins * (halves == half), own)
     others = (4 * inverse * (products[0] * products[1]).mean(axis=1) - 1)[judged]
     count, total, noise = (np.bincount(groups[judged], others**power) for power in range(3))
     return bool((total > _HARMLESS * count + _CHANCE * np.sqrt(noise)).any())
