@@ -108,6 +108,9 @@ def estimate_shortfall(
     freedom = (curvatures / (curvatures + priors + np.float32(1e-30))).sum(dtype=np.float64)
     is_newton = trial.updater.mixing is not None and trial.updater.mixing.newton == 1
     share = _NEWTON_SHORTFALL if is_newton else _SHORTFALL
+    # Lanes learn nothing from each other within a round, which tells once they outnumber the rounds.
+    plan = problem.plan
+    share *= max(1, (plan.lanes * plan.readers - 1) / (len(plan.deal_rounds(0)) * problem.epochs))
     return share * freedom / (2 * objective.problems * problem.rows * gain)
 
 

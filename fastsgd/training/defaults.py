@@ -155,7 +155,10 @@ def lanes(threads: int, data: "TrainingSet", batch: int, whitened: bool) -> int:
     """Averaging lanes costs accuracy unless each has far more data than there are weights to learn."""
     rows, features = data.feed.rows, data.features
     most = rows // max(_LANE_ROWS, 100 * features.dense, (_UPDATES // 4 if whitened else 2000) * batch)
-    if features.slots:
-        nonzeros = data.counts.nonzeros or rows * len(features.fields)
-        most = min(most, int(nonzeros // (12 * max(data.footprint.slots, 1))))
-    return max(1, min(threads, most))
+    return max(1, min(threads, most, count_merges(data) if features.slots else most))
+
+
+def count_merges(data: "TrainingSet") -> int:
+    """Count the copies of all the slots that an epoch can afford to make and merge."""
+    nonzeros = data.counts.nonzeros or data.feed.rows * len(data.features.fields)
+    return int(nonzeros // (12 * max(data.footprint.slots, 1)))

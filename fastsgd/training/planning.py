@@ -57,6 +57,8 @@ def make_plan(origin: RunOrigin, data: TrainingSet, budget: Budget, workers: int
         # Lanes drift apart between two merges, and without slots a merge costs next to nothing.
         if sharing > 1 or (lanes > 1 and not features.slots):
             size = min(size, int(round_rows(rows, sharing) * (feed.row_bytes + ROW_OVERHEAD)))
+        elif lanes > 1 and (rounds := min(2 * lanes, defaults.count_merges(data) // lanes)) > 1:
+            size = min(size, int((rows / rounds + 2 * batch) * (feed.row_bytes + ROW_OVERHEAD)))
         return Plan.make(
             feed.route, rows, feed.row_bytes, size, batch, lanes, settings.shuffle, settings.seed
         )
@@ -71,7 +73,9 @@ def make_plan(origin: RunOrigin, data: TrainingSet, budget: Budget, workers: int
         budget.buffer_bytes(footprint.bytes((1 if features.hashed else 2) * threads)), data
     )
     # The more rows share a dictionary, the fewer slots are copied and merged for each.
-    a_round = rows * (feed.row_bytes + ROW_OVERHEAD) / (_FEWEST_ROUNDS * threads) * features.hashed
+    a_round = (
+        rows * (feed.row_bytes + ROW_OVERHEAD) / (max(_FEWEST_ROUNDS, threads) * threads) * features.hashed
+    )
     most = int(np.clip(a_round, LANE_BUFFER_BYTES, 4 * LANE_BUFFER_BYTES))
     own = max(small_bytes(1), min(most, 2 * room // threads))
     fits = threads * own <= 2 * room and not plan(1).accumulates

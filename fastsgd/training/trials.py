@@ -22,7 +22,7 @@ from fastsgd.solve.prior.learning import Prior, learn_prior
 from fastsgd.solve.problem import Problem, Trial
 from fastsgd.solve.sgd.state import CLOCKS, State
 from fastsgd.solve.sgd.step_search import search_step
-from fastsgd.solve.sgd.updater import Updater, make_mixing
+from fastsgd.solve.sgd.updater import Updater, with_mixing
 from fastsgd.solve.sgd.whitening import Whitening, fit_whitening
 from fastsgd.training import defaults
 from fastsgd.training.carrying import Carried
@@ -146,10 +146,7 @@ class TrialMaker:
             words, whitening = problem.features.words, self.start_whitening().result()
             share = min(1.0, updater.step / defaults.find_step(updater.optimizer, problem))
             newton = share * defaults.takes_newton_steps(settings, problem)
-            mixing = make_mixing(
-                whitening, problem.scaling, objective, self._near_rows, problem.rows_seen, words, newton
-            )
-            return replace(updater, mixing=mixing)
+            return with_mixing(updater, whitening, self._near_rows, problem.rows_seen, words, newton)
         if updater.step:
             return updater
         return replace(

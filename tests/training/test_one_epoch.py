@@ -55,10 +55,15 @@ def test_features_that_come_together_are_not_left_after_one_epoch(role):
     assert excess(truth[800_000:], default) < excess(truth[800_000:], exact) + 1
 
 
-def near_copies(rows, columns, agreement):
-    """Each column has the same level as a hidden one in this share of the rows, and effects of its own."""
-    rng, levels = np.random.default_rng(0), 2000
-    hidden, *others = (levels * rng.random((1 + columns, rows)) ** 2).astype(np.int32)
+def near_copies(rows, columns, agreement, levels=2000, passing=False):
+    """Each column has the same level as a hidden one in this share of the rows, and effects of its own.
+
+    `passing` levels are each met in one short stretch of the rows, as in a log sorted by time.
+    """
+    rng = np.random.default_rng(0)
+    places = rng.random((1 + columns, rows))
+    places = 0.025 * places + np.arange(rows) * (0.975 / rows) if passing else places**2
+    hidden, *others = (levels * places).astype(np.int32)
     codes = [np.where(rng.random(rows) < agreement, hidden, own) for own in others]
     truth = sum(rng.normal(0, 1.2 / columns**0.5, levels)[own] for own in codes) - 1.5
     names = pa.array(spell("v", np.arange(levels)))
@@ -76,3 +81,34 @@ def test_columns_that_nearly_always_agree_are_told_apart():
 def test_the_first_step_of_such_columns_does_not_overshoot():
     model = train(Dataset(near_copies(1_000_000, 4, 0.99)[0], label="y"))
     assert model.history[2]["loss"] < model.history[1]["loss"]
+
+
+def test_short_lived_ids_that_agree_are_not_left_after_one_epoch():
+    table, truth = near_copies(1_000_000, 6, 0.9, levels=1300, passing=True)
+    models = (train(Dataset(table, label="y"), tol=tol, threads=1) for tol in (None, 0.001))
+    default, exact = (excess(truth[::10], model.decision_function(table)[::10]) for model in models)
+    assert default < exact + 0.5
+
+
+def excess_by_lanes(lanes, table, truth, **settings):
+    """On new rows, with one lane and with these."""
+    data = Dataset(table[:-50_000], label="y")
+    models = [train(data, threads=threads, **settings) for threads in (1, lanes)]
+    assert models[1].plan["lanes"] == lanes
+    return [excess(truth[-50_000:], model.decision_function(table[-50_000:])) for model in models]
+
+
+@pytest.mark.parametrize(("columns", "levels"), [(5, 500), (20, 40)])
+def test_eight_lanes_learn_independent_columns_as_well_as_one(columns, levels):
+    one, eight = excess_by_lanes(8, *near_copies(850_000, columns, 0, levels), alpha=4e-6, epochs=1)
+    assert eight < one + 0.2
+
+
+def test_lanes_do_not_each_add_the_whole_of_a_move_that_near_copies_share():
+    one, eight = excess_by_lanes(8, *near_copies(850_000, 20, 0.95, 1500), alpha=2e-5, epochs=1)
+    assert eight < 1.5 * one
+
+
+def test_passes_make_up_for_lanes_with_too_many_slots_to_merge_often():
+    one, sixteen = excess_by_lanes(16, *near_copies(1_700_000, 2, 0, 4500))
+    assert sixteen < one + 0.3

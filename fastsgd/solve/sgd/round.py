@@ -136,7 +136,7 @@ def _learn_buffer(
 
 
 def _merge(problem: Problem, updater: Updater, state: State, lanes: Sequence[State], span: Span) -> None:
-    [step] = updater.steps(np.array(span[:1]), _count_updates(problem, problem.epochs, 0))
+    [step] = updater.steps(np.array([sum(span) / 2]), _count_updates(problem, problem.epochs, 0))
     state.absorb(updater, lanes, problem.most_slots, float(step))
 
 

@@ -100,7 +100,7 @@ class State:
         return State(shape, table, tally, pending, np.zeros_like(self.far), slots, fields, None, places)
 
     def absorb(self, updater: Updater, lanes: Sequence["State"], most_slots: int, step: float) -> None:
-        """Become the mean of these lanes, which forked from this state at this step size and are used up.
+        """Become the mean of these lanes, which forked from this state and are used up. `step` is their usual size.
 
         A lane that lacks a slot counts as having left it alone.
         """
@@ -117,14 +117,11 @@ class State:
             return
         self.tally[CLOCKS] = np.mean([lane.tally[CLOCKS] for lane in lanes], axis=0)
         self.tally[ws.PEAK] = max(lane.tally[ws.PEAK] for lane in lanes)
-        if len(lanes) > 1 and (mixing := updater.mixing) and mixing.newton:
+        if len(lanes) > 1 and updater.probe:
             self.table[:head] = np.mean([lane.table[:head] for lane in lanes], axis=0)
-            pool_slots(
-                mixing,
-                step,
-                self.table[head : self.shape.size],
-                [lane.table[head:] for lane in lanes],
-                places,
+            slots, copies = self.table[self.shape.slots], [lane.table[head:] for lane in lanes]
+            self.table[self.shape.intercept, 0] -= pool_slots(
+                updater, step, slots, self.index, copies, places
             )
             return
         for lane, own in zip(lanes, places, strict=True) if len(lanes) > 1 else ():

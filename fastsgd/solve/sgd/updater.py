@@ -1,6 +1,7 @@
 """All that stays fixed while one trial's weights are learned: the rule, its step, and its whitening."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,15 @@ _MEASURED_ROWS = 1024
 _BESIDE_NEWTON = 0.5  # of AdaGrad's step, which then only has correlated slots to sort out
 
 
+class Probe(NamedTuple):
+    """The non-zeros of a few rows, which show what slots do to margins when they move together."""
+
+    rows: NDArray[np.int64]
+    slots: NDArray[np.uint32]
+    values: NDArray[np.float64]  # scaled
+    count: int  # of the rows
+
+
 @dataclass(frozen=True)
 class Updater:
     objective: Objective
@@ -29,6 +39,7 @@ class Updater:
     batch: int
     limit: float  # of a scaled value, beyond which it is far
     mixing: Mixing | None = None  # of `whitened`
+    probe: Probe | None = None  # where its slots take Newton's steps
 
     @property
     def rule(self) -> Optimizer:
@@ -39,27 +50,23 @@ class Updater:
         return SCHEDULES[self.schedule](self.step, updates, total, self.objective.l1 + self.objective.l2)
 
 
-def make_mixing(
-    whitening: Whitening,
-    scaling: Scaling,
-    objective: Objective,
-    sample: Rows,
-    rows: float,
-    words: NDArray[np.bool_],
-    newton: float,
-) -> Mixing:
+def with_mixing(
+    updater: Updater, whitening: Whitening, sample: Rows, rows: float, words: NDArray[np.bool_], newton: float
+) -> Updater:
     """Prepare a whitening for the kernels. `rows` is what the penalty was set for; `words` marks the fields of text.
 
     Slots take less of Newton's step than `newton` where a row's together would overshoot its error.
     """
+    objective, scaling, probe = updater.objective, updater.scaling, None
     curvature, prior = float(objective.curvatures.mean()), min(objective.l2 * rows, 1e12)
     # The penalty adds to the loss's curvature in every direction, so it counts as variance.
     diagonal, directions, gains = whitening.pad(scaling, min(objective.l2 / curvature, 1.0))
     width, variance, unit = len(scaling.scale) + 1, 0.0, 1.0
     if len(sample.indices):
         some = scaling.transform(sample.take(np.arange(0, len(sample), -(-len(sample) // _MEASURED_ROWS))))
-        values = some.values if len(some.values) else np.ones(len(some.indices))
-        squares = np.square(values / scaling.scales_at(some.slots_of(some.indices)))
+        slots, owners = some.slots_of(some.indices), np.repeat(np.arange(len(some)), np.diff(some.indptr))
+        values = (some.values if len(some.values) else np.ones(len(slots))) / scaling.scales_at(slots)
+        squares, probe = np.square(values), Probe(owners, slots, values, len(some))
         fields = some.fields.take(some.indices) if len(some.slots) else None
         if fields is not None and words[fields].any():
             unit = float(squares[words[fields]].mean())
@@ -73,4 +80,5 @@ def make_mixing(
     if newton:
         ratio *= _BESIDE_NEWTON
     curvature = max(curvature, objective.l2)
-    return Mixing(diagonal, directions, gains, width, least, curvature, ratio, prior, unit, newton)
+    mixing = Mixing(diagonal, directions, gains, width, least, curvature, ratio, prior, unit, newton)
+    return replace(updater, mixing=mixing, probe=probe if newton else None)
