@@ -114,6 +114,29 @@ def estimate_shortfall(
     return share * freedom / (2 * objective.problems * problem.rows * gain)
 
 
+def measure_shifts(sample: Sample, objective: Objective, point: Floats) -> float:
+    """Measure what moving all of one field's slots alike would gain, as a share of the gain over a constant.
+
+    That weighs the length of a text or a list. Where lengths vary little, it takes a long move of every slot against
+    the intercept, which SGD hardly begins.
+    """
+    objective, count = sample.weighed(objective), sample.fields + 2
+    sums, loss, mass = np.zeros((3, count, point.shape[1])), 0.0, 0.0
+    for tile in sample.few_tiles():
+        weights, rows = objective.weights(tile), np.repeat(np.arange(len(tile.codes)), np.diff(tile.indptr))
+        lengths = np.bincount(rows * count + sample.groups[tile.indices], tile.values, len(weights) * count)
+        lengths = lengths.reshape(-1, count)
+        lengths[:, -1] = 1  # the intercept's
+        found = objective.differentiate(tile.codes, tile.times(point), weights, Search.width)
+        sums += lengths.T @ found.slopes, lengths.T @ found.curvatures, lengths.T**2 @ found.curvatures
+        loss, mass = loss + float(np.mean(found.loss)), mass + weights.sum()
+    slopes, firsts, seconds = sums
+    means = firsts / (firsts[-1] + 1e-300)
+    gains = (slopes - means * slopes[-1]) ** 2 / (2 * (seconds * (1 + 1e-6) - means * firsts) + 1e-300)
+    gain = max(objective.baseline * mass - loss, 1e-300)
+    return float(gains.sum(axis=1).max() / objective.problems / gain)
+
+
 def _gap_on(sample: Sample, problem: Subproblem, point: Floats) -> Gap | None:
     """Solve the sample's own problem from the model, and take off what that gains by fitting the sample's noise."""
     if sample.is_whole:

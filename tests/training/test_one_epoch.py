@@ -90,6 +90,21 @@ def test_short_lived_ids_that_agree_are_not_left_after_one_epoch():
     assert default < exact + 0.5
 
 
+@pytest.mark.parametrize("role", ["text", "categorical"])
+def test_a_length_that_varies_little_and_tells_the_label_is_learned(role):
+    rng = np.random.default_rng(0)
+    offsets = np.append(0, np.cumsum(lengths := rng.integers(9, 12, 450_000))).astype(np.int32)
+    words = rng.integers(0, 600, offsets[-1])
+    truth = np.add.reduceat(rng.normal(0, 0.35, 600)[words], offsets[:-1]) + 0.5 * (lengths - 10)
+    cells = pa.ListArray.from_arrays(offsets, pa.array(spell("w", np.arange(600))).take(words))
+    table = pa.table({"c": pc.binary_join(cells, " ") if role == "text" else cells, "y": draw(rng, truth)})
+    rows = Dataset(table[:-50_000], label="y", **{role: ["c"]})
+    settings = {"word_ngrams": 1, "char_ngrams": ()} if role == "text" else {}
+    models = (train(rows, tol=tol, **settings) for tol in (None, 0.001))
+    default, exact = (excess(truth[-50_000:], model.decision_function(table[-50_000:])) for model in models)
+    assert default < exact + 0.5
+
+
 def excess_by_lanes(lanes, table, truth, **settings):
     """On new rows, with one lane and with these."""
     data = Dataset(table[:-50_000], label="y")

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastsgd.render.progress import Progress
-from fastsgd.solve.gap import Gap, estimate_shortfall, measure_gap
+from fastsgd.solve.gap import Gap, estimate_shortfall, measure_gap, measure_shifts
 from fastsgd.solve.lbfgs.overruled import make_up
 from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced
 from fastsgd.solve.memory import Memory
@@ -88,8 +88,7 @@ class LBFGSSolver:
         has_tail = sample.sketch(sample.outputs).head < sample.coordinates.size
         is_free = may_go_on and judges and has_tail and "tol" in trial.chosen and not sample.is_whole
         is_free &= problem.plan.shuffle and not problem.feed.is_sorted
-        is_enough, gap = is_free and estimate_shortfall(problem, trial, state, own.history) <= tol, None
-        is_enough = is_enough and not self._overlap
+        is_enough, gap = is_free and self._has_learned_slots(at, own, weights), None
         # That speaks for the slots alone. The sample must show that the dense weights lack nothing either.
         checks_head = is_enough and state.shape.dense > 0
         if checks_head or (judges and not misleads and not (may_go_on and (sample.is_whole or has_tail))):
@@ -110,6 +109,20 @@ class LBFGSSolver:
             return replace(own, ending=ending._replace(reason="memory", shortage=shortage))
         return replace(
             own, iterate=Iterate(coordinates, Search.start(weights[coordinates.find_rows(state.index)]))
+        )
+
+    def _has_learned_slots(self, at: int, own: TrialState, weights: Floats) -> bool:
+        """Tell whether passes would gain next to nothing on new rows from the slots that SGD has left."""
+        trial, sample = self._problem.trials[at], self._sample
+        shortfall, tol = (
+            estimate_shortfall(self._problem, trial, own.state, own.history),
+            trial.settings.tol or 0,
+        )
+        if not shortfall <= tol or self._overlap:
+            return False
+        return (
+            measure_shifts(sample, trial.objective, weights[sample.coordinates.find_rows(own.state.index)])
+            <= tol
         )
 
     def _report(self, gap: Gap | None) -> Ending:

@@ -38,7 +38,8 @@ def pool_slots(
     must give up to undo that.
     """
     mixing, probe, has_intercept = updater.mixing, updater.probe, updater.objective.fit_intercept
-    assert mixing is not None and probe is not None
+    assert mixing is not None
+    assert probe is not None
     # For each slot: the squares that the lanes have added to it, how many of them have moved it, and how far in all.
     totals = np.zeros((len(slots), 3), np.float32)
     for own, lane in zip(places, lanes, strict=True):
