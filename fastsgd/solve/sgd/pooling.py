@@ -47,7 +47,7 @@ def pool_slots(
     probed = probe.slots if index is None else index.find(probe.slots)
     values = probe.values * (probed >= 0)
     before, terms = slots[probed, 0], totals[probed, 2] * values
-    margins = np.bincount(probe.rows, terms, probe.count)
+    margins = np.bincount(probe.rows, terms, probe.size)
     together = np.square(margins - margins.mean() * has_intercept).sum()
     overlap = max(1.0, _OVERLAP_SHARE * together / (np.square(terms, dtype=np.float64).sum() + 1e-300))
     for own, lane in zip(places, lanes, strict=True):
@@ -60,7 +60,7 @@ def pool_slots(
         )
         _add_moves(slots, own, lane, totals, np.maximum(least, rate) * _f(mixing.unit * overlap))
     moved = np.sum((slots[probed, 0] - before) * values, dtype=np.float64)
-    return float(moved / probe.count - margins.mean() / len(lanes)) * has_intercept
+    return float(moved / probe.size - margins.mean() / len(lanes)) * has_intercept
 
 
 @bare_kernel

@@ -26,7 +26,7 @@ class Probe(NamedTuple):
     rows: NDArray[np.int64]
     slots: NDArray[np.uint32]
     values: NDArray[np.float64]  # scaled
-    count: int  # of the rows
+    size: int  # in rows
 
 
 @dataclass(frozen=True)
