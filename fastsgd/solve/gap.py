@@ -19,6 +19,7 @@ from fastsgd.solve.sgd.state import State
 _MOST_PASSES = 60
 _HEAD_SLOTS = 96  # that are judged, where not all can be
 _NARROW = 0.004
+_SHORT_STEP = 0.1
 # The most that SGD was seen to lack, as a share of what noise costs the optimum.
 _SHORTFALL, _NEWTON_SHORTFALL = 0.35, 0.06
 _FEWEST_ROWS = 10  # of the rarest class, for each weight, for a sample's optimism to be known
@@ -90,7 +91,7 @@ def measure_slots(problem: Problem, trial: Trial, state: State) -> NDArray[np.fl
 
 
 def estimate_shortfall(
-    problem: Problem, trial: Trial, state: State, history: Sequence[dict[str, Any]]
+    problem: Problem, trial: Trial, state: State, history: Sequence[dict[str, Any]], sample: Sample
 ) -> float:
     """Estimate generously, without reading a row, what share of the optimum's gain on new rows SGD's slots lack.
 
@@ -111,30 +112,20 @@ def estimate_shortfall(
     # Lanes learn nothing from each other within a round, which tells once they outnumber the rounds.
     plan = problem.plan
     share *= max(1, (plan.lanes * plan.readers - 1) / (len(plan.deal_rounds(0)) * problem.epochs))
-    return share * freedom / (2 * objective.problems * problem.rows * gain)
+    rows = min(problem.rows, sample.count_effective_rows(objective)[1])
+    return share * freedom / (2 * objective.problems * rows * gain)
 
 
-def measure_shifts(sample: Sample, objective: Objective, point: Floats) -> float:
-    """Measure what moving all of one field's slots alike would gain, as a share of the gain over a constant.
+def measure_growth(sample: Sample, objective: Objective, point: Floats, penalty_slope: float) -> float:
+    """Measure what scaling all the weights alike would gain, as a share of the gain over a constant.
 
-    That weighs the length of a text or a list. Where lengths vary little, it takes a long move of every slot against
-    the intercept, which SGD hardly begins.
+    Under a strong signal SGD leaves them too small. `penalty_slope` is along them, for the mean over the problems.
     """
-    objective, count = sample.weighed(objective), sample.fields + 2
-    sums, loss, mass = np.zeros((3, count, point.shape[1])), 0.0, 0.0
-    for tile in sample.few_tiles():
-        weights, rows = objective.weights(tile), np.repeat(np.arange(len(tile.codes)), np.diff(tile.indptr))
-        lengths = np.bincount(rows * count + sample.groups[tile.indices], tile.values, len(weights) * count)
-        lengths = lengths.reshape(-1, count)
-        lengths[:, -1] = 1  # the intercept's
-        found = objective.differentiate(tile.codes, tile.times(point), weights, Search.width)
-        sums += lengths.T @ found.slopes, lengths.T @ found.curvatures, lengths.T**2 @ found.curvatures
-        loss, mass = loss + float(np.mean(found.loss)), mass + weights.sum()
-    slopes, firsts, seconds = sums
-    means = firsts / (firsts[-1] + 1e-300)
-    gains = (slopes - means * slopes[-1]) ** 2 / (2 * (seconds * (1 + 1e-6) - means * firsts) + 1e-300)
-    gain = max(objective.baseline * mass - loss, 1e-300)
-    return float(gains.sum(axis=1).max() / objective.problems / gain)
+    objective, step = sample.weighed(objective), (point - objective.place_constants(len(point))) * _SHORT_STEP
+    found = sample.derivatives(objective, point, None, Search.width)
+    slope = np.vdot(found.gradient, step) / objective.problems + penalty_slope * _SHORT_STEP
+    bend = sample.estimate_bend(objective, point, step).sum() / objective.problems
+    return float(slope**2 / (2 * bend * max(objective.baseline - found.loss.mean(), 0) + 1e-300))
 
 
 def _gap_on(sample: Sample, problem: Subproblem, point: Floats) -> Gap | None:

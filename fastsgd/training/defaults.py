@@ -22,19 +22,16 @@ _OPEN_ENDED_EPOCHS, _MOST_FINISHING_PASSES = 50, 200
 _EPOCHS_ALONE = 3  # of SGD, where memory leaves no room for finishing passes
 _LANE_ROWS = 100_000
 _NEWTON_ROWS = 50_000  # from which one epoch of Newton's steps does better than several of AdaGrad's
+_UNEVEN = 1.5
 _UPDATES = 500  # of `whitened` in an epoch, at least; half as many for a matrix of weights
 
 
-def choose(given: Settings, problem: Problem, batch: int) -> dict[str, Any]:
+def choose(given: Settings, problem: Problem, batch: int, newton: bool) -> dict[str, Any]:
     """Choose a value for each setting that was left out. `alpha` is that of data which gives no prior."""
     features, rule, limit = problem.features, optimizer(given, problem.features), tol(given)
     lanes = 1 if problem.plan.accumulates else problem.plan.lanes * problem.plan.readers
     # Averaging lanes dilutes the update of a feature that only one saw.
-    boost = (
-        round(min(2.0, math.sqrt(lanes)), 1)
-        if features.slots and not takes_newton_steps(given, problem)
-        else 1
-    )
+    boost = round(min(2.0, math.sqrt(lanes)), 1) if features.slots and not newton else 1
     choices: dict[str, Any] = {
         "optimizer": rule,
         "learning_rate": round(find_step(rule, problem) * boost, 6) or None,  # None is searched for.
@@ -69,11 +66,15 @@ def find_step(rule: str, problem: Problem) -> float:
     return OPTIMIZERS[rule].default_step * max(math.sqrt(problem.rows / problem.rows_seen), 0.01)
 
 
-def takes_newton_steps(settings: Settings, problem: Problem) -> bool:
-    """Newton's step suits slots that meet each row once, under a loss whose squared gradient is its curvature."""
+def takes_newton_steps(settings: Settings, problem: Problem, effective_rows: float) -> bool:
+    """Newton's step suits slots that meet each row once, where a squared gradient is the loss's curvature.
+
+    Unequal weights of rows or classes make it larger, by as much as they make the rows count for fewer.
+    """
     once = problem.epochs == 1 and not problem.plan.accumulates
     return (
         once
+        and problem.rows < _UNEVEN * effective_rows
         and problem.outputs == 1
         and settings.loss == "log_loss"
         and is_whitened(settings, problem.features)

@@ -57,7 +57,9 @@ class TrialMaker:
     def make(self, given: Settings) -> tuple[Trial, State]:
         problem, origin = self.problem, self.origin
         given = in_force(given, origin.earlier, problem.features) if origin.earlier else given
-        chosen = defaults.choose(given, problem, defaults.batch_size(origin.candidates, self.data))
+        effective = self.sample.count_effective_rows(self._objective(replace(given, alpha=0)))[1]
+        newton = defaults.takes_newton_steps(given, problem, effective)
+        chosen = defaults.choose(given, problem, defaults.batch_size(origin.candidates, self.data), newton)
         settings = replace(given, **chosen)
         if self.sample.threads > 1 and defaults.is_whitened(settings, problem.features):
             self.start_whitening()  # The prior begins with work for one thread.
@@ -74,7 +76,7 @@ class TrialMaker:
             )
             settings = replace(settings, **found)
             chosen |= {"penalty_factors": None} if found and not given.penalty_factors else {}
-        updater = self._make_updater(settings)
+        updater = self._make_updater(settings, newton)
         memory = self._start(state, settings, updater)
         names = tuple(chosen) if origin.chosen is None else origin.chosen
         return Trial(replace(settings, learning_rate=updater.step), names, updater, memory), state
@@ -131,7 +133,7 @@ class TrialMaker:
         matrix = scaling.transform(rows).dense
         return fit_whitening(matrix, scaling, scaled=settings.scale, intercept=settings.fit_intercept)
 
-    def _make_updater(self, settings: Settings) -> Updater:
+    def _make_updater(self, settings: Settings, newton: bool) -> Updater:
         problem, objective, plan = self.problem, self._objective(settings), self.problem.plan
         updater = Updater(
             objective,
@@ -145,8 +147,7 @@ class TrialMaker:
         if whitens(settings.optimizer, objective.l1):
             words, whitening = problem.features.words, self.start_whitening().result()
             share = min(1.0, updater.step / defaults.find_step(updater.optimizer, problem))
-            newton = share * defaults.takes_newton_steps(settings, problem)
-            return with_mixing(updater, whitening, self._near_rows, problem.rows_seen, words, newton)
+            return with_mixing(updater, whitening, self._near_rows, problem.rows_seen, words, share * newton)
         if updater.step:
             return updater
         return replace(

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from scipy import sparse
 
 from fastsgd import Dataset, train
 from tests.training.truths import draw, excess, spell
@@ -90,19 +91,49 @@ def test_short_lived_ids_that_agree_are_not_left_after_one_epoch():
     assert default < exact + 0.5
 
 
-@pytest.mark.parametrize("role", ["text", "categorical"])
-def test_a_length_that_varies_little_and_tells_the_label_is_learned(role):
+def lists_whose_length_tells(rng, rows):
+    offsets = np.append(0, np.cumsum(lengths := rng.integers(9, 12, rows))).astype(np.int32)
+    tags = rng.integers(0, 600, offsets[-1])
+    truth = np.add.reduceat(rng.normal(0, 0.35, 600)[tags], offsets[:-1]) + 0.5 * (lengths - 10)
+    cells = pa.ListArray.from_arrays(offsets, pa.array(spell("t", np.arange(600))).take(tags))
+    return pa.table({"tags": cells}), truth
+
+
+def one_hot_without_first_levels(rng, rows):
+    codes, effects = rng.integers(1, 100, (rows, 6)), rng.normal(0, 0.5, (6, 100))
+    codes[rng.random(codes.shape) < 0.02], effects[:, 0] = 0, [1.5, -1.5] * 3
+    entries = (codes > 0).ravel(), (codes + 100 * np.arange(6)).ravel(), 6 * np.arange(rows + 1)
+    matrix = sparse.csr_array(entries, dtype=np.float32)
+    matrix.eliminate_zeros()
+    return matrix, effects[np.arange(6), codes].sum(axis=1) - 1
+
+
+def ids_that_nearly_decide(rng, rows):
+    table, truth = near_copies(rows, 6, 0, 200)
+    return table.drop_columns("y"), 7 * (truth + 1.5)
+
+
+@pytest.mark.parametrize(
+    "make", [lists_whose_length_tells, one_hot_without_first_levels, ids_that_nearly_decide]
+)
+def test_what_sgd_is_slow_to_learn_is_not_left_after_one_epoch(make):
     rng = np.random.default_rng(0)
-    offsets = np.append(0, np.cumsum(lengths := rng.integers(9, 12, 450_000))).astype(np.int32)
-    words = rng.integers(0, 600, offsets[-1])
-    truth = np.add.reduceat(rng.normal(0, 0.35, 600)[words], offsets[:-1]) + 0.5 * (lengths - 10)
-    cells = pa.ListArray.from_arrays(offsets, pa.array(spell("w", np.arange(600))).take(words))
-    table = pa.table({"c": pc.binary_join(cells, " ") if role == "text" else cells, "y": draw(rng, truth)})
-    rows = Dataset(table[:-50_000], label="y", **{role: ["c"]})
-    settings = {"word_ngrams": 1, "char_ngrams": ()} if role == "text" else {}
-    models = (train(rows, tol=tol, **settings) for tol in (None, 0.001))
-    default, exact = (excess(truth[-50_000:], model.decision_function(table[-50_000:])) for model in models)
+    X, truth = make(rng, 450_000)
+    models = (
+        train(Dataset(X[:-50_000], draw(np.random.default_rng(1), truth[:-50_000])), tol=tol)
+        for tol in (None, 0.001)
+    )
+    default, exact = (excess(truth[-50_000:], model.decision_function(X[-50_000:])) for model in models)
     assert default < exact + 0.5
+
+
+@pytest.mark.parametrize("epochs", [1, None])
+def test_rows_of_very_unequal_weight_are_learned_about_as_well_as_they_can_be(epochs):
+    table, truth = near_copies(650_000, 4, 0, 150)
+    data = Dataset(table[:-50_000], label="y", weight=np.random.default_rng(1).lognormal(0, 1.5, 600_000))
+    models = (train(data, threads=2, **settings) for settings in ({"epochs": epochs}, {"tol": 0.001}))
+    found, exact = (excess(truth[-50_000:], model.decision_function(table[-50_000:])) for model in models)
+    assert found < exact + 1
 
 
 def excess_by_lanes(lanes, table, truth, **settings):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastsgd.render.progress import Progress
-from fastsgd.solve.gap import Gap, estimate_shortfall, measure_gap, measure_shifts
+from fastsgd.solve.gap import Gap, estimate_shortfall, measure_gap, measure_growth
 from fastsgd.solve.lbfgs.overruled import make_up
 from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced
 from fastsgd.solve.memory import Memory
@@ -112,16 +112,24 @@ class LBFGSSolver:
         )
 
     def _has_learned_slots(self, at: int, own: TrialState, weights: Floats) -> bool:
-        """Tell whether passes would gain next to nothing on new rows from the slots that SGD has left."""
-        trial, sample = self._problem.trials[at], self._sample
-        shortfall, tol = (
-            estimate_shortfall(self._problem, trial, own.state, own.history),
-            trial.settings.tol or 0,
-        )
-        if not shortfall <= tol or self._overlap:
+        """Tell whether passes would gain next to nothing on new rows from the slots that SGD has left.
+
+        That is known only where each column has one value a row. Otherwise a long move of many slots together may
+        weigh the length of a text, or a level that one-hot rows leave out, and SGD hardly begins it.
+        """
+        problem, sample, state = self._problem, self._sample, own.state
+        trial, rows, columns = problem.trials[at], sample.rows, len(problem.features.sources)
+        objective, tol = trial.objective, trial.settings.tol or 0
+        if problem.features.kind != "columns":
             return False
+        if (np.bincount(rows.fields, rows.count_uses())[:columns] > 1.5 * len(rows)).any():
+            return False
+        if not estimate_shortfall(problem, trial, state, own.history, sample) <= tol or self._overlap:
+            return False
+        pulls = objective.l2 * np.square(weights) + objective.l1 * np.abs(weights)
+        slope = float(state.shape.pack(state.factors(trial.updater)) @ pulls.sum(axis=1)) / objective.problems
         return (
-            measure_shifts(sample, trial.objective, weights[sample.coordinates.find_rows(own.state.index)])
+            measure_growth(sample, objective, weights[sample.coordinates.find_rows(state.index)], slope)
             <= tol
         )
 

@@ -86,6 +86,18 @@ class Sample:
         """The objective with each row counted for all that it stands for."""
         return replace(objective, factors=objective.factors * self.stands_for)
 
+    def count_effective_rows(self, objective: Objective) -> tuple[float, float]:
+        """Count the rows of weight 1 that would tell as much as the sample does, and as all the data.
+
+        Unequal weights tell less than their sum, by the ratio of the loss's curvature to its gradient's variance.
+        """
+        rows, rates = self.rows, objective.rates
+        weights, copies = objective.weights(rows), self.stands_for[rows.codes]
+        own = objective.output_of[rows.codes]
+        errors = rates @ rates + np.where(own >= 0, 1 - 2 * rates[own], 0)
+        known, noise = (weights * copies).sum() * (weights * copies) @ errors, weights**2 * copies * errors
+        return known / (noise @ copies), known / noise.sum()
+
     def sketch(self, outputs: int) -> Sketch:
         rows = len(self.rows)
         return Sketch.of(self.coordinates, rows, len(self.rows.indices) / rows, outputs, self.room / 2)

@@ -51,7 +51,7 @@ def learn_prior(
     Without `read_all`, the sample alone has to do.
     """
     objective, rates = replace(objective, loss=LogLoss, l1=0.0), objective.rates
-    rows, dense = _count_effective_rows(sample, objective)[1], sample.coordinates.dense
+    rows, dense = sample.count_effective_rows(objective)[1], sample.coordinates.dense
     is_ample = not sample.is_whole and rows * np.minimum(rates, 1 - rates).min() >= _AMPLE * dense
     if is_ample and not len(sample.rows.indptr) and not (read_all and _may_be_faint(sample, objective, rows)):
         return Prior(np.append(_WEAK, np.ones(len(words))), rows)
@@ -69,7 +69,7 @@ def learn_prior(
     if not read_all or sample.is_whole:
         return Prior(precisions, rows / part.copies)
 
-    (worth, whole), copies, say = _count_effective_rows(drawn, stated), part.copies, np.zeros(len(precisions))
+    (worth, whole), copies, say = drawn.count_effective_rows(stated), part.copies, np.zeros(len(precisions))
     if len(sample.rows.indices) and not words.all():
         more = part.all_rows * part.objective.l2
         say = find_say(part.sample, part.objective, precisions, np.append(False, ~words), more, gain)
@@ -99,12 +99,12 @@ class _Part(NamedTuple):
     def of(cls, sample: Sample, objective: Objective) -> "_Part":
         keys, rates = key_rows(sample), objective.rates
         copies = 1.0 if sample.is_whole else estimate_copies(sample, keys)
-        information = _count_effective_rows(sample, objective)[1] * rates @ (1 - rates) / copies
+        information = sample.count_effective_rows(objective)[1] * rates @ (1 - rates) / copies
         if objective.fit_intercept and not sample.is_whole:
             # Drawing rows by their label moves only the intercept, so they need no weights, which would add noise.
             sample = replace(sample, stands_for=np.ones(len(sample.stands_for)))
             objective = objective.with_rates(sample.rows)
-        objective = replace(sample.weighed(objective), l2=1 / _count_effective_rows(sample, objective)[0])
+        objective = replace(sample.weighed(objective), l2=1 / sample.count_effective_rows(objective)[0])
         all_rows = float(information / (objective.rates @ (1 - objective.rates)))
         return cls(sample, objective, keys, copies, all_rows)
 
@@ -149,7 +149,7 @@ def _learn_on(
 
 def _may_be_faint(sample: Sample, objective: Objective, rows: float) -> bool:
     few = sample.thinned(min(_ROWS, _AMPLE // 10 * sample.coordinates.dense))
-    gain = bound_gain(few, objective, _count_effective_rows(few, objective)[0])
+    gain = bound_gain(few, objective, few.count_effective_rows(objective)[0])
     return is_faint(few, objective, rows, gain)
 
 
@@ -201,16 +201,3 @@ def _sum_squares(sample: Sample) -> Floats:
     squares = sample.sum_groups(sample.sum_powers(2)[0])
     squares[0] = len(sample.rows) * (sample.coordinates.dense - 1)
     return squares / len(sample.rows)
-
-
-def _count_effective_rows(sample: Sample, objective: Objective) -> tuple[float, float]:
-    """Count the rows of weight 1 that would tell as much as the sample does, and as all the data.
-
-    Unequal weights tell less than their sum, by the ratio of the loss's curvature to its gradient's variance.
-    """
-    rows, rates = sample.rows, objective.rates
-    weights, copies = objective.weights(rows), sample.stands_for[rows.codes]
-    own = objective.output_of[rows.codes]
-    errors = rates @ rates + np.where(own >= 0, 1 - 2 * rates[own], 0)
-    known, noise = (weights * copies).sum() * (weights * copies) @ errors, weights**2 * copies * errors
-    return known / (noise @ copies), known / noise.sum()
