@@ -105,7 +105,11 @@ class TrialMaker:
                 else replace(sample, rows=sample.rows.take(near))
             )
             self._priors[key] = learn_prior(
-                sample, objective, self.problem.features.words, self.read_all if may_pass else None
+                sample,
+                objective,
+                self.problem.features.words,
+                self.data.footprint.slots,
+                self.read_all if may_pass else None,
             )
         return self._priors[key]
 

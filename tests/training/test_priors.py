@@ -189,3 +189,17 @@ def test_the_pass_for_ids_takes_nothing_from_the_curves_beside_them():
         for given in ({}, {name: guess[name] for name in ("alpha", "penalty_factors")})
     )
     assert found < before
+
+
+def test_weak_ids_that_live_briefly_are_not_overfitted_in_a_streamed_log(tmp_path):
+    rng, rows = np.random.default_rng(0), 900_000
+    ad, site = np.arange(rows) // 30 + rng.integers(0, 100, rows), rng.integers(0, 50, rows)
+    truth = rng.normal(0, 0.1, ad.max() + 1)[ad] + rng.normal(0, 0.5, 50)[site] - 2
+    log = pd.DataFrame({"ad": ad, "site": site, "y": draw(rng, truth)})
+    log.to_parquet(tmp_path / "log.parquet", row_group_size=10_000)
+    data = Dataset(tmp_path / "log.parquet", label="y", categorical=["ad", "site"])
+    model = train(data, memory="32MB", cache=False)
+    assert model.plan["route"] == "direct"
+    known = train(data, alpha=4 / rows, penalty_factors={"ad": 25})
+    found, best = (excess(truth, each.decision_function(log)) for each in (model, known))
+    assert found < best + 1

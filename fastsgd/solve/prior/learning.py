@@ -44,11 +44,11 @@ def count_prior_rows(rows: float, columns: int, outputs: int) -> int:
 
 
 def learn_prior(
-    sample: Sample, objective: Objective, words: NDArray[np.bool_], read_all: ReadAll | None
+    sample: Sample, objective: Objective, words: NDArray[np.bool_], slots: int, read_all: ReadAll | None
 ) -> Prior:
     """`words` marks the fields of text, which the evidence would penalise far too much.
 
-    Without `read_all`, the sample alone has to do.
+    The data uses about so many `slots`. Without `read_all`, the sample alone has to do.
     """
     objective, rates = replace(objective, loss=LogLoss, l1=0.0), objective.rates
     rows, dense = sample.count_effective_rows(objective)[1], sample.coordinates.dense
@@ -72,7 +72,7 @@ def learn_prior(
     (worth, whole), copies, say = drawn.count_effective_rows(stated), part.copies, np.zeros(len(precisions))
     if len(sample.rows.indices) and not words.all():
         more = part.all_rows * part.objective.l2
-        say = find_say(part.sample, part.objective, precisions, np.append(False, ~words), more, gain)
+        say = find_say(part.sample, part.objective, precisions, np.append(False, ~words), more, gain, slots)
     if say.any():
         precisions, copies = measure_levels(
             read_all, drawn, replace(stated, l2=copies / whole), precisions, say, worth, copies

@@ -20,6 +20,8 @@ from fastsgd.solve.prior.evidence import RANGE, STEPS, find_least, fit_sample
 from fastsgd.solve.prior.faint import ReadAll
 
 _WORTH_A_PASS = 0.03  # of the gain, that priors which are out by a factor of e would cost
+_WORST_SHARE = 1 / 3  # of a weight that its rows determine, at which a wrong prior costs most
+_RARE = 32  # uses in the sample
 _KNOWN = 4.0  # the summed curvature in the sample, from which a level is fitted
 _PASSES, _TOL = 15, 0.01  # of that fit
 _MOVES, _MOVE_VARIANCE = np.linspace(-6, 6, 25), 3.0  # of a precision's logarithm
@@ -41,10 +43,12 @@ def find_say(
     wanted: NDArray[np.bool_],
     more: float,
     gain: float,
+    slots: int,
 ) -> Floats:
     """Find how much all the rows should count against the sample in each `wanted` prior: 0 if no pass is worth it.
 
     The objective's `l2` is 1 over the rows that the sample is worth, and the data has `more` times as many.
+    It uses so many `slots`.
     """
     uses, squares = sample.sum_powers(0, 2)
     uses *= np.append(wanted, False)[sample.groups]
@@ -53,13 +57,30 @@ def find_say(
     # The other rows of a row's level, which for a level seen once is Good and Turing's estimate.
     others = np.where(uses > 1, uses - 1, uses * np.append(2 * twice / once.clip(1), 0)[sample.groups])
     curvature = objective.curvatures.mean() / len(sample.rows) * squares / uses.clip(1)
-    here, there = (1 - priors / (priors + others * curvature / objective.l2 * times) for times in (1, more))
+    here, there, evenly = (
+        1 - priors / (priors + rows * curvature / objective.l2)
+        for rows in (others, others * more, len(sample.rows) * more / max(slots, 1))
+    )
+    # Levels that come in bursts may have few rows besides the sample's. The worst is assumed that the slots allow.
+    worst = np.maximum(evenly, _WORST_SHARE).clip(here, there)
+    there = np.where(_find_bursty(sample, uses)[sample.groups], worst, there)
     # What a level's weight would gain if it were known, of which the rows determine those shares.
     gains = uses * curvature / priors / 2 * objective.outputs / objective.problems
     known, knowable = (sample.sum_groups(uses * (1 - here) * share) for share in (here, there))
     say = (1 - (known / knowable.clip(1e-300)) ** 4).clip(0) * (knowable > 0)
     stake = say @ sample.sum_groups(gains * there * np.square(1 - there))
     return say * (stake > _WORTH_A_PASS * (np.maximum(gain, 0) + gains @ (there - here)))
+
+
+def _find_bursty(sample: Sample, uses: Floats) -> NDArray[np.bool_]:
+    """Mark the groups whose rarer levels are met in both halves of the sample far less often than by chance.
+
+    Its rows are in stored order, so the short-lived ids of a log sorted by time are such.
+    """
+    early = sample.subset(np.arange(len(sample.rows) // 2)).sum_powers(0)[0]
+    is_rare = (uses > 1) & (uses < _RARE)
+    both, by_chance = (early > 0) & (early < uses), 1 - 0.5 ** (uses - 1)
+    return np.append(2 * sample.sum_groups(is_rare * both) < sample.sum_groups(is_rare * by_chance), False)
 
 
 def measure_levels(
