@@ -105,8 +105,10 @@ def _remember(problem: Problem, trial: Trial, sample: Sample, state: State, weig
         return Hessian(np.zeros(weights.shape, np.float32), np.empty((0, dense + 1, dense + 1)))
     squares = None if sample.is_whole else measure_slots(problem, trial, state)
     hessian = measure_hessian(sample, objective, weights, state.index, roughly=squares is not None)
-    if squares is not None:  # The sample lacks the rare slots.
-        hessian.diagonal[2 * dense + 1 :] = squares
+    if squares is not None:
+        # The sample lacks the rare slots, but has the total. Unequal row weights, or another loss, put the squares out.
+        slots = hessian.diagonal[2 * dense + 1 :]
+        slots[:] = squares * (slots.sum(dtype=np.float64) / (squares.sum(dtype=np.float64) + 1e-300))
     return add_hessians(trial.memory.hessian, hessian, dense) if trial.memory else hessian
 
 

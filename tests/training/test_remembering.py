@@ -264,3 +264,16 @@ def test_partial_fit_refuses_rows_sorted_by_class_and_keeps_its_model(classes):
     for chunk in np.split(3000 + np.argsort(y[3000:], kind="stable"), 10):
         mixed.partial_fit(X[chunk], y[chunk])
     assert mixed.score(X, y) > SGDClassifier().fit(X, y).score(X, y) - 0.02
+
+
+def test_balanced_class_weights_do_not_make_the_first_large_day_outweigh_the_next():
+    rng, day = np.random.default_rng(0), 260_000
+    codes = (300 * rng.random((8, 2 * day + 5000)) ** 2).astype(int)
+    truth = sum(rng.normal(0, 0.4, 300)[own] for own in codes) - 4
+    frame = pd.DataFrame(
+        {f"c{at}": pd.Categorical(own) for at, own in enumerate(codes)} | {"y": draw(rng, truth)}
+    )
+    whole = fit(frame[: 2 * day], class_weight="balanced")
+    chain = fit(frame[day : 2 * day], init=fit(frame[:day], class_weight="balanced"))
+    balanced = truth - np.log(frame.y.mean() / (1 - frame.y.mean()))
+    assert excess_of(chain, frame, balanced) < excess_of(whole, frame, balanced) + 1
