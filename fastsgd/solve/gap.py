@@ -116,16 +116,22 @@ def estimate_shortfall(
     return share * freedom / (2 * objective.problems * rows * gain)
 
 
-def measure_growth(sample: Sample, objective: Objective, point: Floats, penalty_slope: float) -> float:
-    """Measure what scaling all the weights alike would gain, as a share of the gain over a constant.
-
-    Under a strong signal SGD leaves them too small. `penalty_slope` is along them, for the mean over the problems.
-    """
-    objective, step = sample.weighed(objective), (point - objective.place_constants(len(point))) * _SHORT_STEP
+def measure_growth(
+    sample: Sample,
+    objective: Objective,
+    weights: Floats,
+    factors: NDArray[np.float32],
+    index: SlotIndex | None,
+) -> float:
+    """Measure the part of the gap that scaling all the weights would close. A strong signal leaves SGD's too small."""
+    objective, point = sample.weighed(objective), weights[sample.coordinates.find_rows(index)]
+    step = (point - objective.place_constants(len(point))) * _SHORT_STEP
     found = sample.derivatives(objective, point, None, Search.width)
-    slope = np.vdot(found.gradient, step) / objective.problems + penalty_slope * _SHORT_STEP
-    bend = sample.estimate_bend(objective, point, step).sum() / objective.problems
-    return float(slope**2 / (2 * bend * max(objective.baseline - found.loss.mean(), 0) + 1e-300))
+    pulls = factors @ (objective.l2 * np.square(weights) + objective.l1 * np.abs(weights))
+    slope = np.vdot(found.gradient, step) + pulls.sum() * _SHORT_STEP
+    bend = sample.estimate_bend(objective, point, step).sum()
+    gain = max(objective.baseline - found.loss.mean(), 0) * objective.problems
+    return float(slope**2 / (2 * bend * gain + 1e-300))
 
 
 def _gap_on(sample: Sample, problem: Subproblem, point: Floats) -> Gap | None:

@@ -22,7 +22,7 @@ _OPEN_ENDED_EPOCHS, _MOST_FINISHING_PASSES = 50, 200
 _EPOCHS_ALONE = 3  # of SGD, where memory leaves no room for finishing passes
 _LANE_ROWS = 100_000
 _NEWTON_ROWS = 50_000  # from which one epoch of Newton's steps does better than several of AdaGrad's
-_UNEVEN = 1.5
+_UNEVEN = 1.5  # rows for each that they are worth, from which their weights count as unequal
 _UPDATES = 500  # of `whitened` in an epoch, at least; half as many for a matrix of weights
 
 

@@ -108,7 +108,7 @@ def _remember(problem: Problem, trial: Trial, sample: Sample, state: State, weig
     if squares is not None:
         # The sample lacks the rare slots, but has the total. Unequal row weights, or another loss, put the squares out.
         slots = hessian.diagonal[2 * dense + 1 :]
-        slots[:] = squares * (slots.sum(dtype=np.float64) / (squares.sum(dtype=np.float64) + 1e-300))
+        slots[:] = squares * float(slots.sum(dtype=np.float64) / (squares.sum(dtype=np.float64) + 1e-300))
     return add_hessians(trial.memory.hessian, hessian, dense) if trial.memory else hessian
 
 

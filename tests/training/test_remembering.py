@@ -277,3 +277,11 @@ def test_balanced_class_weights_do_not_make_the_first_large_day_outweigh_the_nex
     chain = fit(frame[day : 2 * day], init=fit(frame[:day], class_weight="balanced"))
     balanced = truth - np.log(frame.y.mean() / (1 - frame.y.mean()))
     assert excess_of(chain, frame, balanced) < excess_of(whole, frame, balanced) + 1
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_day_of_nothing_but_a_weightless_class_changes_little():
+    frame, _ = orders(600, "categories", classes=3)
+    first = fit(frame[:600], class_weight={0: 0})
+    second = fit(frame[frame.y == 0][:50], init=first)
+    np.testing.assert_allclose(second.predict_proba(frame[NEW]), first.predict_proba(frame[NEW]), atol=0.1)

@@ -119,18 +119,13 @@ class LBFGSSolver:
         """
         problem, sample, state = self._problem, self._sample, own.state
         trial, rows, columns = problem.trials[at], sample.rows, len(problem.features.sources)
-        objective, tol = trial.objective, trial.settings.tol or 0
-        if problem.features.kind != "columns":
-            return False
-        if (np.bincount(rows.fields, rows.count_uses())[:columns] > 1.5 * len(rows)).any():
-            return False
-        if not estimate_shortfall(problem, trial, state, own.history, sample) <= tol or self._overlap:
-            return False
-        pulls = objective.l2 * np.square(weights) + objective.l1 * np.abs(weights)
-        slope = float(state.shape.pack(state.factors(trial.updater)) @ pulls.sum(axis=1)) / objective.problems
-        return (
-            measure_growth(sample, objective, weights[sample.coordinates.find_rows(state.index)], slope)
-            <= tol
+        factors, tol = state.shape.pack(state.factors(trial.updater)), trial.settings.tol or 0
+        return bool(
+            problem.features.kind == "columns"
+            and (np.bincount(rows.fields, rows.count_uses())[:columns] < 1.5 * len(rows)).all()
+            and estimate_shortfall(problem, trial, state, own.history, sample) <= tol
+            and not self._overlap
+            and measure_growth(sample, trial.objective, weights, factors, state.index) <= tol
         )
 
     def _report(self, gap: Gap | None) -> Ending:

@@ -94,9 +94,9 @@ class Sample:
         rows, rates = self.rows, objective.rates
         weights, copies = objective.weights(rows), self.stands_for[rows.codes]
         own = objective.output_of[rows.codes]
-        errors = rates @ rates + np.where(own >= 0, 1 - 2 * rates[own], 0)
+        errors = np.maximum(rates @ rates + np.where(own >= 0, 1 - 2 * rates[own], 0), 1e-18)
         known, noise = (weights * copies).sum() * (weights * copies) @ errors, weights**2 * copies * errors
-        return known / (noise @ copies), known / noise.sum()
+        return (known / (noise @ copies), known / noise.sum()) if noise.any() else (1.0, 1.0)
 
     def sketch(self, outputs: int) -> Sketch:
         rows = len(self.rows)
