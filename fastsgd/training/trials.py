@@ -57,7 +57,7 @@ class TrialMaker:
     def make(self, given: Settings) -> tuple[Trial, State]:
         problem, origin = self.problem, self.origin
         given = in_force(given, origin.earlier, problem.features) if origin.earlier else given
-        effective = self.sample.count_effective_rows(self._objective(replace(given, alpha=0)))[1]
+        effective = self.sample.count_effective_rows(self._objective(replace(given, alpha=1)))[1]
         newton = defaults.takes_newton_steps(given, problem, effective)
         chosen = defaults.choose(given, problem, defaults.batch_size(origin.candidates, self.data), newton)
         settings = replace(given, **chosen)
