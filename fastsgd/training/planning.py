@@ -86,8 +86,8 @@ def make_plan(origin: RunOrigin, data: TrainingSet, budget: Budget, workers: int
         # Decoding, or merging dictionaries, takes as long as learning one output, and gets half the threads.
         is_busy = feed.decodes or (features.hashed and not feed.in_memory and footprint.outputs == 1)
         # A lane that copies each buffer's slots keeps as much in the allocator as a thread that decodes.
-        most = budget.decoders if features.hashed else threads
-        lanes = count_lanes((max(1, min(most, threads // 2)) if is_busy else threads) * (workers or 1))
+        affordable = budget.decoders if features.hashed else threads
+        lanes = count_lanes((max(1, min(affordable, threads // 2)) if is_busy else threads) * (workers or 1))
         readers = min(workers or 1, lanes)
         chosen = plan(footprint.count_lanes(lanes // readers, budget, feed.held_bytes), readers)
         if workers:

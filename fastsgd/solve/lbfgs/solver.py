@@ -118,15 +118,17 @@ class LBFGSSolver:
         weigh the length of a text, or a level that one-hot rows leave out, and SGD hardly begins it.
         """
         problem, sample, state = self._problem, self._sample, own.state
-        trial, rows, columns = problem.trials[at], sample.rows, len(problem.features.sources)
-        factors, tol = state.shape.pack(state.factors(trial.updater)), trial.settings.tol or 0
-        return bool(
-            problem.features.kind == "columns"
-            and (np.bincount(rows.fields, rows.count_uses())[:columns] < 1.5 * len(rows)).all()
-            and estimate_shortfall(problem, trial, state, own.history, sample) <= tol
-            and not self._overlap
-            and measure_growth(sample, trial.objective, weights, factors, state.index) <= tol
-        )
+        trial, rows, coordinates = problem.trials[at], sample.rows, sample.coordinates
+        if problem.features.kind != "columns":
+            return False
+        uses = np.bincount(coordinates.find(rows.slots), rows.count_uses(), coordinates.size)
+        if not sample.find_single(uses)[1 : 1 + len(problem.features.sources)].all():
+            return False
+        tol = trial.settings.tol or 0
+        if not estimate_shortfall(problem, trial, state, own.history, sample) <= tol or self._overlap:
+            return False
+        factors = state.shape.pack(state.factors(trial.updater))
+        return measure_growth(sample, trial.objective, weights, factors, state.index) <= tol
 
     def _report(self, gap: Gap | None) -> Ending:
         """A gap counts as measured where sampling errs by no more than a quarter of it, or a quarter of a point."""

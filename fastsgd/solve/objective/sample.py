@@ -78,7 +78,7 @@ class Sample:
                 np.add.at(total, tile.indices, tile.values**power)
         return sums
 
-    def find_single(self, uses: Floats) -> NDArray[np.bool_]:
+    def find_single(self, uses: NDArray[Any]) -> NDArray[np.bool_]:
         """Mark the groups that have at most about one value a row, given the `uses` of each coordinate."""
         return self.sum_groups(uses) < 1.5 * len(self.rows)
 
