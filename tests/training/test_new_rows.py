@@ -191,6 +191,18 @@ def test_softmax_on_few_rows_of_an_embedding_is_near_the_best_penalty():
     assert excess(truth, SGDClassifier().fit(X[:1500], y[:1500]).decision_function(X[1500:])) < best + 1
 
 
+def test_the_seldom_active_units_of_an_embedding_do_not_drown_the_others():
+    rng, rows = np.random.default_rng(0), 1500
+    y = rng.integers(0, 5, rows + 10_000)
+    latent = rng.normal(0, 0.45, (5, 24))[y] + rng.normal(size=(len(y), 24))
+    X = latent @ rng.normal(0, 24**-0.5, (24, 1024)) + rng.normal(0, 0.5, (len(y), 1024))
+    X = np.maximum(X - rng.uniform(0, 4, 1024), 0).astype(np.float32)
+    exact = fit_exactly(X[:rows], y[:rows], C=0.03, tol=1e-4)  # about the best penalty, on raw values
+    best = log_loss(y[rows:], exact.predict_proba(X[rows:]))
+    model = train(Dataset(X[:rows], y[:rows]), multiclass="softmax")
+    assert model.evaluate(Dataset(X[rows:], y[rows:])).log_loss < best + 0.01 * (np.log(5) - best)
+
+
 def strong_embedding(rows, width, classes):
     """Correlated columns, with labels drawn from a softmax whose margins have a spread of 10."""
     rng, spreads = np.random.default_rng(0), np.arange(1, width + 1) ** -0.5

@@ -14,6 +14,7 @@ from fastsgd.features.scaling.scaling import FAR, Floats, Scaling
 _CUTS = (0.75, 256), (0.95, 2)
 _LEAST_KURTOSIS = 2  # Even a quarter of the values, if they make all the variance, give more.
 _FEWEST = 20
+_RARE_SQUARE, _RARE_SQUARES = 16, 1024  # in scales: of a rare value, and of one from each column that has them
 _SORTED, _SORTED_VALUES = 1024, 131_072  # rows, and all that they may hold
 
 
@@ -70,9 +71,12 @@ def fit_scaling(matrix: NDArray[Any], *, scale: bool, centred: bool) -> Scaling:
 def _spread(found: Moments, other: Floats, centre: Floats) -> Floats:
     """The root mean square; but a column that is nearly always one value goes by its other values.
 
-    Standardising a flag set once in 10,000 rows would make it 100, and each update of it a wild one.
+    Standardising a flag set once in 10,000 rows would make it 100, and each update of it a wild one. Hundreds of
+    such columns, as a rectifier leaves in an embedding, must weigh less still, or their noise drowns the others.
     """
-    spread = np.sqrt(found.squares / np.maximum(np.minimum(found.present, 16 * other), 1))
+    rare = np.count_nonzero((other > 0) & (other < found.present / 2))
+    square = np.clip(_RARE_SQUARES / max(rare, 1), 1, _RARE_SQUARE)
+    spread = np.sqrt(found.squares / np.maximum(np.minimum(found.present, square * other), 1))
     spread = np.where(np.isinf(spread), found.peak, spread)
     # Differences near the last digits of the centre are rounding, and are not blown up into a signal.
     spread = np.maximum(spread, np.maximum(np.abs(centre) * 2.0**-44, 1e-30))
