@@ -1,6 +1,7 @@
 """A chunk's values as a model reads them: the rules of `features.values`, applied to whole columns."""
 
 import functools
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -23,7 +24,6 @@ from fastsgd.io.base import Chunk, Origin
 from fastsgd.io.columns import (
     as_mask,
     batch_of,
-    bytes_of,
     column_of,
     join_alike,
     strings_of,
@@ -39,6 +39,7 @@ from fastsgd.io.spelling import Speller, map_values
 _u = np.uint64
 _TEXT = (pa.string(), pa.large_string())
 _TIMES = ("date", "time", "duration")
+_LONGEST_VALUE = 64  # bytes of a number, a time, or a word for a missing one
 # The strings that `Spelling.spell` may change, by what the column held. No other is shown to it.
 _RESPELLED = {"flag": r"^\s*[01](\.0+)?\s*$", "number": "[.eE]", "float32": "[.eE]"}
 
@@ -49,7 +50,7 @@ def conform(chunk: Chunk, binding: Binding, faults: RowFaults) -> Chunk:
     hashed = {*features.categorical, *features.text}
     for name in binding.conformed:
         if name in hashed:
-            change = _speller(features.spelling(name), features.day_first)
+            change = _speller(features.spelling(name), features.day_first, name in features.text)
         else:
             change = functools.partial(drop_missing, features.missing(name))
         changes |= dict.fromkeys(binding.columns[name], change)
@@ -87,9 +88,9 @@ def _with_values(column: pa.Array, values: pa.Array) -> pa.Array:
 
 
 @functools.lru_cache(maxsize=64)
-def _speller(spelling: Spelling, day_first: bool | None) -> Speller:
+def _speller(spelling: Spelling, day_first: bool | None, is_text: bool) -> Speller:
     """Columns that are spelled alike get the same function."""
-    return functools.partial(_spell, spelling, day_first)
+    return functools.partial(_spell, spelling, day_first, is_text)
 
 
 def _with_table(chunk: Chunk, binding: Binding) -> Chunk:
@@ -172,12 +173,28 @@ def _find_marks(cells: Tokens, marks: Tokens, initials: NDArray[np.bool_], found
                 found[at] |= same
 
 
-def _spell(spelling: Spelling, day_first: bool | None, column: pa.Array) -> pa.Array:
-    """Give a plain column of categories in a form whose text is that of `Spelling.spell`."""
-    if column.type in _TEXT and spelling.rules >= 3 and not is_ascii(column):
-        data, edges = bytes_of(column)
-        if (data[edges[0] : edges[-1]] == NO_BREAK_SPACE.encode()[0]).any():
-            column = pc.replace_substring(column, NO_BREAK_SPACE, " ")
+@bare_kernel
+def _has_no_break_space(cells: Tokens, longest: int) -> bool:
+    """Look in the cells that have up to so many bytes besides their spaces."""
+    data = cells.data
+    for cell in range(_u(len(cells.starts))):
+        found, size = False, 0
+        for at in range(cells.starts[cell], cells.stops[cell] - 1):
+            here = (data[_u(at)] == 0xC2) & (data[_u(at + 1)] == 0xA0)
+            found, size = found | here, size + (data[_u(at)] > 32) - 2 * here
+            if size > longest:
+                break
+        if found and size <= longest:
+            return True
+    return False
+
+
+def _spell(spelling: Spelling, day_first: bool | None, is_text: bool, column: pa.Array) -> pa.Array:
+    """Give a plain column of categories or text in a form that hashes as that of `Spelling.spell` does."""
+    may_have = column.type in _TEXT and spelling.rules >= 3 and not is_ascii(column)
+    # Words part at either kind of space, so a text needs no copy unless it may be a single value.
+    if may_have and _has_no_break_space(byte_ranges(column), _LONGEST_VALUE if is_text else sys.maxsize):
+        column = pc.replace_substring(column, NO_BREAK_SPACE, " ")
     column, held = drop_missing(spelling.missing, column), spelling.held
     own = held_by_type(column.type)
     if spelling.rules < 3 or kind_of(column.type) not in ("number", "string"):

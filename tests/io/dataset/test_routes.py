@@ -127,6 +127,17 @@ def test_a_no_break_space_is_a_space(frame):
     assert Scorer(model).margin(pasted.iloc[0]) == Scorer(model).margin(plain.iloc[0])
 
 
+@pytest.mark.parametrize("note", ["NA", " " * 300 + "NA", "na x", "a long \u0301note, in \xa3 " * 9])
+def test_so_it_is_in_a_text(frame, note):
+    model = train(
+        Dataset(frame.assign(note=np.where(frame.y, "na na x", "long note")), label="y", text="note")
+    )
+    plain = frame[:2].assign(note=[note + " ", "long"])
+    pasted = plain.assign(note=plain.note.str.replace(" ", "\xa0"))
+    same_scores(model, pasted, plain)
+    assert Scorer(model).margin(pasted.iloc[0]) == pytest.approx(model.decision_function(pasted)[0])
+
+
 def test_na_is_a_category_apart_from_null_only_where_training_had_it(tmp_path, frame):
     regions = frame.assign(region=np.where(frame.y, "NA", None))
     model = fit(regions)
