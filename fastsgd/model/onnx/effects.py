@@ -1,5 +1,7 @@
 """The part of a margin that comes from curves and calendar effects."""
 
+import functools
+
 import numpy as np
 
 from fastsgd.features.cycles import levels, local_seconds
@@ -19,11 +21,12 @@ def curve_margins(curve: Curve, weights: np.ndarray, values: Tensor) -> tuple[Te
     return margins.where(missing, 0), bent.where(missing, np.nan)
 
 
-def _zone_changes(cycle: Cycle) -> tuple[np.ndarray, np.ndarray]:
+@functools.lru_cache(maxsize=8)
+def _zone_changes(column: str, zone: str | None) -> tuple[np.ndarray, np.ndarray]:
     """The seconds at which the zone's offset changes; and the first offset, then each change."""
 
     def offsets(seconds: np.ndarray) -> np.ndarray:
-        return local_seconds(seconds.astype(np.float64), cycle.column, cycle.zone) - seconds
+        return local_seconds(seconds.astype(np.float64), column, zone) - seconds
 
     days = np.arange(*_ZONE_DAYS) * _DAY
     daily = offsets(days)
@@ -38,7 +41,7 @@ def _zone_changes(cycle: Cycle) -> tuple[np.ndarray, np.ndarray]:
 
 def cycle_margins(cycle: Cycle, weights: np.ndarray, seconds: Tensor) -> Tensor:
     """From the weights (levels, outputs), and seconds since 1970 in UTC."""
-    missing, (times, changes) = seconds.is_nan(), _zone_changes(cycle)
+    missing, (times, changes) = seconds.is_nan(), _zone_changes(cycle.column, cycle.zone)
     whole = seconds.where(missing, 0).apply("Floor")
     local = whole + changes[0]
     if len(times):
