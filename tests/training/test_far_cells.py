@@ -26,7 +26,7 @@ def plain(rows, seed=0):
 def unsampled(rows):
     """Rows that the sample leaves out."""
     numbers = Rows(np.arange(rows, dtype=float)[:, None])
-    return np.setdiff1d(np.arange(rows), MemoryFeed(numbers, 0).sample(65_536).rows.dense.astype(int))
+    return np.delete(np.arange(rows), MemoryFeed(numbers, 0).sample(65_536).rows.dense.astype(int))
 
 
 def test_only_a_heavy_tail_changes_a_columns_scale():
@@ -65,7 +65,7 @@ def test_sentinels_that_agree_with_their_labels_change_nothing(form, settings):
 @pytest.mark.parametrize("settings", [{}, {"epochs": 1}])
 def test_a_sentinel_that_contradicts_its_label_is_named_wherever_it_lies(place, settings):
     X, y = plain(700_000)
-    rows = unsampled(len(y)) if place == "unsampled" else np.setdiff1d(np.arange(len(y)), unsampled(len(y)))
+    rows = unsampled(len(y)) if place == "unsampled" else np.delete(np.arange(len(y)), unsampled(len(y)))
     X[rows[y[rows] == 0][1234], 0] = 99_999_999
     table = pa.table(dict(zip(["salary", "tenure", "visits"], X.T, strict=True)))
     with pytest.warns(FastSGDWarning, match=r'"salary" holds 99999999,.*curves'):

@@ -25,21 +25,22 @@ def share_lost(found, best):
     return (found - best) / (100 - best)
 
 
-@pytest.mark.parametrize("form", ["categories", "sparse", "each index six times"])
 @pytest.mark.parametrize(("fields", "spread"), [(8, 0.3), (8, 0.8), (3, 1.5)])
-def test_levels_with_a_few_rows_each_get_about_the_best_penalty(form, fields, spread):
+def test_levels_with_a_few_rows_each_get_about_the_best_penalty(fields, spread):
     rng, rows, levels = np.random.default_rng(5), 40_000, 50_000 // fields
     codes = (levels * rng.random((fields, rows + NEW)) ** 3).astype(int)
     truth = sum(rng.normal(0, spread, levels)[own] for own in codes)
     truth -= truth.mean()
     y, X = draw(rng, truth), OneHotEncoder().fit_transform(codes.T)
     best = best_excess(X, y, truth, np.array([1, 1.3, 1.7]) / spread**2)
-    if form == "categories":
-        X = pd.DataFrame({f"c{at}": spell("v", own) for at, own in enumerate(codes)})
-    elif form != "sparse":
-        X = sparse.hstack([X] * 6, format="csr")
-    model = train(Dataset(X[:rows], y[:rows]))
-    assert share_lost(excess(truth[rows:], model.decision_function(X[rows:])), best) < 0.02
+    forms = {
+        "categories": pd.DataFrame({f"c{at}": spell("v", own) for at, own in enumerate(codes)}),
+        "sparse": X,
+        "each index six times": sparse.hstack([X] * 6, format="csr"),
+    }
+    for name, form in forms.items():
+        model = train(Dataset(form[:rows], y[:rows]))
+        assert share_lost(excess(truth[rows:], model.decision_function(form[rows:])), best) < 0.02, name
 
 
 def faint(rows, columns, intercept):

@@ -143,11 +143,12 @@ KILLS = [
 
 @pytest.mark.parametrize(("optimizer", "name", "threads"), KILLS)
 def test_a_run_killed_at_any_moment_resumes_to_the_same_bits(files, tmp_path, optimizer, name, threads):
-    options = {"optimizer": optimizer, "threads": threads, "epochs": 24, "memory": "32MB"}
+    epochs = 24 if name == "dense.npy" else 10  # enough to outlast two kills
+    options = {"optimizer": optimizer, "threads": threads, "epochs": epochs, "memory": "32MB"}
     unbroken = fastsgd.train(dataset(files, name), **options)
     assert unbroken.plan["lanes"] == threads
     assert unbroken.plan["buffers"] > 1
-    flags = ["--optimizer", optimizer, "--threads", str(threads), "--epochs", "24", "--checkpoint-every", "0"]
+    flags = f"--optimizer {optimizer} --threads {threads} --epochs {epochs} --checkpoint-every 0".split()
     checkpoint, rng = tmp_path / "run.ckpt", np.random.default_rng(KILLS.index((optimizer, name, threads)))
     for during_save in (False, True):
         with start(files, name, tmp_path, *flags) as process:
