@@ -233,6 +233,17 @@ def test_softmax_does_not_stop_while_longer_weights_would_gain_much():
     assert objective(1) - min(map(objective, (1.1, 1.2, 1.3))) < 0.003 * (np.log(20) - objective(1))
 
 
+@pytest.mark.parametrize(("multiclass", "alpha"), [("softmax", 1.3e-3), ("ovr", None)])
+def test_many_classes_do_not_stop_where_new_rows_would_gain_far_more_than_the_gap(multiclass, alpha):
+    X, y = strong_embedding(40_000, 256, 20)
+    old, new = Dataset(X[:30_000], y[:30_000]), Dataset(X[30_000:], y[30_000:])
+    default, best = (
+        train(old, multiclass=multiclass, alpha=alpha, tol=tol).evaluate(new).log_loss
+        for tol in (None, 0.001)
+    )
+    assert default < best + 0.01 * (np.log(20) - best)
+
+
 def test_softmax_on_a_hundred_classes_goes_on_while_its_steps_gain():
     rows, (X, y) = 200_000, strong_embedding(220_000, 384, 100)
     old, new = Dataset(X[:rows], y[:rows]), Dataset(X[rows:], y[rows:])

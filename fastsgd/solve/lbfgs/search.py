@@ -161,6 +161,12 @@ class Search:
             float(np.mean(self.decreases[-1])) / self._best_gain(problem) if len(self.decreases) else np.inf
         )
 
+    def relative_growth(self, problem: Subproblem) -> float:
+        """Give likewise what the loss alone would gain if all the weights grew as far as the penalty lets them."""
+        growth = _find_growth(problem, self)[0]
+        gain = -growth * (problem.dot(self.gradient, self.point) + growth * self.bend / 2)
+        return float(np.mean(gain)) / self._best_gain(problem)
+
     def _best_gain(self, problem: Subproblem) -> float:
         """New rows of a continued model may be too few, or too alike, to show any gain of their own."""
         baseline, least = problem.objective.baseline, float(np.mean(self.value(problem) - self.gap))
@@ -299,7 +305,7 @@ def proposed(problem: Subproblem, search: Search) -> Search:
         damped.l2[: len(search.curvature.peaks), 0] += search.damping * search.curvature.peaks
         step = -_inverse_hessian(damped, search, Preconditioner(search.curvature, damped.l2), steepest, None)
     if problem.grows and not problem.is_newton:
-        step, gap = _with_growth(problem, search, steepest, step, gap)
+        step, gap = _with_growth(problem, search, step, gap)
     length = _choose_length(problem, search, steepest, step)
     proposal = _projected(problem, search, steepest, step * length)
     if target is not None:  # Until the head's signs settle, its own Newton step serves better.
@@ -334,17 +340,22 @@ def _choose_length(problem: Subproblem, search: Search, steepest: Floats, step: 
     return np.where((search.length == 1) & (best > 0), best.clip(*_STRETCH), search.length)
 
 
-def _with_growth(
-    problem: Subproblem, search: Search, steepest: Floats, step: Floats, gap: Floats
-) -> tuple[Floats, Floats]:
-    """Add Newton's step along the weights themselves, where it alone would gain more than the whole gap.
+def _find_growth(problem: Subproblem, search: Search) -> tuple[Floats, Floats]:
+    """Give Newton's step along the weights themselves, as a share of them, and what it gains under an L2 penalty."""
+    pull = 2 * problem.penalty(search.point)
+    slope = problem.dot(search.gradient, search.point) + pull
+    growth = np.clip(-slope / np.maximum(search.bend + pull, _TINY), -_MOST_GROWTH, _MOST_GROWTH)
+    return growth, -slope * growth / 2
+
+
+def _with_growth(problem: Subproblem, search: Search, step: Floats, gap: Floats) -> tuple[Floats, Floats]:
+    """Add that step, where it alone would gain more than the whole gap.
 
     Under a strong signal only rows with small margins have curvature, so the loss is nearly flat along the weights.
     A partial Hessian misses that, and with it most of the gap.
     """
-    slope, bend = problem.dot(steepest, search.point), search.bend + 2 * problem.penalty(search.point)
-    growth = np.clip(-slope / np.maximum(bend, _TINY), -_MOST_GROWTH, _MOST_GROWTH)
-    if not (is_missed := (gain := -slope * growth / 2) > gap).any():
+    growth, gain = _find_growth(problem, search)
+    if not (is_missed := gain > gap).any():
         return step, gap
     return step + search.point * np.where(is_missed, growth, 0), np.where(is_missed, gap + gain, gap)
 

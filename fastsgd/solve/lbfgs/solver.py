@@ -246,10 +246,12 @@ class LBFGSSolver:
         is_exact = subproblem.sketch.rank == len(subproblem.l2)
         if not (is_exact and subproblem.sketch.shared):
             gain = min(gain, 2 * gap) if is_exact or np.isfinite(gain) else gain
-        elif not np.isfinite(gain):
-            # Much of the gap that SGD leaves many classes is noise, which new rows do not share. But a Hessian that
-            # they share bounds nothing, so once a step has been made, its own gain counts.
-            gain = gap
+        else:
+            # Much of the gap that SGD leaves a softmax is noise, which new rows do not share. But a Hessian that
+            # classes share bounds nothing, so once a step has been made, its own gain counts.
+            gain = gain if np.isfinite(gain) else gap * (1 if subproblem.objective.coupled else 2)
+            # New rows do share what longer weights gain, and pay none of the penalty that hides it in the gap.
+            gain = max(gain, search.relative_growth(subproblem) if subproblem.grows else 0)
         is_spent = "tol" in trial.chosen and not sample.is_whole and max(gap, gain) <= tol
         # A head of low rank may hide nine tenths of the gap. Slots that overlap keep gaining after a small step.
         is_spent &= subproblem.sketch.rank == subproblem.sketch.head
