@@ -77,7 +77,7 @@ def _spread(found: Moments, other: Floats, centre: Floats) -> Floats:
     Standardising a flag set once in 10,000 rows would make it 100, and each update of it a wild one. Hundreds of
     such columns, as a rectifier leaves in an embedding, must weigh less still, or their noise drowns the others.
     """
-    rare = np.count_nonzero((other > 0) & (other < found.present / 2))
+    rare = int(np.count_nonzero((other > 0) & (other < found.present / 2)))
     square = np.clip(_RARE_SQUARES / max(rare, 1), 1, _RARE_SQUARE)
     spread = np.sqrt(found.squares / np.maximum(np.minimum(found.present, square * other), 1))
     spread = np.where(np.isinf(spread), found.peak, spread)
