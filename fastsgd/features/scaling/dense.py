@@ -14,10 +14,8 @@ from fastsgd.features.scaling.scaling import FAR, Floats, Scaling
 _CUTS = (0.75, 256), (0.95, 2)
 _LEAST_KURTOSIS = 2  # Even a quarter of the values, if they make all the variance, give more.
 _FEWEST = 20
-_RARE_SQUARE, _RARE_SQUARES = (
-    16,
-    1024,
-)  # in scales: of a rare value, and of one from each column that has them
+_RARE_SQUARE = 16  # the most that a column's rare values have as their mean square, once scaled
+_RARE_SQUARES = 1024  # and that all such columns have together
 _SORTED, _SORTED_VALUES = 1024, 131_072  # rows, and all that they may hold
 
 

@@ -163,9 +163,9 @@ class Search:
 
     def relative_growth(self, problem: Subproblem) -> float:
         """Give likewise what the loss alone would gain if all the weights grew as far as the penalty lets them."""
-        growth = _find_growth(problem, self)[0]
-        gain = -growth * (problem.dot(self.gradient, self.point) + growth * self.bend / 2)
-        return float(np.mean(gain)) / self._best_gain(problem)
+        growth, gain = _find_growth(problem, self)
+        paid = problem.penalty(self.point) * growth * (2 + growth)
+        return float(np.mean(gain + paid)) / self._best_gain(problem)
 
     def _best_gain(self, problem: Subproblem) -> float:
         """New rows of a continued model may be too few, or too alike, to show any gain of their own."""
