@@ -242,16 +242,17 @@ class LBFGSSolver:
         is_restless = cheap and not subproblem.is_newton and aim < gain < np.inf
         if (search.has_converged(subproblem, aim) and not is_restless) or search.is_stuck:
             return ending._replace(reason="tol")
-        # By convexity the next step gains at most twice the gap. A diagonal must be tried once to be believed.
         is_exact = subproblem.sketch.rank == len(subproblem.l2)
-        if not (is_exact and subproblem.sketch.shared):
-            gain = min(gain, 2 * gap) if is_exact or np.isfinite(gain) else gain
-        else:
+        if is_exact and subproblem.sketch.shared:
             # Much of the gap that SGD leaves a softmax is noise, which new rows do not share. But a Hessian that
             # classes share bounds nothing, so once a step has been made, its own gain counts.
-            gain = gain if np.isfinite(gain) else gap * (1 if subproblem.objective.coupled else 2)
+            if not np.isfinite(gain):
+                gain = gap if subproblem.objective.coupled else 2 * gap
             # New rows do share what longer weights gain, and pay none of the penalty that hides it in the gap.
-            gain = max(gain, search.relative_growth(subproblem) if subproblem.grows else 0)
+            if subproblem.grows:
+                gain = max(gain, search.relative_growth(subproblem))
+        elif is_exact or np.isfinite(gain):  # A diagonal must be tried once to be believed.
+            gain = min(gain, 2 * gap)  # by convexity
         is_spent = "tol" in trial.chosen and not sample.is_whole and max(gap, gain) <= tol
         # A head of low rank may hide nine tenths of the gap. Slots that overlap keep gaining after a small step.
         is_spent &= subproblem.sketch.rank == subproblem.sketch.head
