@@ -19,7 +19,7 @@ _REASONS = {
     "patience": "the validation loss no longer fell",
     "tol": "it was near enough to the best model",
     "gain": "more passes would gain next to nothing on new rows",
-    "memory": "memory has no room for finishing passes",
+    "memory": "memory has no room for finishing passes over every weight",
 }
 
 

@@ -84,12 +84,12 @@ class Linear:
             own = look_up(weights[:, 0], np.maximum(places, 0).view(np.uint32))
             weights, places = frozen((own * known)[:, None]), places[:0]
         if len(rows.indptr):
-            unseen = _add_sparse(rows.indptr, rows.indices, rows.values, places, weights, margins)
+            unseen = add_sparse(rows.indptr, rows.indices, rows.values, places, weights, margins)
         return Scores(margins, missing, 0 if len(rows.slots) else unseen, known)
 
 
 @bare_kernel
-def _add_sparse(
+def add_sparse(
     indptr: NDArray[np.int64],
     indices: NDArray[np.uint32],
     values: NDArray[Any],

@@ -43,6 +43,7 @@ class Iterate(NamedTuple):
 
     coordinates: Coordinates
     search: Search
+    shortage: float = 0.0  # bytes that they lack to move every weight
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,7 @@ class Checkpoint:
             )
         if own := take("finishing/"):
             coordinates = Coordinates(problem.scaling, trial.settings.fit_intercept, own["used"])
-            iterate = Iterate(coordinates, Search.from_arrays(own))
+            iterate = Iterate(coordinates, Search.from_arrays(own), fields.get("shortage", 0.0))
         state, ending = State.from_arrays(trial.updater.rule, like, take("optimizer/")), fields["ending"]
         restored = TrialState(
             state,
@@ -182,6 +182,7 @@ class Checkpoint:
             arrays |= name("finishing/", {"used": iterate.coordinates.used, **iterate.search.to_arrays()})
         fields = {
             "ending": trial.ending and trial.ending._asdict(),
+            "shortage": iterate.shortage if iterate else 0.0,
             "epoch": position.epoch,
             "buffer": position.buffer,
             "missing_values": position.missing,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from fastsgd.core.losses import LOSSES
 from fastsgd.core.settings import Settings
 from fastsgd.features.spec import Features
-from fastsgd.solve.lbfgs.solver import FINISHING_BYTES
+from fastsgd.solve.lbfgs.solver import EPOCHS_ALONE, FINISHING_BYTES
 from fastsgd.solve.optimizers import OPTIMIZERS, whitens
 from fastsgd.solve.problem import Problem
 from fastsgd.stream.counts import Counts
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 BATCH = 16
 _TOL = 0.005
 _OPEN_ENDED_EPOCHS, _MOST_FINISHING_PASSES = 50, 200
-_EPOCHS_ALONE = 3  # of SGD, where memory leaves no room for finishing passes
 _LANE_ROWS = 100_000
 _NEWTON_ROWS = 50_000  # from which one epoch of Newton's steps does better than several of AdaGrad's
 _UNEVEN = 1.5  # rows for each that they are worth, from which their weights count as unequal
@@ -125,7 +124,7 @@ def sgd_epochs(settings: Settings, data: "TrainingSet", budget: Budget, remember
         outputs, nonzeros = data.footprint.outputs, data.counts.nonzeros
         wanted = 1 if remembers else _epochs_before_finishing(rows, features, nonzeros, outputs)
         if not remembers and data.footprint.slots * outputs * FINISHING_BYTES > budget.working:
-            wanted = max(wanted, min(_EPOCHS_ALONE, _epochs_before_finishing(rows, features, 0, outputs)))
+            wanted = max(wanted, min(EPOCHS_ALONE, _epochs_before_finishing(rows, features, 0, outputs)))
         return min(settings.epochs or wanted, wanted)
     if settings.epochs is not None or settings.patience is not None:
         return settings.epochs or _OPEN_ENDED_EPOCHS

@@ -7,18 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from fastsgd.render.progress import Progress
-from fastsgd.solve.gap import Gap, estimate_shortfall, measure_gap, measure_growth
+from fastsgd.solve.gap import Gap, estimate_shortfall, measure_gap, measure_growth, measure_slots
 from fastsgd.solve.lbfgs.overruled import make_up
 from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced
 from fastsgd.solve.memory import Memory
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.coordinates import Coordinates
 from fastsgd.solve.objective.derivatives import Sketch
+from fastsgd.solve.objective.fixed import FixedSlots, keep_commonest
 from fastsgd.solve.objective.passes import FullPass, Query
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.overlap import slots_overlap
 from fastsgd.solve.position import Ending, Iterate, Position, Records, TrialState, read_weights
 from fastsgd.solve.problem import Problem
+from fastsgd.solve.sgd.state import State
 from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.reading.budget import Budget
 
@@ -27,6 +29,9 @@ _FEWEST_STEPS, _MOST_STEPS = 2, 10
 FINISHING_BYTES = (
     _BYTES_A_WEIGHT + 2 * _LANE_BYTES + _STEP_BYTES * _FEWEST_STEPS
 )  # for a weight, at the least
+EPOCHS_ALONE = 3  # of SGD, that serve where memory leaves no room for finishing passes
+_FIXED_BYTES = 56  # for a weight that passes leave as it is
+_LEAST_SHARE = 0.05  # of the slots, that passes move. The room kept for the finished model holds so many.
 _CHEAP_PASS = 30_000_000  # multiplications
 
 
@@ -50,7 +55,7 @@ class LBFGSSolver:
         self._pass = FullPass.of(problem, budget)
         spare = budget.working - problem.feed.held_bytes - self._pass.buffers_bytes
         self._room = spare * 0.8 / len(problem.trials)
-        self._subproblems: dict[int, tuple[Subproblem, Memory | None]] = {}
+        self._subproblems: dict[int, tuple[Subproblem, Memory | None, FixedSlots | None]] = {}
 
     @functools.cached_property
     def _overlap(self) -> bool:
@@ -103,13 +108,27 @@ class LBFGSSolver:
         if not may_go_on:
             return replace(own, ending=ending)
 
-        coordinates = self._find_coordinates(at, position)
-        spare = _BYTES_A_WEIGHT + _LANE_BYTES * self._pass.plan.lanes + _STEP_BYTES * _FEWEST_STEPS
-        if (shortage := spare * coordinates.size * objective.outputs - self._room) > 0:
+        coordinates, shortage = self._fit_in_memory(at, state, self._find_coordinates(at, position))
+        if coordinates is None:
             return replace(own, ending=ending._replace(reason="memory", shortage=shortage))
-        return replace(
-            own, iterate=Iterate(coordinates, Search.start(weights[coordinates.find_rows(state.index)]))
-        )
+        search = Search.start(weights[coordinates.find_rows(state.index)])
+        return replace(own, iterate=Iterate(coordinates, search, shortage))
+
+    def _fit_in_memory(self, at: int, state: State, wanted: Coordinates) -> tuple[Coordinates | None, float]:
+        """Give the coordinates that passes can move, and the bytes that they lack to move all those wanted.
+
+        What an epoch or two leave undone in a text lies mostly in its common slots, so the others can stay fixed.
+        """
+        problem, trial = self._problem, self._problem.trials[at]
+        each = _BYTES_A_WEIGHT + _LANE_BYTES * self._pass.plan.lanes + _STEP_BYTES * _FEWEST_STEPS
+        if (shortage := each * wanted.size * problem.outputs - self._room) <= 0:
+            return wanted, 0.0
+        least = _LEAST_SHARE * len(wanted.used)
+        pays = problem.features.text and problem.epochs < EPOCHS_ALONE and least > wanted.dense
+        if not pays or state.index is None or trial.memory:
+            return None, shortage
+        count = int(max(least, len(wanted.used) - shortage / problem.outputs / (each - _FIXED_BYTES)))
+        return keep_commonest(wanted, state.index, measure_slots(problem, trial, state), count), shortage
 
     def _has_learned_slots(self, at: int, own: TrialState, weights: Floats) -> bool:
         """Tell whether passes would gain next to nothing on new rows from the slots that SGD has left.
@@ -164,49 +183,51 @@ class LBFGSSolver:
         self._progress.stage(f"Finishing pass {position.epoch + 1 - self._problem.epochs}", rows)
         iterates = {at: iterate for at in running if (iterate := position.trials[at].iterate)}
         queries = []
-        for at, (coordinates, search) in iterates.items():
-            subproblem = self._prepare(at, position.trials[at], coordinates)[0]
+        for at, (coordinates, search, _) in iterates.items():
+            subproblem, _, fixed = self._prepare(at, position.trials[at], iterates[at])
+            wanted = search.wanted(subproblem)
             queries.append(
-                Query(
-                    subproblem.objective,
-                    coordinates,
-                    search.proposal,
-                    search.wanted(subproblem),
-                    search.width,
-                )
+                Query(subproblem.objective, coordinates, search.proposal, wanted, search.width, fixed=fixed)
             )
-        if self._sample.is_whole:
+        if self._sample.is_whole and not any(query.fixed for query in queries):
             answers = [
-                self._sample.over(query.coordinates).derivatives(query.objective, *query[2:])
+                self._sample.over(query.coordinates).derivatives(
+                    query.objective, query.point, query.sketch, query.width
+                )
                 for query in queries
             ]
         else:
             answers = self._pass.answer(queries, self._executor)
 
         moved, records = {}, {}
-        for (at, (coordinates, search)), found in zip(iterates.items(), answers, strict=True):
-            subproblem, memory = self._subproblems[at]
+        for (at, (coordinates, search, shortage)), found in zip(iterates.items(), answers, strict=True):
+            subproblem, memory, _ = self._subproblems[at]
             if memory:
                 memory.add_to(found, search.proposal, subproblem.objective)
             search = advanced(subproblem, search, found)
             loss = search.seen_loss - (memory.measure(search.point, subproblem.objective)[0] if memory else 0)
             records[at] = {"rows": found.rows, "loss": float(np.mean(loss))}
             ending = self._judge(at, subproblem, search, len(position.trials[at].history) + 1)
-            moved[at] = replace(position.trials[at], iterate=Iterate(coordinates, search), ending=ending)
+            if ending and shortage:  # The gap is only that of the weights that moved.
+                ending = Ending("memory", least=ending.gap or 0.0, shortage=shortage)
+            moved[at] = replace(
+                position.trials[at], iterate=Iterate(coordinates, search, shortage), ending=ending
+            )
         self._progress.advance(rows, min(record["loss"] for record in records.values()))
         return position.updated(moved), records
 
     def _prepare(
-        self, at: int, own: TrialState, coordinates: Coordinates
-    ) -> tuple[Subproblem, Memory | None]:
+        self, at: int, own: TrialState, iterate: Iterate
+    ) -> tuple[Subproblem, Memory | None, FixedSlots | None]:
         """State the trial's objective over its coordinates, once."""
         if at not in self._subproblems:
             trial, state, sample = self._problem.trials[at], own.state, self._sample.rows
+            coordinates, fixed, room = iterate.coordinates, None, self._room
+            if iterate.shortage and state.index is not None:
+                fixed = FixedSlots.of(read_weights(self._problem, at, own), state.index, coordinates)
+                room -= _FIXED_BYTES * (len(state.index) - len(coordinates.used)) * trial.objective.outputs
             objective, rows, size = trial.objective, coordinates.find_rows(state.index), coordinates.size
-            spare = (
-                self._room
-                - (_BYTES_A_WEIGHT + _LANE_BYTES * self._pass.plan.lanes) * size * objective.outputs
-            )
+            spare = room - (_BYTES_A_WEIGHT + _LANE_BYTES * self._pass.plan.lanes) * size * objective.outputs
             steps = int(
                 np.clip(spare / 2 / (_STEP_BYTES * size * objective.outputs), _FEWEST_STEPS, _MOST_STEPS)
             )
@@ -227,7 +248,7 @@ class LBFGSSolver:
                 if sketch.head < size and not self._sample.is_whole:
                     bend = functools.partial(_estimate_bend, self._sample, coordinates, objective)
                     subproblem = subproblem._replace(estimate_bend=bend)
-            self._subproblems[at] = subproblem, memory
+            self._subproblems[at] = subproblem, memory, fixed
         return self._subproblems[at]
 
     def _judge(self, at: int, subproblem: Subproblem, search: Search, passes: int) -> Ending | None:

@@ -197,6 +197,7 @@ class Derivatives:
     curvature: Curvature | None
     mass: float = 0.0
     rows: int = 0
+    hidden: int = 0  # of those, that a pass gave no weight
 
     @classmethod
     def zeros(cls, point: Floats, dense: int, sketch: Sketch | None) -> "Derivatives":
@@ -205,11 +206,18 @@ class Derivatives:
         return cls(loss, slack, bend, np.zeros(point.shape), curvature)
 
     def add(
-        self, tile: Tile, objective: Objective, point: Floats, sketch: Sketch | None, width: float
+        self,
+        tile: Tile,
+        objective: Objective,
+        point: Floats,
+        sketch: Sketch | None,
+        width: float,
+        offsets: Floats | None = None,
     ) -> None:
         weights = objective.weights(tile)
         with np.errstate(over="ignore", invalid="ignore"):
-            found = objective.differentiate(tile.codes, tile.times(point), weights, width)
+            margins = tile.times(point) if offsets is None else tile.times(point) + offsets
+            found = objective.differentiate(tile.codes, margins, weights, width)
             self.loss += found.loss
             self.slack += found.slack
             self.bend += found.bend
@@ -233,6 +241,7 @@ class Derivatives:
         if self.curvature and other.curvature:
             self.curvature.merge(other.curvature)
         self.mass, self.rows = self.mass + other.mass, self.rows + other.rows
+        self.hidden += other.hidden
         return self
 
     def averaged(self) -> "Derivatives":

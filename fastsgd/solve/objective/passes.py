@@ -6,9 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
+from fastsgd.core.rows import Rows
+from fastsgd.core.slot_index import Places
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.coordinates import Coordinates, Lookup
 from fastsgd.solve.objective.derivatives import Derivatives, Sketch
+from fastsgd.solve.objective.fixed import FixedSlots
+from fastsgd.solve.objective.near_copies import Originals
 from fastsgd.solve.problem import Problem
 from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.executors.threads import Threads
@@ -19,6 +25,7 @@ from fastsgd.stream.selection import Selection
 
 _SLICE_BYTES = 4_000_000
 _BUFFER_BYTES = 16_000_000  # Stored order needs no room to mix rows in.
+Lookups = tuple[Lookup, Places]  # for the coordinates, and for the fixed slots
 
 
 class Query(NamedTuple):
@@ -29,6 +36,26 @@ class Query(NamedTuple):
     point: Floats
     sketch: Sketch | None
     width: float
+    hidden: Originals | None = None  # rows to leave out, with their near copies
+    fixed: FixedSlots | None = None
+
+    def look_up(self, rows: Rows) -> Lookups:
+        return self.coordinates.look_up(rows), self.fixed.look_up(rows) if self.fixed else np.empty(
+            0, np.int32
+        )
+
+    def add(self, rows: Rows, lookups: Lookups, answer: Derivatives) -> None:
+        """Add these rows to the answer, given the lookups of their dictionary."""
+        for span in self.coordinates.cut(rows, outputs := self.objective.outputs):
+            tile = self.coordinates.make_tile(rows, span, outputs, lookups[0])
+            if self.hidden:
+                is_shown = self.hidden.find(tile) < 0
+                answer.hidden += int(np.count_nonzero(~is_shown))
+                tile = tile._replace(
+                    weights=np.where(is_shown, tile.weights if len(tile.weights) else 1.0, 0.0)
+                )
+            offsets = self.fixed.score(rows.slice(span.start, span.stop), lookups[1]) if self.fixed else None
+            answer.add(tile, self.objective, self.point, self.sketch, self.width, offsets)
 
 
 @dataclass(frozen=True)
@@ -72,7 +99,7 @@ class FullPass:
         ]
         step = max(64, int(_SLICE_BYTES / self.feed.row_bytes))
 
-        def work(view: BufferView, lookups: list[Lookup], lane: int) -> None:
+        def work(view: BufferView, lookups: list[Lookups], lane: int) -> None:
             low, high = ((view.stop - view.start) * each // len(lanes) for each in (lane, lane + 1))
             for first in range(low, high, step):
                 order = view.order(first, min(high, first + step))
@@ -82,9 +109,7 @@ class FullPass:
                 if pool.stop.is_set():
                     return
                 for query, lookup, answer in zip(queries, lookups, lanes[lane], strict=True):
-                    for span in query.coordinates.cut(rows, outputs := query.objective.outputs):
-                        tile = query.coordinates.make_tile(rows, span, outputs, lookup)
-                        answer.add(tile, query.objective, query.point, query.sketch, query.width)
+                    query.add(rows, lookup, answer)
             for answer in lanes[lane]:
                 answer.settle()
 
@@ -99,7 +124,7 @@ class FullPass:
                 if view.rows.slots is not slots:
                     slots, lookups = (
                         view.rows.slots,
-                        [query.coordinates.look_up(view.rows) for query in queries],
+                        [query.look_up(view.rows) for query in queries],
                     )
                 list(pool.map(work, [], [(view, lookups, lane) for lane in range(len(lanes))]))
         for lane in lanes[1:]:
