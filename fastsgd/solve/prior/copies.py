@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.solve.objective import Floats
+from fastsgd.solve.objective.near_copies import Originals
 from fastsgd.solve.objective.sample import Sample
 
 _MOST_COPIES = 30
@@ -15,11 +16,29 @@ _MET = 0.05  # of a group's held-out values, short of which the other rows have 
 _KEYS = 0x51C3_77AB_90DE  # No small seed, which generated data may share.
 
 
-def key_rows(sample: Sample) -> NDArray[np.int64]:
-    """Number the rows by their features, so that copies of a row share a number, in an order that is random."""
+def find_originals(sample: Sample) -> NDArray[np.int64] | None:
+    """Give for each row the first that it is a near copy of, by way of others or not; or else the row itself.
+
+    It is None unless the sample shows copies. Rows that are merely alike differ in their labels.
+    """
+    codes, rows = sample.rows.codes, np.arange(len(sample.rows))
+    listed = Originals.of(sample.tiles(), sample.coordinates.size, fewest_uses=2)
+    links = listed.find(listed)
+    originals = np.where(links < 0, rows, links)
+    by_chance = np.sum(1 - np.bincount(codes)[codes[links >= 0]] / len(rows))
+    if not _are_copies(int(np.count_nonzero(codes != codes[originals])), by_chance):
+        return None
+    while ((further := originals[originals]) != originals).any():
+        originals = further
+    return originals
+
+
+def key_rows(sample: Sample, originals: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
+    """Number the rows by their features, or by their originals', so that copies share a number, in a random order."""
     direction = np.random.default_rng(_KEYS).standard_normal((sample.coordinates.size, 1))
     # Rounding hides that a product's last bits depend on the row's place in its tile.
     keys = np.concatenate(sample.by_tile(lambda tile: tile.times(direction)[:, 0])).round(9)
+    keys = keys if originals is None else keys[originals]
     _, first, numbers, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
     # Many rows with the same features and different labels are no copies, and new rows will be like them.
     differing = np.bincount(numbers, sample.rows.codes != sample.rows.codes[first][numbers])
@@ -44,13 +63,18 @@ def estimate_copies(sample: Sample, keys: NDArray[np.int64]) -> float:
     first, second = first[telling], second[telling]
     by_chance = len(first) - np.square(np.bincount(codes[first])).sum() / max(len(first), 1)
     differing, stands_for = np.count_nonzero(codes[first] != codes[second]), sample.stands_for[codes]
-    if by_chance < _FEWEST_PAIRS or differing > 3 * _DIFFERING * by_chance:
+    if not _are_copies(int(differing), by_chance):
         return 1.0
     pairs = (stands_for * (stands_for - 1))[first].sum() * (1 - differing / by_chance) / (1 - _APART) ** 2
     copies = 1 + 2 * pairs / max(stands_for[sizes == 1].sum(), 1)
     # Rows that are merely common, with a label that their features settle, come in far larger numbers too.
     likely = 3 + 4 * copies / stands_for.mean()
     return float(copies * np.mean(1 / sizes)) if np.sum(sizes > likely) < len(first) else 1.0
+
+
+def _are_copies(differing: int, by_chance: float) -> bool:
+    """Tell it of some pairs of rows, from how many differ in their labels and how many would by chance."""
+    return by_chance >= _FEWEST_PAIRS and differing <= 3 * _DIFFERING * by_chance
 
 
 def _expect_equals(sample: Sample) -> Floats:
@@ -62,7 +86,7 @@ def _expect_equals(sample: Sample) -> Floats:
     return len(rows) * np.exp(np.diff(sums[rows.indptr - rows.indptr[0]]))
 
 
-def score_gain(gains: Floats, weights: Floats, keys: NDArray[np.int64]) -> float:
+def score_gain(gains: Floats, weights: Floats, keys: NDArray[np.integer]) -> float:
     """Measure the sum of these weighted gains in standard errors, with the copies of a row counted as one."""
     spread = np.linalg.norm(np.bincount(keys, gains - weights * (gains.sum() / (weights.sum() or 1))))
     return float(gains.sum() / spread) if spread > 0 else 0.0

@@ -14,9 +14,10 @@ from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.copies import find_hidden, score_gain
 from fastsgd.solve.prior.evidence import RANGE, STEPS, find_least, fit_sample, imply_precision
 
+DOUBT = 2.0  # standard errors, by which a gain must show
 _FOLDS = 3
 _SMALL = 1_500_000  # multiplications in a pass, up to which every fold is held out in turn
-_FACTOR, _MOST_MOVES = 4.0, 8
+FACTOR, _MOST_MOVES = 4.0, 8
 _NEAR = 0.75  # moves, up to which half a move each way tells where the loss is least
 _CHANCE = 2.0  # of a hint's squared standard errors, that are put down to chance
 _PASSES, _TOL = 80, 0.004  # A fit that is cut short loses to the next, which goes on from it.
@@ -34,7 +35,7 @@ class Family(NamedTuple):
     doubt: float  # standard errors of gain that it takes to leave the first guess
 
     def move(self, precisions: Floats, moves: float) -> Floats:
-        return np.where(self.groups, np.clip(precisions * _FACTOR**moves, *RANGE), precisions)
+        return np.where(self.groups, np.clip(precisions * FACTOR**moves, *RANGE), precisions)
 
 
 class _Fit(NamedTuple):
@@ -43,13 +44,24 @@ class _Fit(NamedTuple):
     losses: Floats  # of the held-out rows, weighted
 
 
-class _Hint(NamedTuple):
+class Hint(NamedTuple):
     """What half a move each way shows of a fit. Gains are in standard errors."""
 
     way: int  # that gains more
     gain: float  # of that way
     slope: float  # the gain of one way over the other
     least: float  # the moves to the least loss, up to `_NEAR`
+
+    @classmethod
+    def of(
+        cls, low: Floats, middle: Floats, high: Floats, weights: Floats, keys: NDArray[np.integer]
+    ) -> "Hint":
+        """From the weighted losses of held-out rows, whose copies share a key."""
+        gain, way = max(
+            (score_gain(middle - side, weights, keys), way) for side, way in ((low, -1), (high, 1))
+        )
+        least = find_least([low.sum(), middle.sum(), high.sum()], 2 * _NEAR) / 2
+        return cls(way, gain, score_gain(low - high, weights, keys), least)
 
 
 class _Folds:
@@ -92,11 +104,9 @@ class _Folds:
     def score(self, gains: Floats) -> float:
         return score_gain(gains, self.weights, self._keys)
 
-    def hint(self, family: Family, fit: _Fit) -> _Hint:
+    def hint(self, family: Family, fit: _Fit) -> Hint:
         low, high = (self.fit(family.move(fit.precisions, moves), fit, 0).losses for moves in (-0.5, 0.5))
-        gain, way = max((self.score(fit.losses - low), -1), (self.score(fit.losses - high), 1))
-        least = find_least([low.sum(), fit.losses.sum(), high.sum()], 2 * _NEAR) / 2
-        return _Hint(way, gain, self.score(low - high), least)
+        return Hint.of(low, fit.losses, high, self.weights, self._keys)
 
 
 def check_prior(
@@ -129,7 +139,7 @@ def check_prior(
             best, rest[family.groups] = _check_classes(folds, family, best, rows)
         else:
             best, rest[family.groups] = _check_family(folds, family, best, rows * objective.l2)
-    moved = np.where(rest == 0, best.precisions, np.clip(best.precisions * _FACTOR**rest, *RANGE))
+    moved = np.where(rest == 0, best.precisions, np.clip(best.precisions * FACTOR**rest, *RANGE))
     return moved, folds.measure_gain(best)
 
 
@@ -165,7 +175,7 @@ def _check_family(folds: _Folds, family: Family, start: _Fit, more: float) -> tu
     own = np.mean([np.mean(search.loss) for search in best.searches])
     optimism = np.clip(1 - own / (best.losses.sum() / folds.weights.sum()), 0, 1)
     more = np.clip(more, 1, np.inf if family.groups[0] else 1.5)
-    return best, share * (hint.least + 0.75 * optimism * np.log(more) / np.log(_FACTOR))
+    return best, share * (hint.least + 0.75 * optimism * np.log(more) / np.log(FACTOR))
 
 
 def _check_classes(folds: _Folds, family: Family, start: _Fit, rows: float) -> tuple[_Fit, float]:
@@ -176,7 +186,7 @@ def _check_classes(folds: _Folds, family: Family, start: _Fit, rows: float) -> t
     best, losses = _walk(folds, family, start, folds.hint(family, start).way)
     least = find_least(losses, 0.5)
     implied = imply_precision(folds.tests[0], folds.pose(0, best.precisions), best.searches[0].point)
-    apart = np.log(implied / best.precisions[0]) / np.log(_FACTOR) - least
+    apart = np.log(implied / best.precisions[0]) / np.log(FACTOR) - least
     # The larger the sample's share of the rows, the more its own best counts.
     further = apart - min(apart, _TELLING_MOVES) / max(1.0, rows * folds.objectives[0].l2)
     return best, least + float(np.interp(apart, _DOUBTFUL, (0, further)))

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from fastsgd.core.losses import LogLoss
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
-from fastsgd.solve.prior.copies import estimate_copies, key_rows
+from fastsgd.solve.prior.copies import estimate_copies, find_originals, key_rows
 from fastsgd.solve.prior.evidence import maximise_evidence
 from fastsgd.solve.prior.faint import ReadAll, bound_gain, is_faint, maximise_whole_evidence, share_noise
-from fastsgd.solve.prior.held_out import Family, check_prior
+from fastsgd.solve.prior.held_out import DOUBT, Family, check_prior
 from fastsgd.solve.prior.levels import find_say, measure_levels
 from fastsgd.solve.prior.twins import merge_twins
+from fastsgd.solve.prior.words import check_words
 
 # A prior depends little on the number of rows, so that of a small part of large data mostly serves all of it.
 _ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
@@ -30,7 +31,7 @@ _WORTH_A_PRIOR = 0.05  # of the gain, that a fit with no penalty would lose to n
 _FAR_APART = 10  # the ratio of a weak column's precision to a strong one's
 _LOPSIDED = 0.2  # of the rows, that their weights are worth if they are not counts
 _SLIGHT = 0.1  # of a constant's loss, that a weak signal gains
-DOUBT = 2.0
+_FAR_MORE = 2  # times the sample's rows, from which text may call for another prior
 
 
 class Prior(NamedTuple):
@@ -64,7 +65,8 @@ def learn_prior(
         sample = sample.thinned(
             max(cheap, _ROWS_A_COLUMN * dense, count_prior_rows(rows, dense, stated.outputs))
         )
-    part = _Part.of(merge_twins(sample), stated)
+    originals = find_originals(sample) if words.any() else None
+    part = _Part.of(merge_twins(sample), stated, originals)
     precisions, gain = _learn_on(part, words, learned, rows, is_ample)
     if not read_all or sample.is_whole:
         return Prior(precisions, rows / part.copies)
@@ -83,6 +85,10 @@ def learn_prior(
         precisions = maximise_whole_evidence(
             read_all, drawn, replace(stated, l2=copies / whole), precisions, words
         )
+    if words.any() and whole > _FAR_MORE * worth:
+        precisions = check_words(
+            read_all, drawn, replace(stated, l2=copies / whole), precisions, words, originals is not None
+        )
     return Prior(precisions, rows / copies)
 
 
@@ -96,8 +102,8 @@ class _Part(NamedTuple):
     all_rows: float  # like the sample's, that would tell as much as all the data
 
     @classmethod
-    def of(cls, sample: Sample, objective: Objective) -> "_Part":
-        keys, rates = key_rows(sample), objective.rates
+    def of(cls, sample: Sample, objective: Objective, originals: NDArray[np.int64] | None) -> "_Part":
+        keys, rates = key_rows(sample, originals), objective.rates
         copies = 1.0 if sample.is_whole else estimate_copies(sample, keys)
         information = sample.count_effective_rows(objective)[1] * rates @ (1 - rates) / copies
         if objective.fit_intercept and not sample.is_whole:

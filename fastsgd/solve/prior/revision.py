@@ -11,7 +11,7 @@ from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.copies import key_rows, score_gain
 from fastsgd.solve.prior.evidence import RANGE, find_common
-from fastsgd.solve.prior.learning import DOUBT
+from fastsgd.solve.prior.held_out import DOUBT
 
 _FACTORS = 2.0 ** np.arange(-6, 7)
 _WEIGHTS = 2000  # of a group, that the evidence is measured on
