@@ -1,0 +1,100 @@
+"""Corpora that a sample misjudges, through rare words or near copies, and those too wide to finish whole."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from scipy import sparse
+
+from fastsgd import Dataset, FastSGDWarning, train
+from tests.training.truths import draw, excess, fit_exactly, spell
+
+pytestmark = pytest.mark.filterwarnings("ignore::fastsgd.FastSGDWarning")
+NEW = 10_000
+WORDS = {"word_ngrams": 1, "char_ngrams": ()}
+
+
+def join(words, y):
+    """From the number of each row's words, of which those below 0 are left out."""
+    present = words >= 0
+    spelled = pa.array(spell("w", np.arange(words.max() + 1))).take(words[present])
+    lists = pa.ListArray.from_arrays(np.append(0, np.cumsum(present.sum(axis=1))), spelled)
+    return pa.table({"text": pc.binary_join(lists, " "), "y": y})
+
+
+def learn(table, **settings):
+    return train(Dataset(table, label="y", text="text"), **WORDS | settings)
+
+
+def share_lost(truth, margins, best):
+    return (excess(truth, margins) - excess(truth, best)) / (100 - excess(truth, best))
+
+
+def fit_words(words, y, precision):
+    """Give the margins of the last rows under an exact fit to the others."""
+    rows = np.repeat(np.arange(len(words)), words.shape[1])
+    X = (sparse.csr_array((np.ones(words.size), (rows, words.ravel()))) > 0).astype(float)
+    X = sparse.csr_array(X / np.sqrt(X.sum(axis=1))[:, None])
+    return fit_exactly(X[:-NEW], y[:-NEW], C=1 / precision, tol=1e-5, solver="newton-cg").decision_function(
+        X[-NEW:]
+    )
+
+
+def test_rare_words_that_decide_the_label_get_the_penalty_that_suits_them():
+    """A text's twenty common words say nothing, and a sample meets its three telling ones a few times at most."""
+    rng, rows = np.random.default_rng(0), 150_000
+    telling = rng.integers(0, 30_000, (rows, 3))
+    words = np.hstack([telling, rng.integers(30_000, 32_000, (rows, 20))])
+    truth = rng.normal(0, 1.5, 30_000)[telling].sum(axis=1)
+    table = join(words, y := draw(rng, truth))
+    margins = learn(table[:-NEW]).decision_function(table[-NEW:])
+    assert share_lost(truth[-NEW:], margins, fit_words(words, y, 0.03)) < 0.02
+
+
+@pytest.mark.parametrize(("texts", "order"), [(20_000, "together"), (20_000, "shuffled"), (4000, "shuffled")])
+def test_variants_of_a_text_do_not_pass_for_new_ones(texts, order):
+    """Each text comes eight times, with other words left out. Its own rare words would give its label away."""
+    rng, rows = np.random.default_rng(1), texts + NEW
+    words = np.hstack([rng.integers(0, texts // 20, (rows, 12)), rng.integers(1000, 60_000, (rows, 12))])
+    truth = rng.normal(0, 0.5, 1000)[words[:, :12]].sum(axis=1)
+    y, picks = draw(rng, truth), np.repeat(np.arange(texts), 8)
+    picks = picks if order == "together" else rng.permutation(picks)
+    model = learn(join(np.where(rng.random((len(picks), 24)) < 0.1, -1, words[picks]), y[picks]))
+    margins = model.decision_function(join(words[-NEW:], y[-NEW:]))
+    assert share_lost(truth[-NEW:], margins, fit_words(words, y, 0.3)) < 0.05
+
+
+@pytest.fixture(scope="module")
+def phrases():
+    """Words come in phrases that overlap, which an epoch of SGD hardly tells apart, beside many that are rare."""
+    rng, rows = np.random.default_rng(2), 70_000
+    said = rng.integers(0, 3000, (rows, 4))
+    parts = np.hstack([rng.integers(0, 60, (3000, 4)), 60 + np.arange(3000)[:, None]])
+    words = np.hstack([parts[said].reshape(rows, -1), rng.integers(4000, 200_000, (rows, 8))])
+    truth = rng.normal(0, 1, 3000)[said].sum(axis=1)
+    table = join(words, y := draw(rng, truth))
+    return table[:-NEW], table[-NEW:], truth[-NEW:], fit_words(words, y, 0.15)
+
+
+@pytest.mark.parametrize("memory", ["32MB", "48MB"])
+def test_with_no_room_to_finish_every_weight_the_common_ones_are_finished(phrases, memory):
+    table, new, truth, exact = phrases
+    model = learn(table, memory=memory)
+    assert "no room for finishing passes over every weight" in repr(model)
+    assert share_lost(truth, model.decision_function(new), exact) < 0.03
+    np.testing.assert_array_equal(learn(table, memory=memory, **model.settings).coef, model.coef)
+
+
+def test_such_a_run_resumes_to_the_same_bits_and_warns_if_a_tolerance_was_asked_for(phrases, tmp_path):
+    def interrupt(record):
+        if record["epoch"] == 3:
+            raise KeyboardInterrupt
+
+    settings = {"memory": "48MB", "alpha": 3e-6, "tol": 0.005}
+    saving = {"checkpoint": tmp_path / "run.ckpt", "resume": True}
+    with pytest.raises(KeyboardInterrupt):
+        learn(phrases[0], callback=interrupt, **settings, **saving)
+    with pytest.warns(FastSGDWarning, match="no room for the finishing passes"):
+        resumed, unbroken = (learn(phrases[0], **settings, **more) for more in (saving, {}))
+    assert len(resumed.history) > 3
+    np.testing.assert_array_equal(resumed.coef, unbroken.coef)
