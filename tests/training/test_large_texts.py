@@ -51,6 +51,15 @@ def test_rare_words_that_decide_the_label_get_the_penalty_that_suits_them():
     assert share_lost(truth[-NEW:], margins, fit_words(words, y, 0.03)) < 0.02
 
 
+def test_a_signal_that_a_small_sample_of_long_texts_understates_is_learned():
+    rng, rows = np.random.default_rng(4), 40_000
+    words = rng.integers(0, 20_000, (rows, 300))
+    truth = rng.normal(0, 0.15, 20_000)[words].sum(axis=1)
+    table = join(words, y := draw(rng, truth))
+    margins = learn(table[:-NEW], memory="32MB").decision_function(table[-NEW:])
+    assert share_lost(truth[-NEW:], margins, fit_words(words, y, 0.2)) < 0.04
+
+
 @pytest.mark.parametrize(("texts", "order"), [(20_000, "together"), (20_000, "shuffled"), (4000, "shuffled")])
 def test_variants_of_a_text_do_not_pass_for_new_ones(texts, order):
     """Each text comes eight times, with other words left out. Its own rare words would give its label away."""

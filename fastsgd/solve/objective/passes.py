@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -38,6 +39,7 @@ class Query(NamedTuple):
     width: float
     hidden: Originals | None = None  # rows to leave out, with their near copies
     fixed: FixedSlots | None = None
+    share: float = 1.0  # of the rows, taken in stretches from all over the data
 
     def look_up(self, rows: Rows) -> Lookups:
         return self.coordinates.look_up(rows), self.fixed.look_up(rows) if self.fixed else np.empty(
@@ -46,6 +48,7 @@ class Query(NamedTuple):
 
     def add(self, rows: Rows, lookups: Lookups, answer: Derivatives) -> None:
         """Add these rows to the answer, given the lookups of their dictionary."""
+        rows = rows.slice(0, math.ceil(self.share * len(rows))) if self.share < 1 else rows
         for span in self.coordinates.cut(rows, outputs := self.objective.outputs):
             tile = self.coordinates.make_tile(rows, span, outputs, lookups[0])
             if self.hidden:

@@ -3,7 +3,7 @@
 A third of the sample is held out, and a few passes fit the sample's slots to the rest of the data.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,28 +11,57 @@ from numpy.typing import NDArray
 from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.derivatives import Sketch
-from fastsgd.solve.objective.near_copies import Originals
+from fastsgd.solve.objective.near_copies import Numbers, Originals
 from fastsgd.solve.objective.passes import Query
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.evidence import STEPS, fit_sample, start_search
 from fastsgd.solve.prior.faint import ReadAll
-from fastsgd.solve.prior.held_out import DOUBT, FACTOR, Family, Hint
+from fastsgd.solve.prior.held_out import DOUBT, Family, Hint
 
 _RUN = 32  # rows that are held out together, since neighbours may be alike
 _FEWEST_ROWS, _MOST_HELD = 100, 2 / 3
 _FIRST_PASSES, _FIRST_TOL = 8, 0.3  # of the fit to the sample that the passes start from
 _PASSES = 12
+_ENOUGH_ROWS, _LEAST_SHARE = 200_000, 0.2  # that each reads
 _GAP, _SHARE_LEFT = 0.06, 1 / 6  # up to which a fit gives a sound hint; and of the first gap
 _NEAR = 0.25  # moves that need no further pass
 _PROBE = 0.25  # of a step. Words overlap, so a whole one goes far past where the loss bends.
 _REPEATED = 1.5  # rows of the data, for each one that is held out
 
 
+@dataclass(frozen=True)
+class _HeldOut:
+    """Rows of the sample that judge the prior, whose near copies share a key."""
+
+    sample: Sample
+    keys: Numbers
+    weighed: Objective
+    sketch: Sketch
+
+    def pose(self, objective: Objective, precisions: Floats, probed: Sample | None = None) -> Subproblem:
+        """The length of a step is chosen on the `probed` rows, or else on these."""
+
+        def estimate_bend(point: Floats, step: Floats) -> Floats:
+            return (probed or self.sample).estimate_bend(self.weighed, point, _PROBE * step) / _PROBE**2
+
+        problem = Subproblem.of(objective, np.append(precisions, 0)[self.sample.groups], self.sketch, STEPS)
+        return problem._replace(grows=True, estimate_bend=estimate_bend)
+
+    def hint(self, objective: Objective, family: Family, precisions: Floats, search: Search) -> Hint:
+        weights = self.weighed.weights(self.sample.rows)
+
+        def measure(moves: float) -> Floats:
+            moved = start_search(self.pose(objective, family.move(precisions, moves)), search)
+            return weights * self.sample.measure_losses(self.weighed, moved.proposal)
+
+        return Hint.of(measure(-0.5), measure(0), measure(0.5), weights, self.keys)
+
+
 def check_words(
     read_all: ReadAll,
     sample: Sample,
     objective: Objective,
-    precisions: Floats,
+    given: Floats,
     words: NDArray[np.bool_],
     has_copies: bool,
 ) -> Floats:
@@ -41,45 +70,35 @@ def check_words(
     hidden = Originals.of(picked.tiles(), sample.coordinates.size)
     keys = np.concatenate([hidden.find(tile) for tile in sample.tiles()])
     # A sample that is mostly near copies of a third of it has met nearly all that there is.
-    if not _FEWEST_ROWS <= np.count_nonzero(is_held := keys >= 0) <= _MOST_HELD * len(keys):
-        return precisions
-    held, kept = (sample.subset(np.flatnonzero(marks)) for marks in (is_held, ~is_held))
-    family = Family(np.append(False, words), 0)
-    weighed, rest = sample.weighed(objective), _make_up_for(held, sample, objective)
-    weights, sketch = weighed.weights(held.rows), _sketch_numbers(sample, objective)
-
-    def pose(moves: float, stated: Objective = rest, probed: Sample = held) -> Subproblem:
-        factors = np.append(family.move(precisions, moves), 0)[sample.groups]
-        return Subproblem.of(stated, factors, sketch, STEPS)._replace(
-            grows=True,
-            estimate_bend=lambda point, step: probed.estimate_bend(weighed, point, _PROBE * step) / _PROBE**2,
-        )
-
-    first = pose(0, replace(weighed, l2=1 / kept.count_effective_rows(objective)[0]), kept)
+    if not _FEWEST_ROWS <= np.count_nonzero(keys >= 0) <= _MOST_HELD * len(keys):
+        return given
+    rows, kept = (sample.subset(np.flatnonzero(marks)) for marks in (keys >= 0, keys < 0))
+    held = _HeldOut(rows, keys[keys >= 0], sample.weighed(objective), _sketch_numbers(sample, objective))
+    first = held.pose(replace(held.weighed, l2=1 / kept.count_effective_rows(objective)[0]), given, kept)
     search = Search.start(fit_sample(kept, first, None, _FIRST_PASSES, _FIRST_TOL).point)
-    problem, moves, gaps = pose(0), 0.0, []
+
+    share = float(np.clip(_ENOUGH_ROWS / sample.stands_for[sample.rows.codes].sum(), _LEAST_SHARE, 1))
+    rest = _make_up_for(rows, sample, replace(objective, l2=objective.l2 / share))
+    family, problem, precisions, gaps = Family(np.append(False, words), 0), held.pose(rest, given), given, []
     for _ in range(_PASSES):
-        answer = read_all(Query(rest, sample.coordinates, search.proposal, search.wanted(problem), 0, hidden))
-        search = advanced(problem, search, answer)
+        query = Query(
+            rest, sample.coordinates, search.proposal, search.wanted(problem), 0, hidden, None, share
+        )
+        search = advanced(problem, search, found := read_all(query))
         gaps.append(search.relative_gap(problem))
         if gaps[-1] > min(_GAP, _SHARE_LEFT * gaps[0]):
             continue
-        low, middle, high = (
-            weights * held.measure_losses(weighed, start_search(pose(moves + more), search).proposal)
-            for more in (-0.5, 0, 0.5)
-        )
-        hint = Hint.of(low, middle, high, weights, keys[is_held])
-        is_settled = abs(hint.least) < _NEAR or abs(hint.slope) < DOUBT
-        moves += float(np.clip(hint.least, -_NEAR, _NEAR)) if is_settled else hint.least
-        if is_settled:
+        hint = held.hint(rest, family, precisions, search)
+        if abs(hint.least) < _NEAR or abs(hint.slope) < DOUBT:
+            precisions = family.move(precisions, float(np.clip(hint.least, -_NEAR, _NEAR)))
             break
-        search = start_search(problem := pose(moves), search)
-    moves += np.log(1 - answer.hidden / (answer.rows + 1)) / np.log(
-        FACTOR
-    )  # Fewer rows paid less of the penalty.
+        precisions = family.move(precisions, hint.least)
+        search = start_search(problem := held.pose(rest, precisions), search)
+    # The penalty was on the mean loss, and the hidden rows took no part in its sum.
+    precisions = precisions * (1 - family.groups * found.hidden / (found.rows + 1))
     # New rows may share repeats that are no copies, and a tighter prior would lose what was learned of those.
-    is_shared = answer.hidden > _REPEATED * len(held.rows) and not has_copies
-    return family.move(precisions, min(moves, 0) if is_shared else moves)
+    is_shared = found.hidden > _REPEATED * share * len(rows.rows) and not has_copies
+    return np.minimum(precisions, given) if is_shared else precisions
 
 
 def _make_up_for(held: Sample, sample: Sample, objective: Objective) -> Objective:
