@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from scipy import sparse
+from sklearn.feature_extraction.text import TfidfTransformer
 
 from fastsgd import Dataset, FastSGDWarning, train
 from tests.training.truths import draw, excess, fit_exactly, spell
@@ -30,25 +31,28 @@ def share_lost(truth, margins, best):
     return (excess(truth, margins) - excess(truth, best)) / (100 - excess(truth, best))
 
 
+def count(words):
+    rows = np.repeat(np.arange(len(words)), words.shape[1])
+    return sparse.csr_array((np.ones(words.size), (rows, words.ravel())))
+
+
 def fit_words(words, y, precision):
     """Give the margins of the last rows under an exact fit to the others."""
-    rows = np.repeat(np.arange(len(words)), words.shape[1])
-    X = (sparse.csr_array((np.ones(words.size), (rows, words.ravel()))) > 0).astype(float)
+    X = (count(words) > 0).astype(float)
     X = sparse.csr_array(X / np.sqrt(X.sum(axis=1))[:, None])
     return fit_exactly(X[:-NEW], y[:-NEW], C=1 / precision, tol=1e-5, solver="newton-cg").decision_function(
         X[-NEW:]
     )
 
 
-def test_rare_words_that_decide_the_label_get_the_penalty_that_suits_them():
+@pytest.fixture(scope="module")
+def rare_words():
     """A text's twenty common words say nothing, and a sample meets its three telling ones a few times at most."""
     rng, rows = np.random.default_rng(0), 150_000
     telling = rng.integers(0, 30_000, (rows, 3))
     words = np.hstack([telling, rng.integers(30_000, 32_000, (rows, 20))])
     truth = rng.normal(0, 1.5, 30_000)[telling].sum(axis=1)
-    table = join(words, y := draw(rng, truth))
-    margins = learn(table[:-NEW]).decision_function(table[-NEW:])
-    assert share_lost(truth[-NEW:], margins, fit_words(words, y, 0.03)) < 0.02
+    return words, join(words, y := draw(rng, truth)), truth[-NEW:], fit_words(words, y, 0.03)
 
 
 def test_a_signal_that_a_small_sample_of_long_texts_understates_is_learned():
@@ -58,6 +62,28 @@ def test_a_signal_that_a_small_sample_of_long_texts_understates_is_learned():
     table = join(words, y := draw(rng, truth))
     margins = learn(table[:-NEW], memory="32MB").decision_function(table[-NEW:])
     assert share_lost(truth[-NEW:], margins, fit_words(words, y, 0.2)) < 0.04
+
+
+@pytest.mark.parametrize("form", ["text", "lists", "tf-idf"])
+def test_rare_words_that_decide_the_label_get_the_penalty_that_suits_them(rare_words, form):
+    words, table, truth, exact = rare_words
+    if form == "tf-idf":
+        X = TfidfTransformer().fit_transform(count(words))
+    else:
+        X = pa.table({"text": table["text"] if form == "text" else pc.split_pattern(table["text"], " ")})
+    roles, settings = ({"text": "text"}, WORDS) if form == "text" else ({}, {})
+    model = train(Dataset(X[:-NEW], table["y"].to_numpy()[:-NEW], **roles), **settings)
+    assert share_lost(truth, model.decision_function(X[-NEW:]), exact) < 0.02
+
+
+def test_a_list_that_repeats_its_common_items_does_not_overfit():
+    rng, rows, shares = np.random.default_rng(5), 40_000, 1 / np.arange(1, 50_001)
+    words = rng.choice(50_000, (rows, 100), p=shares / shares.sum())
+    effects = rng.normal(0, 0.5, 50_000) * (rng.random(50_000) < 0.1) * (np.arange(50_000) > 50)
+    truth = effects[words].sum(axis=1)
+    X = pa.table({"words": pc.split_pattern(join(words, y := draw(rng, truth))["text"], " ")})
+    margins = train(Dataset(X[:-NEW], y[:-NEW])).decision_function(X[-NEW:])
+    assert share_lost(truth[-NEW:], margins, fit_words(words, y, 0.5)) < 0.05
 
 
 @pytest.mark.parametrize(("texts", "order"), [(20_000, "together"), (20_000, "shuffled"), (4000, "shuffled")])

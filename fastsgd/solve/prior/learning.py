@@ -31,7 +31,8 @@ _WORTH_A_PRIOR = 0.05  # of the gain, that a fit with no penalty would lose to n
 _FAR_APART = 10  # the ratio of a weak column's precision to a strong one's
 _LOPSIDED = 0.2  # of the rows, that their weights are worth if they are not counts
 _SLIGHT = 0.1  # of a constant's loss, that a weak signal gains
-_FAR_MORE = 3.5  # times the sample's rows, from which text may call for another prior
+_BAG = 8  # values a row
+_FAR_MORE = 3.5  # times the sample's rows, from which words may call for another prior
 
 
 class Prior(NamedTuple):
@@ -85,9 +86,10 @@ def learn_prior(
         precisions = maximise_whole_evidence(
             read_all, drawn, replace(stated, l2=copies / whole), precisions, words
         )
-    if words.any() and whole > _FAR_MORE * worth:
+    is_far_more = whole > _FAR_MORE * sample.count_effective_rows(stated)[0]
+    if is_far_more and (wordy := words | _find_bags(sample)[1:]).any():
         precisions = check_words(
-            read_all, drawn, replace(stated, l2=copies / whole), precisions, words, originals is not None
+            read_all, drawn, replace(stated, l2=copies / whole), precisions, wordy, originals is not None
         )
     return Prior(precisions, rows / copies)
 
@@ -195,6 +197,11 @@ def _with_few_outputs(sample: Sample, objective: Objective) -> tuple[Sample, Obj
         return sample, objective
     sample = replace(sample.narrowed(picks), outputs=most)
     return sample, fewer.with_rates(sample.rows)
+
+
+def _find_bags(sample: Sample) -> NDArray[np.bool_]:
+    """Mark the groups that have many values a row. They may be words that came as lists or as sparse features."""
+    return sample.sum_groups(sample.sum_powers(0)[0]) >= _BAG * len(sample.rows)
 
 
 def _is_lopsided(weights: NDArray[np.floating]) -> bool:

@@ -29,6 +29,7 @@ _WEIGHTS, _PAIRS = 20_000, 1000  # of a column, that its spread is measured on; 
 _PAIRED_VALUES = 100_000  # in those pairs' rows
 _SATURATION = 0.1  # More makes the priors of large effects too tight, and less leaves them to a few outliers.
 _MOST_LEAK = 3.0  # from a column's other slots into each one, beyond which it is too like text
+_MOST_REPEATS = 0.01  # of a column's values, that repeat one in their row
 _LEAST_SLOPE = 0.3  # of a fit that leaves effects out, as a share of the true one
 _ROUNDS = 20  # of taking the leaks off
 _FEWEST_COPIES, _FEWEST_LEVELS = 1.2, 1000  # that count; and that they are counted on
@@ -69,7 +70,17 @@ def find_say(
     known, knowable = (sample.sum_groups(uses * (1 - here) * share) for share in (here, there))
     say = (1 - (known / knowable.clip(1e-300)) ** 4).clip(0) * (knowable > 0)
     stake = say @ sample.sum_groups(gains * there * np.square(1 - there))
+    say *= sample.sum_groups(_count_repeats(sample)) <= _MOST_REPEATS * sample.sum_groups(uses)
     return say * (stake > _WORTH_A_PASS * (np.maximum(gain, 0) + gains @ (there - here)))
+
+
+def _count_repeats(sample: Sample) -> Floats:
+    """Count for each slot its further uses within a row. A pass misses their curvature, so chance passes for effect."""
+    repeats = np.zeros(sample.coordinates.size)
+    for tile in sample.tiles():
+        keys = np.sort(np.repeat(np.arange(len(tile.codes)), np.diff(tile.indptr)) << 32 | tile.indices)
+        np.add.at(repeats, keys[1:][keys[1:] == keys[:-1]] & 0xFFFFFFFF, 1)
+    return repeats
 
 
 def _find_bursty(sample: Sample, uses: Floats) -> NDArray[np.bool_]:

@@ -1,4 +1,4 @@
-"""Checking the prior of text on all the rows, where rare words count that a sample cannot weigh.
+"""Checking the prior of words, as text or in any other form, on all the rows, since a sample cannot weigh rare ones.
 
 A third of the sample is held out, and a few passes fit the sample's slots to the rest of the data.
 """
@@ -25,6 +25,10 @@ _PASSES = 12
 _ENOUGH_ROWS, _LEAST_SHARE = 200_000, 0.2  # that each reads
 _GAP, _SHARE_LEFT = 0.06, 1 / 6  # up to which a fit gives a sound hint; and of the first gap
 _NEAR = 0.25  # moves that need no further pass
+_HEAD_SLOTS, _HEAD_ROWS = (
+    128,
+    100_000,
+)  # and the rows that their Hessian is planned for, in the sample and in passes
 _PROBE = 0.25  # of a step. Words overlap, so a whole one goes far past where the loss bends.
 _REPEATED = 1.5  # rows of the data, for each one that is held out
 
@@ -73,7 +77,7 @@ def check_words(
     if not _FEWEST_ROWS <= np.count_nonzero(keys >= 0) <= _MOST_HELD * len(keys):
         return given
     rows, kept = (sample.subset(np.flatnonzero(marks)) for marks in (keys >= 0, keys < 0))
-    held = _HeldOut(rows, keys[keys >= 0], sample.weighed(objective), _sketch_numbers(sample, objective))
+    held = _HeldOut(rows, keys[keys >= 0], sample.weighed(objective), _sketch_commonest(sample, objective))
     first = held.pose(replace(held.weighed, l2=1 / kept.count_effective_rows(objective)[0]), given, kept)
     search = Search.start(fit_sample(kept, first, None, _FIRST_PASSES, _FIRST_TOL).point)
 
@@ -107,7 +111,7 @@ def _make_up_for(held: Sample, sample: Sample, objective: Objective) -> Objectiv
     return replace(objective, factors=objective.factors / (1 - own / (drawn * sample.stands_for + 1)))
 
 
-def _sketch_numbers(sample: Sample, objective: Objective) -> Sketch:
-    """A head of slots would save no pass of so rough a fit."""
-    numbers = replace(sample.coordinates, used=sample.coordinates.used[:0])
-    return Sketch.of(numbers, len(sample.rows), 0, objective.outputs, sample.room / 2)
+def _sketch_commonest(sample: Sample, objective: Objective) -> Sketch:
+    """The diagonal misjudges slots that a list repeats. More than the commonest would save no pass."""
+    few, rows = replace(sample.coordinates, used=sample.coordinates.used[:_HEAD_SLOTS]), sample.rows
+    return Sketch.of(few, _HEAD_ROWS, len(rows.indices) / len(rows), objective.outputs, sample.room / 2)
