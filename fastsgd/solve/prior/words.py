@@ -25,10 +25,8 @@ _PASSES = 12
 _ENOUGH_ROWS, _LEAST_SHARE = 200_000, 0.2  # that each reads
 _GAP, _SHARE_LEFT = 0.06, 1 / 6  # up to which a fit gives a sound hint; and of the first gap
 _NEAR = 0.25  # moves that need no further pass
-_HEAD_SLOTS, _HEAD_ROWS = (
-    128,
-    100_000,
-)  # and the rows that their Hessian is planned for, in the sample and in passes
+_HEAD_SLOTS = 128
+_HEAD_ROWS = 100_000  # that one sketch is planned for, which serves both the sample and the passes
 _PROBE = 0.25  # of a step. Words overlap, so a whole one goes far past where the loss bends.
 _REPEATED = 1.5  # rows of the data, for each one that is held out
 
