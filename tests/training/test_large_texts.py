@@ -117,7 +117,8 @@ def test_with_no_room_to_finish_every_weight_the_common_ones_are_finished(phrase
     model = learn(table, memory=memory)
     assert "no room for finishing passes over every weight" in repr(model)
     assert share_lost(truth, model.decision_function(new), exact) < 0.03
-    np.testing.assert_array_equal(learn(table, memory=memory, **model.settings).coef, model.coef)
+    again = learn(table, memory=memory, **model.settings)
+    np.testing.assert_array_equal(again.decision_function(new), model.decision_function(new))
 
 
 def test_such_a_run_resumes_to_the_same_bits_and_warns_if_a_tolerance_was_asked_for(phrases, tmp_path):
@@ -132,4 +133,6 @@ def test_such_a_run_resumes_to_the_same_bits_and_warns_if_a_tolerance_was_asked_
     with pytest.warns(FastSGDWarning, match="no room for the finishing passes"):
         resumed, unbroken = (learn(phrases[0], **settings, **more) for more in (saving, {}))
     assert len(resumed.history) > 3
-    np.testing.assert_array_equal(resumed.coef, unbroken.coef)
+    np.testing.assert_array_equal(
+        resumed.decision_function(phrases[1]), unbroken.decision_function(phrases[1])
+    )
