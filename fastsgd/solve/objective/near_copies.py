@@ -3,7 +3,6 @@
 The rows to look for are listed under their rarest slots. Another row is compared only with the one that it meets most.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from fastsgd.core.jit import bare_kernel, inline
 from fastsgd.solve.kernels.products import Indices
 from fastsgd.solve.objective.coordinates import Tile
+from fastsgd.solve.objective.sample import Sample
 
 Numbers = NDArray[np.int32]
 _NEAR = 0.6  # of their slots, that two near copies share
@@ -29,9 +29,8 @@ class Originals(NamedTuple):
     needed: NDArray[np.float64]  # by row: the listings that a near copy meets
 
     @classmethod
-    def of(cls, tiles: Iterable[Tile], coordinates: int, fewest_uses: int = 1) -> "Originals":
-        parts = [(np.diff(tile.indptr), tile.indices) for tile in tiles]
-        lengths, indices = map(np.concatenate, zip(*parts, strict=True))
+    def of(cls, sample: Sample, fewest_uses: int = 1) -> "Originals":
+        (lengths, indices), coordinates = sample.list_slots(), sample.coordinates.size
         indptr, uses = np.append(0, np.cumsum(lengths)), np.bincount(indices, minlength=coordinates)
         rare = np.flatnonzero(((uses >= fewest_uses) & (uses <= _RARE))[indices])
         rows = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)[rare].astype(np.int64)

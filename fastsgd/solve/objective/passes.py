@@ -42,9 +42,8 @@ class Query(NamedTuple):
     share: float = 1.0  # of the rows, taken in stretches from all over the data
 
     def look_up(self, rows: Rows) -> Lookups:
-        return self.coordinates.look_up(rows), self.fixed.look_up(rows) if self.fixed else np.empty(
-            0, np.int32
-        )
+        places = self.fixed.look_up(rows) if self.fixed else np.empty(0, np.int32)
+        return self.coordinates.look_up(rows), places
 
     def add(self, rows: Rows, lookups: Lookups, answer: Derivatives) -> None:
         """Add these rows to the answer, given the lookups of their dictionary."""

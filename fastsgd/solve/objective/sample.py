@@ -110,6 +110,11 @@ class Sample:
     def tiles(self) -> Iterable[Tile]:
         return map(self._tile, range(len(self._spans)))
 
+    def list_slots(self) -> tuple[NDArray[np.int64], NDArray[np.uint32]]:
+        """Give how many sparse values each row has, and the coordinates of them all, row after row."""
+        lengths, indices = zip(*((np.diff(tile.indptr), tile.indices) for tile in self.tiles()), strict=True)
+        return np.concatenate(lengths), np.concatenate(indices)
+
     def few_tiles(self) -> Iterable[Tile]:
         """Some from all over the sample, which are enough to measure along a few directions."""
         step = max(1, round(len(self.rows.indices) / _FEW_NONZEROS))

@@ -22,7 +22,7 @@ def find_originals(sample: Sample) -> NDArray[np.int64] | None:
     It is None unless the sample shows copies. Rows that are merely alike differ in their labels.
     """
     codes, rows = sample.rows.codes, np.arange(len(sample.rows))
-    listed = Originals.of(sample.tiles(), sample.coordinates.size, fewest_uses=2)
+    listed = Originals.of(sample, fewest_uses=2)
     links = listed.find(listed)
     originals = np.where(links < 0, rows, links)
     by_chance = np.sum(1 - np.bincount(codes)[codes[links >= 0]] / len(rows))

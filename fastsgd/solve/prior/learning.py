@@ -87,7 +87,7 @@ def learn_prior(
             read_all, drawn, replace(stated, l2=copies / whole), precisions, words
         )
     is_far_more = whole > _FAR_MORE * sample.count_effective_rows(stated)[0]
-    if is_far_more and (wordy := words | _find_bags(sample)[1:]).any():
+    if is_far_more and (wordy := _find_wordy(sample, words)).any():
         precisions = check_words(
             read_all, drawn, replace(stated, l2=copies / whole), precisions, wordy, originals is not None
         )
@@ -199,9 +199,11 @@ def _with_few_outputs(sample: Sample, objective: Objective) -> tuple[Sample, Obj
     return sample, fewer.with_rates(sample.rows)
 
 
-def _find_bags(sample: Sample) -> NDArray[np.bool_]:
-    """Mark the groups that have many values a row. They may be words that came as lists or as sparse features."""
-    return sample.sum_groups(sample.sum_powers(0)[0]) >= _BAG * len(sample.rows)
+def _find_wordy(sample: Sample, words: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Mark too the fields with many values a row. They may be words that came as lists or as sparse features."""
+    if words.all():
+        return words
+    return words | (sample.sum_groups(sample.sum_powers(0)[0])[1:] >= _BAG * len(sample.rows))
 
 
 def _is_lopsided(weights: NDArray[np.floating]) -> bool:

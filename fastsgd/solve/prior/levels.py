@@ -70,17 +70,18 @@ def find_say(
     known, knowable = (sample.sum_groups(uses * (1 - here) * share) for share in (here, there))
     say = (1 - (known / knowable.clip(1e-300)) ** 4).clip(0) * (knowable > 0)
     stake = say @ sample.sum_groups(gains * there * np.square(1 - there))
-    say *= sample.sum_groups(_count_repeats(sample)) <= _MOST_REPEATS * sample.sum_groups(uses)
-    return say * (stake > _WORTH_A_PASS * (np.maximum(gain, 0) + gains @ (there - here)))
+    say *= stake > _WORTH_A_PASS * (np.maximum(gain, 0) + gains @ (there - here))
+    if say.any():
+        say *= _count_repeats(sample) <= _MOST_REPEATS * sample.sum_groups(uses)
+    return say
 
 
 def _count_repeats(sample: Sample) -> Floats:
-    """Count for each slot its further uses within a row. A pass misses their curvature, so chance passes for effect."""
-    repeats = np.zeros(sample.coordinates.size)
-    for tile in sample.tiles():
-        keys = np.sort(np.repeat(np.arange(len(tile.codes)), np.diff(tile.indptr)) << 32 | tile.indices)
-        np.add.at(repeats, keys[1:][keys[1:] == keys[:-1]] & 0xFFFFFFFF, 1)
-    return repeats
+    """Count by group the slots that a row uses again. A pass misses their curvature, and takes chance for effect."""
+    lengths, indices = sample.list_slots()
+    keys = np.sort(np.repeat(np.arange(len(lengths)), lengths) << 32 | indices)
+    repeated = keys[1:][keys[1:] == keys[:-1]] & 0xFFFFFFFF
+    return sample.sum_groups(np.bincount(repeated, minlength=sample.coordinates.size))
 
 
 def _find_bursty(sample: Sample, uses: Floats) -> NDArray[np.bool_]:
@@ -217,8 +218,7 @@ def _measure_leaks(
     That is how many of its `unfitted` slots two rows of the level share, beyond chance.
     """
     count = sample.fields + 1
-    tiles = [(np.diff(tile.indptr), tile.indices, tile.values) for tile in sample.tiles()]
-    lengths, indices, values = map(np.concatenate, zip(*tiles, strict=True))
+    (lengths, indices), values = sample.list_slots(), np.concatenate([tile.values for tile in sample.tiles()])
     ends, (first, last) = np.cumsum(lengths), np.zeros((2, len(unfitted)), np.int64)
     last[indices] = places = np.arange(len(indices), dtype=np.uint32)
     first[indices[::-1]] = places[::-1]

@@ -69,7 +69,7 @@ def check_words(
 ) -> Floats:
     """Move the precisions of the `words` together. The objective's `l2` is 1 over the rows that the data is worth."""
     picked = sample.subset(np.flatnonzero(np.arange(len(sample.rows)) // _RUN % 3 == 0))
-    hidden = Originals.of(picked.tiles(), sample.coordinates.size)
+    hidden = Originals.of(picked)
     keys = np.concatenate([hidden.find(tile) for tile in sample.tiles()])
     # A sample that is mostly near copies of a third of it has met nearly all that there is.
     if not _FEWEST_ROWS <= np.count_nonzero(keys >= 0) <= _MOST_HELD * len(keys):
@@ -84,7 +84,7 @@ def check_words(
     family, problem, precisions, gaps = Family(np.append(False, words), 0), held.pose(rest, given), given, []
     for _ in range(_PASSES):
         query = Query(
-            rest, sample.coordinates, search.proposal, search.wanted(problem), 0, hidden, None, share
+            rest, sample.coordinates, search.proposal, search.wanted(problem), 0, hidden=hidden, share=share
         )
         search = advanced(problem, search, found := read_all(query))
         gaps.append(search.relative_gap(problem))
