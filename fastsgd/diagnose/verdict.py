@@ -16,6 +16,7 @@ from fastsgd.solve.position import Ending, Position
 from fastsgd.solve.problem import Problem, Trial
 
 _SHORT = 0.02
+_FAR_TIGHTER = 3.0
 _USELESS = 0.01  # of the variance of the margins; less where there are many columns to share it
 _JUDGED_ROWS, _JUDGED_MARGINS = 16_384, 1_000_000
 
@@ -56,6 +57,12 @@ def _object(fitted: Fitted, trial: Trial, ending: Ending, sample: Sample, memory
     worse = None if gains else _worse_than_constant(fitted, trial, sample)
     if message := worse or _short(trial, ending, len(fitted.history), memory):
         yield message
+    if trial.tightened > _FAR_TIGHTER:
+        yield (
+            "Neighbouring rows are related, as the chunks of a document or the frames of a video are. The penalty "
+            "suits rows from new such groups, so judge the model on those. If new rows will come from these same "
+            f"groups, shuffle the rows, for a penalty about {float(f'{trial.tightened:.1g}'):,.0f} times smaller."
+        )
 
 
 def _worse_than_constant(fitted: Fitted, trial: Trial, sample: Sample) -> str | None:

@@ -23,6 +23,7 @@ class Trial:
     chosen: tuple[str, ...]  # the settings that the engine chose
     updater: Updater
     memory: Memory | None  # of the rows that earlier runs learned from
+    tightened: float  # as in `Prior`
 
     @property
     def objective(self) -> Objective:

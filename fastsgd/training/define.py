@@ -63,7 +63,7 @@ def define(
     )
     coordinates = Coordinates.of(drawn.rows, scaling, settings.fit_intercept)
     sizes = data.footprint.outputs, max(1, len(features.fields)), budget.memory / 4, budget.threads
-    sample = Sample(drawn.rows, drawn.stands_for, drawn.is_whole, coordinates, *sizes, helper)
+    sample = Sample(drawn.rows, drawn.numbers, drawn.stands_for, drawn.is_whole, coordinates, *sizes, helper)
 
     rows_seen = rows + (earlier.training["rows_seen"] * fading if earlier else 0)
     epochs = origin.epochs or defaults.sgd_epochs(settings, data, budget, remembers=earlier is not None)

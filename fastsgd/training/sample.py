@@ -17,6 +17,7 @@ from fastsgd.stream.dictionary import Folding, merge_dictionary
 from fastsgd.stream.feeds import Feed, sample_rows
 from fastsgd.stream.plan import Plan
 from fastsgd.stream.reading.budget import Budget
+from fastsgd.stream.reading.ranges import Numbers
 from fastsgd.stream.selection import Selection
 from fastsgd.training.origin import RunOrigin
 from fastsgd.training.scan import Context, TrainingSet
@@ -36,6 +37,7 @@ class Drawn:
 
     uniform: Rows
     rows: Rows  # the same, unless a label is rare
+    numbers: Numbers  # of `rows` in the data
     is_whole: bool
     stands_for: NDArray[np.float64]  # by label code: how many rows of the data each of `rows` does
 
@@ -45,14 +47,16 @@ def draw_sample(data: TrainingSet, origin: RunOrigin, context: Context) -> Drawn
     count = _count_rows(
         data, origin.candidates[0].epochs is None or origin.candidates[0].tol is not None, budget
     )
-    uniform, rows, whole = context.executor.call(_draw, feed, data.selection, data.counts, count, budget)
+    uniform, rows, numbers, whole = context.executor.call(
+        _draw, feed, data.selection, data.counts, count, budget
+    )
     codes = len(data.targets.labels)
     stands_for = (
         data.counts.by_code(codes)[0]
         * (1 - origin.held_out)
         / np.bincount(rows.codes, minlength=codes).clip(1)
     )
-    return Drawn(uniform, rows, whole, np.ones(codes) if whole else np.maximum(stands_for, 1))
+    return Drawn(uniform, rows, numbers, whole, np.ones(codes) if whole else np.maximum(stands_for, 1))
 
 
 def _count_rows(data: TrainingSet, finishes: bool, budget: Budget) -> int:
@@ -80,7 +84,7 @@ def _count_rows(data: TrainingSet, finishes: bool, budget: Budget) -> int:
 
 def _draw(
     feed: Feed, selection: Selection, counts: Counts, count: int, budget: Budget
-) -> tuple[Rows, Rows, bool]:
+) -> tuple[Rows, Rows, Numbers, bool]:
     view = feed.sample(count)
     drawn = selection.training_rows(view, view.order())
     drawn = drawn if len(drawn) else view.order()
@@ -92,8 +96,9 @@ def _draw(
     found = np.bincount(uniform.codes, minlength=len(labelled))[: len(labelled)]
     enough = min(_RARE, len(uniform) / 3)
     if count >= feed.rows or np.count_nonzero(labelled) != 2 or found[labelled > 0].min() >= enough:
-        return uniform, uniform, count >= feed.rows and len(order) == len(drawn)
-    return uniform, _favour_rare(feed, selection, labelled, uniform, budget), False
+        return uniform, uniform, view.numbers(order), count >= feed.rows and len(order) == len(drawn)
+    rows, numbers = _favour_rare(feed, selection, labelled, uniform, budget) or (uniform, view.numbers(order))
+    return uniform, rows, numbers, False
 
 
 def _without_giants(rows: Rows, picks: NDArray[np.uint32]) -> NDArray[np.uint32]:
@@ -106,7 +111,7 @@ def _without_giants(rows: Rows, picks: NDArray[np.uint32]) -> NDArray[np.uint32]
 
 def _favour_rare(
     feed: Feed, selection: Selection, labelled: NDArray[np.float64], uniform: Rows, budget: Budget
-) -> Rows:
+) -> tuple[Rows, Numbers] | None:
     """Draw as many rows again, with every rare one among those in memory, or in the first buffers."""
     size = budget.buffer_bytes() // 2
     plan = Plan.make(feed.route, feed.rows, feed.row_bytes, size, 1, 1, not feed.in_memory, _DRAWING)
@@ -114,11 +119,13 @@ def _favour_rare(
     buffers = range(int(np.ceil(wanted * plan.buffers)))
     chance = shares(labelled * len(buffers) / plan.buffers, len(uniform)).astype(np.float32)
     found = Buffer(uniform.dense.shape[1], uniform.dense.dtype, budget.memory // 8, merges=True)
-    rng = np.random.default_rng(_DRAWING)
+    rng, numbers = np.random.default_rng(_DRAWING), []
     with contextlib.closing(feed.buffers(plan, 0, buffers)) as views:
         for view in views:
             codes = view.rows.codes[view.start : view.stop]
             picks = view.start + np.flatnonzero(rng.random(len(codes), np.float32) < chance[codes])
-            kept = selection.training_rows(view, picks.astype(np.uint32))
-            found.append(view.rows.take(_without_giants(view.rows, kept)))
-    return found.view() if found.rows and not np.isinf(found.view().dense).any() else uniform
+            kept = _without_giants(view.rows, selection.training_rows(view, picks.astype(np.uint32)))
+            found.append(view.rows.take(kept))
+            numbers.append(view.numbers(kept))
+    is_sound = found.rows and not np.isinf(found.view().dense).any()
+    return (found.view(), np.concatenate(numbers)) if is_sound else None

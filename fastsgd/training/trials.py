@@ -63,7 +63,7 @@ class TrialMaker:
         settings = replace(given, **chosen)
         if self.sample.threads > 1 and defaults.is_whitened(settings, problem.features):
             self.start_whitening()  # The prior begins with work for one thread.
-        state = self._blank_state(settings)
+        state, tightened = self._blank_state(settings), 1.0
         if given.alpha is None and (objective := self._objective(settings)).loss.ranks_models:
             found = settle_penalties(
                 settings,
@@ -74,12 +74,14 @@ class TrialMaker:
                 origin.earlier,
                 lambda penalties: self._revise(penalties, settings, objective, state),
             )
+            if prior := self._priors.get((objective.factors.tobytes(), settings.tol is not None)):
+                tightened = prior.tightened
             settings = replace(settings, **found)
             chosen |= {"penalty_factors": None} if found and not given.penalty_factors else {}
         updater = self._make_updater(settings, newton)
         memory = self._start(state, settings, updater)
         names = tuple(chosen) if origin.chosen is None else origin.chosen
-        return Trial(replace(settings, learning_rate=updater.step), names, updater, memory), state
+        return Trial(replace(settings, learning_rate=updater.step), names, updater, memory, tightened), state
 
     def _objective(self, settings: Settings) -> Objective:
         return self.data.targets.objective(
@@ -102,7 +104,7 @@ class TrialMaker:
             sample = (
                 sample
                 if (near := self._near(sample.rows)) is None
-                else replace(sample, rows=sample.rows.take(near))
+                else replace(sample, rows=sample.rows.take(near), numbers=sample.numbers[near])
             )
             self._priors[key] = learn_prior(
                 sample,

@@ -28,6 +28,7 @@ Lookup = NDArray[np.uint32]
 _TABLE = 1 << 21  # entries, up to which it never is
 _TILE_BYTES = 2_000_000
 _MANY_OUTPUTS, _WIDE = 8, 128
+_TELLING = 32
 _LARGEST = {4: 1e14, 8: 1e100}  # of a scaled value of so many bytes, so that sums of squares stay finite
 
 
@@ -106,6 +107,11 @@ class Coordinates:
     @property
     def size(self) -> int:
         return self.dense + len(self.used)
+
+    @property
+    def tells_rows_apart(self) -> bool:
+        """Whether there are so many numbers that rows are not alike in them by chance."""
+        return self.dense > _TELLING
 
     @functools.cached_property
     def index(self) -> SlotIndex:

@@ -59,6 +59,9 @@ class Originals(NamedTuple):
         )
         return found
 
+    def cover(self, tile: Tile, _: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return self.find(tile) >= 0
+
 
 @inline
 def _pick_listed(own: Indices, starts: Numbers, out: Indices) -> int:

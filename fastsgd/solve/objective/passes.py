@@ -16,6 +16,7 @@ from fastsgd.solve.objective.coordinates import Coordinates, Lookup
 from fastsgd.solve.objective.derivatives import Derivatives, Sketch
 from fastsgd.solve.objective.fixed import FixedSlots
 from fastsgd.solve.objective.near_copies import Originals
+from fastsgd.solve.objective.stretches import Numbers, Stretches
 from fastsgd.solve.problem import Problem
 from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.executors.threads import Threads
@@ -37,7 +38,7 @@ class Query(NamedTuple):
     point: Floats
     sketch: Sketch | None
     width: float
-    hidden: Originals | None = None  # rows to leave out, with their near copies
+    hidden: Originals | Stretches | None = None  # to leave out; originals with their near copies
     fixed: FixedSlots | None = None
     share: float = 1.0  # of the rows, taken in stretches from all over the data
 
@@ -45,13 +46,13 @@ class Query(NamedTuple):
         places = self.fixed.look_up(rows) if self.fixed else np.empty(0, np.int32)
         return self.coordinates.look_up(rows), places
 
-    def add(self, rows: Rows, lookups: Lookups, answer: Derivatives) -> None:
-        """Add these rows to the answer, given the lookups of their dictionary."""
+    def add(self, rows: Rows, numbers: Numbers, lookups: Lookups, answer: Derivatives) -> None:
+        """Add these rows to the answer, given their numbers in the data and the lookups of their dictionary."""
         rows = rows.slice(0, math.ceil(self.share * len(rows))) if self.share < 1 else rows
         for span in self.coordinates.cut(rows, outputs := self.objective.outputs):
             tile = self.coordinates.make_tile(rows, span, outputs, lookups[0])
             if self.hidden:
-                is_shown = self.hidden.find(tile) < 0
+                is_shown = ~self.hidden.cover(tile, numbers[span.start : span.stop])
                 answer.hidden += int(np.count_nonzero(~is_shown))
                 tile = tile._replace(
                     weights=np.where(is_shown, tile.weights if len(tile.weights) else 1.0, 0.0)
@@ -111,7 +112,7 @@ class FullPass:
                 if pool.stop.is_set():
                     return
                 for query, lookup, answer in zip(queries, lookups, lanes[lane], strict=True):
-                    query.add(rows, lookup, answer)
+                    query.add(rows, view.numbers(kept if query.hidden else kept[:0]), lookup, answer)
             for answer in lanes[lane]:
                 answer.settle()
 

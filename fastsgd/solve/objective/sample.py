@@ -27,6 +27,7 @@ Numbered = Iterable[tuple[int, Tile]]
 @dataclass(frozen=True)
 class Sample:
     rows: Rows
+    numbers: NDArray[np.int64]  # of those rows in the data
     stands_for: Floats  # by label code: how many rows of the data each one does
     is_whole: bool  # whether these are all the rows
     coordinates: Coordinates
@@ -47,12 +48,13 @@ class Sample:
 
     def subset(self, picks: NDArray[np.int64]) -> "Sample":
         """Keep these rows, in the same coordinates."""
-        return replace(self, rows=self.rows.take(picks), room=self.room / 2)
+        return replace(self, rows=self.rows.take(picks), numbers=self.numbers[picks], room=self.room / 2)
 
     def narrowed(self, picks: NDArray[np.int64]) -> "Sample":
         """Keep these rows, and the coordinates that they use."""
         rows, was = merge_dictionary(self.rows.take(picks), Folding()), self.coordinates
-        return replace(self, rows=rows, coordinates=Coordinates.of(rows, was.scaling, was.intercept))
+        coordinates = Coordinates.of(rows, was.scaling, was.intercept)
+        return replace(self, rows=rows, numbers=self.numbers[picks], coordinates=coordinates)
 
     @functools.cached_property
     def groups(self) -> NDArray[np.int64]:

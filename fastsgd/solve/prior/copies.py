@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from fastsgd.solve.objective import Floats
 from fastsgd.solve.objective.near_copies import Originals
 from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.prior.neighbours import is_searchable, link, probe, project
 
 _MOST_COPIES = 30
 # Of the labels that chance would make differ among equal rows, the share beyond which those are no copies.
@@ -16,21 +17,27 @@ _MET = 0.05  # of a group's held-out values, short of which the other rows have 
 _KEYS = 0x51C3_77AB_90DE  # No small seed, which generated data may share.
 
 
-def find_originals(sample: Sample) -> NDArray[np.int64] | None:
+def find_originals(sample: Sample, has_words: bool) -> NDArray[np.int64] | None:
     """Give for each row the first that it is a near copy of, by way of others or not; or else the row itself.
 
     It is None unless the sample shows copies. Rows that are merely alike differ in their labels.
     """
-    codes, rows = sample.rows.codes, np.arange(len(sample.rows))
-    listed = Originals.of(sample, fewest_uses=2)
-    links = listed.find(listed)
-    originals = np.where(links < 0, rows, links)
-    by_chance = np.sum(1 - np.bincount(codes)[codes[links >= 0]] / len(rows))
-    if not _are_copies(int(np.count_nonzero(codes != codes[originals])), by_chance):
-        return None
-    while ((further := originals[originals]) != originals).any():
+    codes, originals = sample.rows.codes, None
+    if has_words:
+        listed = Originals.of(sample, fewest_uses=2)
+        links = listed.find(listed)
+        if _agree(codes, np.flatnonzero(links >= 0), links[links >= 0]):
+            originals = np.where(links < 0, np.arange(len(codes)), links)
+    elif is_searchable(sample) and _agree(codes, *probe(points := project(sample))):
+        originals = link(points, codes)
+    while originals is not None and ((further := originals[originals]) != originals).any():
         originals = further
     return originals
+
+
+def _agree(codes: NDArray[np.uint16], rows: NDArray[np.integer], others: NDArray[np.integer]) -> bool:
+    by_chance = np.sum(1 - np.bincount(codes)[codes[rows]] / len(codes))
+    return _are_copies(int(np.count_nonzero(codes[rows] != codes[others])), by_chance)
 
 
 def key_rows(sample: Sample, originals: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
@@ -51,11 +58,14 @@ def key_rows(sample: Sample, originals: NDArray[np.int64] | None = None) -> NDAr
 def estimate_copies(sample: Sample, keys: NDArray[np.int64]) -> float:
     """Estimate how often the data holds each of its rows, beyond the copies that a sample of it shows.
 
-    Chance brings a few of them together, as pairs that agree on the label where other equal rows would not.
+    Chance brings some of them together, and they agree on the label where other equal rows would not.
     """
     codes = sample.rows.codes
     order, sizes = np.argsort(keys, kind="stable"), np.bincount(keys)[keys]
-    first, second = order[sizes[order] == 2].reshape(-1, 2).T
+    # Large clusters may be common rows, so the estimate rests on those of up to the usual size, and of one more.
+    usual, ends = int(np.median(sizes)), np.cumsum(clusters := np.bincount(keys))
+    chosen = (clusters > 1) & (clusters <= usual + 1)
+    first, second = order[(ends - clusters)[chosen]], order[ends[chosen] - 1]
     if len(first) < _FEWEST_PAIRS:
         return 1.0
     # Neighbours are drawn together, so only pairs from different stretches of the data tell of all of it.
@@ -65,8 +75,8 @@ def estimate_copies(sample: Sample, keys: NDArray[np.int64]) -> float:
     differing, stands_for = np.count_nonzero(codes[first] != codes[second]), sample.stands_for[codes]
     if not _are_copies(int(differing), by_chance):
         return 1.0
-    pairs = (stands_for * (stands_for - 1))[first].sum() * (1 - differing / by_chance) / (1 - _APART) ** 2
-    copies = 1 + 2 * pairs / max(stands_for[sizes == 1].sum(), 1)
+    met = (sizes * stands_for * (stands_for - 1))[first].sum() * (1 - differing / by_chance)
+    copies = 1 + met / (1 - _APART) ** (2 / usual) / max((stands_for / sizes)[sizes <= usual].sum(), 1)
     # Rows that are merely common, with a label that their features settle, come in far larger numbers too.
     likely = 3 + 4 * copies / stands_for.mean()
     return float(copies * np.mean(1 / sizes)) if np.sum(sizes > likely) < len(first) else 1.0

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from fastsgd.core.losses import LogLoss
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.objective.stretches import are_related
+from fastsgd.solve.prior.all_rows import check_stretches, check_words
 from fastsgd.solve.prior.copies import estimate_copies, find_originals, key_rows
 from fastsgd.solve.prior.evidence import maximise_evidence
 from fastsgd.solve.prior.faint import ReadAll, bound_gain, is_faint, maximise_whole_evidence, share_noise
 from fastsgd.solve.prior.held_out import DOUBT, Family, check_prior
 from fastsgd.solve.prior.levels import find_say, measure_levels
 from fastsgd.solve.prior.twins import merge_twins
-from fastsgd.solve.prior.words import check_words
 
 # A prior depends little on the number of rows, so that of a small part of large data mostly serves all of it.
 _ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
@@ -31,6 +32,7 @@ _WORTH_A_PRIOR = 0.05  # of the gain, that a fit with no penalty would lose to n
 _FAR_APART = 10  # the ratio of a weak column's precision to a strong one's
 _LOPSIDED = 0.2  # of the rows, that their weights are worth if they are not counts
 _SLIGHT = 0.1  # of a constant's loss, that a weak signal gains
+_SHOWN = 1.25  # rows of the sample, for each distinct one
 _BAG = 8  # values a row
 _FAR_MORE = 3.5  # times the sample's rows, from which words may call for another prior
 
@@ -38,6 +40,7 @@ _FAR_MORE = 3.5  # times the sample's rows, from which words may call for anothe
 class Prior(NamedTuple):
     precisions: Floats  # by group: the penalty on the summed log loss of `rows` rows
     rows: float
+    tightened: float = 1.0  # the factor on some precisions, for neighbouring rows being related
 
 
 def count_prior_rows(rows: float, columns: int, outputs: int) -> int:
@@ -66,30 +69,33 @@ def learn_prior(
         sample = sample.thinned(
             max(cheap, _ROWS_A_COLUMN * dense, count_prior_rows(rows, dense, stated.outputs))
         )
-    originals = find_originals(sample) if words.any() else None
+    originals = find_originals(sample, bool(words.any()))
     part = _Part.of(merge_twins(sample), stated, originals)
     precisions, gain = _learn_on(part, words, learned, rows, is_ample)
-    if not read_all or sample.is_whole:
+    if not read_all:
         return Prior(precisions, rows / part.copies)
 
     (worth, whole), copies, say = drawn.count_effective_rows(stated), part.copies, np.zeros(len(precisions))
-    if len(sample.rows.indices) and not words.all():
+    if not sample.is_whole and len(sample.rows.indices) and not words.all():
         more = part.all_rows * part.objective.l2
         say = find_say(part.sample, part.objective, precisions, np.append(False, ~words), more, gain, slots)
     if say.any():
         precisions, copies = measure_levels(
             read_all, drawn, replace(stated, l2=copies / whole), precisions, say, worth, copies
         )
-    # The evidence suits text and many classes only where their signal is weak.
+    on_all, wordy = (read_all, drawn, replace(stated, l2=copies / whole)), _find_wordy(sample, words)
+    # The evidence suits text and many classes only where their signal is weak, and takes copies for news.
     suits = (stated.outputs == 1 and not words.any()) or gain < _SLIGHT * part.objective.baseline
-    if suits and is_faint(part.sample, stated, part.all_rows, gain):
-        precisions = maximise_whole_evidence(
-            read_all, drawn, replace(stated, l2=copies / whole), precisions, words
-        )
-    is_far_more = whole > _FAR_MORE * sample.count_effective_rows(stated)[0]
-    if is_far_more and (wordy := _find_wordy(sample, words)).any():
+    is_part = not (sample.is_whole or part.shows_copies)
+    if is_part and suits and is_faint(part.sample, stated, part.all_rows, gain):
+        precisions = maximise_whole_evidence(*on_all, precisions, words)
+    if are_related(drawn, bool(wordy.any())):
+        family = Family(np.append(drawn.coordinates.tells_rows_apart, wordy), 0)
+        checked = check_stretches(*on_all, precisions, family)
+        return Prior(checked, rows / copies, float(np.max(checked / precisions)))
+    if wordy.any() and whole > _FAR_MORE * sample.count_effective_rows(stated)[0]:
         precisions = check_words(
-            read_all, drawn, replace(stated, l2=copies / whole), precisions, wordy, originals is not None
+            *on_all, precisions, Family(np.append(False, wordy), DOUBT), originals is not None
         )
     return Prior(precisions, rows / copies)
 
@@ -102,6 +108,11 @@ class _Part(NamedTuple):
     keys: NDArray[np.int64]
     copies: float  # that the data holds of each row
     all_rows: float  # like the sample's, that would tell as much as all the data
+
+    @property
+    def shows_copies(self) -> bool:
+        """Whether many of them are in the sample itself, which has then met much of what there is."""
+        return self.copies > 1 and len(self.keys) > _SHOWN * self.keys.max()
 
     @classmethod
     def of(cls, sample: Sample, objective: Objective, originals: NDArray[np.int64] | None) -> "_Part":

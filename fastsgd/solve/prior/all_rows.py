@@ -1,4 +1,4 @@
-"""Checking the prior of words, as text or in any other form, on all the rows, since a sample cannot weigh rare ones.
+"""Checking a prior on all the rows, where a sample cannot weigh rare words or whole groups of related rows.
 
 A third of the sample is held out, and a few passes fit the sample's slots to the rest of the data.
 """
@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.derivatives import Sketch
-from fastsgd.solve.objective.near_copies import Numbers, Originals
+from fastsgd.solve.objective.near_copies import Originals
 from fastsgd.solve.objective.passes import Query
 from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.objective.stretches import Stretches
 from fastsgd.solve.prior.evidence import STEPS, fit_sample, start_search
 from fastsgd.solve.prior.faint import ReadAll
 from fastsgd.solve.prior.held_out import DOUBT, Family, Hint
@@ -26,8 +27,9 @@ _ENOUGH_ROWS, _LEAST_SHARE = 200_000, 0.2  # that each reads
 _GAP, _SHARE_LEFT = 0.06, 1 / 6  # up to which a fit gives a sound hint; and of the first gap
 _NEAR = 0.25  # moves that need no further pass
 _HEAD_SLOTS = 128
-_HEAD_ROWS = 100_000  # that one sketch is planned for, which serves both the sample and the passes
+_HEAD_ROWS = 100_000  # that one sketch is planned for at most, which serves both the sample and the passes
 _PROBE = 0.25  # of a step. Words overlap, so a whole one goes far past where the loss bends.
+_FIRM = 0.03  # of the curvature: the least penalty on numbers to start from, since few passes must converge
 _REPEATED = 1.5  # rows of the data, for each one that is held out
 
 
@@ -36,7 +38,7 @@ class _HeldOut:
     """Rows of the sample that judge the prior, whose near copies share a key."""
 
     sample: Sample
-    keys: Numbers
+    keys: NDArray[np.integer]
     weighed: Objective
     sketch: Sketch
 
@@ -60,28 +62,55 @@ class _HeldOut:
 
 
 def check_words(
+    read_all: ReadAll, sample: Sample, objective: Objective, given: Floats, family: Family, has_copies: bool
+) -> Floats:
+    """Move the precisions of words, holding out some rows with all their near copies."""
+    hidden = Originals.of(sample.subset(np.flatnonzero(np.arange(len(sample.rows)) // _RUN % 3 == 0)))
+    keys = np.concatenate([hidden.find(tile) for tile in sample.tiles()])
+    precisions, repeats = _check(read_all, sample, objective, given, family, hidden, keys)
+    # New rows may share repeats that are no copies, and a tighter prior would lose what was learned of those.
+    return np.minimum(precisions, given) if repeats > _REPEATED and not has_copies else precisions
+
+
+def check_stretches(
+    read_all: ReadAll, sample: Sample, objective: Objective, given: Floats, family: Family
+) -> Floats:
+    """Move the precisions where neighbouring rows are related, holding out stretches of them."""
+    hidden = Stretches.of(sample)
+    keys = np.where(hidden.cover(None, sample.numbers), np.argsort(np.argsort(sample.numbers)) // _RUN, -1)
+    return _check(read_all, sample, objective, given, family, hidden, keys)[0]
+
+
+def _check(
     read_all: ReadAll,
     sample: Sample,
     objective: Objective,
     given: Floats,
-    words: NDArray[np.bool_],
-    has_copies: bool,
-) -> Floats:
-    """Move the precisions of the `words` together. The objective's `l2` is 1 over the rows that the data is worth."""
-    picked = sample.subset(np.flatnonzero(np.arange(len(sample.rows)) // _RUN % 3 == 0))
-    hidden = Originals.of(picked)
-    keys = np.concatenate([hidden.find(tile) for tile in sample.tiles()])
+    family: Family,
+    hidden: Originals | Stretches,
+    keys: NDArray[np.integer],
+) -> tuple[Floats, float]:
+    """Give the precisions, and the rows of the data that were hidden for each of the sample's, whose key is not -1.
+
+    The objective's `l2` is 1 over the rows that the data is worth. The family's doubt holds after the first move.
+    """
     # A sample that is mostly near copies of a third of it has met nearly all that there is.
     if not _FEWEST_ROWS <= np.count_nonzero(keys >= 0) <= _MOST_HELD * len(keys):
-        return given
+        return given, 0
     rows, kept = (sample.subset(np.flatnonzero(marks)) for marks in (keys >= 0, keys < 0))
-    held = _HeldOut(rows, keys[keys >= 0], sample.weighed(objective), _sketch_commonest(sample, objective))
-    first = held.pose(replace(held.weighed, l2=1 / kept.count_effective_rows(objective)[0]), given, kept)
+    count = sample.stands_for[sample.rows.codes].sum()
+    held = _HeldOut(
+        rows, keys[keys >= 0], sample.weighed(objective), _sketch_commonest(sample, objective, count)
+    )
+    firm = family.groups[0] * _FIRM * objective.curvatures.mean() / objective.l2
+    precisions = np.append(max(given[0], firm), given[1:])
+    first = held.pose(replace(held.weighed, l2=1 / kept.count_effective_rows(objective)[0]), precisions, kept)
+    first = first._replace(sketch=kept.sketch(objective.outputs)) if firm else first
     search = Search.start(fit_sample(kept, first, None, _FIRST_PASSES, _FIRST_TOL).point)
 
-    share = float(np.clip(_ENOUGH_ROWS / sample.stands_for[sample.rows.codes].sum(), _LEAST_SHARE, 1))
+    share = float(np.clip(_ENOUGH_ROWS / count, _LEAST_SHARE, 1))
     rest = _make_up_for(rows, sample, replace(objective, l2=objective.l2 / share))
-    family, problem, precisions, gaps = Family(np.append(False, words), 0), held.pose(rest, given), given, []
+    problem, gaps, doubt, is_sinking = held.pose(rest, precisions), [], DOUBT, precisions[0] > given[0]
     for _ in range(_PASSES):
         query = Query(
             rest, sample.coordinates, search.proposal, search.wanted(problem), 0, hidden=hidden, share=share
@@ -91,16 +120,18 @@ def check_words(
         if gaps[-1] > min(_GAP, _SHARE_LEFT * gaps[0]):
             continue
         hint = held.hint(rest, family, precisions, search)
-        if abs(hint.least) < _NEAR or abs(hint.slope) < DOUBT:
+        # A firm start goes back towards the given prior, until the rows show that this loses.
+        if is_sinking := is_sinking and hint.slope < DOUBT and precisions[0] > given[0]:
+            precisions = np.maximum(family.move(precisions, -1), given)
+        elif abs(hint.least) < _NEAR or abs(hint.slope) < doubt:
             precisions = family.move(precisions, float(np.clip(hint.least, -_NEAR, _NEAR)))
             break
-        precisions = family.move(precisions, hint.least)
+        else:
+            precisions, doubt = family.move(precisions, hint.least), family.doubt
         search = start_search(problem := held.pose(rest, precisions), search)
     # The penalty was on the mean loss, and the hidden rows took no part in its sum.
     precisions = precisions * (1 - family.groups * found.hidden / (found.rows + 1))
-    # New rows may share repeats that are no copies, and a tighter prior would lose what was learned of those.
-    is_shared = found.hidden > _REPEATED * share * len(rows.rows) and not has_copies
-    return np.minimum(precisions, given) if is_shared else precisions
+    return precisions, found.hidden / share / len(rows.rows)
 
 
 def _make_up_for(held: Sample, sample: Sample, objective: Objective) -> Objective:
@@ -109,7 +140,9 @@ def _make_up_for(held: Sample, sample: Sample, objective: Objective) -> Objectiv
     return replace(objective, factors=objective.factors / (1 - own / (drawn * sample.stands_for + 1)))
 
 
-def _sketch_commonest(sample: Sample, objective: Objective) -> Sketch:
+def _sketch_commonest(sample: Sample, objective: Objective, count: float) -> Sketch:
     """The diagonal misjudges slots that a list repeats. More than the commonest would save no pass."""
     few, rows = replace(sample.coordinates, used=sample.coordinates.used[:_HEAD_SLOTS]), sample.rows
-    return Sketch.of(few, _HEAD_ROWS, len(rows.indices) / len(rows), objective.outputs, sample.room / 2)
+    return Sketch.of(
+        few, int(min(count, _HEAD_ROWS)), len(rows.indices) / len(rows), objective.outputs, sample.room / 2
+    )

@@ -1,0 +1,80 @@
+"""*Stretches* of the data, which are held out whole where neighbouring rows are *related*.
+
+The chunks of a document and the frames of a video are such rows. A model can learn their label from what they share,
+which helps with no new document or video.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.core.rows import Rows
+from fastsgd.solve.objective import Floats
+from fastsgd.solve.objective.coordinates import Tile
+from fastsgd.solve.objective.sample import Sample
+
+Numbers = NDArray[np.int64]
+_HELD = 8  # stretches, each between two pairs of others
+_REACH = 1000  # rows of the data, on either side of one that is held out
+_GROUPS = 100  # of related rows, at least. Fewer are likelier to be kinds or sources, which new rows share.
+_PAIRS, _VALUES = 1000, 100_000  # that are compared
+_SURE = 4.0  # standard errors
+
+
+class Stretches(NamedTuple):
+    edges: Numbers  # the row numbers at which each begins and ends
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Stretches":
+        """Take a third of the sample's rows, and the data's around them. Each label gives its share, even if sorted."""
+        order = np.argsort(sample.numbers)
+        numbers, codes = sample.numbers[order], sample.rows.codes[order]
+        _, first, labels = np.unique(codes, return_index=True, return_inverse=True)
+        spans = (len(codes) - np.unique(codes[::-1], return_index=True)[1] - first)[labels]
+        cuts = 3 * np.ceil(_HELD * spans / len(codes))
+        is_held = (np.arange(len(codes)) - first[labels]) * cuts // spans % 3 == 1
+        between = np.concatenate([[0], (numbers[:-1] + numbers[1:] + 1) // 2, numbers[-1:] + _REACH])
+        edges = np.maximum(between[:-1], numbers - _REACH), np.minimum(between[1:], numbers + _REACH)
+        return cls(np.column_stack(edges)[is_held].ravel())
+
+    def cover(self, _: Tile | None, numbers: Numbers) -> NDArray[np.bool_]:
+        return np.asarray(np.searchsorted(self.edges, numbers, "right") % 2 == 1)
+
+
+def are_related(sample: Sample, has_words: bool) -> bool:
+    """Tell whether a row is like the next of its label, and most of that likeness is gone a little further on."""
+    if not (
+        measures := [_measure_angles] * sample.coordinates.tells_rows_apart + [_measure_overlaps] * has_words
+    ):
+        return False
+    codes, order = sample.rows.codes, np.lexsort((sample.numbers, sample.rows.codes))
+    picks = np.arange(0, len(codes), max(len(codes) // _PAIRS, len(sample.rows.indices) // _VALUES) + 1)
+    starts, ends = (np.searchsorted(codes[order], codes[order[picks]], side) for side in ("left", "right"))
+    sizes = ends - starts
+    lags = 0, 1, np.minimum(len(codes) // (2 * _GROUPS), sizes // 4).clip(2), sizes // 2
+    rows, *others = (sample.rows.take(order[starts + (picks - starts + lag) % sizes]) for lag in lags)
+    for measure in measures:
+        near, further, far = (measure(sample, rows, each) for each in others)
+        if (near - further).sum() > max(_SURE * np.linalg.norm(near - further), (further - far).sum()):
+            return True
+    return False
+
+
+def _measure_angles(sample: Sample, rows: Rows, others: Rows) -> Floats:
+    make_tile, lookup = (
+        sample.coordinates.make_tile,
+        np.zeros(1, np.uint32),
+    )  # which gives no slot a coordinate
+    one, other = (make_tile(each, range(len(rows)), 1, lookup).dense[:, 1:] for each in (rows, others))
+    products = [np.einsum("ij,ij->i", *pair) for pair in ((one, other), (one, one), (other, other))]
+    return np.asarray(products[0] / (np.sqrt(products[1]) * np.sqrt(products[2]) + 1e-30))
+
+
+def _measure_overlaps(_: Sample, rows: Rows, others: Rows) -> Floats:
+    lengths = np.diff(rows.indptr), np.diff(others.indptr)
+    owners = np.repeat(np.tile(np.arange(len(rows)), 2), np.concatenate(lengths))
+    keys = np.sort(owners << 32 | np.append(rows.indices, others.indices))
+    return np.asarray(
+        np.bincount(keys[1:][np.diff(keys) == 0] >> 32, minlength=len(rows)) / (sum(lengths) + 1)
+    )

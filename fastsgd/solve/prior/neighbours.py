@@ -1,0 +1,62 @@
+"""Finding near copies among rows of many numbers, such as the embeddings of one image's augmentations.
+
+Those lie far closer to each other than to their further neighbours. Distances are squared, in a random projection.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd.solve.objective.sample import Sample
+
+Points = NDArray[np.float32]
+Numbers = NDArray[np.int64]
+_DIRECTIONS, _PROBES, _ROWS_A_COLUMN = 64, 256, 256
+_RANK, _NEAR = 32, 0.3  # A near copy lies within this share of the distance to the neighbour of that rank,
+_VERY_NEAR = 0.08  # or within this share of the median distance, since there may be more copies than that.
+_PAIRS = 500_000  # that are measured at a time
+_SEED = 0x6E1B_0A25_C3D7  # No small one, which generated data may share.
+
+
+def is_searchable(sample: Sample) -> bool:
+    """With more rows a column, copies mislead a prior little, and to compare them all would take long."""
+    return (
+        sample.coordinates.tells_rows_apart and len(sample.rows) <= _ROWS_A_COLUMN * sample.coordinates.dense
+    )
+
+
+def project(sample: Sample) -> Points:
+    directions = np.random.default_rng(_SEED).standard_normal((sample.coordinates.dense, _DIRECTIONS))
+    parts = sample.by_tile(lambda tile: tile.dense @ directions.astype(tile.dense.dtype))
+    return np.concatenate(parts, dtype=np.float32)
+
+
+def probe(points: Points) -> tuple[Numbers, Numbers]:
+    """Give some rows and a near copy of each, at a small share of the cost of them all."""
+    picks = np.arange(0, len(points), -(-len(points) // _PROBES))
+    others = _find_first(points, picks)
+    return picks[others >= 0], others[others >= 0]
+
+
+def link(points: Points, codes: NDArray[np.uint16]) -> Numbers:
+    """Give for each row the first of its label that it is a near copy of, which may be itself."""
+    links = np.arange(len(codes))
+    for code in np.unique(codes):
+        own = np.flatnonzero(codes == code)
+        others = _find_first(points[own], np.arange(len(own)))
+        links[own] = np.where(others >= 0, np.minimum(own, own[others]), own)
+    return links
+
+
+def _find_first(points: Points, picks: Numbers) -> Numbers:
+    """Find for each of these rows the first other one that is near it, or -1."""
+    lengths, found = np.einsum("ij,ij->i", points, points), []
+    for some in np.array_split(picks, -(-len(picks) * len(points) // _PAIRS)):
+        distances = -2 * points[some] @ points.T
+        distances += lengths
+        distances += lengths[some, None]
+        ranked = np.partition(distances, rank := min(_RANK, len(points) - 1))[:, rank]
+        median = np.median(distances[:, :: -(-len(points) // 64)], axis=1)
+        is_near = distances < np.maximum(_NEAR * ranked, _VERY_NEAR * median)[:, None]
+        is_near[np.arange(len(some)), some] = False
+        found.append(np.where(is_near.any(axis=1), is_near.argmax(axis=1), -1))
+    return np.concatenate(found)
