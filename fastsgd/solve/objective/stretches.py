@@ -15,7 +15,8 @@ from fastsgd.solve.objective.coordinates import Tile
 from fastsgd.solve.objective.sample import Sample
 
 Numbers = NDArray[np.int64]
-_HELD = 8  # stretches, each between two pairs of others
+_HELD = 8  # stretches
+_INSIDE = 0.8  # of a stretch. The rows at its ends are related to some that are not held out.
 _REACH = 1000  # rows of the data, on either side of one that is held out
 _GROUPS = 100  # of related rows, at least. Fewer are likelier to be kinds or sources, which new rows share.
 _PAIRS, _VALUES = 1000, 100_000  # that are compared
@@ -25,21 +26,25 @@ _SURE = 4.0  # standard errors
 class Stretches(NamedTuple):
     edges: Numbers  # the row numbers at which each begins and ends
 
-    @classmethod
-    def of(cls, sample: Sample) -> "Stretches":
-        """Take a third of the sample's rows, and the data's around them. Each label gives its share, even if sorted."""
-        order = np.argsort(sample.numbers)
-        numbers, codes = sample.numbers[order], sample.rows.codes[order]
-        _, first, labels = np.unique(codes, return_index=True, return_inverse=True)
-        spans = (len(codes) - np.unique(codes[::-1], return_index=True)[1] - first)[labels]
-        cuts = 3 * np.ceil(_HELD * spans / len(codes))
-        is_held = (np.arange(len(codes)) - first[labels]) * cuts // spans % 3 == 1
-        between = np.concatenate([[0], (numbers[:-1] + numbers[1:] + 1) // 2, numbers[-1:] + _REACH])
-        edges = np.maximum(between[:-1], numbers - _REACH), np.minimum(between[1:], numbers + _REACH)
-        return cls(np.column_stack(edges)[is_held].ravel())
-
-    def cover(self, _: Tile | None, numbers: Numbers) -> NDArray[np.bool_]:
+    def cover(self, _: Tile, numbers: Numbers) -> NDArray[np.bool_]:
         return np.asarray(np.searchsorted(self.edges, numbers, "right") % 2 == 1)
+
+
+def pick_stretches(sample: Sample) -> tuple[Stretches, Numbers, Numbers]:
+    """Take a third of the sample's rows, and the data's around them. Each label gives its share, even if sorted.
+
+    Give too the sample's rows that lie well inside them, in the data's order, and those that lie outside.
+    """
+    order = np.argsort(sample.numbers)
+    numbers, codes = sample.numbers[order], sample.rows.codes[order]
+    _, first, labels = np.unique(codes, return_index=True, return_inverse=True)
+    spans = (len(codes) - np.unique(codes[::-1], return_index=True)[1] - first)[labels]
+    turns = (np.arange(len(codes)) - first[labels] + 0.5) / spans * np.ceil(_HELD * spans / len(codes))
+    off_centre = 6 * np.abs(turns % 1 - 0.5)  # 1 at the ends of a stretch
+    between = np.concatenate([[0], (numbers[:-1] + numbers[1:] + 1) // 2, numbers[-1:] + _REACH])
+    edges = np.maximum(between[:-1], numbers - _REACH), np.minimum(between[1:], numbers + _REACH)
+    stretches = Stretches(np.column_stack(edges)[off_centre < 1].ravel())
+    return stretches, order[off_centre < _INSIDE], order[off_centre >= 1]
 
 
 def are_related(sample: Sample, has_words: bool) -> bool:

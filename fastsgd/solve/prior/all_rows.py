@@ -4,6 +4,7 @@ A third of the sample is held out, and a few passes fit the sample's slots to th
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +15,12 @@ from fastsgd.solve.objective.derivatives import Sketch
 from fastsgd.solve.objective.near_copies import Originals
 from fastsgd.solve.objective.passes import Query
 from fastsgd.solve.objective.sample import Sample
-from fastsgd.solve.objective.stretches import Stretches
+from fastsgd.solve.objective.stretches import Stretches, pick_stretches
 from fastsgd.solve.prior.evidence import STEPS, fit_sample, start_search
 from fastsgd.solve.prior.faint import ReadAll
 from fastsgd.solve.prior.held_out import DOUBT, Family, Hint
 
+Groups = NDArray[np.bool_]
 _RUN = 32  # rows that are held out together, since neighbours may be alike
 _FEWEST_ROWS, _MOST_HELD = 100, 2 / 3
 _FIRST_PASSES, _FIRST_TOL = 8, 0.3  # of the fit to the sample that the passes start from
@@ -61,47 +63,47 @@ class _HeldOut:
         return Hint.of(measure(-0.5), measure(0), measure(0.5), weights, self.keys)
 
 
+class _Split(NamedTuple):
+    hidden: Originals | Stretches  # from the passes
+    judged: NDArray[np.int64]  # rows of the sample, among those
+    keys: NDArray[np.integer]  # of the same, which related ones share
+    kept: NDArray[np.int64]  # rows of the sample that are not hidden
+
+
 def check_words(
-    read_all: ReadAll, sample: Sample, objective: Objective, given: Floats, family: Family, has_copies: bool
+    read_all: ReadAll, sample: Sample, objective: Objective, given: Floats, groups: Groups, has_copies: bool
 ) -> Floats:
-    """Move the precisions of words, holding out some rows with all their near copies."""
+    """Move the precisions of these groups together, holding out some rows with all their near copies."""
     hidden = Originals.of(sample.subset(np.flatnonzero(np.arange(len(sample.rows)) // _RUN % 3 == 0)))
     keys = np.concatenate([hidden.find(tile) for tile in sample.tiles()])
-    precisions, repeats = _check(read_all, sample, objective, given, family, hidden, keys)
+    split = _Split(hidden, np.flatnonzero(keys >= 0), keys[keys >= 0], np.flatnonzero(keys < 0))
+    precisions, repeats = _check(read_all, sample, objective, given, Family(groups, DOUBT), split)
     # New rows may share repeats that are no copies, and a tighter prior would lose what was learned of those.
     return np.minimum(precisions, given) if repeats > _REPEATED and not has_copies else precisions
 
 
 def check_stretches(
-    read_all: ReadAll, sample: Sample, objective: Objective, given: Floats, family: Family
+    read_all: ReadAll, sample: Sample, objective: Objective, given: Floats, groups: Groups
 ) -> Floats:
-    """Move the precisions where neighbouring rows are related, holding out stretches of them."""
-    hidden = Stretches.of(sample)
-    keys = np.where(hidden.cover(None, sample.numbers), np.argsort(np.argsort(sample.numbers)) // _RUN, -1)
-    return _check(read_all, sample, objective, given, family, hidden, keys)[0]
+    """Do likewise where neighbouring rows are related, holding out stretches of them."""
+    hidden, judged, kept = pick_stretches(sample)
+    split = _Split(hidden, judged, np.arange(len(judged)) // _RUN, kept)
+    return _check(read_all, sample, objective, given, Family(groups, 0), split)[0]
 
 
 def _check(
-    read_all: ReadAll,
-    sample: Sample,
-    objective: Objective,
-    given: Floats,
-    family: Family,
-    hidden: Originals | Stretches,
-    keys: NDArray[np.integer],
+    read_all: ReadAll, sample: Sample, objective: Objective, given: Floats, family: Family, split: _Split
 ) -> tuple[Floats, float]:
-    """Give the precisions, and the rows of the data that were hidden for each of the sample's, whose key is not -1.
+    """Give the precisions, and how many rows of the data were hidden for each that was judged.
 
     The objective's `l2` is 1 over the rows that the data is worth. The family's doubt holds after the first move.
     """
     # A sample that is mostly near copies of a third of it has met nearly all that there is.
-    if not _FEWEST_ROWS <= np.count_nonzero(keys >= 0) <= _MOST_HELD * len(keys):
+    if not _FEWEST_ROWS <= len(split.judged) <= _MOST_HELD * len(sample.rows):
         return given, 0
-    rows, kept = (sample.subset(np.flatnonzero(marks)) for marks in (keys >= 0, keys < 0))
+    rows, kept = sample.subset(split.judged), sample.subset(split.kept)
     count = sample.stands_for[sample.rows.codes].sum()
-    held = _HeldOut(
-        rows, keys[keys >= 0], sample.weighed(objective), _sketch_commonest(sample, objective, count)
-    )
+    held = _HeldOut(rows, split.keys, sample.weighed(objective), _sketch_commonest(sample, objective, count))
     firm = family.groups[0] * _FIRM * objective.curvatures.mean() / objective.l2
     precisions = np.append(max(given[0], firm), given[1:])
     first = held.pose(replace(held.weighed, l2=1 / kept.count_effective_rows(objective)[0]), precisions, kept)
@@ -113,7 +115,13 @@ def _check(
     problem, gaps, doubt, is_sinking = held.pose(rest, precisions), [], DOUBT, precisions[0] > given[0]
     for _ in range(_PASSES):
         query = Query(
-            rest, sample.coordinates, search.proposal, search.wanted(problem), 0, hidden=hidden, share=share
+            rest,
+            sample.coordinates,
+            search.proposal,
+            search.wanted(problem),
+            0,
+            hidden=split.hidden,
+            share=share,
         )
         search = advanced(problem, search, found := read_all(query))
         gaps.append(search.relative_gap(problem))

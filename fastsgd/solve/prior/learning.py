@@ -90,13 +90,10 @@ def learn_prior(
     if is_part and suits and is_faint(part.sample, stated, part.all_rows, gain):
         precisions = maximise_whole_evidence(*on_all, precisions, words)
     if are_related(drawn, bool(wordy.any())):
-        family = Family(np.append(drawn.coordinates.tells_rows_apart, wordy), 0)
-        checked = check_stretches(*on_all, precisions, family)
+        checked = check_stretches(*on_all, precisions, np.append(drawn.coordinates.tells_rows_apart, wordy))
         return Prior(checked, rows / copies, float(np.max(checked / precisions)))
     if wordy.any() and whole > _FAR_MORE * sample.count_effective_rows(stated)[0]:
-        precisions = check_words(
-            *on_all, precisions, Family(np.append(False, wordy), DOUBT), originals is not None
-        )
+        precisions = check_words(*on_all, precisions, np.append(False, wordy), originals is not None)
     return Prior(precisions, rows / copies)
 
 
