@@ -16,6 +16,7 @@ from fastsgd.solve.objective.near_copies import Originals
 from fastsgd.solve.objective.passes import Query
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.objective.stretches import Stretches, pick_stretches
+from fastsgd.solve.prior.copies import score_gain
 from fastsgd.solve.prior.evidence import STEPS, fit_sample, start_search
 from fastsgd.solve.prior.faint import ReadAll
 from fastsgd.solve.prior.held_out import DOUBT, Family, Hint
@@ -41,14 +42,13 @@ class _HeldOut:
 
     sample: Sample
     keys: NDArray[np.integer]
+    kept: Sample  # the others, on which the length of a step is chosen
     weighed: Objective
     sketch: Sketch
 
-    def pose(self, objective: Objective, precisions: Floats, probed: Sample | None = None) -> Subproblem:
-        """The length of a step is chosen on the `probed` rows, or else on these."""
-
+    def pose(self, objective: Objective, precisions: Floats) -> Subproblem:
         def estimate_bend(point: Floats, step: Floats) -> Floats:
-            return (probed or self.sample).estimate_bend(self.weighed, point, _PROBE * step) / _PROBE**2
+            return self.kept.estimate_bend(self.weighed, point, _PROBE * step) / _PROBE**2
 
         problem = Subproblem.of(objective, np.append(precisions, 0)[self.sample.groups], self.sketch, STEPS)
         return problem._replace(grows=True, estimate_bend=estimate_bend)
@@ -60,7 +60,11 @@ class _HeldOut:
             moved = start_search(self.pose(objective, family.move(precisions, moves)), search)
             return weights * self.sample.measure_losses(self.weighed, moved.proposal)
 
-        return Hint.of(measure(-0.5), measure(0), measure(0.5), weights, self.keys)
+        constant = self.sample.measure_losses(self.weighed, objective.place_constants(len(search.point)))
+        # A fit that loses to a constant is too loose, though a little more penalty may gain nothing yet.
+        if (lost := score_gain((middle := measure(0)) - weights * constant, weights, self.keys)) > DOUBT:
+            return Hint(1, lost, lost, 1.0)
+        return Hint.of(measure(-0.5), middle, measure(0.5), weights, self.keys)
 
 
 class _Split(NamedTuple):
@@ -103,10 +107,12 @@ def _check(
         return given, 0
     rows, kept = sample.subset(split.judged), sample.subset(split.kept)
     count = sample.stands_for[sample.rows.codes].sum()
-    held = _HeldOut(rows, split.keys, sample.weighed(objective), _sketch_commonest(sample, objective, count))
+    held = _HeldOut(
+        rows, split.keys, kept, sample.weighed(objective), _sketch_commonest(sample, objective, count)
+    )
     firm = family.groups[0] * _FIRM * objective.curvatures.mean() / objective.l2
     precisions = np.append(max(given[0], firm), given[1:])
-    first = held.pose(replace(held.weighed, l2=1 / kept.count_effective_rows(objective)[0]), precisions, kept)
+    first = held.pose(replace(held.weighed, l2=1 / kept.count_effective_rows(objective)[0]), precisions)
     first = first._replace(sketch=kept.sketch(objective.outputs)) if firm else first
     search = Search.start(fit_sample(kept, first, None, _FIRST_PASSES, _FIRST_TOL).point)
 
