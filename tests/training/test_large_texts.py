@@ -99,6 +99,26 @@ def test_variants_of_a_text_do_not_pass_for_new_ones(texts, order):
     assert share_lost(truth[-NEW:], margins, fit_words(words, y, 0.3)) < 0.05
 
 
+@pytest.mark.parametrize("form", ["sparse", "lists"])
+def test_nor_do_they_in_other_forms(form):
+    rng, texts = np.random.default_rng(1), 2000
+    words = np.hstack(
+        [rng.integers(0, 100, (texts + NEW, 12)), rng.integers(1000, 60_000, (texts + NEW, 12))]
+    )
+    truth = rng.normal(0, 0.5, 100)[words[:, :12]].sum(axis=1)
+    y, picks = draw(rng, truth), rng.permutation(6 * texts) % texts
+    variants = np.where(
+        rng.random((len(picks), 24)) < 0.1, rng.integers(100, 1000, (len(picks), 24)), words[picks]
+    )
+    if form == "sparse":
+        old, new = (matrix := count(np.vstack([variants, words[-NEW:]])))[:-NEW], matrix[-NEW:]
+        data = Dataset(old, y[picks])
+    else:
+        old, new = (pa.table({"words": list(spell("w", each))}) for each in (variants, words[-NEW:]))
+        data = Dataset(old.append_column("y", [y[picks]]), label="y")
+    assert share_lost(truth[-NEW:], train(data).decision_function(new), fit_words(words, y, 4)) < 0.1
+
+
 @pytest.fixture(scope="module")
 def phrases():
     """Words come in phrases that overlap, which an epoch of SGD hardly tells apart, beside many that are rare."""

@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy import sparse
+from sklearn.metrics import log_loss
 
 from fastsgd import Dataset, FastSGDWarning, train
 from tests.training.truths import draw, excess, fit_exactly
@@ -51,31 +53,28 @@ def chunk_documents(documents, chunks, classes, seed=3):
     return X[:known], labels[own[:known]], X[known:], labels[own[known:]]
 
 
-def measure_loss(probabilities, y):
-    return -np.log(probabilities[np.arange(len(y)), y]).mean()
+def store(X, y, form, path):
+    if form != "parquet":
+        return Dataset(sparse.csr_array(X) if form == "sparse" else X, y)
+    table = pa.table({"x": pa.FixedSizeListArray.from_arrays(X.ravel(), WIDTH), "y": y})
+    pq.write_table(table, path, row_group_size=2000)
+    return Dataset(path, label="y")
 
 
 @pytest.mark.parametrize(
-    ("classes", "chunks", "form"), [(2, 10, "array"), (2, 80, "parquet"), (4, 80, "sorted")]
+    ("classes", "chunks", "form"),
+    [(2, 10, "array"), (2, 10, "sparse"), (2, 80, "parquet"), (4, 80, "sorted")],
 )
 def test_the_chunks_of_documents_get_a_penalty_that_suits_new_documents(classes, chunks, form, tmp_path):
     X, y, new, wanted = chunk_documents(400, chunks, classes)
     exact = (fit_exactly(X, y, C=C / chunks) for C in (0.003, 0.01, 0.03, 0.1))
-    best = min(measure_loss(model.predict_proba(new), wanted) for model in exact)
+    best = min(log_loss(wanted, model.predict_proba(new)) for model in exact)
     order = np.argsort(y, kind="stable") if form == "sorted" else np.arange(len(y))
-    data, settings = Dataset(X[order], y[order]), {"multiclass": "softmax" if classes > 2 else None}
-    if form == "parquet":
-        columns = {"x": pa.FixedSizeListArray.from_arrays(X.ravel(), WIDTH), "y": y}
-        pq.write_table(pa.table(columns), tmp_path / "chunks.parquet", row_group_size=2000)
-        data = Dataset(tmp_path / "chunks.parquet", label="y")
+    data = store(X[order], y[order], form, tmp_path / "chunks.parquet")
     with pytest.warns(FastSGDWarning, match="new such groups.*shuffle the rows"):
-        model = train(data, **settings)
-    test = Dataset(new, wanted)
-    if form == "parquet":
-        test = Dataset(
-            pa.table({"x": pa.FixedSizeListArray.from_arrays(new.ravel(), WIDTH), "y": wanted}), label="y"
-        )
-    assert model.evaluate(test).log_loss < best + 0.08 * (np.log(classes) - best)
+        model = train(data, multiclass="softmax" if classes > 2 else None)
+    found = model.evaluate(store(new, wanted, form, tmp_path / "new.parquet")).log_loss
+    assert found < best + 0.08 * (np.log(classes) - best)
 
 
 def test_the_sentences_of_documents_are_not_told_apart_by_their_names():

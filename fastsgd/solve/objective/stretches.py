@@ -4,7 +4,7 @@ The chunks of a document and the frames of a video are such rows. A model can le
 which helps with no new document or video.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ _HELD = 8  # stretches
 _INSIDE = 0.8  # of a stretch. The rows at its ends are related to some that are not held out.
 _REACH = 1000  # rows of the data, on either side of one that is held out
 _GROUPS = 100  # of related rows, at least. Fewer are likelier to be kinds or sources, which new rows share.
-_PAIRS, _VALUES = 1000, 100_000  # that are compared
+_PAIRS, _VALUES = 600, 60_000  # that are compared
 _SURE = 4.0  # standard errors
 
 
@@ -50,7 +50,7 @@ def pick_stretches(sample: Sample) -> tuple[Stretches, Numbers, Numbers]:
 def are_related(sample: Sample, has_words: bool) -> bool:
     """Tell whether a row is like the next of its label, and most of that likeness is gone a little further on."""
     if not (
-        measures := [_measure_angles] * sample.coordinates.tells_rows_apart + [_measure_overlaps] * has_words
+        measures := [_compare_numbers] * sample.coordinates.tells_rows_apart + [_compare_words] * has_words
     ):
         return False
     codes, order = sample.rows.codes, np.lexsort((sample.numbers, sample.rows.codes))
@@ -66,20 +66,27 @@ def are_related(sample: Sample, has_words: bool) -> bool:
     return False
 
 
-def _measure_angles(sample: Sample, rows: Rows, others: Rows) -> Floats:
-    make_tile, lookup = (
-        sample.coordinates.make_tile,
-        np.zeros(1, np.uint32),
-    )  # which gives no slot a coordinate
-    one, other = (make_tile(each, range(len(rows)), 1, lookup).dense[:, 1:] for each in (rows, others))
-    products = [np.einsum("ij,ij->i", *pair) for pair in ((one, other), (one, one), (other, other))]
-    return np.asarray(products[0] / (np.sqrt(products[1]) * np.sqrt(products[2]) + 1e-30))
-
-
-def _measure_overlaps(_: Sample, rows: Rows, others: Rows) -> Floats:
-    lengths = np.diff(rows.indptr), np.diff(others.indptr)
-    owners = np.repeat(np.tile(np.arange(len(rows)), 2), np.concatenate(lengths))
-    keys = np.sort(owners << 32 | np.append(rows.indices, others.indices))
-    return np.asarray(
-        np.bincount(keys[1:][np.diff(keys) == 0] >> 32, minlength=len(rows)) / (sum(lengths) + 1)
+def _compare_numbers(sample: Sample, rows: Rows, others: Rows) -> Floats:
+    make_tile, no_slots = sample.coordinates.make_tile, np.zeros(1, np.uint32)
+    one, other = (make_tile(each, range(len(rows)), 1, no_slots).dense[:, 1:] for each in (rows, others))
+    return _find_cosines(
+        *(np.einsum("ij,ij->i", *pair) for pair in ((one, other), (one, one), (other, other)))
     )
+
+
+def _compare_words(_: Sample, rows: Rows, others: Rows) -> Floats:
+    count, both = len(rows), (rows, others)
+    owners = np.repeat(np.arange(2 * count), np.concatenate([np.diff(each.indptr) for each in both]))
+    values = np.concatenate(
+        [each.values if len(each.values) else np.ones(len(each.indices)) for each in both]
+    )
+    order = np.argsort(keys := owners % count << 32 | np.append(rows.indices, others.indices))
+    one, other = np.array([order[:-1], order[1:]])[:, np.diff(keys[order]) == 0]
+    products = np.bincount(owners[one] % count, values[one] * values[other].astype(np.float64), count)
+    return _find_cosines(
+        products, *np.split(np.bincount(owners, np.square(values, dtype=np.float64), 2 * count), 2)
+    )
+
+
+def _find_cosines(products: NDArray[Any], *squares: NDArray[Any]) -> Floats:
+    return np.asarray(products / (np.sqrt(squares).prod(axis=0) + 1e-300))

@@ -1,6 +1,6 @@
 """Checking a prior on all the rows, where a sample cannot weigh rare words or whole groups of related rows.
 
-A third of the sample is held out, and a few passes fit the sample's slots to the rest of the data.
+A third of the sample is held out, and a few passes fit the sample's weights to the rest of the data.
 """
 
 from dataclasses import dataclass, replace
@@ -38,17 +38,17 @@ _REPEATED = 1.5  # rows of the data, for each one that is held out
 
 @dataclass(frozen=True)
 class _HeldOut:
-    """Rows of the sample that judge the prior, whose near copies share a key."""
+    """Rows of the sample that judge the prior, of which related ones share a key."""
 
     sample: Sample
     keys: NDArray[np.integer]
-    kept: Sample  # the others, on which the length of a step is chosen
+    probed: Sample  # on which the length of a step is chosen
     weighed: Objective
     sketch: Sketch
 
     def pose(self, objective: Objective, precisions: Floats) -> Subproblem:
         def estimate_bend(point: Floats, step: Floats) -> Floats:
-            return self.kept.estimate_bend(self.weighed, point, _PROBE * step) / _PROBE**2
+            return self.probed.estimate_bend(self.weighed, point, _PROBE * step) / _PROBE**2
 
         problem = Subproblem.of(objective, np.append(precisions, 0)[self.sample.groups], self.sketch, STEPS)
         return problem._replace(grows=True, estimate_bend=estimate_bend)
@@ -75,28 +75,36 @@ class _Split(NamedTuple):
 
 
 def check_words(
-    read_all: ReadAll, sample: Sample, objective: Objective, given: Floats, groups: Groups, has_copies: bool
+    read_all: ReadAll, sample: Sample, objective: Objective, given: Floats, words: Groups, has_copies: bool
 ) -> Floats:
     """Move the precisions of these groups together, holding out some rows with all their near copies."""
     hidden = Originals.of(sample.subset(np.flatnonzero(np.arange(len(sample.rows)) // _RUN % 3 == 0)))
     keys = np.concatenate([hidden.find(tile) for tile in sample.tiles()])
     split = _Split(hidden, np.flatnonzero(keys >= 0), keys[keys >= 0], np.flatnonzero(keys < 0))
-    precisions, repeats = _check(read_all, sample, objective, given, Family(groups, DOUBT), split)
+    precisions, repeats = _check(read_all, sample, objective, given, given, Family(words, DOUBT), split)
     # New rows may share repeats that are no copies, and a tighter prior would lose what was learned of those.
     return np.minimum(precisions, given) if repeats > _REPEATED and not has_copies else precisions
 
 
 def check_stretches(
-    read_all: ReadAll, sample: Sample, objective: Objective, given: Floats, groups: Groups
+    read_all: ReadAll, sample: Sample, objective: Objective, given: Floats, words: Groups
 ) -> Floats:
-    """Do likewise where neighbouring rows are related, holding out stretches of them."""
+    """Do likewise for words and for many numbers where neighbouring rows are related, holding out stretches."""
     hidden, judged, kept = pick_stretches(sample)
     split = _Split(hidden, judged, np.arange(len(judged)) // _RUN, kept)
-    return _check(read_all, sample, objective, given, Family(groups, 0), split)[0]
+    numbers = np.isin(np.arange(len(given)), sample.groups[1:2]) & sample.coordinates.tells_rows_apart
+    firm = np.maximum(given, numbers * _FIRM * objective.curvatures.mean() / objective.l2)
+    return _check(read_all, sample, objective, given, firm, Family(words | numbers, 0), split)[0]
 
 
 def _check(
-    read_all: ReadAll, sample: Sample, objective: Objective, given: Floats, family: Family, split: _Split
+    read_all: ReadAll,
+    sample: Sample,
+    objective: Objective,
+    given: Floats,
+    start: Floats,
+    family: Family,
+    split: _Split,
 ) -> tuple[Floats, float]:
     """Give the precisions, and how many rows of the data were hidden for each that was judged.
 
@@ -107,35 +115,28 @@ def _check(
         return given, 0
     rows, kept = sample.subset(split.judged), sample.subset(split.kept)
     count = sample.stands_for[sample.rows.codes].sum()
-    held = _HeldOut(
-        rows, split.keys, kept, sample.weighed(objective), _sketch_commonest(sample, objective, count)
-    )
-    firm = family.groups[0] * _FIRM * objective.curvatures.mean() / objective.l2
-    precisions = np.append(max(given[0], firm), given[1:])
-    first = held.pose(replace(held.weighed, l2=1 / kept.count_effective_rows(objective)[0]), precisions)
-    first = first._replace(sketch=kept.sketch(objective.outputs)) if firm else first
+    sketch = _sketch_commonest(sample, objective, count)
+    held = _HeldOut(rows, split.keys, kept, sample.weighed(objective), sketch)
+    first = held.pose(replace(held.weighed, l2=1 / kept.count_effective_rows(objective)[0]), start)
+    if isinstance(split.hidden, Stretches):
+        first = first._replace(sketch=kept.sketch(objective.outputs))
+    else:  # The judged rows tell the length of a pass's step better, which saves one.
+        held = replace(held, probed=rows)
     search = Search.start(fit_sample(kept, first, None, _FIRST_PASSES, _FIRST_TOL).point)
 
     share = float(np.clip(_ENOUGH_ROWS / count, _LEAST_SHARE, 1))
     rest = _make_up_for(rows, sample, replace(objective, l2=objective.l2 / share))
-    problem, gaps, doubt, is_sinking = held.pose(rest, precisions), [], DOUBT, precisions[0] > given[0]
+    query = Query(rest, sample.coordinates, search.proposal, None, 0, hidden=split.hidden, share=share)
+    problem, precisions, gaps, doubt, is_sinking = held.pose(rest, start), start, [], DOUBT, True
     for _ in range(_PASSES):
-        query = Query(
-            rest,
-            sample.coordinates,
-            search.proposal,
-            search.wanted(problem),
-            0,
-            hidden=split.hidden,
-            share=share,
-        )
-        search = advanced(problem, search, found := read_all(query))
+        found = read_all(query._replace(point=search.proposal, sketch=search.wanted(problem)))
+        search = advanced(problem, search, found)
         gaps.append(search.relative_gap(problem))
         if gaps[-1] > min(_GAP, _SHARE_LEFT * gaps[0]):
             continue
         hint = held.hint(rest, family, precisions, search)
         # A firm start goes back towards the given prior, until the rows show that this loses.
-        if is_sinking := is_sinking and hint.slope < DOUBT and precisions[0] > given[0]:
+        if is_sinking := is_sinking and hint.slope < DOUBT and bool((precisions > given).any()):
             precisions = np.maximum(family.move(precisions, -1), given)
         elif abs(hint.least) < _NEAR or abs(hint.slope) < doubt:
             precisions = family.move(precisions, float(np.clip(hint.least, -_NEAR, _NEAR)))

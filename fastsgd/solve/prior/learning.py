@@ -69,7 +69,8 @@ def learn_prior(
         sample = sample.thinned(
             max(cheap, _ROWS_A_COLUMN * dense, count_prior_rows(rows, dense, stated.outputs))
         )
-    originals = find_originals(sample, bool(words.any()))
+    wordy = _find_wordy(sample, words)
+    originals = find_originals(sample, bool(wordy.any()))
     part = _Part.of(merge_twins(sample), stated, originals)
     precisions, gain = _learn_on(part, words, learned, rows, is_ample)
     if not read_all:
@@ -83,14 +84,14 @@ def learn_prior(
         precisions, copies = measure_levels(
             read_all, drawn, replace(stated, l2=copies / whole), precisions, say, worth, copies
         )
-    on_all, wordy = (read_all, drawn, replace(stated, l2=copies / whole)), _find_wordy(sample, words)
+    on_all = read_all, drawn, replace(stated, l2=copies / whole)
     # The evidence suits text and many classes only where their signal is weak, and takes copies for news.
     suits = (stated.outputs == 1 and not words.any()) or gain < _SLIGHT * part.objective.baseline
     is_part = not (sample.is_whole or part.shows_copies)
     if is_part and suits and is_faint(part.sample, stated, part.all_rows, gain):
         precisions = maximise_whole_evidence(*on_all, precisions, words)
     if are_related(drawn, bool(wordy.any())):
-        checked = check_stretches(*on_all, precisions, np.append(drawn.coordinates.tells_rows_apart, wordy))
+        checked = check_stretches(*on_all, precisions, np.append(False, wordy))
         return Prior(checked, rows / copies, float(np.max(checked / precisions)))
     if wordy.any() and whole > _FAR_MORE * sample.count_effective_rows(stated)[0]:
         precisions = check_words(*on_all, precisions, np.append(False, wordy), originals is not None)

@@ -27,7 +27,9 @@ def is_searchable(sample: Sample) -> bool:
 def project(sample: Sample) -> Points:
     directions = np.random.default_rng(_SEED).standard_normal((sample.coordinates.dense, _DIRECTIONS))
     parts = sample.by_tile(lambda tile: tile.dense @ directions.astype(tile.dense.dtype))
-    return np.concatenate(parts, dtype=np.float32)
+    points = np.concatenate(parts)
+    points -= points.mean(axis=0)  # Unscaled rows may be too large or too far out for float32.
+    return np.asarray(points / (np.abs(points).max() or 1), np.float32)
 
 
 def probe(points: Points) -> tuple[Numbers, Numbers]:
