@@ -114,3 +114,12 @@ def test_related_rows_whose_labels_are_their_own_lose_nothing():
         excess(truth, model.decision_function(new)) for model in (fit(X, y), fit(X[shuffled], y[shuffled]))
     )
     assert stored < mixed + 0.5
+
+
+def test_documents_that_were_loaded_several_times_do_not_vouch_for_each_other():
+    X, y, new, wanted = chunk_documents(200, 4, 2)
+    with warnings.catch_warnings(action="ignore"):
+        shuffled = np.random.default_rng(7).permutation(6 * len(y)) % len(y)
+        models = fit(np.tile(X, (6, 1)), np.tile(y, 6)), fit(X[shuffled], y[shuffled])
+    stored, mixed = (model.evaluate(Dataset(new, wanted)).log_loss for model in models)
+    assert stored < mixed + 0.02

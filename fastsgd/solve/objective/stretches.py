@@ -19,7 +19,7 @@ _HELD = 8  # stretches
 _INSIDE = 0.8  # of a stretch. The rows at its ends are related to some that are not held out.
 _REACH = 1000  # rows of the data, on either side of one that is held out
 _GROUPS = 100  # of related rows, at least. Fewer are likelier to be kinds or sources, which new rows share.
-_PAIRS, _VALUES = 600, 60_000  # that are compared
+_PAIRS, _SLOTS, _NUMBERS = 600, 60_000, 400_000  # that are compared, at most
 _SURE = 4.0  # standard errors
 
 
@@ -49,12 +49,12 @@ def pick_stretches(sample: Sample) -> tuple[Stretches, Numbers, Numbers]:
 
 def are_related(sample: Sample, has_words: bool) -> bool:
     """Tell whether a row is like the next of its label, and most of that likeness is gone a little further on."""
-    if not (
-        measures := [_compare_numbers] * sample.coordinates.tells_rows_apart + [_compare_words] * has_words
-    ):
+    measures = [_compare_numbers] * sample.coordinates.tells_rows_apart + [_compare_words] * has_words
+    if not measures:
         return False
     codes, order = sample.rows.codes, np.lexsort((sample.numbers, sample.rows.codes))
-    picks = np.arange(0, len(codes), max(len(codes) // _PAIRS, len(sample.rows.indices) // _VALUES) + 1)
+    work = len(codes) // _PAIRS, len(sample.rows.indices) // _SLOTS, sample.rows.dense.size // _NUMBERS
+    picks = np.arange(0, len(codes), max(work) + 1)
     starts, ends = (np.searchsorted(codes[order], codes[order[picks]], side) for side in ("left", "right"))
     sizes = ends - starts
     lags = 0, 1, np.minimum(len(codes) // (2 * _GROUPS), sizes // 4).clip(2), sizes // 2

@@ -87,14 +87,16 @@ def check_words(
 
 
 def check_stretches(
-    read_all: ReadAll, sample: Sample, objective: Objective, given: Floats, words: Groups
+    read_all: ReadAll, sample: Sample, objective: Objective, given: Floats, words: Groups, has_copies: bool
 ) -> Floats:
     """Do likewise for words and for many numbers where neighbouring rows are related, holding out stretches."""
     hidden, judged, kept = pick_stretches(sample)
     split = _Split(hidden, judged, np.arange(len(judged)) // _RUN, kept)
     numbers = np.isin(np.arange(len(given)), sample.groups[1:2]) & sample.coordinates.tells_rows_apart
     firm = np.maximum(given, numbers * _FIRM * objective.curvatures.mean() / objective.l2)
-    return _check(read_all, sample, objective, given, firm, Family(words | numbers, 0), split)[0]
+    precisions = _check(read_all, sample, objective, given, firm, Family(words | numbers, 0), split)[0]
+    # Only rare words call for a looser prior. Copies in other stretches would seem to as well.
+    return np.where(words & (not has_copies), precisions, np.maximum(precisions, given))
 
 
 def _check(

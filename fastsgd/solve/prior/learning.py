@@ -90,11 +90,12 @@ def learn_prior(
     is_part = not (sample.is_whole or part.shows_copies)
     if is_part and suits and is_faint(part.sample, stated, part.all_rows, gain):
         precisions = maximise_whole_evidence(*on_all, precisions, words)
+    groups, has_copies = np.append(False, wordy), originals is not None
     if are_related(drawn, bool(wordy.any())):
-        checked = check_stretches(*on_all, precisions, np.append(False, wordy))
+        checked = check_stretches(*on_all, precisions, groups, has_copies)
         return Prior(checked, rows / copies, float(np.max(checked / precisions)))
     if wordy.any() and whole > _FAR_MORE * sample.count_effective_rows(stated)[0]:
-        precisions = check_words(*on_all, precisions, np.append(False, wordy), originals is not None)
+        precisions = check_words(*on_all, precisions, groups, has_copies)
     return Prior(precisions, rows / copies)
 
 

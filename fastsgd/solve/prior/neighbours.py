@@ -25,9 +25,9 @@ def is_searchable(sample: Sample) -> bool:
 
 
 def project(sample: Sample) -> Points:
-    directions = np.random.default_rng(_SEED).standard_normal((sample.coordinates.dense, _DIRECTIONS))
-    parts = sample.by_tile(lambda tile: tile.dense @ directions.astype(tile.dense.dtype))
-    points = np.concatenate(parts)
+    shape, kind = (sample.coordinates.dense, _DIRECTIONS), sample.coordinates.choose_type(sample.outputs)
+    directions = np.random.default_rng(_SEED).standard_normal(shape).astype(kind, copy=False)
+    points = np.concatenate(sample.by_tile(lambda tile: tile.dense @ directions))
     points -= points.mean(axis=0)  # Unscaled rows may be too large or too far out for float32.
     return np.asarray(points / (np.abs(points).max() or 1), np.float32)
 
