@@ -65,16 +65,17 @@ class TrialMaker:
             self.start_whitening()  # The prior begins with work for one thread.
         state, tightened = self._blank_state(settings), 1.0
         if given.alpha is None and (objective := self._objective(settings)).loss.ranks_models:
+            key = objective.factors.tobytes(), settings.tol is not None
             found = settle_penalties(
                 settings,
                 objective,
                 problem.features,
                 (problem.rows, problem.rows_seen),
-                lambda: self._learn_prior(objective, settings.tol is not None),
+                lambda: self._learn_prior(objective, key),
                 origin.earlier,
                 lambda penalties: self._revise(penalties, settings, objective, state),
             )
-            if prior := self._priors.get((objective.factors.tobytes(), settings.tol is not None)):
+            if prior := self._priors.get(key):
                 tightened = prior.tightened
             settings = replace(settings, **found)
             chosen |= {"penalty_factors": None} if found and not given.penalty_factors else {}
@@ -95,17 +96,14 @@ class TrialMaker:
     def _near_rows(self) -> Rows:
         return self.uniform if (near := self._near(self.uniform)) is None else self.uniform.take(near)
 
-    def _learn_prior(self, objective: Objective, may_pass: bool) -> Prior | None:
+    def _learn_prior(self, objective: Objective, key: tuple[bytes, bool]) -> Prior | None:
         """A run that is held to its epochs makes no passes for its prior either."""
-        sample = self.sample
+        sample, (_, may_pass) = self.sample, key
         if len(sample.rows) < _FEWEST_ROWS or np.ptp(objective.numbers[sample.rows.codes]) == 0:
             return None
-        if (key := (objective.factors.tobytes(), may_pass)) not in self._priors:
-            sample = (
-                sample
-                if (near := self._near(sample.rows)) is None
-                else replace(sample, rows=sample.rows.take(near), numbers=sample.numbers[near])
-            )
+        if key not in self._priors:
+            if (near := self._near(sample.rows)) is not None:
+                sample = replace(sample.subset(near), room=sample.room)
             self._priors[key] = learn_prior(
                 sample,
                 objective,

@@ -28,7 +28,7 @@ Lookup = NDArray[np.uint32]
 _TABLE = 1 << 21  # entries, up to which it never is
 _TILE_BYTES = 2_000_000
 _MANY_OUTPUTS, _WIDE = 8, 128
-_TELLING = 32
+_TELLING = 32  # numbers a row
 _LARGEST = {4: 1e14, 8: 1e100}  # of a scaled value of so many bytes, so that sums of squares stay finite
 
 

@@ -16,13 +16,14 @@ from fastsgd.solve.objective.coordinates import Coordinates, Lookup
 from fastsgd.solve.objective.derivatives import Derivatives, Sketch
 from fastsgd.solve.objective.fixed import FixedSlots
 from fastsgd.solve.objective.near_copies import Originals
-from fastsgd.solve.objective.stretches import Numbers, Stretches
+from fastsgd.solve.objective.stretches import Stretches
 from fastsgd.solve.problem import Problem
 from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.executors.threads import Threads
 from fastsgd.stream.feeds import BufferView, Feed
 from fastsgd.stream.plan import ROW_OVERHEAD, Plan
 from fastsgd.stream.reading.budget import Budget
+from fastsgd.stream.reading.ranges import Numbers
 from fastsgd.stream.selection import Selection
 
 _SLICE_BYTES = 4_000_000

@@ -13,8 +13,8 @@ from fastsgd.core.rows import Rows
 from fastsgd.solve.objective import Floats
 from fastsgd.solve.objective.coordinates import Tile
 from fastsgd.solve.objective.sample import Sample
+from fastsgd.stream.reading.ranges import Numbers
 
-Numbers = NDArray[np.int64]
 _HELD = 8  # stretches
 _INSIDE = 0.8  # of a stretch. The rows at its ends are related to some that are not held out.
 _REACH = 1000  # rows of the data, on either side of one that is held out

@@ -211,7 +211,7 @@ def _with_few_outputs(sample: Sample, objective: Objective) -> tuple[Sample, Obj
 
 def _find_wordy(sample: Sample, words: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Mark too the fields with many values a row. They may be words that came as lists or as sparse features."""
-    if words.all():
+    if words.all() or len(sample.rows.indices) < _BAG * len(sample.rows):
         return words
     return words | (sample.sum_groups(sample.sum_powers(0)[0])[1:] >= _BAG * len(sample.rows))
 

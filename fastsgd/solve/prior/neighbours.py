@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.solve.objective.sample import Sample
+from fastsgd.stream.reading.ranges import Numbers
 
 Points = NDArray[np.float32]
-Numbers = NDArray[np.int64]
 _DIRECTIONS, _PROBES, _ROWS_A_COLUMN = 64, 256, 256
 _RANK, _NEAR = 32, 0.3  # A near copy lies within this share of the distance to the neighbour of that rank,
 _VERY_NEAR = 0.08  # or within this share of the median distance, since there may be more copies than that.
