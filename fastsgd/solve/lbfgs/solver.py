@@ -224,7 +224,7 @@ class LBFGSSolver:
             trial, state, sample = self._problem.trials[at], own.state, self._sample.rows
             coordinates, fixed, room = iterate.coordinates, None, self._room
             if iterate.shortage and state.index is not None:
-                fixed = FixedSlots.of(read_weights(self._problem, at, own), state.index, coordinates)
+                fixed = FixedSlots.of(read_weights(self._problem, at, own), state.index, coordinates.scaling)
                 room -= _FIXED_BYTES * (len(state.index) - len(coordinates.used)) * trial.objective.outputs
             objective, rows, size = trial.objective, coordinates.find_rows(state.index), coordinates.size
             spare = room - (_BYTES_A_WEIGHT + _LANE_BYTES * self._pass.plan.lanes) * size * objective.outputs

@@ -7,34 +7,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.rows import Rows, frozen
-from fastsgd.core.slot_index import Places, SlotIndex
+from fastsgd.core.slot_index import SlotIndex
+from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.model.linear import add_sparse
 from fastsgd.solve.objective import Floats
-from fastsgd.solve.objective.coordinates import Coordinates
+from fastsgd.solve.objective.coordinates import Coordinates, Lookup
 
 
 class FixedSlots(NamedTuple):
     slots: SlotIndex
-    weights: Floats  # by place, for unscaled values; 0 for a slot that has a coordinate
+    weights: Floats  # by place, for unscaled values
 
     @classmethod
-    def of(cls, weights: Floats, index: SlotIndex, coordinates: Coordinates) -> "FixedSlots":
+    def of(cls, weights: Floats, index: SlotIndex, scaling: Scaling) -> "FixedSlots":
         """From packed weights, which it takes over."""
-        weights[coordinates.find_rows(index)] = 0
         own = weights[len(weights) - len(index) :]
-        own /= coordinates.scaling.scales_at(index.slots)[:, None]
+        own /= scaling.scales_at(index.slots)[:, None]
         return cls(index, own)
 
-    def look_up(self, rows: Rows) -> Places:
-        """Prepare for these rows, and any others with the same dictionary."""
-        return self.slots.find(rows.slots)
-
-    def score(self, rows: Rows, places: Places) -> Floats:
-        indices: NDArray[np.uint32] = (
-            rows.indices if len(places) else self.slots.find(rows.indices).view(np.uint32)
-        )
+    def score(self, rows: Rows, lookup: Lookup) -> Floats:
+        """Only the few values that the lookup has no coordinate for are sought among all the slots."""
+        positions = np.flatnonzero(lookup.take(rows.indices, mode="clip") == 0)
+        places = self.slots.find(rows.slots_of(rows.indices[positions]))
+        indptr, values = np.searchsorted(positions, rows.indptr), rows.values
+        entries = indptr, places.view(np.uint32), values[positions] if len(values) else values
         margins = np.zeros((len(rows), self.weights.shape[1]))
-        add_sparse(rows.indptr, frozen(indices), rows.values, places, frozen(self.weights), margins)
+        add_sparse(*map(frozen, entries), np.empty(0, np.int32), frozen(self.weights), margins)
         return margins
 
 

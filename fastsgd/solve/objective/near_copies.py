@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.jit import bare_kernel, inline
+from fastsgd.core.simd.memory import prefetch
 from fastsgd.solve.kernels.products import Indices
 from fastsgd.solve.objective.coordinates import Tile
 from fastsgd.solve.objective.sample import Sample
@@ -24,6 +25,7 @@ class Originals(NamedTuple):
 
     indptr: NDArray[np.int64]
     indices: Indices
+    is_listing: NDArray[np.bool_]  # by coordinate. It stays in the processor's cache, as `starts` would not.
     starts: Numbers  # by coordinate, in `listed`
     listed: Numbers
     needed: NDArray[np.float64]  # by row: the listings that a near copy meets
@@ -40,7 +42,8 @@ class Originals(NamedTuple):
         is_listed = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows] < _LISTINGS
         pairs = np.sort((slots << 32 | rows)[is_listed])
         starts = np.append(0, np.cumsum(np.bincount(pairs >> 32, minlength=coordinates))).astype(np.int32)
-        return cls(indptr, indices, starts, pairs.astype(np.int32), _MET * np.minimum(counts, _LISTINGS))
+        needed = _MET * np.minimum(counts, _LISTINGS)
+        return cls(indptr, indices, np.diff(starts) > 0, starts, pairs.astype(np.int32), needed)
 
     def find(self, tile: "Tile | Originals") -> Numbers:
         """Give for each row the original that it is a near copy of, or -1. Their own rows find only earlier ones."""
@@ -64,12 +67,12 @@ class Originals(NamedTuple):
 
 
 @inline
-def _pick_listed(own: Indices, starts: Numbers, out: Indices) -> int:
+def _pick_listed(own: Indices, is_listing: NDArray[np.bool_], out: Indices) -> int:
     """Copy the slots that list a row, and count them. A branch for each would often be guessed wrong."""
     count = np.uint64(0)
     for at in range(np.uint64(len(own))):
-        out[count] = index = np.uint64(own[at])
-        count += np.uint64(starts[index + np.uint64(1)] > starts[index])
+        out[count] = index = own[at]
+        count += np.uint64(is_listing[index])
     return int(count)
 
 
@@ -89,6 +92,7 @@ def _is_near(own: Indices, other: Indices, marks: NDArray[np.uint8]) -> bool:
 def _find(
     ends: NDArray[np.int64],
     known: Indices,
+    is_listing: NDArray[np.bool_],
     starts: Numbers,
     listed: Numbers,
     needed: NDArray[np.float64],
@@ -105,7 +109,10 @@ def _find(
     for row in range(len(found)):
         own, last = indices[indptr[row] : indptr[row + 1]], row if only_earlier else len(needed)
         count = best = 0
-        for index in picked[: _pick_listed(own, starts, picked)]:
+        picks = picked[: _pick_listed(own, is_listing, picked)]
+        for index in picks:
+            prefetch(listed, starts[index])
+        for index in picks:
             for at in range(starts[index], starts[index + 1]):
                 if listed[at] < last:
                     met[count] = listed[at]

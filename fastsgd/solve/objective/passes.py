@@ -4,13 +4,12 @@ import contextlib
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from fastsgd.core.rows import Rows
-from fastsgd.core.slot_index import Places
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.coordinates import Coordinates, Lookup
 from fastsgd.solve.objective.derivatives import Derivatives, Sketch
@@ -28,7 +27,6 @@ from fastsgd.stream.selection import Selection
 
 _SLICE_BYTES = 4_000_000
 _BUFFER_BYTES = 16_000_000  # Stored order needs no room to mix rows in.
-Lookups = tuple[Lookup, Places]  # for the coordinates, and for the fixed slots
 
 
 class Query(NamedTuple):
@@ -43,22 +41,24 @@ class Query(NamedTuple):
     fixed: FixedSlots | None = None
     share: float = 1.0  # of the rows, taken in stretches from all over the data
 
-    def look_up(self, rows: Rows) -> Lookups:
-        places = self.fixed.look_up(rows) if self.fixed else np.empty(0, np.int32)
-        return self.coordinates.look_up(rows), places
-
-    def add(self, rows: Rows, numbers: Numbers, lookups: Lookups, answer: Derivatives) -> None:
-        """Add these rows to the answer, given their numbers in the data and the lookups of their dictionary."""
+    def add(self, rows: Rows, numbers: Numbers, lookup: Lookup, answer: Derivatives) -> None:
+        """Add these rows to the answer, given their numbers in the data and the lookup of their dictionary."""
         rows = rows.slice(0, math.ceil(self.share * len(rows))) if self.share < 1 else rows
+        if self.fixed and not len(lookup):  # Each value gets an entry, so that one search serves both.
+            lookup, entries = (
+                self.coordinates.find(rows.indices),
+                np.arange(len(rows.indices), dtype=np.uint32),
+            )
+            rows = replace(rows, indices=entries, slots=rows.indices)
         for span in self.coordinates.cut(rows, outputs := self.objective.outputs):
-            tile = self.coordinates.make_tile(rows, span, outputs, lookups[0])
+            tile = self.coordinates.make_tile(rows, span, outputs, lookup)
             if self.hidden:
                 is_shown = ~self.hidden.cover(tile, numbers[span.start : span.stop])
                 answer.hidden += int(np.count_nonzero(~is_shown))
                 tile = tile._replace(
                     weights=np.where(is_shown, tile.weights if len(tile.weights) else 1.0, 0.0)
                 )
-            offsets = self.fixed.score(rows.slice(span.start, span.stop), lookups[1]) if self.fixed else None
+            offsets = self.fixed.score(rows.slice(span.start, span.stop), lookup) if self.fixed else None
             answer.add(tile, self.objective, self.point, self.sketch, self.width, offsets)
 
 
@@ -103,7 +103,7 @@ class FullPass:
         ]
         step = max(64, int(_SLICE_BYTES / self.feed.row_bytes))
 
-        def work(view: BufferView, lookups: list[Lookups], lane: int) -> None:
+        def work(view: BufferView, lookups: list[Lookup], lane: int) -> None:
             low, high = ((view.stop - view.start) * each // len(lanes) for each in (lane, lane + 1))
             for first in range(low, high, step):
                 order = view.order(first, min(high, first + step))
@@ -128,7 +128,7 @@ class FullPass:
                 if view.rows.slots is not slots:
                     slots, lookups = (
                         view.rows.slots,
-                        [query.look_up(view.rows) for query in queries],
+                        [query.coordinates.look_up(view.rows) for query in queries],
                     )
                 list(pool.map(work, [], [(view, lookups, lane) for lane in range(len(lanes))]))
         for lane in lanes[1:]:
