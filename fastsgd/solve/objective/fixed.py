@@ -29,10 +29,10 @@ class FixedSlots(NamedTuple):
         """Only the few values that the lookup has no coordinate for are sought among all the slots."""
         positions = np.flatnonzero(lookup.take(rows.indices, mode="clip") == 0)
         places = self.slots.find(rows.slots_of(rows.indices[positions]))
-        indptr, values = np.searchsorted(positions, rows.indptr), rows.values
-        entries = indptr, places.view(np.uint32), values[positions] if len(values) else values
+        values = rows.values[positions] if len(rows.values) else rows.values
+        entries = frozen(np.searchsorted(positions, rows.indptr)), frozen(places.view(np.uint32)), frozen(values)
         margins = np.zeros((len(rows), self.weights.shape[1]))
-        add_sparse(*map(frozen, entries), np.empty(0, np.int32), frozen(self.weights), margins)
+        add_sparse(*entries, np.empty(0, np.int32), frozen(self.weights), margins)
         return margins
 
 
