@@ -69,8 +69,10 @@ def describe(fitted: Fitted) -> Summary:
         rows.append(("Left out", f"{listing(left_out)}: new to the model; name a column in a role to add it"))
     if useless := training.get("useless"):
         rows.append(("Of little use", f"{listing(useless)}: they hardly move any margin"))
+    repeats = training.get("repeated_rows")
+    again = f", of which about {repeats:,} were learned from before and do not count again" if repeats else ""
     rows += [
-        ("Rows", f"{training['rows']:,}"),
+        ("Rows", f"{training['rows']:,}{again}"),
         ("Labels", labels),
         ("Features", ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)),
         (

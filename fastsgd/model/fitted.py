@@ -118,6 +118,8 @@ def _check_state(fitted: Fitted, arrays: Arrays) -> None:
         "memory/correlations": (arrays["memory/correlations"].shape[0], dense + 1, dense + 1),
     }
     check_shapes(arrays, shapes)
+    if len({np.shape(arrays.get(f"memory/{name}", ())) for name in ("keys", "stands_for", "is_latest")}) > 1:
+        raise ValueError("the arrays of its fingerprints differ in length")
     if arrays["optimizer/fields"].shape != (slots * (fitted.features.kind != "indexed"),):
         raise ValueError("optimizer/fields does not have one for each slot")
     if not np.isin(scaling.dense_slots, fitted.linear.slots).all() or (

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from fastsgd.core.settings import Settings
 from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.features.spec import Features
+from fastsgd.solve.fingerprints import Fingerprints
 from fastsgd.solve.memory import Memory
 from fastsgd.solve.objective import Floats, Objective
+from fastsgd.solve.repeats import Repeats
 from fastsgd.solve.sgd.updater import Updater
 from fastsgd.solve.sgd.whitening import Whitening
 from fastsgd.stream.counts import Counts
@@ -45,7 +47,9 @@ class Problem:
     plan: Plan
     selection: Selection
     rows: float  # that an epoch is expected to learn from
-    rows_seen: float  # those, and the earlier runs' for as much as they still count
+    rows_seen: float  # those, and the earlier runs' for as much as they still count. Repeats count once.
+    repeats: Repeats
+    fingerprints: Fingerprints  # of all those rows
     outputs: int
     epochs: int  # of SGD
     most_slots: int  # that memory holds

@@ -91,9 +91,10 @@ class Feed(ABC):
     def sample(self, count: int) -> BufferView:
         """About `count` rows, spread over all the data and the same every time."""
 
-    def everything(self, plan: Plan) -> Generator[BufferView, None, None]:
+    def everything(self, plan: Plan, merged: bool = True) -> Generator[BufferView, None, None]:
         """All rows, in the order in which they are stored."""
-        return self.buffers(replace(plan, shuffle=False, in_place=False, readers=1), 0, range(plan.buffers))
+        stored = replace(plan, shuffle=False, in_place=False, readers=1)
+        return self.buffers(stored, 0, range(plan.buffers), merged)
 
     def _sample_ranges(self, count: int, rows: int | None = None) -> Ranges:
         strata = Strata.of(rows or self.rows, count, 0, STRETCHES // 4 if self.is_mixed else STRETCHES)

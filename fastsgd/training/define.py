@@ -1,5 +1,6 @@
 """Settling the problem from the sample: the slots, the scaling, the plan, the prior, and where each trial starts."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,12 +13,15 @@ from fastsgd.core.settings import Settings
 from fastsgd.features.scaling.dense import cover_tails, fit_scaling, measure_squares
 from fastsgd.features.scaling.scaling import RAW_LIMIT, Scaling, far_limit
 from fastsgd.features.scaling.sparse import Entries, fit_sparse_scaling
+from fastsgd.model.fitted import Fitted
+from fastsgd.solve.fingerprints import Fingerprints, hash_rows
 from fastsgd.solve.objective.coordinates import Coordinates
 from fastsgd.solve.objective.derivatives import Derivatives
 from fastsgd.solve.objective.passes import FullPass, Query
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.position import Position, TrialState
 from fastsgd.solve.problem import Problem
+from fastsgd.solve.repeats import Repeats, find_repeats
 from fastsgd.stream.cells import place_of
 from fastsgd.stream.dictionary import Folding, merge_dictionary
 from fastsgd.stream.feeds import sample_rows
@@ -33,6 +37,7 @@ from fastsgd.training.slots import size_table
 from fastsgd.training.trials import TrialMaker
 
 _ENTRIES = 1 << 18
+_FINGERPRINTS_A_WEIGHT, _FINGERPRINTS = 8, (512, 16_384)  # Repeats harm a model of many weights most.
 
 
 def define(
@@ -48,7 +53,6 @@ def define(
     features, targets = data.features, data.targets
     plan = make_plan(origin, data, budget, context.executor.workers)
     rows = max(1.0, float((targets.counts * targets.kept(settings)).sum()) * (1 - origin.held_out))
-    fading = 0.5 ** (rows / settings.half_life) if settings.half_life else 1.0
 
     uniform = drawn.uniform
     if (step := len(uniform) // sample_rows(budget, data.feed.row_bytes)) > 1:
@@ -65,7 +69,15 @@ def define(
     sizes = data.footprint.outputs, max(1, len(features.fields)), budget.memory / 4, budget.threads
     sample = Sample(drawn.rows, drawn.numbers, drawn.stands_for, drawn.is_whole, coordinates, *sizes, helper)
 
-    rows_seen = rows + (earlier.training["rows_seen"] * fading if earlier else 0)
+    most = int(np.clip(_FINGERPRINTS_A_WEIGHT * coordinates.size * sample.outputs, *_FINGERPRINTS))
+    fingerprints = Fingerprints.draw(drawn.uniform, features, targets.numbers, data.feed.rows, most)
+    repeats, fading, rows_seen = Repeats(), 1.0, rows
+    if earlier:
+        folded.result()
+        repeats, known = context.executor.call(_recognise, data, plan, earlier, fingerprints)
+        fingerprints = known.followed_by(fingerprints, most)
+        fading = 0.5 ** (rows * (1 - repeats.share) / (settings.half_life or np.inf))
+        rows_seen = rows * repeats.worth + earlier.training["rows_seen"] * fading * repeats.remembered
     epochs = origin.epochs or defaults.sgd_epochs(settings, data, budget, remembers=earlier is not None)
     problem = Problem(
         features,
@@ -78,6 +90,8 @@ def define(
         data.selection,
         rows,
         rows_seen,
+        repeats,
+        fingerprints,
         data.footprint.outputs,
         epochs,
         most_slots,
@@ -120,6 +134,17 @@ def _settle_slots(
     features = replace(features, slots=folding.kept + features.reserved)
     footprint = replace(data.footprint, slots=table.expected)
     return replace(data, features=features, footprint=footprint), drawn, table.most, folding
+
+
+def _recognise(
+    data: TrainingSet, plan: Plan, earlier: Fitted, own: Fingerprints
+) -> tuple[Repeats, Fingerprints]:
+    if not len((known := Fingerprints.from_arrays(earlier.state)).keys):
+        return Repeats(), known
+    with contextlib.closing(data.feed.everything(plan, merged=False)) as views:
+        spans = ((view.rows, range(view.start, view.stop)) for view in views)
+        keys = (some for each in spans for some in hash_rows(*each, data.features, data.targets.numbers))
+        return find_repeats(known, own, keys, data.feed.rows, earlier.training["rows_seen"])
 
 
 def _fit_scaling(data: TrainingSet, plan: Plan, sample: Rows, settings: Settings) -> Scaling:

@@ -40,7 +40,7 @@ def finalise(
     targets, earlier = data.targets, origin.earlier
 
     means, variances = measure_fields(
-        features, linear, sample.rows, earlier, problem.rows / problem.rows_seen
+        features, linear, sample.rows, earlier, problem.rows * problem.repeats.worth / problem.rows_seen
     )
     training = {
         "rows": data.counts.rows,
@@ -48,6 +48,7 @@ def finalise(
         if targets.classes.positive is None
         else int(targets.counts[targets.numbers == 1].sum()),
         "rows_seen": problem.rows_seen,
+        "repeated_rows": round(problem.repeats.share * data.counts.rows),
         "missing_values": end.missing,
         "skipped_rows": data.counts.skipped,
         "kept_epoch": epoch,
@@ -127,5 +128,6 @@ def _state_arrays(problem: Problem, trial: Trial, state: State, hessian: Hessian
         "optimizer/fields": state.fields.take(order),
         "memory/diagonal": diagonal,
         "memory/correlations": hessian.correlations,
+        **problem.fingerprints.to_arrays(),
         **(problem.whitening.to_arrays() if problem.whitening and trial.updater.mixing else {}),
     }

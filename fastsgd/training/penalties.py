@@ -22,15 +22,17 @@ def settle_penalties(
     settings: Settings,
     objective: Objective,
     features: Features,
-    rows: tuple[float, float],
+    rows: tuple[float, float, float],
     learn: Callable[[], Prior | None],
     earlier: Fitted | None,
     revise: Callable[[Floats], Floats],
 ) -> dict[str, Any]:
     """`rows` are this run's, and those with the earlier ones. A prior is kept as rows add up, so it weighs less."""
-    own, seen = rows
+    own, seen, remembered = rows
     penalties = (
-        _inherit(earlier, features) if earlier and earlier.training["rows_seen"] * _OUTGROWN > own else None
+        _inherit(earlier, features)
+        if earlier and earlier.training["rows_seen"] * remembered * _OUTGROWN > own
+        else None
     )
     if penalties is not None and not np.isnan(penalties).any():
         penalties = revise(penalties)

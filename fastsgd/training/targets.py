@@ -90,9 +90,8 @@ class Targets:
             return weights / settings.mean_weight
         return weights * ((self.counts * kept).sum() / ((self.mass * kept * weights).sum() or 1))
 
-    def objective(
-        self, settings: Settings, features: Features, scaling: Scaling, held_out: float
-    ) -> Objective:
+    def objective(self, settings: Settings, features: Features, scaling: Scaling, share: float) -> Objective:
+        """`share` is that of the rows' weight which counts, beside earlier rows."""
         assert settings.alpha is not None
         classes, factors, kept = self.classes, self.factors(settings), self.kept(settings)
         positives = np.arange(len(classes.labels)) if classes.positive is None else np.array([1])
@@ -113,5 +112,5 @@ class Targets:
             PenaltyFactors.of(settings.penalty_factors, features, scaling),
             settings.fit_intercept,
             intercept_shift(vars(settings)),
-            float(mass.sum()) * (1 - held_out) or 1.0,
+            float(mass.sum()) * share or 1.0,
         )

@@ -70,7 +70,7 @@ class TrialMaker:
                 settings,
                 objective,
                 problem.features,
-                (problem.rows, problem.rows_seen),
+                (problem.rows, problem.rows_seen, problem.repeats.remembered),
                 lambda: self._learn_prior(objective, key),
                 origin.earlier,
                 lambda penalties: self._revise(penalties, settings, objective, state),
@@ -85,9 +85,9 @@ class TrialMaker:
         return Trial(replace(settings, learning_rate=updater.step), names, updater, memory, tightened), state
 
     def _objective(self, settings: Settings) -> Objective:
-        return self.data.targets.objective(
-            settings, self.problem.features, self.problem.scaling, self.origin.held_out
-        )
+        problem = self.problem
+        share = (1 - self.origin.held_out) * problem.repeats.worth
+        return self.data.targets.objective(settings, problem.features, problem.scaling, share)
 
     def _near(self, rows: Rows) -> Any:
         return find_near_rows(self.problem.scaling, rows) if self.origin.candidates[0].scale else None
@@ -116,6 +116,10 @@ class TrialMaker:
     def _revise(self, penalties: Any, settings: Settings, objective: Objective, state: State) -> Any:
         """Only finishing passes weigh the memory against a prior, so only they can follow a new one."""
         if self.carried is None or settings.tol is None or settings.l1_ratio or settings.penalty_factors:
+            return penalties
+        if (
+            self.problem.repeats.share
+        ):  # Rows that the model has learned from would always call for a looser one.
             return penalties
         rows = self.sample.coordinates.find_rows(state.index)
         return revise_penalties(penalties, self.sample, objective, self.problem.features, self.carried, rows)
@@ -218,5 +222,8 @@ class TrialMaker:
             )
         if self.fading < 1 or not np.array_equal(weights, state.read_weights(updater.rule)):
             state.place_weights(updater, weights)
-        rows = self.problem.rows_seen - self.problem.rows
+        repeats = self.problem.repeats
+        gradient *= repeats.remembered
+        np.multiply(hessian.diagonal, np.float32(repeats.remembered), out=hessian.diagonal)
+        rows = self.problem.rows_seen - self.problem.rows * repeats.worth
         return Memory(rows, objective.centre(point), gradient, hessian, shape.pack(state.cells)[:known])

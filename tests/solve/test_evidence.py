@@ -112,9 +112,9 @@ def test_an_alpha_that_is_given_is_uniform_and_given_factors_are_kept():
 
 
 def test_a_continued_model_keeps_its_prior():
-    data = Dataset(*ids(3000, [1.5, 0], levels=50)[:2])
-    first = train(data)
-    second = train(data, init=first)
+    X, y, *_ = ids(6000, [1.5, 0.5], levels=50)
+    first = train(Dataset(X[:3000], y[:3000]))
+    second = train(Dataset(X[3000:], y[3000:]), init=first)
     assert second.settings["penalty_factors"] == first.settings["penalty_factors"]
     assert second.settings["alpha"] == pytest.approx(
         first.settings["alpha"] / 2, rel=0.005

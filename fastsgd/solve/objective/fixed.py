@@ -30,7 +30,11 @@ class FixedSlots(NamedTuple):
         positions = np.flatnonzero(lookup.take(rows.indices, mode="clip") == 0)
         places = self.slots.find(rows.slots_of(rows.indices[positions]))
         values = rows.values[positions] if len(rows.values) else rows.values
-        entries = frozen(np.searchsorted(positions, rows.indptr)), frozen(places.view(np.uint32)), frozen(values)
+        entries = (
+            frozen(np.searchsorted(positions, rows.indptr)),
+            frozen(places.view(np.uint32)),
+            frozen(values),
+        )
         margins = np.zeros((len(rows), self.weights.shape[1]))
         add_sparse(*entries, np.empty(0, np.int32), frozen(self.weights), margins)
         return margins
