@@ -1,6 +1,8 @@
 """Hashes of some of a model's rows, by which a later run tells that it is given those rows again."""
 
-from collections.abc import Iterator, Mapping
+import contextlib
+import itertools
+from collections.abc import Generator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +10,9 @@ from numpy.typing import NDArray
 
 from fastsgd.core.rows import Rows
 from fastsgd.features.spec import Features
+from fastsgd.stream.executors.threads import Threads
+from fastsgd.stream.feeds import Feed
+from fastsgd.stream.plan import Plan
 
 Keys = NDArray[np.uint64]  # of rows: a hash of the features and the weight, above the class
 CLASS_BITS = np.uint64(16)
@@ -28,7 +33,7 @@ class Fingerprints(NamedTuple):
         """From a uniform sample of so many rows. `classes` is by label code."""
         count = min(len(sample), most, _count_affordable(sample))
         picks = np.arange(count) * len(sample) // count
-        keys = np.concatenate([*hash_rows(sample.take(picks), range(count), features, classes)])
+        keys = hash_rows(sample.take(picks), features, classes)
         return cls(keys, np.full(count, rows / count, np.float32), np.ones(count, np.bool_))
 
     @classmethod
@@ -53,19 +58,31 @@ class Fingerprints(NamedTuple):
         return Fingerprints(keys, np.append(stands_for[stays], latest.stands_for), is_latest)
 
 
-def hash_rows(rows: Rows, span: range, features: Features, classes: NDArray[np.int64]) -> Iterator[Keys]:
+def hash_rows(rows: Rows, features: Features, classes: NDArray[np.int64]) -> Keys:
     """A key stays the same as `hash_bits` and curves grow, and whatever the type that a number was read in."""
-    for first in span[:: (step := _count_affordable(rows))]:
-        some = rows.slice(first, min(first + step, span.stop))
-        sums = _bits(some.weights if len(some.weights) else np.ones(len(some))) * _FACTORS[-1]
-        sums += _bits(some.dense) @ np.resize(_FACTORS[::-1][1:], some.dense.shape[1])
-        if len(some.indices):
-            terms = _FACTORS.take((slots := some.slots_of(some.indices)).astype(np.uint16))
-            terms *= _bits(some.values if len(some.values) else np.ones(1))
-            if features.effects:
-                terms *= slots < features.hashed_slots
-            sums += np.diff(np.append(np.uint64(0), np.cumsum(terms))[some.indptr])
-        yield sums >> np.uint64(32) << CLASS_BITS | classes[some.codes].astype(np.uint64)
+    sums = _bits(rows.weights if len(rows.weights) else np.ones(len(rows))) * _FACTORS[-1]
+    sums += _bits(rows.dense) @ _FACTORS[~np.arange(1, 1 + rows.dense.shape[1]).astype(np.uint16)]
+    if len(rows.indices):
+        terms = _FACTORS.take((slots := rows.slots_of(rows.indices)).astype(np.uint16))
+        terms *= _bits(rows.values if len(rows.values) else np.ones(1))
+        if features.effects:
+            terms *= slots < features.hashed_slots
+        sums += np.diff(np.append(np.uint64(0), np.cumsum(terms))[rows.indptr])
+    return sums >> np.uint64(32) << CLASS_BITS | classes[rows.codes].astype(np.uint64)
+
+
+def hash_feed(
+    feed: Feed, plan: Plan, features: Features, classes: NDArray[np.int64], threads: int
+) -> Generator[Keys, None, None]:
+    """Give the keys of all its rows, a few at a time."""
+
+    def hash_some(rows: Rows, start: int, stop: int) -> Keys:
+        return hash_rows(rows.slice(start, stop), features, classes)
+
+    with Threads(threads) as pool, contextlib.closing(feed.everything(plan, merged=False)) as views:
+        for view in views:
+            edges = [*range(view.start, view.stop, _count_affordable(view.rows)), view.stop]
+            yield from pool.map(hash_some, [pool.share(view.rows)], itertools.pairwise(edges))
 
 
 def _bits(values: NDArray[Any]) -> NDArray[np.uint32]:

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.solve.fingerprints import CLASS_BITS, Fingerprints, Keys
+from fastsgd.solve.prior.copies import are_copies
 
 _SURE = 4.0  # standard errors
-_DIFFERING = 0.1  # of the labels that would differ by chance, beyond which equal rows are new events
 _COMMON = 3  # other equal fingerprints, from which a row is so common that its coming again tells nothing
 _STEEP = 8  # Only rows that include nearly all the earlier ones take the place of those.
 _SIEVE = 1 << 20
@@ -41,11 +41,7 @@ def find_repeats(
 ) -> tuple[Repeats, Fingerprints]:
     """`keys` are those of all the run's rows, and `own` of some. Give too the known ones that have not come again."""
     sought = np.append(known.keys, own.keys)
-    sieve, met = np.zeros(_SIEVE, np.bool_), np.zeros((2, len(sought)), np.int64)
-    sieve[(sought >> CLASS_BITS) % _SIEVE] = True
-    for some in keys:
-        some = np.sort(some[sieve[(some >> CLASS_BITS) % _SIEVE]])
-        met += _count_among(sought, some), _count_among(sought >> CLASS_BITS, some >> CLASS_BITS)
+    met = _meet(sought, keys)
     (equal, alike), has_twin = met[:, : len(known.keys)] > 0, met[0, len(known.keys) :] > 1
     classes = (sought % (1 << CLASS_BITS)).astype(np.int64)
     would_differ = 1 - np.bincount(classes)[classes[: len(known.keys)]] / len(classes)
@@ -56,7 +52,9 @@ def find_repeats(
         ordered, stands_for = np.sort(known.keys[part]), known.stands_for[part]
         in_known, in_own = (_count_among(each, ordered) for each in (known.keys, own.keys))
         telling, own_telling = part & (in_known - 1 < _COMMON), in_own < _COMMON
-        if 1 + np.count_nonzero(telling & alike & ~equal) > _DIFFERING * would_differ[telling & alike].sum():
+        if not are_copies(
+            int(np.count_nonzero(telling & alike & ~equal)), would_differ[telling & alike].sum()
+        ):
             continue
         # The smaller set is sought in the larger, whose own rows show how often chance brings an equal one.
         if rows >= len(ordered):
@@ -67,6 +65,21 @@ def find_repeats(
         has_come |= part & equal & (repeats[at] > 0)
     earlier_rows = max(earlier_rows, float(known.stands_for.sum()))
     return Repeats.of(repeats[0], repeats[1], rows, earlier_rows), known.pick(~has_come)
+
+
+def _meet(sought: Keys, keys: Iterable[Keys]) -> NDArray[np.int64]:
+    """Count for each one sought the keys that equal it, and those that do but for their class."""
+    ordered, sieve, met = np.sort(sought), np.zeros(_SIEVE, np.bool_), np.zeros((2, len(sought)), np.int64)
+    tables = {np.uint64(0): ordered, CLASS_BITS: ordered >> CLASS_BITS}
+    sieve[tables[CLASS_BITS] % _SIEVE] = True
+    for some in keys:
+        some = some[sieve[(some >> CLASS_BITS) % _SIEVE]]
+        for counts, (bits, table) in zip(met, tables.items(), strict=True):
+            places = np.searchsorted(table[:-1], some >> bits)
+            np.add.at(counts, places[table[places] == some >> bits], 1)
+    return np.take_along_axis(
+        met, np.array([np.searchsorted(tables[bits], sought >> bits) for bits in tables]), 1
+    )
 
 
 def _count_among(keys: Keys, ordered: Keys) -> NDArray[np.int64]:

@@ -14,7 +14,7 @@ from fastsgd.features.scaling.dense import cover_tails, fit_scaling, measure_squ
 from fastsgd.features.scaling.scaling import RAW_LIMIT, Scaling, far_limit
 from fastsgd.features.scaling.sparse import Entries, fit_sparse_scaling
 from fastsgd.model.fitted import Fitted
-from fastsgd.solve.fingerprints import Fingerprints, hash_rows
+from fastsgd.solve.fingerprints import Fingerprints, hash_feed
 from fastsgd.solve.objective.coordinates import Coordinates
 from fastsgd.solve.objective.derivatives import Derivatives
 from fastsgd.solve.objective.passes import FullPass, Query
@@ -74,7 +74,7 @@ def define(
     repeats, fading, rows_seen = Repeats(), 1.0, rows
     if earlier:
         folded.result()
-        repeats, known = context.executor.call(_recognise, data, plan, earlier, fingerprints)
+        repeats, known = context.executor.call(_recognise, data, plan, earlier, fingerprints, budget.threads)
         fingerprints = known.followed_by(fingerprints, most)
         fading = 0.5 ** (rows * (1 - repeats.share) / (settings.half_life or np.inf))
         rows_seen = rows * repeats.worth + earlier.training["rows_seen"] * fading * repeats.remembered
@@ -137,13 +137,11 @@ def _settle_slots(
 
 
 def _recognise(
-    data: TrainingSet, plan: Plan, earlier: Fitted, own: Fingerprints
+    data: TrainingSet, plan: Plan, earlier: Fitted, own: Fingerprints, threads: int
 ) -> tuple[Repeats, Fingerprints]:
     if not len((known := Fingerprints.from_arrays(earlier.state)).keys):
         return Repeats(), known
-    with contextlib.closing(data.feed.everything(plan, merged=False)) as views:
-        spans = ((view.rows, range(view.start, view.stop)) for view in views)
-        keys = (some for each in spans for some in hash_rows(*each, data.features, data.targets.numbers))
+    with contextlib.closing(hash_feed(data.feed, plan, data.features, data.targets.numbers, threads)) as keys:
         return find_repeats(known, own, keys, data.feed.rows, earlier.training["rows_seen"])
 
 

@@ -37,7 +37,7 @@ def find_originals(sample: Sample, has_words: bool) -> NDArray[np.int64] | None:
 
 def _agree(codes: NDArray[np.uint16], rows: NDArray[np.integer], others: NDArray[np.integer]) -> bool:
     by_chance = np.sum(1 - np.bincount(codes)[codes[rows]] / len(codes))
-    return _are_copies(int(np.count_nonzero(codes[rows] != codes[others])), by_chance)
+    return are_copies(int(np.count_nonzero(codes[rows] != codes[others])), by_chance)
 
 
 def key_rows(sample: Sample, originals: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
@@ -73,7 +73,7 @@ def estimate_copies(sample: Sample, keys: NDArray[np.int64]) -> float:
     first, second = first[telling], second[telling]
     by_chance = len(first) - np.square(np.bincount(codes[first])).sum() / max(len(first), 1)
     differing, stands_for = np.count_nonzero(codes[first] != codes[second]), sample.stands_for[codes]
-    if not _are_copies(int(differing), by_chance):
+    if not are_copies(int(differing), by_chance):
         return 1.0
     met = (sizes * stands_for * (stands_for - 1))[first].sum() * (1 - differing / by_chance)
     copies = 1 + met / (1 - _APART) ** (2 / usual) / max((stands_for / sizes)[sizes <= usual].sum(), 1)
@@ -82,7 +82,7 @@ def estimate_copies(sample: Sample, keys: NDArray[np.int64]) -> float:
     return float(copies * np.mean(1 / sizes)) if np.sum(sizes > likely) < len(first) else 1.0
 
 
-def _are_copies(differing: int, by_chance: float) -> bool:
+def are_copies(differing: int, by_chance: float) -> bool:
     """Tell it of some pairs of rows, from how many differ in their labels and how many would by chance."""
     return by_chance >= _FEWEST_PAIRS and differing <= 3 * _DIFFERING * by_chance
 
