@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from fastsgd.core.rows import NO_FIELD, Rows
 from fastsgd.core.settings import intercept_shift
 from fastsgd.features.effects import Curve
-from fastsgd.features.scaling.dense import find_reaching, fit_scaling
-from fastsgd.features.scaling.scaling import Scaling
+from fastsgd.features.scaling.dense import fit_scaling
+from fastsgd.features.scaling.scaling import Scaling, far_limit
 from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
 from fastsgd.solve.memory import Hessian, head_rows
@@ -19,6 +19,7 @@ from fastsgd.solve.penalty import PenaltyFactors
 
 Floats = NDArray[np.float64]
 Places = NDArray[np.int64]  # for each weight, that of the earlier model which it continues; -1 for none
+_OUTGROWN = 2  # times its scale, that a column's spread over all the rows must be for it to get another
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class Carried:
     hessian: Hessian
 
 
-def carry(earlier: Fitted, features: Features, sample: Rows, limit: float) -> Carried:
-    """`limit` is the scaled value beyond which a cell is far."""
+def carry(earlier: Fitted, features: Features, sample: Rows, rows: float) -> Carried:
+    """The sample is of a run with so many rows."""
     settings = earlier.settings
     was = len(earlier.scaling.scale)
     rule = OPTIMIZERS[earlier.settings["optimizer"]]
@@ -49,7 +50,7 @@ def carry(earlier: Fitted, features: Features, sample: Rows, limit: float) -> Ca
     )
 
     dense, scaling, ratios = _carry_columns(
-        earlier, features, sample, limit, weights[:was], hessian.diagonal[:was]
+        earlier, features, sample, rows, weights[:was], hessian.diagonal[:was]
     )
     slots, places, shares, fields = _carry_slots(earlier, features)
     places = np.concatenate(
@@ -71,6 +72,11 @@ def carry(earlier: Fitted, features: Features, sample: Rows, limit: float) -> Ca
     lost = np.zeros_like(weights)
     lost[:was] = np.where(np.isin(np.arange(was), dense)[:, None], 0, weights[:was])
     made_up = move(hessian.times(lost, head_rows(was))) if lost.any() else 0
+    # At the earlier optimum, the loss's gradient balanced the penalty's.
+    strength = settings["alpha"] * earlier.training["rows_seen"] * factors[:, None]
+    share = settings["l1_ratio"]
+    gradient = move(-strength * ((1 - share) * weights + share * np.sign(weights)))
+    gradient = gradient / np.where(ratios > 0, ratios, np.inf) - made_up
     weights, diagonal = move(weights) * ratios, move(hessian.diagonal)
     diagonal[: len(dense)] = np.divide(
         diagonal[: len(dense)],
@@ -79,10 +85,6 @@ def carry(earlier: Fitted, features: Features, sample: Rows, limit: float) -> Ca
         out=np.zeros((len(dense), weights.shape[1])),
     )
     diagonal[2 * len(dense) + 1 :] *= shares[:, None]
-    # At the earlier optimum, the loss's gradient balanced the penalty's.
-    strength = settings["alpha"] * earlier.training["rows_seen"] * move(factors)[:, None]
-    share = settings["l1_ratio"]
-    gradient = -strength * ((1 - share) * weights + share * np.sign(weights)) - made_up
     weights[2 * len(dense)] += intercept_shift(settings)
 
     head = np.append(0, np.where(dense < 0, -1, dense + 1))
@@ -95,7 +97,7 @@ def carry(earlier: Fitted, features: Features, sample: Rows, limit: float) -> Ca
 
 
 def _carry_columns(
-    earlier: Fitted, features: Features, sample: Rows, limit: float, weights: Floats, curvatures: NDArray[Any]
+    earlier: Fitted, features: Features, sample: Rows, rows: float, weights: Floats, curvatures: NDArray[Any]
 ) -> tuple[Places, Scaling, Floats]:
     """Give each dense column's earlier place, the scaling, and what keeps each weight's line as it was on it."""
     old = earlier.scaling
@@ -125,11 +127,28 @@ def _carry_columns(
             fresh.scale[at] / scale[at] * (name in after or curve.is_even),
             fresh.scale[at],
         )
-    if settings["scale"] and len(reaching := find_reaching(scaling, Rows(matrix), limit / 2)):
-        outgrown = reaching[np.median(scaling.measure_distances(matrix, reaching), axis=0) > limit / 2]
-        wider = np.hypot(fresh.scale, fresh.centre - centre)[outgrown]
-        ratios[outgrown], scale[outgrown] = ratios[outgrown] * wider / scale[outgrown], wider
+    if settings["scale"]:
+        growth = _measure_growth(scaling, fresh, matrix, rows, earlier.training["rows_seen"])
+        ratios, scale[:] = ratios * growth, scale * growth
     return places, scaling, ratios
+
+
+def _measure_growth(
+    scaling: Scaling, fresh: Scaling, matrix: Floats, rows: float, earlier_rows: float
+) -> Floats:
+    """Give the factor on each scale that new rows have outgrown, and 1 for the others.
+
+    A column that was nearly silent at first would otherwise pay next to no penalty. A few far cells do not count.
+    """
+    wider = np.hypot(fresh.scale, fresh.centre - scaling.centre) / scaling.scale
+    columns, growth, limit = np.flatnonzero(wider > _OUTGROWN), np.ones(len(wider)), far_limit(rows, True)
+    distances, share = scaling.measure_distances(matrix, columns), rows / (rows + earlier_rows)
+    near = np.square(np.where(distances > limit, 0, distances)).mean(axis=0)
+    pooled = np.sqrt(1 - share + share * np.minimum(wider[columns], limit) ** 2)
+    has_grown = np.minimum(np.sqrt(1 - share + share * near), pooled) > _OUTGROWN
+    has_left = np.median(distances, axis=0) > limit / 2
+    growth[columns] = np.select([has_left, has_grown], [wider[columns], pooled], 1)
+    return growth
 
 
 def _carry_slots(

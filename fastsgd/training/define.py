@@ -59,7 +59,7 @@ def define(
         uniform = uniform.take(np.arange(0, len(uniform), step))
     if not settings.scale and data.counts.largest > RAW_LIMIT:
         raise context.executor.call(_find_too_large, data, plan)
-    carried = carry(earlier, features, uniform, far_limit(rows, True)) if earlier else None
+    carried = carry(earlier, features, uniform, rows) if earlier else None
     scaling = (
         origin.scaling
         or (carried and carried.scaling)

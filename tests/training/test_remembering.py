@@ -285,3 +285,16 @@ def test_a_day_of_nothing_but_a_weightless_class_changes_little():
     first = fit(frame[:600], class_weight={0: 0})
     second = fit(frame[frame.y == 0][:50], init=first)
     np.testing.assert_allclose(second.predict_proba(frame[NEW]), first.predict_proba(frame[NEW]), atol=0.1)
+
+
+def test_columns_that_were_nearly_silent_on_the_first_day_pay_their_penalty_later():
+    rng = np.random.default_rng(5)
+    X = np.maximum(rng.normal(size=(6500, 120)) - 1.5 * (np.arange(120) >= 10), 0)  # from a rectifier
+    truth = (X[:, :10] - 0.4) @ rng.normal(0, 0.8, 10)
+    X[:300, 10:] /= 50
+    y, model = draw(rng, truth), None
+    for start in range(0, 1500, 300):
+        model = train(Dataset(X[start : start + 300], y[start : start + 300]), init=model)
+    whole = train(Dataset(X[:1500], y[:1500]))
+    chained, once = (excess(truth[NEW], each.decision_function(X[NEW])) for each in (model, whole))
+    assert chained < once + 10
