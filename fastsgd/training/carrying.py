@@ -128,12 +128,12 @@ def _carry_columns(
             fresh.scale[at],
         )
     if settings["scale"]:
-        growth = _measure_growth(scaling, fresh, matrix, rows, earlier.training["rows_seen"])
+        growth = _find_widening(scaling, fresh, matrix, rows, earlier.training["rows_seen"])
         ratios, scale[:] = ratios * growth, scale * growth
     return places, scaling, ratios
 
 
-def _measure_growth(
+def _find_widening(
     scaling: Scaling, fresh: Scaling, matrix: Floats, rows: float, earlier_rows: float
 ) -> Floats:
     """Give the factor on each scale that new rows have outgrown, and 1 for the others.
