@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.solve.fingerprints import CLASS_BITS, Fingerprints, Keys
+from fastsgd.solve.fingerprints import Fingerprints, Keys
 from fastsgd.solve.prior.copies import are_copies
 
 _SURE = 4.0  # standard errors
-_COMMON = 3  # other equal fingerprints, from which a row is so common that its coming again tells nothing
+_COMMON = 3  # other equal fingerprints, from which a quartet is so common that its coming again tells nothing
 _STEEP = 8  # Only rows that include nearly all the earlier ones take the place of those.
 _SIEVE = 1 << 20
 
@@ -39,57 +39,56 @@ class Repeats(NamedTuple):
 def find_repeats(
     known: Fingerprints, own: Fingerprints, keys: Iterable[Keys], rows: int, earlier_rows: float
 ) -> tuple[Repeats, Fingerprints]:
-    """`keys` are those of all the run's rows, and `own` of some. Give too the known ones that have not come again."""
+    """`keys` are of all the run's quartets, and `own` of some. Give too the known ones that did not come again."""
     sought = np.append(known.keys, own.keys)
     met = _meet(sought, keys)
     (equal, alike), has_twin = met[:, : len(known.keys)] > 0, met[0, len(known.keys) :] > 1
-    classes = (sought % (1 << CLASS_BITS)).astype(np.int64)
-    would_differ = 1 - np.bincount(classes)[classes[: len(known.keys)]] / len(classes)
+    would_differ = np.abs((known.keys & 1) - np.mean(sought & 1))
 
     repeats, has_come = [0.0, 0.0], np.zeros(len(known.keys), np.bool_)
     # The latest run's rows are the likeliest to come again, and chance among many older ones would hide that.
     for at, part in enumerate([known.is_latest, ~known.is_latest]):
-        ordered, stands_for = np.sort(known.keys[part]), known.stands_for[part]
-        in_known, in_own = (_count_among(each, ordered) for each in (known.keys, own.keys))
-        telling, own_telling = part & (in_known - 1 < _COMMON), in_own < _COMMON
-        if not are_copies(
-            int(np.count_nonzero(telling & alike & ~equal)), would_differ[telling & alike].sum()
-        ):
+        ordered = np.sort(known.keys[part])
+        in_known = _count_among(known.keys, ordered)
+        telling = part & (in_known - 1 < _COMMON)
+        differing = int(np.count_nonzero(telling & alike & ~equal))
+        if not are_copies(differing, would_differ[telling & alike].sum()):
             continue
-        # The smaller set is sought in the larger, whose own rows show how often chance brings an equal one.
+        # The larger of the two sets shows how often chance brings an equal quartet.
         if rows >= len(ordered):
-            repeats[at] = _find_excess(equal[telling], has_twin[own_telling]) * float(stands_for.sum())
+            excess = _find_excess(equal[telling], has_twin[_count_among(own.keys, ordered) < _COMMON], 1)
         else:
-            excess = _find_excess(in_own[own_telling] > 0, in_known[telling] > 1)
-            repeats[at] = excess * rows * float(stands_for.mean())
-        has_come |= part & equal & (repeats[at] > 0)
+            excess = _find_excess(equal[telling], in_known[telling] > 1, rows / len(ordered))
+        repeats[at] = excess * float(known.stands_for[part].sum())
+        has_come |= part & equal & (excess > 0)
     earlier_rows = max(earlier_rows, float(known.stands_for.sum()))
     return Repeats.of(repeats[0], repeats[1], rows, earlier_rows), known.pick(~has_come)
 
 
 def _meet(sought: Keys, keys: Iterable[Keys]) -> NDArray[np.int64]:
-    """Count for each one sought the keys that equal it, and those that do but for their class."""
-    ordered, sieve, met = np.sort(sought), np.zeros(_SIEVE, np.bool_), np.zeros((2, len(sought)), np.int64)
-    tables = {np.uint64(0): ordered, CLASS_BITS: ordered >> CLASS_BITS}
-    sieve[tables[CLASS_BITS] % _SIEVE] = True
+    """Count for each one sought the keys that equal it, and those that do whatever their labels."""
+    twofold = np.append(sought, sought ^ 1)
+    (table, places), sieve = np.unique(twofold, return_inverse=True), np.zeros(_SIEVE, np.bool_)
+    sieve[table % _SIEVE], counts = True, np.zeros(len(table), np.int64)
     for some in keys:
-        some = some[sieve[(some >> CLASS_BITS) % _SIEVE]]
-        for counts, (bits, table) in zip(met, tables.items(), strict=True):
-            places = np.searchsorted(table[:-1], some >> bits)
-            np.add.at(counts, places[table[places] == some >> bits], 1)
-    return np.take_along_axis(
-        met, np.array([np.searchsorted(tables[bits], sought >> bits) for bits in tables]), 1
-    )
+        some = some[sieve[some % _SIEVE]]
+        found = np.searchsorted(table[:-1], some)
+        np.add.at(counts, found[table[found] == some], 1)
+    return counts[places].reshape(2, -1).cumsum(axis=0)
 
 
 def _count_among(keys: Keys, ordered: Keys) -> NDArray[np.int64]:
     return np.searchsorted(ordered, keys, "right") - np.searchsorted(ordered, keys)
 
 
-def _find_excess(is_found: NDArray[np.bool_], by_chance: NDArray[np.bool_]) -> float:
-    """Give the share of rows that were found for another reason than chance, or 0 if that is not sure."""
-    if not (len(is_found) and len(by_chance)):
+def _find_excess(is_found: NDArray[np.bool_], has_twin: NDArray[np.bool_], ratio: float) -> float:
+    """Give the share that was found for another reason than chance, or 0 if that is not sure.
+
+    Chance finds one `ratio` times as often as it brings a twin.
+    """
+    if not (len(is_found) and len(has_twin)):
         return 0.0
-    excess, chance = is_found.mean() - by_chance.mean(), (by_chance.sum() + 2) / (len(by_chance) + 4)
-    error = np.sqrt(chance * (1 - chance) * (1 / len(is_found) + 2 / len(by_chance)))
-    return float(excess / (1 - by_chance.mean())) if excess > _SURE * error else 0.0
+    chance, twins = ratio * has_twin.mean(), (has_twin.sum() + 2) / (len(has_twin) + 4)
+    error = np.sqrt(ratio * twins * (1 - twins) * (1 / len(is_found) + 2 * ratio / len(has_twin)))
+    excess = is_found.mean() - chance
+    return float(excess / (1 - chance)) if excess > _SURE * error else 0.0

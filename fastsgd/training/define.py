@@ -70,7 +70,9 @@ def define(
     sample = Sample(drawn.rows, drawn.numbers, drawn.stands_for, drawn.is_whole, coordinates, *sizes, helper)
 
     most = int(np.clip(_FINGERPRINTS_A_WEIGHT * coordinates.size * sample.outputs, *_FINGERPRINTS))
-    fingerprints = Fingerprints.draw(drawn.uniform, features, targets.numbers, data.feed.rows, most)
+    fingerprints = Fingerprints.draw(
+        drawn.uniform, drawn.uniform_numbers, features, targets.numbers, data.feed.rows, most
+    )
     repeats, fading, rows_seen = Repeats(), 1.0, rows
     if earlier:
         folded.result()

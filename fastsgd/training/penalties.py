@@ -13,6 +13,7 @@ from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.learning import Prior
 from fastsgd.solve.prior.revision import revise_prior
+from fastsgd.solve.problem import Problem
 from fastsgd.training.carrying import Carried
 
 _OUTGROWN = 2  # With so many times the earlier rows, a run knows better than those which prior they call for.
@@ -21,19 +22,15 @@ _OUTGROWN = 2  # With so many times the earlier rows, a run knows better than th
 def settle_penalties(
     settings: Settings,
     objective: Objective,
-    features: Features,
-    rows: tuple[float, float, float],
+    problem: Problem,
     learn: Callable[[], Prior | None],
     earlier: Fitted | None,
     revise: Callable[[Floats], Floats],
 ) -> dict[str, Any]:
-    """`rows` are this run's, and those with the earlier ones. A prior is kept as rows add up, so it weighs less."""
-    own, seen, remembered = rows
-    penalties = (
-        _inherit(earlier, features)
-        if earlier and earlier.training["rows_seen"] * remembered * _OUTGROWN > own
-        else None
-    )
+    """A prior is kept as rows add up, so it weighs less."""
+    features, own, seen = problem.features, problem.rows, problem.rows_seen
+    remembered = earlier.training["rows_seen"] * problem.repeats.remembered if earlier else 0
+    penalties = _inherit(earlier, features) if earlier and remembered * _OUTGROWN > own else None
     if penalties is not None and not np.isnan(penalties).any():
         penalties = revise(penalties)
     elif (prior := learn()) is not None:

@@ -36,8 +36,9 @@ class Drawn:
     """Rows that training will learn from, spread over all the data. Their dictionaries have no slot twice."""
 
     uniform: Rows
+    uniform_numbers: Numbers  # in the data
     rows: Rows  # the same, unless a label is rare
-    numbers: Numbers  # of `rows` in the data
+    numbers: Numbers
     is_whole: bool
     stands_for: NDArray[np.float64]  # by label code: how many rows of the data each of `rows` does
 
@@ -47,7 +48,7 @@ def draw_sample(data: TrainingSet, origin: RunOrigin, context: Context) -> Drawn
     count = _count_rows(
         data, origin.candidates[0].epochs is None or origin.candidates[0].tol is not None, budget
     )
-    uniform, rows, numbers, whole = context.executor.call(
+    uniform, uniform_numbers, rows, numbers, whole = context.executor.call(
         _draw, feed, data.selection, data.counts, count, budget
     )
     codes = len(data.targets.labels)
@@ -56,7 +57,8 @@ def draw_sample(data: TrainingSet, origin: RunOrigin, context: Context) -> Drawn
         * (1 - origin.held_out)
         / np.bincount(rows.codes, minlength=codes).clip(1)
     )
-    return Drawn(uniform, rows, numbers, whole, np.ones(codes) if whole else np.maximum(stands_for, 1))
+    stands_for = np.ones(codes) if whole else np.maximum(stands_for, 1)
+    return Drawn(uniform, uniform_numbers, rows, numbers, whole, stands_for)
 
 
 def _count_rows(data: TrainingSet, finishes: bool, budget: Budget) -> int:
@@ -84,7 +86,7 @@ def _count_rows(data: TrainingSet, finishes: bool, budget: Budget) -> int:
 
 def _draw(
     feed: Feed, selection: Selection, counts: Counts, count: int, budget: Budget
-) -> tuple[Rows, Rows, Numbers, bool]:
+) -> tuple[Rows, Numbers, Rows, Numbers, bool]:
     view = feed.sample(count)
     drawn = selection.training_rows(view, view.order())
     drawn = drawn if len(drawn) else view.order()
@@ -92,13 +94,13 @@ def _draw(
     uniform = view.rows if len(order) == len(view.rows) else view.rows.take(order)
     if np.isinf(uniform.extremes).any():
         raise BadCell.largest(view, order)
-    uniform, labelled = merge_dictionary(uniform, Folding()), counts.labelled
+    uniform, numbers, labelled = merge_dictionary(uniform, Folding()), view.numbers(order), counts.labelled
     found = np.bincount(uniform.codes, minlength=len(labelled))[: len(labelled)]
     enough = min(_RARE, len(uniform) / 3)
     if count >= feed.rows or np.count_nonzero(labelled) != 2 or found[labelled > 0].min() >= enough:
-        return uniform, uniform, view.numbers(order), count >= feed.rows and len(order) == len(drawn)
-    rows, numbers = _favour_rare(feed, selection, labelled, uniform, budget) or (uniform, view.numbers(order))
-    return uniform, rows, numbers, False
+        return uniform, numbers, uniform, numbers, count >= feed.rows and len(order) == len(drawn)
+    favoured = _favour_rare(feed, selection, labelled, uniform, budget) or (uniform, numbers)
+    return uniform, numbers, *favoured, False
 
 
 def _without_giants(rows: Rows, picks: NDArray[np.uint32]) -> NDArray[np.uint32]:

@@ -69,8 +69,7 @@ class TrialMaker:
             found = settle_penalties(
                 settings,
                 objective,
-                problem.features,
-                (problem.rows, problem.rows_seen, problem.repeats.remembered),
+                problem,
                 lambda: self._learn_prior(objective, key),
                 origin.earlier,
                 lambda penalties: self._revise(penalties, settings, objective, state),
@@ -117,9 +116,7 @@ class TrialMaker:
         """Only finishing passes weigh the memory against a prior, so only they can follow a new one."""
         if self.carried is None or settings.tol is None or settings.l1_ratio or settings.penalty_factors:
             return penalties
-        if (
-            self.problem.repeats.share
-        ):  # Rows that the model has learned from would always call for a looser one.
+        if self.problem.repeats.share:  # They would always call for a looser one.
             return penalties
         rows = self.sample.coordinates.find_rows(state.index)
         return revise_penalties(penalties, self.sample, objective, self.problem.features, self.carried, rows)

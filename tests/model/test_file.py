@@ -135,7 +135,7 @@ def test_a_newer_version_is_refused_by_name(path):
         ("scaling/centre", np.full(3, np.nan)),
         ("weights/slots", np.array([2, 1], np.uint32)),
         ("memory/diagonal", np.zeros((2, 1))),
-        ("memory/keys", np.zeros(1, np.uint64)),
+        ("memory/keys", np.zeros(1, np.uint32)),
         ("scaling/scale", np.zeros(3)),
         ("optimizer/state", np.zeros((1, 1, 3))),
         ("labels", []),

@@ -52,8 +52,8 @@ def test_runs_that_overlap_add_up_to_one_run_on_the_distinct_rows(form, days, tm
     X, y, truth = make_rows(form)
     roles, model = {"text": "text", "label": "y"} if form == "text" else {"label": "y"}, None
     for first, last in DAYS[days]:
-        shuffled = X.assign(y=y)[300 * first : 300 * last].sample(frac=1, random_state=last)
-        train(Dataset(shuffled, **roles), init=model).save(tmp_path / "model.fsgd")
+        rows = X.assign(y=y)[300 * first : 300 * last]
+        train(Dataset(rows, **roles), init=model).save(tmp_path / "model.fsgd")
         model = load(tmp_path / "model.fsgd")
     whole = train(Dataset(X.assign(y=y)[:3000], **roles))
     chained, once = (excess(truth[3000:], each.decision_function(X[3000:])) for each in (model, whole))
@@ -76,7 +76,7 @@ def test_many_epochs_of_small_chunks_do_not_wear_the_penalty_away():
     truth = X @ rng.normal(0, 0.35, 1500)
     y, estimator, found = draw(rng, truth), SGDClassifier(), []
     for _ in range(4):
-        for chunk in np.array_split(rng.permutation(3000), 6):
+        for chunk in rng.permutation(np.arange(3000).reshape(6, -1)):
             estimator.partial_fit(X[chunk], y[chunk], classes=[False, True])
         found.append(excess(truth[3000:], estimator.decision_function(X[3000:])))
     assert found[-1] < found[0] + 3
@@ -103,6 +103,20 @@ def test_repeats_are_found_in_streamed_files_whatever_the_type_and_as_curves_gro
         pq.write_table(pa.Table.from_pandas(later, preserve_index=False), path, row_group_size=5000)
     model = train(Dataset(path, label="y"), init=first, hash_bits=18, cache=suffix == "csv", memory="32MB")
     assert count_repeats(model) == pytest.approx(40_000, rel=0.05)
+
+
+@pytest.mark.parametrize("order", ["shuffled", "between other rows", "four copies of each"])
+def test_a_model_does_not_tell_whether_it_learned_from_single_rows(order):
+    rng = np.random.default_rng(4)
+    X = rng.normal(size=(4000, 5))
+    y, known = draw(rng, X[:, 0]), np.arange(2000)
+    learned, asked = {
+        "shuffled": (known, rng.permutation(known)),
+        "between other rows": (known, np.where(known % 4, known, known + 2000)),
+        "four copies of each": (known.repeat(4), known.repeat(4)),
+    }[order]
+    model = train(Dataset(X[learned], y[learned]))
+    assert count_repeats(train(Dataset(X[asked], y[asked]), init=model)) == 0
 
 
 def log_day(kind, day):
