@@ -25,7 +25,7 @@ _QUARTET = 4
 _SEED = 0x6E1D_94B7_3AC5  # Stored models depend on it.
 _FACTORS = np.random.PCG64(_SEED).random_raw(2**16)  # by column, or by a slot's low bits
 _PLACE_FACTORS = np.random.PCG64(_SEED + 1).random_raw(_QUARTET)
-_VALUES = 300_000  # that are hashed at a time
+_VALUES = 300_000  # that are hashed at a time, which also limits a run's fingerprints
 
 
 class Fingerprints(NamedTuple):

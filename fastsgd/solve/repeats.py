@@ -67,9 +67,10 @@ def find_repeats(
 
 def _meet(sought: Keys, keys: Iterable[Keys]) -> NDArray[np.int64]:
     """Count for each one sought the keys that equal it, and those that do whatever their labels."""
-    twofold = np.append(sought, sought ^ 1)
-    (table, places), sieve = np.unique(twofold, return_inverse=True), np.zeros(_SIEVE, np.bool_)
-    sieve[table % _SIEVE], counts = True, np.zeros(len(table), np.int64)
+    relabelled = sought ^ 1
+    table, places = np.unique(np.append(sought, relabelled), return_inverse=True)
+    sieve, counts = np.zeros(_SIEVE, np.bool_), np.zeros(len(table), np.int64)
+    sieve[table % _SIEVE] = True
     for some in keys:
         some = some[sieve[some % _SIEVE]]
         found = np.searchsorted(table[:-1], some)

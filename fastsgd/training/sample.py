@@ -36,9 +36,9 @@ class Drawn:
     """Rows that training will learn from, spread over all the data. Their dictionaries have no slot twice."""
 
     uniform: Rows
-    uniform_numbers: Numbers  # in the data
+    uniform_numbers: Numbers  # of `uniform` in the data
     rows: Rows  # the same, unless a label is rare
-    numbers: Numbers
+    numbers: Numbers  # of `rows`
     is_whole: bool
     stands_for: NDArray[np.float64]  # by label code: how many rows of the data each of `rows` does
 
