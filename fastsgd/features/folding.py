@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from fastsgd.core.jit import inline
-from fastsgd.core.simd.scalar import byte_at, word_at
+from fastsgd.core.simd.scalar import byte_at, count_bits, word_at
 from fastsgd.features import alphabet
 
 # The flags of a folded byte. A character that is a word by itself is ALONE, and its first byte is FIRST.
@@ -34,6 +34,7 @@ _FLAGS = {  # of a character's first byte, and of its others
 }
 _MARKS_PASSED = alphabet.MARKS_PASSED
 _DOT_ABOVE = 0x307
+_LISTED = 16  # words, which 64 bytes seldom exceed
 _LEARNING = threading.Lock()
 _b, _u = np.uint8, np.uint64
 
@@ -94,6 +95,8 @@ def fold_step(
     full = filled + STEP
     while at < stop and filled < full:
         plain, most = 0, min(stop - at, full - filled)
+        while plain + 64 <= most and not _flagged(data, at + plain, 0x80):
+            plain += 64
         while plain + 8 <= most and not word_at(data, at + plain) & _u(0x8080808080808080):
             plain += 8
         if plain:
@@ -201,7 +204,11 @@ def find_edges(
 
 @inline
 def _list_bits(bits: np.uint64, base: int, out: NDArray[np.int64], count: int) -> int:
+    """Write many at a time, needed or not: a loop that ended with the bits would be guessed wrong each time."""
     while bits:
-        out[_u(count)] = base + np.int64(trailing_zeros(bits))
-        bits, count = bits & (bits - _u(1)), count + 1
+        found = min(np.int64(count_bits(bits)), _LISTED)
+        for at in range(_LISTED):
+            out[_u(count + at)] = base + np.int64(trailing_zeros(bits))
+            bits &= bits - _u(1)
+        count += found
     return count

@@ -33,7 +33,7 @@ from fastsgd.features.numbers import decoded, list_lengths
 from fastsgd.features.tokens import Tokens, _as_text, byte_ranges, is_ascii
 from fastsgd.io.kinds import is_list
 
-_u, _w = np.uint64, np.uint32
+_b, _u, _w = np.uint8, np.uint64, np.uint32
 _i: Any = np.int64  # Numba would compile a helper again for each plain integer that it is given.
 # The forms of a feature. The first three are the families, and a word in capitals belongs to the first.
 WORD, PHRASE, RUN, CAPITALS = map(_i, range(4))
@@ -66,7 +66,10 @@ class _Work(NamedTuple):
     found: NDArray[np.uint32]  # (families, room): the cell's features so far
     counts: NDArray[np.int64]  # of each family
     full: NDArray[np.bool_]  # whether it has all the distinct features that it may keep
-    seen: NDArray[np.int64]  # an open-addressed set, for dropping repeats
+    seen: NDArray[
+        np.int64
+    ]  # an open-addressed set. Each use has a new stamp above its hashes, which empties it.
+    uses: NDArray[np.int64]  # its latest stamp, and how much of it has been cleared
 
 
 class _Notes(NamedTuple):
@@ -135,6 +138,7 @@ def _run(column: pa.Array, seed: int, rules: int, ngrams: Ngrams, log: _Notes) -
         np.zeros(3, np.int64),
         np.zeros(3, np.bool_),
         _borrow(1 << (2 * room).bit_length(), np.int64),
+        np.zeros(2, np.int64),
     )
     expected = int(np.minimum(sizes * (ngrams.words / 4 + lengths) + 2, 3 * MOST_FEATURES).sum())
     out = TextFeatures(
@@ -270,26 +274,18 @@ def _forget(folded: Folded, work: _Work, spent: int, filled: int, words: int) ->
 
 @inline
 def _add_words(folded: Folded, work: _Work, log: _Notes, recipe: _Recipe, first: int, last: int) -> None:
-    """Hash the words in one loop that vectorises, and see to those that need more in another."""
-    text, flags, count, seed = folded.text, folded.flags, work.counts[WORD], _w(recipe.seed)
-    joins, blocks, words, unusual = UNSPACED if recipe.words == 1 else 0, work.blocks, work.words, False
-    for word in range(_u(first), _u(last)):
-        start, stop = work.starts[word], work.stops[word]
-        blocks[0, word], blocks[1, word], blocks[2, word], blocks[3, word] = load_short(text, start, stop)
-        unusual |= _is_unusual(flags, start, stop, joins)
-    for word in range(_u(first), _u(last)):
-        words[word] = murmur_short(blocks[0, word], blocks[1, word], blocks[2, word], blocks[3, word], seed)
-    for word in range(_u(first), _u(first if unusual else last)):
+    """Add each word, and after it any second feature that it gives."""
+    text, flags, words, count = folded.text, folded.flags, work.words, work.counts[WORD]
+    joins, seed = UNSPACED if recipe.words == 1 else 0, _w(recipe.seed)
+    _hash_words(text, work, seed, first, last)
+    has_more = first < last and _may_give_more(flags, work.starts[first], work.stops[last - 1], joins)
+    for word in range(_u(first), _u(first if has_more else last)):
         work.found[WORD, _u(count - first) + word] = words[word]
-    count += 0 if unusual else last - first
-    for word in range(first, last if unusual else first):
+    count += 0 if has_more else last - first
+    for word in range(first, last if has_more else first):
         start, stop = work.starts[_u(word)], work.stops[_u(word)]
         work.found[WORD, _u(count)] = words[_u(word)]
         count += 1
-        if not _is_unusual(flags, start, stop, joins):
-            continue
-        if stop - start > SHORT:
-            work.found[WORD, _u(count - 1)] = words[_u(word)] = murmur(text, start, stop, seed, 0)
         if flags[_u(start)] & CAPITAL and _is_in_capitals(flags, start, stop):
             form, own = CAPITALS, _w(seed + CAPITALS_SEED)
         elif flags[_u(start)] & flags[_u(start - 1)] & joins:
@@ -301,13 +297,32 @@ def _add_words(folded: Folded, work: _Work, log: _Notes, recipe: _Recipe, first:
         _note(log, hashed, form, text, start, stop)
     work.counts[WORD] = count
     for word in range(first, last if len(log.hashes) else 0):
-        _note(log, work.words[word], WORD, text, work.starts[word], work.stops[word])
+        _note(log, words[word], WORD, text, work.starts[word], work.stops[word])
 
 
 @inline
-def _is_unusual(flags: NDArray[np.uint8], start: int, stop: int, joins: int) -> bool:
-    """SMALL is the bit above CAPITAL, so one test passes over every word that ends in a small letter."""
-    return bool(flags[_u(start)] & (joins | CAPITAL & ~(flags[_u(stop - 1)] >> 1))) | (stop - start > SHORT)
+def _hash_words(text: NDArray[np.uint8], work: _Work, seed: np.uint32, first: int, last: int) -> None:
+    """Hash them all as short ones, in a loop that vectorises, and then the long ones again."""
+    blocks, words, longest = work.blocks, work.words, _w(0)
+    for word in range(_u(first), _u(last)):
+        start, stop = work.starts[word], work.stops[word]
+        blocks[0, word], blocks[1, word], blocks[2, word], blocks[3, word] = load_short(text, start, stop)
+    for word in range(_u(first), _u(last)):
+        words[word] = murmur_short(blocks[0, word], blocks[1, word], blocks[2, word], blocks[3, word], seed)
+        longest = max(longest, blocks[3, word])
+    for word in range(_u(first), _u(last if longest > SHORT else first)):
+        if blocks[3, word] > SHORT:
+            words[word] = murmur(text, work.starts[word], work.stops[word], seed, 0)
+
+
+@inline
+def _may_give_more(flags: NDArray[np.uint8], start: int, stop: int, joins: int) -> bool:
+    """Tell whether these bytes have one that `joins`, or a capital before a letter that is not small."""
+    found = _b(0)
+    for at in range(_u(start), _u(stop)):
+        wanted = _b(joins | CAPITAL) if _b(flags[at + _u(1)] & (LETTER | SMALL)) == LETTER else _b(joins)
+        found = _b(found | flags[at] & wanted)
+    return bool(found)
 
 
 @inline
@@ -380,16 +395,18 @@ def _drop_repeats(work: _Work, family: int, rules: int) -> None:
     size, kept = 16, 0
     while size < 6 * count and size < len(seen):
         size *= 2
-    for at in range(size):
-        seen[_u(at)] = -1
+    stamp, cleared = work.uses[0] + (1 << 32), work.uses[1]
+    work.uses[0], work.uses[1] = stamp, max(cleared, size)
+    for at in range(cleared, size):
+        seen[_u(at)] = 0
     for at in range(count):
-        hashed = np.int64(found[_u(family), _u(at)])
-        probe = hashed & (size - 1)
-        while seen[_u(probe)] ^ hashed > 0:  # An empty place gives a negative number, and a repeat gives 0.
+        stamped = stamp | found[_u(family), _u(at)]
+        probe = stamped & (size - 1)
+        while _u((seen[_u(probe)] ^ stamped) - 1) < _u(0xFFFFFFFF):  # another hash, with the same stamp
             probe = (probe + 1) & (size - 1)
-        found[_u(family), _u(kept)] = hashed
-        kept -= seen[_u(probe)] >> 63
-        seen[_u(probe)] = hashed
+        found[_u(family), _u(kept)] = _w(stamped)
+        kept += seen[_u(probe)] != stamped
+        seen[_u(probe)] = stamped
     work.full[family] = rules >= 3 and kept >= MOST_FEATURES
     work.counts[family] = MOST_FEATURES if work.full[family] else kept
 

@@ -35,6 +35,13 @@ def word_at(typing: Any, text: Any, at: Any) -> Any:
 
 
 @intrinsic
+def count_bits(typing: Any, word: Any) -> Any:
+    return types.uint64(types.uint64), lambda context, builder, signature, arguments: builder.ctpop(
+        *arguments
+    )
+
+
+@intrinsic
 def high_product(typing: Any, left: Any, right: Any) -> Any:
     """The upper 64 bits of a 128-bit product."""
 
