@@ -109,20 +109,20 @@ class Rows:
     def take(self, picks: NDArray[np.integer[Any]]) -> "Rows":
         """A copy of these rows."""
 
-        def some(array: NDArray[Any], which: NDArray[Any]) -> NDArray[Any]:
-            return array.take(which, axis=0) if len(array) else array
+        def some(array: NDArray[Any]) -> NDArray[Any]:
+            return array.take(picks, axis=0) if len(array) else array
 
-        indptr, entries = self.indptr, np.empty(0, np.int64)
+        indptr = starts = self.indptr
         if len(indptr):
             starts = indptr[picks]
-            lengths = indptr[1:][picks] - starts
-            indptr, entries = np.append(0, np.cumsum(lengths)), row_numbers(starts, lengths)
-        sparse = indptr, some(self.indices, entries), some(self.values, entries)
+            indptr = np.append(0, np.cumsum(indptr[1:][picks] - starts))
         return Rows(
-            some(self.dense, picks),
-            *sparse,
-            some(self.codes, picks),
-            some(self.weights, picks),
+            some(self.dense),
+            indptr,
+            take_ranges(self.indices, starts, indptr),
+            take_ranges(self.values, starts, indptr),
+            some(self.codes),
+            some(self.weights),
             self.slots,
             self.fields,
         )
@@ -141,7 +141,7 @@ class Rows:
 
 
 def look_up(table: NDArray[Any], codes: NDArray[Any], out: NDArray[Any] | None = None) -> NDArray[Any]:
-    """Do what `take` does for codes that are known to be in range, without widening them first."""
+    """Do what `take` does, without widening the codes first. The table's last entry serves all later ones."""
     out = np.empty(len(codes), table.dtype) if out is None else out
     _look_up(frozen(table), frozen(codes), out)
     return out
@@ -150,7 +150,26 @@ def look_up(table: NDArray[Any], codes: NDArray[Any], out: NDArray[Any] | None =
 @bare_kernel
 def _look_up(table: NDArray[Any], codes: NDArray[Any], out: NDArray[Any]) -> None:
     for at in range(np.uint64(len(codes))):
-        out[at] = table[codes[at]]
+        out[at] = table[min(np.uint64(codes[at]), np.uint64(len(table) - 1))]
+
+
+def take_ranges(entries: NDArray[Any], starts: NDArray[np.int64], indptr: NDArray[np.int64]) -> NDArray[Any]:
+    """Copy the range from each start to its place in `indptr`. An empty array stays empty."""
+    if not (len(entries) and len(indptr)):
+        return entries[:0]
+    out, words = np.empty(indptr[-1], entries.dtype), entries.itemsize // 4
+    _copy_ranges(frozen(entries).view(np.uint32), words * starts, words * indptr, out.view(np.uint32))
+    return out
+
+
+@bare_kernel
+def _copy_ranges(
+    words: NDArray[np.uint32], starts: NDArray[np.int64], indptr: NDArray[np.int64], out: NDArray[np.uint32]
+) -> None:
+    for row in range(len(starts)):
+        start, to = np.uint64(starts[row]), np.uint64(indptr[row])
+        for at in range(np.uint64(indptr[row + 1] - indptr[row])):
+            out[to + at] = words[start + at]
 
 
 @bare_kernel

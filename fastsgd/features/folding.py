@@ -206,7 +206,7 @@ def find_edges(
 def _list_bits(bits: np.uint64, base: int, out: NDArray[np.int64], count: int) -> int:
     """Write many at a time, needed or not: a loop that ended with the bits would be guessed wrong each time."""
     while bits:
-        found = min(np.int64(count_bits(bits)), _LISTED)
+        found: int = min(count_bits(bits), _LISTED)
         for at in range(_LISTED):
             out[_u(count + at)] = base + np.int64(trailing_zeros(bits))
             bits &= bits - _u(1)

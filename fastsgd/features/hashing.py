@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fastsgd.core.errors import DataError, quoted
 from fastsgd.core.jit import bare_kernel, inline, kernel
-from fastsgd.core.rows import frozen, row_numbers
+from fastsgd.core.rows import frozen, row_numbers, take_ranges
 from fastsgd.features.binding import Binding
 from fastsgd.features.murmur import SHORT, load_short, murmur, murmur_short, murmur_word
 from fastsgd.features.ngrams import Ngrams, find_ngrams
@@ -201,10 +201,9 @@ def _repeat_texts(texts: Hashes, codes: pa.Array, name: str, origin: Origin) -> 
         raise _damaged(name, origin)
     if np.array_equal(picks, np.arange(null)):  # Texts seldom repeat.
         return texts
-    lengths = np.append(np.diff(texts.indptr), 0)[picks]
-    entries = row_numbers(texts.indptr[picks], lengths)
-    values = None if texts.values is None else texts.values[entries]
-    return Hashes(texts.hashes[entries], np.append(0, np.cumsum(lengths)), values)
+    starts, indptr = texts.indptr[picks], np.append(0, np.cumsum(np.append(np.diff(texts.indptr), 0)[picks]))
+    values = None if texts.values is None else take_ranges(texts.values, starts, indptr)
+    return Hashes(take_ranges(texts.hashes, starts, indptr), indptr, values)
 
 
 @bare_kernel

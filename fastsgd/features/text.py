@@ -66,9 +66,7 @@ class _Work(NamedTuple):
     found: NDArray[np.uint32]  # (families, room): the cell's features so far
     counts: NDArray[np.int64]  # of each family
     full: NDArray[np.bool_]  # whether it has all the distinct features that it may keep
-    seen: NDArray[
-        np.int64
-    ]  # an open-addressed set. Each use has a new stamp above its hashes, which empties it.
+    seen: NDArray[np.int64]  # an open-addressed set, which a new stamp above the hashes empties
     uses: NDArray[np.int64]  # its latest stamp, and how much of it has been cleared
 
 

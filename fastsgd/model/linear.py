@@ -53,9 +53,9 @@ class Linear:
     def weights_at(self, slots: ArrayLike) -> Floats:
         """Give a column of weights for each of these slots, with 0 for one that is not in use."""
         places = self.index.find(np.asarray(slots, np.uint32))
-        found, known = np.zeros((len(self.offset), len(places))), places >= 0
-        found[:, known] = self.sparse[:, places[known]]
-        return found
+        if not len(self.slots):
+            return np.zeros((len(self.offset), len(places)))
+        return np.where(places < 0, 0.0, self.sparse.T[places].T)
 
     def knows(self, slots: NDArray[np.uint32]) -> NDArray[np.bool_]:
         """Tell which of these slots training met."""

@@ -5,6 +5,7 @@ SGD moves each slot on its own, so it is slow to learn what only their differenc
 
 import numpy as np
 
+from fastsgd.core.rows import frozen
 from fastsgd.solve.kernels.products import add_products, add_sparse_moments, add_transposed
 from fastsgd.solve.objective.sample import Sample
 
@@ -25,7 +26,9 @@ def slots_overlap(sample: Sample, fields: int) -> bool:
         sample.groups[:_MOST_SLOTS], 0
     )  # The commonest come first, and the last stands for the rest.
     size = len(groups)
-    tiles = [(tile.indptr, np.minimum(tile.indices, size - 1), tile.values) for tile in sample.few_tiles()]
+    tiles = [
+        (tile.indptr, frozen(np.minimum(tile.indices, size - 1)), tile.values) for tile in sample.few_tiles()
+    ]
     sums, squares, uses, rows = np.zeros((size, 1)), np.zeros((size, 1)), np.zeros(size), 0
     for indptr, indices, values in tiles:
         add_sparse_moments(indptr, indices, values, np.ones((len(indptr) - 1, 1)), sums, squares)

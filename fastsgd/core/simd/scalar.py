@@ -36,7 +36,7 @@ def word_at(typing: Any, text: Any, at: Any) -> Any:
 
 @intrinsic
 def count_bits(typing: Any, word: Any) -> Any:
-    return types.uint64(types.uint64), lambda context, builder, signature, arguments: builder.ctpop(
+    return types.int64(types.uint64), lambda context, builder, signature, arguments: builder.ctpop(
         *arguments
     )
 

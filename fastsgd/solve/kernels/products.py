@@ -13,6 +13,7 @@ from fastsgd.core.simd.memory import prefetch
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.uint32]
+Values = NDArray[np.float32]  # Their products are worked out in float64.
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 _AHEAD = 256  # non-zeros. A tile pushes the weights out of the cache, and so many trips to memory overlap.
 _ROWS_AHEAD, _LINE = 8, 8  # non-zeros likewise, for several outputs; weights in a line of the cache
@@ -57,12 +58,12 @@ def square_dense(dense: NDArray[Any], squares: NDArray[Any], peaks: Floats) -> N
 
 @bare_kernel
 def add_sparse_moments(
-    indptr: NDArray[np.int64], indices: Indices, values: Floats, by_row: Floats, first: Floats, second: Floats
+    indptr: NDArray[np.int64], indices: Indices, values: Values, by_row: Floats, first: Floats, second: Floats
 ) -> None:
     """first += X.T @ by_row, and second += (X**2).T @ by_row"""
     for row in range(len(by_row)):
         for at in range(_u(indptr[row]), _u(indptr[row + 1])):
-            index, value = indices[at], values[at]
+            index, value = indices[at], np.float64(values[at])
             if by_row.shape[1] == 1:
                 prefetch(first, _coming(indices, at, _AHEAD))
                 prefetch(second, _coming(indices, at, _AHEAD))
@@ -83,41 +84,29 @@ def list_entries(
     indicators: Indices,
     indptr: NDArray[np.int64],
     indices: Indices,
-    values: NDArray[np.float32],
-    known: Indices,
-    inverse: Floats,
+    values: Values,
     ends: NDArray[np.int64],
-    coordinates: Indices,
-    scaled: Floats,
+    kept: Indices,
+    kept_values: Values,
 ) -> None:
-    """List each row's sparse values, scaled, and then an entry for each missing value.
-
-    `known` has each index's coordinate, and its last entry serves all later ones; if it is empty, the indices are
-    the coordinates. `inverse` has the inverse scale of each coordinate likewise. A value without a coordinate, which
-    is written as 0, is left out.
-    """
-    last, last_scale = _u(len(known) - 1), _u(len(inverse) - 1)
-    filled = 0
+    """List each row's sparse values, and then an entry for each missing value. Those of coordinate 0 are left out."""
+    filled = _u(0)
     for row in range(len(ends) - 1):
         if len(indptr):
             for at in range(_u(indptr[row]), _u(indptr[row + 1])):
-                coordinate, value = indices[at], values[at] if len(values) else 1.0
-                if len(known):
-                    prefetch(known, _coming(indices, at, _AHEAD))
-                    coordinate = known[min(_u(coordinate), last)]
-                coordinates[_u(filled)] = coordinate
-                scaled[_u(filled)] = value * inverse[min(_u(coordinate), last_scale)]
-                filled += coordinate > 0
+                coordinate = indices[at]
+                kept[filled], kept_values[filled] = coordinate, values[at]
+                filled += _u(coordinate > 0)
         for column in range(missing.shape[1]):
             if missing[row, column]:
-                coordinates[_u(filled)], scaled[_u(filled)] = indicators[column], 1
-                filled += indicators[column] > 0
+                kept[filled], kept_values[filled] = indicators[column], 1
+                filled += _u(indicators[column] > 0)
         ends[row + 1] = filled
 
 
 @bare_kernel
 def add_products(
-    indptr: NDArray[np.int64], indices: Indices, values: Floats, weights: Floats, out: Floats
+    indptr: NDArray[np.int64], indices: Indices, values: Values, weights: Floats, out: Floats
 ) -> None:
     """out += X @ weights"""
     for row in range(len(out)):
@@ -129,7 +118,7 @@ def add_products(
             out[row, 0] += total
             continue
         for at in range(_u(indptr[row]), _u(indptr[row + 1])):
-            index, value = indices[at], values[at]
+            index, value = indices[at], np.float64(values[at])
             _prefetch_row(weights, indices, at)
             for output in range(_u(out.shape[1])):
                 out[row, output] += value * weights[index, output]
@@ -137,7 +126,7 @@ def add_products(
 
 @bare_kernel
 def add_transposed(
-    indptr: NDArray[np.int64], indices: Indices, values: Floats, by_row: Floats, out: Floats
+    indptr: NDArray[np.int64], indices: Indices, values: Values, by_row: Floats, out: Floats
 ) -> None:
     """out += X.T @ by_row"""
     for row in range(len(by_row)):
@@ -148,7 +137,7 @@ def add_transposed(
                 out[indices[at], 0] += values[at] * factor
             continue
         for at in range(_u(indptr[row]), _u(indptr[row + 1])):
-            index, value = indices[at], values[at]
+            index, value = indices[at], np.float64(values[at])
             _prefetch_row(out, indices, at)
             for output in range(_u(out.shape[1])):
                 out[index, output] += value * by_row[row, output]
@@ -156,7 +145,7 @@ def add_transposed(
 
 @bare_kernel
 def spread_head(
-    indptr: NDArray[np.int64], indices: Indices, values: Floats, picks: NDArray[np.int64], out: Floats
+    indptr: NDArray[np.int64], indices: Indices, values: Values, picks: NDArray[np.int64], out: Floats
 ) -> None:
     """Add to `out` those entries of the rows picked that it has a column for."""
     for row in range(len(picks)):
@@ -169,7 +158,7 @@ def spread_head(
 def add_pairs(
     indptr: NDArray[np.int64],
     indices: Indices,
-    values: Floats,
+    values: Values,
     picks: NDArray[np.int64],
     dense: Floats,
     by_row: Floats,

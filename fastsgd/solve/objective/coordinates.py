@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.core.rows import Rows, frozen
+from fastsgd.core.rows import Rows, frozen, look_up
 from fastsgd.core.slot_index import SlotIndex
 from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.solve.kernels.products import (
     Floats,
+    Values,
     add_products,
     add_transposed,
     list_entries,
@@ -23,13 +24,14 @@ from fastsgd.solve.kernels.products import (
     spread_head,
 )
 
-# The coordinate of each index of some rows, as `list_entries` takes them. Empty where such a table would be too large.
+# The coordinate of each index of some rows, as `look_up` takes them. Empty where such a table would be too large.
 Lookup = NDArray[np.uint32]
 _TABLE = 1 << 21  # entries, up to which it never is
 _TILE_BYTES = 2_000_000
 _MANY_OUTPUTS, _WIDE = 8, 128
 _TELLING = 32  # numbers a row
 _LARGEST = {4: 1e14, 8: 1e100}  # of a scaled value of so many bytes, so that sums of squares stay finite
+_MOST = float(np.finfo(np.float32).max)
 
 
 class Tile(NamedTuple):
@@ -38,7 +40,7 @@ class Tile(NamedTuple):
     dense: NDArray[np.floating]  # the first column is the intercept's
     indptr: NDArray[np.int64]
     indices: NDArray[np.uint32]  # coordinates
-    values: Floats
+    values: Values
     codes: NDArray[np.uint16]
     weights: Floats  # of the rows; empty if all are 1
 
@@ -120,8 +122,9 @@ class Coordinates:
     def find(self, slots: NDArray[np.uint32]) -> NDArray[np.uint32]:
         """Find the coordinate of each slot, or 0 for one that has none."""
         places = self.index.find(slots)
+        absent = places >> 31
         places += self.dense
-        places *= places >= self.dense
+        places &= np.invert(absent, out=absent)
         return places.view(np.uint32)
 
     def find_rows(self, index: SlotIndex | None) -> NDArray[np.int64]:
@@ -177,25 +180,41 @@ class Coordinates:
     def cut(self, rows: Rows, outputs: int) -> list[range]:
         """Give the rows of each tile. Those for matrix products are larger, since BLAS makes its own blocks."""
         size = self.choose_type(outputs).itemsize
-        row_bytes = size * (self.dense + 4 * outputs) + 12 * len(rows.indices) // max(len(rows), 1)
+        row_bytes = size * (self.dense + 4 * outputs) + 8 * len(rows.indices) // max(len(rows), 1)
         least = min(128, max(32, 4 * _TILE_BYTES // row_bytes))
         step = max(least, _TILE_BYTES * 8 // size // row_bytes)
         count = -(-len(rows) // step)
         count += count % 2 * (count > 2)  # so that two lanes have equal shares
         return [range(at * len(rows) // count, (at + 1) * len(rows) // count) for at in range(count)]
 
-    def make_tile(self, rows: Rows, span: range, outputs: int, lookup: Lookup) -> Tile:
-        rows = self.scaling.transform(rows.slice(span.start, span.stop))
-        dense = np.empty((len(rows), self.dense), self.choose_type(outputs))
-        count = 0
+    def place(self, rows: Rows, lookup: Lookup) -> Rows:
+        """Give the rows with coordinates as their indices. A value that has none gets 0."""
+        rows = self.scaling.transform(rows)
+        if not len(rows.indices):
+            return rows
+        indices = look_up(lookup, rows.indices) if len(lookup) else self.find(rows.indices)
+        return Rows(rows.dense, rows.indptr, indices, rows.values, rows.codes, rows.weights)
+
+    def make_tile(self, rows: Rows, outputs: int) -> Tile:
+        """Scale rows that have been placed. Their sparse arrays are not copied unless they change."""
+        dense, count = np.empty((len(rows), self.dense), self.choose_type(outputs)), 0
         centre, inverse, fill, indicators = self._dense_scaling
         dense[:, 0] = self.intercept
         if self.dense > 1:
             count = scale_dense(rows.dense, centre, inverse, fill, _LARGEST[dense.itemsize], dense)
-        indptr, indices = np.zeros(len(rows) + 1, np.int64), np.empty(len(rows.indices) + count, np.uint32)
-        values = np.empty(len(indices))
-        if len(indices):
-            missing = np.isnan(rows.dense) if count else np.empty((len(rows), 0), bool)
-            given = rows.indptr, rows.indices if len(lookup) else frozen(self.find(rows.indices)), rows.values
-            list_entries(missing, indicators, *given, lookup, self._inverse_scales, indptr, indices, values)
-        return Tile(dense, indptr, indices[: indptr[-1]], values[: indptr[-1]], rows.codes, rows.weights)
+        entries = rows.indptr, rows.indices, self._scale_sparse(rows)
+        if count or not (len(rows.indptr) and rows.indices.min(initial=1)):
+            room = len(rows.indices) + count
+            kept = np.zeros(len(rows) + 1, np.int64), np.empty(room, np.uint32), np.empty(room, np.float32)
+            if room:
+                missing = np.isnan(rows.dense) if count else np.empty((len(rows), 0), bool)
+                list_entries(missing, indicators, *entries, *kept)
+            entries = frozen(kept[0]), frozen(kept[1][: kept[0][-1]]), frozen(kept[2][: kept[0][-1]])
+        return Tile(dense, *entries, rows.codes, rows.weights)
+
+    def _scale_sparse(self, rows: Rows) -> Values:
+        values = rows.values if len(rows.values) else np.ones(len(rows.indices), np.float32)
+        if len(values) and (len(inverse := self._inverse_scales) > 1 or inverse[0] != 1):
+            scaled = look_up(inverse, rows.indices) * values
+            values = scaled.clip(-_MOST, _MOST, out=np.empty(len(values), np.float32))
+        return frozen(values)

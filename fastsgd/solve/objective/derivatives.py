@@ -166,11 +166,10 @@ class Curvature:
         return curvatures if len(self.head) == curvatures.shape[1] else _mean_of_rows(curvatures)[:, None]
 
     def _add_pairs(self, tile: Tile, picks: NDArray[np.int64], dense: Floats, curvatures: Floats) -> None:
-        kept, slots = np.empty(len(tile.indices), np.int64), slice(dense.shape[1], None)
+        kept = np.empty(len(tile.indices), np.int64)
         add_pairs(
             tile.indptr, tile.indices, tile.values, picks, dense, self._by_matrix(curvatures), kept, self.head
         )
-        self.head_diagonal[slots] = np.einsum("kii->ik", self.head)[slots]
 
     def _add_head(self, rows: Floats, curvatures: Floats) -> None:
         """The rows may have only the first of its columns."""
@@ -178,7 +177,6 @@ class Curvature:
         if self.has_centres:
             self.cross[:head] += rows.T @ curvatures.astype(np.float64, copy=False)
         curvatures = self._by_matrix(curvatures)
-        self.head_diagonal[:width] += np.square(rows).T @ curvatures
         along = rows @ directions(head, rank) if rank < head else None
         for total, each in zip(self.head, curvatures.T[:, :, None], strict=True):
             if along is None:
@@ -186,6 +184,10 @@ class Curvature:
                 total[:width, :width] += weighted.T @ weighted
             else:
                 total += rows.T @ (along * each)
+        if along is None:
+            self.head_diagonal[:] = np.einsum("kii->ik", self.head)
+        else:
+            self.head_diagonal += np.square(rows).T @ curvatures
 
 
 @dataclass

@@ -11,7 +11,7 @@ from fastsgd.core.slot_index import SlotIndex
 from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.model.linear import add_sparse
 from fastsgd.solve.objective import Floats
-from fastsgd.solve.objective.coordinates import Coordinates, Lookup
+from fastsgd.solve.objective.coordinates import Coordinates
 
 
 class FixedSlots(NamedTuple):
@@ -25,9 +25,9 @@ class FixedSlots(NamedTuple):
         own /= scaling.scales_at(index.slots)[:, None]
         return cls(index, own)
 
-    def score(self, rows: Rows, lookup: Lookup) -> Floats:
-        """Only the few values that the lookup has no coordinate for are sought among all the slots."""
-        positions = np.flatnonzero(lookup.take(rows.indices, mode="clip") == 0)
+    def score(self, rows: Rows, coordinates: NDArray[np.uint32]) -> Floats:
+        """Only the few values whose coordinate is 0 are sought among all the slots."""
+        positions = np.flatnonzero(coordinates == 0)
         places = self.slots.find(rows.slots_of(rows.indices[positions]))
         values = rows.values[positions] if len(rows.values) else rows.values
         entries = (

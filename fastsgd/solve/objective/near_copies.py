@@ -17,7 +17,9 @@ from fastsgd.solve.objective.sample import Sample
 Numbers = NDArray[np.int32]
 _NEAR = 0.6  # of their slots, that two near copies share
 _LISTINGS, _RARE = 8, 64  # of a row, at most; and the uses of a slot that it may be listed under
+_UNLISTED = _RARE + 1 << 32
 _MET = 0.25  # of a row's listings, short of which another is not compared with it
+_REMEMBERED = 2048  # tiles, which take about a kilobyte each
 
 
 class Originals(NamedTuple):
@@ -34,15 +36,14 @@ class Originals(NamedTuple):
     def of(cls, sample: Sample, fewest_uses: int = 1) -> "Originals":
         (lengths, indices), coordinates = sample.list_slots(), sample.coordinates.size
         indptr, uses = np.append(0, np.cumsum(lengths)), np.bincount(indices, minlength=coordinates)
-        rare = np.flatnonzero(((uses >= fewest_uses) & (uses <= _RARE))[indices])
-        rows = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)[rare].astype(np.int64)
         # A slot that two rows use is no accident of one of them, such as a typing error.
-        slots = np.sort(rows << 40 | np.maximum(uses[indices[rare]], 2) << 32 | indices[rare]) & 0xFFFFFFFF
-        counts = np.bincount(rows, minlength=len(lengths))
-        is_listed = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows] < _LISTINGS
-        pairs = np.sort((slots << 32 | rows)[is_listed])
+        ranks = np.where((uses >= fewest_uses) & (uses <= _RARE), np.maximum(uses, 2), _RARE + 1)
+        rarest = np.full((len(lengths), _LISTINGS), _UNLISTED)
+        _keep_rarest(indptr, indices, ranks.astype(np.uint8), rarest)
+        is_listed = rarest < _UNLISTED
+        pairs = np.sort((rarest[is_listed] & 0xFFFFFFFF) << 32 | np.nonzero(is_listed)[0])
         starts = np.append(0, np.cumsum(np.bincount(pairs >> 32, minlength=coordinates))).astype(np.int32)
-        needed = _MET * np.minimum(counts, _LISTINGS)
+        needed = _MET * is_listed.sum(axis=1)
         return cls(indptr, indices, np.diff(starts) > 0, starts, pairs.astype(np.int32), needed)
 
     def find(self, tile: "Tile | Originals") -> Numbers:
@@ -62,8 +63,32 @@ class Originals(NamedTuple):
         )
         return found
 
-    def cover(self, tile: Tile, _: NDArray[np.int64]) -> NDArray[np.bool_]:
-        return self.find(tile) >= 0
+
+class NearCopies:
+    """Some originals with their near copies. Passes cut the rows alike, so the first one's search serves the others."""
+
+    def __init__(self, originals: Originals) -> None:
+        self._originals, self._found = originals, dict[tuple[int, int], bytes]()
+
+    def cover(self, tile: Tile, numbers: NDArray[np.int64]) -> NDArray[np.bool_]:
+        if (bits := self._found.get(key := (int(numbers[0]), len(numbers)))) is None:
+            bits = np.packbits(self._originals.find(tile) >= 0).tobytes()
+            if len(self._found) < _REMEMBERED:
+                self._found[key] = bits
+        return np.unpackbits(np.frombuffer(bits, np.uint8), count=len(numbers)).view(np.bool_)
+
+
+@bare_kernel
+def _keep_rarest(
+    indptr: NDArray[np.int64], indices: Indices, ranks: NDArray[np.uint8], rarest: NDArray[np.int64]
+) -> None:
+    """Keep in order each row's least slots, with their ranks above them."""
+    for row in range(len(rarest)):
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            key = np.int64(ranks[indices[at]]) << 32 | indices[at]
+            if key < rarest[row, _LISTINGS - 1]:
+                for place in range(_LISTINGS):
+                    rarest[row, place], key = min(key, rarest[row, place]), max(key, rarest[row, place])
 
 
 @inline

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.coordinates import Coordinates, Lookup
 from fastsgd.solve.objective.derivatives import Derivatives, Sketch
 from fastsgd.solve.objective.fixed import FixedSlots
-from fastsgd.solve.objective.near_copies import Originals
+from fastsgd.solve.objective.near_copies import NearCopies
 from fastsgd.solve.objective.stretches import Stretches
 from fastsgd.solve.problem import Problem
 from fastsgd.stream.executors.base import Executor
@@ -37,28 +37,23 @@ class Query(NamedTuple):
     point: Floats
     sketch: Sketch | None
     width: float
-    hidden: Originals | Stretches | None = None  # to leave out; originals with their near copies
+    hidden: NearCopies | Stretches | None = None  # to leave out
     fixed: FixedSlots | None = None
     share: float = 1.0  # of the rows, taken in stretches from all over the data
 
     def add(self, rows: Rows, numbers: Numbers, lookup: Lookup, answer: Derivatives) -> None:
         """Add these rows to the answer, given their numbers in the data and the lookup of their dictionary."""
         rows = rows.slice(0, math.ceil(self.share * len(rows))) if self.share < 1 else rows
-        if self.fixed and not len(lookup):  # Each value gets an entry, so that one search serves both.
-            lookup, entries = (
-                self.coordinates.find(rows.indices),
-                np.arange(len(rows.indices), dtype=np.uint32),
-            )
-            rows = replace(rows, indices=entries, slots=rows.indices)
         for span in self.coordinates.cut(rows, outputs := self.objective.outputs):
-            tile = self.coordinates.make_tile(rows, span, outputs, lookup)
+            placed = self.coordinates.place(some := rows.slice(span.start, span.stop), lookup)
+            tile = self.coordinates.make_tile(placed, outputs)
             if self.hidden:
                 is_shown = ~self.hidden.cover(tile, numbers[span.start : span.stop])
                 answer.hidden += int(np.count_nonzero(~is_shown))
                 tile = tile._replace(
                     weights=np.where(is_shown, tile.weights if len(tile.weights) else 1.0, 0.0)
                 )
-            offsets = self.fixed.score(rows.slice(span.start, span.stop), lookup) if self.fixed else None
+            offsets = self.fixed.score(some, placed.indices) if self.fixed else None
             answer.add(tile, self.objective, self.point, self.sketch, self.width, offsets)
 
 

@@ -77,7 +77,7 @@ class Sample:
         sums = np.zeros((len(powers), self.coordinates.size))
         for tile in self.tiles() if len(self.coordinates.used) else ():
             for total, power in zip(sums, powers, strict=True):
-                np.add.at(total, tile.indices, tile.values**power)
+                np.add.at(total, tile.indices, tile.values.astype(np.float64) ** power)
         return sums
 
     def find_single(self, uses: NDArray[Any]) -> NDArray[np.bool_]:
@@ -125,8 +125,11 @@ class Sample:
     def _tile(self, at: int) -> Tile:
         """Tiles are kept if there is room for all."""
         if (tile := self._kept.get(at)) is None:
-            tile = self.coordinates.make_tile(self.rows, self._spans[at], self.outputs, self._lookup)
-            if len(self.rows) * tile.dense[0].nbytes + 12 * len(self.rows.indices) <= self.room / 2:
+            rows = self.coordinates.place(
+                self.rows.slice(self._spans[at].start, self._spans[at].stop), self._lookup
+            )
+            tile = self.coordinates.make_tile(rows, self.outputs)
+            if len(self.rows) * tile.dense[0].nbytes + 8 * len(self.rows.indices) <= self.room / 2:
                 self._kept[at] = tile
         return tile
 

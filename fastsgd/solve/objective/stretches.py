@@ -67,8 +67,8 @@ def are_related(sample: Sample, has_words: bool) -> bool:
 
 
 def _compare_numbers(sample: Sample, rows: Rows, others: Rows) -> Floats:
-    make_tile, no_slots = sample.coordinates.make_tile, np.zeros(1, np.uint32)
-    one, other = (make_tile(each, range(len(rows)), 1, no_slots).dense[:, 1:] for each in (rows, others))
+    numbers = (Rows(sample.coordinates.scaling.transform(each).dense) for each in (rows, others))
+    one, other = (sample.coordinates.make_tile(each, 1).dense[:, 1:] for each in numbers)
     return _find_cosines(
         *(np.einsum("ij,ij->i", *pair) for pair in ((one, other), (one, one), (other, other)))
     )

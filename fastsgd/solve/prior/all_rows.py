@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.derivatives import Sketch
-from fastsgd.solve.objective.near_copies import Originals
+from fastsgd.solve.objective.near_copies import NearCopies, Originals
 from fastsgd.solve.objective.passes import Query
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.objective.stretches import Stretches, pick_stretches
@@ -68,7 +68,7 @@ class _HeldOut:
 
 
 class _Split(NamedTuple):
-    hidden: Originals | Stretches  # from the passes
+    hidden: NearCopies | Stretches  # from the passes
     judged: NDArray[np.int64]  # rows of the sample, among those
     keys: NDArray[np.integer]  # of the same, which related ones share
     kept: NDArray[np.int64]  # rows of the sample that are not hidden
@@ -80,7 +80,7 @@ def check_words(
     """Move the precisions of these groups together, holding out some rows with all their near copies."""
     hidden = Originals.of(sample.subset(np.flatnonzero(np.arange(len(sample.rows)) // _RUN % 3 == 0)))
     keys = np.concatenate([hidden.find(tile) for tile in sample.tiles()])
-    split = _Split(hidden, np.flatnonzero(keys >= 0), keys[keys >= 0], np.flatnonzero(keys < 0))
+    split = _Split(NearCopies(hidden), np.flatnonzero(keys >= 0), keys[keys >= 0], np.flatnonzero(keys < 0))
     precisions, repeats = _check(read_all, sample, objective, given, given, Family(words, DOUBT), split)
     # New rows may share repeats that are no copies, and a tighter prior would lose what was learned of those.
     return np.minimum(precisions, given) if repeats > _REPEATED and not has_copies else precisions

@@ -11,6 +11,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd.core.rows import frozen
+from fastsgd.features.scaling.scaling import RAW_LIMIT
 from fastsgd.solve.lbfgs.preconditioner import Preconditioner
 from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced, proposed
 from fastsgd.solve.objective import Floats, Objective
@@ -124,7 +126,7 @@ def _find_posterior(
     mean = sparse @ (shares := shares[:, None] / shares.sum())
 
     def by_row(tile: Tile) -> Floats:
-        squared = tile._replace(values=np.square(tile.values))
+        squared = tile._replace(values=frozen(np.square(tile.values.clip(-RAW_LIMIT, RAW_LIMIT))))
         return squared.times(mean) + inverse.row_variances(tile.dense) @ shares
 
     return determined, sample.by_tile(by_row, sums_bytes(point, _dense_part(sample, problem)))

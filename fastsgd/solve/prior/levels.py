@@ -218,7 +218,10 @@ def _measure_leaks(
     That is how many of its `unfitted` slots two rows of the level share, beyond chance.
     """
     count = sample.fields + 1
-    (lengths, indices), values = sample.list_slots(), np.concatenate([tile.values for tile in sample.tiles()])
+    (lengths, indices), values = (
+        sample.list_slots(),
+        np.concatenate([tile.values for tile in sample.tiles()], dtype=np.float64),
+    )
     ends, (first, last) = np.cumsum(lengths), np.zeros((2, len(unfitted)), np.int64)
     last[indices] = places = np.arange(len(indices), dtype=np.uint32)
     first[indices[::-1]] = places[::-1]
