@@ -29,10 +29,11 @@ def slots_overlap(sample: Sample, fields: int) -> bool:
     tiles = [
         (tile.indptr, frozen(np.minimum(tile.indices, size - 1)), tile.values) for tile in sample.few_tiles()
     ]
-    sums, squares, uses, rows = np.zeros((size, 1)), np.zeros((size, 1)), np.zeros(size), 0
+    moments, uses, rows = np.zeros((size, 2)), np.zeros(size), 0
     for indptr, indices, values in tiles:
-        add_sparse_moments(indptr, indices, values, np.ones((len(indptr) - 1, 1)), sums, squares)
+        add_sparse_moments(indptr, indices, values, np.ones((len(indptr) - 1, 1)), moments)
         uses, rows = uses + np.bincount(indices, minlength=size), rows + len(indptr) - 1
+    sums, squares = np.hsplit(moments, 2)
     spreads = (squares - sums**2 / rows)[:, 0]
     judged = (uses >= _COMMON) & (spreads > 1e-6 * squares[:, 0]) & (groups > 0) & (groups <= fields)
     inverse = np.divide(1, spreads, np.zeros(size), where=judged)

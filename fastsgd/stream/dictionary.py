@@ -47,7 +47,8 @@ class Dictionary:
             if len(slots) > len(codes):
                 low, high = int(codes.min()), int(codes.max()) + 1
                 if high - low > len(codes):
-                    slots, fields, codes = slots[codes], fields[codes], np.arange(len(codes), dtype=np.uint32)
+                    slots, fields = look_up(slots, codes), look_up(fields, codes)
+                    codes = np.arange(len(codes), dtype=np.uint32)
                 else:
                     slots, fields, codes = slots[low:high], fields[low:high], codes - np.uint32(low)
             used = np.full(len(slots), NO_SLOT)

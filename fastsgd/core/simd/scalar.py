@@ -36,9 +36,7 @@ def word_at(typing: Any, text: Any, at: Any) -> Any:
 
 @intrinsic
 def count_bits(typing: Any, word: Any) -> Any:
-    return types.int64(types.uint64), lambda context, builder, signature, arguments: builder.ctpop(
-        *arguments
-    )
+    return types.int64(types.uint64), lambda context, builder, signature, arguments: builder.ctpop(*arguments)
 
 
 @intrinsic

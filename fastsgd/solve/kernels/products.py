@@ -58,24 +58,26 @@ def square_dense(dense: NDArray[Any], squares: NDArray[Any], peaks: Floats) -> N
 
 @bare_kernel
 def add_sparse_moments(
-    indptr: NDArray[np.int64], indices: Indices, values: Values, by_row: Floats, first: Floats, second: Floats
+    indptr: NDArray[np.int64], indices: Indices, values: Values, by_row: Floats, out: Floats
 ) -> None:
-    """first += X.T @ by_row, and second += (X**2).T @ by_row"""
+    """out += [X.T @ by_row, (X**2).T @ by_row], side by side so that one trip to memory serves both."""
+    outputs = _u(by_row.shape[1])
     for row in range(len(by_row)):
+        if outputs == 1:
+            factor = by_row[row, 0]
+            for at in range(_u(indptr[row]), _u(indptr[row + 1])):
+                prefetch(out, _u(2) * _coming(indices, at, _AHEAD))
+                index, value = indices[at], np.float64(values[at])
+                out[index, 0] += value * factor
+                out[index, 1] += value * value * factor
+            continue
         for at in range(_u(indptr[row]), _u(indptr[row + 1])):
             index, value = indices[at], np.float64(values[at])
-            if by_row.shape[1] == 1:
-                prefetch(first, _coming(indices, at, _AHEAD))
-                prefetch(second, _coming(indices, at, _AHEAD))
-                first[index, 0] += value * by_row[row, 0]
-                second[index, 0] += value * value * by_row[row, 0]
-                continue
-            _prefetch_row(first, indices, at)
-            _prefetch_row(second, indices, at)
-            for output in range(_u(by_row.shape[1])):
-                first[index, output] += value * by_row[row, output]
-            for output in range(_u(by_row.shape[1])):
-                second[index, output] += value * value * by_row[row, output]
+            _prefetch_row(out, indices, at)
+            for output in range(outputs):
+                out[index, output] += value * by_row[row, output]
+            for output in range(outputs):
+                out[index, outputs + output] += value * value * by_row[row, output]
 
 
 @bare_kernel

@@ -110,7 +110,8 @@ class Curvature:
     def zeros(cls, point: Floats, dense: int, sketch: Sketch) -> "Curvature":
         outputs = 1 if sketch.shared else point.shape[1]
         head, diagonal = np.zeros((outputs, sketch.head, sketch.rank)), np.zeros((sketch.head, outputs))
-        return cls(np.zeros(point.shape), np.zeros(point.shape), head, diagonal, np.zeros(dense))
+        cross, squares = np.hsplit(np.zeros((len(point), 2 * point.shape[1])), 2)  # `add` fills their base.
+        return cls(squares, cross, head, diagonal, np.zeros(dense))
 
     @property
     def has_centres(self) -> bool:
@@ -122,7 +123,9 @@ class Curvature:
         square_dense(tile.dense, squares := np.empty_like(tile.dense), self.peaks)
         if len(tile.indices):
             curvatures = np.ascontiguousarray(curvatures, np.float64)
-            add_sparse_moments(tile.indptr, tile.indices, tile.values, curvatures, self.cross, self.diagonal)
+            add_sparse_moments(
+                tile.indptr, tile.indices, tile.values, curvatures, np.asarray(self.cross.base)
+            )
         own, picks = curvatures, np.arange(len(curvatures))
         if sketch.share < 1:
             sizes = _mean_of_rows(curvatures) if sketch.shared else curvatures.sum(axis=1)

@@ -20,13 +20,13 @@ def merge_twins(sample: Sample) -> Sample:
     coordinates, dense, rng = sample.coordinates, sample.coordinates.dense, np.random.default_rng(_SEED)
     if not len(slots := dense + np.flatnonzero(coordinates.used >= 0)):
         return sample
-    sums, squares = np.zeros((2, coordinates.size, 1))
+    moments = np.zeros((coordinates.size, 2))
     for tile in sample.tiles():
         draws = 1 + rng.random((len(tile.codes), 1))
-        add_sparse_moments(tile.indptr, tile.indices, tile.values, draws, sums, squares)
+        add_sparse_moments(tile.indptr, tile.indices, tile.values, draws, moments)
     # With the rows weighed at random, only twins of one group have the same ratio of their sum to their length.
-    squares = squares[:, 0] + 1e-300
-    keys = (np.abs(sums[:, 0]) / np.sqrt(squares) * (1 + np.pi * sample.groups))[slots]
+    squares = moments[:, 1] + 1e-300
+    keys = (np.abs(moments[:, 0]) / np.sqrt(squares) * (1 + np.pi * sample.groups))[slots]
     order = np.argsort(keys)
     slots, keys = slots[order], keys[order]
     starts = np.flatnonzero(np.diff(keys, prepend=-np.inf) > _ROUNDING * keys)
