@@ -34,7 +34,7 @@ _FLAGS = {  # of a character's first byte, and of its others
 }
 _MARKS_PASSED = alphabet.MARKS_PASSED
 _DOT_ABOVE = 0x307
-_LISTED = 16  # words, which 64 bytes seldom exceed
+_LISTED = 8  # edges of words, that are written at a time
 _LEARNING = threading.Lock()
 _b, _u = np.uint8, np.uint64
 
