@@ -38,10 +38,7 @@ class Problem:
 
     features: Features
     scaling: Scaling
-    squares: (
-        Floats  # each dense column's mean square in scales, of its cells that are not far, and 1 at least
-    )
-    whitening: Whitening | None
+    squares: Floats  # each dense column's mean square in scales, without far cells, and 1 at least
     feed: Feed
     counts: Counts
     plan: Plan
@@ -53,4 +50,5 @@ class Problem:
     outputs: int
     epochs: int  # of SGD
     most_slots: int  # that memory holds
-    trials: tuple[Trial, ...]
+    whitening: Whitening | None = None  # These two are made from the rest.
+    trials: tuple[Trial, ...] = ()

@@ -1,0 +1,54 @@
+"""Weighing the rows of earlier runs against this one's, so that each counts once and old ones fade."""
+
+import contextlib
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsgd.model.fitted import Fitted
+from fastsgd.solve.fingerprints import Fingerprints, hash_feed
+from fastsgd.solve.repeats import Repeats, find_repeats
+from fastsgd.stream.plan import Plan
+from fastsgd.training.origin import RunOrigin
+from fastsgd.training.sample import Drawn
+from fastsgd.training.scan import Context, TrainingSet
+
+_FINGERPRINTS_A_WEIGHT, _FINGERPRINTS = 8, (512, 16_384)  # Repeats harm a model of many weights most.
+
+
+class Past(NamedTuple):
+    rows_seen: float  # These three are as in `Problem`.
+    repeats: Repeats
+    fingerprints: Fingerprints
+    fading: float  # how much the earlier rows still count
+
+
+def weigh_past(
+    data: TrainingSet,
+    drawn: Drawn,
+    plan: Plan,
+    rows: float,
+    weights: int,
+    origin: RunOrigin,
+    context: Context,
+) -> Past:
+    """The run learns so many `weights` from so many `rows`. If it continues a model, its feed has been folded."""
+    most = int(np.clip(_FINGERPRINTS_A_WEIGHT * weights, *_FINGERPRINTS))
+    own = Fingerprints.draw(
+        drawn.uniform, drawn.uniform_numbers, data.features, data.targets.numbers, data.feed.rows, most
+    )
+    if (earlier := origin.earlier) is None:
+        return Past(rows, Repeats(), own, 1.0)
+    repeats, known = context.executor.call(_recognise, data, plan, earlier, own, context.budget.threads)
+    fading = 0.5 ** (rows * (1 - repeats.share) / (origin.candidates[0].half_life or np.inf))
+    rows_seen = rows * repeats.worth + earlier.training["rows_seen"] * fading * repeats.remembered
+    return Past(rows_seen, repeats, known.followed_by(own, most), fading)
+
+
+def _recognise(
+    data: TrainingSet, plan: Plan, earlier: Fitted, own: Fingerprints, threads: int
+) -> tuple[Repeats, Fingerprints]:
+    if not len((known := Fingerprints.from_arrays(earlier.state)).keys):
+        return Repeats(), known
+    with contextlib.closing(hash_feed(data.feed, plan, data.features, data.targets.numbers, threads)) as keys:
+        return find_repeats(known, own, keys, data.feed.rows, earlier.training["rows_seen"])
