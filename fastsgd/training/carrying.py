@@ -13,7 +13,7 @@ from fastsgd.features.scaling.dense import fit_scaling
 from fastsgd.features.scaling.scaling import Scaling, far_limit
 from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
-from fastsgd.solve.memory import Hessian, head_rows
+from fastsgd.solve.memory import Hessian, head_rows, recall
 from fastsgd.solve.optimizers import OPTIMIZERS
 from fastsgd.solve.penalty import PenaltyFactors
 
@@ -35,8 +35,13 @@ class Carried:
     hessian: Hessian
 
 
-def carry(earlier: Fitted, features: Features, sample: Rows, rows: float) -> Carried:
-    """The sample is of a run with so many rows."""
+def find_parents(earlier: Fitted, slots: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """Give the slots that an earlier model, which may have fewer hash bits, had in place of these."""
+    return slots % np.uint32(earlier.features.hashed_slots) if earlier.features.hashed else slots
+
+
+def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, rows: float) -> Carried:
+    """The sample is of a run with so many rows. `scaling` is the earlier one, but for what it says of slots."""
     settings = earlier.settings
     was = len(earlier.scaling.scale)
     rule = OPTIMIZERS[earlier.settings["optimizer"]]
@@ -50,7 +55,7 @@ def carry(earlier: Fitted, features: Features, sample: Rows, rows: float) -> Car
     )
 
     dense, scaling, ratios = _carry_columns(
-        earlier, features, sample, rows, weights[:was], hessian.diagonal[:was]
+        earlier, features, scaling, sample, rows, weights[:was], hessian.diagonal[:was]
     )
     slots, places, shares, fields = _carry_slots(earlier, features)
     places = np.concatenate(
@@ -61,7 +66,12 @@ def carry(earlier: Fitted, features: Features, sample: Rows, rows: float) -> Car
             np.where(places < 0, -1, places + 2 * was + 1),
         ]
     )
-    ratios = np.concatenate([ratios, np.ones(len(places) - len(ratios))])[:, None]
+    first, own = (
+        2 * len(dense) + 1,
+        np.arange(len(shares), dtype=np.uint32) if features.kind == "indexed" else slots,
+    )
+    growth = scaling.scales_at(own) / earlier.scaling.scales_at(find_parents(earlier, own))
+    ratios = np.concatenate([ratios, np.ones(len(dense) + 1), np.broadcast_to(growth, len(own))])[:, None]
 
     def move(array: NDArray[Any], blank: Any = 0) -> NDArray[Any]:
         moved = array.take(places, axis=0)
@@ -78,13 +88,14 @@ def carry(earlier: Fitted, features: Features, sample: Rows, rows: float) -> Car
     gradient = move(-strength * ((1 - share) * weights + share * np.sign(weights)))
     gradient = gradient / np.where(ratios > 0, ratios, np.inf) - made_up
     weights, diagonal = move(weights) * ratios, move(hessian.diagonal)
-    diagonal[: len(dense)] = np.divide(
-        diagonal[: len(dense)],
-        ratios[: len(dense)] ** 2,
-        where=ratios[: len(dense)] > 0,
-        out=np.zeros((len(dense), weights.shape[1])),
-    )
-    diagonal[2 * len(dense) + 1 :] *= shares[:, None]
+    rescaled = np.flatnonzero(ratios != 1)
+    diagonal[rescaled] /= np.where(ratios[rescaled] > 0, ratios[rescaled], np.inf) ** 2
+    diagonal[first:] *= shares[:, None]
+    # On a far wider scale, a slot's weight would be so large that no step could bring it back.
+    some = rescaled[rescaled >= first]
+    pays, before = strength[places[some]], weights[some]
+    weights[some] = recall(before, gradient[some], diagonal[some], share * pays, (1 - share) * pays)
+    gradient[some] += diagonal[some] * (weights[some] - before)
     weights[2 * len(dense)] += intercept_shift(settings)
 
     head = np.append(0, np.where(dense < 0, -1, dense + 1))
@@ -97,13 +108,19 @@ def carry(earlier: Fitted, features: Features, sample: Rows, rows: float) -> Car
 
 
 def _carry_columns(
-    earlier: Fitted, features: Features, sample: Rows, rows: float, weights: Floats, curvatures: NDArray[Any]
+    earlier: Fitted,
+    features: Features,
+    old: Scaling,
+    sample: Rows,
+    rows: float,
+    weights: Floats,
+    curvatures: NDArray[Any],
 ) -> tuple[Places, Scaling, Floats]:
     """Give each dense column's earlier place, the scaling, and what keeps each weight's line as it was on it."""
-    old = earlier.scaling
     settings = earlier.settings
     known = {name: at for at, name in enumerate(earlier.features.dense_names)}
-    matrix, places = old.transform(sample).dense, np.arange(len(old.scale))
+    matrix = old.transform(sample).dense
+    places = np.searchsorted(earlier.scaling.dense_slots, find_parents(earlier, old.dense_slots))
     if features.kind == "columns":
         places = np.array([known.get(name, -1) for name in features.dense_names], np.int64)
     fresh = fit_scaling(matrix, scale=settings["scale"], centred=settings["fit_intercept"])

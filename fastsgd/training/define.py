@@ -17,7 +17,6 @@ from fastsgd.solve.problem import Problem
 from fastsgd.stream.dictionary import Folding, merge_dictionary
 from fastsgd.stream.feeds import sample_rows
 from fastsgd.training import defaults
-from fastsgd.training.carrying import carry
 from fastsgd.training.heap import release_freed_memory
 from fastsgd.training.origin import RunOrigin
 from fastsgd.training.past import weigh_past
@@ -44,8 +43,7 @@ def define(
     rows = max(1.0, float((targets.counts * targets.kept(settings)).sum()) * (1 - origin.held_out))
 
     uniform = _thin(drawn.uniform, sample_rows(budget, data.feed.row_bytes))
-    carried = carry(earlier, features, uniform, rows) if earlier else None
-    scaling = settle_scaling(data, plan, uniform, origin, carried, context)
+    scaling, carried = settle_scaling(data, plan, uniform, rows, origin, context)
     coordinates = Coordinates.of(drawn.rows, scaling, settings.fit_intercept)
     sizes = outputs, max(1, len(features.fields)), budget.memory / 4, budget.threads
     sample = Sample(drawn.rows, drawn.numbers, drawn.stands_for, drawn.is_whole, coordinates, *sizes, helper)

@@ -1,6 +1,7 @@
 """Settling the scaling of a run, and refusing raw values that none could hold."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,10 +10,12 @@ from fastsgd.core.rows import Rows
 from fastsgd.core.settings import Settings
 from fastsgd.features.scaling.dense import cover_tails, fit_scaling
 from fastsgd.features.scaling.scaling import RAW_LIMIT, Scaling, far_limit
-from fastsgd.features.scaling.sparse import Entries, fit_sparse_scaling
+from fastsgd.features.scaling.sparse import Entries, cover_outliers, fit_sparse_scaling
+from fastsgd.features.spec import Features
+from fastsgd.model.fitted import Fitted
 from fastsgd.stream.cells import place_of
 from fastsgd.stream.plan import Plan
-from fastsgd.training.carrying import Carried
+from fastsgd.training.carrying import Carried, carry, find_parents
 from fastsgd.training.origin import RunOrigin
 from fastsgd.training.scan import Context, TrainingSet
 
@@ -20,13 +23,51 @@ _ENTRIES = 1 << 18
 
 
 def settle_scaling(
-    data: TrainingSet, plan: Plan, sample: Rows, origin: RunOrigin, carried: Carried | None, context: Context
-) -> Scaling:
-    settings = origin.candidates[0]
+    data: TrainingSet, plan: Plan, sample: Rows, rows: float, origin: RunOrigin, context: Context
+) -> tuple[Scaling, Carried | None]:
+    """Give too what an earlier model leaves to this run of so many rows, in the units of that scaling."""
+    settings, earlier, call = origin.candidates[0], origin.earlier, context.executor.call
     if not settings.scale and data.counts.largest > RAW_LIMIT:
-        raise context.executor.call(_find_too_large, data, plan)
-    settled = origin.scaling or (carried.scaling if carried else None)
-    return settled or context.executor.call(_fit_scaling, data, plan, sample, settings)
+        raise call(_find_too_large, data, plan)
+    if earlier is None:
+        return origin.scaling or call(_fit_scaling, data, plan, sample, settings), None
+    scaling = earlier.scaling
+    if settings.scale and data.features.kind != "columns":
+        scaling = _scale_new_slots(_follow_slots(earlier, data.features, sample), earlier, sample)
+        scaling = call(_cover_far_values, data, plan, scaling, far_limit(rows, True))
+    carried = carry(earlier, data.features, scaling, sample, rows)
+    return origin.scaling or carried.scaling, carried
+
+
+def _follow_slots(earlier: Fitted, features: Features, sample: Rows) -> Scaling:
+    """With more hash bits, a slot's own scale goes to all its copies, and a dense column to its feature's."""
+    old, step = earlier.scaling, earlier.features.hashed_slots
+    if not step or (copies := features.hashed_slots // step) == 1:
+        return old
+    named = np.fromiter(earlier.names, np.uint32) % np.uint32(features.hashed_slots)
+    commonest = np.concatenate([named, sample.slots[np.argsort(~sample.count_uses())], old.dense_slots])
+    parents, firsts = np.unique(commonest % np.uint32(step), return_index=True)
+    return replace(
+        old,
+        own_slots=(old.own_slots + step * np.arange(copies, dtype=np.uint32)[:, None]).ravel(),
+        own_scales=np.tile(old.own_scales, copies),
+        dense_slots=np.sort(commonest[firsts[np.searchsorted(parents, old.dense_slots)]]),
+    )
+
+
+def _scale_new_slots(scaling: Scaling, earlier: Fitted, sample: Rows) -> Scaling:
+    """A slot that has no weight yet gets the scale of its own that a first run would give it."""
+    fresh = fit_sparse_scaling(sample, 0, (), centred=False)
+    is_new = ~earlier.linear.weights_at(find_parents(earlier, fresh.own_slots)).any(axis=0)
+    slots, picks = np.unique(np.append(fresh.own_slots[is_new], scaling.own_slots), return_index=True)
+    return replace(
+        scaling, own_slots=slots, own_scales=np.append(fresh.own_scales[is_new], scaling.own_scales)[picks]
+    )
+
+
+def _cover_far_values(data: TrainingSet, plan: Plan, scaling: Scaling, limit: float) -> Scaling:
+    """A wider scale costs a slot most of what it has learned, so only a far value brings one."""
+    return cover_outliers(scaling, _list_entries(data, plan), data.counts.largest, limit)
 
 
 def _fit_scaling(data: TrainingSet, plan: Plan, sample: Rows, settings: Settings) -> Scaling:

@@ -51,7 +51,7 @@ def fit_sparse_scaling(sample: Rows, largest: float, everything: Iterable[Entrie
     usual = replace(
         scaling, sparse_scale=common, own_slots=frequent[odd], own_scales=np.maximum(own[odd], _LEAST)
     )
-    scaling = _with_outliers(usual, everything, largest)
+    scaling = cover_outliers(usual, everything, largest, _OUTLIER)
 
     matrix = replace(scaling, dense_slots=frequent).transform(sample).dense
     dense = fit_scaling(matrix, scale=True, centred=centred)
@@ -63,13 +63,14 @@ def fit_sparse_scaling(sample: Rows, largest: float, everything: Iterable[Entrie
     return replace(scaling, dense_slots=frequent[chosen], **columns)
 
 
-def _with_outliers(usual: Scaling, everything: Iterable[Entries], largest: float) -> Scaling:
-    least = _OUTLIER * usual.own_scales.min(initial=usual.sparse_scale)
+def cover_outliers(usual: Scaling, everything: Iterable[Entries], largest: float, beyond: float) -> Scaling:
+    """Give a wider scale to each slot that has a value `beyond` so many times its own."""
+    least = beyond * usual.own_scales.min(initial=usual.sparse_scale)
     slots, scales = usual.own_slots, usual.own_scales
     for found, values in everything if largest > least else ():
         large = np.abs(values) > least
         found, sizes = found[large], np.abs(values[large]).astype(np.float64)
-        if (far := sizes / _OUTLIER > usual.scales_at(found)).any():
+        if (far := sizes / beyond > usual.scales_at(found)).any():
             sizes = np.append(scales, sizes[far] / (_OUTLIER / 2))
             slots, which = np.unique(np.append(slots, found[far]), return_inverse=True)
             scales = np.zeros(len(slots))
