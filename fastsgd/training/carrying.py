@@ -13,7 +13,7 @@ from fastsgd.features.scaling.dense import fit_scaling
 from fastsgd.features.scaling.scaling import Scaling, far_limit
 from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
-from fastsgd.solve.memory import Hessian, head_rows, recall
+from fastsgd.solve.memory import Hessian, head_rows
 from fastsgd.solve.optimizers import OPTIMIZERS
 from fastsgd.solve.penalty import PenaltyFactors
 
@@ -66,12 +66,8 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
             np.where(places < 0, -1, places + 2 * was + 1),
         ]
     )
-    first, own = (
-        2 * len(dense) + 1,
-        np.arange(len(shares), dtype=np.uint32) if features.kind == "indexed" else slots,
-    )
-    growth = scaling.scales_at(own) / earlier.scaling.scales_at(find_parents(earlier, own))
-    ratios = np.concatenate([ratios, np.ones(len(dense) + 1), np.broadcast_to(growth, len(own))])[:, None]
+    first, growth = 2 * len(dense) + 1, _find_slot_growth(earlier, features, scaling, slots)
+    ratios = np.concatenate([ratios, np.ones(len(dense) + 1), growth])[:, None]
 
     def move(array: NDArray[Any], blank: Any = 0) -> NDArray[Any]:
         moved = array.take(places, axis=0)
@@ -91,11 +87,10 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
     rescaled = np.flatnonzero(ratios != 1)
     diagonal[rescaled] /= np.where(ratios[rescaled] > 0, ratios[rescaled], np.inf) ** 2
     diagonal[first:] *= shares[:, None]
-    # On a far wider scale, a slot's weight would be so large that no step could bring it back.
+    # On a far wider scale a slot's weight would be so large that no step could bring it back, so it keeps its size.
     some = rescaled[rescaled >= first]
-    pays, before = strength[places[some]], weights[some]
-    weights[some] = recall(before, gradient[some], diagonal[some], share * pays, (1 - share) * pays)
-    gradient[some] += diagonal[some] * (weights[some] - before)
+    gradient[some] += diagonal[some] * weights[some] * (1 / ratios[some] - 1)
+    weights[some] /= ratios[some]
     weights[2 * len(dense)] += intercept_shift(settings)
 
     head = np.append(0, np.where(dense < 0, -1, dense + 1))
@@ -166,6 +161,15 @@ def _find_widening(
     has_left = np.median(distances, axis=0) > limit / 2
     growth[columns] = np.select([has_left, has_grown], [wider[columns], pooled], 1)
     return growth
+
+
+def _find_slot_growth(
+    earlier: Fitted, features: Features, scaling: Scaling, slots: NDArray[np.uint32]
+) -> Floats:
+    """Give the factor on the scale of each of these slots, or of each index."""
+    slots = np.arange(features.slots, dtype=np.uint32) if features.kind == "indexed" else slots
+    growth = scaling.scales_at(slots) / earlier.scaling.scales_at(find_parents(earlier, slots))
+    return np.broadcast_to(growth, len(slots))
 
 
 def _carry_slots(

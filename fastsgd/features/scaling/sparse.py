@@ -13,6 +13,7 @@ from fastsgd.features.scaling.scaling import Scaling
 
 _SPARSE_SAMPLE = 100_000  # non-zeros, which are plenty for one root mean square
 _OUTLIER = 16  # A sparse value this many times the common scale gets its slot a scale of its own.
+_TINY, _TELLING = 0.01, 10  # of the common scale; and the values of a slot that it takes to show so
 _OFF_CENTRE = 2  # standard deviations from 0, short of which centring is not worth a copy of the rows
 _LEAST = 1e-30
 
@@ -22,9 +23,10 @@ Entries = tuple[NDArray[np.uint32], NDArray[Any]]  # slots and their values
 def fit_sparse_scaling(sample: Rows, largest: float, everything: Iterable[Entries], centred: bool) -> Scaling:
     """Fit one root mean square for all slots, since one a slot would inflate rare words.
 
-    Two kinds of slot get their own. One present in most rows is a dense column in sparse clothes, and is treated
-    as one if it lies far from 0 or has a value far above the rest. Any other with such a value would swamp its
-    rows. `largest` tells if there is such a value, and `everything` finds it.
+    Three kinds of slot get their own. One present in most rows is a dense column in sparse clothes, and is treated
+    as one if it lies far from 0 or has a value far above the rest. One whose values are all tiny would never be
+    learned. Any other with a value far above the rest would swamp its rows; `largest` tells if there is one, and
+    `everything` finds it.
     """
     scaling, thinned = Scaling(*np.empty((3, 0))), sample
     if not len(sample.values):
@@ -46,10 +48,11 @@ def fit_sparse_scaling(sample: Rows, largest: float, everything: Iterable[Entrie
     is_frequent = counts > len(thinned) / 2
     rest = sizes if is_frequent.all() else sizes[~is_frequent[which]]
     common = max(float(np.sqrt(np.mean(rest[rest <= 100 * np.median(rest)] ** 2))), _LEAST)
-    frequent, own = present[is_frequent], np.sqrt(np.bincount(which, sizes**2) / counts)[is_frequent]
-    odd = (own > 2 * common) | (own < common / 2)
+    frequent, own = present[is_frequent], np.sqrt(np.bincount(which, sizes**2) / counts)
+    odd = is_frequent & ((own > 2 * common) | (own < common / 2))
+    odd |= (counts >= _TELLING) & (own < _TINY * common)
     usual = replace(
-        scaling, sparse_scale=common, own_slots=frequent[odd], own_scales=np.maximum(own[odd], _LEAST)
+        scaling, sparse_scale=common, own_slots=present[odd], own_scales=np.maximum(own[odd], _LEAST)
     )
     scaling = cover_outliers(usual, everything, largest, _OUTLIER)
 

@@ -1,0 +1,113 @@
+"""Sparse indices in units of their own, in a first run and in one that continues it."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from fastsgd import Dataset, load, train
+from tests.solve.problems import draw, excess
+
+pytestmark = pytest.mark.filterwarnings("ignore::fastsgd.FastSGDWarning")
+DAY, WORDS = 6000, 300
+FIRST, SECOND, NEW_ROWS = slice(DAY), slice(DAY, 2 * DAY), slice(2 * DAY, None)
+
+
+def counts():
+    """Three days of heavy-tailed counts, and their true margins."""
+    rng = np.random.default_rng(0)
+    X = sparse.csr_matrix(rng.lognormal(size=(3 * DAY, WORDS)) * (rng.random((3 * DAY, WORDS)) < 0.03))
+    return X, X @ rng.normal(0, 0.4, WORDS)
+
+
+def with_measurements(share, unit, first_row=0):
+    X, truth = counts()
+    rng = np.random.default_rng(2)
+    more = rng.normal(size=(3 * DAY, 3)) * (rng.random((3 * DAY, 3)) < share)
+    more[:first_row] = 0
+    truth = truth + more @ [2, -2, 2]
+    return sparse.hstack([X, sparse.csr_matrix(more * unit)], "csr"), draw(truth), truth
+
+
+def test_an_index_in_tiny_units_is_learned_though_most_rows_lack_it():
+    X, y, truth = with_measurements(0.3, 1e-4)
+    model = train(Dataset(X[: 2 * DAY], y[: 2 * DAY]))
+    assert excess(truth[NEW_ROWS], model.decision_function(X[NEW_ROWS])) < 0.1
+
+
+@pytest.mark.parametrize(("share", "unit"), [(0.3, 1e-4), (0.9, 1e-4), (0.9, 1e9)])
+def test_an_index_that_is_new_on_a_later_day_is_learned_in_any_units(share, unit):
+    X, y, truth = with_measurements(share, unit, first_row=DAY)
+    model = train(Dataset(X[SECOND], y[SECOND]), init=train(Dataset(X[FIRST], y[FIRST])))
+    assert excess(truth[NEW_ROWS], model.decision_function(X[NEW_ROWS])) < 0.12
+
+
+@pytest.mark.parametrize("sentinel", [1e6, -1e30])
+@pytest.mark.parametrize(
+    "settings", [{}, {"epochs": 2}, {"l1_ratio": 1.0}, {"alpha": 0}, {"multiclass": "softmax"}]
+)
+def test_a_sentinel_on_a_later_day_leaves_the_other_indices_learned(settings, sentinel):
+    X, truth = counts()
+    y = draw(truth) * (1 + ("multiclass" in settings) * (np.arange(3 * DAY) % 2))
+    first, spoiled = train(Dataset(X[FIRST], y[FIRST]), **settings), X[SECOND].tolil()
+    spoiled[np.flatnonzero(y[SECOND] == 0)[0], 7] = spoiled[np.flatnonzero(y[SECOND])[0], 7] = sentinel
+    clean, model = (
+        train(Dataset(rows, y[SECOND]), init=first, **settings) for rows in (X[SECOND], spoiled.tocsr())
+    )
+    later = Dataset(X[NEW_ROWS], y[NEW_ROWS])
+    assert model.evaluate(later).log_loss < clean.evaluate(later).log_loss + 0.005
+
+
+def write_vw(path, seed, names=("price", "rate", "year", "pressure", "height")):
+    """Numbers in five units, of which three lie far from 0. Gives the true margins."""
+    forms = {
+        "price": (0, 1e4),
+        "rate": (0, 1e-3),
+        "year": (2000, 5),
+        "pressure": (-900, 9),
+        "height": (170, 8),
+    }
+    rng = np.random.default_rng(seed)
+    words, numbers = rng.integers(50, size=DAY), rng.normal(size=(DAY, len(names)))
+    truth = np.sin(words) + numbers @ np.linspace(1, -1.5, 5)[: len(names)]
+    with path.open("w") as file:
+        for label, word, row in zip(draw(truth, seed + 9), words, numbers, strict=True):
+            terms = (
+                f"{name}:{forms[name][0] + forms[name][1] * x:.7g}"
+                for name, x in zip(names, row, strict=True)
+            )
+            print(2 * label - 1, f"|text word{word} |numbers", *terms, file=file)
+    return truth
+
+
+def test_numbers_of_a_vw_file_keep_their_weights_when_the_hash_grows(tmp_path):
+    paths = [tmp_path / f"{day}.vw" for day in range(3)]
+    *_, truth = (write_vw(path, day) for day, path in enumerate(paths))
+    train(paths[0], hash_bits=14).save(tmp_path / "first.fsgd")
+    first = load(tmp_path / "first.fsgd")
+    unmoved = train(paths[1], init=first, hash_bits=20, epochs=1, optimizer="sgd", learning_rate=1e-12)
+    assert unmoved.decision_function(paths[2]) == pytest.approx(first.decision_function(paths[2]), abs=1e-4)
+    train(paths[1], init=first, hash_bits=20).save(tmp_path / "second.fsgd")
+    assert excess(truth, load(tmp_path / "second.fsgd").decision_function(paths[2])) < 0.02
+
+
+def test_a_number_that_is_absent_while_the_hash_grows_keeps_its_weight(tmp_path):
+    paths = [tmp_path / f"{day}.vw" for day in range(3)]
+    write_vw(paths[0], 0)
+    write_vw(paths[1], 1, ("price", "rate"))
+    write_vw(paths[2], 2)
+    first = train(paths[0], hash_bits=14)
+    unmoved = train(paths[1], init=first, hash_bits=20, epochs=1, optimizer="sgd", learning_rate=1e-12)
+    assert unmoved.decision_function(paths[2]) == pytest.approx(first.decision_function(paths[2]), abs=1e-4)
+
+
+def test_a_run_that_gave_new_scales_resumes_to_the_same_bits(tmp_path):
+    def interrupt(record):
+        raise KeyboardInterrupt
+
+    X, y, _ = with_measurements(0.9, 1e-4, first_row=DAY)
+    X.data[X.indptr[DAY + 5]] = 1e12
+    data, first = Dataset(X[SECOND], y[SECOND]), train(Dataset(X[FIRST], y[FIRST]))
+    with pytest.raises(KeyboardInterrupt):
+        train(data, init=first, checkpoint=tmp_path / "run", callback=interrupt)
+    resumed = train(data, init=first, checkpoint=tmp_path / "run", resume=True)
+    assert np.array_equal(resumed.coef, train(data, init=first).coef)
