@@ -5,6 +5,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastsgd.core.errors import SettingError, listing, option, quoted, suggestion
 from fastsgd.core.rows import Rows, look_up
@@ -98,18 +99,18 @@ def require_lines(features: Features, wanted: str, error: type[Exception] = Sett
         )
 
 
-def fill_unseen_levels(features: Features, linear: Linear) -> None:
+def fill_unseen_levels(features: Features, linear: Linear, met: NDArray[np.uint32]) -> None:
     """An hour, weekday or month that training never saw gets the mean weight of the others.
 
     SGD leaves a part of the intercept in every level that it sees, which a weight of 0 would lack. The weights
-    are changed in place.
+    are changed in place. Those of the slots that are known to have been `met` stay, though L1 may have made them 0.
     """
     for cycle, first in list(zip(features.effects, features.first_slots, strict=True))[
         len(features.curves) :
     ]:
         start = int(np.searchsorted(linear.slots, first))
         weights = linear.sparse[:, start : start + cycle.size]
-        if (seen := weights.any(axis=0)).any():
+        if (seen := weights.any(axis=0) | np.isin(first + np.arange(cycle.size), met[met >= first])).any():
             weights[:, ~seen] = weights[:, seen].mean(axis=1, keepdims=True)
 
 

@@ -36,7 +36,10 @@ def finalise(
         return DivergenceError(describe_divergence(trial, epoch - 1, math.inf))
     if own.iterate or state.far.any():
         state.place_weights(trial.updater, weights)
-    fill_unseen_levels(features, linear)
+    hessian = _remember(problem, trial, sample, state, weights)
+    if features.effects:
+        is_curved = hessian.diagonal[2 * state.shape.dense + 1 :].any(axis=1)
+        fill_unseen_levels(features, linear, np.append(state.slots[is_curved], sample.rows.slots))
     targets, earlier = data.targets, origin.earlier
 
     means, variances = measure_fields(
@@ -74,7 +77,7 @@ def finalise(
         linear,
         means,
         problem.scaling,
-        _state_arrays(problem, trial, state, _remember(problem, trial, sample, state, weights)),
+        _state_arrays(problem, trial, state, hessian),
         _state_settings(problem, trial, own, epoch),
         list(own.history),
         training,

@@ -85,3 +85,16 @@ def test_inspect_and_the_page_show_each_effect(model, tmp_path):
     page = model.evaluate(TABLE)._repr_html_()
     assert "Effect of &lt;count&gt;" in page
     assert "Effect of when" in page
+
+
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+def test_hours_that_l1_left_at_zero_stay_there_even_after_a_day_without_them(l1_ratio):
+    settings = {"calendar": ["when"], "l1_ratio": l1_ratio, "alpha": 0.004 / l1_ratio}
+    first = train(Dataset(TABLE, label="y"), curves=["<count>"], **settings)
+    mornings = train(Dataset(TABLE.filter(HOURS % 24 < 9).sort_by("age"), label="y"), init=first)
+    alike = TABLE.take(np.zeros(24, int)).set_column(
+        2, "when", pa.array(3600 * np.arange(24)).cast("timestamp[s]")
+    )
+    for model in (first, mornings):
+        margins = model.decision_function(Dataset(alike, label="y"))
+        assert margins[7] > np.delete(margins, 7).max() + 0.5
