@@ -1,5 +1,6 @@
 """An earlier model's weights, state and memory, carried over to a run's features. What is new starts at zero."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,6 +75,8 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
         moved[places < 0] = blank
         return moved
 
+    cells = move(cells, np.array(rule.start(0.0), np.float32)[:, None])
+    _promote_slots(earlier, features, scaling, slots, places, ratios)
     # The earlier rows would have had the other weights make up for a column that is lost.
     lost = np.zeros_like(weights)
     lost[:was] = np.where(np.isin(np.arange(was), dense)[:, None], 0, weights[:was])
@@ -96,10 +99,7 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
     head = np.append(0, np.where(dense < 0, -1, dense + 1))
     correlations = hessian.correlations[:, head[:, None], head] * np.outer(head >= 0, head >= 0)
     np.einsum("kii->ki", correlations)[:] = 1
-    blank = np.array(rule.start(0.0), np.float32)[:, None]
-    return Carried(
-        scaling, slots, fields, move(cells, blank), weights, gradient, Hessian(diagonal, correlations)
-    )
+    return Carried(scaling, slots, fields, cells, weights, gradient, Hessian(diagonal, correlations))
 
 
 def _carry_columns(
@@ -115,9 +115,11 @@ def _carry_columns(
     settings = earlier.settings
     known = {name: at for at, name in enumerate(earlier.features.dense_names)}
     matrix = old.transform(sample).dense
-    places = np.searchsorted(earlier.scaling.dense_slots, find_parents(earlier, old.dense_slots))
-    if features.kind == "columns":
-        places = np.array([known.get(name, -1) for name in features.dense_names], np.int64)
+    columns: Sequence[Any] = features.dense_names
+    if features.kind != "columns":
+        known = dict(zip(earlier.scaling.dense_slots.tolist(), range(len(weights)), strict=True))
+        columns = find_parents(earlier, old.dense_slots).tolist()
+    places = np.array([known.get(column, -1) for column in columns], np.int64)
     fresh = fit_scaling(matrix, scale=settings["scale"], centred=settings["fit_intercept"])
     # A column that has shown one value only has taught nothing, not even its scale.
     kept = np.append(weights.any(axis=1) | curvatures.any(axis=1), False)[places]
@@ -161,6 +163,27 @@ def _find_widening(
     has_left = np.median(distances, axis=0) > limit / 2
     growth[columns] = np.select([has_left, has_grown], [wider[columns], pooled], 1)
     return growth
+
+
+def _promote_slots(
+    earlier: Fitted,
+    features: Features,
+    scaling: Scaling,
+    slots: NDArray[np.uint32],
+    places: Places,
+    ratios: Floats,
+) -> None:
+    """Let each slot that has become a dense column take its weight along, uncentred. The arrays change in place."""
+    for at in np.flatnonzero(places[: len(scaling.dense_slots)] < 0):
+        slot = scaling.dense_slots[at : at + 1]
+        if earlier.linear.weights_at(parent := find_parents(earlier, slot)).any():
+            [own] = (
+                2 * len(scaling.scale)
+                + 1
+                + (slot if features.kind == "indexed" else np.searchsorted(slots, slot))
+            )
+            places[at], places[own], scaling.centre[at] = places[own], -1, 0
+            ratios[at] = scaling.scale[at] / earlier.scaling.scales_at(parent)
 
 
 def _find_slot_growth(

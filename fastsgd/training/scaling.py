@@ -33,8 +33,10 @@ def settle_scaling(
         return origin.scaling or call(_fit_scaling, data, plan, sample, settings), None
     scaling = earlier.scaling
     if settings.scale and data.features.kind != "columns":
-        scaling = _scale_new_slots(_follow_slots(earlier, data.features, sample), earlier, sample)
-        scaling = call(_cover_far_values, data, plan, scaling, far_limit(rows, True))
+        usual = _scale_new_slots(_follow_slots(earlier, data.features, sample), earlier, sample)
+        scaling = _spare_frequent(
+            usual, call(_cover_far_values, data, plan, usual, far_limit(rows, True)), sample
+        )
     carried = carry(earlier, data.features, scaling, sample, rows)
     return origin.scaling or carried.scaling, carried
 
@@ -56,9 +58,13 @@ def _follow_slots(earlier: Fitted, features: Features, sample: Rows) -> Scaling:
 
 
 def _scale_new_slots(scaling: Scaling, earlier: Fitted, sample: Rows) -> Scaling:
-    """A slot that has no weight yet gets the scale of its own that a first run would give it."""
-    fresh = fit_sparse_scaling(sample, 0, (), centred=False)
-    is_new = ~earlier.linear.weights_at(find_parents(earlier, fresh.own_slots)).any(axis=0)
+    """A slot that has no weight yet gets the scale of its own, or the dense column, that a first run would give it."""
+    fresh = fit_sparse_scaling(sample, 0, (), earlier.settings["fit_intercept"])
+    is_new, is_new_dense = (
+        ~earlier.linear.weights_at(find_parents(earlier, slots)).any(axis=0)
+        for slots in (fresh.own_slots, fresh.dense_slots)
+    )
+    scaling = replace(scaling, dense_slots=np.union1d(scaling.dense_slots, fresh.dense_slots[is_new_dense]))
     slots, picks = np.unique(np.append(fresh.own_slots[is_new], scaling.own_slots), return_index=True)
     return replace(
         scaling, own_slots=slots, own_scales=np.append(fresh.own_scales[is_new], scaling.own_scales)[picks]
@@ -68,6 +74,13 @@ def _scale_new_slots(scaling: Scaling, earlier: Fitted, sample: Rows) -> Scaling
 def _cover_far_values(data: TrainingSet, plan: Plan, scaling: Scaling, limit: float) -> Scaling:
     """A wider scale costs a slot most of what it has learned, so only a far value brings one."""
     return cover_outliers(scaling, _list_entries(data, plan), data.counts.largest, limit)
+
+
+def _spare_frequent(usual: Scaling, widened: Scaling, sample: Rows) -> Scaling:
+    """A slot that most rows have becomes a dense column instead, whose far cells are dealt with one by one."""
+    frequent = sample.slots_of(np.flatnonzero(sample.count_uses() > len(sample) / 2).astype(np.uint32))
+    is_widened = np.broadcast_to(widened.scales_at(frequent) > usual.scales_at(frequent), len(frequent))
+    return replace(widened, dense_slots=np.union1d(widened.dense_slots, frequent[is_widened]))
 
 
 def _fit_scaling(data: TrainingSet, plan: Plan, sample: Rows, settings: Settings) -> Scaling:

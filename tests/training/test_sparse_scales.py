@@ -111,3 +111,28 @@ def test_a_run_that_gave_new_scales_resumes_to_the_same_bits(tmp_path):
         train(data, init=first, checkpoint=tmp_path / "run", callback=interrupt)
     resumed = train(data, init=first, checkpoint=tmp_path / "run", resume=True)
     assert np.array_equal(resumed.coef, train(data, init=first).coef)
+
+
+@pytest.mark.parametrize("form", ["matrix", "vw"])
+def test_an_index_that_most_rows_have_outlives_a_sentinel_that_agrees_with_its_label(form, tmp_path):
+    def day(rows, name):
+        if form == "matrix":
+            return Dataset(X[rows], y[rows])
+        with (tmp_path / name).open("w") as file:
+            for label, row in zip(y[rows], X[rows], strict=True):
+                print(2 * label - 1, "|", *map("f{}:{:.7g}".format, row.indices, row.data), file=file)
+        return Dataset(tmp_path / name)
+
+    X, y, truth = with_measurements(1, 1)
+    X[DAY + np.flatnonzero(y[SECOND])[0], WORDS] = 1e12
+    first, later = train(day(FIRST, "first.vw")), day(NEW_ROWS, "later.vw")
+    model = train(day(slice(DAY, DAY + 1000), "second.vw"), init=first)
+    before, after = (excess(truth[NEW_ROWS], each.decision_function(later)) for each in (first, model))
+    assert after < before + 0.005
+
+
+def test_a_new_index_far_from_zero_is_centred():
+    X, y, truth = with_measurements(1, 1, first_row=DAY)
+    X.data[X.indices == WORDS] += 2000
+    model = train(Dataset(X[SECOND], y[SECOND]), init=train(Dataset(X[FIRST], y[FIRST])))
+    assert excess(truth[NEW_ROWS], model.decision_function(X[NEW_ROWS])) < 0.12
