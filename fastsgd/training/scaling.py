@@ -20,6 +20,7 @@ from fastsgd.training.origin import RunOrigin
 from fastsgd.training.scan import Context, TrainingSet
 
 _ENTRIES = 1 << 18
+_FEWEST_ROWS = 20  # that tell which slots most rows have
 
 
 def settle_scaling(
@@ -33,10 +34,10 @@ def settle_scaling(
         return origin.scaling or call(_fit_scaling, data, plan, sample, settings), None
     scaling = earlier.scaling
     if settings.scale and data.features.kind != "columns":
-        usual = _scale_new_slots(_follow_slots(earlier, data.features, sample), earlier, sample)
-        scaling = _spare_frequent(
-            usual, call(_cover_far_values, data, plan, usual, far_limit(rows, True)), sample
-        )
+        usual, is_telling = _follow_slots(earlier, data.features, sample), len(sample) >= _FEWEST_ROWS
+        usual = _scale_new_slots(usual, earlier, sample) if is_telling else usual
+        scaling = call(_cover_far_values, data, plan, usual, far_limit(rows, True))
+        scaling = _spare_frequent(usual, scaling, sample) if is_telling else scaling
     carried = carry(earlier, data.features, scaling, sample, rows)
     return origin.scaling or carried.scaling, carried
 

@@ -31,7 +31,7 @@ from fastsgd.training.origin import RunOrigin
 from fastsgd.training.penalties import revise_penalties, settle_penalties
 from fastsgd.training.scan import TrainingSet
 
-_FEWEST_ROWS = 20  # that a prior is learned from
+_FEWEST_ROWS = 20  # that a prior is learned or revised on
 _SUMMING_BATCH = (
     256  # rows whose gradient is summed in float32 before it is added to a large batch's, in float64
 )
@@ -116,7 +116,8 @@ class TrialMaker:
         """Only finishing passes weigh the memory against a prior, so only they can follow a new one."""
         if self.carried is None or settings.tol is None or settings.l1_ratio or settings.penalty_factors:
             return penalties
-        if self.problem.repeats.share:  # They would always call for a looser one.
+        # Repeats would always call for a looser one, and a few rows may call for any.
+        if self.problem.repeats.share or len(self.sample.rows) < _FEWEST_ROWS:
             return penalties
         rows = self.sample.coordinates.find_rows(state.index)
         return revise_penalties(penalties, self.sample, objective, self.problem.features, self.carried, rows)

@@ -298,3 +298,16 @@ def test_columns_that_were_nearly_silent_on_the_first_day_pay_their_penalty_late
     whole = train(Dataset(X[:1500], y[:1500]))
     chained, once = (excess(truth[NEW], each.decision_function(X[NEW])) for each in (model, whole))
     assert chained < once + 10
+
+
+def test_chunks_of_two_rows_do_not_talk_the_model_into_another_penalty():
+    rng = np.random.default_rng(0)
+    X = sparse.csr_matrix(rng.random((2400, 3000)) < 3 / (np.arange(3000) + 3), dtype=float)
+    truth = X[:, 20:40] @ np.full(20, 2.0) - 6
+    y = draw(rng, truth)
+    model = first = train(Dataset(X[:300], y[:300]))
+    for start in range(300, 400, 2):
+        model = train(Dataset(X[start : start + 2], y[start : start + 2]), init=model)
+    assert 400 * model.settings["alpha"] == pytest.approx(300 * first.settings["alpha"], rel=0.1)
+    before, after = (excess(truth[400:], each.decision_function(X[400:])) for each in (first, model))
+    assert after < before + 1

@@ -136,3 +136,15 @@ def test_a_new_index_far_from_zero_is_centred():
     X.data[X.indices == WORDS] += 2000
     model = train(Dataset(X[SECOND], y[SECOND]), init=train(Dataset(X[FIRST], y[FIRST])))
     assert excess(truth[NEW_ROWS], model.decision_function(X[NEW_ROWS])) < 0.12
+
+
+def test_new_words_in_a_chunk_of_two_rows_keep_the_common_scale():
+    X, truth = counts()
+    y = draw(truth)
+    first = train(Dataset(sparse.hstack([X[FIRST], np.zeros((DAY, 1))], "csr"), y[FIRST]))
+
+    def weigh_new_word(value):
+        rows = sparse.hstack([X[:2], np.array([[value], [1.1 * value]])], "csr")
+        return train(Dataset(rows, [1, 1]), init=first).coef[WORDS]
+
+    assert weigh_new_word(0.02) == pytest.approx(weigh_new_word(0.2) / 10, rel=0.1)
