@@ -53,9 +53,9 @@ class Linear:
     def weights_at(self, slots: ArrayLike) -> Floats:
         """Give a column of weights for each of these slots, with 0 for one that is not in use."""
         places = self.index.find(np.asarray(slots, np.uint32))
-        if not len(self.slots):
-            return np.zeros((len(self.offset), len(places)))
-        return np.where(places < 0, 0.0, self.sparse.T[places].T)
+        found, known = np.zeros((len(self.offset), len(places))), places >= 0
+        found[:, known] = self.sparse[:, places[known]]
+        return found
 
     def knows(self, slots: NDArray[np.uint32]) -> NDArray[np.bool_]:
         """Tell which of these slots training met."""
@@ -81,7 +81,7 @@ class Linear:
         weights, known, unseen = self.by_slot, places >= 0, 0
         # With one output, the dictionary's own weights are few enough to stay in the processor's cache.
         if len(places) and len(weights) and len(self.offset) == 1:
-            own = look_up(weights[:, 0], np.maximum(places, 0).view(np.uint32))
+            own = look_up(weights[:, 0], places.view(np.uint32))
             weights, places = frozen((own * known)[:, None]), places[:0]
         if len(rows.indptr):
             unseen = add_sparse(rows.indptr, rows.indices, rows.values, places, weights, margins)

@@ -1,6 +1,5 @@
 """An earlier model's weights, state and memory, carried over to a run's features. What is new starts at zero."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,8 +66,10 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
             np.where(places < 0, -1, places + 2 * was + 1),
         ]
     )
-    first, growth = 2 * len(dense) + 1, _find_slot_growth(earlier, features, scaling, slots)
-    ratios = np.concatenate([ratios, np.ones(len(dense) + 1), growth])[:, None]
+    first = 2 * len(dense) + 1
+    listed = np.arange(features.slots, dtype=np.uint32) if features.kind == "indexed" else slots
+    growth = scaling.scales_at(listed) / earlier.scaling.scales_at(find_parents(earlier, listed))
+    ratios = np.concatenate([ratios, np.ones(len(dense) + 1), np.broadcast_to(growth, len(listed))])[:, None]
 
     def move(array: NDArray[Any], blank: Any = 0) -> NDArray[Any]:
         moved = array.take(places, axis=0)
@@ -76,7 +77,7 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
         return moved
 
     cells = move(cells, np.array(rule.start(0.0), np.float32)[:, None])
-    _promote_slots(earlier, features, scaling, slots, places, ratios)
+    _promote_slots(earlier, scaling, listed, places, ratios)
     # The earlier rows would have had the other weights make up for a column that is lost.
     lost = np.zeros_like(weights)
     lost[:was] = np.where(np.isin(np.arange(was), dense)[:, None], 0, weights[:was])
@@ -113,13 +114,11 @@ def _carry_columns(
 ) -> tuple[Places, Scaling, Floats]:
     """Give each dense column's earlier place, the scaling, and what keeps each weight's line as it was on it."""
     settings = earlier.settings
-    known = {name: at for at, name in enumerate(earlier.features.dense_names)}
-    matrix = old.transform(sample).dense
-    columns: Sequence[Any] = features.dense_names
-    if features.kind != "columns":
-        known = dict(zip(earlier.scaling.dense_slots.tolist(), range(len(weights)), strict=True))
-        columns = find_parents(earlier, old.dense_slots).tolist()
-    places = np.array([known.get(column, -1) for column in columns], np.int64)
+    # A dense column is known by its name, or in sparse data by its slot. Only one of the two lists has any.
+    was = [*earlier.features.dense_names, *earlier.scaling.dense_slots.tolist()]
+    now = [*features.dense_names, *find_parents(earlier, old.dense_slots).tolist()]
+    known, matrix = {column: at for at, column in enumerate(was)}, old.transform(sample).dense
+    places = np.array([known.get(column, -1) for column in now], np.int64)
     fresh = fit_scaling(matrix, scale=settings["scale"], centred=settings["fit_intercept"])
     # A column that has shown one value only has taught nothing, not even its scale.
     kept = np.append(weights.any(axis=1) | curvatures.any(axis=1), False)[places]
@@ -166,33 +165,15 @@ def _find_widening(
 
 
 def _promote_slots(
-    earlier: Fitted,
-    features: Features,
-    scaling: Scaling,
-    slots: NDArray[np.uint32],
-    places: Places,
-    ratios: Floats,
+    earlier: Fitted, scaling: Scaling, slots: NDArray[np.uint32], places: Places, ratios: Floats
 ) -> None:
     """Let each slot that has become a dense column take its weight along, uncentred. The arrays change in place."""
     for at in np.flatnonzero(places[: len(scaling.dense_slots)] < 0):
         slot = scaling.dense_slots[at : at + 1]
         if earlier.linear.weights_at(parent := find_parents(earlier, slot)).any():
-            [own] = (
-                2 * len(scaling.scale)
-                + 1
-                + (slot if features.kind == "indexed" else np.searchsorted(slots, slot))
-            )
+            own = len(places) - len(slots) + np.searchsorted(slots, slot[0])
             places[at], places[own], scaling.centre[at] = places[own], -1, 0
             ratios[at] = scaling.scale[at] / earlier.scaling.scales_at(parent)
-
-
-def _find_slot_growth(
-    earlier: Fitted, features: Features, scaling: Scaling, slots: NDArray[np.uint32]
-) -> Floats:
-    """Give the factor on the scale of each of these slots, or of each index."""
-    slots = np.arange(features.slots, dtype=np.uint32) if features.kind == "indexed" else slots
-    growth = scaling.scales_at(slots) / earlier.scaling.scales_at(find_parents(earlier, slots))
-    return np.broadcast_to(growth, len(slots))
 
 
 def _carry_slots(

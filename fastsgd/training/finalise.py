@@ -37,7 +37,7 @@ def finalise(
     if own.iterate or state.far.any():
         state.place_weights(trial.updater, weights)
     hessian = _remember(problem, trial, sample, state, weights)
-    if features.effects:
+    if features.calendar:
         is_curved = hessian.diagonal[2 * state.shape.dense + 1 :].any(axis=1)
         fill_unseen_levels(features, linear, np.append(state.slots[is_curved], sample.rows.slots))
     targets, earlier = data.targets, origin.earlier

@@ -122,7 +122,7 @@ class Coordinates:
     def find(self, slots: NDArray[np.uint32]) -> NDArray[np.uint32]:
         """Find the coordinate of each slot, or 0 for one that has none."""
         places = self.index.find(slots)
-        absent = places >> 31
+        absent = places >> 31  # All its bits are set where there is no place.
         places += self.dense
         places &= np.invert(absent, out=absent)
         return places.view(np.uint32)
