@@ -115,8 +115,8 @@ def _forgone(scaled: Floats, slopes: Floats, curvatures: Floats) -> tuple[float,
 def _message(fitted: Fitted, column: int, value: float) -> str:
     slots, features = fitted.scaling.dense_slots, fitted.features
     if len(slots):
-        names = (name for key, name in fitted.names.items() if key % max(features.slots, 1) == slots[column])
-        subject = f"Feature {quoted(name)}" if (name := next(names, None)) else f"Index {slots[column]}"
+        subject = fitted.name_slot(int(slots[column]))
+        subject = subject[0].upper() + subject[1:]
         remedy = "correct it. If not, bound the values or take their logarithm"
     else:
         subject = f"Column {quoted(features.dense_names[column])}"

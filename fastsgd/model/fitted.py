@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd.core.errors import quoted
 from fastsgd.features.classes import Classes
 from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.features.spec import Features
@@ -38,6 +39,22 @@ class Fitted:
     def slot_fields(self) -> NDArray[np.uint16]:
         """The field whose penalty each of the slots in use pays; 65,535 where that is unknown."""
         return np.asarray(self.state["optimizer/fields"])
+
+    def find_parents(self, slots: NDArray[np.uint32]) -> NDArray[np.uint32]:
+        """Give the slots that this model, which may have fewer hash bits, has in place of a later run's."""
+        return slots % np.uint32(self.features.hashed_slots) if self.features.hashed else slots
+
+    def match_dense(self, features: Features, scaling: Scaling) -> NDArray[np.int64]:
+        """Find each dense value of a later run among this model's, by name or by slot; -1 for one that is new."""
+        own = [*self.features.dense_names, *self.scaling.dense_slots.tolist()]
+        later = [*features.dense_names, *self.find_parents(scaling.dense_slots).tolist()]
+        places = {column: at for at, column in enumerate(own)}
+        return np.array([places.get(column, -1) for column in later], np.int64)
+
+    def name_slot(self, slot: int) -> str:
+        """Say which feature of sparse data has this slot, as "feature 'price'" or else "index 7"."""
+        names = (name for key, name in self.names.items() if key % max(self.features.slots, 1) == slot)
+        return f"feature {quoted(name)}" if (name := next(names, None)) else f"index {slot}"
 
     def for_training(self) -> "Fitted":
         return dataclasses.replace(

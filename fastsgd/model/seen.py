@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from fastsgd.core.jit import bare_kernel
 from fastsgd.core.rows import Rows, frozen
+from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.features.spec import Features
+from fastsgd.model.sizes import measure_ranges
 
 _PROBES, _PROBED_ENTRIES = 16, 100_000
 
@@ -25,10 +27,11 @@ class Seen:
     ranges: NDArray[np.float64] = field(default_factory=lambda: np.empty((3, 0)))
 
     @classmethod
-    def of(cls, features: Features, sample: Rows, earlier: "Seen", same_columns: bool) -> "Seen":
+    def of(cls, features: Features, scaling: Scaling, sample: Rows, earlier: "Seen") -> "Seen":
         """Describe a sample whose dictionary has no slot twice, together with what an earlier run saw."""
+        ranges = measure_ranges(scaling, sample, earlier.ranges)
         if features.kind == "indexed":
-            return cls(index_shares=_telling_indices(sample))
+            return cls(index_shares=_telling_indices(sample), ranges=ranges)
         dates = {}
         for name in filter(features.dense_places.__contains__, features.dates):
             values = np.append(sample.dense[:, features.dense_places[name]], earlier.dates.get(name, ()))
@@ -41,9 +44,7 @@ class Seen:
         )
         columns = (*features.categorical, *features.text)
         new_shares = dict(zip(columns, shares.round(4).tolist(), strict=False))
-        return cls(
-            new_shares, dates, ranges=_ranges(sample.dense, earlier.ranges[:, : None if same_columns else 0])
-        )
+        return cls(new_shares, dates, ranges=ranges)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -60,20 +61,6 @@ class Seen:
             {int(index): float(share) for index, share in document["index_shares"]},
             ranges,
         )
-
-
-def _ranges(dense: NDArray[Any], earlier: NDArray[np.float64]) -> NDArray[np.float64]:
-    some = dense[np.random.default_rng(0).integers(len(dense), size=1024)] if len(dense) > 1024 else dense
-    sizes = np.abs(some.T, order="C")
-    missing = np.isnan(sizes).mean(axis=1)
-    sizes[sizes == 0] = np.nan
-    sizes.sort()  # NaN sorts last.
-    last = np.maximum(np.count_nonzero(~np.isnan(sizes), axis=1) - 1, 0)
-    ranges = np.array([*sizes[np.arange(len(sizes)), [last // 20, last - last // 20]], missing], np.float64)
-    if earlier.shape == ranges.shape:
-        for row, widest in enumerate([np.fmin, np.fmax, np.fmax]):
-            ranges[row] = widest(ranges[row], earlier[row])
-    return ranges
 
 
 def count_entries(

@@ -13,6 +13,7 @@ from fastsgd.features.scaling.dense import fit_scaling
 from fastsgd.features.scaling.scaling import Scaling, far_limit
 from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
+from fastsgd.model.seen import Seen
 from fastsgd.solve.memory import Hessian, head_rows
 from fastsgd.solve.optimizers import OPTIMIZERS
 from fastsgd.solve.penalty import PenaltyFactors
@@ -20,6 +21,7 @@ from fastsgd.solve.penalty import PenaltyFactors
 Floats = NDArray[np.float64]
 Places = NDArray[np.int64]  # for each weight, that of the earlier model which it continues; -1 for none
 _OUTGROWN = 2  # times its scale, that a column's spread over all the rows must be for it to get another
+_LARGEST = 16  # scaled weight that a run may start from
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,6 @@ class Carried:
     weights: Floats
     gradient: Floats  # of the earlier rows' summed loss
     hessian: Hessian
-
-
-def find_parents(earlier: Fitted, slots: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    """Give the slots that an earlier model, which may have fewer hash bits, had in place of these."""
-    return slots % np.uint32(earlier.features.hashed_slots) if earlier.features.hashed else slots
 
 
 def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, rows: float) -> Carried:
@@ -68,7 +65,7 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
     )
     first = 2 * len(dense) + 1
     listed = np.arange(features.slots, dtype=np.uint32) if features.kind == "indexed" else slots
-    growth = scaling.scales_at(listed) / earlier.scaling.scales_at(find_parents(earlier, listed))
+    growth = scaling.scales_at(listed) / earlier.scaling.scales_at(earlier.find_parents(listed))
     ratios = np.concatenate([ratios, np.ones(len(dense) + 1), np.broadcast_to(growth, len(listed))])[:, None]
 
     def move(array: NDArray[Any], blank: Any = 0) -> NDArray[Any]:
@@ -91,16 +88,20 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
     rescaled = np.flatnonzero(ratios != 1)
     diagonal[rescaled] /= np.where(ratios[rescaled] > 0, ratios[rescaled], np.inf) ** 2
     diagonal[first:] *= shares[:, None]
-    # On a far wider scale a slot's weight would be so large that no step could bring it back, so it keeps its size.
-    some = rescaled[rescaled >= first]
-    gradient[some] += diagonal[some] * weights[some] * (1 / ratios[some] - 1)
-    weights[some] /= ratios[some]
     weights[2 * len(dense)] += intercept_shift(settings)
 
     head = np.append(0, np.where(dense < 0, -1, dense + 1))
     correlations = hessian.correlations[:, head[:, None], head] * np.outer(head >= 0, head >= 0)
     np.einsum("kii->ki", correlations)[:] = 1
-    return Carried(scaling, slots, fields, cells, weights, gradient, Hessian(diagonal, correlations))
+    hessian = Hessian(diagonal, correlations)
+    # On a far wider scale a weight may be so large that no step could bring it back. It keeps its size instead.
+    some = rescaled[(ratios[rescaled, 0] > 1) & (np.abs(weights[rescaled]).max(axis=1) > _LARGEST)]
+    if len(some):
+        step = np.zeros_like(weights)
+        step[some] = weights[some] * (1 / ratios[some] - 1)
+        gradient += hessian.times(step, head_rows(len(dense)))
+        weights[some] /= ratios[some]
+    return Carried(scaling, slots, fields, cells, weights, gradient, hessian)
 
 
 def _carry_columns(
@@ -114,11 +115,7 @@ def _carry_columns(
 ) -> tuple[Places, Scaling, Floats]:
     """Give each dense column's earlier place, the scaling, and what keeps each weight's line as it was on it."""
     settings = earlier.settings
-    # A dense column is known by its name, or in sparse data by its slot. Only one of the two lists has any.
-    was = [*earlier.features.dense_names, *earlier.scaling.dense_slots.tolist()]
-    now = [*features.dense_names, *find_parents(earlier, old.dense_slots).tolist()]
-    known, matrix = {column: at for at, column in enumerate(was)}, old.transform(sample).dense
-    places = np.array([known.get(column, -1) for column in now], np.int64)
+    places, matrix = earlier.match_dense(features, old), old.transform(sample).dense
     fresh = fit_scaling(matrix, scale=settings["scale"], centred=settings["fit_intercept"])
     # A column that has shown one value only has taught nothing, not even its scale.
     kept = np.append(weights.any(axis=1) | curvatures.any(axis=1), False)[places]
@@ -129,7 +126,9 @@ def _carry_columns(
     scaling, ratios = replace(old, mean=mean, centre=centre, scale=scale), np.ones(len(places))
 
     before, after = ({curve.column: curve for curve in own.curves} for own in (earlier.features, features))
-    for name in (before.keys() ^ after.keys()) & known.keys() & features.dense_places.keys():
+    for name in (
+        (before.keys() ^ after.keys()) & earlier.features.dense_places.keys() & features.dense_places.keys()
+    ):
         at, curve = features.dense_places[name], before.get(name) or after[name]
         for values in (mean, centre)[: (1 + settings["fit_intercept"]) * kept[at]]:
             values[at] = np.interp(
@@ -170,7 +169,7 @@ def _promote_slots(
     """Let each slot that has become a dense column take its weight along, uncentred. The arrays change in place."""
     for at in np.flatnonzero(places[: len(scaling.dense_slots)] < 0):
         slot = scaling.dense_slots[at : at + 1]
-        if earlier.linear.weights_at(parent := find_parents(earlier, slot)).any():
+        if earlier.linear.weights_at(parent := earlier.find_parents(slot)).any():
             own = len(places) - len(slots) + np.searchsorted(slots, slot[0])
             places[at], places[own], scaling.centre[at] = places[own], -1, 0
             ratios[at] = scaling.scale[at] / earlier.scaling.scales_at(parent)
@@ -226,6 +225,14 @@ def _renumber_fields(earlier: Fitted, features: Features) -> tuple[NDArray[np.ui
     known = [numbers.get(source, -1) for source in identify(earlier.features)]
     fields = np.array([*known, NO_FIELD if features.hashed else -1]).take(earlier.slot_fields, mode="clip")
     return fields.astype(np.uint16), fields >= 0
+
+
+def carry_seen(earlier: Fitted | None, features: Features, scaling: Scaling) -> Seen:
+    """Give what earlier runs saw, with a range for each of this run's dense values."""
+    if earlier is None or not earlier.seen.ranges.size:
+        return earlier.seen if earlier else Seen()
+    ranges = np.append(earlier.seen.ranges, np.full((3, 1), np.nan), axis=1)
+    return replace(earlier.seen, ranges=ranges[:, earlier.match_dense(features, scaling)])
 
 
 def keep_names(earlier: Fitted, features: Features) -> dict[int, str]:

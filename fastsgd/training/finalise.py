@@ -19,6 +19,7 @@ from fastsgd.solve.position import Ending, Position, TrialState, read_weights
 from fastsgd.solve.problem import Problem, Trial
 from fastsgd.solve.sgd.solver import describe_divergence
 from fastsgd.solve.sgd.state import CLOCKS, State
+from fastsgd.training.carrying import carry_seen
 from fastsgd.training.origin import RunOrigin
 from fastsgd.training.scan import TrainingSet
 
@@ -69,8 +70,7 @@ def finalise(
             "workers": plan.readers if plan.on_cluster else None,
         },
     }
-    same_columns = earlier is not None and earlier.features.numeric == features.numeric
-    seen = Seen.of(features, sample.rows, earlier.seen if earlier else Seen(), same_columns)
+    seen = Seen.of(features, problem.scaling, sample.rows, carry_seen(earlier, features, problem.scaling))
     return Fitted(
         features,
         targets.classes,

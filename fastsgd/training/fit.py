@@ -9,7 +9,6 @@ from fastsgd.core.errors import DivergenceError, warn
 from fastsgd.core.resources import Resources, advising
 from fastsgd.core.settings import Settings
 from fastsgd.core.signals import repeating_lost_signals, unwinding_on_sigterm
-from fastsgd.diagnose.doubts import check_columns
 from fastsgd.diagnose.verdict import Verdict, judge
 from fastsgd.io.dataset import Dataset
 from fastsgd.model.fitted import Fitted
@@ -20,7 +19,7 @@ from fastsgd.training.finalise import finalise
 from fastsgd.training.heap import release_freed_memory
 from fastsgd.training.options import Options
 from fastsgd.training.origin import find_origin
-from fastsgd.training.sample import draw_sample
+from fastsgd.training.sample import check_sample, draw_sample
 from fastsgd.training.scan import open_context, scan
 from fastsgd.training.solve import solve
 from fastsgd.training.validation import open_validation
@@ -44,16 +43,7 @@ def fit(
         release = functools.partial(release_freed_memory, data, context.budget)
         drawn = draw_sample(data, origin, context)
         release()
-        if origin.doubts_columns:
-            check_columns(
-                data.reader,
-                drawn.uniform,
-                data.counts.rows,
-                context.executor,
-                context.budget,
-                data.targets.numbers,
-                options.quiet,
-            )
+        check_sample(data, drawn, origin, context, options.quiet)
         problem, sample, start = define(data, drawn, origin, context)
         release()
         validation = open_validation(options, data, problem, context)

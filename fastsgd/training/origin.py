@@ -25,6 +25,7 @@ class RunOrigin:
     held_out: float
     classes: Classes | None = None
     doubts_columns: bool = True  # whether the columns' roles have yet to be looked into
+    resembles: Fitted | None = None  # the model whose data this run's has yet to be compared with
     earlier: Fitted | None = None  # the model whose rows still count
     whitening: Arrays = field(default_factory=dict)
     features: Mapping[str, Any] = field(default_factory=dict)  # fields of `Features`
@@ -41,7 +42,9 @@ def find_origin(candidates: Sequence[Settings], options: Options, resources: Res
     origin = RunOrigin(candidates, resources, checkpoint, options.held_out, options.classes)
     if options.init is not None:
         earlier = options.init._fitted.for_training()
-        origin = replace(origin, earlier=earlier, classes=earlier.classes, doubts_columns=False)
+        origin = replace(
+            origin, earlier=earlier, resembles=earlier, classes=earlier.classes, doubts_columns=False
+        )
     if document := checkpoint.document:  # Its choices hold, even where this release would choose otherwise.
         features = document["data"]["features"]
         origin = replace(
@@ -56,5 +59,6 @@ def find_origin(candidates: Sequence[Settings], options: Options, resources: Res
             epochs=document["epochs"],
             chosen=tuple(document["chosen"]),
             doubts_columns=False,
+            resembles=None,
         )
     return origin

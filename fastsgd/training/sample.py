@@ -1,4 +1,4 @@
-"""Drawing the one sample on which the scaling and the prior are fitted, and the model is judged."""
+"""Drawing and checking the one sample on which the scaling and the prior are fitted, and the model is judged."""
 
 import contextlib
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.rows import Rows
+from fastsgd.diagnose.changes import check_changes
+from fastsgd.diagnose.doubts import check_columns
 from fastsgd.solve.gap import telling_rows
 from fastsgd.solve.objective.sample import shares
 from fastsgd.solve.prior.learning import count_prior_rows
@@ -59,6 +61,16 @@ def draw_sample(data: TrainingSet, origin: RunOrigin, context: Context) -> Drawn
     )
     stands_for = np.ones(codes) if whole else np.maximum(stands_for, 1)
     return Drawn(uniform, uniform_numbers, rows, numbers, whole, stands_for)
+
+
+def check_sample(data: TrainingSet, drawn: Drawn, origin: RunOrigin, context: Context, quiet: bool) -> None:
+    """Look for columns that are not what they seem, or not what they were, before the first update."""
+    reader, rows = data.reader, drawn.uniform
+    if origin.doubts_columns:
+        numbers = data.targets.numbers
+        check_columns(reader, rows, data.counts.rows, context.executor, context.budget, numbers, quiet)
+    if origin.resembles is not None:
+        check_changes(origin.resembles, data.features, rows, reader.name, quiet)
 
 
 def _count_rows(data: TrainingSet, finishes: bool, budget: Budget) -> int:

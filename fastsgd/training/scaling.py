@@ -9,18 +9,24 @@ from fastsgd.core.errors import DataError, option
 from fastsgd.core.rows import Rows
 from fastsgd.core.settings import Settings
 from fastsgd.features.scaling.dense import cover_tails, fit_scaling
-from fastsgd.features.scaling.scaling import RAW_LIMIT, Scaling, far_limit
-from fastsgd.features.scaling.sparse import Entries, cover_outliers, fit_sparse_scaling
+from fastsgd.features.scaling.scaling import FAR, RAW_LIMIT, Scaling, far_limit
+from fastsgd.features.scaling.sparse import (
+    FEWEST_ROWS,
+    WIDENED_PEAK,
+    Entries,
+    cover_outliers,
+    find_spared,
+    fit_sparse_scaling,
+)
 from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
 from fastsgd.stream.cells import place_of
 from fastsgd.stream.plan import Plan
-from fastsgd.training.carrying import Carried, carry, find_parents
+from fastsgd.training.carrying import Carried, carry
 from fastsgd.training.origin import RunOrigin
 from fastsgd.training.scan import Context, TrainingSet
 
 _ENTRIES = 1 << 18
-_FEWEST_ROWS = 20  # that tell which slots most rows have
 
 
 def settle_scaling(
@@ -34,10 +40,9 @@ def settle_scaling(
         return origin.scaling or call(_fit_scaling, data, plan, sample, settings), None
     scaling = earlier.scaling
     if settings.scale and data.features.kind != "columns":
-        usual, is_telling = _follow_slots(earlier, data.features, sample), len(sample) >= _FEWEST_ROWS
-        usual = _scale_new_slots(usual, earlier, sample) if is_telling else usual
-        scaling = call(_cover_far_values, data, plan, usual, far_limit(rows, True))
-        scaling = _spare_frequent(usual, scaling, sample) if is_telling else scaling
+        usual = _follow_slots(earlier, data.features, sample)
+        usual = _scale_new_slots(usual, earlier, sample) if len(sample) >= FEWEST_ROWS else usual
+        scaling = call(_cover_far_values, data, plan, usual, sample, far_limit(rows, True))
     carried = carry(earlier, data.features, scaling, sample, rows)
     return origin.scaling or carried.scaling, carried
 
@@ -62,7 +67,7 @@ def _scale_new_slots(scaling: Scaling, earlier: Fitted, sample: Rows) -> Scaling
     """A slot that has no weight yet gets the scale of its own, or the dense column, that a first run would give it."""
     fresh = fit_sparse_scaling(sample, 0, (), earlier.settings["fit_intercept"])
     is_new, is_new_dense = (
-        ~earlier.linear.weights_at(find_parents(earlier, slots)).any(axis=0)
+        ~earlier.linear.weights_at(earlier.find_parents(slots)).any(axis=0)
         for slots in (fresh.own_slots, fresh.dense_slots)
     )
     scaling = replace(scaling, dense_slots=np.union1d(scaling.dense_slots, fresh.dense_slots[is_new_dense]))
@@ -72,16 +77,15 @@ def _scale_new_slots(scaling: Scaling, earlier: Fitted, sample: Rows) -> Scaling
     )
 
 
-def _cover_far_values(data: TrainingSet, plan: Plan, scaling: Scaling, limit: float) -> Scaling:
+def _cover_far_values(data: TrainingSet, plan: Plan, usual: Scaling, sample: Rows, limit: float) -> Scaling:
     """A wider scale costs a slot most of what it has learned, so only a far value brings one."""
-    return cover_outliers(scaling, _list_entries(data, plan), data.counts.largest, limit)
-
-
-def _spare_frequent(usual: Scaling, widened: Scaling, sample: Rows) -> Scaling:
-    """A slot that most rows have becomes a dense column instead, whose far cells are dealt with one by one."""
-    frequent = sample.slots_of(np.flatnonzero(sample.count_uses() > len(sample) / 2).astype(np.uint32))
-    is_widened = np.broadcast_to(widened.scales_at(frequent) > usual.scales_at(frequent), len(frequent))
-    return replace(widened, dense_slots=np.union1d(widened.dense_slots, frequent[is_widened]))
+    widened = cover_outliers(usual, _list_entries(data, plan), data.counts.largest, FAR / 2)
+    before, scales = usual.scales_at(widened.own_slots), widened.own_scales
+    return replace(
+        widened,
+        own_scales=np.where(scales * WIDENED_PEAK > limit * before, scales, before),
+        dense_slots=np.union1d(usual.dense_slots, find_spared(usual, widened, sample)),
+    )
 
 
 def _fit_scaling(data: TrainingSet, plan: Plan, sample: Rows, settings: Settings) -> Scaling:

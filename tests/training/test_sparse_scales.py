@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fastsgd import Dataset, load, train
+from fastsgd import Dataset, FastSGDWarning, load, train
 from tests.solve.problems import draw, excess
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastsgd.FastSGDWarning")
@@ -58,13 +58,14 @@ def test_a_sentinel_on_a_later_day_leaves_the_other_indices_learned(settings, se
 
 
 def write_vw(path, seed, names=("price", "rate", "year", "pressure", "height")):
-    """Numbers in five units, of which three lie far from 0. Gives the true margins."""
+    """Numbers in units of their own, most of them far from 0. Gives the true margins."""
     forms = {
         "price": (0, 1e4),
         "rate": (0, 1e-3),
         "year": (2000, 5),
         "pressure": (-900, 9),
         "height": (170, 8),
+        "age": (40, 12),
     }
     rng = np.random.default_rng(seed)
     words, numbers = rng.integers(50, size=DAY), rng.normal(size=(DAY, len(names)))
@@ -92,9 +93,8 @@ def test_numbers_of_a_vw_file_keep_their_weights_when_the_hash_grows(tmp_path):
 
 def test_a_number_that_is_absent_while_the_hash_grows_keeps_its_weight(tmp_path):
     paths = [tmp_path / f"{day}.vw" for day in range(3)]
-    write_vw(paths[0], 0)
-    write_vw(paths[1], 1, ("price", "rate"))
-    write_vw(paths[2], 2)
+    for day, path in enumerate(paths):
+        write_vw(path, day, ("price", "rate") if day == 1 else ("price", "rate", "age"))
     first = train(paths[0], hash_bits=14)
     unmoved = train(paths[1], init=first, hash_bits=20, epochs=1, optimizer="sgd", learning_rate=1e-12)
     assert unmoved.decision_function(paths[2]) == pytest.approx(first.decision_function(paths[2]), abs=1e-4)
@@ -148,3 +148,33 @@ def test_new_words_in_a_chunk_of_two_rows_keep_the_common_scale():
         return train(Dataset(rows, [1, 1]), init=first).coef[WORDS]
 
     assert weigh_new_word(0.02) == pytest.approx(weigh_new_word(0.2) / 10, rel=0.1)
+
+
+def with_sentinels(sentinel, labels):
+    """The second day has a sentinel in rows of these labels, at an index that a fifth of the rows have."""
+    X, y, truth = with_measurements(0.2, 1)
+    X = X.tolil()
+    X[[DAY + np.flatnonzero(y[SECOND] == label)[at] for at, label in enumerate(labels)], WORDS] = sentinel
+    return X.tocsr(), y, truth
+
+
+def learn_two_days(X, y, continued, **settings):
+    init = train(Dataset(X[FIRST], y[FIRST])) if continued else None
+    return train(Dataset(X[DAY * continued : 2 * DAY], y[DAY * continued : 2 * DAY]), init=init, **settings)
+
+
+@pytest.mark.parametrize("continued", [False, True])
+@pytest.mark.parametrize("sentinel", [999_999, 1e20])
+def test_an_index_that_few_rows_have_outlives_a_sentinel_that_agrees_with_its_label(sentinel, continued):
+    X, y, truth = with_sentinels(sentinel, [1, 1, 1])
+    clean, model = (learn_two_days(rows, y, continued) for rows in (with_measurements(0.2, 1)[0], X))
+    before, after = (excess(truth[NEW_ROWS], each.decision_function(X[NEW_ROWS])) for each in (clean, model))
+    assert after < before + 0.01
+
+
+@pytest.mark.parametrize("continued", [False, True])
+@pytest.mark.parametrize("sentinel", [999, 999_999])
+def test_a_sentinel_that_costs_such_an_index_its_weight_is_named(sentinel, continued):
+    X, y, _ = with_sentinels(sentinel, [0, 1, 0, 1])
+    with pytest.warns(FastSGDWarning, match=f"Index {WORDS} holds {sentinel},"):
+        learn_two_days(X, y, continued)

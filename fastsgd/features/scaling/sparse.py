@@ -13,8 +13,11 @@ from fastsgd.features.scaling.scaling import Scaling
 
 _SPARSE_SAMPLE = 100_000  # non-zeros, which are plenty for one root mean square
 _OUTLIER = 16  # A sparse value this many times the common scale gets its slot a scale of its own.
+WIDENED_PEAK = 8  # that value, on that scale
 _TINY, _TELLING = 0.01, 10  # of the common scale; and the values of a slot that it takes to show so
+FEWEST_ROWS = 20  # that it takes to tell what a slot's values are like
 _OFF_CENTRE = 2  # standard deviations from 0, short of which centring is not worth a copy of the rows
+_SMOTHERED = 64  # times a slot's middling value, from which a scale leaves it nothing to teach
 _LEAST = 1e-30
 
 Entries = tuple[NDArray[np.uint32], NDArray[Any]]  # slots and their values
@@ -24,9 +27,9 @@ def fit_sparse_scaling(sample: Rows, largest: float, everything: Iterable[Entrie
     """Fit one root mean square for all slots, since one a slot would inflate rare words.
 
     Three kinds of slot get their own. One present in most rows is a dense column in sparse clothes, and is treated
-    as one if it lies far from 0 or has a value far above the rest. One whose values are all tiny would never be
-    learned. Any other with a value far above the rest would swamp its rows; `largest` tells if there is one, and
-    `everything` finds it.
+    as one if it lies far from 0 or has a long tail. One whose values are all tiny would never be learned. Any other
+    with a value far above the rest would swamp its rows, unless it is spared as a dense column. `largest` tells if
+    there is such a value, and `everything` finds it.
     """
     scaling, thinned = Scaling(*np.empty((3, 0))), sample
     if not len(sample.values):
@@ -56,14 +59,16 @@ def fit_sparse_scaling(sample: Rows, largest: float, everything: Iterable[Entrie
     )
     scaling = cover_outliers(usual, everything, largest, _OUTLIER)
 
-    matrix = replace(scaling, dense_slots=frequent).transform(sample).dense
+    spared = find_spared(usual, scaling, sample)
+    tried = np.union1d(frequent, spared)
+    matrix = replace(scaling, dense_slots=tried).transform(sample).dense
     dense = fit_scaling(matrix, scale=True, centred=centred)
     found = Moments.of(matrix, dense.centre)
     off_centre = (np.abs(dense.centre) > _OFF_CENTRE * dense.scale) & (found.other > 0)
     heavy_tailed = found.squares > found.present * (2 * dense.scale) ** 2
-    chosen = off_centre | heavy_tailed | (scaling.scales_at(frequent) > usual.scales_at(frequent))
+    chosen = off_centre | heavy_tailed | np.isin(tried, spared)
     columns = {name: getattr(dense, name)[chosen] for name in ("mean", "centre", "scale")}
-    return replace(scaling, dense_slots=frequent[chosen], **columns)
+    return replace(scaling, dense_slots=tried[chosen], **columns)
 
 
 def cover_outliers(usual: Scaling, everything: Iterable[Entries], largest: float, beyond: float) -> Scaling:
@@ -74,8 +79,31 @@ def cover_outliers(usual: Scaling, everything: Iterable[Entries], largest: float
         large = np.abs(values) > least
         found, sizes = found[large], np.abs(values[large]).astype(np.float64)
         if (far := sizes / beyond > usual.scales_at(found)).any():
-            sizes = np.append(scales, sizes[far] / (_OUTLIER / 2))
+            sizes = np.append(scales, sizes[far] / WIDENED_PEAK)
             slots, which = np.unique(np.append(slots, found[far]), return_inverse=True)
             scales = np.zeros(len(slots))
             np.maximum.at(scales, which, sizes)
     return replace(usual, own_slots=slots, own_scales=scales)
+
+
+def find_spared(usual: Scaling, widened: Scaling, sample: Rows) -> NDArray[np.uint32]:
+    """Find the widened slots that had better be dense columns, whose far cells are dealt with one by one.
+
+    They are those that most rows have, and the commonest of those whose other values the wider scale smothers: no
+    more of them than a row has values.
+    """
+    slots = widened.own_slots[widened.own_scales > usual.scales_at(widened.own_slots)]
+    if not (len(slots) and len(sample.indices)):
+        return slots[:0]
+    entries = sample.slots_of(sample.indices)
+    values = sample.values if len(sample.values) else np.ones(len(entries))
+    is_own = np.isin(entries, slots) & (values != 0)
+    entries, sizes = entries[is_own], np.abs(values[is_own])
+    order = np.lexsort((sizes, entries))
+    slots, starts, counts = np.unique(entries[order], return_index=True, return_counts=True)
+    is_smothered = widened.scales_at(slots) / _SMOTHERED > sizes[order[starts + counts // 2]]
+    is_smothered &= counts > FEWEST_ROWS
+    commonest = np.argsort(-counts * is_smothered, kind="stable")[: 1 + len(sample.indices) // len(sample)]
+    return np.union1d(
+        slots[counts > max(len(sample), FEWEST_ROWS) / 2], slots[commonest[is_smothered[commonest]]]
+    )

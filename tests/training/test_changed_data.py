@@ -1,0 +1,140 @@
+"""A model is continued on numbers that are no longer what they were."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from scipy import sparse
+from sklearn.datasets import dump_svmlight_file
+
+from fastsgd import DataError, Dataset, FastSGDWarning, train
+from tests.solve.problems import draw
+
+pytestmark = pytest.mark.filterwarnings("error::fastsgd.FastSGDWarning")
+ROWS = 4000
+
+
+def columns_of(day, rows=ROWS):
+    rng = np.random.default_rng(day)
+    price, score, year = rng.lognormal(size=rows), rng.normal(size=rows), rng.normal(2020, 3, rows)
+    shop = rng.integers(30, size=rows)
+    y = draw(price - 1.5 + score + (year - 2020) / 3 + np.sin(shop), day + 100)
+    return {"price": price, "score": score, "year": year, "shop": shop.astype(str), "y": y}
+
+
+def table_of(day, rows=ROWS, **factors):
+    columns = columns_of(day, rows)
+    return pa.table(columns | {name: columns[name] * factor for name, factor in factors.items()})
+
+
+def labelled(table, **roles):
+    return Dataset(table, label="y", **roles)
+
+
+@pytest.fixture(scope="module")
+def first():
+    return train(labelled(table_of(0)))
+
+
+@pytest.mark.parametrize(
+    ("column", "factor", "finding"),
+    [
+        ("price", 100, "most values are far larger than in the earlier runs"),
+        ("price", 0.01, "most values are far smaller than in the earlier runs"),
+        ("year", np.nan, "100% of the values are missing, and 0% were in the earlier runs"),
+        ("year", 0, "100% of the values are 0, unlike in the earlier runs, where their usual size was 2015"),
+    ],
+)
+def test_a_column_that_has_changed_is_named(first, column, factor, finding):
+    with pytest.warns(FastSGDWarning, match=f'column "{column}": {finding}') as caught:
+        train(labelled(table_of(1, **{column: factor})), init=first)
+    assert len(caught) == 1
+
+
+def test_it_is_named_where_other_columns_have_come_and_gone(first):
+    table = table_of(1, year=100).append_column("weight", pa.array(1e6 * columns_of(5)["price"]))
+    with pytest.warns(FastSGDWarning, match='column "year": most values are far larger') as caught:
+        train(labelled(table, ignore=["price"], numeric=["weight"]), init=first)
+    assert len(caught) == 1
+
+
+def test_the_usual_sizes_outlast_a_change_of_columns(first):
+    with pytest.warns(FastSGDWarning, match='column "score"'):
+        second = train(labelled(table_of(1, score=0.01), ignore=["price"]), init=first)
+    for table in table_of(2), table_of(2, score=0.01):
+        assert np.isfinite(second.decision_function(table)).all()
+
+
+def test_new_categories_a_new_curve_and_a_rarer_flag_are_no_change():
+    def day(number):
+        columns = columns_of(number)
+        flag = (np.arange(ROWS) % 20 < (19, 1)[number]) * 1.0
+        return labelled(
+            pa.table(columns | {"flag": flag, "shop": np.char.add(columns["shop"], "ab"[number])})
+        )
+
+    model = train(day(1), init=train(day(0)), curves=["year", "price"])
+    assert model.evaluate(day(1)).log_loss < 0.5
+
+
+@pytest.mark.parametrize(("rows", "epochs"), [(25, None), (ROWS, None), (ROWS, 2)])
+@pytest.mark.parametrize("factor", [1e3, 1e8])
+def test_a_column_in_far_larger_units_leaves_the_others_learned(first, factor, rows, epochs):
+    with pytest.warns(FastSGDWarning, match='column "price"'):
+        model = train(labelled(table_of(1, rows, price=factor)), init=first, epochs=epochs)
+    without = train(labelled(table_of(0), ignore=["price"]))
+    later = labelled(table_of(2, price=factor))
+    assert model.evaluate(later).log_loss < without.evaluate(later).log_loss + 0.02
+
+
+def write_vw(path, day, names):
+    columns = columns_of(day)
+    with path.open("w") as file:
+        for at, label in enumerate(columns["y"]):
+            numbers = (f"{name}:{columns[name][at]:.7g}" for name in names)
+            print(2 * label - 1, f"| shop{columns['shop'][at]}", *numbers, file=file)
+    return path
+
+
+def test_a_sparse_number_far_from_zero_is_missed_when_it_is_absent(tmp_path):
+    whole, lacking = (
+        write_vw(tmp_path / "0.vw", 0, ["score", "year"]),
+        write_vw(tmp_path / "1.vw", 1, ["score"]),
+    )
+    model, finding = train(whole, hash_bits=14), 'feature "year": 100% of the values are 0'
+    with pytest.warns(FastSGDWarning, match=finding):
+        model.decision_function(lacking)
+    with pytest.warns(FastSGDWarning, match=finding):
+        train(lacking, init=model, hash_bits=20)
+    train(write_vw(tmp_path / "2.vw", 2, ["score", "year"]), init=model, hash_bits=20).decision_function(
+        whole
+    )
+
+
+def test_so_is_a_column_of_zeros_in_scoring(first):
+    with pytest.warns(FastSGDWarning, match='column "year": 100% of the values are 0, unlike in training'):
+        first.decision_function(table_of(1, year=0))
+
+
+def test_indices_that_are_one_off_are_refused(tmp_path):
+    rng = np.random.default_rng(0)
+    X = sparse.csr_matrix(rng.random((2 * ROWS, 100)) < rng.random(100) ** 4, dtype=float)
+    y = draw((X - X.mean(axis=0)).A @ rng.normal(0, 0.5, 100))
+    monday, tuesday = str(tmp_path / "monday.svm"), str(tmp_path / "tuesday.svm")
+    dump_svmlight_file(X[:ROWS], y[:ROWS], monday, zero_based=True)
+    dump_svmlight_file(X[ROWS:], y[ROWS:], tuesday, zero_based=False)
+    with pytest.raises(
+        DataError, match=r"tuesday\.svm cannot be right: the sparse indices seem to be one higher"
+    ):
+        train(tuesday, init=train(monday))
+
+
+@pytest.mark.parametrize("index", [0, 101])
+def test_one_new_index_at_an_end_is_no_shift(index):
+    rng = np.random.default_rng(0)
+    X = np.pad(rng.random((2 * ROWS, 100)) < 0.03, ((0, 0), (1, 1))).astype(float)
+    y = draw(X @ rng.normal(size=102))
+    X[ROWS:, index] = rng.normal(size=ROWS)
+    earlier, later = sparse.csr_matrix(X[:ROWS]), sparse.csr_matrix(X[ROWS:])
+    model = train(Dataset(earlier, y[:ROWS]))
+    assert model.decision_function(later) == pytest.approx(later @ model.coef + model.intercept, abs=1e-5)
+    assert train(Dataset(later, y[ROWS:]), init=model).coef[index] != 0
