@@ -1,42 +1,76 @@
-"""Checking the rows that a model is continued on as scoring would, since nothing takes back what they teach."""
+"""Checking the rows that a model is continued on against that model, since nothing takes back what they teach."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from fastsgd.core.errors import warn
-from fastsgd.core.rows import Rows
-from fastsgd.features.spec import Features
+from fastsgd.core.errors import option, warn
+from fastsgd.core.losses import LogLoss
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.novelty import find_shift, word_changes
 from fastsgd.model.sizes import Sizes
+from fastsgd.solve.objective import Floats, Objective
+from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.position import Position, read_weights
+from fastsgd.solve.problem import Problem
 
 _LEAST_EARLIER = 100  # rows, that tell what is usual
 _THEN = "the earlier runs"
+_ROWS, _MARGINS, _LEAST_CLASS_ROWS = 8192, 250_000, 10
+_SHARE, _CHANCE = 0.25, 4.0  # of what a model expects to tell, short of which it fails; and standard errors
+_STEPS = 8  # towards the intercepts that suit the rows
 
 
-def check_changes(earlier: Fitted, features: Features, sample: Rows, source: str, quiet: bool) -> None:
-    """Refuse indices that are one off, and warn of numbers that have changed unless `quiet`.
+def check_changes(
+    earlier: Fitted, problem: Problem, sample: Sample, start: Position, source: str, quiet: bool
+) -> None:
+    """Refuse indices that are one off, and unless `quiet` warn of numbers or labels that have changed their meaning.
 
-    New categories, words and dates are what a continued run is for.
+    New categories, words and dates are no such change: they are what a continued run is for.
     """
+    features, scaling, rows = problem.features, problem.scaling, sample.rows
     if earlier.training["rows_seen"] < _LEAST_EARLIER:
         return
-    is_indexed = features.kind == "indexed" and len(sample.indices) and earlier.seen.index_shares
-    shift = find_shift(earlier, sample, source) if is_indexed else 0
+    shift = find_shift(earlier, rows, source) if earlier.seen.index_shares and len(rows.indices) else 0
     if quiet:
         return
-    ranges, scaling = earlier.seen.ranges, earlier.scaling
-    if features.kind == "columns" and ranges.size:
-        places = earlier.match_dense(features, scaling)
-        # A curve that comes or goes changes what the numbers are.
-        for name in {own.column for own in earlier.features.curves} ^ {own.column for own in features.curves}:
-            if name in features.dense_places:
-                places[features.dense_places[name]] = -1
-        ranges = np.where(places < 0, np.nan, ranges[:, places])
-        scaling = replace(scaling, mean=scaling.mean[places])
-    sizes = Sizes(features, scaling, ranges)
-    counts = sizes.count(replace(sample, slots=earlier.find_parents(sample.slots)))
+    sizes = Sizes(features, scaling, earlier.carry_seen(features, scaling).ranges)
+    counts = sizes.count(rows)
     kinds = sizes.find_empty(counts, _THEN), sizes.find_rescaled(counts, _THEN)
-    for message in word_changes(earlier, source, kinds, shift):
+    for message in (messages := word_changes(earlier, source, kinds, shift)):
         warn(message)
+    objective, own = problem.trials[0].objective, start.trials[0]
+    # Without one of its columns, a model is not what it was.
+    if messages or not objective.loss.ranks_models or set(earlier.features.used) - set(features.used):
+        return
+    sample = sample.thinned(max(256, min(_ROWS, _MARGINS // objective.outputs)))
+    point = read_weights(problem, 0, own)[sample.coordinates.find_rows(own.state.index)]
+    if _fails(sample, objective, point):
+        warn(
+            f"{source}: the earlier model can hardly tell the classes of these rows apart, or has them the wrong "
+            "way round. If labels, categories or sparse indices were numbered anew, or columns have changed places, "
+            f"restore them. If the data has truly changed so much, train a new model, or give a short "
+            f"{option('half_life')}."
+        )
+
+
+def _fails(sample: Sample, objective: Objective, point: Floats) -> bool:
+    """Tell whether the margins at this point go with the labels far less than with their own probabilities.
+
+    The classes may have become more or less common, so the intercepts are fitted first.
+    """
+    objective, codes = replace(sample.weighed(objective), loss=LogLoss), sample.rows.codes
+    classes = np.bincount(objective.numbers[codes])
+    if len(codes) - classes.max() < _LEAST_CLASS_ROWS:
+        return False
+    weights = objective.weights(sample.rows)
+    margins = np.vstack(sample.by_tile(lambda tile: tile.times(point))).clip(-30, 30)
+    for _ in range(_STEPS):
+        *_, errors, curvatures = objective.differentiate(codes, margins, weights)
+        margins -= np.clip(errors.sum(axis=0) / (curvatures.sum(axis=0) + 1e-30), -2, 2)
+    centred = margins - weights @ margins / weights.sum()
+    level = objective.with_rates(sample.rows).constants + np.zeros_like(margins)
+    misses = objective.differentiate(codes, level, weights).slopes
+    told, overstated = -np.einsum("ik,ik->i", centred, misses), np.einsum("ik,ik->i", centred, errors)
+    lacking = _SHARE * (told + overstated) - told
+    return bool(lacking.sum() > _CHANCE * np.linalg.norm(lacking - lacking.mean()))

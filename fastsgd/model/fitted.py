@@ -51,9 +51,22 @@ class Fitted:
         places = {column: at for at, column in enumerate(own)}
         return np.array([places.get(column, -1) for column in later], np.int64)
 
+    def carry_seen(self, features: Features, scaling: Scaling) -> Seen:
+        """Give what this model has seen, with a range for each dense value of a later run: NaN where it knows none."""
+        if not self.seen.ranges.size:
+            return self.seen
+        places = self.match_dense(features, scaling)
+        # A curve that comes or goes changes what a column's numbers are.
+        changed = {own.column for own in self.features.curves} ^ {own.column for own in features.curves}
+        places[[at for name, at in features.dense_places.items() if name in changed]] = -1
+        return dataclasses.replace(
+            self.seen, ranges=np.where(places < 0, np.nan, self.seen.ranges[:, places])
+        )
+
     def name_slot(self, slot: int) -> str:
         """Say which feature of sparse data has this slot, as "feature 'price'" or else "index 7"."""
-        names = (name for key, name in self.names.items() if key % max(self.features.slots, 1) == slot)
+        slots = max(self.features.slots, 1)  # A later run may have more.
+        names = (name for key, name in self.names.items() if key % slots == slot % slots)
         return f"feature {quoted(name)}" if (name := next(names, None)) else f"index {slot}"
 
     def for_training(self) -> "Fitted":

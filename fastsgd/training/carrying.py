@@ -13,7 +13,6 @@ from fastsgd.features.scaling.dense import fit_scaling
 from fastsgd.features.scaling.scaling import Scaling, far_limit
 from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
-from fastsgd.model.seen import Seen
 from fastsgd.solve.memory import Hessian, head_rows
 from fastsgd.solve.optimizers import OPTIMIZERS
 from fastsgd.solve.penalty import PenaltyFactors
@@ -225,14 +224,6 @@ def _renumber_fields(earlier: Fitted, features: Features) -> tuple[NDArray[np.ui
     known = [numbers.get(source, -1) for source in identify(earlier.features)]
     fields = np.array([*known, NO_FIELD if features.hashed else -1]).take(earlier.slot_fields, mode="clip")
     return fields.astype(np.uint16), fields >= 0
-
-
-def carry_seen(earlier: Fitted | None, features: Features, scaling: Scaling) -> Seen:
-    """Give what earlier runs saw, with a range for each of this run's dense values."""
-    if earlier is None or not earlier.seen.ranges.size:
-        return earlier.seen if earlier else Seen()
-    ranges = np.append(earlier.seen.ranges, np.full((3, 1), np.nan), axis=1)
-    return replace(earlier.seen, ranges=ranges[:, earlier.match_dense(features, scaling)])
 
 
 def keep_names(earlier: Fitted, features: Features) -> dict[int, str]:

@@ -19,7 +19,6 @@ from fastsgd.solve.position import Ending, Position, TrialState, read_weights
 from fastsgd.solve.problem import Problem, Trial
 from fastsgd.solve.sgd.solver import describe_divergence
 from fastsgd.solve.sgd.state import CLOCKS, State
-from fastsgd.training.carrying import carry_seen
 from fastsgd.training.origin import RunOrigin
 from fastsgd.training.scan import TrainingSet
 
@@ -70,7 +69,7 @@ def finalise(
             "workers": plan.readers if plan.on_cluster else None,
         },
     }
-    seen = Seen.of(features, problem.scaling, sample.rows, carry_seen(earlier, features, problem.scaling))
+    seen = earlier.carry_seen(features, problem.scaling) if earlier else Seen()
     return Fitted(
         features,
         targets.classes,
@@ -81,7 +80,7 @@ def finalise(
         _state_settings(problem, trial, own, epoch),
         list(own.history),
         training,
-        seen,
+        Seen.of(features, problem.scaling, sample.rows, seen),
         data.names,
         earlier.threshold if earlier else 0.0,
     )

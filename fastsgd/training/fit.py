@@ -9,6 +9,7 @@ from fastsgd.core.errors import DivergenceError, warn
 from fastsgd.core.resources import Resources, advising
 from fastsgd.core.settings import Settings
 from fastsgd.core.signals import repeating_lost_signals, unwinding_on_sigterm
+from fastsgd.diagnose.changes import check_changes
 from fastsgd.diagnose.verdict import Verdict, judge
 from fastsgd.io.dataset import Dataset
 from fastsgd.model.fitted import Fitted
@@ -45,6 +46,8 @@ def fit(
         release()
         check_sample(data, drawn, origin, context, options.quiet)
         problem, sample, start = define(data, drawn, origin, context)
+        if origin.resembles is not None:
+            check_changes(origin.resembles, problem, sample, start, data.reader.name, options.quiet)
         release()
         validation = open_validation(options, data, problem, context)
         start = origin.checkpoint.begin(data, problem, start, validation, context.executor)

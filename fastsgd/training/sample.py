@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.rows import Rows
-from fastsgd.diagnose.changes import check_changes
 from fastsgd.diagnose.doubts import check_columns
 from fastsgd.solve.gap import telling_rows
 from fastsgd.solve.objective.sample import shares
@@ -64,13 +63,10 @@ def draw_sample(data: TrainingSet, origin: RunOrigin, context: Context) -> Drawn
 
 
 def check_sample(data: TrainingSet, drawn: Drawn, origin: RunOrigin, context: Context, quiet: bool) -> None:
-    """Look for columns that are not what they seem, or not what they were, before the first update."""
-    reader, rows = data.reader, drawn.uniform
+    """Look for columns that are not what they seem, unless an earlier run has."""
     if origin.doubts_columns:
-        numbers = data.targets.numbers
-        check_columns(reader, rows, data.counts.rows, context.executor, context.budget, numbers, quiet)
-    if origin.resembles is not None:
-        check_changes(origin.resembles, data.features, rows, reader.name, quiet)
+        rows, numbers = data.counts.rows, data.targets.numbers
+        check_columns(data.reader, drawn.uniform, rows, context.executor, context.budget, numbers, quiet)
 
 
 def _count_rows(data: TrainingSet, finishes: bool, budget: Budget) -> int:

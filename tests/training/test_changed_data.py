@@ -138,3 +138,51 @@ def test_one_new_index_at_an_end_is_no_shift(index):
     model = train(Dataset(earlier, y[:ROWS]))
     assert model.decision_function(later) == pytest.approx(later @ model.coef + model.intercept, abs=1e-5)
     assert train(Dataset(later, y[ROWS:]), init=model).coef[index] != 0
+
+
+def words_of(day, classes=2, rate=0.0):
+    """Counts of words, and labels of so many classes. `rate` moves the first class's margin."""
+    rng, effects = np.random.default_rng(day), np.random.default_rng(99).normal(0, 0.7, (300, classes))
+    X = sparse.csr_matrix(rng.random((ROWS, 300)) < 0.04, dtype=float)
+    return X, (X @ effects + rate * (np.arange(classes) == 0) + rng.gumbel(size=(ROWS, classes))).argmax(
+        axis=1
+    )
+
+
+@pytest.mark.parametrize(
+    ("classes", "settings"),
+    [(2, {}), (2, {"loss": "hinge"}), (5, {"multiclass": "softmax"}), (5, {"multiclass": "ovr"})],
+)
+def test_labels_or_indices_that_are_numbered_anew_are_noticed_and_a_change_of_rates_is_not(classes, settings):
+    first = train(Dataset(*words_of(0, classes)), **settings)
+    X, y = words_of(1, classes)
+    for changed in Dataset(X, (y + 1) % classes), Dataset(X[:, np.random.default_rng(0).permutation(300)], y):
+        with pytest.warns(
+            FastSGDWarning, match="the earlier model can hardly tell the classes of these rows apart"
+        ):
+            train(changed, init=first)
+    for same in (
+        Dataset(*words_of(1, classes, rate=6)),
+        Dataset(X[y < 2], y[y < 2]),
+        Dataset(X[y == 1], y[y == 1]),
+    ):
+        train(same, init=first)
+
+
+def test_so_are_rare_labels_the_wrong_way_round():
+    def day(number):
+        X, y = zip(*(words_of(10 * number + part, rate=9) for part in range(5)), strict=True)
+        return sparse.vstack(X, "csr"), np.concatenate(y)
+
+    first, (X, y) = train(Dataset(*day(0))), day(1)
+    assert y.mean() < 0.02
+    with pytest.warns(FastSGDWarning, match="the wrong way round"):
+        train(Dataset(X, 1 - y), init=first)
+
+
+def test_one_value_of_a_silent_column_sets_no_usual_size():
+    def day(number, errors):
+        return labelled(table_of(number, 1000).append_column("errors", pa.array(errors)))
+
+    first = train(day(0, 40.0 * (np.arange(1000) == 7)))
+    assert np.isfinite(train(day(1, np.arange(1000.0) % 3), init=first).coef).all()
