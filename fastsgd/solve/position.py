@@ -89,7 +89,7 @@ def read_weights(problem: Problem, at: int, trial: TrialState) -> NDArray[np.flo
     updater, state = problem.trials[at].updater, trial.state
     # A row's curvature is about a third of its loss.
     curvature = np.clip(trial.history[0]["loss"] / 3 if trial.history else np.inf, 1e-4, 0.1)
-    weights = state.read_weights(updater.rule, curvature * problem.squares * problem.rows_seen)
+    weights = state.read_weights(updater.rule, curvature * problem.squares * problem.past.rows_seen)
     weights = updater.objective.centre(weights)
     if trial.iterate:
         weights[trial.iterate.coordinates.find_rows(state.index)] = trial.iterate.search.point

@@ -33,6 +33,16 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Past:
+    """How the rows of earlier runs weigh against this one's."""
+
+    rows_seen: float  # this run's, and the earlier ones for as much as they still count. Repeats count once.
+    repeats: Repeats
+    fingerprints: Fingerprints  # of all those rows
+    fading: float  # how much the earlier rows still count
+
+
+@dataclass(frozen=True)
 class Problem:
     """The trials differ only in what leaves the features and the plan alone."""
 
@@ -44,9 +54,7 @@ class Problem:
     plan: Plan
     selection: Selection
     rows: float  # that an epoch is expected to learn from
-    rows_seen: float  # those, and the earlier runs' for as much as they still count. Repeats count once.
-    repeats: Repeats
-    fingerprints: Fingerprints  # of all those rows
+    past: Past
     outputs: int
     epochs: int  # of SGD
     most_slots: int  # that memory holds

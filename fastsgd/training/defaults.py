@@ -36,7 +36,7 @@ def choose(given: Settings, problem: Problem, batch: int, newton: bool) -> dict[
         "learning_rate": round(find_step(rule, problem) * boost, 6) or None,  # None is searched for.
         "schedule": "constant" if given.patience else "linear",
         # Each weight has a variance of 1; but all the categories of a row share one such between them.
-        "alpha": max(1, len(features.categorical) + len(features.cross)) / problem.rows_seen,
+        "alpha": max(1, len(features.categorical) + len(features.cross)) / problem.past.rows_seen,
         "epochs": problem.epochs + _MOST_FINISHING_PASSES * (limit is not None),
         "hash_bits": features.hashed_slots.bit_length() - 1 if features.hashed else None,
         "batch_size": batch,
@@ -62,7 +62,7 @@ def is_whitened(settings: Settings, features: Features) -> bool:
 
 def find_step(rule: str, problem: Problem) -> float:
     """The smaller a run's share of all the rows, the less it has to change."""
-    return OPTIMIZERS[rule].default_step * max(math.sqrt(problem.rows / problem.rows_seen), 0.01)
+    return OPTIMIZERS[rule].default_step * max(math.sqrt(problem.rows / problem.past.rows_seen), 0.01)
 
 
 def takes_newton_steps(settings: Settings, problem: Problem, effective_rows: float) -> bool:

@@ -49,7 +49,6 @@ def define(
     sample = Sample(drawn.rows, drawn.numbers, drawn.stands_for, drawn.is_whole, coordinates, *sizes, helper)
     if earlier:
         folded.result()
-    past = weigh_past(data, drawn, plan, rows, coordinates.size * outputs, origin, context)
     problem = Problem(
         features=features,
         scaling=scaling,
@@ -59,9 +58,7 @@ def define(
         plan=plan,
         selection=data.selection,
         rows=rows,
-        rows_seen=past.rows_seen,
-        repeats=past.repeats,
-        fingerprints=past.fingerprints,
+        past=weigh_past(data, drawn, plan, rows, coordinates.size * outputs, origin, context),
         outputs=outputs,
         epochs=origin.epochs or defaults.sgd_epochs(settings, data, budget, remembers=earlier is not None),
         most_slots=most_slots,
@@ -75,7 +72,7 @@ def define(
         context.progress.advance(plan.rows)
         return found
 
-    maker = TrialMaker(data, problem, sample, uniform, origin, carried, past.fading, read_all)
+    maker = TrialMaker(data, problem, sample, uniform, origin, carried, read_all)
     trials, states = zip(*map(maker.make, origin.candidates), strict=True)
     whitening = maker.start_whitening().result() if any(trial.updater.mixing for trial in trials) else None
     folded.result()

@@ -43,15 +43,19 @@ def finalise(
     targets, earlier = data.targets, origin.earlier
 
     means, variances = measure_fields(
-        features, linear, sample.rows, earlier, problem.rows * problem.repeats.worth / problem.rows_seen
+        features,
+        linear,
+        sample.rows,
+        earlier,
+        problem.rows * problem.past.repeats.worth / problem.past.rows_seen,
     )
     training = {
         "rows": data.counts.rows,
         "positives": None
         if targets.classes.positive is None
         else int(targets.counts[targets.numbers == 1].sum()),
-        "rows_seen": problem.rows_seen,
-        "repeated_rows": round(problem.repeats.share * data.counts.rows),
+        "rows_seen": problem.past.rows_seen,
+        "repeated_rows": round(problem.past.repeats.share * data.counts.rows),
         "missing_values": end.missing,
         "skipped_rows": data.counts.skipped,
         "kept_epoch": epoch,
@@ -130,6 +134,6 @@ def _state_arrays(problem: Problem, trial: Trial, state: State, hessian: Hessian
         "optimizer/fields": state.fields.take(order),
         "memory/diagonal": diagonal,
         "memory/correlations": hessian.correlations,
-        **problem.fingerprints.to_arrays(),
+        **problem.past.fingerprints.to_arrays(),
         **(problem.whitening.to_arrays() if problem.whitening and trial.updater.mixing else {}),
     }

@@ -1,12 +1,12 @@
 """Weighing the rows of earlier runs against this one's, so that each counts once and old ones fade."""
 
 import contextlib
-from typing import NamedTuple
 
 import numpy as np
 
 from fastsgd.model.fitted import Fitted
 from fastsgd.solve.fingerprints import Fingerprints, hash_feed
+from fastsgd.solve.problem import Past
 from fastsgd.solve.repeats import Repeats, find_repeats
 from fastsgd.stream.plan import Plan
 from fastsgd.training.origin import RunOrigin
@@ -14,13 +14,6 @@ from fastsgd.training.sample import Drawn
 from fastsgd.training.scan import Context, TrainingSet
 
 _FINGERPRINTS_A_WEIGHT, _FINGERPRINTS = 8, (512, 16_384)  # Repeats harm a model of many weights most.
-
-
-class Past(NamedTuple):
-    rows_seen: float  # These three are as in `Problem`.
-    repeats: Repeats
-    fingerprints: Fingerprints
-    fading: float  # how much the earlier rows still count
 
 
 def weigh_past(

@@ -28,8 +28,8 @@ def settle_penalties(
     revise: Callable[[Floats], Floats],
 ) -> dict[str, Any]:
     """A prior is kept as rows add up, so it weighs less."""
-    features, own, seen = problem.features, problem.rows, problem.rows_seen
-    remembered = earlier.training["rows_seen"] * problem.repeats.remembered if earlier else 0
+    features, own, seen = problem.features, problem.rows, problem.past.rows_seen
+    remembered = earlier.training["rows_seen"] * problem.past.repeats.remembered if earlier else 0
     penalties = _inherit(earlier, features) if earlier and remembered * _OUTGROWN > own else None
     if penalties is not None and not np.isnan(penalties).any():
         penalties = revise(penalties)

@@ -47,7 +47,6 @@ class TrialMaker:
     uniform: Rows
     origin: RunOrigin
     carried: Carried | None
-    fading: float  # how much the earlier rows still count
     read_all: ReadAll
 
     def __post_init__(self) -> None:
@@ -85,7 +84,7 @@ class TrialMaker:
 
     def _objective(self, settings: Settings) -> Objective:
         problem = self.problem
-        share = (1 - self.origin.held_out) * problem.repeats.worth
+        share = (1 - self.origin.held_out) * problem.past.repeats.worth
         return self.data.targets.objective(settings, problem.features, problem.scaling, share)
 
     def _near(self, rows: Rows) -> Any:
@@ -117,7 +116,7 @@ class TrialMaker:
         if self.carried is None or settings.tol is None or settings.l1_ratio or settings.penalty_factors:
             return penalties
         # Repeats would always call for a looser one, and a few rows may call for any.
-        if self.problem.repeats.share or len(self.sample.rows) < _FEWEST_ROWS:
+        if self.problem.past.repeats.share or len(self.sample.rows) < _FEWEST_ROWS:
             return penalties
         rows = self.sample.coordinates.find_rows(state.index)
         return revise_penalties(penalties, self.sample, objective, self.problem.features, self.carried, rows)
@@ -153,7 +152,9 @@ class TrialMaker:
         if whitens(settings.optimizer, objective.l1):
             words, whitening = problem.features.words, self.start_whitening().result()
             share = min(1.0, updater.step / defaults.find_step(updater.optimizer, problem))
-            return with_mixing(updater, whitening, self._near_rows, problem.rows_seen, words, share * newton)
+            return with_mixing(
+                updater, whitening, self._near_rows, problem.past.rows_seen, words, share * newton
+            )
         if updater.step:
             return updater
         return replace(
@@ -193,24 +194,25 @@ class TrialMaker:
             return None
 
         known, before, cells = len(carried.weights), earlier.settings, shape.pack(state.cells)
+        past = self.problem.past
         was_whitened = whitens(before["optimizer"], before["alpha"] * before["l1_ratio"])
         # Another optimizer keeps the weights alone.
         if type(OPTIMIZERS[before["optimizer"]]) is type(updater.rule) and was_whitened == bool(
             updater.mixing
         ):
             cells[:known], state.tally[CLOCKS] = carried.cells, earlier.state["optimizer/clocks"]
-            if self.fading < 1 and updater.rule.sums_squares:
-                cells[:known, 1] = 1 + (cells[:known, 1] - 1) * self.fading
+            if past.fading < 1 and updater.rule.sums_squares:
+                cells[:known, 1] = 1 + (cells[:known, 1] - 1) * past.fading
             shape.unpack(cells, state.cells)
         point = carried.weights.copy()
         point[2 * shape.dense] -= objective.shift
-        hessian = carried.hessian._replace(diagonal=carried.hessian.diagonal * np.float32(self.fading))
-        gradient, weights = carried.gradient * self.fading, np.zeros((shape.packed, shape.outputs))
+        hessian = carried.hessian._replace(diagonal=carried.hessian.diagonal * np.float32(past.fading))
+        gradient, weights = carried.gradient * past.fading, np.zeros((shape.packed, shape.outputs))
         weights[:known] = point
         # A slot that this run never meets moves only with the prior and the fading.
         if settings.tol is not None:
             slots = slice(2 * shape.dense + 1, known)
-            factors = shape.pack(state.factors(updater))[slots, None] * self.problem.rows_seen
+            factors = shape.pack(state.factors(updater))[slots, None] * past.rows_seen
             weights[slots] = recall(
                 point[slots],
                 gradient[slots],
@@ -218,10 +220,9 @@ class TrialMaker:
                 objective.l1 * factors,
                 objective.l2 * factors,
             )
-        if self.fading < 1 or not np.array_equal(weights, state.read_weights(updater.rule)):
+        if past.fading < 1 or not np.array_equal(weights, state.read_weights(updater.rule)):
             state.place_weights(updater, weights)
-        repeats = self.problem.repeats
-        gradient *= repeats.remembered
-        np.multiply(hessian.diagonal, np.float32(repeats.remembered), out=hessian.diagonal)
-        rows = self.problem.rows_seen - self.problem.rows * repeats.worth
+        gradient *= past.repeats.remembered
+        np.multiply(hessian.diagonal, np.float32(past.repeats.remembered), out=hessian.diagonal)
+        rows = past.rows_seen - self.problem.rows * past.repeats.worth
         return Memory(rows, objective.centre(point), gradient, hessian, shape.pack(state.cells)[:known])
