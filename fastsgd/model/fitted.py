@@ -138,6 +138,7 @@ def _check_state(fitted: Fitted, arrays: Arrays) -> None:
     """Kernels trust these shapes."""
     scaling, (outputs, slots) = fitted.scaling, fitted.linear.sparse.shape
     dense = fitted.features.dense + len(scaling.dense_slots)
+    matrices, _, rank = arrays["memory/correlations"].shape
     shapes = {
         **{f"scaling/{name}": (dense,) for name in ("mean", "centre", "scale")},
         "scaling/sparse_scale": (),
@@ -145,7 +146,7 @@ def _check_state(fitted: Fitted, arrays: Arrays) -> None:
         "optimizer/state": (2 * dense + 1 + slots, 3, outputs),
         "optimizer/clocks": (3,),
         "memory/diagonal": (2 * dense + 1 + slots, outputs),
-        "memory/correlations": (arrays["memory/correlations"].shape[0], dense + 1, dense + 1),
+        "memory/correlations": (matrices, dense + 1, min(rank, dense + 1)),
     }
     check_shapes(arrays, shapes)
     if len({np.shape(arrays.get(f"memory/{name}", ())) for name in ("keys", "stands_for", "is_latest")}) > 1:

@@ -1,8 +1,9 @@
 """What a model remembers of its rows: their summed loss, as a quadratic around its weights.
 
 A run that continues the model adds this to the loss of its own rows, and so ends about where one run on all the
-rows would. The quadratic is whole for the intercept and the dense columns. Each other weight has its own curvature,
-and moves the mean margin as the intercept does, or every field would be one more free way to move them all.
+rows would. The quadratic is whole for the intercept and the dense columns, or of low rank for very many. Each other
+weight has its own curvature, and moves the mean margin as the intercept does, or every field would be one more free
+way to move them all.
 """
 
 from dataclasses import dataclass, field
@@ -16,7 +17,8 @@ from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.derivatives import Derivatives, Sketch, directions
 from fastsgd.solve.objective.sample import Sample
 
-_WIDEST = 2048  # dense columns, beyond which only their diagonal is kept
+_WIDEST, _RANK = 2048, 256  # dense columns, beyond which only so many directions of them are kept
+_FACTOR_VALUES = 1 << 20  # that those directions may take
 _BLOCK_VALUES = 250_000  # With more, the outputs share their correlations.
 _ROWS = 8192
 _KINK_WIDTH = 0.5
@@ -27,13 +29,39 @@ class Hessian(NamedTuple):
 
     diagonal: NDArray[np.floating]  # (weights, outputs)
     # Between the intercept and the dense weights, in that order: one matrix for each output, one for all, or none.
+    # One that is not square is a factor F, which stands for F @ F.T with ones on its diagonal.
     correlations: NDArray[np.floating]
+
+    @property
+    def is_factored(self) -> bool:
+        return self.correlations.shape[2] < self.correlations.shape[1]
+
+    def _correlate(self, columns: Floats) -> Floats:
+        own = self.correlations
+        if not self.is_factored:
+            return own @ columns
+        return (
+            own @ (own.transpose(0, 2, 1) @ columns) + (1 - np.square(own).sum(axis=2))[:, :, None] * columns
+        )
+
+    def _roots(self, rows: NDArray[np.int64]) -> Floats:
+        own = self.diagonal[rows].astype(np.float64)
+        return np.sqrt(own if len(self.correlations) > 1 else own.mean(axis=1, keepdims=True)).T[:, :, None]
 
     def block(self, rows: NDArray[np.int64]) -> Floats:
         """Give those matrices as second derivatives. `rows` are the places of their weights."""
-        own = self.diagonal[rows].astype(np.float64)
-        roots = np.sqrt(own if len(self.correlations) > 1 else own.mean(axis=1, keepdims=True)).T
-        return self.correlations * roots[:, :, None] * roots[:, None, :]
+        whole = self._correlate(np.eye(len(rows))) if self.is_factored else self.correlations
+        return whole * (roots := self._roots(rows)) * roots.transpose(0, 2, 1)
+
+    def block_times(self, rows: NDArray[np.int64], columns: Floats) -> Floats:
+        return (roots := self._roots(rows)) * self._correlate(roots * columns)
+
+    def factor(self, rows: NDArray[np.int64]) -> Floats:
+        """Give a factor of the second derivatives, but for a part of their diagonal."""
+        if self.is_factored:
+            return self._roots(rows)[0] * self.correlations[0]
+        values, vectors = np.linalg.eigh(self.block(rows).mean(axis=0))
+        return (vectors * np.sqrt(values.clip(0)))[:, -_RANK:]
 
     def times(self, vector: Floats, rows: NDArray[np.int64]) -> Floats:
         product = self.diagonal * vector
@@ -41,10 +69,20 @@ class Hessian(NamedTuple):
             roots = np.sqrt(self.diagonal[rows], dtype=np.float64)
             scaled = roots * vector[rows]
             if len(self.correlations) > 1:
-                product[rows] = roots * (self.correlations @ scaled.T[:, :, None])[:, :, 0].T
+                product[rows] = roots * self._correlate(scaled.T[:, :, None])[:, :, 0].T
             else:
-                product[rows] = roots * (self.correlations[0] @ scaled)
+                product[rows] = roots * self._correlate(scaled)[0]
         return product
+
+    def pick_correlations(self, places: NDArray[np.int64]) -> NDArray[np.floating]:
+        """Give those of the dense weights at these places. One at -1 is new, and correlated with no other."""
+        head = np.append(0, np.where(places < 0, -1, places + 1))
+        picked = self.correlations[:, head] * (head >= 0)[:, None]
+        if self.is_factored and picked.shape[2] < len(head):
+            return picked
+        picked = picked @ picked.transpose(0, 2, 1) if self.is_factored else picked[:, :, head] * (head >= 0)
+        np.einsum("kii->ki", picked)[:] = 1
+        return picked
 
 
 @dataclass(frozen=True)
@@ -97,9 +135,9 @@ class Memory:
         along = np.eye(head) if rank == head else directions(head, rank)
         curvature.head[:, dense:] += own.T[:, dense:, None] * along[dense:]
         if dense:
-            block = self.hessian.block(np.arange(dense))
-            block = block if matrices > 1 else block.mean(axis=0, keepdims=True)
-            bend = block @ along[:dense] + block[:, :, :1] * (means.T @ along)[:, None]
+            both = self.hessian.block_times(np.arange(dense), np.hstack([np.eye(dense, 1), along[:dense]]))
+            both = both if matrices > 1 else both.mean(axis=0, keepdims=True)
+            bend = both[:, :, 1:] + both[:, :, :1] * (means.T @ along)[:, None]
             curvature.head[:, :dense] += bend
             curvature.head += means.T[:, :, None] * bend[:, :1]
 
@@ -134,17 +172,22 @@ def measure_hessian(
     Where only the dense weights are wanted, and so `roughly` will do, part of the sample serves.
     """
     dense, outputs, mass = sample.coordinates.dense, objective.outputs, objective.mass
-    sample = sample.thinned(max(_ROWS, 4 * dense) if dense > 1 else _ROWS // 8) if roughly else sample
-    share, rows = min(1, max(_ROWS, 4 * dense) / len(sample.rows)), sample.coordinates.find_rows(index)
-    sketch = Sketch(dense, dense if dense <= _WIDEST else 1, share, outputs * dense**2 > _BLOCK_VALUES)
+    rank, enough = dense, max(_ROWS, 4 * dense)
+    if dense > _WIDEST:
+        rank, enough = int(np.clip(min(_FACTOR_VALUES, sample.room / 64) / dense, 4, _RANK)), _ROWS
+    sample = sample.thinned(enough if dense > 1 else _ROWS // 8) if roughly else sample
+    share, rows = min(1, enough / len(sample.rows)), sample.coordinates.find_rows(index)
+    sketch = Sketch(dense, rank, share, outputs * dense**2 > _BLOCK_VALUES)
     found = sample.derivatives(sample.weighed(objective), weights[rows], sketch, _KINK_WIDTH).curvature
     assert found is not None
     diagonal = np.zeros(weights.shape, np.float32)
     # Softmax has no curvature along what all the classes share, which leaves more to the other directions.
     diagonal[rows] = np.minimum(found.diagonal * (mass * outputs / (outputs - objective.coupled)), 1e30)
-    correlations = _correlate(found.head if dense <= _WIDEST else np.empty((0, dense, dense)))
+    if rank < dense:
+        return Hessian(diagonal, _standardise(found.factor_head()[0], found.head_diagonal[:, 0])[None])
+    correlations = _correlate(found.head)
     # Few rows show correlations that are not there.
-    if len(correlations) and not sample.is_whole and len(sample.rows) < 4 * dense:
+    if not sample.is_whole and len(sample.rows) < 4 * dense:
         trust = len(sample.rows) / (4 * dense)
         correlations = correlations * trust + np.eye(dense, dtype=correlations.dtype) * (1 - trust)
     return Hessian(diagonal, correlations)
@@ -154,11 +197,21 @@ def add_hessians(earlier: Hessian, later: Hessian, dense: int) -> Hessian:
     """`later` may have more weights."""
     diagonal, rows = later.diagonal.copy(), head_rows(dense)
     diagonal[: len(earlier.diagonal)] += earlier.diagonal
-    if not len(later.correlations):
-        return Hessian(diagonal, later.correlations)
-    if not len(earlier.correlations):
-        earlier = earlier._replace(correlations=np.eye(dense + 1)[None])
+    if not len(earlier.correlations):  # A factor without columns stands for no correlation.
+        earlier = earlier._replace(correlations=np.empty((1, dense + 1, 0)))
+    if later.is_factored:
+        both = _standardise(
+            np.hstack([earlier.factor(rows), later.factor(rows)]), diagonal[rows].mean(axis=1)
+        )
+        rank = max(own.correlations.shape[2] for own in (earlier, later) if own.is_factored)
+        return Hessian(diagonal, (both @ np.linalg.eigh(both.T @ both)[1][:, -rank:])[None])
     return Hessian(diagonal, _correlate(earlier.block(rows) + later.block(rows)))
+
+
+def _standardise(factor: Floats, diagonal: NDArray[np.floating]) -> NDArray[np.float32]:
+    """Turn a factor of second derivatives with this diagonal into one of their correlations."""
+    squares = np.maximum(diagonal, np.square(factor).sum(axis=1) * (1 + 1e-5))
+    return (factor / np.sqrt(squares + 1e-300)[:, None]).astype(np.float32)
 
 
 def _correlate(matrices: Floats) -> NDArray[np.floating]:

@@ -89,10 +89,7 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
     diagonal[first:] *= shares[:, None]
     weights[2 * len(dense)] += intercept_shift(settings)
 
-    head = np.append(0, np.where(dense < 0, -1, dense + 1))
-    correlations = hessian.correlations[:, head[:, None], head] * np.outer(head >= 0, head >= 0)
-    np.einsum("kii->ki", correlations)[:] = 1
-    hessian = Hessian(diagonal, correlations)
+    hessian = Hessian(diagonal, hessian.pick_correlations(dense))
     # On a far wider scale a weight may be so large that no step could bring it back. It keeps its size instead.
     some = rescaled[(ratios[rescaled, 0] > 1) & (np.abs(weights[rescaled]).max(axis=1) > _LARGEST)]
     if len(some):

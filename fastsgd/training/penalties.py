@@ -16,7 +16,7 @@ from fastsgd.solve.prior.revision import revise_prior
 from fastsgd.solve.problem import Problem
 from fastsgd.training.carrying import Carried
 
-_OUTGROWN = 2  # With so many times the earlier rows, a run knows better than those which prior they call for.
+_OUTGROWN = 2  # With so many times the earlier rows or numbers, a run knows better which prior they call for.
 
 
 def settle_penalties(
@@ -56,7 +56,8 @@ def _inherit(earlier: Fitted, features: Features) -> Floats | None:
     if "penalty_factors" not in earlier.training["chosen"]:
         return None
     factors = dict.fromkeys(earlier.features.fields, 1.0) | (earlier.settings["penalty_factors"] or {})
-    dense = 1.0 if earlier.features.dense or not features.dense else np.nan
+    # Numbers share one prior, and that of a few columns is far too loose for an embedding that joins them.
+    dense = 1.0 if features.dense <= _OUTGROWN * earlier.features.dense else np.nan
     own = [factors.get(name, np.nan) for name in features.fields] or [1.0]
     return np.array([dense, *own]) * earlier.settings["alpha"] * earlier.training["rows_seen"]
 

@@ -5,6 +5,7 @@ import os
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
@@ -311,3 +312,34 @@ def test_chunks_of_two_rows_do_not_talk_the_model_into_another_penalty():
     assert 400 * model.settings["alpha"] == pytest.approx(300 * first.settings["alpha"], rel=0.1)
     before, after = (excess(truth[400:], each.decision_function(X[400:])) for each in (first, model))
     assert after < before + 1
+
+
+def embed(rows, seed=0):
+    """Embeddings wider than the memory holds whole, most of whose variance lies in a few directions."""
+    rng, fixed = np.random.default_rng(seed), np.random.default_rng(99)
+    causes = rng.normal(size=(rows, 30)) * np.geomspace(1, 0.1, 30)
+    X = (causes @ fixed.normal(size=(30, 2100)) + rng.normal(size=(rows, 2100))).astype(np.float32)
+    price = rng.normal(size=rows)
+    truth = causes @ fixed.normal(size=30) + price
+    vectors = pa.FixedSizeListArray.from_arrays(X.ravel(), 2100)
+    return pa.table({"vector": vectors, "price": price, "y": draw(rng, truth)}), truth
+
+
+def test_days_of_very_wide_embeddings_add_up_to_one_run(tmp_path):
+    (table, _), (later, truth), model = embed(2400), embed(2000, 1), None
+    for first in range(0, 2400, 300):
+        train(Dataset(table.slice(first, 300), label="y"), init=model).save(tmp_path / "model.fsgd")
+        model = load(tmp_path / "model.fsgd")
+    whole = train(Dataset(table, label="y"))
+    chained, once = (excess(truth, each.decision_function(later)) for each in (model, whole))
+    assert chained < once + 1.5
+
+
+def test_such_an_embedding_may_come_and_go():
+    (table, _), (later, truth) = embed(1800), embed(2000, 1)
+    narrow = train(Dataset(table.slice(0, 600), label="y", ignore="vector"))
+    wide = train(Dataset(table.slice(600, 600), label="y", features=["vector", "price"]), init=narrow)
+    again = train(Dataset(table.slice(1200), label="y", ignore="vector"), init=wide)
+    before, between, after = (excess(truth, each.decision_function(later)) for each in (narrow, wide, again))
+    assert between < before / 2
+    assert after < before + 3

@@ -86,9 +86,7 @@ class Preconditioner:
             self.inverse = np.linalg.inv(hessian * scale + ~moving * np.eye(head)) * scale
             return
         # Nystrom's approximation, with the rest of the diagonal, inverted by Woodbury's identity.
-        values, vectors = np.linalg.eigh(directions(head, rank).T @ curvature.head)
-        kept = values > 1e-12 * values[:, -1:] + _TINY
-        factor = curvature.head @ (vectors * (kept / np.sqrt(np.where(kept, values, 1)))[:, None])
+        factor = curvature.factor_head()
         drawn = curvature.head_diagonal
         rest = np.maximum(drawn - np.square(factor).sum(axis=2).T, _LOW_RANK_JITTER * drawn)
         self._diagonal = free / (rest + _missed(curvature) + l2[:head])

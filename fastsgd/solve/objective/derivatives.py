@@ -145,6 +145,12 @@ class Curvature:
             if sum(len(each) for each, _ in self._waiting) >= min(_HEAD_ROWS, _HEAD_VALUES / sketch.head):
                 self.settle()
 
+    def factor_head(self) -> Floats:
+        """Give F such that F @ F.T is Nystrom's approximation of a head of low rank."""
+        values, vectors = np.linalg.eigh(directions(*self.head.shape[1:]).T @ self.head)
+        kept = values > 1e-12 * values[:, -1:] + 1e-100
+        return self.head @ (vectors * (kept / np.sqrt(np.where(kept, values, 1)))[:, None])
+
     def sums(self) -> list[Floats]:
         self.settle()
         return [self.diagonal, self.cross, self.head, self.head_diagonal]
