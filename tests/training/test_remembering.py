@@ -343,3 +343,19 @@ def test_such_an_embedding_may_come_and_go():
     before, between, after = (excess(truth, each.decision_function(later)) for each in (narrow, wide, again))
     assert between < before / 2
     assert after < before + 3
+
+
+def test_the_prior_of_real_rare_ids_loosens_as_their_days_add_up(real_data):
+    rows, later = (
+        pd.read_parquet(real_data / f"tables/amazon/{split}.parquet") for split in ("train", "test")
+    )
+    rows, later, model = (
+        rows.iloc[np.random.default_rng(1).permutation(len(rows))],
+        Dataset(later, label="y"),
+        None,
+    )
+    for day in np.array_split(np.arange(len(rows)), 10):
+        model = train(Dataset(rows.iloc[day], label="y"), init=model)
+    chained, once = (each.evaluate(later).log_loss for each in (model, train(Dataset(rows, label="y"))))
+    constant = -(shares := rows.y.value_counts(normalize=True)) @ np.log(shares)
+    assert chained - once < 0.1 * (constant - once)

@@ -52,6 +52,11 @@ class Hint(NamedTuple):
     slope: float  # the gain of one way over the other
     least: float  # the moves to the least loss, up to `_NEAR`
 
+    @property
+    def trust(self) -> float:
+        """The share of it that chance does not explain (James and Stein)."""
+        return 1 - _CHANCE / max(self.slope**2, _CHANCE)
+
     @classmethod
     def of(
         cls, low: Floats, middle: Floats, high: Floats, weights: Floats, keys: NDArray[np.integer]
@@ -164,8 +169,7 @@ def _check_family(folds: _Folds, family: Family, start: _Fit, more: float) -> tu
     if not family.doubt or hint.gain >= family.doubt / 2:
         best = _walk(folds, family, start, hint.way)[0]
     if family.doubt and folds.score(start.losses - best.losses) < family.doubt:
-        # The first guess stands, but for as much of the hint as chance does not explain (James and Stein).
-        best, share = start, 1 - _CHANCE / max(hint.slope**2, _CHANCE)
+        best, share = start, hint.trust  # The first guess nearly stands.
     elif best is not start:
         hint = folds.hint(family, best)
     if family.groups[0] and folds.objectives[0].problems > 1:

@@ -11,10 +11,11 @@ from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.copies import key_rows, score_gain
 from fastsgd.solve.prior.evidence import RANGE, find_common
-from fastsgd.solve.prior.held_out import DOUBT
+from fastsgd.solve.prior.held_out import DOUBT, Family, Hint
 
 _FACTORS = 2.0 ** np.arange(-6, 7)
 _WEIGHTS = 2000  # of a group, that the evidence is measured on
+_TELLING = 30  # rows outside the commonest class, that it takes for a standard error to hold
 _NATS = 1.0  # of evidence, short of which a precision stays
 
 
@@ -49,7 +50,14 @@ def revise_prior(
             found = measure(tried := np.where(family, np.clip(wanted, *RANGE), precisions))
             if score_gain(losses - found, weights, keys) > doubt:
                 precisions, losses = tried, found
-    return precisions
+    rarer = len(keys) - np.bincount(objective.numbers[sample.rows.codes]).max()
+    if not categories.any() or rarer < _TELLING:
+        return precisions
+    # The evidence is too tight for strong columns of rare levels, so the new rows have the last word.
+    levels = Family(categories, 0)
+    low, high = (measure(levels.move(precisions, moves)) for moves in (-0.5, 0.5))
+    hint = Hint.of(low, losses, high, weights, keys)
+    return levels.move(precisions, hint.trust * hint.least)
 
 
 def _find_likeliest(
