@@ -56,8 +56,9 @@ def _inherit(earlier: Fitted, features: Features) -> Floats | None:
     if "penalty_factors" not in earlier.training["chosen"]:
         return None
     factors = dict.fromkeys(earlier.features.fields, 1.0) | (earlier.settings["penalty_factors"] or {})
-    # Numbers share one prior, and that of a few columns is far too loose for an embedding that joins them.
-    dense = 1.0 if features.dense <= _OUTGROWN * earlier.features.dense else np.nan
+    # Numbers share one prior, which tells nothing of an embedding that joins a few of them or takes another's place.
+    staying = len(set(features.dense_names) & set(earlier.features.dense_names))
+    dense = 1.0 if features.dense <= _OUTGROWN * staying else np.nan
     own = [factors.get(name, np.nan) for name in features.fields] or [1.0]
     return np.array([dense, *own]) * earlier.settings["alpha"] * earlier.training["rows_seen"]
 

@@ -359,3 +359,14 @@ def test_the_prior_of_real_rare_ids_loosens_as_their_days_add_up(real_data):
     chained, once = (each.evaluate(later).log_loss for each in (model, train(Dataset(rows, label="y"))))
     constant = -(shares := rows.y.value_counts(normalize=True)) @ np.log(shares)
     assert chained - once < 0.1 * (constant - once)
+
+
+def test_an_embedding_that_takes_the_place_of_another_gets_a_prior_of_its_own():
+    rng = np.random.default_rng(0)
+    old, new = rng.normal(size=(2, 9000, 150))
+    y = draw(rng, old @ rng.normal(0, 0.3, 150) + new @ rng.normal(0, 0.02, 150))
+    table = pa.table({"old": list(old), "new": list(new), "y": y})
+    first, day = train(Dataset(table[:3500], label="y", ignore="new")), table[3500:4000]
+    models = (train(Dataset(day, label="y", features=["new"]), init=init) for init in (first, None))
+    continued, fresh = (model.evaluate(Dataset(table[NEW], label="y")).log_loss for model in models)
+    assert continued < fresh + 0.01
