@@ -147,19 +147,28 @@ def find_shift(fitted: Fitted, rows: Rows, source: str) -> int:
     """Judge whether sparse rows are one column off, and refuse them if that is plain."""
     (count, shares), usual, shift = index_shares(rows), fitted.seen.index_shares, 0
     if usual:
-        misses = {
-            by: [(shares.get(at + by, 0) - share) ** 2 for at, share in usual.items()] for by in (0, 1, -1)
-        }
-        chance = sum(abs(share * (1 - share)) for share in usual.values()) / min(count, 1000)
-        best = min(misses, key=lambda by: sum(misses[by]))
-        # A shift moves two shares at least. One alone is a feature that has come or gone.
-        shift = best if sum(misses[0]) - max(misses[0]) > 4 * sum(misses[best]) + 4 * chance else 0
+        shift = _match_shares(usual, shares, min(count, 1000, fitted.training["rows"]))
         if shift and count >= _LEAST_SHIFTED:
             raise DataError(f"{source} cannot be right{_describe_shift(shift)}")
     elif count >= _LEAST_SHIFTED:  # Format 1 has no record.
         shift = int(fitted.linear.weights_at(np.zeros(1, np.uint32)).any()) - (0 in shares)
         shift = shift if max(shares) == fitted.features.slots - 1 + shift else 0
     return shift
+
+
+def _match_shares(usual: dict[int, float], shares: dict[int, float], rows: int) -> int:
+    """Find by how much the indices have moved, if at all, from shares that were counted on so many rows."""
+    expected = np.array(list(usual.values()))
+    stay, up, down = (np.square([shares.get(at + by, 0) for at in usual] - expected) for by in (0, 1, -1))
+    shift, moved = (1, up) if up.sum() <= down.sum() else (-1, down)
+    chance = np.maximum(np.abs(expected * (1 - expected)), 1 / rows) / rows
+    # A shift moves two shares at least. One alone is a feature that has come or gone.
+    fits = stay.sum() - stay.max() > 4 * (moved.sum() + chance.sum())
+    # Nor is it a shift if the one-hot day or hour has moved on, while other features stay.
+    agree, disagree = (
+        np.count_nonzero(one > 4 * (other + chance)) for one, other in ((stay, moved), (moved, stay))
+    )
+    return shift if fits and 2 * disagree < agree else 0
 
 
 def word_changes(

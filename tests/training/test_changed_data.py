@@ -186,3 +186,24 @@ def test_one_value_of_a_silent_column_sets_no_usual_size():
 
     first = train(day(0, 40.0 * (np.arange(1000) == 7)))
     assert np.isfinite(train(day(1, np.arange(1000.0) % 3), init=first).coef).all()
+
+
+def test_a_one_hot_day_that_moves_on_is_no_shift():
+    def day(number):
+        rng = np.random.default_rng(number)
+        ids = rng.random((ROWS, 100)) < 0.1 * np.random.default_rng(99).random(100) ** 2
+        X = sparse.csr_matrix(np.hstack([np.tile(np.eye(7)[number], (ROWS, 1)), ids]))
+        return X, draw(X @ np.sin(np.arange(107)), number + 9)
+
+    model, (X, y) = train(Dataset(*day(2))), day(3)
+    assert model.decision_function(X) == pytest.approx(X @ model.coef + model.intercept, abs=1e-5)
+    assert train(Dataset(X, y), init=model).evaluate(Dataset(X, y)).roc_auc > 0.65
+
+
+def test_a_last_run_of_one_row_tells_of_no_shift():
+    rng = np.random.default_rng(0)
+    is_rare = rng.random(ROWS) < 0.05
+    X, y = sparse.csr_matrix(np.eye(3)[is_rare * 1]), draw(2.0 * is_rare)
+    one = np.flatnonzero(is_rare)[:1]
+    model = train(Dataset(X[one], y[one]), init=train(Dataset(X, y)))
+    assert model.decision_function(X) == pytest.approx(X @ model.coef + model.intercept, abs=1e-5)
