@@ -4,6 +4,8 @@ import contextlib
 
 import numpy as np
 
+from fastsgd.core.errors import option, warn
+from fastsgd.core.losses import LOSSES
 from fastsgd.model.fitted import Fitted
 from fastsgd.solve.fingerprints import Fingerprints, hash_feed
 from fastsgd.solve.problem import Past
@@ -32,6 +34,13 @@ def weigh_past(
     )
     if (earlier := origin.earlier) is None:
         return Past(rows, Repeats(), own, 1.0)
+    before, now = earlier.settings["loss"], {settings.loss for settings in origin.candidates}
+    if any(loss != before and LOSSES[loss].probability for loss in now):
+        warn(
+            f"The earlier rows no longer count, since they were learned with {option('loss', before)}, whose margins "
+            "would give wrong probabilities under another loss. To use them, train a new model on all the rows."
+        )
+        return Past(rows, Repeats(remembered=0.0), own, 0.0)
     repeats, known = context.executor.call(_recognise, data, plan, earlier, own, context.budget.threads)
     fading = 0.5 ** (rows * (1 - repeats.share) / (origin.candidates[0].half_life or np.inf))
     rows_seen = rows * repeats.worth + earlier.training["rows_seen"] * fading * repeats.remembered

@@ -10,7 +10,17 @@ import pytest
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
-from fastsgd import DataError, Dataset, FastSGDError, SettingError, SGDClassifier, load, train, tune
+from fastsgd import (
+    DataError,
+    Dataset,
+    FastSGDError,
+    FastSGDWarning,
+    SettingError,
+    SGDClassifier,
+    load,
+    train,
+    tune,
+)
 from tests.training.problems import unread
 from tests.training.truths import draw, excess, spell
 
@@ -370,3 +380,15 @@ def test_an_embedding_that_takes_the_place_of_another_gets_a_prior_of_its_own():
     models = (train(Dataset(day, label="y", features=["new"]), init=init) for init in (first, None))
     continued, fresh = (model.evaluate(Dataset(table[NEW], label="y")).log_loss for model in models)
     assert continued < fresh + 0.01
+
+
+@pytest.mark.parametrize(("before", "loss"), [("hinge", "log_loss"), ("log_loss", "modified_huber")])
+def test_the_memory_of_another_loss_does_not_bend_the_probabilities(before, loss):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(14_000, 5))
+    y, day = draw(rng, X.sum(axis=1) * 0.6 - 2), slice(8000, 9000)
+    first = train(Dataset(X[:8000], y[:8000]), loss=before)
+    with pytest.warns(FastSGDWarning, match=f'no longer count, since they were learned with loss="{before}"'):
+        continued = train(Dataset(X[day], y[day]), init=first, loss=loss)
+    fresh = train(Dataset(X[day], y[day]), loss=loss)
+    assert continued.predict_proba(X[NEW]) == pytest.approx(fresh.predict_proba(X[NEW]), abs=0.03)
