@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
 
 from fastsgd import DataError, Dataset, train
 
@@ -57,3 +59,14 @@ def test_many_classes_with_no_room_for_finishing_passes_get_several_epochs():
     )
     model = train(Dataset(table, label="y"), multiclass="softmax", memory="32MB", alpha=1e-5, cache=True)
     assert len(model.history) == 3
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
+@pytest.mark.parametrize("settings", [{"batch_size": 1000}, {"batch_size": "full"}, {"fit_intercept": False}])
+def test_large_batches_and_no_intercept_reach_the_exact_fit(settings, form):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 6)) + rng.normal(size=(3000, 1))
+    y = (X @ rng.normal(0, 0.4, (6, 4)) + [1, 0, 0, -1] + rng.gumbel(size=(3000, 4))).argmax(axis=1)
+    exact = LogisticRegression(C=1e4, fit_intercept=settings.get("fit_intercept", True)).fit(X, y)
+    model = train(Dataset(form(X), y), multiclass="softmax", alpha=1e-6, epochs=60, **settings)
+    assert model.predict_proba(form(X)) == pytest.approx(exact.predict_proba(X), abs=0.03)

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fastsgd import DataError, Dataset, Scorer, load, train
+from fastsgd import DataError, Dataset, FastSGDWarning, Scorer, load, train
+from fastsgd.training.slots import size_table
 from tests.training.problems import write_passing_ads
 from tests.training.truths import draw, excess, spell
 
@@ -173,3 +174,15 @@ def test_a_streamed_log_gets_a_narrower_hash_only_if_its_ids_need_one(ads, all_f
     assert model.plan["route"] == "direct"
     assert (share_colliding(distinct, model) < 0.001) == all_fit
     assert (len(model.weights()) > 0.999 * distinct) == all_fit
+
+
+def test_values_past_the_room_in_the_table_get_no_weight_and_a_warning(monkeypatch):
+    monkeypatch.setattr(
+        "fastsgd.training.define.size_table", lambda *given: size_table(*given)._replace(most=60_000)
+    )
+    table, truth = visits(1_100_000, 100_000)
+    with pytest.warns(FastSGDWarning, match="those met after the first 60,000 got no weight"):
+        model = train(Dataset(table, label="y"), epochs=1, alpha=2e-6)
+    margins = pd.Series(model.decision_function(table)).groupby(table["page"].to_pandas()).first()
+    assert 59_000 < margins.nunique() <= 60_000
+    assert excess(truth, model.decision_function(table)) < 50
