@@ -68,5 +68,5 @@ def test_large_batches_and_no_intercept_reach_the_exact_fit(settings, form):
     X = rng.normal(size=(3000, 6)) + rng.normal(size=(3000, 1))
     y = (X @ rng.normal(0, 0.4, (6, 4)) + [1, 0, 0, -1] + rng.gumbel(size=(3000, 4))).argmax(axis=1)
     exact = LogisticRegression(C=1e4, fit_intercept=settings.get("fit_intercept", True)).fit(X, y)
-    model = train(Dataset(form(X), y), multiclass="softmax", alpha=1e-6, epochs=60, **settings)
+    model = train(Dataset(form(X), y), multiclass="softmax", alpha=1e-6, epochs=500, **settings)
     assert model.predict_proba(form(X)) == pytest.approx(exact.predict_proba(X), abs=0.03)
