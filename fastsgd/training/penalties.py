@@ -1,6 +1,7 @@
 """Settling `alpha` and `penalty_factors`, where the caller left them to the engine."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,18 @@ from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.penalty import PenaltyFactors
 from fastsgd.solve.prior.learning import Prior
 from fastsgd.solve.prior.revision import revise_prior
 from fastsgd.solve.problem import Problem
 from fastsgd.training.carrying import Carried
 
 _OUTGROWN = 2  # With so many times the earlier rows or numbers, a run knows better which prior they call for.
+_LONG, _OUTNUMBERED, _LEAST_FACTOR = (
+    32,
+    8,
+    0.01,
+)  # numbers in a list; times the other numbers, that such lists hold
 
 
 def settle_penalties(
@@ -30,7 +37,10 @@ def settle_penalties(
     """A prior is kept as rows add up, so it weighs less."""
     features, own, seen = problem.features, problem.rows, problem.past.rows_seen
     remembered = earlier.training["rows_seen"] * problem.past.repeats.remembered if earlier else 0
-    penalties = _inherit(earlier, features) if earlier and remembered * _OUTGROWN > own else None
+    factors = {} if settings.penalty_factors else find_discounts(features)
+    penalties = None
+    if earlier and remembered * _OUTGROWN > own:
+        penalties = _inherit(earlier, features, bool(factors))
     if penalties is not None and not np.isnan(penalties).any():
         penalties = revise(penalties)
     elif (prior := learn()) is not None:
@@ -45,20 +55,42 @@ def settle_penalties(
     middle = np.nan_to_num(np.exp(np.nanmedian(np.log(np.append(known, known[-1])))), nan=1.0)
     penalties = np.nan_to_num(penalties, nan=middle)
     alpha = penalties[0] if features.dense and not (settings.penalty_factors and features.fields) else middle
-    if settings.penalty_factors or len(known) == 1:
+    if len(known) > 1:
+        factors |= dict(zip(features.fields, map(_round, penalties[1:] / alpha), strict=True))
+    if settings.penalty_factors or not factors:
         return {"alpha": _round(alpha / seen)}
-    factors = dict(zip(features.fields, map(_round, penalties[1:] / alpha), strict=True))
     return {"alpha": _round(alpha / seen), "penalty_factors": factors}
 
 
-def _inherit(earlier: Fitted, features: Features) -> Floats | None:
+def find_discounts(features: Features) -> dict[str, float]:
+    """Give the factors of a few numbers beside long lists, so that both are expected to tell as much.
+
+    Under one prior, a weak embedding would smother strong numbers, and they would let it overfit.
+    """
+    short = {name: length or 1 for name, length in features.numeric if (length or 1) < _LONG}
+    if not short or (listed := features.dense - sum(short.values())) < _OUTNUMBERED * sum(short.values()):
+        return {}
+    return dict.fromkeys(short, _round(max(sum(short.values()) / listed, _LEAST_FACTOR)))
+
+
+def undo_discounts(sample: Sample, features: Features) -> Sample:
+    """Give the sample in units in which those factors are 1, so that all the numbers share a prior."""
+    if not (factors := find_discounts(features)):
+        return sample
+    scaling = sample.coordinates.scaling
+    scale = scaling.scale * np.sqrt(PenaltyFactors.of(factors, features, scaling).dense)
+    return replace(sample, coordinates=replace(sample.coordinates, scaling=replace(scaling, scale=scale)))
+
+
+def _inherit(earlier: Fitted, features: Features, discounts: bool) -> Floats | None:
     """Give by group the penalty on a summed loss that an earlier model learned, with NaN for a field that is new."""
     if "penalty_factors" not in earlier.training["chosen"]:
         return None
     factors = dict.fromkeys(earlier.features.fields, 1.0) | (earlier.settings["penalty_factors"] or {})
     # Numbers share one prior, which tells nothing of an embedding that joins a few of them or takes another's place.
     staying = len(set(features.dense_names) & set(earlier.features.dense_names))
-    dense = 1.0 if features.dense <= _OUTGROWN * staying else np.nan
+    is_alike = features.dense <= _OUTGROWN * staying and discounts == bool(find_discounts(earlier.features))
+    dense = 1.0 if is_alike or not features.dense else np.nan
     own = [factors.get(name, np.nan) for name in features.fields] or [1.0]
     return np.array([dense, *own]) * earlier.settings["alpha"] * earlier.training["rows_seen"]
 
@@ -79,8 +111,13 @@ def revise_penalties(
     groups = np.concatenate([np.zeros(2 * dense), [np.inf], slots]).clip(max=len(penalties)).astype(np.int64)
     weights = carried.weights.copy()
     weights[2 * dense] -= objective.shift
-    remembered = weights, carried.hessian.diagonal, groups
-    return revise_prior(sample, sample.weighed(objective), penalties, words, remembered, rows)
+    diagonal, even = carried.hessian.diagonal, undo_discounts(sample, features)
+    if even is not sample:
+        ratios = (even.coordinates.scaling.scale / carried.scaling.scale)[:, None]
+        weights[:dense] *= ratios
+        diagonal = np.vstack([diagonal[:dense] / ratios**2, diagonal[dense:]])
+    remembered = weights, diagonal, groups
+    return revise_prior(even, sample.weighed(objective), penalties, words, remembered, rows)
 
 
 def _round(value: float) -> float:

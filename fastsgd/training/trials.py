@@ -28,7 +28,7 @@ from fastsgd.training import defaults
 from fastsgd.training.carrying import Carried
 from fastsgd.training.features import in_force
 from fastsgd.training.origin import RunOrigin
-from fastsgd.training.penalties import revise_penalties, settle_penalties
+from fastsgd.training.penalties import revise_penalties, settle_penalties, undo_discounts
 from fastsgd.training.scan import TrainingSet
 
 _FEWEST_ROWS = 20  # that a prior is learned or revised on
@@ -50,7 +50,9 @@ class TrialMaker:
     read_all: ReadAll
 
     def __post_init__(self) -> None:
-        self._priors: dict[tuple[bytes, bool], Prior] = {}  # Trials that weigh the rows alike share one.
+        self._priors: dict[
+            tuple[bytes, bool, bool], Prior
+        ] = {}  # Trials that weigh the rows alike share one.
         self._whitening: Future[Whitening] | None = None
 
     def make(self, given: Settings) -> tuple[Trial, State]:
@@ -64,7 +66,7 @@ class TrialMaker:
             self.start_whitening()  # The prior begins with work for one thread.
         state, tightened = self._blank_state(settings), 1.0
         if given.alpha is None and (objective := self._objective(settings)).loss.ranks_models:
-            key = objective.factors.tobytes(), settings.tol is not None
+            key = objective.factors.tobytes(), settings.tol is not None, not given.penalty_factors
             found = settle_penalties(
                 settings,
                 objective,
@@ -94,16 +96,16 @@ class TrialMaker:
     def _near_rows(self) -> Rows:
         return self.uniform if (near := self._near(self.uniform)) is None else self.uniform.take(near)
 
-    def _learn_prior(self, objective: Objective, key: tuple[bytes, bool]) -> Prior | None:
+    def _learn_prior(self, objective: Objective, key: tuple[bytes, bool, bool]) -> Prior | None:
         """A run that is held to its epochs makes no passes for its prior either."""
-        sample, (_, may_pass) = self.sample, key
+        sample, (_, may_pass, discounts) = self.sample, key
         if len(sample.rows) < _FEWEST_ROWS or np.ptp(objective.numbers[sample.rows.codes]) == 0:
             return None
         if key not in self._priors:
             if (near := self._near(sample.rows)) is not None:
                 sample = replace(sample.subset(near), room=sample.room)
             self._priors[key] = learn_prior(
-                sample,
+                undo_discounts(sample, self.problem.features) if discounts else sample,
                 objective,
                 self.problem.features.words,
                 self.data.footprint.slots,

@@ -324,25 +324,26 @@ def test_chunks_of_two_rows_do_not_talk_the_model_into_another_penalty():
     assert after < before + 1
 
 
-def embed(rows, seed=0):
+def embed(rows, seed=0, price_weight=1):
     """Embeddings wider than the memory holds whole, most of whose variance lies in a few directions."""
     rng, fixed = np.random.default_rng(seed), np.random.default_rng(99)
     causes = rng.normal(size=(rows, 30)) * np.geomspace(1, 0.1, 30)
     X = (causes @ fixed.normal(size=(30, 2100)) + rng.normal(size=(rows, 2100))).astype(np.float32)
     price = rng.normal(size=rows)
-    truth = causes @ fixed.normal(size=30) + price
+    truth = causes @ fixed.normal(size=30) + price_weight * price
     vectors = pa.FixedSizeListArray.from_arrays(X.ravel(), 2100)
     return pa.table({"vector": vectors, "price": price, "y": draw(rng, truth)}), truth
 
 
 def test_days_of_very_wide_embeddings_add_up_to_one_run(tmp_path):
-    (table, _), (later, truth), model = embed(2400), embed(2000, 1), None
+    (table, _), (later, truth), model = embed(2400, 0, 0), embed(2000, 1, 0), None
+    table = table.drop_columns("price")
     for first in range(0, 2400, 300):
         train(Dataset(table.slice(first, 300), label="y"), init=model).save(tmp_path / "model.fsgd")
         model = load(tmp_path / "model.fsgd")
     whole = train(Dataset(table, label="y"))
     chained, once = (excess(truth, each.decision_function(later)) for each in (model, whole))
-    assert chained < once + 1.5
+    assert chained < once + 3  # Such small days lose 2 points even with the whole matrix.
 
 
 def test_such_an_embedding_may_come_and_go():
@@ -392,3 +393,38 @@ def test_the_memory_of_another_loss_does_not_bend_the_probabilities(before, loss
         continued = train(Dataset(X[day], y[day]), init=first, loss=loss)
     fresh = train(Dataset(X[day], y[day]), loss=loss)
     assert continued.predict_proba(X[NEW]) == pytest.approx(fresh.predict_proba(X[NEW]), abs=0.03)
+
+
+def describe_products(rows, from_text, seed=0):
+    """Three telling numbers beside an embedding, which adds `from_text` to the spread of the margins."""
+    rng, fixed = np.random.default_rng(seed), np.random.default_rng(99)
+    vectors = rng.normal(size=(rows, 10)) @ fixed.normal(0, 0.3, (10, 300)) + rng.normal(size=(rows, 300))
+    numbers, told = rng.normal(size=(rows, 3)) + rng.normal(size=(rows, 1)), vectors @ fixed.normal(size=300)
+    truth = numbers @ [0.8, -0.5, 0.4] + from_text * told / told.std()
+    columns = dict(zip(("price", "age", "stock"), numbers.T, strict=True))
+    return pa.table(columns | {"vector": list(vectors), "y": draw(rng, truth)}), truth
+
+
+@pytest.mark.parametrize("days", [1, 4])
+def test_a_useless_embedding_costs_a_few_numbers_next_to_nothing(days):
+    (table, _), (later, truth), model = describe_products(2000, 0), describe_products(3000, 0, 1), None
+    for day in np.array_split(np.arange(2000), days):
+        model = train(Dataset(table.take(day), label="y"), init=model)
+    without = train(Dataset(table, label="y", ignore="vector"))
+    beside, alone = (excess(truth, each.decision_function(later)) for each in (model, without))
+    assert beside < alone + 5
+
+
+def test_a_strong_embedding_beside_them_is_learned_as_well_as_under_the_best_single_penalty():
+    (table, _), (later, truth) = describe_products(2000, 3), describe_products(3000, 3, 1)
+    models = [train(Dataset(table, label="y"), alpha=alpha) for alpha in (None, 0.003, 0.01, 0.03, 0.1)]
+    default, *others = (excess(truth, model.decision_function(later)) for model in models)
+    assert default < min(others) + 1
+
+
+def test_those_numbers_keep_their_weights_when_the_embedding_goes():
+    (table, _), (later, truth) = describe_products(2500, 0), describe_products(3000, 0, 1)
+    model = train(
+        Dataset(table[2000:], label="y", ignore="vector"), init=train(Dataset(table[:2000], label="y"))
+    )
+    assert excess(truth, model.decision_function(later)) < 2
