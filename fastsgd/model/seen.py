@@ -1,4 +1,4 @@
-"""What training saw, kept with the model so that scoring can tell when its data is unlike that."""
+"""What training saw, kept with the model so that scoring or a later run can tell when its data is unlike that."""
 
 from dataclasses import dataclass, field
 from typing import Any
