@@ -60,11 +60,10 @@ def _fails(sample: Sample, objective: Objective, point: Floats) -> bool:
     The classes may have become more or less common, so the intercepts are fitted first.
     """
     objective, codes = replace(sample.weighed(objective), loss=LogLoss), sample.rows.codes
-    classes = np.bincount(objective.numbers[codes])
-    if len(codes) - classes.max() < _LEAST_CLASS_ROWS:
+    if sample.count_rarer(objective) < _LEAST_CLASS_ROWS:
         return False
     weights = objective.weights(sample.rows)
-    margins = np.vstack(sample.by_tile(lambda tile: tile.times(point))).clip(-30, 30)
+    margins = sample.measure_margins(point).clip(-30, 30)
     for _ in range(_STEPS):
         *_, errors, curvatures = objective.differentiate(codes, margins, weights)
         margins -= np.clip(errors.sum(axis=0) / (curvatures.sum(axis=0) + 1e-30), -2, 2)

@@ -27,9 +27,8 @@ def measure_ranges(scaling: Scaling, sample: Rows, earlier: NDArray[np.float64])
     sizes.sort()  # NaN sorts last.
     last = np.maximum(np.count_nonzero(~np.isnan(sizes), axis=1) - 1, 0)
     ranges = np.array([*sizes[np.arange(len(sizes)), [last // 20, last - last // 20]], missing], np.float64)
-    ranges[:2, (last < _BY_CHANCE) & (len(sample) > 20 * _BY_CHANCE)] = (
-        np.nan
-    )  # A few values tell of no range.
+    # A few values among many rows tell of no range.
+    ranges[:2, (last < _BY_CHANCE) & (len(sample) > 20 * _BY_CHANCE)] = np.nan
     if earlier.shape == ranges.shape:
         for row, widest in enumerate([np.fmin, np.fmax, np.fmax]):
             ranges[row] = widest(ranges[row], earlier[row])

@@ -36,13 +36,13 @@ class Hessian(NamedTuple):
     def is_factored(self) -> bool:
         return self.correlations.shape[2] < self.correlations.shape[1]
 
-    def _correlate(self, columns: Floats) -> Floats:
+    def _multiply(self, columns: Floats) -> Floats:
+        """Multiply these columns by each matrix of correlations."""
         own = self.correlations
         if not self.is_factored:
             return own @ columns
-        return (
-            own @ (own.transpose(0, 2, 1) @ columns) + (1 - np.square(own).sum(axis=2))[:, :, None] * columns
-        )
+        rest = 1 - np.square(own).sum(axis=2, keepdims=True)
+        return own @ (own.transpose(0, 2, 1) @ columns) + rest * columns
 
     def _roots(self, rows: NDArray[np.int64]) -> Floats:
         own = self.diagonal[rows].astype(np.float64)
@@ -50,11 +50,11 @@ class Hessian(NamedTuple):
 
     def block(self, rows: NDArray[np.int64]) -> Floats:
         """Give those matrices as second derivatives. `rows` are the places of their weights."""
-        whole = self._correlate(np.eye(len(rows))) if self.is_factored else self.correlations
+        whole = self._multiply(np.eye(len(rows))) if self.is_factored else self.correlations
         return whole * (roots := self._roots(rows)) * roots.transpose(0, 2, 1)
 
     def block_times(self, rows: NDArray[np.int64], columns: Floats) -> Floats:
-        return (roots := self._roots(rows)) * self._correlate(roots * columns)
+        return (roots := self._roots(rows)) * self._multiply(roots * columns)
 
     def factor(self, rows: NDArray[np.int64]) -> Floats:
         """Give a factor of the second derivatives, but for a part of their diagonal."""
@@ -69,9 +69,9 @@ class Hessian(NamedTuple):
             roots = np.sqrt(self.diagonal[rows], dtype=np.float64)
             scaled = roots * vector[rows]
             if len(self.correlations) > 1:
-                product[rows] = roots * self._correlate(scaled.T[:, :, None])[:, :, 0].T
+                product[rows] = roots * self._multiply(scaled.T[:, :, None])[:, :, 0].T
             else:
-                product[rows] = roots * self._correlate(scaled)[0]
+                product[rows] = roots * self._multiply(scaled)[0]
         return product
 
     def pick_correlations(self, places: NDArray[np.int64]) -> NDArray[np.floating]:

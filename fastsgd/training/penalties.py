@@ -19,11 +19,9 @@ from fastsgd.solve.problem import Problem
 from fastsgd.training.carrying import Carried
 
 _OUTGROWN = 2  # With so many times the earlier rows or numbers, a run knows better which prior they call for.
-_LONG, _OUTNUMBERED, _LEAST_FACTOR = (
-    32,
-    8,
-    0.01,
-)  # numbers in a list; times the other numbers, that such lists hold
+_LONG = 32  # numbers in a list
+_OUTNUMBERED = 8  # times the other numbers, that long lists must hold for those to get a factor
+_LEAST_FACTOR = 0.01
 
 
 def settle_penalties(
@@ -40,7 +38,7 @@ def settle_penalties(
     factors = {} if settings.penalty_factors else find_discounts(features)
     penalties = None
     if earlier and remembered * _OUTGROWN > own:
-        penalties = _inherit(earlier, features, bool(factors))
+        penalties = _inherit(earlier, problem, bool(factors))
     if penalties is not None and not np.isnan(penalties).any():
         penalties = revise(penalties)
     elif (prior := learn()) is not None:
@@ -82,13 +80,14 @@ def undo_discounts(sample: Sample, features: Features) -> Sample:
     return replace(sample, coordinates=replace(sample.coordinates, scaling=replace(scaling, scale=scale)))
 
 
-def _inherit(earlier: Fitted, features: Features, discounts: bool) -> Floats | None:
+def _inherit(earlier: Fitted, problem: Problem, discounts: bool) -> Floats | None:
     """Give by group the penalty on a summed loss that an earlier model learned, with NaN for a field that is new."""
     if "penalty_factors" not in earlier.training["chosen"]:
         return None
+    features = problem.features
     factors = dict.fromkeys(earlier.features.fields, 1.0) | (earlier.settings["penalty_factors"] or {})
     # Numbers share one prior, which tells nothing of an embedding that joins a few of them or takes another's place.
-    staying = len(set(features.dense_names) & set(earlier.features.dense_names))
+    staying = np.count_nonzero(earlier.match_dense(features, problem.scaling) >= 0)
     is_alike = features.dense <= _OUTGROWN * staying and discounts == bool(find_discounts(earlier.features))
     dense = 1.0 if is_alike or not features.dense else np.nan
     own = [factors.get(name, np.nan) for name in features.fields] or [1.0]

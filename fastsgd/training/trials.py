@@ -50,9 +50,8 @@ class TrialMaker:
     read_all: ReadAll
 
     def __post_init__(self) -> None:
-        self._priors: dict[
-            tuple[bytes, bool, bool], Prior
-        ] = {}  # Trials that weigh the rows alike share one.
+        # Trials that weigh the rows alike share a prior.
+        self._priors: dict[tuple[bytes, bool, bool], Prior] = {}
         self._whitening: Future[Whitening] | None = None
 
     def make(self, given: Settings) -> tuple[Trial, State]:

@@ -100,6 +100,10 @@ class Sample:
         known, noise = (weights * copies).sum() * (weights * copies) @ errors, weights**2 * copies * errors
         return (known / (noise @ copies), known / noise.sum()) if noise.any() else (1.0, 1.0)
 
+    def count_rarer(self, objective: Objective) -> int:
+        """Count the rows outside the commonest class."""
+        return len(self.rows) - int(np.bincount(objective.numbers[self.rows.codes]).max())
+
     def sketch(self, outputs: int) -> Sketch:
         rows = len(self.rows)
         return Sketch.of(self.coordinates, rows, len(self.rows.indices) / rows, outputs, self.room / 2)
@@ -171,6 +175,9 @@ class Sample:
 
         found = dict(itertools.chain(*self.in_lanes(run, work_bytes)))
         return [found[at] for at in range(len(found))]
+
+    def measure_margins(self, point: Floats) -> Floats:
+        return np.concatenate(self.by_tile(lambda tile: tile.times(point)))
 
     def measure_losses(self, objective: Objective, point: Floats) -> Floats:
         """Give each row's loss, without its weight."""

@@ -44,7 +44,7 @@ def key_rows(sample: Sample, originals: NDArray[np.int64] | None = None) -> NDAr
     """Number the rows by their features, or by their originals', so that copies share a number, in a random order."""
     direction = np.random.default_rng(_KEYS).standard_normal((sample.coordinates.size, 1))
     # Rounding hides that a product's last bits depend on the row's place in its tile.
-    keys = np.concatenate(sample.by_tile(lambda tile: tile.times(direction)[:, 0])).round(9)
+    keys = sample.measure_margins(direction)[:, 0].round(9)
     keys = keys if originals is None else keys[originals]
     _, first, numbers, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
     # Many rows with the same features and different labels are no copies, and new rows will be like them.

@@ -35,7 +35,7 @@ def bound_gain(sample: Sample, objective: Objective, rows: float) -> float:
     step = -sample.derivatives(objective, point, None, 0).gradient
     step[0] = 0
     weights = objective.weights(sample.rows)
-    spread = weights @ np.square(np.vstack(sample.by_tile(lambda tile: tile.times(step)))) / weights.sum()
+    spread = weights @ np.square(sample.measure_margins(step)) / weights.sum()
     gains = np.square(np.square(step).sum(axis=0)) / (2 * objective.curvatures * spread + 1e-300)
     return float(np.sum(gains - len(step) / rows) / objective.problems)
 

@@ -50,8 +50,7 @@ def revise_prior(
             found = measure(tried := np.where(family, np.clip(wanted, *RANGE), precisions))
             if score_gain(losses - found, weights, keys) > doubt:
                 precisions, losses = tried, found
-    rarer = len(keys) - np.bincount(objective.numbers[sample.rows.codes]).max()
-    if not categories.any() or rarer < _TELLING:
+    if not categories.any() or sample.count_rarer(objective) < _TELLING:
         return precisions
     # The evidence is too tight for strong columns of rare levels, so the new rows have the last word.
     levels = Family(categories, 0)
