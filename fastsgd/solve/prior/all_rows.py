@@ -19,7 +19,7 @@ from fastsgd.solve.objective.stretches import Stretches, pick_stretches
 from fastsgd.solve.prior.copies import score_gain
 from fastsgd.solve.prior.evidence import STEPS, fit_sample, start_search
 from fastsgd.solve.prior.faint import ReadAll
-from fastsgd.solve.prior.held_out import DOUBT, Family, Hint
+from fastsgd.solve.prior.held_out import DOUBT, FACTOR, Family, Hint, guess_precisions
 
 Groups = NDArray[np.bool_]
 _RUN = 32  # rows that are held out together, since neighbours may be alike
@@ -29,6 +29,7 @@ _PASSES = 12
 _ENOUGH_ROWS, _LEAST_SHARE = 200_000, 0.2  # that each reads
 _GAP, _SHARE_LEFT = 0.06, 1 / 6  # up to which a fit gives a sound hint; and of the first gap
 _NEAR = 0.25  # moves that need no further pass
+_LEAP = 2  # moves
 _HEAD_SLOTS = 128
 _HEAD_ROWS = 100_000  # that one sketch is planned for at most, which serves both the sample and the passes
 _PROBE = 0.25  # of a step. Words overlap, so a whole one goes far past where the loss bends.
@@ -64,7 +65,19 @@ class _HeldOut:
         # A fit that loses to a constant is too loose, though a little more penalty may gain nothing yet.
         if (lost := score_gain((middle := measure(0)) - weights * constant, weights, self.keys)) > DOUBT:
             return Hint(1, lost, lost, 1.0)
+        # Under a tight prior, the noise of common words hides what rare ones tell. No small move shows that.
+        leaps = {moves: measure(moves) for moves in self._list_leaps(objective, family, precisions, search)}
+        leap = min(leaps, key=lambda moves: leaps[moves].sum(), default=0)
+        if leap and (gain := score_gain(middle - leaps[leap], weights, self.keys)) > DOUBT:
+            return Hint(-1, gain, -gain, leap)
         return Hint.of(measure(-0.5), middle, measure(0.5), weights, self.keys)
+
+    def _list_leaps(self, objective: Objective, family: Family, precisions: Floats, search: Search) -> range:
+        """List long moves towards the prior that words start from."""
+        assert search.curvature is not None
+        squares = self.sample.sum_groups(search.curvature.diagonal) / objective.curvatures.sum()
+        tightness = (precisions / guess_precisions(squares))[1:][family.groups[1:]].min(initial=np.inf)
+        return range(-int(np.log(tightness) / np.log(FACTOR)), -1, _LEAP) if 1 < tightness < np.inf else range(0)
 
 
 class _Split(NamedTuple):

@@ -17,7 +17,7 @@ from fastsgd.solve.prior.evidence import RANGE, STEPS, find_least, fit_sample, i
 DOUBT = 2.0  # standard errors, by which a gain must show
 _FOLDS = 3
 _SMALL = 1_500_000  # multiplications in a pass, up to which every fold is held out in turn
-_FACTOR, _MOST_MOVES = 4.0, 8
+FACTOR, _MOST_MOVES = 4.0, 8
 _NEAR = 0.75  # moves, up to which half a move each way tells where the loss is least
 _CHANCE = 2.0  # of a hint's squared standard errors, that are put down to chance
 _PASSES, _TOL = 80, 0.004  # A fit that is cut short loses to the next, which goes on from it.
@@ -26,6 +26,12 @@ _PASSES, _TOL = 80, 0.004  # A fit that is cut short loses to the next, which go
 _DOUBTFUL, _TELLING_MOVES = (1.0, 2.0), 3
 # The prior that suits each class against the rest is this many moves too tight, once their probabilities sum to 1.
 _TIMID = 0.4
+_MARGIN_VARIANCE = 16.0
+
+
+def guess_precisions(squares: Floats) -> Floats:
+    """Give a loose prior to groups without evidence, from the mean over the rows of their summed squares."""
+    return np.maximum(squares, 1e-2) / _MARGIN_VARIANCE
 
 
 class Family(NamedTuple):
@@ -35,7 +41,7 @@ class Family(NamedTuple):
     doubt: float  # standard errors of gain that it takes to leave the first guess
 
     def move(self, precisions: Floats, moves: float) -> Floats:
-        return np.where(self.groups, np.clip(precisions * _FACTOR**moves, *RANGE), precisions)
+        return np.where(self.groups, np.clip(precisions * FACTOR**moves, *RANGE), precisions)
 
 
 class _Fit(NamedTuple):
@@ -144,7 +150,7 @@ def check_prior(
             best, rest[family.groups] = _check_classes(folds, family, best, rows)
         else:
             best, rest[family.groups] = _check_family(folds, family, best, rows * objective.l2)
-    moved = np.where(rest == 0, best.precisions, np.clip(best.precisions * _FACTOR**rest, *RANGE))
+    moved = np.where(rest == 0, best.precisions, np.clip(best.precisions * FACTOR**rest, *RANGE))
     return moved, folds.measure_gain(best)
 
 
@@ -179,7 +185,7 @@ def _check_family(folds: _Folds, family: Family, start: _Fit, more: float) -> tu
     own = np.mean([np.mean(search.loss) for search in best.searches])
     optimism = np.clip(1 - own / (best.losses.sum() / folds.weights.sum()), 0, 1)
     more = np.clip(more, 1, np.inf if family.groups[0] else 1.5)
-    return best, share * (hint.least + 0.75 * optimism * np.log(more) / np.log(_FACTOR))
+    return best, share * (hint.least + 0.75 * optimism * np.log(more) / np.log(FACTOR))
 
 
 def _check_classes(folds: _Folds, family: Family, start: _Fit, rows: float) -> tuple[_Fit, float]:
@@ -190,7 +196,7 @@ def _check_classes(folds: _Folds, family: Family, start: _Fit, rows: float) -> t
     best, losses = _walk(folds, family, start, folds.hint(family, start).way)
     least = find_least(losses, 0.5)
     implied = imply_precision(folds.tests[0], folds.pose(0, best.precisions), best.searches[0].point)
-    apart = np.log(implied / best.precisions[0]) / np.log(_FACTOR) - least
+    apart = np.log(implied / best.precisions[0]) / np.log(FACTOR) - least
     # The larger the sample's share of the rows, the more its own best counts.
     further = apart - min(apart, _TELLING_MOVES) / max(1.0, rows * folds.objectives[0].l2)
     return best, least + float(np.interp(apart, _DOUBTFUL, (0, further)))

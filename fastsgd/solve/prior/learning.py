@@ -14,7 +14,7 @@ from fastsgd.solve.prior.all_rows import check_stretches, check_words
 from fastsgd.solve.prior.copies import estimate_copies, find_originals, key_rows
 from fastsgd.solve.prior.evidence import maximise_evidence
 from fastsgd.solve.prior.faint import ReadAll, bound_gain, is_faint, maximise_whole_evidence, share_noise
-from fastsgd.solve.prior.held_out import DOUBT, Family, check_prior
+from fastsgd.solve.prior.held_out import DOUBT, Family, check_prior, guess_precisions
 from fastsgd.solve.prior.levels import find_say, measure_levels
 from fastsgd.solve.prior.twins import merge_twins
 
@@ -27,7 +27,6 @@ _ENOUGH_CLASSES = 32  # of dense rows in part of the data, where the length of t
 _FEW = 200  # rows
 _SETTLED, _ROUGHLY, _ROUGH_RANK = 0.1, 0.4, 32
 _AMPLE, _WEAK = 1000, 0.01  # rows a weight, and the precision that they get
-_MARGIN_VARIANCE = 16.0  # that a family without evidence is first given
 _WORTH_A_PRIOR = 0.05  # of the gain, that a fit with no penalty would lose to noise
 _FAR_APART = 10  # the ratio of a weak column's precision to a strong one's
 _LOPSIDED = 0.2  # of the rows, that their weights are worth if they are not counts
@@ -135,7 +134,7 @@ def _learn_on(
     sizes = np.bincount(sample.groups, minlength=len(groups) + 1)[:-1]
     share = 1 / objective.l2 / part.all_rows
     guess = np.append(max(1.0, sizes[0] / 10), np.full(len(words), max(1, np.count_nonzero(~words) / 2)))
-    precisions = np.where(learned, guess, np.maximum(_sum_squares(sample), 1e-2) / _MARGIN_VARIANCE)
+    precisions = np.where(learned, guess, guess_precisions(_sum_squares(sample)))
     learned, sketch = learned & (sizes > 0), sample.sketch(objective.outputs)
     # A dense prior from a small share of the rows matters little beside them all, so it need not be exact.
     is_rough = share < 0.1 and not len(sample.rows.indices) and learned[0]
