@@ -76,6 +76,16 @@ def test_rare_words_that_decide_the_label_get_the_penalty_that_suits_them(rare_w
     assert share_lost(truth, model.decision_function(X[-NEW:]), exact) < 0.02
 
 
+def test_rare_words_are_found_where_the_sample_sees_no_signal_at_all():
+    rng, rows = np.random.default_rng(0), 80_000
+    telling = rng.integers(0, 15_000, (rows, 2))
+    words = np.hstack([telling, rng.integers(15_000, 17_000, (rows, 60))])
+    truth = rng.normal(0, 1.5, 15_000)[telling].sum(axis=1)
+    table = join(words, y := draw(rng, truth))
+    margins = learn(table[:-NEW], memory="64MB").decision_function(table[-NEW:])
+    assert share_lost(truth[-NEW:], margins, fit_words(words, y, 0.015)) < 0.05
+
+
 def test_a_list_that_repeats_its_common_items_does_not_overfit():
     rng, rows, shares = np.random.default_rng(5), 40_000, 1 / np.arange(1, 50_001)
     words = rng.choice(50_000, (rows, 100), p=shares / shares.sum())

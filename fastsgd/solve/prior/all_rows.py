@@ -76,8 +76,8 @@ class _HeldOut:
         """List long moves towards the prior that words start from."""
         assert search.curvature is not None
         squares = self.sample.sum_groups(search.curvature.diagonal) / objective.curvatures.sum()
-        tightness = (precisions / guess_precisions(squares))[1:][family.groups[1:]].min(initial=np.inf)
-        return range(-int(np.log(tightness) / np.log(FACTOR)), -1, _LEAP) if 1 < tightness < np.inf else range(0)
+        tightness = (precisions / guess_precisions(squares))[1:][family.groups[1:]]
+        return range(-int(np.log(min(tightness, default=1)) / np.log(FACTOR)), -1, _LEAP)
 
 
 class _Split(NamedTuple):
@@ -87,27 +87,44 @@ class _Split(NamedTuple):
     kept: NDArray[np.int64]  # rows of the sample that are not hidden
 
 
-def check_words(
-    read_all: ReadAll, sample: Sample, objective: Objective, given: Floats, words: Groups, has_copies: bool
-) -> Floats:
-    """Move the precisions of these groups together, holding out some rows with all their near copies."""
+def _split_near_copies(sample: Sample) -> _Split:
     hidden = Originals.of(sample.subset(np.flatnonzero(np.arange(len(sample.rows)) // _RUN % 3 == 0)))
     keys = np.concatenate([hidden.find(tile) for tile in sample.tiles()])
-    split = _Split(NearCopies(hidden), np.flatnonzero(keys >= 0), keys[keys >= 0], np.flatnonzero(keys < 0))
+    return _Split(NearCopies(hidden), np.flatnonzero(keys >= 0), keys[keys >= 0], np.flatnonzero(keys < 0))
+
+
+def _split_stretches(sample: Sample) -> _Split:
+    hidden, judged, kept = pick_stretches(sample)
+    return _Split(hidden, judged, np.arange(len(judged)) // _RUN, kept)
+
+
+def check_words(
+    read_all: ReadAll,
+    sample: Sample,
+    objective: Objective,
+    given: Floats,
+    words: Groups,
+    has_copies: bool,
+    recurs: bool,
+) -> Floats:
+    """Move the precisions of these groups together, holding out some rows with all their near copies.
+
+    Where equal rows recur, new ones will be such too, so only stretches are held out.
+    """
+    split = _split_stretches(sample) if recurs else _split_near_copies(sample)
     precisions, repeats = _check(read_all, sample, objective, given, given, Family(words, DOUBT), split)
     # New rows may share repeats that are no copies, and a tighter prior would lose what was learned of those.
-    return np.minimum(precisions, given) if repeats > _REPEATED and not has_copies else precisions
+    return np.minimum(precisions, given) if repeats > _REPEATED and not (has_copies or recurs) else precisions
 
 
 def check_stretches(
     read_all: ReadAll, sample: Sample, objective: Objective, given: Floats, words: Groups, has_copies: bool
 ) -> Floats:
     """Do likewise for words and for many numbers where neighbouring rows are related, holding out stretches."""
-    hidden, judged, kept = pick_stretches(sample)
-    split = _Split(hidden, judged, np.arange(len(judged)) // _RUN, kept)
     numbers = np.isin(np.arange(len(given)), sample.groups[1:2]) & sample.coordinates.tells_rows_apart
     firm = np.maximum(given, numbers * _FIRM * objective.curvatures.mean() / objective.l2)
-    precisions = _check(read_all, sample, objective, given, firm, Family(words | numbers, 0), split)[0]
+    family, split = Family(words | numbers, 0), _split_stretches(sample)
+    precisions = _check(read_all, sample, objective, given, firm, family, split)[0]
     # Only rare words call for a looser prior. Copies in other stretches would seem to as well.
     return np.where(words & (not has_copies), precisions, np.maximum(precisions, given))
 

@@ -14,6 +14,11 @@ _DIFFERING = 0.1
 _APART, _FEWEST_PAIRS = 1 / 8, 20  # of the sample; and that would differ by chance
 _UNLIKELY = 0.01  # equal rows that a row's values would bring by chance
 _MET = 0.05  # of a group's held-out values, short of which the other rows have taught nothing of them
+_STRETCHES = 64  # of a sample
+# Of the labels that chance would make differ between visits. More differ only where a row counts each label's visits.
+_RECURRING = 0.35, 1.5
+_ENOUGH_PAIRS = 200  # that would differ by chance
+_LABELS = 8  # whose visits are counted apart, since one may have been copied to balance the classes
 _KEYS = 0x51C3_77AB_90DE  # No small seed, which generated data may share.
 
 
@@ -53,6 +58,45 @@ def key_rows(sample: Sample, originals: NDArray[np.int64] | None = None) -> NDAr
     numbers[common] = len(sizes) + np.arange(np.count_nonzero(common))
     distinct, numbers = np.unique(numbers, return_inverse=True)
     return np.random.default_rng(_KEYS).permutation(len(distinct))[numbers]
+
+
+def find_visits(sample: Sample, keys: NDArray[np.int64]) -> NDArray[np.int64] | None:
+    """Key the rows by their *visits* instead, if equal rows *recur*, as queries or pairs of a user and an ad do.
+
+    A visit is some equal rows in one stretch of the sample. Rows recur if their visits come by chance, each with a
+    label of its own. New rows will then be further visits, so a fit must be judged on those.
+    """
+    codes, stretches = sample.rows.codes, np.arange(len(keys)) * _STRETCHES // len(keys)
+    _, firsts, visits = np.unique(keys * _STRETCHES + stretches, return_index=True, return_inverse=True)
+    own, labels = keys[firsts], codes[firsts]
+    # Neighbours may lie on both sides of a stretch's end.
+    later = 1 + np.flatnonzero((own[1:] == own[:-1]) & (np.diff(stretches[firsts]) > 1))
+    sizes, chances = np.bincount(own)[own[later]], 1 - np.bincount(codes)[labels[later]] / len(codes)
+    # Those with the fewest visits have the say. They are the likeliest to be copies, if there are any.
+    by_chance = np.cumsum(np.bincount(sizes, chances, 1))
+    differing = np.cumsum(np.bincount(sizes, labels[later] != labels[later - 1], 1))
+    most = np.searchsorted(by_chance, min(_ENOUGH_PAIRS, by_chance[-1]))
+    if (
+        by_chance[most] < _FEWEST_PAIRS
+        or not _RECURRING[0] < differing[most] / by_chance[most] < _RECURRING[1]
+    ):
+        return None
+    apart, commonest = np.diff(keys, prepend=-1) != 0, np.argsort(np.bincount(codes))[-_LABELS:]
+    if any(_is_regular(keys[apart & some]) for some in (True, *(codes == code for code in commonest))):
+        return None
+    return np.random.default_rng(_KEYS).permutation(len(firsts))[visits]
+
+
+def _is_regular(keys: NDArray[np.int64]) -> bool:
+    """Tell whether some number of equal keys is commoner than chance allows.
+
+    So it is in a log that was loaded twice, or where each text has three ratings. In any mixture of Poisson counts,
+    a count's frequency times its factorial is convex on a log scale.
+    """
+    counts = np.append(np.bincount(np.unique(keys, return_counts=True)[1])[1:], 0)
+    middle = np.arange(2, len(counts))
+    least, most = (np.square((np.sqrt(counts) + errors / 2).clip(0)) for errors in (-3, 3))
+    return bool((least[1:-1] ** 2 * middle > 1.5 * (middle + 1) * most[:-2] * most[2:]).any())
 
 
 def estimate_copies(sample: Sample, keys: NDArray[np.int64]) -> float:

@@ -11,11 +11,11 @@ from fastsgd.solve.lbfgs.search import Search, Subproblem
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.derivatives import Sketch
 from fastsgd.solve.objective.sample import Sample
-from fastsgd.solve.prior.copies import find_hidden, score_gain
+from fastsgd.solve.prior.copies import score_gain
 from fastsgd.solve.prior.evidence import RANGE, STEPS, find_least, fit_sample, imply_precision
 
 DOUBT = 2.0  # standard errors, by which a gain must show
-_FOLDS = 3
+FOLDS = 3
 _SMALL = 1_500_000  # multiplications in a pass, up to which every fold is held out in turn
 FACTOR, _MOST_MOVES = 4.0, 8
 _NEAR = 0.75  # moves, up to which half a move each way tells where the loss is least
@@ -79,8 +79,8 @@ class _Folds:
     def __init__(
         self, sample: Sample, keys: NDArray[np.int64], objective: Objective, sketch: Sketch, turns: int
     ) -> None:
-        held = [np.flatnonzero(keys % _FOLDS == fold) for fold in range(turns)]
-        kept = [np.flatnonzero(keys % _FOLDS != fold) for fold in range(turns)]
+        held = [np.flatnonzero(keys % FOLDS == fold) for fold in range(turns)]
+        kept = [np.flatnonzero(keys % FOLDS != fold) for fold in range(turns)]
         weights, self._groups, self._sketch = objective.weights(sample.rows), sample.groups, sketch
         self.tests, self._trains = ([sample.subset(picks) for picks in folds] for folds in (held, kept))
         self.objectives = [
@@ -134,11 +134,9 @@ def check_prior(
     The objective's `l2` is 1 over the rows that the sample is worth; all the data is worth `rows`.
     """
     work = (len(keys) * sample.coordinates.dense + len(sample.rows.indices)) * objective.outputs
-    fits = objective.outputs <= sample.count_affordable(_FOLDS)
-    turns = _FOLDS if sample.is_whole and work <= _SMALL and fits else 1
-    hidden = find_hidden(sample, keys, np.flatnonzero(keys % _FOLDS == 0))
-    families = [Family(groups & ~hidden, doubt) for groups, doubt in families if (groups & ~hidden).any()]
-    masses = np.bincount(keys % _FOLDS, objective.weights(sample.rows), _FOLDS)
+    fits = objective.outputs <= sample.count_affordable(FOLDS)
+    turns = FOLDS if sample.is_whole and work <= _SMALL and fits else 1
+    masses = np.bincount(keys % FOLDS, objective.weights(sample.rows), FOLDS)
     if not (families and masses[:turns].all() and np.count_nonzero(masses) > 1):
         return precisions, np.nan
     folds = _Folds(sample, keys, objective, sketch, turns)

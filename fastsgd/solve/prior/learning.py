@@ -11,10 +11,10 @@ from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.objective.stretches import are_related
 from fastsgd.solve.prior.all_rows import check_stretches, check_words
-from fastsgd.solve.prior.copies import estimate_copies, find_originals, key_rows
+from fastsgd.solve.prior.copies import estimate_copies, find_hidden, find_originals, find_visits, key_rows
 from fastsgd.solve.prior.evidence import maximise_evidence
 from fastsgd.solve.prior.faint import ReadAll, bound_gain, is_faint, maximise_whole_evidence, share_noise
-from fastsgd.solve.prior.held_out import DOUBT, Family, check_prior, guess_precisions
+from fastsgd.solve.prior.held_out import DOUBT, FOLDS, Family, check_prior, guess_precisions
 from fastsgd.solve.prior.levels import find_say, measure_levels
 from fastsgd.solve.prior.twins import merge_twins
 
@@ -89,12 +89,13 @@ def learn_prior(
     is_part = not (sample.is_whole or part.shows_copies)
     if is_part and suits and is_faint(part.sample, stated, part.all_rows, gain):
         precisions = maximise_whole_evidence(*on_all, precisions, words)
+    wordy = wordy & (part.recurs | ~part.hidden[1:])
     groups, has_copies = np.append(False, wordy), originals is not None
     if are_related(drawn, bool(wordy.any())):
         checked = check_stretches(*on_all, precisions, groups, has_copies)
         return Prior(checked, rows / copies, float(np.max(checked / precisions)))
     if wordy.any() and whole > _FAR_MORE * sample.count_effective_rows(stated)[0]:
-        precisions = check_words(*on_all, precisions, groups, has_copies)
+        precisions = check_words(*on_all, precisions, groups, has_copies, part.recurs)
     return Prior(precisions, rows / copies)
 
 
@@ -104,6 +105,10 @@ class _Part(NamedTuple):
     sample: Sample
     objective: Objective  # whose `l2` is 1 over the rows that the sample is worth
     keys: NDArray[np.int64]
+    recurs: bool  # whether equal rows are no copies, but come again by chance
+    hidden: NDArray[
+        np.bool_
+    ]  # by group: whether held-out rows lack its levels, which leaves it to the evidence
     copies: float  # that the data holds of each row
     all_rows: float  # like the sample's, that would tell as much as all the data
 
@@ -115,7 +120,10 @@ class _Part(NamedTuple):
     @classmethod
     def of(cls, sample: Sample, objective: Objective, originals: NDArray[np.int64] | None) -> "_Part":
         keys, rates = key_rows(sample, originals), objective.rates
-        copies = 1.0 if sample.is_whole else estimate_copies(sample, keys)
+        visits = find_visits(sample, keys)
+        keys, recurs = (keys, False) if visits is None else (visits, True)
+        hidden = find_hidden(sample, keys, np.flatnonzero(keys % FOLDS == 0))
+        copies = 1.0 if sample.is_whole or recurs else estimate_copies(sample, keys)
         information = sample.count_effective_rows(objective)[1] * rates @ (1 - rates) / copies
         if objective.fit_intercept and not sample.is_whole:
             # Drawing rows by their label moves only the intercept, so they need no weights, which would add noise.
@@ -123,7 +131,7 @@ class _Part(NamedTuple):
             objective = objective.with_rates(sample.rows)
         objective = replace(sample.weighed(objective), l2=1 / sample.count_effective_rows(objective)[0])
         all_rows = float(information / (objective.rates @ (1 - objective.rates)))
-        return cls(sample, objective, keys, copies, all_rows)
+        return cls(sample, objective, keys, recurs, hidden, copies, all_rows)
 
 
 def _learn_on(
@@ -135,7 +143,7 @@ def _learn_on(
     share = 1 / objective.l2 / part.all_rows
     guess = np.append(max(1.0, sizes[0] / 10), np.full(len(words), max(1, np.count_nonzero(~words) / 2)))
     precisions = np.where(learned, guess, guess_precisions(_sum_squares(sample)))
-    learned, sketch = learned & (sizes > 0), sample.sketch(objective.outputs)
+    learned, sketch = (learned | part.hidden) & (sizes > 0), sample.sketch(objective.outputs)
     # A dense prior from a small share of the rows matters little beside them all, so it need not be exact.
     is_rough = share < 0.1 and not len(sample.rows.indices) and learned[0]
     if is_rough and sketch.rank < sketch.head:
@@ -148,7 +156,7 @@ def _learn_on(
 
     families = [Family(groups == group, 0) for group in groups if sizes[group] and not learned[group]]
     guessed = *_part_categories(precisions, learned & (groups > 0)), learned & (groups == 0) & (not is_ample)
-    families += [Family(some, DOUBT * (not is_lopsided)) for some in guessed]
+    families += [Family(some & ~part.hidden, DOUBT * (not is_lopsided)) for some in guessed]
     families = [family for family in families if family.groups.any() and not is_rough]
     precisions, held_out = check_prior(
         sample, part.keys, objective, sketch, precisions, families, part.all_rows

@@ -1,0 +1,72 @@
+"""Equal rows that come again by chance, each with a label of its own, and those that only look so."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.preprocessing import OneHotEncoder
+
+from fastsgd import Dataset, train
+from tests.training.truths import draw, excess, fit_exactly, spell
+
+pytestmark = pytest.mark.filterwarnings("ignore::fastsgd.FastSGDWarning")
+
+
+def make_pairs(rng, count, levels, own, shared=0.0):
+    """Give pairs of a user and an ad with their margins, of which a part is each pair's own."""
+    ids = rng.integers(0, levels, (count, 2))
+    truth = rng.normal(0, own, count) + rng.normal(0, shared, levels)[ids].sum(axis=1)
+    return pd.DataFrame({"user": spell("u", ids[:, 0]), "ad": spell("a", ids[:, 1])}), truth
+
+
+def score(pairs, known, y, form, **settings):
+    """Give the margins of all the pairs under the default model of the known ones."""
+    roles = {}
+    if form == "text":
+        pairs, roles = pd.DataFrame({"query": pairs.user + " " + pairs.ad}), {"text": "query"}
+        settings |= {"word_ngrams": 1, "char_ngrams": ()}
+    if form == "list":
+        pairs = pd.DataFrame({"tags": [[user, ad, *"abcdef"] for user, ad in pairs.to_numpy()]})
+    return train(Dataset(pairs.iloc[known], y, **roles), **settings).decision_function(pairs)
+
+
+def score_exactly(pairs, known, y, variance):
+    X = OneHotEncoder().fit_transform(pairs)
+    return fit_exactly(X[known], y, C=variance, tol=1e-6).decision_function(X)
+
+
+@pytest.mark.parametrize(("form", "rows"), [("columns", 12_000), ("text", 12_000), ("list", 100_000)])
+def test_the_rate_of_a_row_that_recurs_is_learned(form, rows):
+    rng = np.random.default_rng(0)
+    pairs, truth = make_pairs(rng, rows // 6, rows // 3, own=1.5)
+    known = rng.integers(0, len(pairs), rows)
+    y = draw(rng, truth[known])
+    found = score(pairs, known, y, form, memory="32MB")
+    assert excess(truth, found) < excess(truth, score_exactly(pairs, known, y, 1.0)) + 4
+
+
+def test_three_ratings_of_each_row_do_not_pass_for_its_return():
+    rng, count = np.random.default_rng(1), 4000
+    pairs, truth = make_pairs(rng, 2 * count, 3000, own=1.5, shared=0.3)
+    known = rng.permutation(3 * count) % count
+    y = draw(rng, truth[known])
+    found, best = score(pairs, known, y, "text"), score_exactly(pairs, known, y, 0.04)
+    assert excess(truth[count:], found[count:]) < excess(truth[count:], best[count:]) + 2
+
+
+@pytest.mark.parametrize("copied", [(0, 1), (1,)], ids=["loaded thrice", "balanced"])
+def test_nor_do_copies_among_rows_that_recur(copied):
+    rng, rows = np.random.default_rng(2), 12_000
+    pairs, truth = make_pairs(rng, 1000, 2000, own=0.2)
+    known = rng.integers(0, len(pairs), rows)
+    y = draw(rng, truth[known] - 1)
+    picks = rng.permutation(np.repeat(np.arange(rows), np.where(np.isin(y, copied), 3, 1)))
+    assert score(pairs, known[picks], y[picks], "text").std() < 0.2
+
+
+def test_a_text_of_one_word_gets_its_prior_although_held_out_rows_lack_its_words():
+    rng = np.random.default_rng(3)
+    words, effects = np.sort(rng.integers(0, 1000, 10_000)), rng.normal(0, 0.3, 1000)
+    frame = pd.DataFrame({"host": spell("h", words), "y": draw(rng, effects[words])})
+    model = train(Dataset(frame, label="y", text="host"), word_ngrams=1, char_ngrams=())
+    best = score_exactly(frame[["host"]], slice(None), frame.y, 0.09)
+    assert excess(effects[words], model.decision_function(frame)) < excess(effects[words], best) + 3
