@@ -44,6 +44,31 @@ def test_the_rate_of_a_row_that_recurs_is_learned(form, rows):
     assert excess(truth, found) < excess(truth, score_exactly(pairs, known, y, 1.0)) + 4
 
 
+@pytest.mark.parametrize(
+    ("count", "unit", "order"), [(2000, 1, "shuffled"), (2000, 0.37, "sorted"), (60_000, 1, "sorted")]
+)
+def test_rows_that_were_grouped_and_counted_get_the_prior_of_those_rows(count, unit, order):
+    rng = np.random.default_rng(4)
+    pairs, truth = make_pairs(rng, count, 2 * count, own=1.5)
+    known = np.repeat(np.arange(count), rng.poisson(rng.lognormal(1.2, 1, count)))
+    y = draw(rng, truth[known])
+    groups, counts = np.unique(2 * known + y, return_counts=True)
+    picks = rng.permutation(len(groups)) if order == "shuffled" else slice(None)
+    groups, weights = groups[picks], (unit * counts[picks]).astype(np.float32)
+    model = train(Dataset(pairs.iloc[groups // 2], groups % 2, weight=weights), memory="32MB")
+    best = score_exactly(pairs, known, y, 1.0)
+    assert excess(truth[known], model.decision_function(pairs)[known]) < excess(truth[known], best[known]) + 2
+
+
+def test_whole_weights_that_count_nothing_are_not_unfolded():
+    rng, rows = np.random.default_rng(5), 12_000
+    pairs, truth = make_pairs(rng, 2000, 4000, own=0.1)
+    known = rng.integers(0, len(pairs), rows)
+    prices = rng.geometric(0.1, rows)
+    model = train(Dataset(pairs.iloc[known], draw(rng, truth[known]), weight=prices))
+    assert model.decision_function(pairs).std() < 0.15
+
+
 def test_three_ratings_of_each_row_do_not_pass_for_its_return():
     rng, count = np.random.default_rng(1), 4000
     pairs, truth = make_pairs(rng, 2 * count, 3000, own=1.5, shared=0.3)

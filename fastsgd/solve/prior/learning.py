@@ -14,6 +14,7 @@ from fastsgd.solve.prior.all_rows import check_stretches, check_words
 from fastsgd.solve.prior.copies import estimate_copies, find_hidden, find_originals, find_visits, key_rows
 from fastsgd.solve.prior.evidence import maximise_evidence
 from fastsgd.solve.prior.faint import ReadAll, bound_gain, is_faint, maximise_whole_evidence, share_noise
+from fastsgd.solve.prior.frequencies import unfold_frequencies
 from fastsgd.solve.prior.held_out import DOUBT, FOLDS, Family, check_prior, guess_precisions
 from fastsgd.solve.prior.levels import find_say, measure_levels
 from fastsgd.solve.prior.twins import merge_twins
@@ -55,6 +56,8 @@ def learn_prior(
     The data uses about so many `slots`. Without `read_all`, the sample alone has to do.
     """
     objective, rates = replace(objective, loss=LogLoss, l1=0.0), objective.rates
+    given, sample = sample, unfold_frequencies(sample)
+    is_unfolded = sample is not given
     rows, dense = sample.count_effective_rows(objective)[1], sample.coordinates.dense
     is_ample = not sample.is_whole and rows * np.minimum(rates, 1 - rates).min() >= _AMPLE * dense
     if is_ample and not len(sample.rows.indptr) and not (read_all and _may_be_faint(sample, objective, rows)):
@@ -89,6 +92,8 @@ def learn_prior(
     is_part = not (sample.is_whole or part.shows_copies)
     if is_part and suits and is_faint(part.sample, stated, part.all_rows, gain):
         precisions = maximise_whole_evidence(*on_all, precisions, words)
+    if is_unfolded:  # A pass cannot hold out a part of a row's count.
+        return Prior(precisions, rows / copies)
     wordy = wordy & (part.recurs | ~part.hidden[1:])
     groups, has_copies = np.append(False, wordy), originals is not None
     if are_related(drawn, bool(wordy.any())):
