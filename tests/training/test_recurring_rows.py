@@ -31,7 +31,7 @@ def score(pairs, known, y, form, **settings):
 
 def score_exactly(pairs, known, y, variance):
     X = OneHotEncoder().fit_transform(pairs)
-    return fit_exactly(X[known], y, C=variance, tol=1e-6).decision_function(X)
+    return fit_exactly(X[known], y, C=variance, tol=1e-6, solver="newton-cg").decision_function(X)
 
 
 @pytest.mark.parametrize(("form", "rows"), [("columns", 12_000), ("text", 12_000), ("list", 100_000)])
