@@ -104,9 +104,10 @@ class Sample:
         """Count the rows outside the commonest class."""
         return len(self.rows) - int(np.bincount(objective.numbers[self.rows.codes]).max())
 
-    def sketch(self, outputs: int) -> Sketch:
-        rows = len(self.rows)
-        return Sketch.of(self.coordinates, rows, len(self.rows.indices) / rows, outputs, self.room / 2)
+    def sketch(self, outputs: int, slots: int | None = None, count: int = 0) -> Sketch:
+        """Plan it for at most so many of the commonest `slots`, and for `count` rows if not for its own."""
+        few, rows = replace(self.coordinates, used=self.coordinates.used[:slots]), len(self.rows)
+        return Sketch.of(few, count or rows, len(self.rows.indices) / rows, outputs, self.room / 2)
 
     def count_affordable(self, searches: float = 1) -> float:
         """Count the outputs for which so many searches fit. A weight takes about 300 bytes, and a slot as many more."""
@@ -166,10 +167,10 @@ class Sample:
             Derivatives.merge, self.in_lanes(summed, sums_bytes(point, sketch))
         ).averaged()
 
-    def by_tile(self, work: Callable[[Tile], Floats], work_bytes: float = 0) -> list[Floats]:
+    def by_tile(self, work: Callable[[Tile], T], work_bytes: float = 0) -> list[T]:
         """Give the result of `work` for each tile, in their order."""
 
-        def run(tiles: Numbered) -> list[tuple[int, Floats]]:
+        def run(tiles: Numbered) -> list[tuple[int, T]]:
             with np.errstate(over="ignore", invalid="ignore"):
                 return [(at, work(tile)) for at, tile in tiles]
 

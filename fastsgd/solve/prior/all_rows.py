@@ -30,7 +30,9 @@ _ENOUGH_ROWS, _LEAST_SHARE = 200_000, 0.2  # that each reads
 _GAP, _SHARE_LEFT = 0.06, 1 / 6  # up to which a fit gives a sound hint; and of the first gap
 _NEAR = 0.25  # moves that need no further pass
 _LEAP = 2  # moves
-_HEAD_SLOTS = 128
+HEAD_WORDS = (
+    128  # The diagonal misjudges slots that a list repeats. More than the commonest would save no pass.
+)
 _HEAD_ROWS = 100_000  # that one sketch is planned for at most, which serves both the sample and the passes
 _PROBE = 0.25  # of a step. Words overlap, so a whole one goes far past where the loss bends.
 _FIRM = 0.03  # of the curvature: the least penalty on numbers to start from, since few passes must converge
@@ -89,7 +91,7 @@ class _Split(NamedTuple):
 
 def _split_near_copies(sample: Sample) -> _Split:
     hidden = Originals.of(sample.subset(np.flatnonzero(np.arange(len(sample.rows)) // _RUN % 3 == 0)))
-    keys = np.concatenate([hidden.find(tile) for tile in sample.tiles()])
+    keys = np.concatenate(sample.by_tile(hidden.find))
     return _Split(NearCopies(hidden), np.flatnonzero(keys >= 0), keys[keys >= 0], np.flatnonzero(keys < 0))
 
 
@@ -147,7 +149,7 @@ def _check(
         return given, 0
     rows, kept = sample.subset(split.judged), sample.subset(split.kept)
     count = sample.stands_for[sample.rows.codes].sum()
-    sketch = _sketch_commonest(sample, objective, count)
+    sketch = sample.sketch(objective.outputs, HEAD_WORDS, int(min(count, _HEAD_ROWS)))
     held = _HeldOut(rows, split.keys, kept, sample.weighed(objective), sketch)
     first = held.pose(replace(held.weighed, l2=1 / kept.count_effective_rows(objective)[0]), start)
     if isinstance(split.hidden, Stretches):
@@ -185,11 +187,3 @@ def _make_up_for(held: Sample, sample: Sample, objective: Objective) -> Objectiv
     """Give the weight of the rows held out to the others of their label. They may be a third of a rare one's."""
     own, drawn = (np.bincount(each.rows.codes, minlength=len(sample.stands_for)) for each in (held, sample))
     return replace(objective, factors=objective.factors / (1 - own / (drawn * sample.stands_for + 1)))
-
-
-def _sketch_commonest(sample: Sample, objective: Objective, count: float) -> Sketch:
-    """The diagonal misjudges slots that a list repeats. More than the commonest would save no pass."""
-    few, rows = replace(sample.coordinates, used=sample.coordinates.used[:_HEAD_SLOTS]), sample.rows
-    return Sketch.of(
-        few, int(min(count, _HEAD_ROWS)), len(rows.indices) / len(rows), objective.outputs, sample.room / 2
-    )

@@ -10,7 +10,7 @@ from fastsgd.core.losses import LogLoss
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.objective.stretches import are_related
-from fastsgd.solve.prior.all_rows import check_stretches, check_words
+from fastsgd.solve.prior.all_rows import HEAD_WORDS, check_stretches, check_words
 from fastsgd.solve.prior.copies import estimate_copies, find_hidden, find_originals, find_visits, key_rows
 from fastsgd.solve.prior.evidence import maximise_evidence
 from fastsgd.solve.prior.faint import ReadAll, bound_gain, is_faint, maximise_whole_evidence, share_noise
@@ -148,7 +148,8 @@ def _learn_on(
     share = 1 / objective.l2 / part.all_rows
     guess = np.append(max(1.0, sizes[0] / 10), np.full(len(words), max(1, np.count_nonzero(~words) / 2)))
     precisions = np.where(learned, guess, guess_precisions(_sum_squares(sample)))
-    learned, sketch = (learned | part.hidden) & (sizes > 0), sample.sketch(objective.outputs)
+    learned = (learned | part.hidden) & (sizes > 0)
+    sketch = sample.sketch(objective.outputs, HEAD_WORDS if words.all() and not sample.is_whole else None)
     # A dense prior from a small share of the rows matters little beside them all, so it need not be exact.
     is_rough = share < 0.1 and not len(sample.rows.indices) and learned[0]
     if is_rough and sketch.rank < sketch.head:
