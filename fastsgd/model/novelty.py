@@ -86,11 +86,11 @@ class NoveltyCounter:
             found.far[number] = np.count_nonzero((rows.dense[:, at] < low) | (rows.dense[:, at] > high))
         return found
 
-    def add_indices(self, found: Novelties, rows: Rows) -> Novelties:
+    def add_indices(self, found: Novelties, rows: Rows, source: str) -> Novelties:
         """Judge the indices of the first sparse rows."""
         if self._features.kind != "indexed" or found.shift is not None or not len(rows.indices):
             return found
-        return replace(found, shift=find_shift(self._fitted, rows, "The data to score"))
+        return replace(found, shift=find_shift(self._fitted, rows, source))
 
     def measure_unseen(self, found: Novelties) -> dict[str, float]:
         shares = (

@@ -123,7 +123,7 @@ class Scoring:
                 if encoded.faults.bad is not None:
                     self.counts.update(skipped_rows=encoded.faults.count)
                     self.first_skipped = self.first_skipped or encoded.faults.first
-                self.novelties = self.counter.add_indices(self.novelties, encoded.rows)
+                self.novelties = self.counter.add_indices(self.novelties, encoded.rows, "The data to score")
 
     def _plan(self) -> tuple[Budget, int]:
         """Size the chunks by their margins, and give the most rows to score at once."""

@@ -54,6 +54,9 @@ def fit(
         end = solve(problem, sample, start, validation, origin.checkpoint, options, context, release)
         release()
         results = [finalise(data, problem, sample, end, at, origin) for at in range(len(candidates))]
+        fitted = next((result for result in results if isinstance(result, Fitted)), None)
+        for message in validation.list_warnings(fitted) if validation and fitted else ():
+            warn(message)
         return [
             judge(result, problem, sample, end, at, context.budget.memory, options.quiet)
             if isinstance(result, Fitted)

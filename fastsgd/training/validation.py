@@ -15,13 +15,15 @@ from fastsgd.core.settings import Settings
 from fastsgd.io.dataset import Dataset, as_dataset
 from fastsgd.metrics.annotated import json_safe
 from fastsgd.model.evaluation import Accumulator, LabelMapping
+from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Linear
+from fastsgd.model.novelty import NoveltyCounter
 from fastsgd.solve.problem import Problem
 from fastsgd.stream.cells import BadCell, naming_bad_cells
 from fastsgd.stream.dictionary import Folding
 from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.executors.threads import Threads
-from fastsgd.stream.feeds import BufferView, Feed
+from fastsgd.stream.feeds import BufferView, Feed, sample_rows
 from fastsgd.stream.first_pass import FirstPass
 from fastsgd.stream.footprint import Footprint
 from fastsgd.stream.plan import Plan
@@ -34,7 +36,7 @@ from fastsgd.training.options import Options
 from fastsgd.training.scan import Context, TrainingSet
 from fastsgd.training.targets import Targets
 
-_STEP_BYTES = 2_000_000
+_STEP_BYTES, _CHECKED_MARGINS = 2_000_000, 2_000_000
 _COUNTED_ROWS = 100_000  # With more, a share that takes none or all of them is no accident.
 
 
@@ -107,9 +109,27 @@ class ValidationRows:
 class Validation:
     rows: ValidationRows
     executor: Executor  # that can read them
+    source: str | None = None  # the name of a dataset of its own
 
     def measure(self, models: Sequence[tuple[Settings, Linear]]) -> list[dict[str, Any]]:
         return self.executor.call(ValidationRows.measure, self.rows, models)
+
+    def list_warnings(self, fitted: Fitted) -> list[str]:
+        """Check a dataset of its own as scoring would, since its losses have chosen the epoch or the settings."""
+        if self.source is None:
+            return []
+        feed, counter = self.rows.feed, NoveltyCounter(fitted)
+        count = min(
+            sample_rows(self.rows.budget, feed.row_bytes), _CHECKED_MARGINS // len(fitted.linear.offset)
+        )
+        rows = feed.sample(count).rows
+        try:
+            found = counter.add_indices(
+                counter.count(rows, fitted.linear.score(rows).known), rows, self.source
+            )
+        except DataError as error:  # The model itself is sound, and must not be lost.
+            return [str(error)]
+        return counter.list_warnings(found, self.source)
 
 
 def open_validation(
@@ -119,7 +139,7 @@ def open_validation(
         return None
     if not options.held_out:
         here = replace(context, executor=context.cleanup.enter_context(Threads(1)))
-        return Validation(_read(as_dataset(options.validation), data, problem, here), here.executor)
+        return _read(as_dataset(options.validation), data, problem, here)
     rows, selection, targets = problem.feed.rows, problem.selection, data.targets
     if rows <= _COUNTED_ROWS and (held := selection.held_out_among(rows)) in (0, rows):
         raise DataError(
@@ -130,7 +150,7 @@ def open_validation(
     return Validation(share, context.executor)
 
 
-def _read(dataset: Dataset, data: TrainingSet, problem: Problem, context: Context) -> ValidationRows:
+def _read(dataset: Dataset, data: TrainingSet, problem: Problem, context: Context) -> Validation:
     """A dataset of its own is read now, so that its faults show before training and not after an epoch."""
     features, mapping = problem.features, LabelMapping(data.targets.classes, dataset._positive)
     parts = open_for(dataset, features)
@@ -148,7 +168,7 @@ def _read(dataset: Dataset, data: TrainingSet, problem: Problem, context: Contex
         for view, picks in rows.steps() if feed.unchecked else ():
             if np.isinf(view.rows.dense[picks]).any():
                 raise BadCell.largest(view, picks)
-    return rows
+    return Validation(rows, context.executor, f"The validation data ({reader.name})")
 
 
 def _headlines(report: Any) -> dict[str, Any]:

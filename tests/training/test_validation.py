@@ -2,6 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy import sparse
 from sklearn import metrics
 
 import fastsgd
@@ -130,3 +131,23 @@ def test_the_callback_gets_each_record():
     model = fastsgd.train(DATA, validation=0.1, epochs=3, callback=records.append)
     assert records == model.history
     assert [each["epoch"] for each in records] == [1, 2, 3]
+
+
+def test_a_dataset_in_other_units_is_named():
+    with pytest.warns(fastsgd.FastSGDWarning, match="The validation data"):
+        fastsgd.tune(DATA, {"alpha": [1e-4, 1e-2]}, validation=fastsgd.Dataset(X_VALID * 1e4, Y_VALID))
+
+
+def test_so_are_categories_that_are_spelled_otherwise():
+    shops = np.char.add("shop", (np.arange(3000) % 30).astype(str))
+    data, other = (fastsgd.Dataset(pa.table({"shop": own}), Y) for own in (shops, np.char.upper(shops)))
+    with pytest.warns(fastsgd.FastSGDWarning, match='validation data.*"shop": 100% of the values are new'):
+        fastsgd.train(data, validation=other)
+
+
+def test_indices_that_are_one_off_are_named_and_the_model_is_kept():
+    present = np.random.default_rng(0).random((3000, 20)) < np.tile([0.8, 0.1], 10)
+    data, shifted = (fastsgd.Dataset(sparse.csr_array(np.roll(present, by, 1) * 1.0), Y) for by in (0, 1))
+    with pytest.warns(fastsgd.FastSGDWarning, match="validation data.*one higher than in training"):
+        model = fastsgd.train(data, validation=shifted)
+    np.testing.assert_array_equal(model.coef, fastsgd.train(data).coef)
