@@ -18,7 +18,7 @@ from fastsgd.solve.objective import Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.optimizers import OPTIMIZERS, whitens
 from fastsgd.solve.prior.faint import ReadAll
-from fastsgd.solve.prior.learning import Prior, learn_prior
+from fastsgd.solve.prior.learning import FEWEST_ROWS, Prior, learn_prior
 from fastsgd.solve.problem import Problem, Trial
 from fastsgd.solve.sgd.state import CLOCKS, State
 from fastsgd.solve.sgd.step_search import search_step
@@ -31,7 +31,6 @@ from fastsgd.training.origin import RunOrigin
 from fastsgd.training.penalties import revise_penalties, settle_penalties, undo_discounts
 from fastsgd.training.scan import TrainingSet
 
-_FEWEST_ROWS = 20  # that a prior is learned or revised on
 _SUMMING_BATCH = (
     256  # rows whose gradient is summed in float32 before it is added to a large batch's, in float64
 )
@@ -51,7 +50,7 @@ class TrialMaker:
 
     def __post_init__(self) -> None:
         # Trials that weigh the rows alike share a prior.
-        self._priors: dict[tuple[bytes, bool, bool], Prior] = {}
+        self._priors: dict[tuple[bytes, bool, bool], Prior | None] = {}
         self._whitening: Future[Whitening] | None = None
 
     def make(self, given: Settings) -> tuple[Trial, State]:
@@ -98,7 +97,7 @@ class TrialMaker:
     def _learn_prior(self, objective: Objective, key: tuple[bytes, bool, bool]) -> Prior | None:
         """A run that is held to its epochs makes no passes for its prior either."""
         sample, (_, may_pass, discounts) = self.sample, key
-        if len(sample.rows) < _FEWEST_ROWS or np.ptp(objective.numbers[sample.rows.codes]) == 0:
+        if np.ptp(objective.numbers[sample.rows.codes]) == 0:
             return None
         if key not in self._priors:
             if (near := self._near(sample.rows)) is not None:
@@ -117,7 +116,7 @@ class TrialMaker:
         if self.carried is None or settings.tol is None or settings.l1_ratio or settings.penalty_factors:
             return penalties
         # Repeats would always call for a looser one, and a few rows may call for any.
-        if self.problem.past.repeats.share or len(self.sample.rows) < _FEWEST_ROWS:
+        if self.problem.past.repeats.share or len(self.sample.rows) < FEWEST_ROWS:
             return penalties
         rows = self.sample.coordinates.find_rows(state.index)
         return revise_penalties(penalties, self.sample, objective, self.problem.features, self.carried, rows)

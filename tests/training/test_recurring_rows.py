@@ -60,6 +60,25 @@ def test_rows_that_were_grouped_and_counted_get_the_prior_of_those_rows(count, u
     assert excess(truth[known], model.decision_function(pairs)[known]) < excess(truth[known], best[known]) + 2
 
 
+@pytest.mark.parametrize(
+    "counts", [[1210, 1467, 590, 1303], [540, 301, 170, 62, 366, 219, 133, 150, 111, 208, 190, 405]]
+)
+def test_a_small_table_of_large_counts_keeps_its_rates(counts):
+    cells = pd.DataFrame({"cell": spell("c", np.arange(len(counts)) // 2)})
+    model = train(Dataset(cells, np.arange(len(counts)) % 2, weight=np.array(counts)))
+    expected = np.log(np.divide(counts[1::2], counts[::2]))
+    np.testing.assert_allclose(model.decision_function(cells[::2]), expected, atol=0.15)
+
+
+def test_weights_that_were_given_after_copies_were_dropped_are_no_counts():
+    rng = np.random.default_rng(6)
+    pairs, truth = make_pairs(rng, 20_000, 1500, own=0, shared=0.4)
+    known = rng.integers(0, len(pairs), 8000)
+    known, y = np.divmod(np.unique(2 * known + draw(rng, truth[known])), 2)
+    model = train(Dataset(pairs.iloc[known], y, weight=np.rint(rng.lognormal(4, 0.7, len(y)))))
+    assert excess(truth, model.decision_function(pairs)) < 100
+
+
 def test_whole_weights_that_count_nothing_are_not_unfolded():
     rng, rows = np.random.default_rng(5), 12_000
     pairs, truth = make_pairs(rng, 2000, 4000, own=0.1)

@@ -9,12 +9,16 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd.core.rows import Rows
 from fastsgd.solve.objective.sample import Sample, shares
 from fastsgd.solve.prior.copies import key_rows
 
-_LOWEST, _MOST_UNITS, _ROUNDING = 100, 10_000, 0.02  # distinct weights, that must be whole; in units
+_LOWEST, _ROUNDING = 32, 0.02  # distinct weights, that must be whole; and in units, how nearly
+_MOST_UNITS, _MOST_COUNT = 1000, 100_000  # between the nearest two of them; and in the least
 _FEWEST_PAIRS = 5  # of equal rows with different labels
 _UNGROUPED = 0.1  # equal rows with the same label, for each of those
+_MOSTLY = 0.75  # of the rows
+_SURE = 7.0  # roots of its degrees of freedom, by which chance lifts a chi-square about once in 400 times
 _ROWS, _VALUES = 65_536, 2_000_000
 _SEED = 0x7A11_1E5C_0DE5  # No small one, which generated data may share.
 
@@ -44,11 +48,11 @@ def _find_unit(weights: NDArray[np.floating]) -> float:
     lowest = np.unique(np.append(0, weights))[:_LOWEST]
     if len(lowest) < 3:
         return 0.0
-    units = lowest / (unit := np.diff(lowest).min())
-    is_whole = (
-        units[1] < _MOST_UNITS and np.abs(units - np.rint(units))[units < _MOST_UNITS].max() < _ROUNDING
-    )
-    return float(unit) if is_whole and weights.max() < 2**53 * unit else 0.0
+    tried = np.diff(lowest).min() / np.arange(1, _MOST_UNITS + 1)
+    counts = lowest / tried[:, None]
+    is_whole = (np.abs(counts - np.rint(counts)) < _ROUNDING).all(axis=1) & (weights.max() < 2**53 * tried)
+    is_whole &= counts[:, 1] < _MOST_COUNT
+    return float(tried[is_whole].max(initial=0))
 
 
 def _is_grouped(sample: Sample) -> bool:
@@ -60,5 +64,21 @@ def _is_grouped(sample: Sample) -> bool:
     order = np.lexsort((sample.rows.codes, keys := key_rows(sample)))
     is_equal, differs = np.diff(keys[order]) == 0, np.diff(sample.rows.codes[order]) != 0
     is_near = sample.is_whole | (np.abs(np.diff(sample.numbers[order])) < len(sample.stands_for))
-    pairs = np.count_nonzero(is_equal & differs & is_near)
-    return bool(pairs >= _FEWEST_PAIRS and is_equal.sum() <= (1 + _UNGROUPED) * pairs)
+    pairs = np.flatnonzero(is_equal & differs & is_near)
+    if len(pairs) < min(_FEWEST_PAIRS, len(keys) / 3) or is_equal.sum() > (1 + _UNGROUPED) * len(pairs):
+        return False
+    return _weigh_otherwise(sample.rows, np.union1d(order[pairs], order[pairs + 1]))
+
+
+def _weigh_otherwise(rows: Rows, paired: NDArray[np.int64]) -> bool:
+    """Tell whether these rows weigh more or less than the others of their labels, unless there are few others.
+
+    A row that came often has likely had another label too, which took a part of its count. Weights that were
+    given to rows after their copies were dropped show no such thing.
+    """
+    codes, sizes = rows.codes, np.log(np.maximum(rows.weights, 1e-300))
+    counts, own = np.bincount(codes).clip(1), np.bincount(codes[paired], minlength=codes.max() + 1)
+    sizes -= (np.bincount(codes, sizes) / counts)[codes]
+    by_chance = np.bincount(codes, sizes**2) / counts * own * (1 - own / counts) + 1e-6
+    scores = np.bincount(codes[paired], sizes[paired], len(counts)) ** 2 / by_chance
+    return len(paired) >= _MOSTLY * len(rows) or bool(np.mean(scores) > 1 + _SURE / len(scores) ** 0.5)

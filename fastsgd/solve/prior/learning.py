@@ -25,7 +25,7 @@ _DECISIVE = 64  # rows a weight, below which the prior decides the model
 _TELLING = 12  # rows a column, that it then takes to learn one
 _MOST_OUTPUTS, _MOST_CLASSES = 6, 128  # for one-vs-rest; for softmax
 _ENOUGH_CLASSES = 32  # of dense rows in part of the data, where the length of their weights settles the prior
-_FEW = 200  # rows
+FEWEST_ROWS, _FEW = 20, 200  # that a prior is learned on at all; and that a sample is thinned to
 _SETTLED, _ROUGHLY, _ROUGH_RANK = 0.1, 0.4, 32
 _AMPLE, _WEAK = 1000, 0.01  # rows a weight, and the precision that they get
 _WORTH_A_PRIOR = 0.05  # of the gain, that a fit with no penalty would lose to noise
@@ -50,14 +50,16 @@ def count_prior_rows(rows: float, columns: int, outputs: int) -> int:
 
 def learn_prior(
     sample: Sample, objective: Objective, words: NDArray[np.bool_], slots: int, read_all: ReadAll | None
-) -> Prior:
+) -> Prior | None:
     """`words` marks the fields of text, which the evidence would penalise far too much.
 
     The data uses about so many `slots`. Without `read_all`, the sample alone has to do.
     """
     objective, rates = replace(objective, loss=LogLoss, l1=0.0), objective.rates
-    given, sample = sample, unfold_frequencies(sample)
-    is_unfolded = sample is not given
+    unfolded = unfold_frequencies(sample)
+    sample, is_unfolded = unfolded, unfolded is not sample
+    if len(sample.rows) < FEWEST_ROWS:
+        return None
     rows, dense = sample.count_effective_rows(objective)[1], sample.coordinates.dense
     is_ample = not sample.is_whole and rows * np.minimum(rates, 1 - rates).min() >= _AMPLE * dense
     if is_ample and not len(sample.rows.indptr) and not (read_all and _may_be_faint(sample, objective, rows)):
