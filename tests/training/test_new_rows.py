@@ -330,3 +330,14 @@ def test_the_prior_of_a_corpus_does_not_tighten_where_the_sample_is_a_small_part
     )
     best = min(train(rows, alpha=alpha, epochs=2).evaluate(new).log_loss for alpha in (3e-6, 1e-5))
     assert train(rows, memory="32MB").evaluate(new).log_loss < 1.01 * best
+
+
+@pytest.mark.parametrize(("columns", "classes"), [(2, 4), (3, 2)])
+def test_several_texts_do_not_take_turns_to_overfit(columns, classes):
+    rng, rows = np.random.default_rng(0), 3000
+    words = spell("w", rng.integers(0, 10_000, (columns, 2 * rows, 15)))
+    frame = pd.DataFrame({f"text{at}": list(map(" ".join, own)) for at, own in enumerate(words)})
+    frame["y"] = rng.integers(0, classes, 2 * rows)
+    data, new = (Dataset(part, label="y", text=list(frame)[:-1]) for part in (frame[:rows], frame[rows:]))
+    model = train(data, word_ngrams=1, char_ngrams=(), multiclass="softmax" if classes > 2 else None)
+    assert model.evaluate(new).log_loss < np.log(classes) + 0.005

@@ -140,10 +140,12 @@ def check_prior(
     if not (families and masses[:turns].all() and np.count_nonzero(masses) > 1):
         return precisions, np.nan
     folds = _Folds(sample, keys, objective, sketch, turns)
-    # A family without evidence starts loose, and misleads those before it. They get a second turn.
-    again = [family for family in families if not family.doubt][:-1]
     best, rest = folds.fit(precisions, None), np.zeros(len(precisions))
-    for family in (*families[: len(again) + 1], *again, *families[len(again) + 1 :]):
+    # Families without evidence start loose, and each would overfit what another lets go. They first move as one.
+    if len(loose := [family.groups for family in families if not family.doubt]) > 1:
+        together = Family(np.any(loose, axis=0), 0)
+        best = _walk(folds, together, best, folds.hint(together, best).way)[0]
+    for family in families:
         if family.groups[0] and not family.doubt and objective.coupled and not sample.is_whole:
             best, rest[family.groups] = _check_classes(folds, family, best, rows)
         else:
