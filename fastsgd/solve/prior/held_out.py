@@ -141,10 +141,11 @@ def check_prior(
         return precisions, np.nan
     folds = _Folds(sample, keys, objective, sketch, turns)
     best, rest = folds.fit(precisions, None), np.zeros(len(precisions))
-    # Families without evidence start loose, and each would overfit what another lets go. They first move as one.
-    if len(loose := [family.groups for family in families if not family.doubt]) > 1:
-        together = Family(np.any(loose, axis=0), 0)
-        best = _walk(folds, together, best, folds.hint(together, best).way)[0]
+    # Families without evidence start loose, and each overfits what another lets go. So they take a first turn each,
+    # and then one together.
+    loose = [family for family in families if not family.doubt]
+    for family in (*loose, Family(np.any([each.groups for each in loose], axis=0), 0)) if loose[1:] else ():
+        best = _walk(folds, family, best, folds.hint(family, best).way)[0]
     for family in families:
         if family.groups[0] and not family.doubt and objective.coupled and not sample.is_whole:
             best, rest[family.groups] = _check_classes(folds, family, best, rows)
