@@ -113,9 +113,7 @@ class _Part(NamedTuple):
     objective: Objective  # whose `l2` is 1 over the rows that the sample is worth
     keys: NDArray[np.int64]
     recurs: bool  # whether equal rows are no copies, but come again by chance
-    hidden: NDArray[
-        np.bool_
-    ]  # by group: whether held-out rows lack its levels, which leaves it to the evidence
+    hidden: NDArray[np.bool_]  # by group: whether held-out rows lack its levels
     copies: float  # that the data holds of each row
     all_rows: float  # like the sample's, that would tell as much as all the data
 
@@ -151,7 +149,9 @@ def _learn_on(
     guess = np.append(max(1.0, sizes[0] / 10), np.full(len(words), max(1, np.count_nonzero(~words) / 2)))
     precisions = np.where(learned, guess, guess_precisions(_sum_squares(sample)))
     learned = (learned | part.hidden) & (sizes > 0)
-    sketch = sample.sketch(objective.outputs, HEAD_WORDS if words.all() and not sample.is_whole else None)
+    # With one output, inverting a large head for each penalty that is tried would cost more than it saves.
+    is_corpus = words.all() and objective.outputs == 1 and not sample.is_whole
+    sketch = sample.sketch(objective.outputs, HEAD_WORDS if is_corpus else None)
     # A dense prior from a small share of the rows matters little beside them all, so it need not be exact.
     is_rough = share < 0.1 and not len(sample.rows.indices) and learned[0]
     if is_rough and sketch.rank < sketch.head:
