@@ -125,7 +125,7 @@ class _Part(NamedTuple):
     @classmethod
     def of(cls, sample: Sample, objective: Objective, originals: NDArray[np.int64] | None) -> "_Part":
         keys, rates = key_rows(sample, originals), objective.rates
-        visits = find_visits(sample, keys)
+        visits = find_visits(sample, keys) if originals is None else None
         keys, recurs = (keys, False) if visits is None else (visits, True)
         hidden = find_hidden(sample, keys, np.flatnonzero(keys % FOLDS == 0))
         copies = 1.0 if sample.is_whole or recurs else estimate_copies(sample, keys)
