@@ -88,6 +88,15 @@ def test_whole_weights_that_count_nothing_are_not_unfolded():
     assert model.decision_function(pairs).std() < 0.15
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_nor_are_weights_that_decay_to_nothing():
+    rng = np.random.default_rng(7)
+    X, ages = rng.normal(size=(4000, 3)), np.append(np.zeros(3000), np.arange(1000))
+    y, weights = draw(rng, X[:, 0]), np.exp(-ages)
+    found = train(Dataset(X, y, weight=weights)).decision_function(X)
+    assert excess(X[:, 0], found) < excess(X[:, 0], fit_exactly(X, y, weights).decision_function(X)) + 1
+
+
 def test_three_ratings_of_each_row_do_not_pass_for_its_return():
     rng, count = np.random.default_rng(1), 4000
     pairs, truth = make_pairs(rng, 2 * count, 3000, own=1.5, shared=0.3)

@@ -49,9 +49,9 @@ def _find_unit(weights: NDArray[np.floating]) -> float:
     if len(lowest) < 3:
         return 0.0
     tried = np.diff(lowest).min() / np.arange(1, _MOST_UNITS + 1)
+    tried = tried[weights.max() < 2**53 * tried]  # Larger counts would not be exact.
     counts = lowest / tried[:, None]
-    is_whole = (np.abs(counts - np.rint(counts)) < _ROUNDING).all(axis=1) & (weights.max() < 2**53 * tried)
-    is_whole &= counts[:, 1] < _MOST_COUNT
+    is_whole = (np.abs(counts - np.rint(counts)) < _ROUNDING).all(axis=1) & (counts[:, 1] < _MOST_COUNT)
     return float(tried[is_whole].max(initial=0))
 
 
