@@ -19,7 +19,7 @@ from fastsgd.solve.objective.stretches import Stretches, pick_stretches
 from fastsgd.solve.prior.copies import score_gain
 from fastsgd.solve.prior.evidence import STEPS, fit_sample, start_search
 from fastsgd.solve.prior.faint import ReadAll
-from fastsgd.solve.prior.held_out import DOUBT, FACTOR, Family, Hint, guess_precisions
+from fastsgd.solve.prior.held_out import DOUBT, Family, Hint, count_moves, guess_precisions
 
 Groups = NDArray[np.bool_]
 _RUN = 32  # rows that are held out together, since neighbours may be alike
@@ -30,9 +30,8 @@ _ENOUGH_ROWS, _LEAST_SHARE = 200_000, 0.2  # that each reads
 _GAP, _SHARE_LEFT = 0.06, 1 / 6  # up to which a fit gives a sound hint; and of the first gap
 _NEAR = 0.25  # moves that need no further pass
 _LEAP = 2  # moves
-HEAD_WORDS = (
-    128  # The diagonal misjudges slots that a list repeats. More than the commonest would save no pass.
-)
+# The diagonal misjudges slots that a list repeats. More than the commonest would save no pass.
+HEAD_WORDS = 128
 _HEAD_ROWS = 100_000  # that one sketch is planned for at most, which serves both the sample and the passes
 _PROBE = 0.25  # of a step. Words overlap, so a whole one goes far past where the loss bends.
 _FIRM = 0.03  # of the curvature: the least penalty on numbers to start from, since few passes must converge
@@ -79,7 +78,7 @@ class _HeldOut:
         assert search.curvature is not None
         squares = self.sample.sum_groups(search.curvature.diagonal) / objective.curvatures.sum()
         tightness = (precisions / guess_precisions(squares))[1:][family.groups[1:]]
-        return range(-int(np.log(min(tightness, default=1)) / np.log(FACTOR)), -1, _LEAP)
+        return range(-int(count_moves(min(tightness, default=1))), -1, _LEAP)
 
 
 class _Split(NamedTuple):

@@ -13,8 +13,7 @@ _MOST_COPIES = 30
 _DIFFERING = 0.1
 _APART, _FEWEST_PAIRS = 1 / 8, 20  # of the sample; and that would differ by chance
 _UNLIKELY = 0.01  # equal rows that a row's values would bring by chance
-_MET = 0.05  # of a group's held-out values, short of which the other rows have taught nothing of them
-_STRETCHES = 64  # of a sample
+_WINDOWS = 64  # into which a sample is cut
 # Of the labels that chance would make differ between visits. More differ only where a row counts each label's visits.
 _RECURRING = 0.35, 1.5
 _ENOUGH_PAIRS = 200  # that would differ by chance
@@ -63,14 +62,14 @@ def key_rows(sample: Sample, originals: NDArray[np.int64] | None = None) -> NDAr
 def find_visits(sample: Sample, keys: NDArray[np.int64]) -> NDArray[np.int64] | None:
     """Key the rows by their *visits* instead, if equal rows *recur*, as queries or pairs of a user and an ad do.
 
-    A visit is some equal rows in one stretch of the sample. Rows recur if their visits come by chance, each with a
+    A visit is some equal rows in one window of the sample. Rows recur if their visits come by chance, each with a
     label of its own. New rows will then be further visits, so a fit must be judged on those.
     """
-    codes, stretches = sample.rows.codes, np.arange(len(keys)) * _STRETCHES // len(keys)
-    _, firsts, visits = np.unique(keys * _STRETCHES + stretches, return_index=True, return_inverse=True)
+    codes, windows = sample.rows.codes, np.arange(len(keys)) * _WINDOWS // len(keys)
+    _, firsts, visits = np.unique(keys * _WINDOWS + windows, return_index=True, return_inverse=True)
     own, labels = keys[firsts], codes[firsts]
-    # Neighbours may lie on both sides of a stretch's end.
-    later = 1 + np.flatnonzero((own[1:] == own[:-1]) & (np.diff(stretches[firsts]) > 1))
+    # Neighbours may lie on both sides of a window's end.
+    later = 1 + np.flatnonzero((own[1:] == own[:-1]) & (np.diff(windows[firsts]) > 1))
     sizes, chances = np.bincount(own)[own[later]], 1 - np.bincount(codes)[labels[later]] / len(codes)
     # Those with the fewest visits have the say. They are the likeliest to be copies, if there are any.
     by_chance = np.cumsum(np.bincount(sizes, chances, 1))
@@ -146,14 +145,8 @@ def score_gain(gains: Floats, weights: Floats, keys: NDArray[np.integer]) -> flo
     return float(gains.sum() / spread) if spread > 0 else 0.0
 
 
-def find_hidden(sample: Sample, keys: NDArray[np.int64], held: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """Mark the groups whose levels the split keeps whole, although their rows are no copies: their labels differ.
-
-    Held-out rows never use such a group's weights, so whatever they say of its prior is chance.
-    """
+def labels_differ(sample: Sample, keys: NDArray[np.int64]) -> bool:
+    """Tell whether rows that share a key differ in their labels too often to be copies."""
     codes, firsts = sample.rows.codes, np.unique(keys, return_index=True)[1]
     by_chance = (len(keys) - len(firsts)) * (1 - np.square(np.bincount(codes) / len(codes)).sum())
-    if np.count_nonzero(codes != codes[firsts][keys]) <= _DIFFERING * by_chance:
-        return np.zeros(1 + sample.fields, np.bool_)
-    [inside], [everywhere] = sample.subset(held).sum_powers(0), sample.sum_powers(0)
-    return sample.sum_groups(inside * (everywhere > inside)) < _MET * sample.sum_groups(inside)
+    return bool(np.count_nonzero(codes != codes[firsts][keys]) > _DIFFERING * by_chance)

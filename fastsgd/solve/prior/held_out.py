@@ -11,13 +11,13 @@ from fastsgd.solve.lbfgs.search import Search, Subproblem
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.derivatives import Sketch
 from fastsgd.solve.objective.sample import Sample
-from fastsgd.solve.prior.copies import score_gain
+from fastsgd.solve.prior.copies import labels_differ, score_gain
 from fastsgd.solve.prior.evidence import RANGE, STEPS, find_least, fit_sample, imply_precision
 
 DOUBT = 2.0  # standard errors, by which a gain must show
-FOLDS = 3
+_FOLDS = 3
 _SMALL = 1_500_000  # multiplications in a pass, up to which every fold is held out in turn
-FACTOR, _MOST_MOVES = 4.0, 8
+_FACTOR, _MOST_MOVES = 4.0, 8
 _NEAR = 0.75  # moves, up to which half a move each way tells where the loss is least
 _CHANCE = 2.0  # of a hint's squared standard errors, that are put down to chance
 _PASSES, _TOL = 80, 0.004  # A fit that is cut short loses to the next, which goes on from it.
@@ -26,7 +26,13 @@ _PASSES, _TOL = 80, 0.004  # A fit that is cut short loses to the next, which go
 _DOUBTFUL, _TELLING_MOVES = (1.0, 2.0), 3
 # The prior that suits each class against the rest is this many moves too tight, once their probabilities sum to 1.
 _TIMID = 0.4
+_MET = 0.05  # of a group's held-out values, short of which the other rows have taught nothing of them
 _MARGIN_VARIANCE = 16.0
+
+
+def count_moves(ratio: float) -> float:
+    """Count the moves that multiply a precision by this."""
+    return float(np.log(ratio) / np.log(_FACTOR))
 
 
 def guess_precisions(squares: Floats) -> Floats:
@@ -41,7 +47,7 @@ class Family(NamedTuple):
     doubt: float  # standard errors of gain that it takes to leave the first guess
 
     def move(self, precisions: Floats, moves: float) -> Floats:
-        return np.where(self.groups, np.clip(precisions * FACTOR**moves, *RANGE), precisions)
+        return np.where(self.groups, np.clip(precisions * _FACTOR**moves, *RANGE), precisions)
 
 
 class _Fit(NamedTuple):
@@ -79,8 +85,8 @@ class _Folds:
     def __init__(
         self, sample: Sample, keys: NDArray[np.int64], objective: Objective, sketch: Sketch, turns: int
     ) -> None:
-        held = [np.flatnonzero(keys % FOLDS == fold) for fold in range(turns)]
-        kept = [np.flatnonzero(keys % FOLDS != fold) for fold in range(turns)]
+        held = [np.flatnonzero(keys % _FOLDS == fold) for fold in range(turns)]
+        kept = [np.flatnonzero(keys % _FOLDS != fold) for fold in range(turns)]
         weights, self._groups, self._sketch = objective.weights(sample.rows), sample.groups, sketch
         self.tests, self._trains = ([sample.subset(picks) for picks in folds] for folds in (held, kept))
         self.objectives = [
@@ -120,6 +126,18 @@ class _Folds:
         return Hint.of(low, fit.losses, high, self.weights, self._keys)
 
 
+def find_hidden(sample: Sample, keys: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Mark the groups whose levels the folds keep whole, although their rows are no copies.
+
+    Held-out rows never use such a group's weights, so whatever they say of its prior is chance.
+    """
+    if not labels_differ(sample, keys):
+        return np.zeros(1 + sample.fields, np.bool_)
+    held = sample.subset(np.flatnonzero(keys % _FOLDS == 0))
+    [inside], [everywhere] = held.sum_powers(0), sample.sum_powers(0)
+    return sample.sum_groups(inside * (everywhere > inside)) < _MET * sample.sum_groups(inside)
+
+
 def check_prior(
     sample: Sample,
     keys: NDArray[np.int64],
@@ -134,24 +152,25 @@ def check_prior(
     The objective's `l2` is 1 over the rows that the sample is worth; all the data is worth `rows`.
     """
     work = (len(keys) * sample.coordinates.dense + len(sample.rows.indices)) * objective.outputs
-    fits = objective.outputs <= sample.count_affordable(FOLDS)
-    turns = FOLDS if sample.is_whole and work <= _SMALL and fits else 1
-    masses = np.bincount(keys % FOLDS, objective.weights(sample.rows), FOLDS)
+    fits = objective.outputs <= sample.count_affordable(_FOLDS)
+    turns = _FOLDS if sample.is_whole and work <= _SMALL and fits else 1
+    masses = np.bincount(keys % _FOLDS, objective.weights(sample.rows), _FOLDS)
     if not (families and masses[:turns].all() and np.count_nonzero(masses) > 1):
         return precisions, np.nan
     folds = _Folds(sample, keys, objective, sketch, turns)
     best, rest = folds.fit(precisions, None), np.zeros(len(precisions))
     # Families without evidence start loose, and each overfits what another lets go. So they take a first turn each,
     # and then one together.
-    loose = [family for family in families if not family.doubt]
-    for family in (*loose, Family(np.any([each.groups for each in loose], axis=0), 0)) if loose[1:] else ():
-        best = _walk(folds, family, best, folds.hint(family, best).way)[0]
+    if len(loose := [family for family in families if not family.doubt]) > 1:
+        together = Family(np.any([family.groups for family in loose], axis=0), 0)
+        for family in (*loose, together):
+            best = _walk(folds, family, best, folds.hint(family, best).way)[0]
     for family in families:
         if family.groups[0] and not family.doubt and objective.coupled and not sample.is_whole:
             best, rest[family.groups] = _check_classes(folds, family, best, rows)
         else:
             best, rest[family.groups] = _check_family(folds, family, best, rows * objective.l2)
-    moved = np.where(rest == 0, best.precisions, np.clip(best.precisions * FACTOR**rest, *RANGE))
+    moved = np.where(rest == 0, best.precisions, np.clip(best.precisions * _FACTOR**rest, *RANGE))
     return moved, folds.measure_gain(best)
 
 
@@ -186,7 +205,7 @@ def _check_family(folds: _Folds, family: Family, start: _Fit, more: float) -> tu
     own = np.mean([np.mean(search.loss) for search in best.searches])
     optimism = np.clip(1 - own / (best.losses.sum() / folds.weights.sum()), 0, 1)
     more = np.clip(more, 1, np.inf if family.groups[0] else 1.5)
-    return best, share * (hint.least + 0.75 * optimism * np.log(more) / np.log(FACTOR))
+    return best, share * (hint.least + 0.75 * optimism * count_moves(more))
 
 
 def _check_classes(folds: _Folds, family: Family, start: _Fit, rows: float) -> tuple[_Fit, float]:
@@ -197,7 +216,7 @@ def _check_classes(folds: _Folds, family: Family, start: _Fit, rows: float) -> t
     best, losses = _walk(folds, family, start, folds.hint(family, start).way)
     least = find_least(losses, 0.5)
     implied = imply_precision(folds.tests[0], folds.pose(0, best.precisions), best.searches[0].point)
-    apart = np.log(implied / best.precisions[0]) / np.log(FACTOR) - least
+    apart = count_moves(implied / best.precisions[0]) - least
     # The larger the sample's share of the rows, the more its own best counts.
     further = apart - min(apart, _TELLING_MOVES) / max(1.0, rows * folds.objectives[0].l2)
     return best, least + float(np.interp(apart, _DOUBTFUL, (0, further)))

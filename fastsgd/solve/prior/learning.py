@@ -11,11 +11,11 @@ from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.objective.stretches import are_related
 from fastsgd.solve.prior.all_rows import HEAD_WORDS, check_stretches, check_words
-from fastsgd.solve.prior.copies import estimate_copies, find_hidden, find_originals, find_visits, key_rows
+from fastsgd.solve.prior.copies import estimate_copies, find_originals, find_visits, key_rows
 from fastsgd.solve.prior.evidence import maximise_evidence
 from fastsgd.solve.prior.faint import ReadAll, bound_gain, is_faint, maximise_whole_evidence, share_noise
 from fastsgd.solve.prior.frequencies import unfold_frequencies
-from fastsgd.solve.prior.held_out import DOUBT, FOLDS, Family, check_prior, guess_precisions
+from fastsgd.solve.prior.held_out import DOUBT, Family, check_prior, find_hidden, guess_precisions
 from fastsgd.solve.prior.levels import find_say, measure_levels
 from fastsgd.solve.prior.twins import merge_twins
 
@@ -127,7 +127,7 @@ class _Part(NamedTuple):
         keys, rates = key_rows(sample, originals), objective.rates
         visits = find_visits(sample, keys) if originals is None else None
         keys, recurs = (keys, False) if visits is None else (visits, True)
-        hidden = find_hidden(sample, keys, np.flatnonzero(keys % FOLDS == 0))
+        hidden = find_hidden(sample, keys)
         copies = 1.0 if sample.is_whole or recurs else estimate_copies(sample, keys)
         information = sample.count_effective_rows(objective)[1] * rates @ (1 - rates) / copies
         if objective.fit_intercept and not sample.is_whole:
