@@ -1,5 +1,7 @@
 """Settling the problem from the sample: the slots, the scaling, the plan, the prior, and where each trial starts."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +23,7 @@ from fastsgd.training.heap import release_freed_memory
 from fastsgd.training.origin import RunOrigin
 from fastsgd.training.past import weigh_past
 from fastsgd.training.planning import make_plan
-from fastsgd.training.sample import Drawn
+from fastsgd.training.sample import Drawn, draw_shuffled
 from fastsgd.training.scaling import settle_scaling
 from fastsgd.training.scan import Context, TrainingSet
 from fastsgd.training.slots import size_table
@@ -64,15 +66,20 @@ def define(
         most_slots=most_slots,
     )
 
-    def read_all(query: Query) -> Derivatives:
+    @contextlib.contextmanager
+    def making_pass() -> Iterator[None]:
         helper.submit(folded.result).result()  # A pass needs the rows folded, and every thread.
         release_freed_memory(data, budget)
         context.progress.stage("Learning the penalty", plan.rows)
-        [found] = FullPass.of(problem, budget).answer([query], context.executor)
+        yield
         context.progress.advance(plan.rows)
-        return found
 
-    maker = TrialMaker(data, problem, sample, uniform, origin, carried, read_all)
+    @making_pass()
+    def read_all(query: Query) -> Derivatives:
+        return FullPass.of(problem, budget).answer([query], context.executor)[0]
+
+    redraw = making_pass()(lambda: draw_shuffled(data, sample, context))
+    maker = TrialMaker(data, problem, sample, uniform, origin, carried, read_all, redraw)
     trials, states = zip(*map(maker.make, origin.candidates), strict=True)
     whitening = maker.start_whitening().result() if any(trial.updater.mixing for trial in trials) else None
     folded.result()

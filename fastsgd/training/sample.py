@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from fastsgd.core.rows import Rows
 from fastsgd.diagnose.doubts import check_columns
 from fastsgd.solve.gap import telling_rows
-from fastsgd.solve.objective.sample import shares
-from fastsgd.solve.prior.learning import count_prior_rows
+from fastsgd.solve.objective import Floats
+from fastsgd.solve.objective.sample import Sample, shares
+from fastsgd.solve.prior.part import count_prior_rows
 from fastsgd.stream.buffer import Buffer
 from fastsgd.stream.cells import BadCell
 from fastsgd.stream.counts import Counts
@@ -41,7 +42,7 @@ class Drawn:
     rows: Rows  # the same, unless a label is rare
     numbers: Numbers  # of `rows`
     is_whole: bool
-    stands_for: NDArray[np.float64]  # by label code: how many rows of the data each of `rows` does
+    stands_for: Floats  # by label code: how many rows of the data each of `rows` does
 
 
 def draw_sample(data: TrainingSet, origin: RunOrigin, context: Context) -> Drawn:
@@ -120,20 +121,45 @@ def _without_giants(rows: Rows, picks: NDArray[np.uint32]) -> NDArray[np.uint32]
 
 
 def _favour_rare(
-    feed: Feed, selection: Selection, labelled: NDArray[np.float64], uniform: Rows, budget: Budget
+    feed: Feed, selection: Selection, labelled: Floats, uniform: Rows, budget: Budget
 ) -> tuple[Rows, Numbers] | None:
     """Draw as many rows again, with every rare one among those in memory, or in the first buffers."""
-    size = budget.buffer_bytes() // 2
-    plan = Plan.make(feed.route, feed.rows, feed.row_bytes, size, 1, 1, not feed.in_memory, _DRAWING)
     wanted = 1 if feed.in_memory else min(0.25, 2 * _RARE / labelled[labelled > 0].min())
-    buffers = range(int(np.ceil(wanted * plan.buffers)))
-    chance = shares(labelled * len(buffers) / plan.buffers, len(uniform)).astype(np.float32)
-    found = Buffer(uniform.dense.shape[1], uniform.dense.dtype, budget.memory // 8, merges=True)
-    rng, numbers = np.random.default_rng(_DRAWING), []
-    with contextlib.closing(feed.buffers(plan, 0, buffers)) as views:
+    plan = _plan_drawing(feed, budget, shuffle=not feed.in_memory)
+    buffers = int(np.ceil(wanted * plan.buffers))
+    chances = shares(labelled * buffers / plan.buffers, len(uniform))
+    return _draw_by_chance(feed, plan, buffers, selection, chances, uniform.dense[:0], budget)
+
+
+def draw_shuffled(data: TrainingSet, sample: Sample, context: Context) -> Sample:
+    """Draw the sample again as shuffled data would have given it, which takes a pass."""
+    plan = _plan_drawing(data.feed, context.budget, shuffle=False)
+    wanted = data.selection, 1 / sample.stands_for, sample.rows.dense[:0]
+    if not sample.is_whole and (
+        found := context.executor.call(
+            _draw_by_chance, data.feed, plan, plan.buffers, *wanted, context.budget
+        )
+    ):
+        sample = sample.redrawn(*found)
+    return sample.narrowed(np.random.default_rng(_DRAWING).permutation(len(sample.rows)))
+
+
+def _plan_drawing(feed: Feed, budget: Budget, shuffle: bool) -> Plan:
+    return Plan.make(
+        feed.route, feed.rows, feed.row_bytes, budget.buffer_bytes() // 2, 1, 1, shuffle, _DRAWING
+    )
+
+
+def _draw_by_chance(
+    feed: Feed, plan: Plan, buffers: int, selection: Selection, chances: Floats, dense: Floats, budget: Budget
+) -> tuple[Rows, Numbers] | None:
+    """Draw each row of the first buffers with the chance of its label. `dense` has their numbers' width and type."""
+    found = Buffer(dense.shape[1], dense.dtype, budget.memory // 8, merges=True)
+    rng, rounded, numbers = np.random.default_rng(_DRAWING), chances.astype(np.float32), []
+    with contextlib.closing(feed.buffers(plan, 0, range(buffers))) as views:
         for view in views:
             codes = view.rows.codes[view.start : view.stop]
-            picks = view.start + np.flatnonzero(rng.random(len(codes), np.float32) < chance[codes])
+            picks = view.start + np.flatnonzero(rng.random(len(codes), np.float32) < rounded[codes])
             kept = _without_giants(view.rows, selection.training_rows(view, picks.astype(np.uint32)))
             found.append(view.rows.take(kept))
             numbers.append(view.numbers(kept))

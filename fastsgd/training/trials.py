@@ -1,6 +1,7 @@
 """Making each trial of a problem: its settings in force, its prior, and the state that it starts from."""
 
 import functools
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any
@@ -47,6 +48,7 @@ class TrialMaker:
     origin: RunOrigin
     carried: Carried | None
     read_all: ReadAll
+    draw_shuffled: Callable[[], Sample]
 
     def __post_init__(self) -> None:
         # Trials that weigh the rows alike share a prior.
@@ -96,14 +98,19 @@ class TrialMaker:
 
     def _learn_prior(self, objective: Objective, key: tuple[bytes, bool, bool]) -> Prior | None:
         """A run that is held to its epochs makes no passes for its prior either."""
-        sample, (_, may_pass, discounts) = self.sample, key
-        if np.ptp(objective.numbers[sample.rows.codes]) == 0:
-            return None
-        if key not in self._priors:
+        _, may_pass, discounts = key
+
+        def prepare(sample: Sample) -> Sample:
             if (near := self._near(sample.rows)) is not None:
                 sample = replace(sample.subset(near), room=sample.room)
+            return undo_discounts(sample, self.problem.features) if discounts else sample
+
+        if np.ptp(objective.numbers[self.sample.rows.codes]) == 0:
+            return None
+        if key not in self._priors:
             self._priors[key] = learn_prior(
-                undo_discounts(sample, self.problem.features) if discounts else sample,
+                prepare(self.sample),
+                lambda: prepare(self.draw_shuffled()),
                 objective,
                 self.problem.features.words,
                 self.data.footprint.slots,

@@ -40,10 +40,15 @@ class Query(NamedTuple):
     hidden: NearCopies | Stretches | None = None  # to leave out
     fixed: FixedSlots | None = None
     share: float = 1.0  # of the rows, taken in stretches from all over the data
+    singly: bool = False  # whether to take that share a row at a time instead, which needs `hidden`
 
     def add(self, rows: Rows, numbers: Numbers, lookup: Lookup, answer: Derivatives) -> None:
         """Add these rows to the answer, given their numbers in the data and the lookup of their dictionary."""
-        rows = rows.slice(0, math.ceil(self.share * len(rows))) if self.share < 1 else rows
+        if (count := math.ceil(self.share * len(rows))) < len(rows):
+            picks = np.arange(count) * len(rows) // count
+            rows, numbers = (
+                (rows.take(picks), numbers[picks]) if self.singly else (rows.slice(0, count), numbers)
+            )
         for span in self.coordinates.cut(rows, outputs := self.objective.outputs):
             placed = self.coordinates.place(some := rows.slice(span.start, span.stop), lookup)
             tile = self.coordinates.make_tile(placed, outputs)

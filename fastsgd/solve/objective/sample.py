@@ -52,9 +52,18 @@ class Sample:
 
     def narrowed(self, picks: NDArray[np.int64]) -> "Sample":
         """Keep these rows, and the coordinates that they use."""
-        rows, was = merge_dictionary(self.rows.take(picks), Folding()), self.coordinates
+        return self._holding(self.rows.take(picks), self.numbers[picks])
+
+    def redrawn(self, rows: Rows, numbers: NDArray[np.int64]) -> "Sample":
+        """Let these rows stand for the same data, in the coordinates that they use."""
+        old, new = (np.bincount(each.codes, minlength=len(self.stands_for)) for each in (self.rows, rows))
+        stands_for = self.stands_for * old.clip(1) / new.clip(1)
+        return replace(self._holding(rows, numbers), is_whole=False, stands_for=stands_for)
+
+    def _holding(self, rows: Rows, numbers: NDArray[np.int64]) -> "Sample":
+        rows, was = merge_dictionary(rows, Folding()), self.coordinates
         coordinates = Coordinates.of(rows, was.scaling, was.intercept)
-        return replace(self, rows=rows, numbers=self.numbers[picks], coordinates=coordinates)
+        return replace(self, rows=rows, numbers=numbers, coordinates=coordinates)
 
     @functools.cached_property
     def groups(self) -> NDArray[np.int64]:
@@ -202,11 +211,8 @@ class Sample:
             return self
         sizes = np.bincount(self.rows.codes, minlength=len(self.stands_for))
         chance = shares(sizes, count)[self.rows.codes]
-        thin = self.narrowed(np.flatnonzero(np.random.default_rng(_THINNING).random(len(chance)) < chance))
-        left = np.bincount(thin.rows.codes, minlength=len(sizes))
-        return replace(
-            thin, is_whole=False, stands_for=self.stands_for * np.maximum(sizes, 1) / np.maximum(left, 1)
-        )
+        picks = np.flatnonzero(np.random.default_rng(_THINNING).random(len(chance)) < chance)
+        return self.redrawn(self.rows.take(picks), self.numbers[picks])
 
 
 def shares(sizes: NDArray[Any], count: int) -> Floats:

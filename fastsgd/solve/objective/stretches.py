@@ -20,6 +20,7 @@ _INSIDE = 0.8  # of a stretch. The rows at its ends are related to some that are
 _REACH = 1000  # rows of the data, on either side of one that is held out
 _GROUPS = 100  # of related rows, at least. Fewer are likelier to be kinds or sources, which new rows share.
 _PAIRS, _SLOTS, _NUMBERS = 600, 60_000, 400_000  # that are compared, at most
+_SOON = 8  # rows
 _SURE = 4.0  # standard errors
 
 
@@ -64,6 +65,15 @@ def are_related(sample: Sample, has_words: bool) -> bool:
         if (near - further).sum() > max(_SURE * np.linalg.norm(near - further), (further - far).sum()):
             return True
     return False
+
+
+def mark_local_slots(sample: Sample) -> NDArray[np.bool_]:
+    """Mark the coordinates that few rows use, and mostly soon after another. The rows are in the data's order."""
+    (lengths, indices), size = sample.list_slots(), sample.coordinates.size
+    keys = np.sort(indices.astype(np.int64) << 32 | np.repeat(np.arange(len(lengths)), lengths))
+    uses, gaps = np.bincount(indices, minlength=size), np.diff(keys)
+    again = np.bincount(keys[1:][(gaps > 0) & (gaps <= _SOON)] >> 32, minlength=size)
+    return np.asarray((2 * again >= uses) & (3 * _SOON * uses < len(lengths)))
 
 
 def _compare_numbers(sample: Sample, rows: Rows, others: Rows) -> Floats:

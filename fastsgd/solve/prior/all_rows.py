@@ -15,11 +15,12 @@ from fastsgd.solve.objective.derivatives import Sketch
 from fastsgd.solve.objective.near_copies import NearCopies, Originals
 from fastsgd.solve.objective.passes import Query
 from fastsgd.solve.objective.sample import Sample
-from fastsgd.solve.objective.stretches import Stretches, pick_stretches
+from fastsgd.solve.objective.stretches import Stretches, mark_local_slots, pick_stretches
 from fastsgd.solve.prior.copies import score_gain
 from fastsgd.solve.prior.evidence import STEPS, fit_sample, start_search
 from fastsgd.solve.prior.faint import ReadAll
 from fastsgd.solve.prior.held_out import DOUBT, Family, Hint, count_moves, guess_precisions
+from fastsgd.solve.prior.part import Part
 
 Groups = NDArray[np.bool_]
 _RUN = 32  # rows that are held out together, since neighbours may be alike
@@ -35,6 +36,7 @@ HEAD_WORDS = 128
 _HEAD_ROWS = 100_000  # that one sketch is planned for at most, which serves both the sample and the passes
 _PROBE = 0.25  # of a step. Words overlap, so a whole one goes far past where the loss bends.
 _FIRM = 0.03  # of the curvature: the least penalty on numbers to start from, since few passes must converge
+_OPPOSED = 3.0  # standard errors
 _REPEATED = 1.5  # rows of the data, for each one that is held out
 
 
@@ -73,6 +75,35 @@ class _HeldOut:
             return Hint(-1, gain, -gain, leap)
         return Hint.of(measure(-0.5), middle, measure(0.5), weights, self.keys)
 
+    def is_opposed(self, search: Search) -> bool:
+        """Tell whether some kind of slots was fitted the wrong way round for these rows.
+
+        Where rows are sorted by label, a user's lie in several stretches. Those that remain have the other label.
+        """
+        assert search.curvature is not None
+        sample, point = self.sample, search.point
+        constants = self.weighed.place_constants(len(point))
+        losses = (sample.derivatives(self.weighed, constants, None, 0).gradient * point).sum(axis=1)
+        sizes = np.log2(search.curvature.diagonal.sum(axis=1) + 1e-300) // 2
+        is_slot = np.arange(len(point)) >= sample.coordinates.dense
+        kinds = [
+            is_slot,
+            is_slot & mark_local_slots(sample),
+            *(is_slot & (sizes == size) for size in np.unique(sizes)),
+        ]
+        weights = self.weighed.weights(sample.rows)
+        margins = np.broadcast_to(constants[0], (len(weights), point.shape[1]))
+        slopes = self.weighed.differentiate(sample.rows.codes, margins, weights).slopes
+        # Slots come together and so do rows, so the loss must be plain among both.
+        return any(
+            score_gain(
+                (slopes * sample.measure_margins(point * kind[:, None])).sum(axis=1), weights, self.keys
+            )
+            > _OPPOSED
+            for kind in kinds
+            if losses[kind].sum() > _OPPOSED * np.linalg.norm(losses[kind])
+        )
+
     def _list_leaps(self, objective: Objective, family: Family, precisions: Floats, search: Search) -> range:
         """List long moves towards the prior that words start from."""
         assert search.curvature is not None
@@ -99,53 +130,55 @@ def _split_stretches(sample: Sample) -> _Split:
     return _Split(hidden, judged, np.arange(len(judged)) // _RUN, kept)
 
 
-def check_words(
-    read_all: ReadAll,
-    sample: Sample,
-    objective: Objective,
-    given: Floats,
-    words: Groups,
-    has_copies: bool,
-    recurs: bool,
-) -> Floats:
+def _split_rows(sample: Sample) -> _Split:
+    judged, kept = np.split(np.arange(len(sample.rows)), [len(sample.rows) // 3])
+    edges = np.sort(sample.numbers[judged])[:, None] + np.arange(2)
+    return _Split(Stretches(edges.ravel()), judged, judged, kept)
+
+
+def check_words(read_all: ReadAll, part: Part, copies: float, given: Floats, words: Groups) -> Floats:
     """Move the precisions of these groups together, holding out some rows with all their near copies.
 
-    Where equal rows recur, new ones will be such too, so only stretches are held out.
+    Where equal rows recur, new ones will be such too, so only neighbours are held out together.
     """
-    split = _split_stretches(sample) if recurs else _split_near_copies(sample)
-    precisions, repeats = _check(read_all, sample, objective, given, given, Family(words, DOUBT), split)
+    split = _split_rows if part.is_shuffled else _split_stretches
+    split = split if part.recurs else _split_near_copies
+    found = _check(read_all, part, copies, given, Family(words, DOUBT), split(part.drawn))
+    precisions, repeats = found or (given, 0)
     # New rows may share repeats that are no copies, and a tighter prior would lose what was learned of those.
-    return np.minimum(precisions, given) if repeats > _REPEATED and not (has_copies or recurs) else precisions
+    is_shared = repeats > _REPEATED and not (part.has_near_copies or part.recurs)
+    return np.minimum(precisions, given) if is_shared else precisions
 
 
 def check_stretches(
-    read_all: ReadAll, sample: Sample, objective: Objective, given: Floats, words: Groups, has_copies: bool
-) -> Floats:
-    """Do likewise for words and for many numbers where neighbouring rows are related, holding out stretches."""
+    read_all: ReadAll, part: Part, copies: float, given: Floats, words: Groups
+) -> Floats | None:
+    """Do likewise for words and for many numbers where neighbouring rows are related, if stretches can be held out."""
+    sample, objective = part.state(copies)
     numbers = np.isin(np.arange(len(given)), sample.groups[1:2]) & sample.coordinates.tells_rows_apart
     firm = np.maximum(given, numbers * _FIRM * objective.curvatures.mean() / objective.l2)
-    family, split = Family(words | numbers, 0), _split_stretches(sample)
-    precisions = _check(read_all, sample, objective, given, firm, family, split)[0]
+    found = _check(read_all, part, copies, given, Family(words | numbers, 0), _split_stretches(sample), firm)
     # Only rare words call for a looser prior. Copies in other stretches would seem to as well.
-    return np.where(words & (not has_copies), precisions, np.maximum(precisions, given))
+    return found and np.where(words & (not part.has_near_copies), found[0], np.maximum(found[0], given))
 
 
 def _check(
     read_all: ReadAll,
-    sample: Sample,
-    objective: Objective,
+    part: Part,
+    copies: float,
     given: Floats,
-    start: Floats,
     family: Family,
     split: _Split,
-) -> tuple[Floats, float]:
-    """Give the precisions, and how many rows of the data were hidden for each that was judged.
+    firm: Floats | None = None,
+) -> tuple[Floats, float] | None:
+    """Give the precisions, and how many rows of the data were hidden for each that was judged, if those can judge.
 
-    The objective's `l2` is 1 over the rows that the data is worth. The family's doubt holds after the first move.
+    The search starts from the `firm` precisions, if there are any. The family's doubt holds after the first move.
     """
+    (sample, objective), start = part.state(copies), given if firm is None else firm
     # A sample that is mostly near copies of a third of it has met nearly all that there is.
     if not _FEWEST_ROWS <= len(split.judged) <= _MOST_HELD * len(sample.rows):
-        return given, 0
+        return None
     rows, kept = sample.subset(split.judged), sample.subset(split.kept)
     count = sample.stands_for[sample.rows.codes].sum()
     sketch = sample.sketch(objective.outputs, HEAD_WORDS, int(min(count, _HEAD_ROWS)))
@@ -159,7 +192,9 @@ def _check(
 
     share = float(np.clip(_ENOUGH_ROWS / count, _LEAST_SHARE, 1))
     rest = _make_up_for(rows, sample, replace(objective, l2=objective.l2 / share))
-    query = Query(rest, sample.coordinates, search.proposal, None, 0, hidden=split.hidden, share=share)
+    query = Query(
+        rest, sample.coordinates, search.proposal, None, 0, split.hidden, share=share, singly=part.is_shuffled
+    )
     problem, precisions, gaps, doubt, is_sinking = held.pose(rest, start), start, [], DOUBT, True
     for _ in range(_PASSES):
         found = read_all(query._replace(point=search.proposal, sketch=search.wanted(problem)))
@@ -167,6 +202,8 @@ def _check(
         gaps.append(search.relative_gap(problem))
         if gaps[-1] > min(_GAP, _SHARE_LEFT * gaps[0]):
             continue
+        if precisions is start and isinstance(split.hidden, Stretches) and held.is_opposed(search):
+            return None
         hint = held.hint(rest, family, precisions, search)
         # A firm start goes back towards the given prior, until the rows show that this loses.
         if is_sinking := is_sinking and hint.slope < DOUBT and bool((precisions > given).any()):

@@ -125,6 +125,12 @@ def estimate_copies(sample: Sample, keys: NDArray[np.int64]) -> float:
     return float(copies * np.mean(1 / sizes)) if np.sum(sizes > likely) < len(first) else 1.0
 
 
+def count_shown(sample: Sample) -> float:
+    """Count the copies of the usual row that the sample itself has."""
+    keys = key_rows(sample)
+    return 1.0 if labels_differ(sample, keys) else float(np.median(np.bincount(keys)[keys]))
+
+
 def are_copies(differing: int, by_chance: float) -> bool:
     """Tell it of some pairs of rows, from how many differ in their labels and how many would by chance."""
     return by_chance >= _FEWEST_PAIRS and differing <= 3 * _DIFFERING * by_chance

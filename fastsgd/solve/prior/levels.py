@@ -16,6 +16,7 @@ from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.derivatives import Derivatives, Sketch
 from fastsgd.solve.objective.passes import Query
 from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.prior.copies import count_shown
 from fastsgd.solve.prior.evidence import RANGE, STEPS, find_least, fit_sample
 from fastsgd.solve.prior.faint import ReadAll
 
@@ -101,13 +102,11 @@ def measure_levels(
     objective: Objective,
     precisions: Floats,
     say: Floats,
-    worth: float,
     copies: float,
 ) -> tuple[Floats, float]:
     """Move each precision by its `say` to what the pass shows. Give too how often the data holds each row.
 
-    The objective's `l2` is 1 over the rows that the data is worth with the `copies` that the sample showed,
-    and the sample is `worth` so many.
+    The objective's `l2` is 1 over the rows that the data is worth with the `copies` that the sample showed.
     """
     rng, stands_for = np.random.default_rng(_SEED), sample.stands_for[sample.rows.codes]
     # Levels that a favoured label brought into the sample would seem to differ more than others do.
@@ -119,6 +118,7 @@ def measure_levels(
     leaks = _measure_leaks(uniform, np.flatnonzero(say), unfitted, rng)
     if not (say := say * (leaks.diagonal() < _MOST_LEAK)).any():
         return precisions, copies
+    worth = sample.count_effective_rows(objective)[0]
     point = _fit_common(sample, replace(sample.weighed(objective), l2=1 / worth), priors, is_known)
     diagonal_only = Sketch(sample.coordinates.dense, rank=1, share=0.0, shared=True)
     found = read_all(Query(objective, sample.coordinates, point, diagonal_only, 0))
@@ -132,6 +132,7 @@ def measure_levels(
     # Where several columns share a group, one's rare levels may have larger effects than another's common ones.
     singles = sample.sum_groups(uses == 1) * (say > 0) * uniform.find_single(uses)
     missed = sums[int(singles.argmax())].count_copies(copies > 1) if singles.any() else 1.0
+    missed = max(missed, shown := count_shown(sample))
     variances = np.zeros(len(precisions))
     for group, own in sums.items():
         variances[group] = own.find_variance(precisions[group], missed)
@@ -144,7 +145,9 @@ def measure_levels(
     assert found.curvature is not None
     left_out = variances @ sample.sum_groups(squares * unfitted) / len(uniform.rows)
     slope = max(_LEAST_SLOPE, 1 - found.curvature.diagonal[0].mean() * left_out)
-    return precisions ** (1 - say) * np.clip(slope**2 / (variances + 1e-300), *RANGE) ** say, copies * missed
+    # The sample's precisions allow for the copies that it shows.
+    measured = np.clip(shown * slope**2 / (variances + 1e-300), *RANGE)
+    return precisions ** (1 - say) * measured**say, copies * missed / shown
 
 
 def _fit_common(sample: Sample, objective: Objective, priors: Floats, is_known: NDArray[np.bool_]) -> Floats:
