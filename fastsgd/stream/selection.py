@@ -13,7 +13,8 @@ _HOLD_OUT, _NEGATIVES = 3, 4
 
 
 @kernel
-def _below(numbers: NDArray[np.int64], seed: int, share: float) -> NDArray[np.bool_]:
+def draw_lots(numbers: NDArray[np.int64], seed: int, share: float) -> NDArray[np.bool_]:
+    """Mark this share of some rows, by their numbers alone."""
     out = np.empty(len(numbers), np.bool_)
     for at in range(len(numbers)):
         bits = mix(np.uint64(seed) + np.uint64(numbers[at]) * np.uint64(0x9E3779B97F4A7C15))
@@ -37,11 +38,11 @@ class Selection:
         return self.weightless or self.held_out > 0
 
     def is_held_out(self, view: BufferView, order: NDArray[np.uint32]) -> NDArray[np.bool_]:
-        return _below(view.numbers(order), derive(self.seed, _HOLD_OUT), self.held_out)
+        return draw_lots(view.numbers(order), derive(self.seed, _HOLD_OUT), self.held_out)
 
     def held_out_among(self, rows: int) -> int:
         """How many of the first rows are held out."""
-        return int(_below(np.arange(rows), derive(self.seed, _HOLD_OUT), self.held_out).sum())
+        return int(draw_lots(np.arange(rows), derive(self.seed, _HOLD_OUT), self.held_out).sum())
 
     def training_rows(self, view: BufferView, order: NDArray[np.uint32]) -> NDArray[np.uint32]:
         if self.weightless and len(view.rows.weights):
@@ -52,5 +53,5 @@ class Selection:
         order = self.training_rows(view, order)
         if self.negative_rate == 1:
             return order
-        drawn = _below(view.numbers(order), derive(self.seed, _NEGATIVES, epoch), self.negative_rate)
+        drawn = draw_lots(view.numbers(order), derive(self.seed, _NEGATIVES, epoch), self.negative_rate)
         return order[drawn | ~self.negative[view.rows.codes[order]]]

@@ -43,6 +43,10 @@ class Sketch(NamedTuple):
         return own._replace(share=min(1, own.share * saving), in_pairs=True) if saving > 1 else own
 
     @classmethod
+    def diagonal(cls, coordinates: Coordinates) -> "Sketch":
+        return cls(coordinates.dense, rank=1, share=0.0, shared=True)
+
+    @classmethod
     def _of(cls, coordinates: Coordinates, rows: int, passes: float, outputs: int, room: float) -> "Sketch":
         dense = coordinates.dense
 

@@ -2,12 +2,12 @@
 
 import contextlib
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastsgd.core.rows import Rows
 from fastsgd.solve.objective import Floats, Objective
@@ -23,10 +23,27 @@ from fastsgd.stream.feeds import BufferView, Feed
 from fastsgd.stream.plan import ROW_OVERHEAD, Plan
 from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.reading.ranges import Numbers
-from fastsgd.stream.selection import Selection
+from fastsgd.stream.selection import Selection, draw_lots
 
 _SLICE_BYTES = 4_000_000
+_SEED = 0x5A4E_0F1B_77C3
+_GOLDEN = (5**0.5 - 1) / 2
 _BUFFER_BYTES = 16_000_000  # Stored order needs no room to mix rows in.
+
+
+class Share(NamedTuple):
+    """Runs of adjacent rows, spread evenly over the data; or without a `run`, single rows that are drawn by lot."""
+
+    size: float
+    run: int | None
+
+    def pick(self, numbers: Numbers) -> NDArray[np.int64]:
+        is_picked = (
+            numbers // self.run * _GOLDEN % 1 < self.size
+            if self.run
+            else draw_lots(numbers, _SEED, self.size)
+        )
+        return np.flatnonzero(is_picked)
 
 
 class Query(NamedTuple):
@@ -38,17 +55,13 @@ class Query(NamedTuple):
     sketch: Sketch | None
     width: float
     hidden: NearCopies | Stretches | None = None  # to leave out
+    share: Share | None = None  # of the rows, if not all are read
     fixed: FixedSlots | None = None
-    share: float = 1.0  # of the rows, taken in stretches from all over the data
-    singly: bool = False  # whether to take that share a row at a time instead, which needs `hidden`
 
     def add(self, rows: Rows, numbers: Numbers, lookup: Lookup, answer: Derivatives) -> None:
         """Add these rows to the answer, given their numbers in the data and the lookup of their dictionary."""
-        if (count := math.ceil(self.share * len(rows))) < len(rows):
-            picks = np.arange(count) * len(rows) // count
-            rows, numbers = (
-                (rows.take(picks), numbers[picks]) if self.singly else (rows.slice(0, count), numbers)
-            )
+        if self.share:
+            rows, numbers = rows.take(picks := self.share.pick(numbers)), numbers[picks]
         for span in self.coordinates.cut(rows, outputs := self.objective.outputs):
             placed = self.coordinates.place(some := rows.slice(span.start, span.stop), lookup)
             tile = self.coordinates.make_tile(placed, outputs)
@@ -113,7 +126,9 @@ class FullPass:
                 if pool.stop.is_set():
                     return
                 for query, lookup, answer in zip(queries, lookups, lanes[lane], strict=True):
-                    query.add(rows, view.numbers(kept if query.hidden else kept[:0]), lookup, answer)
+                    query.add(
+                        rows, view.numbers(kept if query.hidden or query.share else kept[:0]), lookup, answer
+                    )
             for answer in lanes[lane]:
                 answer.settle()
 

@@ -89,6 +89,12 @@ class Sample:
                 np.add.at(total, tile.indices, tile.values.astype(np.float64) ** power)
         return sums
 
+    def average_squares(self) -> Floats:
+        """Find for each group the mean over the rows of its summed squares."""
+        squares = self.sum_groups(self.sum_powers(2)[0])
+        squares[0] = len(self.rows) * (self.coordinates.dense - 1)
+        return squares / len(self.rows)
+
     def find_single(self, uses: NDArray[Any]) -> NDArray[np.bool_]:
         """Mark the groups that have at most about one value a row, given the `uses` of each coordinate."""
         return self.sum_groups(uses) < 1.5 * len(self.rows)
@@ -108,6 +114,10 @@ class Sample:
         errors = np.maximum(rates @ rates + np.where(own >= 0, 1 - 2 * rates[own], 0), 1e-18)
         known, noise = (weights * copies).sum() * (weights * copies) @ errors, weights**2 * copies * errors
         return (known / (noise @ copies), known / noise.sum()) if noise.any() else (1.0, 1.0)
+
+    def count_data(self) -> int:
+        """Count the rows that these stand for."""
+        return round(self.stands_for[self.rows.codes].sum())
 
     def count_rarer(self, objective: Objective) -> int:
         """Count the rows outside the commonest class."""

@@ -15,12 +15,12 @@ from fastsgd.solve.objective.coordinates import Tile
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.stream.reading.ranges import Numbers
 
+RUN = 32  # rows that are held out and judged together, since neighbours may be alike
 _HELD = 8  # stretches
 _INSIDE = 0.8  # of a stretch. The rows at its ends are related to some that are not held out.
 _REACH = 1000  # rows of the data, on either side of one that is held out
 _GROUPS = 100  # of related rows, at least. Fewer are likelier to be kinds or sources, which new rows share.
-_PAIRS, _SLOTS, _NUMBERS = 600, 60_000, 400_000  # that are compared, at most
-_SOON = 8  # rows
+_PAIRS, _SLOTS, _NUMBERS = 2400, 60_000, 400_000  # that are compared, at most
 _SURE = 4.0  # standard errors
 
 
@@ -50,8 +50,7 @@ def pick_stretches(sample: Sample) -> tuple[Stretches, Numbers, Numbers]:
 
 def are_related(sample: Sample, has_words: bool) -> bool:
     """Tell whether a row is like the next of its label, and most of that likeness is gone a little further on."""
-    measures = [_compare_numbers] * sample.coordinates.tells_rows_apart + [_compare_words] * has_words
-    if not measures:
+    if not (has_words or sample.coordinates.tells_rows_apart):
         return False
     codes, order = sample.rows.codes, np.lexsort((sample.numbers, sample.rows.codes))
     work = len(codes) // _PAIRS, len(sample.rows.indices) // _SLOTS, sample.rows.dense.size // _NUMBERS
@@ -60,20 +59,15 @@ def are_related(sample: Sample, has_words: bool) -> bool:
     sizes = ends - starts
     lags = 0, 1, np.minimum(len(codes) // (2 * _GROUPS), sizes // 4).clip(2), sizes // 2
     rows, *others = (sample.rows.take(order[starts + (picks - starts + lag) % sizes]) for lag in lags)
-    for measure in measures:
-        near, further, far = (measure(sample, rows, each) for each in others)
+    for near, further, far in zip(*(_compare(sample, rows, each, has_words) for each in others), strict=True):
         if (near - further).sum() > max(_SURE * np.linalg.norm(near - further), (further - far).sum()):
             return True
     return False
 
 
-def mark_local_slots(sample: Sample) -> NDArray[np.bool_]:
-    """Mark the coordinates that few rows use, and mostly soon after another. The rows are in the data's order."""
-    (lengths, indices), size = sample.list_slots(), sample.coordinates.size
-    keys = np.sort(indices.astype(np.int64) << 32 | np.repeat(np.arange(len(lengths)), lengths))
-    uses, gaps = np.bincount(indices, minlength=size), np.diff(keys)
-    again = np.bincount(keys[1:][(gaps > 0) & (gaps <= _SOON)] >> 32, minlength=size)
-    return np.asarray((2 * again >= uses) & (3 * _SOON * uses < len(lengths)))
+def _compare(sample: Sample, rows: Rows, others: Rows, has_words: bool) -> list[Floats]:
+    numbers = [_compare_numbers(sample, rows, others)] if sample.coordinates.tells_rows_apart else []
+    return numbers + (_compare_words(rows, others) if has_words else [])
 
 
 def _compare_numbers(sample: Sample, rows: Rows, others: Rows) -> Floats:
@@ -84,18 +78,24 @@ def _compare_numbers(sample: Sample, rows: Rows, others: Rows) -> Floats:
     )
 
 
-def _compare_words(_: Sample, rows: Rows, others: Rows) -> Floats:
+def _compare_words(rows: Rows, others: Rows) -> list[Floats]:
+    """Compare them in all their slots, and in the rare ones alone, which chance seldom shares."""
     count, both = len(rows), (rows, others)
     owners = np.repeat(np.arange(2 * count), np.concatenate([np.diff(each.indptr) for each in both]))
     values = np.concatenate(
-        [each.values if len(each.values) else np.ones(len(each.indices)) for each in both]
+        [each.values if len(each.values) else np.ones(len(each.indices)) for each in both], dtype=np.float64
     )
-    order = np.argsort(keys := owners % count << 32 | np.append(rows.indices, others.indices))
+    indices = np.append(rows.indices, others.indices)
+    order = np.argsort(keys := owners % count << 32 | indices)
     one, other = np.array([order[:-1], order[1:]])[:, np.diff(keys[order]) == 0]
-    products = np.bincount(owners[one] % count, values[one] * values[other].astype(np.float64), count)
-    return _find_cosines(
-        products, *np.split(np.bincount(owners, np.square(values, dtype=np.float64), 2 * count), 2)
-    )
+    uses = np.bincount(indices)[indices]
+    return [
+        _find_cosines(
+            np.bincount(owners[one] % count, own[one] * own[other], count),
+            *np.split(np.bincount(owners, np.square(own), 2 * count), 2),
+        )
+        for own in (values, values * (uses <= max(4, 2 * count / _GROUPS)))
+    ]
 
 
 def _find_cosines(products: NDArray[Any], *squares: NDArray[Any]) -> Floats:

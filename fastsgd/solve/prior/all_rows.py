@@ -15,7 +15,7 @@ from fastsgd.solve.objective.derivatives import Sketch
 from fastsgd.solve.objective.near_copies import NearCopies, Originals
 from fastsgd.solve.objective.passes import Query
 from fastsgd.solve.objective.sample import Sample
-from fastsgd.solve.objective.stretches import Stretches, mark_local_slots, pick_stretches
+from fastsgd.solve.objective.stretches import RUN, Stretches, pick_stretches
 from fastsgd.solve.prior.copies import score_gain
 from fastsgd.solve.prior.evidence import STEPS, fit_sample, start_search
 from fastsgd.solve.prior.faint import ReadAll
@@ -23,11 +23,9 @@ from fastsgd.solve.prior.held_out import DOUBT, Family, Hint, count_moves, guess
 from fastsgd.solve.prior.part import Part
 
 Groups = NDArray[np.bool_]
-_RUN = 32  # rows that are held out together, since neighbours may be alike
 _FEWEST_ROWS, _MOST_HELD = 100, 2 / 3
 _FIRST_PASSES, _FIRST_TOL = 8, 0.3  # of the fit to the sample that the passes start from
 _PASSES = 12
-_ENOUGH_ROWS, _LEAST_SHARE = 200_000, 0.2  # that each reads
 _GAP, _SHARE_LEFT = 0.06, 1 / 6  # up to which a fit gives a sound hint; and of the first gap
 _NEAR = 0.25  # moves that need no further pass
 _LEAP = 2  # moves
@@ -36,7 +34,8 @@ HEAD_WORDS = 128
 _HEAD_ROWS = 100_000  # that one sketch is planned for at most, which serves both the sample and the passes
 _PROBE = 0.25  # of a step. Words overlap, so a whole one goes far past where the loss bends.
 _FIRM = 0.03  # of the curvature: the least penalty on numbers to start from, since few passes must converge
-_OPPOSED = 3.0  # standard errors
+_FIRM_WORDS = 2.0  # of a row's summed squares: the same for words
+_PLAINLY = 1.005  # times a constant's loss. The rows that a pass reads may have slightly other rates.
 _REPEATED = 1.5  # rows of the data, for each one that is held out
 
 
@@ -66,7 +65,9 @@ class _HeldOut:
 
         constant = self.sample.measure_losses(self.weighed, objective.place_constants(len(search.point)))
         # A fit that loses to a constant is too loose, though a little more penalty may gain nothing yet.
-        if (lost := score_gain((middle := measure(0)) - weights * constant, weights, self.keys)) > DOUBT:
+        if (
+            lost := score_gain((middle := measure(0)) - _PLAINLY * weights * constant, weights, self.keys)
+        ) > DOUBT:
             return Hint(1, lost, lost, 1.0)
         # Under a tight prior, the noise of common words hides what rare ones tell. No small move shows that.
         leaps = {moves: measure(moves) for moves in self._list_leaps(objective, family, precisions, search)}
@@ -74,35 +75,6 @@ class _HeldOut:
         if leap and (gain := score_gain(middle - leaps[leap], weights, self.keys)) > DOUBT:
             return Hint(-1, gain, -gain, leap)
         return Hint.of(measure(-0.5), middle, measure(0.5), weights, self.keys)
-
-    def is_opposed(self, search: Search) -> bool:
-        """Tell whether some kind of slots was fitted the wrong way round for these rows.
-
-        Where rows are sorted by label, a user's lie in several stretches. Those that remain have the other label.
-        """
-        assert search.curvature is not None
-        sample, point = self.sample, search.point
-        constants = self.weighed.place_constants(len(point))
-        losses = (sample.derivatives(self.weighed, constants, None, 0).gradient * point).sum(axis=1)
-        sizes = np.log2(search.curvature.diagonal.sum(axis=1) + 1e-300) // 2
-        is_slot = np.arange(len(point)) >= sample.coordinates.dense
-        kinds = [
-            is_slot,
-            is_slot & mark_local_slots(sample),
-            *(is_slot & (sizes == size) for size in np.unique(sizes)),
-        ]
-        weights = self.weighed.weights(sample.rows)
-        margins = np.broadcast_to(constants[0], (len(weights), point.shape[1]))
-        slopes = self.weighed.differentiate(sample.rows.codes, margins, weights).slopes
-        # Slots come together and so do rows, so the loss must be plain among both.
-        return any(
-            score_gain(
-                (slopes * sample.measure_margins(point * kind[:, None])).sum(axis=1), weights, self.keys
-            )
-            > _OPPOSED
-            for kind in kinds
-            if losses[kind].sum() > _OPPOSED * np.linalg.norm(losses[kind])
-        )
 
     def _list_leaps(self, objective: Objective, family: Family, precisions: Floats, search: Search) -> range:
         """List long moves towards the prior that words start from."""
@@ -120,14 +92,14 @@ class _Split(NamedTuple):
 
 
 def _split_near_copies(sample: Sample) -> _Split:
-    hidden = Originals.of(sample.subset(np.flatnonzero(np.arange(len(sample.rows)) // _RUN % 3 == 0)))
+    hidden = Originals.of(sample.subset(np.flatnonzero(np.arange(len(sample.rows)) // RUN % 3 == 0)))
     keys = np.concatenate(sample.by_tile(hidden.find))
     return _Split(NearCopies(hidden), np.flatnonzero(keys >= 0), keys[keys >= 0], np.flatnonzero(keys < 0))
 
 
 def _split_stretches(sample: Sample) -> _Split:
     hidden, judged, kept = pick_stretches(sample)
-    return _Split(hidden, judged, np.arange(len(judged)) // _RUN, kept)
+    return _Split(hidden, judged, np.arange(len(judged)) // RUN, kept)
 
 
 def _split_rows(sample: Sample) -> _Split:
@@ -141,47 +113,42 @@ def check_words(read_all: ReadAll, part: Part, copies: float, given: Floats, wor
 
     Where equal rows recur, new ones will be such too, so only neighbours are held out together.
     """
-    split = _split_rows if part.is_shuffled else _split_stretches
-    split = split if part.recurs else _split_near_copies
-    found = _check(read_all, part, copies, given, Family(words, DOUBT), split(part.drawn))
-    precisions, repeats = found or (given, 0)
+    by_place = _split_rows if part.is_shuffled else _split_stretches
+    split = (by_place if part.recurs else _split_near_copies)(part.drawn)
+    precisions, repeats = _check(read_all, part, copies, given, given, Family(words, DOUBT), split)
     # New rows may share repeats that are no copies, and a tighter prior would lose what was learned of those.
     is_shared = repeats > _REPEATED and not (part.has_near_copies or part.recurs)
     return np.minimum(precisions, given) if is_shared else precisions
 
 
-def check_stretches(
-    read_all: ReadAll, part: Part, copies: float, given: Floats, words: Groups
-) -> Floats | None:
-    """Do likewise for words and for many numbers where neighbouring rows are related, if stretches can be held out."""
+def check_stretches(read_all: ReadAll, part: Part, copies: float, given: Floats, words: Groups) -> Floats:
+    """Do likewise for words and for many numbers where neighbouring rows are related, holding out stretches.
+
+    The sample's prior may then be thousands of times too loose, and few passes would not converge under it.
+    """
     sample, objective = part.state(copies)
     numbers = np.isin(np.arange(len(given)), sample.groups[1:2]) & sample.coordinates.tells_rows_apart
     firm = np.maximum(given, numbers * _FIRM * objective.curvatures.mean() / objective.l2)
-    found = _check(read_all, part, copies, given, Family(words | numbers, 0), _split_stretches(sample), firm)
+    firm = np.maximum(firm, words * _FIRM_WORDS * sample.average_squares())
+    family = Family(words | numbers, 0 if numbers.any() else DOUBT / 2)
+    precisions = _check(read_all, part, copies, given, firm, family, _split_stretches(sample))[0]
     # Only rare words call for a looser prior. Copies in other stretches would seem to as well.
-    return found and np.where(words & (not part.has_near_copies), found[0], np.maximum(found[0], given))
+    return np.where(words & (not part.has_near_copies), precisions, np.maximum(precisions, given))
 
 
 def _check(
-    read_all: ReadAll,
-    part: Part,
-    copies: float,
-    given: Floats,
-    family: Family,
-    split: _Split,
-    firm: Floats | None = None,
-) -> tuple[Floats, float] | None:
-    """Give the precisions, and how many rows of the data were hidden for each that was judged, if those can judge.
+    read_all: ReadAll, part: Part, copies: float, given: Floats, start: Floats, family: Family, split: _Split
+) -> tuple[Floats, float]:
+    """Give the precisions, and how many rows of the data were hidden for each that was judged.
 
-    The search starts from the `firm` precisions, if there are any. The family's doubt holds after the first move.
+    The family's doubt holds once the search has left the given precisions.
     """
-    (sample, objective), start = part.state(copies), given if firm is None else firm
+    sample, objective = part.state(copies)
     # A sample that is mostly near copies of a third of it has met nearly all that there is.
     if not _FEWEST_ROWS <= len(split.judged) <= _MOST_HELD * len(sample.rows):
-        return None
+        return given, 0
     rows, kept = sample.subset(split.judged), sample.subset(split.kept)
-    count = sample.stands_for[sample.rows.codes].sum()
-    sketch = sample.sketch(objective.outputs, HEAD_WORDS, int(min(count, _HEAD_ROWS)))
+    sketch = sample.sketch(objective.outputs, HEAD_WORDS, min(sample.count_data(), _HEAD_ROWS))
     held = _HeldOut(rows, split.keys, kept, sample.weighed(objective), sketch)
     first = held.pose(replace(held.weighed, l2=1 / kept.count_effective_rows(objective)[0]), start)
     if isinstance(split.hidden, Stretches):
@@ -190,20 +157,17 @@ def _check(
         held = replace(held, probed=rows)
     search = Search.start(fit_sample(kept, first, None, _FIRST_PASSES, _FIRST_TOL).point)
 
-    share = float(np.clip(_ENOUGH_ROWS / count, _LEAST_SHARE, 1))
-    rest = _make_up_for(rows, sample, replace(objective, l2=objective.l2 / share))
-    query = Query(
-        rest, sample.coordinates, search.proposal, None, 0, split.hidden, share=share, singly=part.is_shuffled
-    )
-    problem, precisions, gaps, doubt, is_sinking = held.pose(rest, start), start, [], DOUBT, True
+    size = share.size if (share := part.choose_share()) else 1.0
+    rest = _make_up_for(rows, sample, replace(objective, l2=objective.l2 / size))
+    query = Query(rest, sample.coordinates, search.proposal, None, 0, split.hidden, share)
+    problem, precisions, gaps, is_sinking = held.pose(rest, start), start, [], bool(family.groups[0])
+    doubt = DOUBT if is_sinking or (start == given).all() else family.doubt
     for _ in range(_PASSES):
         found = read_all(query._replace(point=search.proposal, sketch=search.wanted(problem)))
         search = advanced(problem, search, found)
         gaps.append(search.relative_gap(problem))
         if gaps[-1] > min(_GAP, _SHARE_LEFT * gaps[0]):
             continue
-        if precisions is start and isinstance(split.hidden, Stretches) and held.is_opposed(search):
-            return None
         hint = held.hint(rest, family, precisions, search)
         # A firm start goes back towards the given prior, until the rows show that this loses.
         if is_sinking := is_sinking and hint.slope < DOUBT and bool((precisions > given).any()):
@@ -216,7 +180,7 @@ def _check(
         search = start_search(problem := held.pose(rest, precisions), search)
     # The penalty was on the mean loss, and the hidden rows took no part in its sum.
     precisions = precisions * (1 - family.groups * found.hidden / (found.rows + 1))
-    return precisions, found.hidden / share / len(rows.rows)
+    return precisions, found.hidden / size / len(rows.rows)
 
 
 def _make_up_for(held: Sample, sample: Sample, objective: Objective) -> Objective:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fastsgd.solve.lbfgs.search import Subproblem, advanced
 from fastsgd.solve.objective import Floats, Objective
-from fastsgd.solve.objective.derivatives import Derivatives, Sketch
+from fastsgd.solve.objective.derivatives import Derivatives
 from fastsgd.solve.objective.passes import Query
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.evidence import RANGE, STEPS, find_common, start_search
@@ -57,9 +57,8 @@ def maximise_whole_evidence(
 
     The objective's `l2` is 1 over the rows that the data is worth.
     """
-    coordinates, tried, rows = sample.coordinates, precisions, sample.rows
-    count = int(sample.stands_for[rows.codes].sum())
-    sketch = Sketch.of(coordinates, count, len(rows.indices) / len(rows), objective.outputs, sample.room / 2)
+    coordinates, tried = sample.coordinates, precisions
+    sketch = sample.sketch(objective.outputs, count=sample.count_data())
     # Words overlap, so the evidence misjudges those whose curvature is only a diagonal.
     movable = np.append(True, ~words) | (sketch.rank == coordinates.size)
 

@@ -18,6 +18,7 @@ from fastsgd.solve.prior.frequencies import unfold_frequencies
 from fastsgd.solve.prior.held_out import DOUBT, Family, check_prior, guess_precisions
 from fastsgd.solve.prior.levels import find_say, measure_levels
 from fastsgd.solve.prior.part import PART_ROWS, Part
+from fastsgd.solve.prior.sorting import are_opposed, is_confounded
 
 FEWEST_ROWS = 20  # that a prior is learned on at all
 _SETTLED, _ROUGHLY, _ROUGH_RANK = 0.1, 0.4, 32
@@ -60,7 +61,7 @@ def learn_prior(
         return Prior(np.append(_WEAK, np.ones(len(words))), rows)
     stored = Part.of(unfolded, objective, words)
     part = stored
-    if stored.is_confounded:
+    if is_confounded(stored):
         part = Part.of(draw_shuffled(), objective, words)._replace(is_shuffled=True)
     precisions, gain = _learn_on(part, words, is_ample)
     if not read_all:
@@ -77,7 +78,7 @@ def _learn_on(part: Part, words: NDArray[np.bool_], is_ample: bool) -> tuple[Flo
     sizes = np.bincount(sample.groups, minlength=len(groups) + 1)[:-1]
     share = 1 / objective.l2 / part.all_rows
     guess = np.append(max(1.0, sizes[0] / 10), np.full(len(words), max(1, np.count_nonzero(~words) / 2)))
-    precisions = np.where(learned, guess, guess_precisions(_sum_squares(sample)))
+    precisions = np.where(learned, guess, guess_precisions(sample.average_squares()))
     learned = (learned | part.hidden) & (sizes > 0)
     # With one output, inverting a large head for each penalty that is tried would cost more than it saves.
     is_corpus = words.all() and objective.outputs == 1 and not sample.is_whole
@@ -136,8 +137,8 @@ def _learn_on_all(
 def _check_on_all(read_all: ReadAll, stored: Part, part: Part, precisions: Floats, copies: float) -> Prior:
     """Hold rows out of all the data, for related rows and for words. Only the `stored` part shows neighbours."""
     words, rows = np.append(False, part.wordy) & (part.recurs | ~part.hidden), part.rows / copies
-    is_related = are_related(stored.drawn, bool(words.any()))
-    if is_related and (checked := check_stretches(read_all, stored, copies, precisions, words)) is not None:
+    if are_related(stored.drawn, bool(words.any())) and not (words.any() and are_opposed(read_all, stored)):
+        checked = check_stretches(read_all, stored, copies, precisions, words)
         return Prior(checked, rows, float(np.max(checked / precisions)))
     whole = part.drawn.count_effective_rows(part.stated)[1]
     if words.any() and whole > _FAR_MORE * part.sample.count_effective_rows(part.stated)[0]:
@@ -163,10 +164,3 @@ def _part_categories(precisions: Floats, categories: NDArray[np.bool_]) -> list[
 def _is_lopsided(weights: NDArray[np.floating]) -> bool:
     shares = weights / weights.sum(dtype=np.float64)
     return bool(_LOPSIDED * len(shares) * (shares @ shares) > 1)
-
-
-def _sum_squares(sample: Sample) -> Floats:
-    """Find for each group the mean over the rows of its summed squares."""
-    squares = sample.sum_groups(sample.sum_powers(2)[0])
-    squares[0] = len(sample.rows) * (sample.coordinates.dense - 1)
-    return squares / len(sample.rows)

@@ -120,8 +120,7 @@ def measure_levels(
         return precisions, copies
     worth = sample.count_effective_rows(objective)[0]
     point = _fit_common(sample, replace(sample.weighed(objective), l2=1 / worth), priors, is_known)
-    diagonal_only = Sketch(sample.coordinates.dense, rank=1, share=0.0, shared=True)
-    found = read_all(Query(objective, sample.coordinates, point, diagonal_only, 0))
+    found = read_all(Query(objective, sample.coordinates, point, Sketch.diagonal(sample.coordinates), 0))
 
     def pick(group: int) -> _Sums:
         levels = rng.permutation(np.flatnonzero((sample.groups == group) & (uses > 0)))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.solve.objective import Objective
+from fastsgd.solve.objective.passes import Share
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.copies import estimate_copies, find_originals, find_visits, key_rows
 from fastsgd.solve.prior.held_out import find_hidden
@@ -21,7 +22,9 @@ _ENOUGH_CLASSES = 32  # of dense rows in part of the data, where the length of t
 _FEW = 200  # rows, that a sample is thinned to
 _SHOWN = 1.25  # rows of the sample, for each distinct one
 _BAG = 8  # values a row
-_ALIKE, _SURE = 0.1, 3.0  # the correlation between neighbours' labels; and its standard errors
+_ENOUGH_ROWS, _LEAST_SHARE = 200_000, 0.2
+_RUNS, _LONGEST_RUN = 100, 1024
+_CHANGES = 50  # of label, for each label
 
 
 class Part(NamedTuple):
@@ -66,23 +69,27 @@ class Part(NamedTuple):
         return cls(sample, objective, drawn, stated, keys, *marks, rows, copies, all_rows)
 
     @property
-    def shows_copies(self) -> bool:
-        """Whether many of them are in the sample itself, which has then met much of what there is."""
-        return self.copies > 1 and len(self.keys) > _SHOWN * self.keys.max()
+    def has_equal_rows(self) -> bool:
+        return self.recurs or len(self.keys) > _SHOWN * self.keys.max()
 
     @property
-    def is_confounded(self) -> bool:
-        """Whether slots may seem to tell the label only because the sample takes neighbours together.
+    def shows_copies(self) -> bool:
+        """Whether many of them are in the sample itself, which has then met much of what there is."""
+        return self.copies > 1 and self.has_equal_rows
 
-        In a log that is sorted by label and user, it has a user's rows of one label and none of the other.
-        """
-        codes, distinct = self.sample.rows.codes, np.diff(self.keys) != 0
-        has_equals = self.recurs or len(codes) > _SHOWN * self.keys.max()
-        if not len(self.sample.rows.indices) or (self.drawn.is_whole and not has_equals):
-            return False
-        by_chance = np.sum(1 - np.bincount(codes)[codes[1:][distinct]] / len(codes))
-        differing = np.count_nonzero(np.diff(codes)[distinct])
-        return bool(differing < (1 - _ALIKE) * by_chance - _SURE * np.sqrt(by_chance))
+    @property
+    def is_sorted(self) -> bool:
+        """Whether the labels change so seldom that a stretch of the data may have only one."""
+        codes = self.drawn.rows.codes
+        return int(np.count_nonzero(np.diff(codes))) <= _CHANGES * len(np.unique(codes))
+
+    def choose_share(self) -> Share | None:
+        """Choose what a pass that holds rows out reads. Related rows need long runs, and each label many."""
+        if (size := max(_ENOUGH_ROWS / self.drawn.count_data(), _LEAST_SHARE)) >= 1:
+            return None
+        codes = self.drawn.rows.codes
+        rarest = np.bincount(codes, self.drawn.stands_for[codes])[codes].min() if self.is_sorted else np.inf
+        return Share(size, None if self.is_shuffled else int(np.clip(rarest / _RUNS, 1, _LONGEST_RUN)))
 
     def state(self, copies: float) -> tuple[Sample, Objective]:
         """Give what passes need, with an `l2` of 1 over the rows that the data is worth if each has these copies."""

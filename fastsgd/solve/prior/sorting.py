@@ -1,0 +1,59 @@
+"""Noticing where rows that are sorted by label would mislead a prior.
+
+In a log that is sorted by label and then by user, a user's rows of each label lie in a stretch of their own.
+Neighbours that are drawn or held out together then make the user seem to settle the label.
+"""
+
+import numpy as np
+
+from fastsgd.solve.objective.derivatives import Sketch
+from fastsgd.solve.objective.passes import Query
+from fastsgd.solve.objective.stretches import RUN, pick_stretches
+from fastsgd.solve.prior.copies import score_gain
+from fastsgd.solve.prior.faint import ReadAll
+from fastsgd.solve.prior.part import Part
+
+_ALIKE, _SURE = 0.1, 3.0  # the correlation between neighbours' labels; and its standard errors
+_OPPOSED = 5.0  # standard errors, in the worst of some twenty bands
+_LEAST_EFFECT = 2.0**-6
+
+
+def is_confounded(part: Part) -> bool:
+    """Tell whether the sample has slots, and neighbours that share their labels although they are no copies.
+
+    A sample of all the rows misleads only by which equal rows it keeps together.
+    """
+    codes, is_new = part.sample.rows.codes, np.diff(part.keys) != 0
+    if not len(part.sample.rows.indices) or (part.drawn.is_whole and not part.has_equal_rows):
+        return False
+    by_chance = np.sum(1 - np.bincount(codes)[codes[1:][is_new]] / len(codes))
+    return bool(np.count_nonzero(np.diff(codes)[is_new]) < (1 - _ALIKE) * by_chance - _SURE * by_chance**0.5)
+
+
+def are_opposed(read_all: ReadAll, part: Part) -> bool:
+    """Tell whether held-out stretches would contradict the other rows, in which case any weight seems to lose.
+
+    Slots that do so hide among those that tell the truth, so they are judged in bands of like frequency or effect.
+    """
+    sample, objective = part.state(1)
+    hidden, judged, _ = pick_stretches(sample)
+    if not (part.is_sorted and len(judged)):
+        return False
+    coordinates, held, weighed = sample.coordinates, sample.subset(judged), sample.weighed(objective)
+    constants, sketch = objective.place_constants(coordinates.size), Sketch.diagonal(coordinates)
+    found = read_all(Query(objective, coordinates, constants, sketch, 0, hidden, part.choose_share()))
+    assert found.curvature is not None
+    curvatures = found.curvature.diagonal + 1e-300
+    errors = found.curvature.cross / curvatures[0] * found.gradient[0] - found.gradient
+    errors[: coordinates.dense] = 0
+    frequencies = np.log2(curvatures.sum(axis=1, keepdims=True)) // 2
+    effects = np.log2(np.abs(errors / curvatures).max(axis=1, keepdims=True).clip(_LEAST_EFFECT)) // 1
+    weights, runs = weighed.weights(held.rows), np.arange(len(judged)) // RUN
+    slopes = weighed.differentiate(held.rows.codes, np.tile(constants[0], (len(judged), 1)), weights).slopes
+    steps = errors / np.sqrt(curvatures)
+    margins = (
+        held.measure_margins(steps * (bands == band))
+        for bands in (frequencies, effects)
+        for band in np.unique(bands)
+    )
+    return any(score_gain((slopes * each).sum(axis=1), weights, runs) > _OPPOSED for each in margins)
