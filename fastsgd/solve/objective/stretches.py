@@ -21,6 +21,7 @@ _INSIDE = 0.8  # of a stretch. The rows at its ends are related to some that are
 _REACH = 1000  # rows of the data, on either side of one that is held out
 _GROUPS = 100  # of related rows, at least. Fewer are likelier to be kinds or sources, which new rows share.
 _PAIRS, _SLOTS, _NUMBERS = 2400, 60_000, 400_000  # that are compared, at most
+_CHANGES = 50  # of label, for each label
 _SURE = 4.0  # standard errors
 
 
@@ -31,6 +32,12 @@ class Stretches(NamedTuple):
         return np.asarray(np.searchsorted(self.edges, numbers, "right") % 2 == 1)
 
 
+def is_sorted(sample: Sample) -> bool:
+    """Tell whether the labels change so seldom that a stretch may have only one."""
+    codes = sample.rows.codes[np.argsort(sample.numbers)]
+    return int(np.count_nonzero(np.diff(codes))) <= _CHANGES * len(np.unique(codes))
+
+
 def pick_stretches(sample: Sample) -> tuple[Stretches, Numbers, Numbers]:
     """Take a third of the sample's rows, and the data's around them. Each label gives its share, even if sorted.
 
@@ -38,9 +45,11 @@ def pick_stretches(sample: Sample) -> tuple[Stretches, Numbers, Numbers]:
     """
     order = np.argsort(sample.numbers)
     numbers, codes = sample.numbers[order], sample.rows.codes[order]
-    _, first, labels = np.unique(codes, return_index=True, return_inverse=True)
-    spans = (len(codes) - np.unique(codes[::-1], return_index=True)[1] - first)[labels]
-    turns = (np.arange(len(codes)) - first[labels] + 0.5) / spans * np.ceil(_HELD * spans / len(codes))
+    _, first, labels, sizes = np.unique(codes, return_index=True, return_inverse=True, return_counts=True)
+    spans = len(codes) - np.unique(codes[::-1], return_index=True)[1] - first
+    # Labels that are mixed share their stretches, or each would cut through the others' groups.
+    first, spans = np.where(2 * sizes > spans, [first, spans], [[0], [len(codes)]])[:, labels]
+    turns = (np.arange(len(codes)) - first + 0.5) / spans * np.ceil(_HELD * spans / len(codes))
     off_centre = 6 * np.abs(turns % 1 - 0.5)  # 1 at the ends of a stretch
     between = np.concatenate([[0], (numbers[:-1] + numbers[1:] + 1) // 2, numbers[-1:] + _REACH])
     edges = np.maximum(between[:-1], numbers - _REACH), np.minimum(between[1:], numbers + _REACH)

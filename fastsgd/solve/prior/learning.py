@@ -137,7 +137,7 @@ def _learn_on_all(
 def _check_on_all(read_all: ReadAll, stored: Part, part: Part, precisions: Floats, copies: float) -> Prior:
     """Hold rows out of all the data, for related rows and for words. Only the `stored` part shows neighbours."""
     words, rows = np.append(False, part.wordy) & (part.recurs | ~part.hidden), part.rows / copies
-    if are_related(stored.drawn, bool(words.any())) and not (words.any() and are_opposed(read_all, stored)):
+    if are_related(stored.drawn, bool(words.any())) and not are_opposed(read_all, stored, bool(words.any())):
         checked = check_stretches(read_all, stored, copies, precisions, words)
         return Prior(checked, rows, float(np.max(checked / precisions)))
     whole = part.drawn.count_effective_rows(part.stated)[1]

@@ -49,6 +49,14 @@ def link(points: Points, codes: NDArray[np.uint16]) -> Numbers:
     return links
 
 
+def find_closest(points: Points, picks: Numbers, others: Numbers) -> tuple[Numbers, Points]:
+    """Find for each of these rows the most like it among the others, and their cosine."""
+    units = points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-30)
+    known, parts = units[others], np.array_split(picks, -(-len(picks) * len(others) // _PAIRS))
+    found = others[np.concatenate([(units[some] @ known.T).argmax(axis=1) for some in parts])]
+    return found, np.einsum("ij,ij->i", units[picks], units[found])
+
+
 def _find_first(points: Points, picks: Numbers) -> Numbers:
     """Find for each of these rows the first other one that is near it, or -1."""
     lengths, found = np.einsum("ij,ij->i", points, points), []

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fastsgd.solve.objective import Objective
 from fastsgd.solve.objective.passes import Share
 from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.objective.stretches import is_sorted
 from fastsgd.solve.prior.copies import estimate_copies, find_originals, find_visits, key_rows
 from fastsgd.solve.prior.held_out import find_hidden
 from fastsgd.solve.prior.twins import merge_twins
@@ -24,7 +25,6 @@ _SHOWN = 1.25  # rows of the sample, for each distinct one
 _BAG = 8  # values a row
 _ENOUGH_ROWS, _LEAST_SHARE = 200_000, 0.2
 _RUNS, _LONGEST_RUN = 100, 1024
-_CHANGES = 50  # of label, for each label
 
 
 class Part(NamedTuple):
@@ -77,18 +77,14 @@ class Part(NamedTuple):
         """Whether many of them are in the sample itself, which has then met much of what there is."""
         return self.copies > 1 and self.has_equal_rows
 
-    @property
-    def is_sorted(self) -> bool:
-        """Whether the labels change so seldom that a stretch of the data may have only one."""
-        codes = self.drawn.rows.codes
-        return int(np.count_nonzero(np.diff(codes))) <= _CHANGES * len(np.unique(codes))
-
     def choose_share(self) -> Share | None:
         """Choose what a pass that holds rows out reads. Related rows need long runs, and each label many."""
         if (size := max(_ENOUGH_ROWS / self.drawn.count_data(), _LEAST_SHARE)) >= 1:
             return None
         codes = self.drawn.rows.codes
-        rarest = np.bincount(codes, self.drawn.stands_for[codes])[codes].min() if self.is_sorted else np.inf
+        rarest = (
+            np.bincount(codes, self.drawn.stands_for[codes])[codes].min() if is_sorted(self.drawn) else np.inf
+        )
         return Share(size, None if self.is_shuffled else int(np.clip(rarest / _RUNS, 1, _LONGEST_RUN)))
 
     def state(self, copies: float) -> tuple[Sample, Objective]:

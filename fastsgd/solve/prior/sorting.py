@@ -8,13 +8,17 @@ import numpy as np
 
 from fastsgd.solve.objective.derivatives import Sketch
 from fastsgd.solve.objective.passes import Query
-from fastsgd.solve.objective.stretches import RUN, pick_stretches
+from fastsgd.solve.objective.sample import Sample
+from fastsgd.solve.objective.stretches import RUN, Stretches, is_sorted, pick_stretches
 from fastsgd.solve.prior.copies import score_gain
 from fastsgd.solve.prior.faint import ReadAll
+from fastsgd.solve.prior.neighbours import find_closest, project
 from fastsgd.solve.prior.part import Part
+from fastsgd.stream.reading.ranges import Numbers
 
 _ALIKE, _SURE = 0.1, 3.0  # the correlation between neighbours' labels; and its standard errors
-_OPPOSED = 5.0  # standard errors, in the worst of some twenty bands
+_OPPOSED = 5.0  # standard errors. Some twenty bands are tried.
+_PROBES = 1000  # rows
 _LEAST_EFFECT = 2.0**-6
 
 
@@ -30,15 +34,29 @@ def is_confounded(part: Part) -> bool:
     return bool(np.count_nonzero(np.diff(codes)[is_new]) < (1 - _ALIKE) * by_chance - _SURE * by_chance**0.5)
 
 
-def are_opposed(read_all: ReadAll, part: Part) -> bool:
-    """Tell whether held-out stretches would contradict the other rows, in which case any weight seems to lose.
-
-    Slots that do so hide among those that tell the truth, so they are judged in bands of like frequency or effect.
-    """
-    sample, objective = part.state(1)
-    hidden, judged, _ = pick_stretches(sample)
-    if not (part.is_sorted and len(judged)):
+def are_opposed(read_all: ReadAll, part: Part, has_words: bool) -> bool:
+    """Tell whether held-out stretches would contradict the other rows, in which case any weight seems to lose."""
+    sample = part.drawn
+    hidden, judged, kept = pick_stretches(sample)
+    if not (is_sorted(sample) and len(judged) and len(kept)):
         return False
+    if sample.coordinates.tells_rows_apart and _oppose_in_numbers(sample, judged, kept):
+        return True
+    return has_words and _oppose_in_words(read_all, part, hidden, judged)
+
+
+def _oppose_in_numbers(sample: Sample, judged: Numbers, kept: Numbers) -> bool:
+    """Tell whether rows that have a close match among the others share its label less often than by chance."""
+    picks, codes = np.arange(0, len(judged), -(-len(judged) // _PROBES)), sample.rows.codes
+    matches, cosines = find_closest(project(sample), judged[picks], kept)
+    own, weights = codes[judged[picks]], np.square((cosines - np.median(cosines)).clip(0))
+    chances = np.bincount(codes[kept], minlength=codes.max() + 1)[own] / len(kept)
+    return score_gain(weights * (chances - (codes[matches] == own)), weights, picks // RUN) > _OPPOSED
+
+
+def _oppose_in_words(read_all: ReadAll, part: Part, hidden: Stretches, judged: Numbers) -> bool:
+    """Slots that do so hide among truthful ones, so they are judged in bands of like frequency or effect."""
+    sample, objective = part.state(1)
     coordinates, held, weighed = sample.coordinates, sample.subset(judged), sample.weighed(objective)
     constants, sketch = objective.place_constants(coordinates.size), Sketch.diagonal(coordinates)
     found = read_all(Query(objective, coordinates, constants, sketch, 0, hidden, part.choose_share()))
