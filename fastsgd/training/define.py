@@ -23,7 +23,8 @@ from fastsgd.training.heap import release_freed_memory
 from fastsgd.training.origin import RunOrigin
 from fastsgd.training.past import weigh_past
 from fastsgd.training.planning import make_plan
-from fastsgd.training.sample import Drawn, draw_shuffled
+from fastsgd.training.redrawing import draw_shuffled
+from fastsgd.training.sample import Drawn
 from fastsgd.training.scaling import settle_scaling
 from fastsgd.training.scan import Context, TrainingSet
 from fastsgd.training.slots import size_table
@@ -78,7 +79,10 @@ def define(
     def read_all(query: Query) -> Derivatives:
         return FullPass.of(problem, budget).answer([query], context.executor)[0]
 
-    redraw = making_pass()(lambda: draw_shuffled(data, sample, context))
+    @making_pass()
+    def redraw(unit: float) -> Sample:
+        return draw_shuffled(data, sample, context, unit)
+
     maker = TrialMaker(data, problem, sample, uniform, origin, carried, read_all, redraw)
     trials, states = zip(*map(maker.make, origin.candidates), strict=True)
     whitening = maker.start_whitening().result() if any(trial.updater.mixing for trial in trials) else None

@@ -1,7 +1,6 @@
 """Making each trial of a problem: its settings in force, its prior, and the state that it starts from."""
 
 import functools
-from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,6 +18,7 @@ from fastsgd.solve.objective import Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.optimizers import OPTIMIZERS, whitens
 from fastsgd.solve.prior.faint import ReadAll
+from fastsgd.solve.prior.frequencies import Redraw
 from fastsgd.solve.prior.learning import FEWEST_ROWS, Prior, learn_prior
 from fastsgd.solve.problem import Problem, Trial
 from fastsgd.solve.sgd.state import CLOCKS, State
@@ -48,7 +48,7 @@ class TrialMaker:
     origin: RunOrigin
     carried: Carried | None
     read_all: ReadAll
-    draw_shuffled: Callable[[], Sample]
+    redraw: Redraw
 
     def __post_init__(self) -> None:
         # Trials that weigh the rows alike share a prior.
@@ -110,7 +110,7 @@ class TrialMaker:
         if key not in self._priors:
             self._priors[key] = learn_prior(
                 prepare(self.sample),
-                lambda: prepare(self.draw_shuffled()),
+                lambda unit: prepare(self.redraw(unit)),
                 objective,
                 self.problem.features.words,
                 self.data.footprint.slots,

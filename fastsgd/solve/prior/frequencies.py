@@ -4,13 +4,14 @@ Other weights make rows tell less than their number. These stand for rows that w
 the prior of those.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.rows import Rows
-from fastsgd.solve.objective.sample import Sample, shares
+from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.copies import key_rows
 
 _LOWEST, _ROUNDING = 32, 0.02  # distinct weights, that must be whole; and in units, how nearly
@@ -19,28 +20,26 @@ _FEWEST_PAIRS = 5  # of equal rows with different labels
 _UNGROUPED = 0.1  # equal rows with the same label, for each of those
 _MOSTLY = 0.75  # of the rows
 _SURE = 7.0  # roots of its degrees of freedom, by which chance lifts a chi-square about once in 400 times
-_ROWS, _VALUES = 65_536, 2_000_000
-_SEED = 0x7A11_1E5C_0DE5  # No small one, which generated data may share.
+_FEWEST_WEIGHTS = 8  # distinct ones, that are worth a pass
+Redraw = Callable[
+    [float], Sample
+]  # shuffled; from the rows that the weights count in this unit, unless it is 0
 
 
-def unfold_frequencies(sample: Sample) -> Sample:
+def unfold_frequencies(sample: Sample, redraw: Redraw) -> Sample:
     """Draw rows of equal weight from those that are counted, in a random order. Give any other sample as it is."""
-    rows, rng = sample.rows, np.random.default_rng(_SEED)
-    if not (unit := _find_unit(rows.weights)) or not _is_grouped(sample):
+    if not (unit := _find_unit(sample.rows.weights)):
         return sample
-    counts, labels = np.rint(rows.weights / unit), len(sample.stands_for)
-    affordable = min(_VALUES, sample.room / 32) / (sample.coordinates.dense + len(rows.indices) / len(rows))
-    totals = np.bincount(rows.codes, counts, labels)
-    chances = shares(totals, max(len(rows), int(min(_ROWS, affordable))))
-    drawn = rng.binomial(counts.astype(np.int64), chances[rows.codes])
-    unfolded = sample.narrowed(rng.permutation(np.repeat(np.arange(len(rows)), drawn)))
-    return replace(
-        unfolded,
-        rows=replace(unfolded.rows, weights=np.full(len(unfolded.rows), unit)),
-        numbers=np.arange(len(unfolded.rows)),
-        stands_for=sample.stands_for * totals.clip(1) / np.bincount(rows.codes, drawn, labels).clip(1),
-        is_whole=sample.is_whole and bool((drawn == counts).all()),
-    )
+    if not (
+        _is_grouped(sample) if sample.is_whole else len(np.unique(sample.rows.weights)) >= _FEWEST_WEIGHTS
+    ):
+        return sample
+    drawn = redraw(unit)
+    # A part of the data lacks most rows' counterparts, but these are mostly heavy rows, whose counterparts are heavy.
+    if not (sample.is_whole or _is_grouped(drawn.subset(np.unique(drawn.numbers, return_index=True)[1]))):
+        return sample
+    count = len(drawn.rows)
+    return replace(drawn, rows=replace(drawn.rows, weights=np.full(count, unit)), numbers=np.arange(count))
 
 
 def _find_unit(weights: NDArray[np.floating]) -> float:
@@ -56,16 +55,13 @@ def _find_unit(weights: NDArray[np.floating]) -> float:
 
 
 def _is_grouped(sample: Sample) -> bool:
-    """Tell whether equal rows come once for each label.
-
-    Part of the data will do only if they are neighbours. It would else lack most rows' counterparts, and take
-    their labels for certain.
-    """
+    """Tell whether equal rows come once for each label, and mostly with unlike weights."""
     order = np.lexsort((sample.rows.codes, keys := key_rows(sample)))
     is_equal, differs = np.diff(keys[order]) == 0, np.diff(sample.rows.codes[order]) != 0
-    is_near = sample.is_whole | (np.abs(np.diff(sample.numbers[order])) < len(sample.stands_for))
-    pairs = np.flatnonzero(is_equal & differs & is_near)
+    pairs, weights = np.flatnonzero(is_equal & differs), sample.rows.weights[order]
     if len(pairs) < min(_FEWEST_PAIRS, len(keys) / 3) or is_equal.sum() > (1 + _UNGROUPED) * len(pairs):
+        return False
+    if not sample.is_whole and np.mean(weights[pairs] == weights[pairs + 1]) > _MOSTLY:
         return False
     return _weigh_otherwise(sample.rows, np.union1d(order[pairs], order[pairs + 1]))
 

@@ -1,6 +1,5 @@
 """Learning a prior on the sample of a run's own rows, and on all of them where it tells too little."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from fastsgd.solve.objective.stretches import are_related
 from fastsgd.solve.prior.all_rows import HEAD_WORDS, check_stretches, check_words
 from fastsgd.solve.prior.evidence import maximise_evidence
 from fastsgd.solve.prior.faint import ReadAll, bound_gain, is_faint, maximise_whole_evidence, share_noise
-from fastsgd.solve.prior.frequencies import unfold_frequencies
+from fastsgd.solve.prior.frequencies import Redraw, unfold_frequencies
 from fastsgd.solve.prior.held_out import DOUBT, Family, check_prior, guess_precisions
 from fastsgd.solve.prior.levels import find_say, measure_levels
 from fastsgd.solve.prior.part import PART_ROWS, Part
@@ -38,7 +37,7 @@ class Prior(NamedTuple):
 
 def learn_prior(
     sample: Sample,
-    draw_shuffled: Callable[[], Sample],
+    redraw: Redraw,
     objective: Objective,
     words: NDArray[np.bool_],
     slots: int,
@@ -48,22 +47,17 @@ def learn_prior(
 
     The data uses about so many `slots`. Without `read_all`, a sample alone has to do.
     """
-    objective, rates = replace(objective, loss=LogLoss, l1=0.0), objective.rates
-    if len((unfolded := unfold_frequencies(sample)).rows) < FEWEST_ROWS:
-        return None
-    rows, dense = unfolded.count_effective_rows(objective)[1], sample.coordinates.dense
-    is_ample = not unfolded.is_whole and rows * np.minimum(rates, 1 - rates).min() >= _AMPLE * dense
-    if (
-        is_ample
-        and not len(sample.rows.indptr)
-        and not (read_all and _may_be_faint(unfolded, objective, rows))
-    ):
+    objective = replace(objective, loss=LogLoss, l1=0.0)
+    rows = sample.count_effective_rows(objective)[1]
+    is_simple = _is_ample(sample, objective, rows) and not len(sample.rows.indptr)
+    if is_simple and not (read_all and _may_be_faint(sample, objective, rows)):
         return Prior(np.append(_WEAK, np.ones(len(words))), rows)
-    stored = Part.of(unfolded, objective, words)
-    part = stored
-    if is_confounded(stored):
-        part = Part.of(draw_shuffled(), objective, words)._replace(is_shuffled=True)
-    precisions, gain = _learn_on(part, words, is_ample)
+    if len((unfolded := unfold_frequencies(sample, redraw)).rows) < FEWEST_ROWS:
+        return None
+    part = stored = Part.of(unfolded, objective, words)
+    if unfolded is sample and is_confounded(stored):
+        part = Part.of(redraw(0), objective, words)._replace(is_shuffled=True)
+    precisions, gain = _learn_on(part, words, _is_ample(unfolded, objective, part.rows))
     if not read_all:
         return Prior(precisions, part.rows / part.copies)
     precisions, copies = _learn_on_all(read_all, part, words, precisions, gain, slots)
@@ -144,6 +138,12 @@ def _check_on_all(read_all: ReadAll, stored: Part, part: Part, precisions: Float
     if words.any() and whole > _FAR_MORE * part.sample.count_effective_rows(part.stated)[0]:
         precisions = check_words(read_all, part, copies, precisions, words)
     return Prior(precisions, rows)
+
+
+def _is_ample(sample: Sample, objective: Objective, rows: float) -> bool:
+    """Tell whether the numbers have so many rows of each class that any faint prior serves them."""
+    rarest = rows * np.minimum(objective.rates, 1 - objective.rates).min()
+    return not sample.is_whole and bool(rarest >= _AMPLE * sample.coordinates.dense)
 
 
 def _may_be_faint(sample: Sample, objective: Objective, rows: float) -> bool:
