@@ -2,7 +2,9 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from scipy.special import expit
 from sklearn.preprocessing import OneHotEncoder
 
 from fastsgd import Dataset, train
@@ -58,6 +60,26 @@ def test_rows_that_were_grouped_and_counted_get_the_prior_of_those_rows(count, u
     model = train(Dataset(pairs.iloc[groups // 2], groups % 2, weight=weights), memory="32MB")
     best = score_exactly(pairs, known, y, 1.0)
     assert excess(truth[known], model.decision_function(pairs)[known]) < excess(truth[known], best[known]) + 2
+
+
+def test_so_do_those_of_a_large_table_in_any_order():
+    rng, count = np.random.default_rng(8), 250_000
+    ids = rng.integers(0, 3000, (count, 8))
+    truth, visits = rng.normal(0, 0.3, (3000, 8))[ids, np.arange(8)].sum(axis=1), rng.lognormal(1, 2, count)
+    counts = rng.poisson(visits[:, None] * expit(np.outer(truth, [-1, 1])))
+    groups = rng.permutation(np.flatnonzero(counts))
+    table = pa.table(
+        {
+            name: pa.array(spell(name, range(3000))).take(own)
+            for name, own in zip("abcdefgh", ids.T, strict=True)
+        }
+    )
+    data = Dataset(table.take(groups // 2), groups % 2, weight=counts.ravel()[groups])
+    found, best = (
+        excess(truth, train(data, alpha=alpha).decision_function(table))
+        for alpha in (None, 1 / 0.3**2 / counts.sum())
+    )
+    assert found < best + 1
 
 
 @pytest.mark.parametrize(

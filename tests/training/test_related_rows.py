@@ -96,6 +96,41 @@ def test_the_sentences_of_documents_are_not_told_apart_by_their_names():
     assert model.evaluate(new).log_loss < np.log(2) + 0.005
 
 
+@pytest.mark.parametrize(
+    ("sentences", "length", "topical"), [(40, 30, 0.3), (20, 10, 0.06)], ids=["plain", "slight"]
+)
+def test_the_topics_of_documents_get_a_penalty_that_suits_new_documents(sentences, length, topical):
+    rng, known = np.random.default_rng(8), 6000
+    own = np.append(np.arange(known) // sentences, known + np.arange(4000))
+    y, lots, zipf = (
+        rng.integers(0, 2, own[-1] + 1)[own],
+        rng.random((len(own), length)),
+        1 / np.arange(5, 20_005),
+    )
+    words = rng.choice(len(zipf), lots.shape, p=zipf / zipf.sum())
+    words = np.where(lots < 0.1, words // 2 * 2 + y[:, None], words)
+    topics = rng.integers(1000, 200_000, (own[-1] + 1, 6))[own[:, None], rng.integers(0, 6, lots.shape)]
+    words = np.where(lots > 1 - topical, topics, words)
+    table = pa.table({"text": [" ".join(f"w{word}" for word in row) for row in words], "y": y})
+    old, new = (Dataset(rows, label="y", text="text") for rows in (table[:known], table[known:]))
+    with warnings.catch_warnings(action="ignore"):
+        found, *fixed = (
+            train(old, alpha=alpha, word_ngrams=1, char_ngrams=()).evaluate(new).log_loss
+            for alpha in (None, *np.array([0.1, 0.4, 1.5]) / known)
+        )
+    assert found < min(fixed) + 0.004
+
+
+def test_the_stretches_of_one_class_do_not_cut_through_the_documents_of_another():
+    X, y, new, wanted = chunk_documents(400, 100, 30)
+    with warnings.catch_warnings(action="ignore"):
+        found, fixed = (
+            fit(X, y, alpha=alpha, memory="32MB").evaluate(Dataset(new, wanted)).log_loss
+            for alpha in (None, 0.1)
+        )
+    assert found < fixed + 0.03
+
+
 @pytest.mark.parametrize("order", ["shuffled", "by a column", "by a few kinds"])
 def test_rows_that_are_not_in_many_short_groups_keep_their_penalty(order):
     X, y, *_ = chunk_documents(20, 200, 2) if order == "by a few kinds" else chunk_documents(4000, 1, 2)
