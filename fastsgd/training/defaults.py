@@ -21,6 +21,7 @@ _TOL = 0.005
 _OPEN_ENDED_EPOCHS, _MOST_FINISHING_PASSES = 50, 200
 _LANE_ROWS = 100_000
 _NEWTON_ROWS = 50_000  # from which one epoch of Newton's steps does better than several of AdaGrad's
+_AMPLE_ROWS = 100  # for each slot, with which one epoch of any steps will do
 _UNEVEN = 1.5  # rows for each that they are worth, from which their weights count as unequal
 _UPDATES = 500  # of `whitened` in an epoch, at least; half as many for a matrix of weights
 
@@ -65,19 +66,15 @@ def find_step(rule: str, problem: Problem) -> float:
     return OPTIMIZERS[rule].default_step * max(math.sqrt(problem.rows / problem.past.rows_seen), 0.01)
 
 
-def takes_newton_steps(settings: Settings, problem: Problem, effective_rows: float) -> bool:
-    """Newton's step suits slots that meet each row once, where a squared gradient is the loss's curvature.
-
-    Unequal weights of rows or classes make it larger, by as much as they make the rows count for fewer.
-    """
+def takes_newton_steps(settings: Settings, problem: Problem, worth: float) -> bool:
+    """Newton's step suits slots that meet each row once. A row is `worth` so much of one, given the weights."""
     once = problem.epochs == 1 and not problem.plan.accumulates
-    return (
-        once
-        and problem.rows < _UNEVEN * effective_rows
-        and problem.outputs == 1
-        and settings.loss == "log_loss"
-        and is_whitened(settings, problem.features)
-    )
+    return once and problem.outputs == 1 and _squares_are_curvature(settings, problem.features, worth)
+
+
+def _squares_are_curvature(settings: Settings, features: Features, worth: float) -> bool:
+    """Unequal weights of rows or classes make a squared gradient larger, by as much as they make a row worth less."""
+    return _UNEVEN * worth > 1 and settings.loss == "log_loss" and is_whitened(settings, features)
 
 
 def _power_of_two(most: float) -> int:
@@ -116,15 +113,21 @@ def run(batch: int, counts: Counts, features: Features) -> int:
     return _power_of_two(most) if most >= 8 and batch >= 128 else 1
 
 
-def sgd_epochs(settings: Settings, data: "TrainingSet", budget: Budget, remembers: bool) -> int:
+def sgd_epochs(settings: Settings, data: "TrainingSet", budget: Budget, remembers: bool, worth: float) -> int:
     """With `tol`, `epochs` is a limit on passes of all kinds, and SGD takes no more of them than it needs."""
     rows, features = int(data.targets.counts.sum()), data.features
     if tol(settings) is not None:
         # Only finishing passes weigh new rows against the memory of earlier ones.
         outputs, nonzeros = data.footprint.outputs, data.counts.nonzeros
         wanted = 1 if remembers else _epochs_before_finishing(rows, features, nonzeros, outputs)
-        if not remembers and data.footprint.slots * outputs * FINISHING_BYTES > budget.working:
+        needed = 0 if remembers else data.footprint.slots * outputs * FINISHING_BYTES
+        if needed > budget.working:
             wanted = max(wanted, min(EPOCHS_ALONE, _epochs_before_finishing(rows, features, 0, outputs)))
+        # One epoch of other steps than Newton's leaves rare levels well short, and passes may have no room to follow.
+        is_thin = rows * worth < _AMPLE_ROWS * data.footprint.slots and not features.text
+        is_tight = 2 * needed > budget.working - data.feed.held_bytes
+        if is_thin and is_tight and not _squares_are_curvature(settings, features, worth):
+            wanted = max(wanted, EPOCHS_ALONE)
         return min(settings.epochs or wanted, wanted)
     if settings.epochs is not None or settings.patience is not None:
         return settings.epochs or _OPEN_ENDED_EPOCHS

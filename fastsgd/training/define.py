@@ -28,7 +28,7 @@ from fastsgd.training.sample import Drawn
 from fastsgd.training.scaling import settle_scaling
 from fastsgd.training.scan import Context, TrainingSet
 from fastsgd.training.slots import size_table
-from fastsgd.training.trials import TrialMaker
+from fastsgd.training.trials import TrialMaker, measure_worth
 
 
 def define(
@@ -52,6 +52,7 @@ def define(
     sample = Sample(drawn.rows, drawn.numbers, drawn.stands_for, drawn.is_whole, coordinates, *sizes, helper)
     if earlier:
         folded.result()
+    worth = measure_worth(settings, data, sample, rows)
     problem = Problem(
         features=features,
         scaling=scaling,
@@ -63,7 +64,7 @@ def define(
         rows=rows,
         past=weigh_past(data, drawn, plan, rows, coordinates.size * outputs, origin, context),
         outputs=outputs,
-        epochs=origin.epochs or defaults.sgd_epochs(settings, data, budget, remembers=earlier is not None),
+        epochs=origin.epochs or defaults.sgd_epochs(settings, data, budget, earlier is not None, worth),
         most_slots=most_slots,
     )
 

@@ -37,6 +37,14 @@ _SUMMING_BATCH = (
 )
 
 
+def measure_worth(settings: Settings, data: TrainingSet, sample: Sample, rows: float) -> float:
+    """Give what each of so many rows tells, as a share of what it would under equal weights of rows and classes."""
+    objective = data.targets.objective(
+        replace(settings, alpha=1, penalty_factors=None), data.features, sample.coordinates.scaling, 1
+    )
+    return sample.count_effective_rows(objective)[1] / rows
+
+
 @dataclass
 class TrialMaker:
     """Holds what the trials share, so that it is worked out once. The `problem` has no trials yet."""
@@ -58,8 +66,9 @@ class TrialMaker:
     def make(self, given: Settings) -> tuple[Trial, State]:
         problem, origin = self.problem, self.origin
         given = in_force(given, origin.earlier, problem.features) if origin.earlier else given
-        effective = self.sample.count_effective_rows(self._objective(replace(given, alpha=1)))[1]
-        newton = defaults.takes_newton_steps(given, problem, effective)
+        newton = defaults.takes_newton_steps(
+            given, problem, measure_worth(given, self.data, self.sample, problem.rows)
+        )
         chosen = defaults.choose(given, problem, defaults.batch_size(origin.candidates, self.data), newton)
         settings = replace(given, **chosen)
         if self.sample.threads > 1 and defaults.is_whitened(settings, problem.features):
