@@ -108,9 +108,7 @@ def measure_levels(
 
     The objective's `l2` is 1 over the rows that the data is worth with the `copies` that the sample showed.
     """
-    rng, stands_for = np.random.default_rng(_SEED), sample.stands_for[sample.rows.codes]
-    # Levels that a favoured label brought into the sample would seem to differ more than others do.
-    uniform = sample.subset(np.flatnonzero(rng.random(len(stands_for)) * stands_for.max() <= stands_for))
+    uniform = _undo_favours(sample, rng := np.random.default_rng(_SEED))
     uses, squares = uniform.sum_powers(0, 2)
     priors, curvatures = np.append(precisions, 0)[sample.groups], squares * objective.curvatures.mean()
     is_known = (curvatures >= _KNOWN) | (np.arange(len(uses)) < sample.coordinates.dense)
@@ -147,6 +145,17 @@ def measure_levels(
     # The sample's precisions allow for the copies that it shows.
     measured = np.clip(shown * slope**2 / (variances + 1e-300), *RANGE)
     return precisions ** (1 - say) * measured**say, copies * missed / shown
+
+
+def _undo_favours(sample: Sample, rng: np.random.Generator) -> Sample:
+    """Levels that a favoured label brought into the sample would seem to differ more than others do.
+
+    The sample may have favoured it, or else the data, whose weights then make up for the rows that were dropped.
+    """
+    codes, weights = sample.rows.codes, sample.rows.weights
+    means = np.bincount(codes, weights)[codes] / np.bincount(codes)[codes] if len(weights) else 1
+    masses = sample.stands_for[codes] * means
+    return sample.subset(np.flatnonzero(rng.random(len(codes)) * masses.max() <= masses))
 
 
 def _fit_common(sample: Sample, objective: Objective, priors: Floats, is_known: NDArray[np.bool_]) -> Floats:
