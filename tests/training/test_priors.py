@@ -166,6 +166,21 @@ def test_so_do_ids_that_come_as_sparse_rows():
     assert share_lost(found, best) < 0.025
 
 
+def test_and_those_of_a_log_whose_negatives_were_thinned_and_weighted_up():
+    rows, rng = 2_400_000, np.random.default_rng(4)
+    columns = [(200_000, 0.3), (40_000, 0.3), (5000, 0.2), (500, 0.1), (50, 0.1), (10, 0.1)]
+    table, truth = id_log(rows, columns, -3)
+    y = draw(rng, truth[:rows])
+    kept = np.flatnonzero(y | (rng.random(rows) < 0.1))
+    data = Dataset(table.iloc[kept], y[kept], weight=np.where(y[kept], 1, 10))
+    factors = {name: column[1] ** -2 for name, column in zip(table, columns, strict=True)}
+    found, best = (
+        excess(truth[rows:], train(data, **given).decision_function(table[rows:]))
+        for given in ({}, {"alpha": 1.5 / rows, "penalty_factors": factors})
+    )
+    assert share_lost(found, best) < 0.1
+
+
 def test_copies_that_the_sample_misses_do_not_pass_for_the_effects_of_ids():
     rows, rng = 1_000_000, np.random.default_rng(4)
     table, truth = id_log(rows, [(100_000, 0.15), (30, 0.5), (50_000, 1e-3)], -3)

@@ -121,11 +121,15 @@ def test_the_topics_of_documents_get_a_penalty_that_suits_new_documents(sentence
     assert found < min(fixed) + 0.004
 
 
-def test_the_stretches_of_one_class_do_not_cut_through_the_documents_of_another():
-    X, y, new, wanted = chunk_documents(400, 100, 30)
+def test_the_stretches_of_one_class_do_not_cut_through_the_videos_of_another():
+    rng, videos, frames, width = np.random.default_rng(9), 300, 200, 256
+    scenes = rng.standard_normal((videos + 3000, width), np.float32)
+    own = np.append(np.repeat(np.arange(videos), frames), np.arange(videos, len(scenes)))
+    y = draw(rng, scenes @ rng.normal(0, 0.2, (width, 20)))[own]
+    X, known = scenes[own] + 0.6 * rng.standard_normal((len(own), width), np.float32), videos * frames
     with warnings.catch_warnings(action="ignore"):
         found, fixed = (
-            fit(X, y, alpha=alpha, memory="32MB").evaluate(Dataset(new, wanted)).log_loss
+            fit(X[:known], y[:known], alpha=alpha).evaluate(Dataset(X[known:], y[known:])).log_loss
             for alpha in (None, 0.1)
         )
     assert found < fixed + 0.03

@@ -186,3 +186,12 @@ def test_values_past_the_room_in_the_table_get_no_weight_and_a_warning(monkeypat
     margins = pd.Series(model.decision_function(table)).groupby(table["page"].to_pandas()).first()
     assert 59_000 < margins.nunique() <= 60_000
     assert excess(truth, model.decision_function(table)) < 50
+
+
+def test_weighted_rows_are_not_left_short_where_finishing_passes_have_no_room():
+    (table, truth), (new, wanted) = visits(600_000, 150_000), visits(20_000, 150_000, seed=1)
+    data = Dataset(table, label="y", weight=np.random.default_rng(1).lognormal(0, 0.7, len(truth)))
+    models = [train(data, alpha=5e-6, hash_bits=24, memory=memory) for memory in ("32MB", "1GB")]
+    assert "no room" in str(models[0])
+    cramped, roomy = (excess(wanted, model.decision_function(new)) for model in models)
+    assert cramped < roomy + 1.5

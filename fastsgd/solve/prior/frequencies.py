@@ -21,21 +21,19 @@ _UNGROUPED = 0.1  # equal rows with the same label, for each of those
 _MOSTLY = 0.75  # of the rows
 _SURE = 7.0  # roots of its degrees of freedom, by which chance lifts a chi-square about once in 400 times
 _FEWEST_WEIGHTS = 8  # distinct ones, that are worth a pass
-Redraw = Callable[
-    [float], Sample
-]  # shuffled; from the rows that the weights count in this unit, unless it is 0
+# Draws the sample again, shuffled: from the rows that the weights count in this unit, unless it is 0.
+Redraw = Callable[[float], Sample]
 
 
 def unfold_frequencies(sample: Sample, redraw: Redraw) -> Sample:
     """Draw rows of equal weight from those that are counted, in a random order. Give any other sample as it is."""
-    if not (unit := _find_unit(sample.rows.weights)):
-        return sample
+    unit, weights = _find_unit(sample.rows.weights), sample.rows.weights
     if not (
-        _is_grouped(sample) if sample.is_whole else len(np.unique(sample.rows.weights)) >= _FEWEST_WEIGHTS
+        unit and (_is_grouped(sample) if sample.is_whole else len(np.unique(weights)) >= _FEWEST_WEIGHTS)
     ):
         return sample
     drawn = redraw(unit)
-    # A part of the data lacks most rows' counterparts, but these are mostly heavy rows, whose counterparts are heavy.
+    # A part of the data lacks most rows' counterparts. But this one favours heavy rows, whose counterparts are heavy.
     if not (sample.is_whole or _is_grouped(drawn.subset(np.unique(drawn.numbers, return_index=True)[1]))):
         return sample
     count = len(drawn.rows)
@@ -55,7 +53,10 @@ def _find_unit(weights: NDArray[np.floating]) -> float:
 
 
 def _is_grouped(sample: Sample) -> bool:
-    """Tell whether equal rows come once for each label, and mostly with unlike weights."""
+    """Tell whether equal rows come once for each label.
+
+    Rows that were drawn by their weights are paired by them too. Those may be prices, if both of a pair have the same.
+    """
     order = np.lexsort((sample.rows.codes, keys := key_rows(sample)))
     is_equal, differs = np.diff(keys[order]) == 0, np.diff(sample.rows.codes[order]) != 0
     pairs, weights = np.flatnonzero(is_equal & differs), sample.rows.weights[order]

@@ -96,10 +96,8 @@ def _learn_on(part: Part, words: NDArray[np.bool_], is_ample: bool) -> tuple[Flo
     )
     if not sample.is_whole:  # All the rows may find a signal that is too faint for the sample.
         if learned[0]:
-            seen, at_stake = (
-                min(1.0, share) ** 0.5,
-                share_noise(sample, objective, part.rows / part.copies, gain),
-            )
+            seen = min(1.0, share) ** 0.5
+            at_stake = share_noise(sample, objective, part.rows / part.copies, gain)
             precisions[0] *= seen * np.clip(at_stake / _WORTH_A_PRIOR, seen, 1)
         precisions[0] = min(
             precisions[0], max(1.0, objective.curvatures.mean() / objective.l2 * sizes[0] ** 0.5 / 4)
@@ -117,9 +115,8 @@ def _learn_on_all(
         return precisions, copies
     if len(sample.rows.indices) and not words.all():
         more = part.all_rows * objective.l2
-        if (
-            say := find_say(sample, objective, precisions, np.append(False, ~words), more, gain, slots)
-        ).any():
+        say = find_say(sample, objective, precisions, np.append(False, ~words), more, gain, slots)
+        if say.any():
             precisions, copies = measure_levels(read_all, *part.state(copies), precisions, say, copies)
     # The evidence suits text and many classes only where their signal is weak, and takes copies for news.
     suits = (objective.outputs == 1 and not words.any()) or gain < _SLIGHT * objective.baseline
