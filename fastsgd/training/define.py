@@ -82,7 +82,9 @@ def define(
 
     @making_pass()
     def redraw(unit: float) -> Sample:
-        return draw_shuffled(data, sample, context, unit)
+        drawn = draw_shuffled(data, sample, context, unit)
+        release_freed_memory(data, budget)
+        return drawn
 
     maker = TrialMaker(data, problem, sample, uniform, origin, carried, read_all, redraw)
     trials, states = zip(*map(maker.make, origin.candidates), strict=True)

@@ -21,6 +21,7 @@ from fastsgd.training.scan import Context, TrainingSet
 RARE = 1000  # A label with fewer rows in the sample is looked for in more of the data.
 _GIANT = 50_000  # non-zeros in a row
 _COUNTED_ROWS, _COUNTED_VALUES = 65_536, 2_000_000  # that are drawn from those that weights count
+_BUFFER_BYTES = 8_000_000  # Their dictionaries may take several times as much.
 _DRAWING = 0x5A3B_1E0F_D47A  # No small seed, which generated data may share.
 
 
@@ -80,8 +81,11 @@ def draw_shuffled(data: TrainingSet, sample: Sample, context: Context, unit: flo
 
 
 def _make_plan(feed: Feed, budget: Budget, shuffle: bool) -> Plan:
-    size = budget.buffer_bytes() // 2
-    return Plan.make(feed.route, feed.rows, feed.row_bytes, size, 1, 1, shuffle, _DRAWING)
+    """Only shuffled buffers need room, to be fair samples."""
+    size = budget.buffer_bytes() // 2 if shuffle else min(budget.buffer_bytes() // 4, _BUFFER_BYTES)
+    plan = Plan.make(feed.route, feed.rows, feed.row_bytes, size, 1, 1, shuffle, _DRAWING)
+    # One of several readers starts no threads, whose heaps would outlast a long pass by tens of megabytes.
+    return plan if shuffle else replace(plan, readers=2)
 
 
 def _draw(

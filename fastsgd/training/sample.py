@@ -8,7 +8,7 @@ from fastsgd.core.rows import Rows
 from fastsgd.diagnose.doubts import check_columns
 from fastsgd.solve.gap import telling_rows
 from fastsgd.solve.objective import Floats
-from fastsgd.solve.prior.part import count_prior_rows
+from fastsgd.solve.prior.excerpt import count_prior_rows
 from fastsgd.stream.cells import BadCell
 from fastsgd.stream.counts import Counts
 from fastsgd.stream.dictionary import Folding, merge_dictionary

@@ -18,9 +18,9 @@ from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.objective.stretches import RUN, Stretches, pick_stretches
 from fastsgd.solve.prior.copies import score_gain
 from fastsgd.solve.prior.evidence import STEPS, fit_sample, start_search
+from fastsgd.solve.prior.excerpt import Excerpt
 from fastsgd.solve.prior.faint import ReadAll
 from fastsgd.solve.prior.held_out import DOUBT, Family, Hint, count_moves, guess_precisions
-from fastsgd.solve.prior.part import Part
 
 Groups = NDArray[np.bool_]
 _FEWEST_ROWS, _MOST_HELD = 100, 2 / 3
@@ -108,42 +108,50 @@ def _split_rows(sample: Sample) -> _Split:
     return _Split(Stretches(edges.ravel()), judged, judged, kept)
 
 
-def check_words(read_all: ReadAll, part: Part, copies: float, given: Floats, words: Groups) -> Floats:
+def check_words(read_all: ReadAll, excerpt: Excerpt, copies: float, given: Floats, words: Groups) -> Floats:
     """Move the precisions of these groups together, holding out some rows with all their near copies.
 
     Where equal rows recur, new ones will be such too, so only neighbours are held out together.
     """
-    by_place = _split_rows if part.is_shuffled else _split_stretches
-    split = (by_place if part.recurs else _split_near_copies)(part.drawn)
-    precisions, repeats = _check(read_all, part, copies, given, given, Family(words, DOUBT), split)
+    by_place = _split_rows if excerpt.is_shuffled else _split_stretches
+    split = (by_place if excerpt.recurs else _split_near_copies)(excerpt.drawn)
+    precisions, repeats = _check(read_all, excerpt, copies, given, given, Family(words, DOUBT), split)
     # New rows may share repeats that are no copies, and a tighter prior would lose what was learned of those.
-    is_shared = repeats > _REPEATED and not (part.has_near_copies or part.recurs)
+    is_shared = repeats > _REPEATED and not (excerpt.has_near_copies or excerpt.recurs)
     return np.minimum(precisions, given) if is_shared else precisions
 
 
-def check_stretches(read_all: ReadAll, part: Part, copies: float, given: Floats, words: Groups) -> Floats:
+def check_stretches(
+    read_all: ReadAll, excerpt: Excerpt, copies: float, given: Floats, words: Groups
+) -> Floats:
     """Do likewise for words and for many numbers where neighbouring rows are related, holding out stretches.
 
     The sample's prior may then be thousands of times too loose, and few passes would not converge under it.
     """
-    sample, objective = part.state(copies)
+    sample, objective = excerpt.state(copies)
     numbers = np.isin(np.arange(len(given)), sample.groups[1:2]) & sample.coordinates.tells_rows_apart
     firm = np.maximum(given, numbers * _FIRM * objective.curvatures.mean() / objective.l2)
     firm = np.maximum(firm, words * _FIRM_WORDS * sample.average_squares())
     family = Family(words | numbers, 0 if numbers.any() else DOUBT / 2)
-    precisions = _check(read_all, part, copies, given, firm, family, _split_stretches(sample))[0]
+    precisions = _check(read_all, excerpt, copies, given, firm, family, _split_stretches(sample))[0]
     # Only rare words call for a looser prior. Copies in other stretches would seem to as well.
-    return np.where(words & (not part.has_near_copies), precisions, np.maximum(precisions, given))
+    return np.where(words & (not excerpt.has_near_copies), precisions, np.maximum(precisions, given))
 
 
 def _check(
-    read_all: ReadAll, part: Part, copies: float, given: Floats, start: Floats, family: Family, split: _Split
+    read_all: ReadAll,
+    excerpt: Excerpt,
+    copies: float,
+    given: Floats,
+    start: Floats,
+    family: Family,
+    split: _Split,
 ) -> tuple[Floats, float]:
     """Give the precisions, and how many rows of the data were hidden for each that was judged.
 
     The family's doubt holds once the search has left the given precisions.
     """
-    sample, objective = part.state(copies)
+    sample, objective = excerpt.state(copies)
     # A sample that is mostly near copies of a third of it has met nearly all that there is.
     if not _FEWEST_ROWS <= len(split.judged) <= _MOST_HELD * len(sample.rows):
         return given, 0
@@ -157,7 +165,7 @@ def _check(
         held = replace(held, probed=rows)
     search = Search.start(fit_sample(kept, first, None, _FIRST_PASSES, _FIRST_TOL).point)
 
-    size = share.size if (share := part.choose_share()) else 1.0
+    size = share.size if (share := excerpt.choose_share()) else 1.0
     rest = _make_up_for(rows, sample, replace(objective, l2=objective.l2 / size))
     query = Query(rest, sample.coordinates, search.proposal, None, 0, split.hidden, share)
     problem, precisions, gaps, is_sinking = held.pose(rest, start), start, [], bool(family.groups[0])

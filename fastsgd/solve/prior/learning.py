@@ -12,11 +12,11 @@ from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.objective.stretches import are_related
 from fastsgd.solve.prior.all_rows import HEAD_WORDS, check_stretches, check_words
 from fastsgd.solve.prior.evidence import maximise_evidence
+from fastsgd.solve.prior.excerpt import EXCERPT_ROWS, Excerpt
 from fastsgd.solve.prior.faint import ReadAll, bound_gain, is_faint, maximise_whole_evidence, share_noise
 from fastsgd.solve.prior.frequencies import Redraw, unfold_frequencies
 from fastsgd.solve.prior.held_out import DOUBT, Family, check_prior, guess_precisions
 from fastsgd.solve.prior.levels import find_say, measure_levels
-from fastsgd.solve.prior.part import PART_ROWS, Part
 from fastsgd.solve.prior.sorting import are_opposed, is_confounded
 
 FEWEST_ROWS = 20  # that a prior is learned on at all
@@ -54,26 +54,33 @@ def learn_prior(
         return Prior(np.append(_WEAK, np.ones(len(words))), rows)
     if len((unfolded := unfold_frequencies(sample, redraw)).rows) < FEWEST_ROWS:
         return None
-    part = stored = Part.of(unfolded, objective, words)
+    excerpt = stored = Excerpt.of(unfolded, objective, words)
     if unfolded is sample and is_confounded(stored):
-        part = Part.of(redraw(0), objective, words)._replace(is_shuffled=True)
-    precisions, gain = _learn_on(part, words, _is_ample(unfolded, objective, part.rows))
+        # Only one of them has room for its tiles.
+        stored = excerpt = stored._replace(sample=replace(stored.sample), drawn=replace(stored.drawn))
+        excerpt = Excerpt.of(redraw(0), objective, words)._replace(is_shuffled=True)
+    precisions, gain = _learn_on(excerpt, words, _is_ample(unfolded, objective, excerpt.rows))
     if not read_all:
-        return Prior(precisions, part.rows / part.copies)
-    precisions, copies = _learn_on_all(read_all, part, words, precisions, gain, slots)
+        return Prior(precisions, excerpt.rows / excerpt.copies)
+    precisions, copies = _learn_on_all(read_all, excerpt, words, precisions, gain, slots)
     if unfolded is not sample:  # A pass cannot hold out a part of a row's count.
-        return Prior(precisions, part.rows / copies)
-    return _check_on_all(read_all, stored, part, precisions, copies)
+        return Prior(precisions, excerpt.rows / copies)
+    return _check_on_all(read_all, stored, excerpt, precisions, copies)
 
 
-def _learn_on(part: Part, words: NDArray[np.bool_], is_ample: bool) -> tuple[Floats, float]:
+def _learn_on(excerpt: Excerpt, words: NDArray[np.bool_], is_ample: bool) -> tuple[Floats, float]:
     """Give the precisions, and what a fit under them gains on new rows: NaN if that is unknown."""
-    sample, objective, learned, groups = part.sample, part.objective, part.learned, np.arange(1 + len(words))
+    sample, objective, learned, groups = (
+        excerpt.sample,
+        excerpt.objective,
+        excerpt.learned,
+        np.arange(1 + len(words)),
+    )
     sizes = np.bincount(sample.groups, minlength=len(groups) + 1)[:-1]
-    share = 1 / objective.l2 / part.all_rows
+    share = 1 / objective.l2 / excerpt.all_rows
     guess = np.append(max(1.0, sizes[0] / 10), np.full(len(words), max(1, np.count_nonzero(~words) / 2)))
     precisions = np.where(learned, guess, guess_precisions(sample.average_squares()))
-    learned = (learned | part.hidden) & (sizes > 0)
+    learned = (learned | excerpt.hidden) & (sizes > 0)
     # With one output, inverting a large head for each penalty that is tried would cost more than it saves.
     is_corpus = words.all() and objective.outputs == 1 and not sample.is_whole
     sketch = sample.sketch(objective.outputs, HEAD_WORDS if is_corpus else None)
@@ -89,15 +96,15 @@ def _learn_on(part: Part, words: NDArray[np.bool_], is_ample: bool) -> tuple[Flo
 
     families = [Family(groups == group, 0) for group in groups if sizes[group] and not learned[group]]
     guessed = *_part_categories(precisions, learned & (groups > 0)), learned & (groups == 0) & (not is_ample)
-    families += [Family(some & ~part.hidden, DOUBT * (not is_lopsided)) for some in guessed]
+    families += [Family(some & ~excerpt.hidden, DOUBT * (not is_lopsided)) for some in guessed]
     families = [family for family in families if family.groups.any() and not is_rough]
     precisions, held_out = check_prior(
-        sample, part.keys, objective, sketch, precisions, families, part.all_rows
+        sample, excerpt.keys, objective, sketch, precisions, families, excerpt.all_rows
     )
     if not sample.is_whole:  # All the rows may find a signal that is too faint for the sample.
         if learned[0]:
             seen = min(1.0, share) ** 0.5
-            at_stake = share_noise(sample, objective, part.rows / part.copies, gain)
+            at_stake = share_noise(sample, objective, excerpt.rows / excerpt.copies, gain)
             precisions[0] *= seen * np.clip(at_stake / _WORTH_A_PRIOR, seen, 1)
         precisions[0] = min(
             precisions[0], max(1.0, objective.curvatures.mean() / objective.l2 * sizes[0] ** 0.5 / 4)
@@ -107,33 +114,35 @@ def _learn_on(part: Part, words: NDArray[np.bool_], is_ample: bool) -> tuple[Flo
 
 
 def _learn_on_all(
-    read_all: ReadAll, part: Part, words: NDArray[np.bool_], precisions: Floats, gain: float, slots: int
+    read_all: ReadAll, excerpt: Excerpt, words: NDArray[np.bool_], precisions: Floats, gain: float, slots: int
 ) -> tuple[Floats, float]:
     """Seek more evidence on rare levels and on faint signal. Give too how often the data holds each row."""
-    sample, objective, copies = part.sample, part.objective, part.copies
+    sample, objective, copies = excerpt.sample, excerpt.objective, excerpt.copies
     if sample.is_whole:
         return precisions, copies
     if len(sample.rows.indices) and not words.all():
-        more = part.all_rows * objective.l2
+        more = excerpt.all_rows * objective.l2
         say = find_say(sample, objective, precisions, np.append(False, ~words), more, gain, slots)
         if say.any():
-            precisions, copies = measure_levels(read_all, *part.state(copies), precisions, say, copies)
+            precisions, copies = measure_levels(read_all, *excerpt.state(copies), precisions, say, copies)
     # The evidence suits text and many classes only where their signal is weak, and takes copies for news.
     suits = (objective.outputs == 1 and not words.any()) or gain < _SLIGHT * objective.baseline
-    if suits and not part.shows_copies and is_faint(sample, part.stated, part.all_rows, gain):
-        precisions = maximise_whole_evidence(read_all, *part.state(copies), precisions, words)
+    if suits and not excerpt.shows_copies and is_faint(sample, excerpt.stated, excerpt.all_rows, gain):
+        precisions = maximise_whole_evidence(read_all, *excerpt.state(copies), precisions, words)
     return precisions, copies
 
 
-def _check_on_all(read_all: ReadAll, stored: Part, part: Part, precisions: Floats, copies: float) -> Prior:
-    """Hold rows out of all the data, for related rows and for words. Only the `stored` part shows neighbours."""
-    words, rows = np.append(False, part.wordy) & (part.recurs | ~part.hidden), part.rows / copies
+def _check_on_all(
+    read_all: ReadAll, stored: Excerpt, excerpt: Excerpt, precisions: Floats, copies: float
+) -> Prior:
+    """Hold rows out of all the data, for related rows and for words. Only the `stored` one shows neighbours."""
+    words, rows = np.append(False, excerpt.wordy) & (excerpt.recurs | ~excerpt.hidden), excerpt.rows / copies
     if are_related(stored.drawn, bool(words.any())) and not are_opposed(read_all, stored, bool(words.any())):
         checked = check_stretches(read_all, stored, copies, precisions, words)
         return Prior(checked, rows, float(np.max(checked / precisions)))
-    whole = part.drawn.count_effective_rows(part.stated)[1]
-    if words.any() and whole > _FAR_MORE * part.sample.count_effective_rows(part.stated)[0]:
-        precisions = check_words(read_all, part, copies, precisions, words)
+    whole = excerpt.drawn.count_effective_rows(excerpt.stated)[1]
+    if words.any() and whole > _FAR_MORE * excerpt.sample.count_effective_rows(excerpt.stated)[0]:
+        precisions = check_words(read_all, excerpt, copies, precisions, words)
     return Prior(precisions, rows)
 
 
@@ -144,7 +153,7 @@ def _is_ample(sample: Sample, objective: Objective, rows: float) -> bool:
 
 
 def _may_be_faint(sample: Sample, objective: Objective, rows: float) -> bool:
-    few = sample.thinned(min(PART_ROWS, _AMPLE // 10 * sample.coordinates.dense))
+    few = sample.thinned(min(EXCERPT_ROWS, _AMPLE // 10 * sample.coordinates.dense))
     gain = bound_gain(few, objective, few.count_effective_rows(objective)[0])
     return is_faint(few, objective, rows, gain)
 

@@ -11,9 +11,9 @@ from fastsgd.solve.objective.passes import Query
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.objective.stretches import RUN, Stretches, is_sorted, pick_stretches
 from fastsgd.solve.prior.copies import score_gain
+from fastsgd.solve.prior.excerpt import Excerpt
 from fastsgd.solve.prior.faint import ReadAll
 from fastsgd.solve.prior.neighbours import find_closest, project
-from fastsgd.solve.prior.part import Part
 from fastsgd.stream.reading.ranges import Numbers
 
 _ALIKE, _SURE = 0.1, 3.0  # the correlation between neighbours' labels; and its standard errors
@@ -22,27 +22,27 @@ _PROBES = 1000  # rows
 _LEAST_EFFECT = 2.0**-6
 
 
-def is_confounded(part: Part) -> bool:
+def is_confounded(excerpt: Excerpt) -> bool:
     """Tell whether the sample has slots, and neighbours that share their labels although they are no copies.
 
     A sample of all the rows misleads only by which equal rows it keeps together.
     """
-    codes, is_new = part.sample.rows.codes, np.diff(part.keys) != 0
-    if not len(part.sample.rows.indices) or (part.drawn.is_whole and not part.has_equal_rows):
+    codes, is_new = excerpt.sample.rows.codes, np.diff(excerpt.keys) != 0
+    if not len(excerpt.sample.rows.indices) or (excerpt.drawn.is_whole and not excerpt.has_equal_rows):
         return False
     by_chance = np.sum(1 - np.bincount(codes)[codes[1:][is_new]] / len(codes))
     return bool(np.count_nonzero(np.diff(codes)[is_new]) < (1 - _ALIKE) * by_chance - _SURE * by_chance**0.5)
 
 
-def are_opposed(read_all: ReadAll, part: Part, has_words: bool) -> bool:
+def are_opposed(read_all: ReadAll, excerpt: Excerpt, has_words: bool) -> bool:
     """Tell whether held-out stretches would contradict the other rows, in which case any weight seems to lose."""
-    sample = part.drawn
+    sample = excerpt.drawn
     hidden, judged, kept = pick_stretches(sample)
     if not (is_sorted(sample) and len(judged) and len(kept)):
         return False
     if sample.coordinates.tells_rows_apart and _oppose_in_numbers(sample, judged, kept):
         return True
-    return has_words and _oppose_in_words(read_all, part, hidden, judged)
+    return has_words and _oppose_in_words(read_all, excerpt, hidden, judged)
 
 
 def _oppose_in_numbers(sample: Sample, judged: Numbers, kept: Numbers) -> bool:
@@ -54,12 +54,12 @@ def _oppose_in_numbers(sample: Sample, judged: Numbers, kept: Numbers) -> bool:
     return score_gain(weights * (chances - (codes[matches] == own)), weights, picks // RUN) > _OPPOSED
 
 
-def _oppose_in_words(read_all: ReadAll, part: Part, hidden: Stretches, judged: Numbers) -> bool:
+def _oppose_in_words(read_all: ReadAll, excerpt: Excerpt, hidden: Stretches, judged: Numbers) -> bool:
     """Slots that do so hide among truthful ones, so they are judged in bands of like frequency or effect."""
-    sample, objective = part.state(1)
+    sample, objective = excerpt.state(1)
     coordinates, held, weighed = sample.coordinates, sample.subset(judged), sample.weighed(objective)
     constants, sketch = objective.place_constants(coordinates.size), Sketch.diagonal(coordinates)
-    found = read_all(Query(objective, coordinates, constants, sketch, 0, hidden, part.choose_share()))
+    found = read_all(Query(objective, coordinates, constants, sketch, 0, hidden, excerpt.choose_share()))
     assert found.curvature is not None
     curvatures = found.curvature.diagonal + 1e-300
     errors = found.curvature.cross / curvatures[0] * found.gradient[0] - found.gradient

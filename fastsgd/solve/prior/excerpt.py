@@ -1,4 +1,4 @@
-"""The *part* of a sample that a prior is learned on: as few rows and classes as tell it, and what those are worth."""
+"""The *excerpt* of a sample that a prior is learned on: as few rows and classes as will do, and their worth."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from fastsgd.solve.prior.held_out import find_hidden
 from fastsgd.solve.prior.twins import merge_twins
 
 # A prior depends little on the number of rows, so that of a small part of large data mostly serves all of it.
-PART_ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
+EXCERPT_ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
 _DECISIVE = 64  # rows a weight, below which the prior decides the model
 _TELLING = 12  # rows a column, that it then takes to learn one
 _MOST_OUTPUTS, _MOST_CLASSES = 6, 128  # for one-vs-rest; for softmax
@@ -27,7 +27,7 @@ _ENOUGH_ROWS, _LEAST_SHARE = 200_000, 0.2
 _RUNS, _LONGEST_RUN = 100, 1024
 
 
-class Part(NamedTuple):
+class Excerpt(NamedTuple):
     sample: Sample
     objective: Objective  # whose `l2` is 1 over the rows that the sample is worth
     drawn: Sample  # before it was thinned, which passes over the data take their coordinates from
@@ -44,14 +44,14 @@ class Part(NamedTuple):
     is_shuffled: bool = False  # whether the rows were drawn one by one, and not with their neighbours
 
     @classmethod
-    def of(cls, drawn: Sample, objective: Objective, words: NDArray[np.bool_]) -> "Part":
+    def of(cls, drawn: Sample, objective: Objective, words: NDArray[np.bool_]) -> "Excerpt":
         rows, dense = drawn.count_effective_rows(objective)[1], drawn.coordinates.dense
         drawn, stated = _with_few_outputs(drawn, objective)
         sample = drawn = _with_few_slots(drawn, stated.outputs)
         # Numbers that many classes share are left to held-out rows too, unless they must be weighed against categories.
         learned = np.append(stated.outputs == 1 or (len(sample.rows.indptr) > 0 and not words.all()), ~words)
         if not sample.is_whole and learned[sample.groups[1:]].all():
-            cheap = min(PART_ROWS, int(_VALUES / (dense + len(sample.rows.indices) / len(sample.rows))))
+            cheap = min(EXCERPT_ROWS, int(_VALUES / (dense + len(sample.rows.indices) / len(sample.rows))))
             sample = sample.thinned(
                 max(cheap, _ROWS_A_COLUMN * dense, count_prior_rows(rows, dense, stated.outputs))
             )
