@@ -154,6 +154,18 @@ def test_each_column_of_ids_gets_about_the_prior_that_its_effects_were_drawn_fro
     assert share_lost(found, best) < 0.025
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_also_without_an_intercept():
+    rows, columns, _ = IDS["useless ids"]
+    table, truth = id_log(rows, columns, intercept=0)
+    data = Dataset(table[:rows], draw(np.random.default_rng(4), truth[:rows]))
+    found, best = (
+        excess(truth[rows:], train(data, fit_intercept=fits).decision_function(table[rows:]))
+        for fits in (False, True)
+    )
+    assert share_lost(found, best) < 0.025
+
+
 def test_so_do_ids_that_come_as_sparse_rows():
     rows, columns, _ = IDS["strong users"]
     table, truth = id_log(rows, columns)

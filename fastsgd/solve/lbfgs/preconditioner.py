@@ -60,7 +60,7 @@ class Preconditioner:
         self._sources = weakref.ref(curvature), l2
         self._head, self._free = head, np.ones((len(l2), 1), bool) if free is None else free
         # The other slots are centred, or each would be confounded with the intercept.
-        self._means = curvature.cross[head:] * ((curvature.diagonal[0] > 0) / (curvature.diagonal[0] + _TINY))
+        self._means = curvature.find_means(slice(head, None))
         # It may be large, so it is worked out in place.
         self.tail = tail = self._means * curvature.cross[head:]
         np.maximum(np.subtract(curvature.diagonal[head:], tail, out=tail), 0, out=tail)

@@ -149,6 +149,10 @@ class Curvature:
             if sum(len(each) for each, _ in self._waiting) >= min(_HEAD_ROWS, _HEAD_VALUES / sketch.head):
                 self.settle()
 
+    def find_means(self, picks: slice | NDArray[np.int64]) -> Floats:
+        """Give the mean values of these slots, which the intercept takes up. They are 0 without one."""
+        return self.cross[picks] * ((self.diagonal[0] > 0) / (self.diagonal[0] + 1e-100))
+
     def factor_head(self) -> Floats:
         """Give F such that F @ F.T is Nystrom's approximation of a head of low rank."""
         values, vectors = np.linalg.eigh(directions(*self.head.shape[1:]).T @ self.head)

@@ -96,7 +96,9 @@ def _compare_words(rows: Rows, others: Rows) -> list[Floats]:
     )
     indices = np.append(rows.indices, others.indices)
     order = np.argsort(keys := owners % count << 32 | indices)
-    one, other = np.array([order[:-1], order[1:]])[:, np.diff(keys[order]) == 0]
+    one, other = np.array([order[:-1], order[1:]])[
+        :, (np.diff(keys[order]) == 0) & (np.diff(owners[order]) != 0)
+    ]
     uses = np.bincount(indices)[indices]
     return [
         _find_cosines(

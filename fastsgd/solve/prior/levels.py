@@ -182,7 +182,7 @@ class _Sums(NamedTuple):
         """The intercept's part is taken off. `sizes` are those of the levels' values."""
         assert found.curvature is not None
         diagonal = found.curvature.diagonal
-        means = found.curvature.cross[levels] / diagonal[0]
+        means = found.curvature.find_means(levels)
         curvatures = np.maximum(diagonal[levels] - np.square(means) * diagonal[0], 0) / objective.l2
         errors = (means * found.gradient[0] - found.gradient[levels]) / objective.l2
         return cls(curvatures, errors, point[levels], sizes[:, None] * (1 - 2 * objective.rates))

@@ -62,7 +62,7 @@ def _oppose_in_words(read_all: ReadAll, excerpt: Excerpt, hidden: Stretches, jud
     found = read_all(Query(objective, coordinates, constants, sketch, 0, hidden, excerpt.choose_share()))
     assert found.curvature is not None
     curvatures = found.curvature.diagonal + 1e-300
-    errors = found.curvature.cross / curvatures[0] * found.gradient[0] - found.gradient
+    errors = found.curvature.find_means(slice(None)) * found.gradient[0] - found.gradient
     errors[: coordinates.dense] = 0
     frequencies = np.log2(curvatures.sum(axis=1, keepdims=True)) // 2
     effects = np.log2(np.abs(errors / curvatures).max(axis=1, keepdims=True).clip(_LEAST_EFFECT)) // 1
