@@ -157,7 +157,7 @@ def test_each_column_of_ids_gets_about_the_prior_that_its_effects_were_drawn_fro
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_also_without_an_intercept():
     rows, columns, _ = IDS["useless ids"]
-    table, truth = id_log(rows, columns, intercept=0)
+    table, truth = id_log(rows, columns, intercept=-1)
     data = Dataset(table[:rows], draw(np.random.default_rng(4), truth[:rows]))
     found, best = (
         excess(truth[rows:], train(data, fit_intercept=fits).decision_function(table[rows:]))
