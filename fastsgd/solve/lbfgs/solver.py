@@ -134,11 +134,11 @@ class LBFGSSolver:
         """Tell whether passes would gain next to nothing on new rows from the slots that SGD has left.
 
         That is known only where each column has one value a row. Otherwise a long move of many slots together may
-        weigh the length of a text, a level that one-hot rows leave out, or a missing intercept. SGD hardly begins it.
+        weigh the length of a text, or a level that one-hot rows leave out, and SGD hardly begins it.
         """
         problem, sample, state = self._problem, self._sample, own.state
         trial, rows, coordinates = problem.trials[at], sample.rows, sample.coordinates
-        if problem.features.kind != "columns" or not trial.objective.fit_intercept:
+        if problem.features.kind != "columns":
             return False
         uses = np.bincount(coordinates.find(rows.slots), rows.count_uses(), coordinates.size)
         if not sample.find_single(uses)[1 : 1 + len(problem.features.sources)].all():
