@@ -1,4 +1,4 @@
-"""Drawing and checking the one sample on which the scaling and the prior are fitted, and the model is judged."""
+"""Drawing and checking the sample on which the scaling and the prior are fitted, and the model is judged."""
 
 from dataclasses import dataclass
 

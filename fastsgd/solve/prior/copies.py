@@ -30,18 +30,21 @@ def find_originals(sample: Sample, has_words: bool) -> NDArray[np.int64] | None:
     if has_words:
         listed = Originals.of(sample, fewest_uses=2)
         links = listed.find(listed)
-        if _agree(codes, np.flatnonzero(links >= 0), links[links >= 0]):
+        if are_copies(*count_differing(codes, np.flatnonzero(links >= 0), links[links >= 0])):
             originals = np.where(links < 0, np.arange(len(codes)), links)
-    elif is_searchable(sample) and _agree(codes, *probe(points := project(sample))):
+    elif is_searchable(sample) and are_copies(*count_differing(codes, *probe(points := project(sample)))):
         originals = link(points, codes)
     while originals is not None and ((further := originals[originals]) != originals).any():
         originals = further
     return originals
 
 
-def _agree(codes: NDArray[np.uint16], rows: NDArray[np.integer], others: NDArray[np.integer]) -> bool:
+def count_differing(
+    codes: NDArray[np.uint16], rows: NDArray[np.integer], others: NDArray[np.integer]
+) -> tuple[int, float]:
+    """Count the pairs of rows whose labels differ, and those that would by chance."""
     by_chance = np.sum(1 - np.bincount(codes)[codes[rows]] / len(codes))
-    return are_copies(int(np.count_nonzero(codes[rows] != codes[others])), by_chance)
+    return int(np.count_nonzero(codes[rows] != codes[others])), float(by_chance)
 
 
 def key_rows(sample: Sample, originals: NDArray[np.int64] | None = None) -> NDArray[np.int64]:

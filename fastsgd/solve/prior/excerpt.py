@@ -81,11 +81,13 @@ class Excerpt(NamedTuple):
         """Choose what a pass that holds rows out reads. Related rows need long runs, and each label many."""
         if (size := max(_ENOUGH_ROWS / self.drawn.count_data(), _LEAST_SHARE)) >= 1:
             return None
+        if self.is_shuffled:
+            return Share(size, None)
+        if not is_sorted(self.drawn):
+            return Share(size, _LONGEST_RUN)
         codes = self.drawn.rows.codes
-        rarest = (
-            np.bincount(codes, self.drawn.stands_for[codes])[codes].min() if is_sorted(self.drawn) else np.inf
-        )
-        return Share(size, None if self.is_shuffled else int(np.clip(rarest / _RUNS, 1, _LONGEST_RUN)))
+        rarest = np.bincount(codes, self.drawn.stands_for[codes])[codes].min()
+        return Share(size, int(np.clip(rarest / _RUNS, 1, _LONGEST_RUN)))
 
     def state(self, copies: float) -> tuple[Sample, Objective]:
         """Give what passes need, with an `l2` of 1 over the rows that the data is worth if each has these copies."""

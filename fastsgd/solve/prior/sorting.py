@@ -10,7 +10,7 @@ from fastsgd.solve.objective.derivatives import Sketch
 from fastsgd.solve.objective.passes import Query
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.objective.stretches import RUN, Stretches, is_sorted, pick_stretches
-from fastsgd.solve.prior.copies import score_gain
+from fastsgd.solve.prior.copies import count_differing, score_gain
 from fastsgd.solve.prior.excerpt import Excerpt
 from fastsgd.solve.prior.faint import ReadAll
 from fastsgd.solve.prior.neighbours import find_closest, project
@@ -27,18 +27,19 @@ def is_confounded(excerpt: Excerpt) -> bool:
 
     A sample of all the rows misleads only by which equal rows it keeps together.
     """
-    codes, is_new = excerpt.sample.rows.codes, np.diff(excerpt.keys) != 0
     if not len(excerpt.sample.rows.indices) or (excerpt.drawn.is_whole and not excerpt.has_equal_rows):
         return False
-    by_chance = np.sum(1 - np.bincount(codes)[codes[1:][is_new]] / len(codes))
-    return bool(np.count_nonzero(np.diff(codes)[is_new]) < (1 - _ALIKE) * by_chance - _SURE * by_chance**0.5)
+    earlier = np.flatnonzero(np.diff(excerpt.keys))
+    differing, by_chance = count_differing(excerpt.sample.rows.codes, earlier + 1, earlier)
+    return bool(differing < (1 - _ALIKE) * by_chance - _SURE * by_chance**0.5)
 
 
 def are_opposed(read_all: ReadAll, excerpt: Excerpt, has_words: bool) -> bool:
     """Tell whether held-out stretches would contradict the other rows, in which case any weight seems to lose."""
-    sample = excerpt.drawn
+    if not is_sorted(sample := excerpt.drawn):
+        return False
     hidden, judged, kept = pick_stretches(sample)
-    if not (is_sorted(sample) and len(judged) and len(kept)):
+    if not (len(judged) and len(kept)):
         return False
     if sample.coordinates.tells_rows_apart and _oppose_in_numbers(sample, judged, kept):
         return True
