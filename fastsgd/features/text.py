@@ -140,9 +140,9 @@ def _run(column: pa.Array, seed: int, rules: int, ngrams: Ngrams, log: _Notes) -
     )
     expected = int(np.minimum(sizes * (ngrams.words / 4 + lengths) + 2, 3 * MOST_FEATURES).sum())
     out = TextFeatures(
-        np.empty(expected, np.uint32),
+        _borrow(expected, np.uint32),
         np.zeros(rows + 1, np.int64),
-        np.empty(expected * (rules >= 3), np.float32),
+        _borrow(expected * (rules >= 3), np.float32),
     )
     folded, row = Folded.empty(4 * STEP), 0
     while True:
@@ -165,7 +165,9 @@ def _run(column: pa.Array, seed: int, rules: int, ngrams: Ngrams, log: _Notes) -
 
 
 def _borrow(size: int, dtype: type) -> NDArray[Any]:
-    """Take scratch space from Arrow's pool. NumPy would have huge pages cleared for it on every call."""
+    """Take space from Arrow's pool, which gives back what a thread has freed. glibc would keep tens of megabytes
+    for each, and NumPy would have huge pages cleared on every call.
+    """
     return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
 
 

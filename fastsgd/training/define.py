@@ -106,11 +106,9 @@ def _settle_slots(
     table = size_table(data, drawn.uniform, origin.candidates[0].hash_bits, origin.earlier, context)
     folding = Folding(features.hashed_slots, 2**table.bits)
     if folding.kept < folding.read:
-        drawn = replace(
-            drawn,
-            uniform=merge_dictionary(drawn.uniform, folding),
-            rows=merge_dictionary(drawn.rows, folding),
-        )
+        uniform = merge_dictionary(drawn.uniform, folding)
+        rows = uniform if drawn.rows is drawn.uniform else merge_dictionary(drawn.rows, folding)
+        drawn = replace(drawn, uniform=uniform, rows=rows)
     features = replace(features, slots=folding.kept + features.reserved)
     footprint = replace(data.footprint, slots=table.expected)
     return replace(data, features=features, footprint=footprint), drawn, table.most, folding

@@ -46,6 +46,7 @@ def fit(
         release()
         check_sample(data, drawn, origin, context, options.quiet)
         problem, sample, start = define(data, drawn, origin, context)
+        del drawn  # The sample may have become a copy.
         if origin.resembles is not None:
             check_changes(origin.resembles, problem, sample, start, data.reader.name, options.quiet)
         release()
