@@ -125,11 +125,8 @@ def _state_arrays(problem: Problem, trial: Trial, state: State, hessian: Hessian
     rows, diagonal = state.shape.pack(np.arange(len(state.cells), dtype=np.uint32)), hessian.diagonal
     for array in (rows, diagonal) if len(order) else ():
         array[first:] = array[first:].take(order, axis=0)
-    cells = np.empty((len(rows), *state.cells.shape[1:]), np.float32)
-    for part in range(cells.shape[1]):  # NumPy is slow to pick short rows that lie apart.
-        cells[:, part] = state.cells[:, part][rows]
     return {
-        "optimizer/state": cells,
+        "optimizer/state": state.take_cells(rows),
         "optimizer/clocks": state.tally[CLOCKS].copy(),
         "optimizer/fields": state.fields.take(order),
         "memory/diagonal": diagonal,

@@ -6,7 +6,7 @@ belongs to a whitened coordinate: it is how far that has travelled.
 
 import numpy as np
 
-from fastsgd.core.simd.vector import Vec, formula, maximum, sqrt
+from fastsgd.core.simd.vector import Vec, formula, maximum, minimum, sqrt
 
 
 @formula
@@ -45,10 +45,10 @@ def used(
 
 
 @formula
-def find_rates(squares: Vec, step: float, prior: Vec, unit: float, newton: float) -> tuple[Vec, Vec]:
-    """A slot's step size as this share of Newton's, with squared gradients for its curvature; and AdaGrad's."""
+def find_rates(squares: Vec, prior: Vec, unit: float, newton: float) -> tuple[Vec, Vec]:
+    """A slot's step size as this share of Newton's, with squared gradients for its curvature; and AdaGrad's divisor."""
     precision = (squares - 1) * unit + maximum(prior, unit * np.float32(0.25))
-    return newton / precision, step / sqrt((squares * unit + prior) * (unit + prior))
+    return newton / precision, sqrt((squares * unit + prior) * (unit + prior))
 
 
 @formula
@@ -60,9 +60,9 @@ def used_once(
     That step has the prior in its curvature, so only what AdaGrad adds to it pays the penalty that is due.
     """
     squares = squares + gradient * gradient * (np.float32(1) / unit)
-    least, rate = find_rates(squares, step, prior, unit, newton)
-    more = maximum(rate - least, 0)
-    return weight - least * gradient - more * (gradient + due * weight) / (1 + more * due), squares
+    least, root = find_rates(squares, prior, unit, newton)
+    more = step - minimum(step, least * root)  # Thus only one division waits for the root.
+    return weight - least * gradient - more * (gradient + due * weight) / (root + more * due), squares
 
 
 def sparse_ratio(doubt: float) -> float:

@@ -51,14 +51,10 @@ def pool_slots(
     together = np.square(margins - margins.mean() * has_intercept).sum()
     overlap = max(1.0, _OVERLAP_SHARE * together / (np.square(terms, dtype=np.float64).sum() + 1e-300))
     for own, lane in zip(places, lanes, strict=True):
-        least, rate = find_rates(
-            lane[: len(own), 1],
-            _f(step * mixing.sparse_ratio),
-            lane[: len(own), 3] * _f(mixing.prior),
-            _f(mixing.unit),
-            _f(mixing.newton),
-        )
-        _add_moves(slots, own, lane, totals, np.maximum(least, rate) * _f(mixing.unit * overlap))
+        squares, priors = lane[: len(own), 1], lane[: len(own), 3] * _f(mixing.prior)
+        least, root = find_rates(squares, priors, _f(mixing.unit), _f(mixing.newton))
+        rates = np.maximum(least, _f(step * mixing.sparse_ratio) / root)
+        _add_moves(slots, own, lane, totals, rates * _f(mixing.unit * overlap))
     moved = np.sum((slots[probed, 0] - before) * values, dtype=np.float64)
     return float(moved / probe.size - margins.mean() / len(lanes)) * has_intercept
 

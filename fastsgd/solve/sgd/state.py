@@ -1,6 +1,8 @@
 """One trial's weights while SGD learns them, the small copies that lanes work on, and how those are merged."""
 
 import copy
+import functools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -62,8 +64,17 @@ class State:
     @property
     def cells(self) -> NDArray[np.float32]:
         """A view of the table as (rows, 3, outputs): each weight and its two numbers of state."""
-        table, outputs = self.table[: self.shape.size], self.shape.outputs
-        return table[:, :3, None] if outputs == 1 else table.reshape(len(table), 3, -1)[:, :, :outputs]
+        return _view_cells(self.table[: self.shape.size], self.shape.outputs)
+
+    def take_cells(self, rows: NDArray[np.uint32]) -> NDArray[np.float32]:
+        """Copy the cells of these rows. NumPy picks whole rows of the table several times as fast as their parts."""
+        outputs = self.shape.outputs
+        cells, stride = np.empty((len(rows), 3, outputs), np.float32), max(1, _STRIDE // outputs)
+        for first in range(0, len(rows), stride):
+            some = _view_cells(self.table.take(rows[first : first + stride], axis=0), outputs)
+            for part in range(3):
+                cells[first : first + stride, part] = some[:, part]
+        return cells
 
     def branch(self) -> "State":
         """Copy the state, with totals of zero, for a reader that learns from several buffers."""
@@ -124,10 +135,15 @@ class State:
                 updater, step, slots, self.index, copies, places
             )
             return
-        for lane, own in zip(lanes, places, strict=True) if len(lanes) > 1 else ():
-            _subtract_rows(self.table, head, own, lane.table)
-        for lane, own in zip(lanes, places, strict=True):
-            _put_rows(self.table, head, own, lane.table, 1 / len(lanes))
+        if self.index is None:  # Each lane has every row, in its place.
+            np.divide(
+                functools.reduce(operator.iadd, [lane.table for lane in lanes]), len(lanes), out=self.table
+            )
+        else:
+            for lane, own in zip(lanes, places, strict=True) if len(lanes) > 1 else ():
+                _subtract_rows(self.table, head, own, lane.table)
+            for lane, own in zip(lanes, places, strict=True):
+                _put_rows(self.table, head, own, lane.table, 1 / len(lanes))
         # A mean erodes zeros; what a weight still owes restores them.
         if len(lanes) > 1 and updater.objective.l1:
             self._apply(updater, lambda cell, at, tick: updater.rule.idle(*cell, 0 * cell[0], tick))
@@ -281,6 +297,10 @@ class State:
             state.pending = np.zeros((shape.size, shape.outputs))
             shape.unpack(arrays["pending"], state.pending)
         return state
+
+
+def _view_cells(table: NDArray[np.float32], outputs: int) -> NDArray[np.float32]:
+    return table[:, :3, None] if outputs == 1 else table.reshape(len(table), 3, -1)[:, :, :outputs]
 
 
 def _blank_row(rule: Optimizer, shape: Shape) -> NDArray[np.float32]:
