@@ -36,7 +36,7 @@ INLINE_FLAGS: dict[str, Any] = {**BARE_FLAGS, "forceinline": True, "no_cpython_w
 _COMPILING_THRESHOLD = 20_000  # new objects between two collections
 _compiling = 0.0
 _ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(r"^\s*from (fastsgd[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_IMPORT = re.compile(r"from (fastsgd[\w.]*) import (\([^)]*\)|.*)")  # An anchor would slow every import.
 
 
 def kernel(function: F) -> F:

@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 import pytest
 from scipy import sparse, special, stats
 from sklearn import metrics
-from sklearn.linear_model import LogisticRegression
 
 from data_tools import (
     ClickProblem,
@@ -28,6 +27,7 @@ from data_tools import (
     log_loss,
 )
 from fastsgd.app.synthetic import write_parquet
+from tests.training.truths import fit_exactly
 
 PROBLEMS = {
     "dense": lambda **options: DenseProblem(9, **options),
@@ -98,7 +98,7 @@ def test_an_impossible_positive_rate_is_refused(make, rate):
 def test_an_exact_solver_finds_the_true_dense_model():
     problem = DenseProblem(positive_rate=0.3)
     X, y = problem.arrays(100_000)
-    fit = LogisticRegression(C=1e6, solver="newton-cholesky").fit(X.astype(np.float64), y)
+    fit = fit_exactly(X.astype(np.float64), y, C=1e6, solver="newton-cholesky")
     np.testing.assert_allclose(fit.coef_[0] * X.std(axis=0), problem.coef * X.std(axis=0), atol=0.05)
     X, y = problem.arrays(100_000, seed=1)
     assert abs(excess_loss(y, fit.decision_function(X), problem.margins(X))) < 0.003
@@ -175,7 +175,7 @@ def test_nested_ids_have_one_parent_and_a_short_life():
         assert frame.groupby(child)[parent].nunique().max() == 1
         assert not set(frame[child][:5000]) & set(frame[child][-5000:])
     margins = problem.margins(X)
-    assert LogisticRegression().fit(margins[:, None], y).coef_[0, 0] == pytest.approx(1, abs=0.05)
+    assert fit_exactly(margins[:, None], y).coef_[0, 0] == pytest.approx(1, abs=0.05)
     assert pa.Table.from_batches(batch for batch, _ in problem.chunks(50_000, chunk_rows=777)).equals(X)
 
 
@@ -184,7 +184,7 @@ def test_an_embedding_has_the_class_probabilities_of_its_true_margins(sort):
     problem = EmbeddingProblem(16, 7, radius=2)
     X, y = problem.arrays(30_000, sort=sort)
     assert np.all(np.diff(y) >= 0) == sort
-    fit = LogisticRegression().fit(X, y)
+    fit = fit_exactly(X, y)
     assert log_loss(y, fit.decision_function(X)) == pytest.approx(metrics.log_loss(y, fit.predict_proba(X)))
     assert abs(excess_loss(y, fit.decision_function(X), problem.margins(X))) < 0.005
     chunks = [chunk for chunk, _ in problem.chunks(30_000, sort=sort, chunk_rows=777)]

@@ -8,20 +8,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from scipy import optimize, sparse
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
 from fastsgd import Dataset, FastSGDWarning, SettingError, load, train, tune
 from fastsgd.core.losses import LOSSES
 from tests.solve.problems import correlated, draw, ids, objective, ratings
+from tests.training.truths import fit_exactly
 
 RAW = {"scale": False, "alpha": 1e-5}
 
 
 def exact(X, y, alpha, weights=None):
     total = len(y) if weights is None else weights.sum()
-    solver = LogisticRegression(C=1 / (alpha * total), solver="newton-cholesky", tol=1e-10)
-    solver.fit(X.astype(float), y, weights)
+    solver = fit_exactly(
+        X.astype(float), y, weights, C=1 / (alpha * total), solver="newton-cholesky", tol=1e-10
+    )
     return solver.coef_[0], solver.intercept_[0]
 
 

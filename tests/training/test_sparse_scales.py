@@ -1,5 +1,7 @@
 """Sparse indices in units of their own, in a first run and in one that continues it."""
 
+import functools
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -14,6 +16,11 @@ FIRST, SECOND, NEW_ROWS = slice(DAY), slice(DAY, 2 * DAY), slice(2 * DAY, None)
 
 def counts():
     """Three days of heavy-tailed counts, and their true margins."""
+    return tuple(each.copy() for each in draw_counts())
+
+
+@functools.cache
+def draw_counts():
     rng = np.random.default_rng(0)
     X = sparse.csr_matrix(rng.lognormal(size=(3 * DAY, WORDS)) * (rng.random((3 * DAY, WORDS)) < 0.03))
     return X, X @ rng.normal(0, 0.4, WORDS)

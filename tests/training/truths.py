@@ -31,4 +31,5 @@ def excess(truth, margins):
 
 
 def spell(prefix, codes):
-    return np.char.add(prefix, np.asarray(codes).astype(str))
+    levels, places = np.unique(codes, return_inverse=True)
+    return np.char.add(prefix, levels.astype(str))[places].reshape(np.shape(codes))
