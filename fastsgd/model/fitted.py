@@ -148,6 +148,8 @@ def _check_state(fitted: Fitted, arrays: Arrays) -> None:
         "memory/diagonal": (2 * dense + 1 + slots, outputs),
         "memory/correlations": (matrices, dense + 1, min(rank, dense + 1)),
     }
+    if "memory/gradient" in arrays:
+        shapes["memory/gradient"] = shapes["memory/diagonal"]
     check_shapes(arrays, shapes)
     if len({np.shape(arrays.get(f"memory/{name}", ())) for name in ("keys", "stands_for", "is_latest")}) > 1:
         raise ValueError("the arrays of its fingerprints differ in length")

@@ -94,6 +94,7 @@ class Memory:
     gradient: Floats  # at the point
     hessian: Hessian
     cells: NDArray[np.float32]  # the optimizer's, as this run found them
+    clock: float  # likewise
     # Once restricted: the earlier rows' mean of each coordinate that is not dense.
     means: Floats = field(default_factory=lambda: np.zeros((1, 1)))
 
@@ -107,7 +108,7 @@ class Memory:
         hessian = self.hessian._replace(diagonal=pick(self.hessian.diagonal) / mass)
         point, gradient = pick(self.point), pick(self.gradient) / mass
         means = _estimate_means(hessian.diagonal, sample)
-        return Memory(self.rows / mass, point, gradient, hessian, self.cells, means)
+        return Memory(self.rows / mass, point, gradient, hessian, self.cells, self.clock, means)
 
     def measure(self, point: Floats, objective: Objective) -> tuple[Floats, Floats]:
         """Give the remembered loss, by output, and its gradient at a point in `restricted` coordinates."""
@@ -158,7 +159,9 @@ def head_rows(dense: int) -> NDArray[np.int64]:
     return np.append(2 * dense, np.arange(dense))
 
 
-def recall(point: Floats, gradient: Floats, diagonal: NDArray[np.floating], l1: Floats, l2: Floats) -> Floats:
+def recall(
+    point: Floats, gradient: Floats, diagonal: NDArray[np.floating], l1: Floats | float, l2: Floats
+) -> Floats:
     """Find where each weight would lie under these penalties, if only its own remembered loss counted."""
     pull, stiffness = diagonal * point - gradient, diagonal + l2
     return np.divide(pull - np.clip(pull, -l1, l1), stiffness, point.copy(), where=stiffness > 0)

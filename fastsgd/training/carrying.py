@@ -81,7 +81,8 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
     # At the earlier optimum, the loss's gradient balanced the penalty's.
     strength = settings["alpha"] * earlier.training["rows_seen"] * factors[:, None]
     share = settings["l1_ratio"]
-    gradient = move(-strength * ((1 - share) * weights + share * np.sign(weights)))
+    held = np.clip(earlier.state.get("memory/gradient", 0), -strength * share, strength * share)
+    gradient = move(held - strength * ((1 - share) * weights + share * np.sign(weights)))
     gradient = gradient / np.where(ratios > 0, ratios, np.inf) - made_up
     weights, diagonal = move(weights) * ratios, move(hessian.diagonal)
     rescaled = np.flatnonzero(ratios != 1)

@@ -5,12 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastsgd.core.errors import DivergenceError
 from fastsgd.model.effects import fill_unseen_levels, measure_fields
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.seen import Seen
 from fastsgd.solve.gap import measure_slots
+from fastsgd.solve.kernels.workspace import CLOCK
 from fastsgd.solve.memory import Hessian, add_hessians, measure_hessian
 from fastsgd.solve.objective import Floats
 from fastsgd.solve.objective.sample import Sample
@@ -34,6 +36,7 @@ def finalise(
     linear = to_linear(weights, state.slots, problem.scaling, trial.objective.shift)
     if not linear.is_finite:
         return DivergenceError(describe_divergence(trial, epoch - 1, math.inf))
+    held = _find_held(trial, own, weights) if trial.objective.l1 else None
     if own.iterate or state.far.any():
         state.place_weights(trial.updater, weights)
     hessian = _remember(problem, trial, sample, state, weights)
@@ -80,7 +83,7 @@ def finalise(
         linear,
         means,
         problem.scaling,
-        _state_arrays(problem, trial, state, hessian),
+        _state_arrays(problem, trial, state, hessian, held),
         _state_settings(problem, trial, own, epoch),
         list(own.history),
         training,
@@ -119,17 +122,40 @@ def _remember(problem: Problem, trial: Trial, sample: Sample, state: State, weig
     return add_hessians(trial.memory.hessian, hessian, dense) if trial.memory else hessian
 
 
-def _state_arrays(problem: Problem, trial: Trial, state: State, hessian: Hessian) -> dict[str, Any]:
+def _find_held(trial: Trial, own: TrialState, weights: Floats) -> NDArray[np.float32]:
+    """Find the gradient of all the rows' summed loss at each weight that L1 holds at 0, which the weight cannot tell.
+
+    Evidence that was too slight in every run would otherwise never add up.
+    """
+    state, memory, mass = own.state, trial.memory, trial.objective.mass
+    # Under every rule, a weight that stays at 0 sums its steps times its gradients in its third number.
+    sums, clock = state.shape.pack(state.cells[:, 2], np.float64), state.tally[CLOCK]
+    if memory:
+        sums[: len(memory.cells)] -= memory.cells[:, 2]
+    sums[2 * state.shape.dense + 1 :] /= trial.updater.rule.sparse_ratio
+    gradient = sums * (mass / (clock - (memory.clock if memory else 0) or np.inf))
+    if memory:
+        known = slice(len(memory.point))
+        gradient[known] += memory.gradient + memory.hessian.diagonal * (weights[known] - memory.point)
+    if own.iterate and np.isfinite(own.iterate.search.loss).all():
+        gradient[own.iterate.coordinates.find_rows(state.index)] = own.iterate.search.gradient * mass
+    return np.where(weights == 0, gradient, 0).astype(np.float32)
+
+
+def _state_arrays(
+    problem: Problem, trial: Trial, state: State, hessian: Hessian, held: NDArray[np.float32] | None
+) -> dict[str, Any]:
     """Give what training needs to go on, with the slots in the order of the model's."""
     first, order = 2 * state.shape.dense + 1, sort_slots(state.slots)
-    rows, diagonal = state.shape.pack(np.arange(len(state.cells), dtype=np.uint32)), hessian.diagonal
-    for array in (rows, diagonal) if len(order) else ():
+    rows = state.shape.pack(np.arange(len(state.cells), dtype=np.uint32))
+    memory = {"memory/diagonal": hessian.diagonal} | ({} if held is None else {"memory/gradient": held})
+    for array in (rows, *memory.values()) if len(order) else ():
         array[first:] = array[first:].take(order, axis=0)
     return {
         "optimizer/state": state.take_cells(rows),
         "optimizer/clocks": state.tally[CLOCKS].copy(),
         "optimizer/fields": state.fields.take(order),
-        "memory/diagonal": diagonal,
+        **memory,
         "memory/correlations": hessian.correlations,
         **problem.past.fingerprints.to_arrays(),
         **(problem.whitening.to_arrays() if problem.whitening and trial.updater.mixing else {}),

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fastsgd.core.settings import Settings
 from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
+from fastsgd.solve.memory import recall
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.penalty import PenaltyFactors
@@ -36,17 +37,18 @@ def settle_penalties(
     features, own, seen = problem.features, problem.rows, problem.past.rows_seen
     remembered = earlier.training["rows_seen"] * problem.past.repeats.remembered if earlier else 0
     factors = {} if settings.penalty_factors else find_discounts(features)
-    penalties = None
-    if earlier and remembered * _OUTGROWN > own:
-        penalties = _inherit(earlier, problem, bool(factors))
-    if penalties is not None and not np.isnan(penalties).any():
-        penalties = revise(penalties)
+    kept = _inherit(earlier, problem, bool(factors)) if earlier and remembered * _OUTGROWN > own else None
+    share = settings.l1_ratio
+    if kept is not None and not np.isnan(kept).any():
+        penalties = _to_penalties(revise(kept), share)
     elif (prior := learn()) is not None:
-        # A Laplace prior of the same variance has the rate sqrt(2 * precision).
-        precisions, share = prior.precisions * objective.loss.penalty_ratio, settings.l1_ratio
-        learned = own / prior.rows / (share / np.sqrt(2 * precisions) + (1 - share) / precisions)
-        penalties = learned if penalties is None else np.where(np.isnan(penalties), learned, penalties)
-    if penalties is None:
+        penalties = own / prior.rows * _to_penalties(prior.precisions * objective.loss.penalty_ratio, share)
+        penalties = (
+            penalties if kept is None else np.where(np.isnan(kept), penalties, _to_penalties(kept, share))
+        )
+    elif kept is not None:
+        penalties = _to_penalties(kept, share)
+    else:
         return {}
     known = penalties[(0 if features.dense else 1) : 1 + max(len(features.fields), not features.dense)]
     # Numeric columns pay `alpha` itself. Without them, or beside factors that are given, it is a middling one.
@@ -58,6 +60,17 @@ def settle_penalties(
     if settings.penalty_factors or not factors:
         return {"alpha": _round(alpha / seen)}
     return {"alpha": _round(alpha / seen), "penalty_factors": factors}
+
+
+def _to_penalties(precisions: Floats, l1_ratio: float) -> Floats:
+    """Give those on a summed loss. A Laplace prior of the same variance has the rate sqrt(2 * precision)."""
+    return 1 / (l1_ratio / np.sqrt(2 * precisions) + (1 - l1_ratio) / precisions)
+
+
+def _to_precisions(penalties: Floats, l1_ratio: float) -> Floats:
+    """Reverse `_to_penalties`."""
+    linear = l1_ratio * penalties / np.sqrt(2)
+    return np.square((linear + np.sqrt(linear**2 + 4 * (1 - l1_ratio) * penalties)) / 2)
 
 
 def find_discounts(features: Features) -> dict[str, float]:
@@ -81,7 +94,7 @@ def undo_discounts(sample: Sample, features: Features) -> Sample:
 
 
 def _inherit(earlier: Fitted, problem: Problem, discounts: bool) -> Floats | None:
-    """Give by group the penalty on a summed loss that an earlier model learned, with NaN for a field that is new."""
+    """Give by group the precision that an earlier model learned, with NaN for a field that is new."""
     if "penalty_factors" not in earlier.training["chosen"]:
         return None
     features = problem.features
@@ -91,11 +104,12 @@ def _inherit(earlier: Fitted, problem: Problem, discounts: bool) -> Floats | Non
     is_alike = features.dense <= _OUTGROWN * staying and discounts == bool(find_discounts(earlier.features))
     dense = 1.0 if is_alike or not features.dense else np.nan
     own = [factors.get(name, np.nan) for name in features.fields] or [1.0]
-    return np.array([dense, *own]) * earlier.settings["alpha"] * earlier.training["rows_seen"]
+    penalties = np.array([dense, *own]) * earlier.settings["alpha"] * earlier.training["rows_seen"]
+    return _to_precisions(penalties, earlier.settings["l1_ratio"])
 
 
-def revise_penalties(
-    penalties: Floats,
+def revise_precisions(
+    precisions: Floats,
     sample: Sample,
     objective: Objective,
     features: Features,
@@ -107,16 +121,19 @@ def revise_penalties(
     slots = (
         np.ones(len(carried.weights) - 2 * dense - 1) if features.kind == "indexed" else carried.fields + 1.0
     )
-    groups = np.concatenate([np.zeros(2 * dense), [np.inf], slots]).clip(max=len(penalties)).astype(np.int64)
-    weights = carried.weights.copy()
+    groups = np.concatenate([np.zeros(2 * dense), [np.inf], slots]).clip(max=len(precisions)).astype(np.int64)
+    weights, gradient = carried.weights.copy(), carried.gradient.copy()
     weights[2 * dense] -= objective.shift
     diagonal, even = carried.hessian.diagonal, undo_discounts(sample, features)
     if even is not sample:
         ratios = (even.coordinates.scaling.scale / carried.scaling.scale)[:, None]
         weights[:dense] *= ratios
+        gradient[:dense] /= ratios
         diagonal = np.vstack([diagonal[:dense] / ratios**2, diagonal[dense:]])
+    if objective.l1:  # A prior is judged by the weights that L2 would have given.
+        weights = recall(weights, gradient, diagonal, 0, np.append(precisions, 0)[groups, None])
     remembered = weights, diagonal, groups
-    return revise_prior(even, sample.weighed(objective), penalties, words, remembered, rows)
+    return revise_prior(even, sample.weighed(objective), precisions, words, remembered, rows)
 
 
 def _round(value: float) -> float:

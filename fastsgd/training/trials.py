@@ -12,7 +12,7 @@ from fastsgd.core.settings import Settings
 from fastsgd.core.slot_index import SlotIndex
 from fastsgd.features.scaling.dense import find_near_rows
 from fastsgd.features.scaling.scaling import far_limit
-from fastsgd.solve.kernels.workspace import Shape
+from fastsgd.solve.kernels.workspace import CLOCK, Shape
 from fastsgd.solve.memory import Memory, recall
 from fastsgd.solve.objective import Objective
 from fastsgd.solve.objective.sample import Sample
@@ -29,7 +29,7 @@ from fastsgd.training import defaults
 from fastsgd.training.carrying import Carried
 from fastsgd.training.features import in_force
 from fastsgd.training.origin import RunOrigin
-from fastsgd.training.penalties import revise_penalties, settle_penalties, undo_discounts
+from fastsgd.training.penalties import revise_precisions, settle_penalties, undo_discounts
 from fastsgd.training.scan import TrainingSet
 
 _SUMMING_BATCH = (
@@ -82,7 +82,7 @@ class TrialMaker:
                 problem,
                 lambda: self._learn_prior(objective, key),
                 origin.earlier,
-                lambda penalties: self._revise(penalties, settings, objective, state),
+                lambda precisions: self._revise(precisions, settings, objective, state),
             )
             if prior := self._priors.get(key):
                 tightened = prior.tightened
@@ -127,15 +127,17 @@ class TrialMaker:
             )
         return self._priors[key]
 
-    def _revise(self, penalties: Any, settings: Settings, objective: Objective, state: State) -> Any:
+    def _revise(self, precisions: Any, settings: Settings, objective: Objective, state: State) -> Any:
         """Only finishing passes weigh the memory against a prior, so only they can follow a new one."""
-        if self.carried is None or settings.tol is None or settings.l1_ratio or settings.penalty_factors:
-            return penalties
+        if self.carried is None or settings.tol is None or settings.penalty_factors:
+            return precisions
         # Repeats would always call for a looser one, and a few rows may call for any.
         if self.problem.past.repeats.share or len(self.sample.rows) < FEWEST_ROWS:
-            return penalties
+            return precisions
         rows = self.sample.coordinates.find_rows(state.index)
-        return revise_penalties(penalties, self.sample, objective, self.problem.features, self.carried, rows)
+        return revise_precisions(
+            precisions, self.sample, objective, self.problem.features, self.carried, rows
+        )
 
     def start_whitening(self) -> Future[Whitening]:
         """Begin to find it, unless that is done."""
@@ -241,4 +243,5 @@ class TrialMaker:
         gradient *= past.repeats.remembered
         np.multiply(hessian.diagonal, np.float32(past.repeats.remembered), out=hessian.diagonal)
         rows = past.rows_seen - self.problem.rows * past.repeats.worth
-        return Memory(rows, objective.centre(point), gradient, hessian, shape.pack(state.cells)[:known])
+        found = shape.pack(state.cells)[:known], state.tally[CLOCK]
+        return Memory(rows, objective.centre(point), gradient, hessian, *found)

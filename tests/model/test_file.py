@@ -135,6 +135,7 @@ def test_a_newer_version_is_refused_by_name(path):
         ("scaling/centre", np.full(3, np.nan)),
         ("weights/slots", np.array([2, 1], np.uint32)),
         ("memory/diagonal", np.zeros((2, 1))),
+        ("memory/gradient", np.zeros((2, 1))),
         ("memory/keys", np.zeros(1, np.uint32)),
         ("scaling/scale", np.zeros(3)),
         ("optimizer/state", np.zeros((1, 1, 3))),
@@ -147,7 +148,7 @@ def test_a_newer_version_is_refused_by_name(path):
 )
 def test_a_sealed_file_whose_parts_do_not_fit_is_refused(path, name, value):
     document, arrays = ARCHIVE.read(path)
-    (arrays if name in arrays else document)[name] = value
+    (arrays if "/" in name else document)[name] = value
     ARCHIVE.write(path, document, arrays)
     with pytest.raises(ModelFileError, match="do not fit together"):
         load(path)

@@ -83,6 +83,41 @@ def test_sparse_days_add_up_too():
     assert chained < once + 2
 
 
+def rare_ids(rows, levels):
+    rng = np.random.default_rng(4)
+    codes = rng.integers(levels, size=rows + 5000)
+    truth = rng.normal(0, 1, levels)[codes]
+    return pd.DataFrame({"user": spell("u", codes), "y": draw(rng, truth)}), truth
+
+
+@pytest.mark.parametrize("first", [{}, {"epochs": 1}, {"epochs": 2, "optimizer": "ftrl"}])
+def test_evidence_that_l1_sets_aside_each_day_adds_up(first, tmp_path):
+    frame, truth = rare_ids(16_000, 800)
+    model = fit(frame[:8000], alpha=4 / 8000, l1_ratio=1, **first)
+    for start in range(8000, 16_000, 2000):
+        model.save(tmp_path / "model.fsgd")
+        model = fit(frame[start : start + 2000], init=load(tmp_path / "model.fsgd"), alpha=4 / (start + 2000))
+    whole = fit(frame[:16_000], alpha=4 / 16_000, l1_ratio=1)
+    assert excess_of(model, frame, truth) < excess_of(whole, frame, truth) + 5
+
+
+@pytest.mark.parametrize("at_first", [0, 1])
+def test_the_prior_of_a_chain_under_l1_is_that_of_one_run(at_first):
+    frame, truth = rare_ids(30_000, 5000)
+    model = fit(frame[:2000], l1_ratio=at_first)
+    for start in range(2000, 30_000, 3500):
+        model = fit(frame[start : start + 3500], init=model, l1_ratio=1)
+    assert excess_of(model, frame, truth) < excess_of(fit(frame[:30_000], l1_ratio=1), frame, truth) + 4
+
+
+def test_l1_that_joins_a_chain_has_the_strength_of_its_prior():
+    frame, _ = orders(9000)
+    frame["y"] = draw(np.random.default_rng(0), 0.1 * (frame.n5 - 5).to_numpy() / frame.n5.std())
+    before = fit(frame[:8990])
+    after = fit(frame[8990:9000], init=before, l1_ratio=1)
+    assert after.settings["alpha"] * 9000 == pytest.approx((2 * before.settings["alpha"] * 8990) ** 0.5, 0.02)
+
+
 @pytest.mark.parametrize("route", ["parquet", "tune", "partial_fit", "warm_start"])
 def test_a_small_day_does_not_wear_away_a_long_history(route, tmp_path):
     frame, truth = orders(12_300, "categories", seed=2)
