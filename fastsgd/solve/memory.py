@@ -22,6 +22,7 @@ _FACTOR_VALUES = 1 << 20  # that those directions may take
 _BLOCK_VALUES = 250_000  # With more, the outputs share their correlations.
 _ROWS = 8192
 _KINK_WIDTH = 0.5
+_REACH = 2.0  # of a margin, over which the quadratic is believed
 
 
 class Hessian(NamedTuple):
@@ -165,6 +166,18 @@ def recall(
     """Find where each weight would lie under these penalties, if only its own remembered loss counted."""
     pull, stiffness = diagonal * point - gradient, diagonal + l2
     return np.divide(pull - np.clip(pull, -l1, l1), stiffness, point.copy(), where=stiffness > 0)
+
+
+def limit_growth(
+    point: Floats, gradient: Floats, diagonal: NDArray[np.floating], l1: Floats, l2: Floats, values: Floats
+) -> None:
+    """Raise curvatures in place, so that no weight with such usual `values` grows far under looser penalties.
+
+    A rare label's row has next to no curvature, and a quadratic would reward its weights long after the loss is spent.
+    """
+    slope = gradient + l2 * point
+    force = (np.abs(slope) - l1) * (slope * point <= 0)
+    np.maximum(diagonal, force * (values / _REACH) - l2, out=diagonal, casting="same_kind")
 
 
 def measure_hessian(

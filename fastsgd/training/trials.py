@@ -13,8 +13,8 @@ from fastsgd.core.slot_index import SlotIndex
 from fastsgd.features.scaling.dense import find_near_rows
 from fastsgd.features.scaling.scaling import far_limit
 from fastsgd.solve.kernels.workspace import CLOCK, Shape
-from fastsgd.solve.memory import Memory, recall
-from fastsgd.solve.objective import Objective
+from fastsgd.solve.memory import Memory, limit_growth, recall
+from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.optimizers import OPTIMIZERS, whitens
 from fastsgd.solve.prior.faint import ReadAll
@@ -198,6 +198,12 @@ class TrialMaker:
         )
         return State.start(OPTIMIZERS[str(settings.optimizer)], shape, slots)
 
+    def _find_usual_values(self, carried: Carried) -> Floats:
+        """Give for each earlier slot the size of its field's scaled values; or one for all, if there are no fields."""
+        uses, squares = map(self.sample.sum_groups, self.sample.sum_powers(0, 2))
+        sizes = np.append(np.sqrt((squares[1:] + 1) / (uses[1:] + 1)), 1)
+        return sizes.take(carried.fields if len(carried.fields) else [0], mode="clip")[:, None]
+
     def _start(self, state: State, settings: Settings, updater: Updater) -> Memory | None:
         """Set the state to the best constant, or to the earlier model, and give the memory of that."""
         objective, carried, earlier, shape = updater.objective, self.carried, self.origin.earlier, state.shape
@@ -231,13 +237,10 @@ class TrialMaker:
         if settings.tol is not None:
             slots = slice(2 * shape.dense + 1, known)
             factors = shape.pack(state.factors(updater))[slots, None] * past.rows_seen
-            weights[slots] = recall(
-                point[slots],
-                gradient[slots],
-                hessian.diagonal[slots],
-                objective.l1 * factors,
-                objective.l2 * factors,
-            )
+            remembered = point[slots], gradient[slots], hessian.diagonal[slots]
+            penalties = objective.l1 * factors, objective.l2 * factors
+            limit_growth(*remembered, *penalties, self._find_usual_values(carried))
+            weights[slots] = recall(*remembered, *penalties)
         if past.fading < 1 or not np.array_equal(weights, state.read_weights(updater.rule)):
             state.place_weights(updater, weights)
         gradient *= past.repeats.remembered

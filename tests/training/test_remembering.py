@@ -110,6 +110,17 @@ def test_the_prior_of_a_chain_under_l1_is_that_of_one_run(at_first):
     assert excess_of(model, frame, truth) < excess_of(fit(frame[:30_000], l1_ratio=1), frame, truth) + 4
 
 
+@pytest.mark.parametrize(("l1_ratio", "before", "after"), [(1, 1.2, 0.6), (0, 10, 0.03)])
+def test_a_looser_penalty_does_not_run_away_with_the_ids_of_a_rare_label(l1_ratio, before, after):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"user": spell("u", rng.integers(8000, size=9000)), "y": rng.random(9000) < 0.005})
+    model = fit(frame[:8000], alpha=before / 8000, l1_ratio=l1_ratio)
+    model = fit(frame[8000:], init=model, alpha=after / 9000)
+    whole = fit(frame, alpha=after / 9000, l1_ratio=l1_ratio)
+    found, best = (own.decision_function(frame[:8000].drop(columns="y")).max() for own in (model, whole))
+    assert found < best + 1
+
+
 def test_l1_that_joins_a_chain_has_the_strength_of_its_prior():
     frame, _ = orders(9000)
     frame["y"] = draw(np.random.default_rng(0), 0.1 * (frame.n5 - 5).to_numpy() / frame.n5.std())
