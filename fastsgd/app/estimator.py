@@ -3,7 +3,6 @@
 # ruff: noqa: E402
 
 import copy
-import dataclasses
 import itertools
 import numbers
 from collections.abc import Callable, Mapping, Sized
@@ -42,7 +41,6 @@ from fastsgd.model.scoring import Scoring, class_numbers, probabilities
 from fastsgd.training.defaults import BATCH
 from fastsgd.training.fit import fit_one
 from fastsgd.training.options import Options, settings_for
-from fastsgd.training.targets import ChunkSettings
 
 # The settings that scikit-learn has another name for.
 _PARAMETERS = {
@@ -103,7 +101,6 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
     _early: _Chunk | None = None
     _counts: NDArray[np.intp] | None = None  # of each class's rows, where `partial_fit` has seen them all
     _by_name = False  # whether the model was given a frame, and not its numbers as a matrix
-    _seen: tuple[int, float]  # by `partial_fit`: the rows, and their weight
 
     def __init__(
         self,
@@ -186,7 +183,7 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
         model = fit_one(
             self._make_dataset(X, _encode_labels(y, classes), weights), settings, options, resources
         )
-        self._seen, self._early, self._counts = (0, 0.0), None, None
+        self._early, self._counts = None, None
         return self._keep(model, classes)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -224,16 +221,11 @@ class SGDClassifier(Picklable, ClassifierMixin, BaseEstimator):
         elif init and self._counts is not None:
             _check_order(self._counts, counts, known)
         settings = settings_for(given, init)
-        factors = np.array([(given["class_weight"] or {}).get(code, 1.0) for code in range(len(known))])
-        masses = factors[chunk.codes] * chunk.weights
-        rows, mass = self._seen if init else (0, 0.0)
-        rows, mass = rows + int(np.count_nonzero(masses)), mass + float(masses.sum())
-        settings = ChunkSettings(**dataclasses.asdict(settings), mean_weight=mass / rows if mass > 0 else 1.0)
         labels = Classes(tuple(range(len(known))), 1 if len(known) == 2 else None)
         options = Options(init=init, classes=labels, quiet=True)
         model = fit_one(self._make_dataset(chunk.X, chunk.codes, chunk.weights), settings, options, resources)
         too_few = init is None and len(chunk.codes) < _EARLY_ROWS
-        self._seen, self._early = (rows, mass), copy.deepcopy(chunk) if too_few else None
+        self._early = copy.deepcopy(chunk) if too_few else None
         if init is None:
             self._counts = counts
         elif self._counts is not None:

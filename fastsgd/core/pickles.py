@@ -240,6 +240,8 @@ def _upgrade_scorer(attributes: dict[str, Any]) -> bytes:
 
 def _upgrade_estimator(attributes: dict[str, Any]) -> dict[str, Any]:
     attributes.pop("coef_", None)  # It is now worked out from the model.
+    if (seen := attributes.pop("_seen", (0, 0)))[1]:  # The model now keeps it.
+        attributes["_model"]._fitted.training["mean_weight"] = seen[1] / seen[0]
     return vars(_find("SGDClassifier")()) | attributes
 
 

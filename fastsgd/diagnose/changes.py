@@ -18,6 +18,7 @@ _LEAST_EARLIER = 100  # rows, that tell what is usual
 _THEN = "the earlier runs"
 _ROWS, _MARGINS, _LEAST_CLASS_ROWS = 8192, 250_000, 10
 _SHARE, _CHANCE = 0.25, 4.0  # of what a model expects to tell, short of which it fails; and standard errors
+_HEAVIER, _COUNT = 10, 0.999  # times the earlier rows' mean weight; and the least mean of counts
 _STEPS = 8  # towards the intercepts that suit the rows
 
 
@@ -39,7 +40,15 @@ def check_changes(
     kinds = sizes.find_empty(counts, _THEN), sizes.find_rescaled(counts, _THEN)
     for message in (messages := word_changes(earlier, source, kinds, shift)):
         warn(message)
-    objective, own = problem.trials[0].objective, start.trials[0]
+    objective, units, own = problem.trials[0].objective, problem.trials[0].units, start.trials[0]
+    # Weights that are far lighter but still 1 or more are counts, as those of a day are beside a history's.
+    if (ratio := units.own / units.earlier) > _HEAVIER or (
+        ratio * _HEAVIER < 1 and units.own * units.mean_weight < _COUNT
+    ):
+        warn(
+            f"{source}: these rows weigh {ratio:.3g} times as much as the earlier ones, on average, and count "
+            "accordingly. If only the unit of the weights has changed, restore it."
+        )
     # Without one of its columns, a model is not what it was.
     if messages or not objective.loss.ranks_models or set(earlier.features.used) - set(features.used):
         return

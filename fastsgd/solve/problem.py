@@ -1,6 +1,7 @@
 """What solvers are given: all that is settled before the first update."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fastsgd.core.settings import Settings
 from fastsgd.features.scaling.scaling import Scaling
@@ -17,6 +18,14 @@ from fastsgd.stream.plan import Plan
 from fastsgd.stream.selection import Selection
 
 
+class Units(NamedTuple):
+    """Rows' weights count against their mean over all the runs, as they would in a single one."""
+
+    mean_weight: float
+    own: float  # the mean of this run's rows, over that
+    earlier: float  # likewise
+
+
 @dataclass(frozen=True)
 class Trial:
     """One combination of settings, with what follows from them."""
@@ -26,6 +35,8 @@ class Trial:
     updater: Updater
     memory: Memory | None  # of the rows that earlier runs learned from
     tightened: float  # as in `Prior`
+    units: Units
+    worth: float | None  # as in `Penalties`
 
     @property
     def objective(self) -> Objective:
@@ -40,6 +51,15 @@ class Past:
     repeats: Repeats
     fingerprints: Fingerprints  # of all those rows
     fading: float  # how much the earlier rows still count
+    own_share: float = 1.0  # of `rows_seen`, that this run's are
+    mean_weight: float | None = None  # of the earlier rows, class weights included, if it is known
+
+    def compare_weights(self, own: float) -> "Units":
+        """Given the mean weight of this run's rows."""
+        earlier = self.mean_weight or own or 1.0
+        own = own or earlier
+        pooled = self.own_share * own + (1 - self.own_share) * earlier
+        return Units(pooled, own / pooled, earlier / pooled)
 
 
 @dataclass(frozen=True)

@@ -45,19 +45,15 @@ def finalise(
         fill_unseen_levels(features, linear, np.append(state.slots[is_curved], sample.rows.slots))
     targets, earlier = data.targets, origin.earlier
 
-    means, variances = measure_fields(
-        features,
-        linear,
-        sample.rows,
-        earlier,
-        problem.rows * problem.past.repeats.worth / problem.past.rows_seen,
-    )
+    means, variances = measure_fields(features, linear, sample.rows, earlier, problem.past.own_share)
     training = {
         "rows": data.counts.rows,
         "positives": None
         if targets.classes.positive is None
         else int(targets.counts[targets.numbers == 1].sum()),
         "rows_seen": problem.past.rows_seen,
+        "mean_weight": trial.units.mean_weight,
+        "row_worth": trial.worth,
         "repeated_rows": round(problem.past.repeats.share * data.counts.rows),
         "missing_values": end.missing,
         "skipped_rows": data.counts.skipped,
@@ -133,7 +129,7 @@ def _find_held(trial: Trial, own: TrialState, weights: Floats) -> NDArray[np.flo
     if memory:
         sums[: len(memory.cells)] -= memory.cells[:, 2]
     sums[2 * state.shape.dense + 1 :] /= trial.updater.rule.sparse_ratio
-    gradient = sums * (mass / (clock - (memory.clock if memory else 0) or np.inf))
+    gradient = sums * (mass / trial.units.own / (clock - (memory.clock if memory else 0) or np.inf))
     if memory:
         known = slice(len(memory.point))
         gradient[known] += memory.gradient + memory.hessian.diagonal * (weights[known] - memory.point)

@@ -44,7 +44,8 @@ def weigh_past(
     repeats, known = context.executor.call(_recognise, data, plan, earlier, own, context.budget.threads)
     fading = 0.5 ** (rows * (1 - repeats.share) / (origin.candidates[0].half_life or np.inf))
     rows_seen = rows * repeats.worth + earlier.training["rows_seen"] * fading * repeats.remembered
-    return Past(rows_seen, repeats, known.followed_by(own, most), fading)
+    weighing = rows * repeats.worth / rows_seen, earlier.training.get("mean_weight")
+    return Past(rows_seen, repeats, known.followed_by(own, most), fading, *weighing)
 
 
 def _recognise(

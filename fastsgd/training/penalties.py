@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.penalty import PenaltyFactors
 from fastsgd.solve.prior.learning import Prior
 from fastsgd.solve.prior.revision import revise_prior
-from fastsgd.solve.problem import Problem
+from fastsgd.solve.problem import Problem, Units
 from fastsgd.training.carrying import Carried
 
 _OUTGROWN = 2  # With so many times the earlier rows or numbers, a run knows better which prior they call for.
@@ -25,31 +25,39 @@ _OUTNUMBERED = 8  # times the other numbers, that long lists must hold for those
 _LEAST_FACTOR = 0.01
 
 
+class Penalties(NamedTuple):
+    settings: dict[str, Any]
+    # Of a row of the mean weight, in rows of evidence. Counts raise it, and copies or uneven weights lower it.
+    worth: float | None
+
+
 def settle_penalties(
     settings: Settings,
     objective: Objective,
     problem: Problem,
+    units: Units,
     learn: Callable[[], Prior | None],
     earlier: Fitted | None,
-    revise: Callable[[Floats], Floats],
-) -> dict[str, Any]:
+    revise: Callable[[Floats, float], Floats],
+) -> Penalties:
     """A prior is kept as rows add up, so it weighs less."""
     features, own, seen = problem.features, problem.rows, problem.past.rows_seen
     remembered = earlier.training["rows_seen"] * problem.past.repeats.remembered if earlier else 0
     factors = {} if settings.penalty_factors else find_discounts(features)
-    kept = _inherit(earlier, problem, bool(factors)) if earlier and remembered * _OUTGROWN > own else None
-    share = settings.l1_ratio
-    if kept is not None and not np.isnan(kept).any():
-        penalties = _to_penalties(revise(kept), share)
-    elif (prior := learn()) is not None:
-        penalties = own / prior.rows * _to_penalties(prior.precisions * objective.loss.penalty_ratio, share)
-        penalties = (
-            penalties if kept is None else np.where(np.isnan(kept), penalties, _to_penalties(kept, share))
-        )
-    elif kept is not None:
-        penalties = _to_penalties(kept, share)
-    else:
-        return {}
+    penalties, worth = None, None
+    if earlier and remembered * _OUTGROWN > own and "penalty_factors" in earlier.training["chosen"]:
+        before = earlier.training.get("row_worth") or 1.0
+        inherited = before * _inherit(earlier, problem, bool(factors))
+        kept = _to_precisions(inherited, earlier.settings["l1_ratio"])
+        kept, worth = kept if np.isnan(kept).any() else revise(kept, before), before / units.earlier
+        penalties = _to_penalties(kept, settings.l1_ratio) / worth
+    if (penalties is None or np.isnan(penalties).any()) and (prior := learn()) is not None:
+        found = float(prior.rows / own / units.own)
+        learned = _to_penalties(prior.precisions * objective.loss.penalty_ratio, settings.l1_ratio) / found
+        penalties = learned if penalties is None else np.where(np.isnan(penalties), learned, penalties)
+        worth = worth or found
+    if penalties is None:
+        return Penalties({}, None)
     known = penalties[(0 if features.dense else 1) : 1 + max(len(features.fields), not features.dense)]
     # Numeric columns pay `alpha` itself. Without them, or beside factors that are given, it is a middling one.
     middle = np.nan_to_num(np.exp(np.nanmedian(np.log(np.append(known, known[-1])))), nan=1.0)
@@ -57,9 +65,8 @@ def settle_penalties(
     alpha = penalties[0] if features.dense and not (settings.penalty_factors and features.fields) else middle
     if len(known) > 1:
         factors |= dict(zip(features.fields, map(_round, penalties[1:] / alpha), strict=True))
-    if settings.penalty_factors or not factors:
-        return {"alpha": _round(alpha / seen)}
-    return {"alpha": _round(alpha / seen), "penalty_factors": factors}
+    more = {"penalty_factors": factors} if factors and not settings.penalty_factors else {}
+    return Penalties({"alpha": _round(alpha / seen), **more}, worth)
 
 
 def _to_penalties(precisions: Floats, l1_ratio: float) -> Floats:
@@ -93,10 +100,8 @@ def undo_discounts(sample: Sample, features: Features) -> Sample:
     return replace(sample, coordinates=replace(sample.coordinates, scaling=replace(scaling, scale=scale)))
 
 
-def _inherit(earlier: Fitted, problem: Problem, discounts: bool) -> Floats | None:
-    """Give by group the precision that an earlier model learned, with NaN for a field that is new."""
-    if "penalty_factors" not in earlier.training["chosen"]:
-        return None
+def _inherit(earlier: Fitted, problem: Problem, discounts: bool) -> Floats:
+    """Give by group the penalty on a summed loss that an earlier model learned, with NaN for a field that is new."""
     features = problem.features
     factors = dict.fromkeys(earlier.features.fields, 1.0) | (earlier.settings["penalty_factors"] or {})
     # Numbers share one prior, which tells nothing of an embedding that joins a few of them or takes another's place.
@@ -104,34 +109,35 @@ def _inherit(earlier: Fitted, problem: Problem, discounts: bool) -> Floats | Non
     is_alike = features.dense <= _OUTGROWN * staying and discounts == bool(find_discounts(earlier.features))
     dense = 1.0 if is_alike or not features.dense else np.nan
     own = [factors.get(name, np.nan) for name in features.fields] or [1.0]
-    penalties = np.array([dense, *own]) * earlier.settings["alpha"] * earlier.training["rows_seen"]
-    return _to_precisions(penalties, earlier.settings["l1_ratio"])
+    return np.array([dense, *own]) * earlier.settings["alpha"] * earlier.training["rows_seen"]
 
 
 def revise_precisions(
     precisions: Floats,
+    worth: float,
     sample: Sample,
     objective: Objective,
     features: Features,
     carried: Carried,
     rows: NDArray[np.int64],
 ) -> Floats:
-    """`rows` has the place of each of the sample's coordinates among packed weights."""
+    """`worth` is that of an earlier row. `rows` has the place of each of the sample's coordinates among packed weights."""
     dense, words = len(carried.scaling.scale), features.words
     slots = (
         np.ones(len(carried.weights) - 2 * dense - 1) if features.kind == "indexed" else carried.fields + 1.0
     )
     groups = np.concatenate([np.zeros(2 * dense), [np.inf], slots]).clip(max=len(precisions)).astype(np.int64)
-    weights, gradient = carried.weights.copy(), carried.gradient.copy()
+    weights, diagonal = carried.weights.copy(), carried.hessian.diagonal * worth
     weights[2 * dense] -= objective.shift
-    diagonal, even = carried.hessian.diagonal, undo_discounts(sample, features)
-    if even is not sample:
-        ratios = (even.coordinates.scaling.scale / carried.scaling.scale)[:, None]
-        weights[:dense] *= ratios
-        gradient[:dense] /= ratios
-        diagonal = np.vstack([diagonal[:dense] / ratios**2, diagonal[dense:]])
+    ratios = ((even := undo_discounts(sample, features)).coordinates.scaling.scale / carried.scaling.scale)[
+        :, None
+    ]
     if objective.l1:  # A prior is judged by the weights that L2 would have given.
-        weights = recall(weights, gradient, diagonal, 0, np.append(precisions, 0)[groups, None])
+        priors = np.append(precisions, 0)[groups, None]
+        priors[:dense] *= ratios**2
+        weights = recall(weights, carried.gradient * worth, diagonal, 0, priors)
+    weights[:dense] *= ratios
+    diagonal[:dense] /= ratios**2
     remembered = weights, diagonal, groups
     return revise_prior(even, sample.weighed(objective), precisions, words, remembered, rows)
 

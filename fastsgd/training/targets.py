@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.errors import DataError, SettingError, listing, option, quoted
 from fastsgd.core.losses import LOSSES
-from fastsgd.core.settings import Rule, Settings, intercept_shift
+from fastsgd.core.settings import Settings, intercept_shift
 from fastsgd.features.classes import Classes
 from fastsgd.features.labels import Label, match
 from fastsgd.features.scaling.scaling import Scaling
@@ -18,13 +18,6 @@ from fastsgd.solve.objective import Objective, Softmax
 from fastsgd.solve.penalty import PenaltyFactors
 
 Floats = NDArray[np.float64]
-
-
-@dataclass(frozen=True)
-class ChunkSettings(Settings):
-    """For one chunk of a longer stream, whose weights count against the stream's mean and not the chunk's."""
-
-    mean_weight: float = field(default=1.0, metadata={"rule": Rule("a number", float)})
 
 
 @dataclass(frozen=True)
@@ -83,17 +76,18 @@ class Targets:
         """The share of each code's rows that an epoch learns from."""
         return np.where(self.numbers == 0, settings.negative_rate, 1.0)
 
-    def factors(self, settings: Settings) -> Floats:
-        """What brings the weights of the rows learned from, class weights included, to a mean of 1."""
+    def mean_weight(self, settings: Settings) -> float:
+        """Of the rows learned from, class weights included."""
         weights, kept = self.class_weights(settings)[self.numbers], self.kept(settings)
-        if isinstance(settings, ChunkSettings):
-            return weights / settings.mean_weight
-        return weights * ((self.counts * kept).sum() / ((self.mass * kept * weights).sum() or 1))
+        return float((self.mass * kept * weights).sum() / (self.counts * kept).sum())
 
-    def objective(self, settings: Settings, features: Features, scaling: Scaling, share: float) -> Objective:
-        """`share` is that of the rows' weight which counts, beside earlier rows."""
+    def objective(
+        self, settings: Settings, features: Features, scaling: Scaling, share: float, mean_weight: float
+    ) -> Objective:
+        """`share` is that of the rows' weight which counts, beside earlier rows. They all have this mean weight."""
         assert settings.alpha is not None
-        classes, factors, kept = self.classes, self.factors(settings), self.kept(settings)
+        classes, kept = self.classes, self.kept(settings)
+        factors = self.class_weights(settings)[self.numbers] / mean_weight
         positives = np.arange(len(classes.labels)) if classes.positive is None else np.array([1])
         mass = np.bincount(self.numbers, self.mass * kept * factors, len(classes.names))
         rates = np.clip(mass[positives] / (mass.sum() or 1), 1e-9, 1 - 1e-9)

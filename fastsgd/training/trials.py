@@ -20,7 +20,7 @@ from fastsgd.solve.optimizers import OPTIMIZERS, whitens
 from fastsgd.solve.prior.faint import ReadAll
 from fastsgd.solve.prior.frequencies import Redraw
 from fastsgd.solve.prior.learning import FEWEST_ROWS, Prior, learn_prior
-from fastsgd.solve.problem import Problem, Trial
+from fastsgd.solve.problem import Problem, Trial, Units
 from fastsgd.solve.sgd.state import CLOCKS, State
 from fastsgd.solve.sgd.step_search import search_step
 from fastsgd.solve.sgd.updater import Updater, with_mixing
@@ -39,9 +39,8 @@ _SUMMING_BATCH = (
 
 def measure_worth(settings: Settings, data: TrainingSet, sample: Sample, rows: float) -> float:
     """Give what each of so many rows tells, as a share of what it would under equal weights of rows and classes."""
-    objective = data.targets.objective(
-        replace(settings, alpha=1, penalty_factors=None), data.features, sample.coordinates.scaling, 1
-    )
+    plain, mean = replace(settings, alpha=1, penalty_factors=None), data.targets.mean_weight(settings) or 1
+    objective = data.targets.objective(plain, data.features, sample.coordinates.scaling, 1, mean)
     return sample.count_effective_rows(objective)[1] / rows
 
 
@@ -73,30 +72,37 @@ class TrialMaker:
         settings = replace(given, **chosen)
         if self.sample.threads > 1 and defaults.is_whitened(settings, problem.features):
             self.start_whitening()  # The prior begins with work for one thread.
-        state, tightened = self._blank_state(settings), 1.0
+        state, units = self._blank_state(settings), self._compare_weights(settings)
+        tightened, worth = 1.0, origin.worth
         if given.alpha is None and (objective := self._objective(settings)).loss.ranks_models:
             key = objective.factors.tobytes(), settings.tol is not None, not given.penalty_factors
-            found = settle_penalties(
+            found, worth = settle_penalties(
                 settings,
                 objective,
                 problem,
+                units,
                 lambda: self._learn_prior(objective, key),
                 origin.earlier,
-                lambda precisions: self._revise(precisions, settings, objective, state),
+                functools.partial(self._revise, settings, objective, state),
             )
             if prior := self._priors.get(key):
                 tightened = prior.tightened
             settings = replace(settings, **found)
             chosen |= {"penalty_factors": None} if found and not given.penalty_factors else {}
         updater = self._make_updater(settings, newton)
-        memory = self._start(state, settings, updater)
+        memory = self._start(state, settings, updater, units)
         names = tuple(chosen) if origin.chosen is None else origin.chosen
-        return Trial(replace(settings, learning_rate=updater.step), names, updater, memory, tightened), state
+        settings = replace(settings, learning_rate=updater.step)
+        return Trial(settings, names, updater, memory, tightened, units, worth), state
+
+    def _compare_weights(self, settings: Settings) -> Units:
+        return self.problem.past.compare_weights(self.data.targets.mean_weight(settings))
 
     def _objective(self, settings: Settings) -> Objective:
         problem = self.problem
         share = (1 - self.origin.held_out) * problem.past.repeats.worth
-        return self.data.targets.objective(settings, problem.features, problem.scaling, share)
+        mean = self._compare_weights(settings).mean_weight
+        return self.data.targets.objective(settings, problem.features, problem.scaling, share, mean)
 
     def _near(self, rows: Rows) -> Any:
         return find_near_rows(self.problem.scaling, rows) if self.origin.candidates[0].scale else None
@@ -127,7 +133,9 @@ class TrialMaker:
             )
         return self._priors[key]
 
-    def _revise(self, precisions: Any, settings: Settings, objective: Objective, state: State) -> Any:
+    def _revise(
+        self, settings: Settings, objective: Objective, state: State, precisions: Floats, worth: float
+    ) -> Floats:
         """Only finishing passes weigh the memory against a prior, so only they can follow a new one."""
         if self.carried is None or settings.tol is None or settings.penalty_factors:
             return precisions
@@ -136,7 +144,7 @@ class TrialMaker:
             return precisions
         rows = self.sample.coordinates.find_rows(state.index)
         return revise_precisions(
-            precisions, self.sample, objective, self.problem.features, self.carried, rows
+            precisions, worth, self.sample, objective, self.problem.features, self.carried, rows
         )
 
     def start_whitening(self) -> Future[Whitening]:
@@ -204,7 +212,7 @@ class TrialMaker:
         sizes = np.append(np.sqrt((squares[1:] + 1) / (uses[1:] + 1)), 1)
         return sizes.take(carried.fields if len(carried.fields) else [0], mode="clip")[:, None]
 
-    def _start(self, state: State, settings: Settings, updater: Updater) -> Memory | None:
+    def _start(self, state: State, settings: Settings, updater: Updater, units: Units) -> Memory | None:
         """Set the state to the best constant, or to the earlier model, and give the memory of that."""
         objective, carried, earlier, shape = updater.objective, self.carried, self.origin.earlier, state.shape
         if carried:
@@ -230,8 +238,9 @@ class TrialMaker:
             shape.unpack(cells, state.cells)
         point = carried.weights.copy()
         point[2 * shape.dense] -= objective.shift
-        hessian = carried.hessian._replace(diagonal=carried.hessian.diagonal * np.float32(past.fading))
-        gradient, weights = carried.gradient * past.fading, np.zeros((shape.packed, shape.outputs))
+        worth = past.fading * units.earlier
+        hessian = carried.hessian._replace(diagonal=carried.hessian.diagonal * np.float32(worth))
+        gradient, weights = carried.gradient * worth, np.zeros((shape.packed, shape.outputs))
         weights[:known] = point
         # A slot that this run never meets moves only with the prior and the fading.
         if settings.tol is not None:
@@ -245,6 +254,6 @@ class TrialMaker:
             state.place_weights(updater, weights)
         gradient *= past.repeats.remembered
         np.multiply(hessian.diagonal, np.float32(past.repeats.remembered), out=hessian.diagonal)
-        rows = past.rows_seen - self.problem.rows * past.repeats.worth
+        rows = past.rows_seen * (1 - past.own_share) * units.earlier
         found = shape.pack(state.cells)[:known], state.tally[CLOCK]
         return Memory(rows, objective.centre(point), gradient, hessian, *found)

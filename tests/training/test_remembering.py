@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 
 import numpy as np
 import pandas as pd
@@ -81,6 +82,44 @@ def test_sparse_days_add_up_too():
     whole = train(Dataset(X[:8000], y[:8000]))
     chained, once = (excess(truth[NEW], own.decision_function(X[NEW])) for own in (model, whole))
     assert chained < once + 2
+
+
+@pytest.mark.parametrize("given", [{}, {"alpha": 1e-4}, {"l1_ratio": 1}])
+def test_a_raw_day_counts_for_little_beside_a_history_of_counts(given):
+    rng = np.random.default_rng(0)
+    ads, sites = rng.integers(30, size=(2, 207_000))
+    truth = rng.normal(0, 0.3, 30)[ads] + rng.normal(0, 0.3, 30)[sites] - 1
+    frame = pd.DataFrame({"ad": spell("a", ads), "site": spell("s", sites), "y": draw(rng, truth)})
+    history, day = frame[:200_000].value_counts().reset_index(), frame[200_000:202_000].assign(count=1)
+    first, whole = (
+        train(Dataset(rows, label="y", weight="count"), **given)
+        for rows in (history, pd.concat([history, day]))
+    )
+    chain = train(Dataset(day, label="y", weight="count"), init=first)
+    assert excess_of(chain, frame, truth) < excess_of(whole, frame, truth) + 0.3
+
+
+@pytest.mark.parametrize("by", ["class", "row"])
+def test_a_day_of_heavy_rows_counts_as_it_would_in_one_run(by):
+    frame, _ = orders(5000)
+    frame["w"] = np.where(frame.y & (by == "row"), 4.0, 1.0)
+    history, day = frame[:4000], frame[4000:5000].query("y")
+    given = {"class_weight": {True: 4}} if by == "class" else {}
+    first, whole = (
+        train(Dataset(rows, label="y", weight="w"), **given) for rows in (history, pd.concat([history, day]))
+    )
+    chain = train(Dataset(day, label="y", weight="w"), init=first)
+    found, expected = (model.decision_function(frame[NEW]).mean() for model in (chain, whole))
+    assert found == pytest.approx(expected, abs=0.03)
+
+
+@pytest.mark.parametrize(("before", "after", "said"), [(1, 100, "100"), (1, 0.001, "0.001"), (100, 1, None)])
+def test_weights_in_another_unit_are_pointed_out(before, after, said, recwarn):
+    frame, _ = orders(2000)
+    first = train(Dataset(frame[:1000].assign(w=before), label="y", weight="w"))
+    train(Dataset(frame[1000:2000].assign(w=after), label="y", weight="w"), init=first)
+    heard = re.findall(r"rows weigh (\S+) times as much", "".join(str(each.message) for each in recwarn))
+    assert heard == [said] * bool(said)
 
 
 def rare_ids(rows, levels):
