@@ -56,8 +56,9 @@ def fit(
         release()
         results = [finalise(data, problem, sample, end, at, origin) for at in range(len(candidates))]
         fitted = next((result for result in results if isinstance(result, Fitted)), None)
-        for message in validation.list_warnings(fitted) if validation and fitted else ():
-            warn(message)
+        if validation and fitted:
+            for message in validation.list_warnings(fitted, problem.trials[0].objective, sample):
+                warn(message)
         return [
             judge(result, problem, sample, end, at, context.budget.memory, options.quiet)
             if isinstance(result, Fitted)

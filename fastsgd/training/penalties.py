@@ -121,7 +121,7 @@ def revise_precisions(
     carried: Carried,
     rows: NDArray[np.int64],
 ) -> Floats:
-    """`worth` is that of an earlier row. `rows` has the place of each of the sample's coordinates among packed weights."""
+    """`worth` is that of an earlier row. `rows` has the places of the sample's coordinates among packed weights."""
     dense, words = len(carried.scaling.scale), features.words
     slots = (
         np.ones(len(carried.weights) - 2 * dense - 1) if features.kind == "indexed" else carried.fields + 1.0

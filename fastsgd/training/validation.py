@@ -12,12 +12,15 @@ from fastsgd.core.errors import DataError, option
 from fastsgd.core.losses import LOSSES, log_softmax
 from fastsgd.core.rows import Rows
 from fastsgd.core.settings import Settings
+from fastsgd.diagnose.leaks import find_leak
 from fastsgd.io.dataset import Dataset, as_dataset
 from fastsgd.metrics.annotated import json_safe
 from fastsgd.model.evaluation import Accumulator, LabelMapping
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Linear
 from fastsgd.model.novelty import NoveltyCounter
+from fastsgd.solve.objective import Objective
+from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.problem import Problem
 from fastsgd.stream.cells import BadCell, naming_bad_cells
 from fastsgd.stream.dictionary import Folding
@@ -114,10 +117,10 @@ class Validation:
     def measure(self, models: Sequence[tuple[Settings, Linear]]) -> list[dict[str, Any]]:
         return self.executor.call(ValidationRows.measure, self.rows, models)
 
-    def list_warnings(self, fitted: Fitted) -> list[str]:
-        """Check a dataset of its own as scoring would, since its losses have chosen the epoch or the settings."""
+    def list_warnings(self, fitted: Fitted, objective: Objective, sample: Sample) -> list[str]:
+        """Its losses have chosen the epoch or the settings. A dataset of its own is checked as scoring would."""
         if self.source is None:
-            return []
+            return [leak] if (leak := find_leak(fitted, objective, sample)) else []
         feed, counter = self.rows.feed, NoveltyCounter(fitted)
         count = min(
             sample_rows(self.rows.budget, feed.row_bytes), _CHECKED_MARGINS // len(fitted.linear.offset)

@@ -151,3 +151,33 @@ def test_indices_that_are_one_off_are_named_and_the_model_is_kept():
     with pytest.warns(fastsgd.FastSGDWarning, match="validation data.*one higher than in training"):
         model = fastsgd.train(data, validation=shifted)
     np.testing.assert_array_equal(model.coef, fastsgd.train(data).coef)
+
+
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [
+        ("distinct", None),
+        ("recurring", None),
+        ("loaded twice", "copies"),
+        ("oversampled", "copies"),
+        ("augmented", "copies"),
+        ("chunks", "Neighbouring"),
+    ],
+)
+def test_a_share_that_leaks_is_pointed_out(rows, said, recwarn):
+    rng = np.random.default_rng(0)
+    words, y, picks = rng.integers(20_000, size=(3000, 20)), rng.random(3000) < 0.2, np.arange(3000)
+    if rows == "chunks":
+        words[:, :5], y = words[picks // 10, :5], y[picks // 10]
+    elif rows == "oversampled":
+        picks = rng.permutation(np.append(picks, rng.choice(np.flatnonzero(y), 1800)))
+    elif rows != "distinct":
+        picks = rng.integers(1000, size=3000) if rows == "recurring" else rng.permutation(picks) % 1500
+    words, y = words[picks], y if rows == "recurring" else y[picks]
+    if rows == "augmented":
+        words[:, :2] = rng.integers(20_000, size=(len(words), 2))
+    texts = pa.table({"t": [" ".join(f"w{word}" for word in row) for row in words]})
+    data = fastsgd.Dataset(texts, y, text="t")
+    fastsgd.train(data, validation=0.2, alpha=1e-4, epochs=1, word_ngrams=1, char_ngrams=())
+    heard = [str(each.message) for each in recwarn if "holds out" in str(each.message)]
+    assert [said in message for message in heard] == [True] * bool(said)

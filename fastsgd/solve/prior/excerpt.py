@@ -10,7 +10,7 @@ from fastsgd.solve.objective import Objective
 from fastsgd.solve.objective.passes import Share
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.objective.stretches import is_sorted
-from fastsgd.solve.prior.copies import estimate_copies, find_originals, find_visits, key_rows
+from fastsgd.solve.prior.copies import estimate_copies, find_originals, find_visits, key_rows, labels_differ
 from fastsgd.solve.prior.held_out import find_hidden
 from fastsgd.solve.prior.twins import merge_twins
 
@@ -76,6 +76,11 @@ class Excerpt(NamedTuple):
     def shows_copies(self) -> bool:
         """Whether many of them are in the sample itself, which has then met much of what there is."""
         return self.copies > 1 and self.has_equal_rows
+
+    @property
+    def has_many_copies(self) -> bool:
+        shows = self.has_equal_rows and not labels_differ(self.sample, self.keys)
+        return not self.recurs and (shows or self.copies > _SHOWN)
 
     def choose_share(self) -> Share | None:
         """Choose what a pass that holds rows out reads. Related rows need long runs, and each label many."""
