@@ -17,6 +17,10 @@ from fastsgd.stream.feeds import Feed
 from fastsgd.stream.plan import Plan
 from fastsgd.stream.selection import Selection
 
+_FARTHEST = (
+    1e6  # ratio between two runs' mean weights, beyond which the lighter one's would vanish in float32
+)
+
 
 class Units(NamedTuple):
     """Rows' weights count against their mean over all the runs, as they would in a single one."""
@@ -56,8 +60,8 @@ class Past:
 
     def compare_weights(self, own: float) -> "Units":
         """Given the mean weight of this run's rows."""
-        earlier = self.mean_weight or own or 1.0
-        own = own or earlier
+        own = own or self.mean_weight or 1.0
+        earlier = min(max(self.mean_weight or own, own / _FARTHEST), own * _FARTHEST)
         pooled = self.own_share * own + (1 - self.own_share) * earlier
         return Units(pooled, own / pooled, earlier / pooled)
 

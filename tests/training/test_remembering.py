@@ -113,7 +113,10 @@ def test_a_day_of_heavy_rows_counts_as_it_would_in_one_run(by):
     assert found == pytest.approx(expected, abs=0.03)
 
 
-@pytest.mark.parametrize(("before", "after", "said"), [(1, 100, "100"), (1, 0.001, "0.001"), (100, 1, None)])
+@pytest.mark.parametrize(
+    ("before", "after", "said"),
+    [(1, 100, "100"), (1, 0.001, "0.001"), (100, 1, None), (1e-30, 1e30, "1e+06")],
+)
 def test_weights_in_another_unit_are_pointed_out(before, after, said, recwarn):
     frame, _ = orders(2000)
     first = train(Dataset(frame[:1000].assign(w=before), label="y", weight="w"))
