@@ -40,7 +40,7 @@ class Trial:
     memory: Memory | None  # of the rows that earlier runs learned from
     tightened: float  # as in `Prior`
     units: Units
-    worth: float | None  # as in `Penalties`
+    evidence: float | None  # as in `Penalties`
 
     @property
     def objective(self) -> Objective:

@@ -118,7 +118,7 @@ class Checkpoint:
             "given": self._given,
             "settings": trial.settings.to_json(),
             "chosen": trial.chosen,
-            "row_worth": trial.worth,
+            "row_evidence": trial.evidence,
             "memory": self._memory,
             "threads": document.get("threads", self._threads),
             "plan": dataclasses.asdict(problem.plan),

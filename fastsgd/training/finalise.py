@@ -11,10 +11,7 @@ from fastsgd.core.errors import DivergenceError
 from fastsgd.model.effects import fill_unseen_levels, measure_fields
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.seen import Seen
-from fastsgd.solve.gap import measure_slots
-from fastsgd.solve.kernels.workspace import CLOCK
-from fastsgd.solve.memory import Hessian, add_hessians, measure_hessian
-from fastsgd.solve.objective import Floats
+from fastsgd.solve.memory import Hessian
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.objective.weights import sort_slots, to_linear
 from fastsgd.solve.position import Ending, Position, TrialState, read_weights
@@ -22,6 +19,7 @@ from fastsgd.solve.problem import Problem, Trial
 from fastsgd.solve.sgd.solver import describe_divergence
 from fastsgd.solve.sgd.state import CLOCKS, State
 from fastsgd.training.origin import RunOrigin
+from fastsgd.training.remembering import remember_curvature, remember_gradient
 from fastsgd.training.scan import TrainingSet
 
 
@@ -36,10 +34,10 @@ def finalise(
     linear = to_linear(weights, state.slots, problem.scaling, trial.objective.shift)
     if not linear.is_finite:
         return DivergenceError(describe_divergence(trial, epoch - 1, math.inf))
-    held = _find_held(trial, own, weights) if trial.objective.l1 else None
+    held = remember_gradient(trial, own, weights) if trial.objective.l1 else None
     if own.iterate or state.far.any():
         state.place_weights(trial.updater, weights)
-    hessian = _remember(problem, trial, sample, state, weights)
+    hessian = remember_curvature(problem, trial, sample, state, weights)
     if features.calendar:
         is_curved = hessian.diagonal[2 * state.shape.dense + 1 :].any(axis=1)
         fill_unseen_levels(features, linear, np.append(state.slots[is_curved], sample.rows.slots))
@@ -53,7 +51,7 @@ def finalise(
         else int(targets.counts[targets.numbers == 1].sum()),
         "rows_seen": problem.past.rows_seen,
         "mean_weight": trial.units.mean_weight,
-        "row_worth": trial.worth,
+        "row_evidence": trial.evidence,
         "repeated_rows": round(problem.past.repeats.share * data.counts.rows),
         "missing_values": end.missing,
         "skipped_rows": data.counts.skipped,
@@ -102,40 +100,6 @@ def _state_settings(problem: Problem, trial: Trial, own: TrialState, epoch: int)
         if len(values := {getattr(ngrams, part) for ngrams in problem.features.ngrams}) == 1:
             settings[name] = list(value) if isinstance(value := values.pop(), tuple) else value
     return settings
-
-
-def _remember(problem: Problem, trial: Trial, sample: Sample, state: State, weights: Floats) -> Hessian:
-    """Add the curvature of this run's rows to that of the earlier ones."""
-    objective, dense = trial.objective, state.shape.dense
-    if not objective.loss.ranks_models:  # The perceptron has none.
-        return Hessian(np.zeros(weights.shape, np.float32), np.empty((0, dense + 1, dense + 1)))
-    squares = None if sample.is_whole else measure_slots(problem, trial, state)
-    hessian = measure_hessian(sample, objective, weights, state.index, roughly=squares is not None)
-    if squares is not None:
-        # The sample lacks the rare slots, but has the total. Unequal row weights, or another loss, put the squares out.
-        slots = hessian.diagonal[2 * dense + 1 :]
-        slots[:] = squares * float(slots.sum(dtype=np.float64) / (squares.sum(dtype=np.float64) + 1e-300))
-    return add_hessians(trial.memory.hessian, hessian, dense) if trial.memory else hessian
-
-
-def _find_held(trial: Trial, own: TrialState, weights: Floats) -> NDArray[np.float32]:
-    """Find the gradient of all the rows' summed loss at each weight that L1 holds at 0, which the weight cannot tell.
-
-    Evidence that was too slight in every run would otherwise never add up.
-    """
-    state, memory, mass = own.state, trial.memory, trial.objective.mass
-    # Under every rule, a weight that stays at 0 sums its steps times its gradients in its third number.
-    sums, clock = state.shape.pack(state.cells[:, 2], np.float64), state.tally[CLOCK]
-    if memory:
-        sums[: len(memory.cells)] -= memory.cells[:, 2]
-    sums[2 * state.shape.dense + 1 :] /= trial.updater.rule.sparse_ratio
-    gradient = sums * (mass / trial.units.own / (clock - (memory.clock if memory else 0) or np.inf))
-    if memory:
-        known = slice(len(memory.point))
-        gradient[known] += memory.gradient + memory.hessian.diagonal * (weights[known] - memory.point)
-    if own.iterate and np.isfinite(own.iterate.search.loss).all():
-        gradient[own.iterate.coordinates.find_rows(state.index)] = own.iterate.search.gradient * mass
-    return np.where(weights == 0, gradient, 0).astype(np.float32)
 
 
 def _state_arrays(

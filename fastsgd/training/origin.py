@@ -33,7 +33,7 @@ class RunOrigin:
     plan: Plan | None = None
     threads: int = 0  # that the chunks are cut for, if not those at hand
     epochs: int | None = None  # of SGD
-    worth: float | None = None  # of a row, as the prior found it
+    evidence: float | None = None  # in a row, as the prior found it
     chosen: tuple[str, ...] | None = None  # which of the candidate's settings the engine had chosen
 
 
@@ -58,7 +58,7 @@ def find_origin(candidates: Sequence[Settings], options: Options, resources: Res
             plan=Plan(**document["plan"]),
             threads=document.get("threads", 0),
             epochs=document["epochs"],
-            worth=document.get("row_worth"),
+            evidence=document.get("row_evidence"),
             chosen=tuple(document["chosen"]),
             doubts_columns=False,
             resembles=None,

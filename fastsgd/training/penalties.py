@@ -27,8 +27,8 @@ _LEAST_FACTOR = 0.01
 
 class Penalties(NamedTuple):
     settings: dict[str, Any]
-    # Of a row of the mean weight, in rows of evidence. Counts raise it, and copies or uneven weights lower it.
-    worth: float | None
+    # In a row of the mean weight, against a plain row's. Counts raise it, and copies or uneven weights lower it.
+    evidence: float | None
 
 
 def settle_penalties(
@@ -44,18 +44,18 @@ def settle_penalties(
     features, own, seen = problem.features, problem.rows, problem.past.rows_seen
     remembered = earlier.training["rows_seen"] * problem.past.repeats.remembered if earlier else 0
     factors = {} if settings.penalty_factors else find_discounts(features)
-    penalties, worth = None, None
+    penalties, evidence = None, None
     if earlier and remembered * _OUTGROWN > own and "penalty_factors" in earlier.training["chosen"]:
-        before = earlier.training.get("row_worth") or 1.0
+        before = earlier.training.get("row_evidence") or 1.0
         inherited = before * _inherit(earlier, problem, bool(factors))
         kept = _to_precisions(inherited, earlier.settings["l1_ratio"])
-        kept, worth = kept if np.isnan(kept).any() else revise(kept, before), before / units.earlier
-        penalties = _to_penalties(kept, settings.l1_ratio) / worth
+        kept, evidence = kept if np.isnan(kept).any() else revise(kept, before), before / units.earlier
+        penalties = _to_penalties(kept, settings.l1_ratio) / evidence
     if (penalties is None or np.isnan(penalties).any()) and (prior := learn()) is not None:
         found = float(prior.rows / own / units.own)
         learned = _to_penalties(prior.precisions * objective.loss.penalty_ratio, settings.l1_ratio) / found
         penalties = learned if penalties is None else np.where(np.isnan(penalties), learned, penalties)
-        worth = worth or found
+        evidence = evidence or found
     if penalties is None:
         return Penalties({}, None)
     known = penalties[(0 if features.dense else 1) : 1 + max(len(features.fields), not features.dense)]
@@ -66,7 +66,7 @@ def settle_penalties(
     if len(known) > 1:
         factors |= dict(zip(features.fields, map(_round, penalties[1:] / alpha), strict=True))
     more = {"penalty_factors": factors} if factors and not settings.penalty_factors else {}
-    return Penalties({"alpha": _round(alpha / seen), **more}, worth)
+    return Penalties({"alpha": _round(alpha / seen), **more}, evidence)
 
 
 def _to_penalties(precisions: Floats, l1_ratio: float) -> Floats:
@@ -114,20 +114,20 @@ def _inherit(earlier: Fitted, problem: Problem, discounts: bool) -> Floats:
 
 def revise_precisions(
     precisions: Floats,
-    worth: float,
+    evidence: float,
     sample: Sample,
     objective: Objective,
     features: Features,
     carried: Carried,
     rows: NDArray[np.int64],
 ) -> Floats:
-    """`worth` is that of an earlier row. `rows` has the places of the sample's coordinates among packed weights."""
+    """`evidence` is that of an earlier row. `rows` has the places of the sample's coordinates among packed weights."""
     dense, words = len(carried.scaling.scale), features.words
     slots = (
         np.ones(len(carried.weights) - 2 * dense - 1) if features.kind == "indexed" else carried.fields + 1.0
     )
     groups = np.concatenate([np.zeros(2 * dense), [np.inf], slots]).clip(max=len(precisions)).astype(np.int64)
-    weights, diagonal = carried.weights.copy(), carried.hessian.diagonal * worth
+    weights, diagonal = carried.weights.copy(), carried.hessian.diagonal * evidence
     weights[2 * dense] -= objective.shift
     ratios = ((even := undo_discounts(sample, features)).coordinates.scaling.scale / carried.scaling.scale)[
         :, None
@@ -135,7 +135,7 @@ def revise_precisions(
     if objective.l1:  # A prior is judged by the weights that L2 would have given.
         priors = np.append(precisions, 0)[groups, None]
         priors[:dense] *= ratios**2
-        weights = recall(weights, carried.gradient * worth, diagonal, 0, priors)
+        weights = recall(weights, carried.gradient * evidence, diagonal, 0, priors)
     weights[:dense] *= ratios
     diagonal[:dense] /= ratios**2
     remembered = weights, diagonal, groups

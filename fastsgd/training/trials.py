@@ -12,8 +12,8 @@ from fastsgd.core.settings import Settings
 from fastsgd.core.slot_index import SlotIndex
 from fastsgd.features.scaling.dense import find_near_rows
 from fastsgd.features.scaling.scaling import far_limit
-from fastsgd.solve.kernels.workspace import CLOCK, Shape
-from fastsgd.solve.memory import Memory, limit_growth, recall
+from fastsgd.solve.kernels.workspace import Shape
+from fastsgd.solve.memory import Memory
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.optimizers import OPTIMIZERS, whitens
@@ -21,7 +21,7 @@ from fastsgd.solve.prior.faint import ReadAll
 from fastsgd.solve.prior.frequencies import Redraw
 from fastsgd.solve.prior.learning import FEWEST_ROWS, Prior, learn_prior
 from fastsgd.solve.problem import Problem, Trial, Units
-from fastsgd.solve.sgd.state import CLOCKS, State
+from fastsgd.solve.sgd.state import State
 from fastsgd.solve.sgd.step_search import search_step
 from fastsgd.solve.sgd.updater import Updater, with_mixing
 from fastsgd.solve.sgd.whitening import Whitening, fit_whitening
@@ -30,6 +30,7 @@ from fastsgd.training.carrying import Carried
 from fastsgd.training.features import in_force
 from fastsgd.training.origin import RunOrigin
 from fastsgd.training.penalties import revise_precisions, settle_penalties, undo_discounts
+from fastsgd.training.remembering import restore_memory, restore_optimizer
 from fastsgd.training.scan import TrainingSet
 
 _SUMMING_BATCH = (
@@ -73,10 +74,10 @@ class TrialMaker:
         if self.sample.threads > 1 and defaults.is_whitened(settings, problem.features):
             self.start_whitening()  # The prior begins with work for one thread.
         state, units = self._blank_state(settings), self._compare_weights(settings)
-        tightened, worth = 1.0, origin.worth
+        tightened, evidence = 1.0, origin.evidence
         if given.alpha is None and (objective := self._objective(settings)).loss.ranks_models:
             key = objective.factors.tobytes(), settings.tol is not None, not given.penalty_factors
-            found, worth = settle_penalties(
+            found, evidence = settle_penalties(
                 settings,
                 objective,
                 problem,
@@ -93,7 +94,7 @@ class TrialMaker:
         memory = self._start(state, settings, updater, units)
         names = tuple(chosen) if origin.chosen is None else origin.chosen
         settings = replace(settings, learning_rate=updater.step)
-        return Trial(settings, names, updater, memory, tightened, units, worth), state
+        return Trial(settings, names, updater, memory, tightened, units, evidence), state
 
     def _compare_weights(self, settings: Settings) -> Units:
         return self.problem.past.compare_weights(self.data.targets.mean_weight(settings))
@@ -134,7 +135,7 @@ class TrialMaker:
         return self._priors[key]
 
     def _revise(
-        self, settings: Settings, objective: Objective, state: State, precisions: Floats, worth: float
+        self, settings: Settings, objective: Objective, state: State, precisions: Floats, evidence: float
     ) -> Floats:
         """Only finishing passes weigh the memory against a prior, so only they can follow a new one."""
         if self.carried is None or settings.tol is None or settings.penalty_factors:
@@ -144,7 +145,7 @@ class TrialMaker:
             return precisions
         rows = self.sample.coordinates.find_rows(state.index)
         return revise_precisions(
-            precisions, worth, self.sample, objective, self.problem.features, self.carried, rows
+            precisions, evidence, self.sample, objective, self.problem.features, self.carried, rows
         )
 
     def start_whitening(self) -> Future[Whitening]:
@@ -206,15 +207,9 @@ class TrialMaker:
         )
         return State.start(OPTIMIZERS[str(settings.optimizer)], shape, slots)
 
-    def _find_usual_values(self, carried: Carried) -> Floats:
-        """Give for each earlier slot the size of its field's scaled values; or one for all, if there are no fields."""
-        uses, squares = map(self.sample.sum_groups, self.sample.sum_powers(0, 2))
-        sizes = np.append(np.sqrt((squares[1:] + 1) / (uses[1:] + 1)), 1)
-        return sizes.take(carried.fields if len(carried.fields) else [0], mode="clip")[:, None]
-
     def _start(self, state: State, settings: Settings, updater: Updater, units: Units) -> Memory | None:
         """Set the state to the best constant, or to the earlier model, and give the memory of that."""
-        objective, carried, earlier, shape = updater.objective, self.carried, self.origin.earlier, state.shape
+        objective, carried, earlier = updater.objective, self.carried, self.origin.earlier
         if carried:
             state.fields[: len(carried.fields)] = carried.fields
         if state.index is not None:
@@ -222,38 +217,8 @@ class TrialMaker:
                 state.fields, state.index.find(self.sample.rows.slots), self.sample.rows.fields
             )
         if not (carried and earlier):
-            state.cells[shape.intercept] = np.broadcast_arrays(*updater.rule.start(objective.constants))
+            state.cells[state.shape.intercept] = np.broadcast_arrays(*updater.rule.start(objective.constants))
             return None
-
-        known, before, cells = len(carried.weights), earlier.settings, shape.pack(state.cells)
         past = self.problem.past
-        was_whitened = whitens(before["optimizer"], before["alpha"] * before["l1_ratio"])
-        # Another optimizer keeps the weights alone.
-        if type(OPTIMIZERS[before["optimizer"]]) is type(updater.rule) and was_whitened == bool(
-            updater.mixing
-        ):
-            cells[:known], state.tally[CLOCKS] = carried.cells, earlier.state["optimizer/clocks"]
-            if past.fading < 1 and updater.rule.sums_squares:
-                cells[:known, 1] = 1 + (cells[:known, 1] - 1) * past.fading
-            shape.unpack(cells, state.cells)
-        point = carried.weights.copy()
-        point[2 * shape.dense] -= objective.shift
-        worth = past.fading * units.earlier
-        hessian = carried.hessian._replace(diagonal=carried.hessian.diagonal * np.float32(worth))
-        gradient, weights = carried.gradient * worth, np.zeros((shape.packed, shape.outputs))
-        weights[:known] = point
-        # A slot that this run never meets moves only with the prior and the fading.
-        if settings.tol is not None:
-            slots = slice(2 * shape.dense + 1, known)
-            factors = shape.pack(state.factors(updater))[slots, None] * past.rows_seen
-            remembered = point[slots], gradient[slots], hessian.diagonal[slots]
-            penalties = objective.l1 * factors, objective.l2 * factors
-            limit_growth(*remembered, *penalties, self._find_usual_values(carried))
-            weights[slots] = recall(*remembered, *penalties)
-        if past.fading < 1 or not np.array_equal(weights, state.read_weights(updater.rule)):
-            state.place_weights(updater, weights)
-        gradient *= past.repeats.remembered
-        np.multiply(hessian.diagonal, np.float32(past.repeats.remembered), out=hessian.diagonal)
-        rows = past.rows_seen * (1 - past.own_share) * units.earlier
-        found = shape.pack(state.cells)[:known], state.tally[CLOCK]
-        return Memory(rows, objective.centre(point), gradient, hessian, *found)
+        restore_optimizer(state, updater, earlier, carried, past.fading)
+        return restore_memory(state, updater, carried, past, units, self.sample, settings.tol is not None)
