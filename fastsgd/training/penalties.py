@@ -120,8 +120,9 @@ def revise_precisions(
     features: Features,
     carried: Carried,
     rows: NDArray[np.int64],
+    share: float,
 ) -> Floats:
-    """`evidence` is that of an earlier row. `rows` has the places of the sample's coordinates among packed weights."""
+    """`evidence` is that of an earlier row. `rows` and `share` are as in `revise_prior`."""
     dense, words = len(carried.scaling.scale), features.words
     slots = (
         np.ones(len(carried.weights) - 2 * dense - 1) if features.kind == "indexed" else carried.fields + 1.0
@@ -139,7 +140,7 @@ def revise_precisions(
     weights[:dense] *= ratios
     diagonal[:dense] /= ratios**2
     remembered = weights, diagonal, groups
-    return revise_prior(even, sample.weighed(objective), precisions, words, remembered, rows)
+    return revise_prior(even, sample.weighed(objective), precisions, words, remembered, rows, share)
 
 
 def _round(value: float) -> float:

@@ -143,9 +143,9 @@ class TrialMaker:
         # Repeats would always call for a looser one, and a few rows may call for any.
         if self.problem.past.repeats.share or len(self.sample.rows) < FEWEST_ROWS:
             return precisions
-        rows = self.sample.coordinates.find_rows(state.index)
+        rows, share = self.sample.coordinates.find_rows(state.index), self.problem.past.own_share
         return revise_precisions(
-            precisions, evidence, self.sample, objective, self.problem.features, self.carried, rows
+            precisions, evidence, self.sample, objective, self.problem.features, self.carried, rows, share
         )
 
     def start_whitening(self) -> Future[Whitening]:

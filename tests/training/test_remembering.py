@@ -163,6 +163,15 @@ def test_a_looser_penalty_does_not_run_away_with_the_ids_of_a_rare_label(l1_rati
     assert found < best + 1
 
 
+def test_small_days_do_not_lead_the_prior_of_a_long_history_astray():
+    frame, _ = rare_ids(64_000, 3000)
+    model = fit(frame[:60_000])
+    first = model.settings["alpha"] * 60_000
+    for start in range(60_000, 64_000, 200):
+        model = fit(frame[start : start + 200], init=model)
+        assert 0.7 < model.settings["alpha"] * (start + 200) / first < 1.4
+
+
 def test_l1_that_joins_a_chain_has_the_strength_of_its_prior():
     frame, _ = orders(9000)
     frame["y"] = draw(np.random.default_rng(0), 0.1 * (frame.n5 - 5).to_numpy() / frame.n5.std())

@@ -16,6 +16,7 @@ from fastsgd.solve.prior.held_out import DOUBT, Family, Hint
 _FACTORS = 2.0 ** np.arange(-6, 7)
 _WEIGHTS = 2000  # of a group, that the evidence is measured on
 _TELLING = 30  # rows outside the commonest class, that it takes for a standard error to hold
+_FULL_SAY = 0.03  # of all the rows
 _NATS = 1.0  # of evidence, short of which a precision stays
 
 
@@ -26,8 +27,13 @@ def revise_prior(
     words: NDArray[np.bool_],
     remembered: tuple[Floats, NDArray[np.floating], NDArray[np.int64]],
     rows: NDArray[np.int64],
+    share: float,
 ) -> Floats:
-    """`remembered` has the packed weights, their curvatures and their groups; `rows`, each coordinate's place there."""
+    """`remembered` has the packed weights, their curvatures and their groups; `rows`, each coordinate's place there.
+
+    This run's rows are that `share` of all. A small one has less say, or chance would lead the prior astray in the end.
+    """
+    say = min(1.0, share / _FULL_SAY)
     point, diagonal, groups = remembered
     known = rows < len(point)
     rows, keys, weights = np.where(known, rows, 0), key_rows(sample), objective.weights(sample.rows)
@@ -43,7 +49,7 @@ def revise_prior(
     trials = [(family, likeliest, 0.0) for family in (categories & common, numbers == 0)]
     trials.append((categories & ~common, likeliest, DOUBT / 2))
     for field in np.flatnonzero(words):
-        trials += [(numbers == field + 1, precisions * factor, DOUBT) for factor in (2, 0.5)]
+        trials += [(numbers == field + 1, precisions * factor**say, DOUBT) for factor in (2, 0.5)]
     losses = measure(precisions)
     for family, wanted, doubt in trials:
         if (wanted != precisions)[family].any():
@@ -56,7 +62,7 @@ def revise_prior(
     levels = Family(categories, 0)
     low, high = (measure(levels.move(precisions, moves)) for moves in (-0.5, 0.5))
     hint = Hint.of(low, losses, high, weights, keys)
-    return levels.move(precisions, hint.trust * hint.least)
+    return levels.move(precisions, say * hint.trust * hint.least)
 
 
 def _find_likeliest(
