@@ -41,10 +41,9 @@ def check_changes(
     for message in (messages := word_changes(earlier, source, kinds, shift)):
         warn(message)
     objective, units, own = problem.trials[0].objective, problem.trials[0].units, start.trials[0]
-    # Weights that are far lighter but still 1 or more are counts, as those of a day are beside a history's.
-    if (ratio := units.own / units.earlier) > _HEAVIER or (
-        ratio * _HEAVIER < 1 and units.own * units.mean_weight < _COUNT
-    ):
+    # A day's counts are rightly far below those of a history.
+    ratio, may_be_counts = units.own / units.earlier, units.own * units.mean_weight > _COUNT
+    if ratio > _HEAVIER or (ratio < 1 / _HEAVIER and not may_be_counts):
         warn(
             f"{source}: these rows weigh {ratio:.3g} times as much as the earlier ones, on average, and count "
             "accordingly. If only the unit of the weights has changed, restore it."

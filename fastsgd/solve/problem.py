@@ -17,9 +17,7 @@ from fastsgd.stream.feeds import Feed
 from fastsgd.stream.plan import Plan
 from fastsgd.stream.selection import Selection
 
-_FARTHEST = (
-    1e6  # ratio between two runs' mean weights, beyond which the lighter one's would vanish in float32
-)
+_FARTHEST = 1e6  # between two runs' mean weights, so that the lighter one's do not vanish in float32
 
 
 class Units(NamedTuple):
@@ -58,7 +56,7 @@ class Past:
     own_share: float = 1.0  # of `rows_seen`, that this run's are
     mean_weight: float | None = None  # of the earlier rows, class weights included, if it is known
 
-    def compare_weights(self, own: float) -> "Units":
+    def compare_weights(self, own: float) -> Units:
         """Given the mean weight of this run's rows."""
         own = own or self.mean_weight or 1.0
         earlier = min(max(self.mean_weight or own, own / _FARTHEST), own * _FARTHEST)

@@ -130,9 +130,8 @@ def revise_precisions(
     groups = np.concatenate([np.zeros(2 * dense), [np.inf], slots]).clip(max=len(precisions)).astype(np.int64)
     weights, diagonal = carried.weights.copy(), carried.hessian.diagonal * evidence
     weights[2 * dense] -= objective.shift
-    ratios = ((even := undo_discounts(sample, features)).coordinates.scaling.scale / carried.scaling.scale)[
-        :, None
-    ]
+    even = undo_discounts(sample, features)
+    ratios = (even.coordinates.scaling.scale / carried.scaling.scale)[:, None]
     if objective.l1:  # A prior is judged by the weights that L2 would have given.
         priors = np.append(precisions, 0)[groups, None]
         priors[:dense] *= ratios**2

@@ -67,6 +67,15 @@ def test_a_stored_estimator_learns_on(release, name):
     assert clone(estimator).get_params() == SGDClassifier().get_params()
 
 
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_a_stored_estimator_knows_what_its_rows_weighed(release):
+    light, heavy = (
+        open_stored(release, "partial estimator").partial_fit(X[150:190], ~Y[150:190], sample_weight=weight)
+        for weight in (0.01, 100)
+    )
+    assert heavy.score(X, Y) < 0.4 < 0.7 < light.score(X, Y)
+
+
 @pytest.mark.parametrize("name", ["hashed", "curves", "whitened"])
 def test_a_stored_model_can_be_continued(name):
     model = open_stored("0.2", f"{name} model")
