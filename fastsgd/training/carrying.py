@@ -81,9 +81,10 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
     # At the earlier optimum, the loss's gradient balanced the penalty's.
     strength = settings["alpha"] * earlier.training["rows_seen"] * factors[:, None]
     share = settings["l1_ratio"]
-    held = np.clip(earlier.state.get("memory/gradient", 0), -strength * share, strength * share)
-    gradient = move(held - strength * ((1 - share) * weights + share * np.sign(weights)))
-    gradient = gradient / np.where(ratios > 0, ratios, np.inf) - made_up
+    gradient = -strength * ((1 - share) * weights + share * np.sign(weights))
+    if "memory/gradient" in earlier.state:  # of the weights that L1 held at 0
+        gradient += np.clip(earlier.state["memory/gradient"], -strength * share, strength * share)
+    gradient = move(gradient) / np.where(ratios > 0, ratios, np.inf) - made_up
     weights, diagonal = move(weights) * ratios, move(hessian.diagonal)
     rescaled = np.flatnonzero(ratios != 1)
     diagonal[rescaled] /= np.where(ratios[rescaled] > 0, ratios[rescaled], np.inf) ** 2

@@ -19,7 +19,6 @@ from fastsgd.stream.dictionary import Folding, merge_dictionary
 # No small seed: data that was itself generated from it would be drawn by its own values.
 _THINNING = 0x7415_C0DE_51AB
 _LANE_BYTES = 8_000_000  # that work on a tile may take
-_STEP_BYTES = 64  # for a weight, that a solver's step takes
 _FEW_NONZEROS = 500_000
 T = TypeVar("T")
 Numbered = Iterable[tuple[int, Tile]]
@@ -84,10 +83,13 @@ class Sample:
 
     def sum_powers(self, *powers: int) -> Floats:
         """Sum for each coordinate these powers of its sparse values, in one pass. 0 counts them."""
+        shape = len(powers), self.coordinates.size
+        if not len(self.coordinates.used):
+            return np.zeros(shape)
 
         def summed(tiles: Numbered) -> Floats:
-            sums = np.zeros((len(powers), self.coordinates.size))
-            for _, tile in tiles if len(self.coordinates.used) else ():
+            sums = np.zeros(shape)
+            for _, tile in tiles:
                 for total, power in zip(sums, powers, strict=True):
                     np.add.at(total, tile.indices, tile.values.astype(np.float64) ** power if power else 1.0)
             return sums
@@ -169,18 +171,10 @@ class Sample:
     def in_lanes(self, work: Callable[[Numbered], T], result_bytes: float) -> list[T]:
         """The result of `work` for each share of the tiles. The shares do not depend on the threads, nor do sums."""
         count = len(self._spans)
-        if count < 2 or not self._has_room_twice(result_bytes):
+        if count < 2 or _LANE_BYTES + 2 * result_bytes > self.room / 4:
             return [work(enumerate(self.tiles()))]
         shares = [((at, self._tile(at)) for at in range(lane, count, 2)) for lane in range(2)]
         return list(shared_map(self.helper, self.threads, work, shares))
-
-    def either_way(self, work: Callable[[float], T], step: float) -> list[T]:
-        """Give the result of a solver's `work` for minus this step and for plus it, side by side if there is room."""
-        has_room = self._has_room_twice(_STEP_BYTES * self.coordinates.size * self.outputs)
-        return list(shared_map(self.helper, self.threads if has_room else 1, work, (-step, step)))
-
-    def _has_room_twice(self, each_bytes: float) -> bool:
-        return _LANE_BYTES + 2 * each_bytes <= self.room / 4
 
     @functools.cached_property
     def _lookup(self) -> Lookup:

@@ -74,8 +74,7 @@ class _HeldOut:
         leap = min(leaps, key=lambda moves: leaps[moves].sum(), default=0)
         if leap and (gain := score_gain(middle - leaps[leap], weights, self.keys)) > DOUBT:
             return Hint(-1, gain, -gain, leap)
-        low, high = self.sample.either_way(measure, 0.5)
-        return Hint.of(low, middle, high, weights, self.keys)
+        return Hint.of(measure(-0.5), middle, measure(0.5), weights, self.keys)
 
     def _list_leaps(self, objective: Objective, family: Family, precisions: Floats, search: Search) -> range:
         """List long moves towards the prior that words start from."""

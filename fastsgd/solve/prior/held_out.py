@@ -122,9 +122,7 @@ class _Folds:
         return score_gain(gains, self.weights, self._keys)
 
     def hint(self, family: Family, fit: _Fit) -> Hint:
-        low, high = self.tests[0].either_way(
-            lambda moves: self.fit(family.move(fit.precisions, moves), fit, 0).losses, 0.5
-        )
+        low, high = (self.fit(family.move(fit.precisions, moves), fit, 0).losses for moves in (-0.5, 0.5))
         return Hint.of(low, fit.losses, high, self.weights, self._keys)
 
 
