@@ -8,6 +8,9 @@ import numpy as np
 
 from fastsgd.core.simd.vector import Vec, formula, maximum, minimum, sqrt
 
+_STEPS_A_NAT = 9  # that the margin of a row of new slots may move, for each nat that its class starts behind
+_RARE = 0.02  # a curvature, above which classes count as starting equally far behind
+
 
 @formula
 def damped_move(
@@ -65,9 +68,12 @@ def used_once(
     return weight - least * gradient - more * (gradient + due * weight) / (root + more * due), squares
 
 
-def sparse_ratio(doubt: float) -> float:
-    """Sparse weights' step, over dense weights'. `doubt` is a row's curvature times its margin's prior variance.
+def sparse_ratio(curvature: float, variance: float) -> float:
+    """Sparse weights' step, over dense weights', from a row's curvature and its margin's prior variance.
 
-    Where that is large, each of a row's many free weights would correct the whole of its error.
+    Where their product is large, each of a row's many free weights would correct the whole of its error.
+    A rare class has little curvature, but its own rows err fully. So their margins' move has a limit too,
+    which grows with how far behind they start.
     """
-    return 0.25 + 5 / (1 + doubt) ** 2
+    longest = _STEPS_A_NAT * -np.log(np.clip(curvature, 1e-12, _RARE))
+    return min(0.25 + 5 / (1 + curvature * variance) ** 2, float(longest) / max(variance, 1))

@@ -74,7 +74,7 @@ def with_mixing(
         variance = float(np.sum(squares / (unit + prior * factors))) / len(some)
     least, ratio = (
         least_share(width, objective.outputs, whitening.is_complete),
-        sparse_ratio(curvature * variance),
+        sparse_ratio(curvature, variance),
     )
     newton *= bool(len(sample.indices)) / max(1.0, 2 * curvature * variance)
     if newton:
