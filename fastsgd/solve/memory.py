@@ -194,11 +194,11 @@ def measure_hessian(
     sample = sample.thinned(enough if dense > 1 else _ROWS // 8) if roughly else sample
     share, rows = min(1, enough / len(sample.rows)), sample.coordinates.find_rows(index)
     sketch = Sketch(dense, rank, share, outputs * dense**2 > _BLOCK_VALUES)
-    found = sample.derivatives(sample.weighed(objective), weights[rows], sketch, _KINK_WIDTH).curvature
-    assert found is not None
+    found = sample.measure_curvature(sample.weighed(objective), weights[rows], sketch, _KINK_WIDTH)
     diagonal = np.zeros(weights.shape, np.float32)
     # Softmax has no curvature along what all the classes share, which leaves more to the other directions.
-    diagonal[rows] = np.minimum(found.diagonal * (mass * outputs / (outputs - objective.coupled)), 1e30)
+    found.diagonal *= mass * outputs / (outputs - objective.coupled)
+    diagonal[rows] = np.minimum(found.diagonal, 1e30, out=found.diagonal)
     if rank < dense:
         return Hessian(diagonal, _standardise(found.factor_head()[0], found.head_diagonal[:, 0])[None])
     correlations = _correlate(found.head)

@@ -31,13 +31,17 @@ def finalise(
         return DivergenceError(own.failure)
     epoch, own = (own.best.epoch, replace(own, state=own.best.state)) if own.best else (len(own.history), own)
     weights, state, ending = read_weights(problem, at, own), own.state, own.ending or Ending()
-    linear = to_linear(weights, state.slots, problem.scaling, trial.objective.shift)
-    if not linear.is_finite:
+    if not np.isfinite(weights).all():
         return DivergenceError(describe_divergence(trial, epoch - 1, math.inf))
     held = remember_gradient(trial, own, weights) if trial.objective.l1 else None
     if own.iterate or state.far.any():
         state.place_weights(trial.updater, weights)
     hessian = remember_curvature(problem, trial, sample, state, weights)
+    # The memory budget has no room for both kinds of weights beside the work before this, or after it.
+    linear = to_linear(weights, state.slots, problem.scaling, trial.objective.shift)
+    del weights
+    if not linear.is_finite:
+        return DivergenceError(describe_divergence(trial, epoch - 1, math.inf))
     if features.calendar:
         is_curved = hessian.diagonal[2 * state.shape.dense + 1 :].any(axis=1)
         fill_unseen_levels(features, linear, np.append(state.slots[is_curved], sample.rows.slots))

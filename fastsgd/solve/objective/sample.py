@@ -13,7 +13,7 @@ from fastsgd.core.pool import Pool, shared_map
 from fastsgd.core.rows import Rows
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.coordinates import Coordinates, Lookup, Tile
-from fastsgd.solve.objective.derivatives import Derivatives, Sketch, sums_bytes
+from fastsgd.solve.objective.derivatives import Curvature, Derivatives, Sketch, sums_bytes
 from fastsgd.stream.dictionary import Folding, merge_dictionary
 
 # No small seed: data that was itself generated from it would be drawn by its own values.
@@ -192,6 +192,26 @@ class Sample:
         return functools.reduce(
             Derivatives.merge, self.in_lanes(summed, sums_bytes(point, sketch))
         ).averaged()
+
+    def measure_curvature(
+        self, objective: Objective, point: Floats, sketch: Sketch, width: float
+    ) -> Curvature:
+        """Give that of `derivatives`, without the time and the memory that a gradient takes."""
+
+        def summed(tiles: Numbered) -> Curvature:
+            found = Curvature.zeros(point, self.coordinates.dense, sketch)
+            for _, tile in tiles:
+                with np.errstate(over="ignore", invalid="ignore"):
+                    own = objective.differentiate(
+                        tile.codes, tile.times(point), objective.weights(tile), width
+                    )
+                    found.add(tile, own.curvatures, sketch)
+            return found.settle()
+
+        found = functools.reduce(Curvature.merge, self.in_lanes(summed, sums_bytes(point, sketch)))
+        for total in found.sums():
+            total /= objective.weights(self.rows).sum() or 1
+        return found
 
     def by_tile(self, work: Callable[[Tile], T], work_bytes: float = 0) -> list[T]:
         """Give the result of `work` for each tile, in their order."""
