@@ -12,7 +12,7 @@ from fastsgd.core.rows import Rows
 from fastsgd.core.settings import MAX_HASH_BITS
 from fastsgd.model.fitted import Fitted
 from fastsgd.stream.counting import count_distinct
-from fastsgd.stream.reading.budget import MIN_BUFFERS
+from fastsgd.stream.reading.budget import MIN_BUFFERS, Budget
 from fastsgd.training.scan import Context, TrainingSet
 
 _SHARE = 0.4  # of the budget, that the models may take for the sake of fewer collisions
@@ -32,7 +32,7 @@ def size_table(
     """`sample` has as many hashed slots as there can be."""
     budget, footprint = context.budget, data.footprint
     spare = budget.working - data.feed.held_bytes - MIN_BUFFERS
-    fitting = footprint.count_slots(min(spare, _SHARE * budget.memory))
+    most, fitting = (footprint.count_slots(room) for room in (spare, min(spare, _SHARE * budget.memory)))
     distinct = data.counts.distinct or _find_distinct(data, sample, given, fitting, context)
     old_bits, old = 1, 0
     if earlier and earlier.features.hashed:
@@ -53,18 +53,24 @@ def size_table(
     bits = given or next(
         (bits for bits in range(widest, old_bits, -1) if count_used(bits) <= fitting), old_bits
     )
-    if not given and not old and bits < widest and (drowned := _share_drowned(sample, bits)) > _MOST_DROWNED:
-        needed = replace(
-            footprint, slots=2 * int(np.count_nonzero(sample.count_uses() > 1)) + data.features.reserved
-        )
-        enough = max(needed.bytes() / _SHARE, (needed.bytes() + MIN_BUFFERS) * 4)
+    if not given and not old and bits < widest and _share_drowned(sample, bits) > _MOST_DROWNED:
+        # The buffers yield their room. The values may be uncounted by now, so the table must fit when full.
+        bits = max(bits, max(most - data.features.reserved, 0).bit_length() - 1)
+        _check_collisions(data, sample, bits, budget)
+    replace(footprint, slots=count_used(bits)).check(budget)
+    return SlotTable(bits, count_used(bits), max(count_used(bits), most))
+
+
+def _check_collisions(data: TrainingSet, sample: Rows, bits: int, budget: Budget) -> None:
+    if (drowned := _share_drowned(sample, bits)) > _MOST_DROWNED:
+        slots = 2 * int(np.count_nonzero(sample.count_uses() > 1)) + data.features.reserved
+        needed = replace(data.footprint, slots=slots).bytes()
+        enough = max(needed / _SHARE, (needed + MIN_BUFFERS) * 4)
         raise DataError(
             f"A memory budget of {format_bytes(budget.memory)} leaves room for {2**bits:,} hashed slots, so few that "
             f"{drowned:.0%} of the values would share one with a commoner value. {memory_option(enough)} would do. "
             f"To train with so few all the same, give {option('hash_bits', bits)}."
         )
-    replace(footprint, slots=count_used(bits)).check(budget)
-    return SlotTable(bits, count_used(bits), max(count_used(bits), footprint.count_slots(spare)))
 
 
 def _find_distinct(

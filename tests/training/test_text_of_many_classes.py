@@ -1,0 +1,46 @@
+"""Text of so many classes that its weights fill `memory`, which leaves no room for finishing passes."""
+
+import string
+import tracemalloc
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from fastsgd import Dataset, train
+from tests.training.truths import spell
+
+pytestmark = pytest.mark.filterwarnings("ignore::fastsgd.FastSGDWarning")
+CLASSES, WORDS, MEMORY = 100, 3000, 200_000_000
+
+
+def write_texts(rows, seed):
+    """Give each text ten words, of which one or two tell its class. Their runs of characters say the same again."""
+    language, rng = np.random.default_rng(0), np.random.default_rng(seed)
+    words = np.array(["".join(each) for each in language.choice(list(string.ascii_lowercase), (WORDS, 7))])
+    own, y = language.integers(0, WORDS, (CLASSES, 6)), rng.integers(0, CLASSES, rows)
+    zipf = 1 / np.arange(3, WORDS + 3)
+    picks = rng.choice(WORDS, (rows, 10), p=zipf / zipf.sum())
+    picks = np.where(rng.random(picks.shape) < 0.15, own[y[:, None], rng.integers(0, 6, picks.shape)], picks)
+    table = pa.table({"text": [" ".join(row) for row in words[picks]], "y": spell("c", y)})
+    return Dataset(table, label="y", text="text")
+
+
+def test_a_full_table_learns_about_as_well_as_the_exact_optimum_and_becomes_a_model_within_memory():
+    old, new = write_texts(8000, 1), write_texts(2000, 2)
+    exact = train(old, multiclass="softmax", hash_bits=15, alpha=0.01 / 8000, memory="4GB", tol=0.02)
+
+    def count_anew(
+        _,
+    ):  # The buffers reserve more than they touch, so only what comes after the last pass counts.
+        tracemalloc.start()
+        tracemalloc.clear_traces()
+
+    try:
+        full = train(old, multiclass="softmax", memory=MEMORY, callback=count_anew)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert full.settings["hash_bits"] == 15
+    assert peak < 0.75 * MEMORY
+    assert full.evaluate(new).log_loss < 1.06 * exact.evaluate(new).log_loss
