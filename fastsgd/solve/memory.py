@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from fastsgd.core.slot_index import SlotIndex
 from fastsgd.solve.objective import Floats, Objective
-from fastsgd.solve.objective.derivatives import Derivatives, Sketch, directions
+from fastsgd.solve.objective.coordinates import Tile
+from fastsgd.solve.objective.derivatives import Curvature, Derivatives, Sketch, directions
 from fastsgd.solve.objective.sample import Sample
 
 _WIDEST, _RANK = 2048, 256  # dense columns, beyond which only so many directions of them are kept
@@ -194,7 +195,7 @@ def measure_hessian(
     sample = sample.thinned(enough if dense > 1 else _ROWS // 8) if roughly else sample
     share, rows = min(1, enough / len(sample.rows)), sample.coordinates.find_rows(index)
     sketch = Sketch(dense, rank, share, outputs * dense**2 > _BLOCK_VALUES)
-    found = sample.measure_curvature(sample.weighed(objective), weights[rows], sketch, _KINK_WIDTH)
+    found = _average_curvature(sample, sample.weighed(objective), weights[rows], sketch)
     diagonal = np.zeros(weights.shape, np.float32)
     # Softmax has no curvature along what all the classes share, which leaves more to the other directions.
     found.diagonal *= mass * outputs / (outputs - objective.coupled)
@@ -207,6 +208,16 @@ def measure_hessian(
         trust = len(sample.rows) / (4 * dense)
         correlations = correlations * trust + np.eye(dense, dtype=correlations.dtype) * (1 - trust)
     return Hessian(diagonal, correlations)
+
+
+def _average_curvature(sample: Sample, objective: Objective, point: Floats, sketch: Sketch) -> Curvature:
+    mass = objective.weights(sample.rows).sum() or 1
+
+    def by_row(_: int, tile: Tile) -> Floats:
+        shares = objective.weights(tile) / mass
+        return objective.differentiate(tile.codes, tile.times(point), shares, _KINK_WIDTH).curvatures
+
+    return sample.sum_curvature(point, sketch, by_row)
 
 
 def add_hessians(earlier: Hessian, later: Hessian, dense: int) -> Hessian:

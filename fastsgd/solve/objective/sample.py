@@ -193,25 +193,19 @@ class Sample:
             Derivatives.merge, self.in_lanes(summed, sums_bytes(point, sketch))
         ).averaged()
 
-    def measure_curvature(
-        self, objective: Objective, point: Floats, sketch: Sketch, width: float
+    def sum_curvature(
+        self, point: Floats, sketch: Sketch, by_row: Callable[[int, Tile], Floats]
     ) -> Curvature:
-        """Give that of `derivatives`, without the time and the memory that a gradient takes."""
+        """Sum it without a gradient, from the second derivatives of the rows of each numbered tile."""
 
         def summed(tiles: Numbered) -> Curvature:
             found = Curvature.zeros(point, self.coordinates.dense, sketch)
-            for _, tile in tiles:
-                with np.errstate(over="ignore", invalid="ignore"):
-                    own = objective.differentiate(
-                        tile.codes, tile.times(point), objective.weights(tile), width
-                    )
-                    found.add(tile, own.curvatures, sketch)
+            with np.errstate(over="ignore", invalid="ignore"):
+                for at, tile in tiles:
+                    found.add(tile, by_row(at, tile), sketch)
             return found.settle()
 
-        found = functools.reduce(Curvature.merge, self.in_lanes(summed, sums_bytes(point, sketch)))
-        for total in found.sums():
-            total /= objective.weights(self.rows).sum() or 1
-        return found
+        return functools.reduce(Curvature.merge, self.in_lanes(summed, sums_bytes(point, sketch)))
 
     def by_tile(self, work: Callable[[Tile], T], work_bytes: float = 0) -> list[T]:
         """Give the result of `work` for each tile, in their order."""

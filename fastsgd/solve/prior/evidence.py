@@ -4,7 +4,6 @@ Between a few solver passes, each group's precision is set to the number of its 
 over their squared length.
 """
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,7 +17,7 @@ from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced, proposed
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.coordinates import Tile
 from fastsgd.solve.objective.derivatives import Curvature, Sketch, sums_bytes
-from fastsgd.solve.objective.sample import Numbered, Sample
+from fastsgd.solve.objective.sample import Sample
 
 RANGE = 1e-4, 1e6  # of a precision
 STEPS = 5  # that L-BFGS keeps
@@ -158,13 +157,10 @@ def _sum_curvature(
     objective, sketch = problem.objective, _dense_part(sample, problem)
     scale = 1 / objective.l2 / objective.weights(sample.rows).sum()
 
-    def add_up(tiles: Numbered) -> Curvature:
-        total = Curvature.zeros(point, sample.coordinates.dense, sketch)
-        for at, tile in tiles:
-            own = objective.differentiate(
-                tile.codes, tile.times(point), objective.weights(tile) * scale
-            ).curvatures
-            total.add(tile, own / (1 + own * variances[at]) if variances else own, sketch)
-        return total.settle()
+    def by_row(at: int, tile: Tile) -> Floats:
+        own = objective.differentiate(
+            tile.codes, tile.times(point), objective.weights(tile) * scale
+        ).curvatures
+        return own / (1 + own * variances[at]) if variances else own
 
-    return functools.reduce(Curvature.merge, sample.in_lanes(add_up, sums_bytes(point, sketch)))
+    return sample.sum_curvature(point, sketch, by_row)
