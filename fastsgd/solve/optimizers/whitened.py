@@ -8,7 +8,7 @@ import numpy as np
 
 from fastsgd.core.simd.vector import Vec, formula, maximum, minimum, sqrt
 
-_STEPS_A_NAT = 9  # that the margin of a row of new slots may move, for each nat that its class starts behind
+_STEPS_A_NAT = 13  # that the margin of a row of new slots may move, for each nat that its class starts behind
 _RARE = 0.02  # a curvature, above which classes count as starting equally far behind
 
 
