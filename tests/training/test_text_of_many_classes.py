@@ -30,9 +30,8 @@ def test_a_full_table_learns_about_as_well_as_the_exact_optimum_and_becomes_a_mo
     old, new = write_texts(8000, 1), write_texts(2000, 2)
     exact = train(old, multiclass="softmax", hash_bits=15, alpha=0.01 / 8000, memory="4GB", tol=0.02)
 
-    def count_anew(
-        _,
-    ):  # The buffers reserve more than they touch, so only what comes after the last pass counts.
+    # The buffers reserve more than they touch, so only what comes after the last pass counts.
+    def count_anew(_):
         tracemalloc.start()
         tracemalloc.clear_traces()
 
@@ -44,3 +43,25 @@ def test_a_full_table_learns_about_as_well_as_the_exact_optimum_and_becomes_a_mo
     assert full.settings["hash_bits"] == 15
     assert peak < 0.75 * MEMORY
     assert full.evaluate(new).log_loss < 1.06 * exact.evaluate(new).log_loss
+
+
+def test_classes_of_one_row_leave_sorted_documents_their_penalty():
+    """Such a class is likely to be missing from the sample."""
+    rng, known, classes = np.random.default_rng(4), 30_000, 30
+    own = np.append(np.arange(known) // 10, known + np.arange(4000))
+    sizes = (np.arange(classes) % 3 < 2) / np.arange(1, classes + 1)
+    y = rng.choice(classes, own[-1] + 1, p=sizes / sizes.sum())[own]
+    y[:classes] = np.arange(classes)
+    lots, zipf = rng.random((len(y), 100)), 1 / np.arange(5, 5005)
+    picks = rng.choice(len(zipf), lots.shape, p=zipf / zipf.sum())
+    picks = np.where(lots < 0.15, picks // classes * classes + y[:, None], picks)
+    topics = rng.integers(1000, 50_000, (own[-1] + 1, 6))[own[:, None], rng.integers(0, 6, lots.shape)]
+    words = np.array([f"w{word}" for word in range(50_000)], object)[np.where(lots > 0.8, topics, picks)]
+    table = pa.table({"text": [" ".join(row) for row in words], "y": y})
+    parts = table.take(np.argsort(y[:known], kind="stable")), table[known:]
+    old, new = (Dataset(rows, label="y", text="text") for rows in parts)
+    found, fixed = (
+        train(old, multiclass="softmax", memory=MEMORY, alpha=alpha).evaluate(new).log_loss
+        for alpha in (None, 0.01 / known)
+    )
+    assert found < 1.1 * fixed
