@@ -13,6 +13,7 @@ from fastsgd.training.scan import TrainingSet
 
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda pad: 0)  # Only glibc has it.
 _MANY_WEIGHTS = 4_000_000  # bytes, with their optimizer's state
+_MANY_IN_BUDGET = 1 / 64  # the same, as a share of a small `memory`
 
 
 def release_freed_memory(data: TrainingSet, budget: Budget) -> None:
@@ -35,8 +36,9 @@ def release_between_rounds(
 
     With few weights, rounds are so short that getting the pages again would take a fifth of their time.
     """
+    many = min(_MANY_WEIGHTS, _MANY_IN_BUDGET * budget.memory)
     for position in positions:
         yield position
-        is_large = sum(trial.state.cells.nbytes for trial in position.trials) > _MANY_WEIGHTS
+        is_large = sum(trial.state.cells.nbytes for trial in position.trials) > many
         if position.buffer and is_large and peak_memory() > budget.memory:
             release()
