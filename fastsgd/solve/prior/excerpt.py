@@ -132,7 +132,8 @@ def _with_few_outputs(sample: Sample, objective: Objective) -> tuple[Sample, Obj
     # The intercept of a class that the sample lacks would sink so far that no pass brought it back.
     met = np.flatnonzero(np.isin(np.arange(outputs), objective.output_of[sample.rows.codes]))
     met = met if len(met) > 1 else np.arange(outputs)
-    some = met[np.unique(np.linspace(0, len(met) - 1, most := min(most, len(met))).round().astype(int))]
+    most = min(most, len(met))
+    some = met[np.linspace(0, len(met) - 1, most).round().astype(int)]
     fewer = replace(objective, positives=objective.positives[some], rates=objective.rates[some])
     if not objective.coupled:
         return replace(sample, outputs=most), fewer
