@@ -14,7 +14,7 @@ from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.position import Position, read_weights
 from fastsgd.solve.problem import Problem
 
-_LEAST_EARLIER = 100  # rows, that tell what is usual
+_LEAST_ROWS = 100  # rows, that tell what is usual
 _THEN = "the earlier runs"
 _ROWS, _MARGINS, _LEAST_CLASS_ROWS = 8192, 250_000, 10
 _SHARE, _CHANCE = 0.25, 4.0  # of what a model expects to tell, short of which it fails; and standard errors
@@ -22,19 +22,15 @@ _HEAVIER, _COUNT = 10, 0.999  # times the earlier rows' mean weight; and the lea
 _STEPS = 8  # towards the intercepts that suit the rows
 
 
-def check_changes(
-    earlier: Fitted, problem: Problem, sample: Sample, start: Position, source: str, quiet: bool
-) -> None:
-    """Refuse indices that are one off, and unless `quiet` warn of numbers or labels that have changed their meaning.
+def check_changes(earlier: Fitted, problem: Problem, sample: Sample, start: Position, source: str) -> None:
+    """Refuse indices that are one off, and warn of numbers or labels that have changed their meaning.
 
     New categories, words and dates are no such change: they are what a continued run is for.
     """
     features, scaling, rows = problem.features, problem.scaling, sample.rows
-    if earlier.training["rows_seen"] < _LEAST_EARLIER:
+    if earlier.training["rows_seen"] < _LEAST_ROWS:
         return
     shift = find_shift(earlier, rows, source) if earlier.seen.index_shares and len(rows.indices) else 0
-    if quiet:
-        return
     sizes = Sizes(features, scaling, earlier.carry_seen(features, scaling).ranges)
     counts = sizes.count(rows)
     kinds = sizes.find_empty(counts, _THEN), sizes.find_rescaled(counts, _THEN)
@@ -43,7 +39,7 @@ def check_changes(
     objective, units, own = problem.trials[0].objective, problem.trials[0].units, start.trials[0]
     # A day's counts are rightly far below those of a history.
     ratio, may_be_counts = units.own / units.earlier, units.own * units.mean_weight > _COUNT
-    if ratio > _HEAVIER or (ratio < 1 / _HEAVIER and not may_be_counts):
+    if problem.rows >= _LEAST_ROWS and (ratio > _HEAVIER or (ratio < 1 / _HEAVIER and not may_be_counts)):
         warn(
             f"{source}: these rows weigh {ratio:.3g} times as much as the earlier ones, on average, and count "
             "accordingly. If only the unit of the weights has changed, restore it."

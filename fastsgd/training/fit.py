@@ -48,7 +48,7 @@ def fit(
         problem, sample, start = define(data, drawn, origin, context)
         del drawn  # The sample may have become a copy.
         if origin.resembles is not None:
-            check_changes(origin.resembles, problem, sample, start, data.reader.name, options.quiet)
+            check_changes(origin.resembles, problem, sample, start, data.reader.name)
         release()
         validation = open_validation(options, data, problem, context)
         start = origin.checkpoint.begin(data, problem, start, validation, context.executor)

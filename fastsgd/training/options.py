@@ -73,7 +73,7 @@ class Options:
     init: Model | None = None
     callback: Callback | None = None
     classes: Classes | None = None  # for an estimator's first `partial_fit`
-    quiet: bool = False  # whether to keep from judging the result, which is only a step on the way
+    quiet: bool = False  # whether the rows are only a chunk, too few to judge the columns or the result by
     checkpoint: PathLike | None = None
     checkpoint_every: float = 60.0
     resume: bool = False

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
-from fastsgd import DataError, Dataset, FastSGDWarning, train
+from fastsgd import DataError, Dataset, FastSGDWarning, SGDClassifier, train
 from tests.solve.problems import draw
 
 pytestmark = pytest.mark.filterwarnings("error::fastsgd.FastSGDWarning")
@@ -207,3 +207,35 @@ def test_a_last_run_of_one_row_tells_of_no_shift():
     one = np.flatnonzero(is_rare)[:1]
     model = train(Dataset(X[one], y[one]), init=train(Dataset(X, y)))
     assert model.decision_function(X) == pytest.approx(X @ model.coef + model.intercept, abs=1e-5)
+
+
+def feed(estimator, day, rows=ROWS, weight=None, flip=False, **factors):
+    frame = table_of(day, rows, **factors).to_pandas()
+    y = frame.pop("y") ^ flip
+    return estimator.partial_fit(frame, y, classes=[0, 1], sample_weight=weight)
+
+
+@pytest.mark.parametrize(
+    ("change", "finding"),
+    [
+        ({"price": 100}, 'column "price": most values are far larger'),
+        ({"flip": True}, "wrong way round"),
+        ({"weight": 1000}, "weigh 1e\\+03 times as much"),
+    ],
+)
+def test_partial_fit_can_be_stopped_before_a_changed_chunk_is_learned(change, finding):
+    estimator = feed(SGDClassifier(random_state=0), 0)
+    before = estimator.coef_
+    with pytest.raises(FastSGDWarning, match=finding):
+        feed(estimator, 1, **change)
+    assert np.array_equal(estimator.coef_, before)
+
+
+def test_small_chunks_with_uneven_weights_are_no_change():
+    estimator, rng = (
+        feed(SGDClassifier(random_state=0, class_weight={0: 1, 1: 50}), 0),
+        np.random.default_rng(0),
+    )
+    for day, rows in enumerate([1, 1, 2, 3, 5, 20] * 4, 1):
+        feed(estimator, day, rows, rng.lognormal(-2, 2, rows))
+    assert estimator.coef_[0, 1] > 0.5
