@@ -66,3 +66,8 @@ class Slope:
     column: str
     centre: float
     scale: float
+    limit: float | None = None  # of that quotient's size, beyond which it counts as missing
+
+    @property
+    def largest(self) -> float:
+        return self.limit or math.inf

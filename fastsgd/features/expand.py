@@ -56,7 +56,8 @@ def expand(
         out.values[at] = ~np.isnan(seconds)
     for slope in features.slopes:
         with np.errstate(over="ignore"):
-            value = ((dense[:, places[slope.column]] - np.float64(slope.centre)) / slope.scale).astype(dtype)
+            value = (dense[:, places[slope.column]] - np.float64(slope.centre)) / slope.scale
+            value = np.where(np.abs(value) <= slope.largest, value, 0).astype(dtype)
         faults.flag(np.isinf(value), lambda row: ("the value is too large to cross", slope.column))  # noqa: B023
         crosses = [slope.column in names for names in features.sources] + [False] * len(features.effects)
         _multiply(np.array(crosses)[fields], np.where(np.isfinite(value), value, 0), out)

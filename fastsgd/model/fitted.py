@@ -51,6 +51,12 @@ class Fitted:
         places = {column: at for at, column in enumerate(own)}
         return np.array([places.get(column, -1) for column in later], np.int64)
 
+    def find_silent(self) -> NDArray[np.bool_]:
+        """Mark the dense columns that have shown one value at most, and so have taught nothing."""
+        dense = slice(len(self.scaling.scale))
+        weights, curvatures = self.state["optimizer/state"][dense, 0], self.state["memory/diagonal"][dense]
+        return np.count_nonzero(np.hstack([weights, curvatures]), axis=1) == 0
+
     def carry_seen(self, features: Features, scaling: Scaling) -> Seen:
         """Give what this model has seen, with a range for each dense value of a later run: NaN where it knows none."""
         if not self.seen.ranges.size:

@@ -1,5 +1,6 @@
 """Models and checkpoints of formats 1 and 2, as format 3 holds them. Nothing else knows the earlier formats."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,7 @@ def migrate_checkpoint(document: Document, arrays: Arrays) -> tuple[Document, Ar
         "epochs": document.get("epochs", settings["epochs"]),
         # A sample of the rows was summed up otherwise.
         "data": data
-        | {"features": fields | {"rules": features.rules}}
+        | {"features": fields | {"rules": features.rules, "slopes": list(map(asdict, features.slopes))}}
         | ({} if isinstance(data["content"], str) else {"content": None}),
         "position": position | {"ending": None, "refused": 0},
     }

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from fastsgd.core.rows import NO_FIELD, Rows
 from fastsgd.core.settings import intercept_shift
 from fastsgd.features.effects import Curve
-from fastsgd.features.scaling.dense import fit_scaling
-from fastsgd.features.scaling.scaling import Scaling, far_limit
+from fastsgd.features.scaling.dense import find_rescaling, fit_scaling
+from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
 from fastsgd.solve.memory import Hessian, head_rows
@@ -19,7 +19,6 @@ from fastsgd.solve.penalty import PenaltyFactors
 
 Floats = NDArray[np.float64]
 Places = NDArray[np.int64]  # for each weight, that of the earlier model which it continues; -1 for none
-_OUTGROWN = 2  # times its scale, that a column's spread over all the rows must be for it to get another
 _LARGEST = 16  # scaled weight that a run may start from
 
 
@@ -50,9 +49,7 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
         [penalty.dense, penalty.dense, [0], penalty.for_slots(len(weights) - 2 * was - 1, fields)]
     )
 
-    dense, scaling, ratios = _carry_columns(
-        earlier, features, scaling, sample, rows, weights[:was], hessian.diagonal[:was]
-    )
+    dense, scaling, ratios = _carry_columns(earlier, features, scaling, sample, rows)
     slots, places, shares, fields = _carry_slots(earlier, features)
     places = np.concatenate(
         [
@@ -103,20 +100,14 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
 
 
 def _carry_columns(
-    earlier: Fitted,
-    features: Features,
-    old: Scaling,
-    sample: Rows,
-    rows: float,
-    weights: Floats,
-    curvatures: NDArray[Any],
+    earlier: Fitted, features: Features, old: Scaling, sample: Rows, rows: float
 ) -> tuple[Places, Scaling, Floats]:
     """Give each dense column's earlier place, the scaling, and what keeps each weight's line as it was on it."""
     settings = earlier.settings
     places, matrix = earlier.match_dense(features, old), old.transform(sample).dense
     fresh = fit_scaling(matrix, scale=settings["scale"], centred=settings["fit_intercept"])
-    # A column that has shown one value only has taught nothing, not even its scale.
-    kept = np.append(weights.any(axis=1) | curvatures.any(axis=1), False)[places]
+    # The memory holds the earlier rows' distances from the centre, so even a constant column keeps that.
+    kept = ~np.isnan(np.append(old.mean, np.nan)[places])
     mean, centre, scale = (
         np.where(kept, np.append(getattr(old, name), 0)[places], getattr(fresh, name))
         for name in ("mean", "centre", "scale")
@@ -138,27 +129,10 @@ def _carry_columns(
             fresh.scale[at],
         )
     if settings["scale"]:
-        growth = _find_widening(scaling, fresh, matrix, rows, earlier.training["rows_seen"])
+        is_silent = np.append(earlier.find_silent(), False)[places]
+        growth = find_rescaling(scaling, is_silent, fresh, matrix, rows, earlier.training["rows_seen"])
         ratios, scale[:] = ratios * growth, scale * growth
     return places, scaling, ratios
-
-
-def _find_widening(
-    scaling: Scaling, fresh: Scaling, matrix: Floats, rows: float, earlier_rows: float
-) -> Floats:
-    """Give the factor on each scale that new rows have outgrown, and 1 for the others.
-
-    A column that was nearly silent at first would otherwise pay next to no penalty. A few far cells do not count.
-    """
-    wider = np.hypot(fresh.scale, fresh.centre - scaling.centre) / scaling.scale
-    columns, growth, limit = np.flatnonzero(wider > _OUTGROWN), np.ones(len(wider)), far_limit(rows, True)
-    distances, share = scaling.measure_distances(matrix, columns), rows / (rows + earlier_rows)
-    near = np.square(np.where(distances > limit, 0, distances)).mean(axis=0)
-    pooled = np.sqrt(1 - share + share * np.minimum(wider[columns], limit) ** 2)
-    has_grown = np.minimum(np.sqrt(1 - share + share * near), pooled) > _OUTGROWN
-    has_left = np.median(distances, axis=0) > limit / 2
-    growth[columns] = np.select([has_left, has_grown], [wider[columns], pooled], 1)
-    return growth
 
 
 def _promote_slots(

@@ -11,20 +11,27 @@ from fastsgd.features.choosing import worth_a_curve
 from fastsgd.features.cycles import fit_cycles
 from fastsgd.features.effects import Curve, Slope
 from fastsgd.features.knots import fit_curve, grow_curve
+from fastsgd.features.scaling.dense import fit_scaling
+from fastsgd.features.scaling.scaling import RAW_LIMIT
 from fastsgd.features.spec import Features
+from fastsgd.model.fitted import Fitted
 from fastsgd.stream.reading.survey import Survey
 from fastsgd.stream.reading.wishes import Wishes
 
+_SENTINELS = 10  # different values at most. More are a column's own tail.
+_OUTLYING = 32.0  # scales from the centre, up to which no value is a sentinel
 
-def to_survey(plain: Features, wished: Wishes, earlier: Features) -> list[str]:
+
+def to_survey(plain: Features, wished: Wishes) -> list[str]:
     """The columns to take a sample of."""
     wanted = {*wished.curves, *wished.calendar, *wished.crossed(plain)}
     return [name for name, _ in plain.numeric if name in wanted]
 
 
-def with_effects(plain: Features, wished: Wishes, found: Survey, earlier: Features) -> Features:
+def with_effects(plain: Features, wished: Wishes, found: Survey, init: Fitted | None) -> Features:
     """The features with their effects, but no slots. `found` is of the columns of `to_survey`."""
-    places = {name: at for at, name in enumerate(to_survey(plain, wished, earlier))}
+    places = {name: at for at, name in enumerate(to_survey(plain, wished))}
+    earlier = init.features if init else Features("columns")
 
     def sample(name: str) -> NDArray[np.float64]:
         return found.values[:, places[name]].astype(np.float64)
@@ -45,7 +52,12 @@ def with_effects(plain: Features, wished: Wishes, found: Survey, earlier: Featur
         )
     ]
     slopes = {
-        slope.column: slope for slope in earlier.slopes if (slope.column in curves) == (slope.column in had)
+        slope.column: slope
+        for slope in earlier.slopes
+        if init
+        and (name := slope.column) in places
+        and (name in curves) == (name in had)
+        and not _comes_to_life(init, name, sample(name))
     }
     features = replace(
         plain,
@@ -54,7 +66,8 @@ def with_effects(plain: Features, wished: Wishes, found: Survey, earlier: Featur
         curves=tuple(curves[name] for name in wished.curves if name in curves),
         calendar=tuple(cycles),
         slopes=tuple(
-            slopes.get(name) or _slope(name, sample(name), curves.get(name)) for name in wished.crossed(plain)
+            _fit_slope(name, sample(name), curves.get(name), slopes.get(name))
+            for name in wished.crossed(plain)
         ),
     )
     names = [*(name for name, _ in features.numeric), *features.fields]
@@ -66,11 +79,23 @@ def with_effects(plain: Features, wished: Wishes, found: Survey, earlier: Featur
     return features
 
 
-def _slope(column: str, sample: NDArray[np.float64], curve: Curve | None) -> Slope:
-    values = sample[~np.isnan(sample)]
-    if not len(values):
-        return Slope(column, 0.0, 1.0)
-    values = values if curve is None else np.interp(values, curve.knots, curve.inputs)
-    size = float(np.abs(values).max()) or 1.0  # Dividing by it keeps the squares finite.
-    spread = float((values / size).std()) if values.min() < values.max() else 1.0
-    return Slope(column, float((values / size).mean()) * size, spread * size)
+def _comes_to_life(init: Fitted, column: str, values: NDArray[np.float64]) -> bool:
+    """Tell whether a column was empty so far, or else was constant and now varies."""
+    at = init.features.dense_places[column]
+    varies = len(np.unique(values[~np.isnan(values)])) > 1
+    return bool(np.isnan(init.scaling.mean[at]) or (varies and init.find_silent()[at]))
+
+
+def _fit_slope(column: str, values: NDArray[np.float64], curve: Curve | None, old: Slope | None) -> Slope:
+    """Standardise it without its sentinels, which would wreck their levels' slopes. An `old` one keeps its units."""
+    matrix = (values if curve is None else np.interp(values, curve.knots, curve.inputs))[:, None]
+    robust = fit_scaling(matrix, scale=True, centred=True)
+    centre, scale, distances = robust.centre.item(), robust.scale.item(), robust.measure_distances(matrix)
+    tail = float(np.unique(distances)[:-_SENTINELS].clip(max=RAW_LIMIT).max(initial=0))
+    reach = max(_OUTLYING, tail**3)  # The longer the tail, the further past it a new value may lie.
+    near = (matrix[(distances <= reach) & ~np.isnan(matrix)] - centre) / scale
+    if old:
+        limit = (abs(centre - old.centre) + reach * scale) / old.scale
+        return replace(old, limit=old.limit and max(old.limit, limit))
+    offset, spread = (float(near.mean()), max(float(near.std()), 1.0)) if len(near) else (0.0, 1.0)
+    return Slope(column, centre + offset * scale, scale * spread, reach / spread)

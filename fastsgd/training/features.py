@@ -60,7 +60,7 @@ def features_of(
             raise DataError(f"{parts[0].name} has no columns for {option(roles[0])} to name. Leave it out.")
         return plain, parts
     wished = wishes(settings, plain, names, types)
-    numbers = to_survey(plain, wished, earlier)
+    numbers = to_survey(plain, wished)
     new = [name for name in plain.text if name not in earlier.text and plain.rules >= 3]
     texts = new if None in (settings.word_ngrams, settings.char_ngrams) else []
     found, usual = Survey(np.empty((0, 0)), 0), []
@@ -88,7 +88,7 @@ def features_of(
         own = find_ngrams(usual, name)
         characters = own.characters if settings.char_ngrams is None else settings.char_ngrams
         ngrams[name] = Ngrams(name, settings.word_ngrams or own.words, characters)
-    features = with_effects(plain, wished, found, earlier)
+    features = with_effects(plain, wished, found, init)
     return replace(
         features,
         slots=features.reserved + earlier.hashed_slots * features.hashed,

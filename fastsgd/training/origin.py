@@ -7,6 +7,7 @@ from typing import Any
 from fastsgd.core.resources import Resources
 from fastsgd.core.settings import Settings
 from fastsgd.features.classes import Classes
+from fastsgd.features.effects import Slope
 from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.model.archive import Arrays
 from fastsgd.model.fitted import Fitted, scaling_from
@@ -29,6 +30,7 @@ class RunOrigin:
     earlier: Fitted | None = None  # the model whose rows still count
     whitening: Arrays = field(default_factory=dict)
     features: Mapping[str, Any] = field(default_factory=dict)  # fields of `Features`
+    slopes: Mapping[str, Slope] = field(default_factory=dict)  # by column
     scaling: Scaling | None = None
     plan: Plan | None = None
     threads: int = 0  # that the chunks are cut for, if not those at hand
@@ -54,6 +56,7 @@ def find_origin(candidates: Sequence[Settings], options: Options, resources: Res
             resources=replace(resources, memory=document["memory"]),
             whitening=checkpoint.arrays,
             features={} if features["rules"] >= 3 else {"rules": features["rules"], "ngrams": ()},
+            slopes={own["column"]: Slope(**own) for own in features.get("slopes", ())},
             scaling=scaling_from(checkpoint.arrays),
             plan=Plan(**document["plan"]),
             threads=document.get("threads", 0),

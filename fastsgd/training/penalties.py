@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd.core.rows import Rows
 from fastsgd.core.settings import Settings
 from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
@@ -18,8 +19,10 @@ from fastsgd.solve.prior.learning import Prior
 from fastsgd.solve.prior.revision import revise_prior
 from fastsgd.solve.problem import Problem, Units
 from fastsgd.training.carrying import Carried
+from fastsgd.training.slots import CROWDED
 
 _OUTGROWN = 2  # With so many times the earlier rows or numbers, a run knows better which prior they call for.
+_FAR_MORE = 4  # times the slots that a field had, with which it is as good as new
 _LONG = 32  # numbers in a list
 _OUTNUMBERED = 8  # times the other numbers, that long lists must hold for those to get a factor
 _LEAST_FACTOR = 0.01
@@ -38,16 +41,17 @@ def settle_penalties(
     units: Units,
     learn: Callable[[], Prior | None],
     earlier: Fitted | None,
+    is_new: NDArray[np.bool_],
     revise: Callable[[Floats, float], Floats],
 ) -> Penalties:
-    """A prior is kept as rows add up, so it weighs less."""
+    """A prior is kept as rows add up, so it weighs less. `is_new` marks the fields that have none yet."""
     features, own, seen = problem.features, problem.rows, problem.past.rows_seen
     remembered = earlier.training["rows_seen"] * problem.past.repeats.remembered if earlier else 0
     factors = {} if settings.penalty_factors else find_discounts(features)
     penalties, evidence = None, None
     if earlier and remembered * _OUTGROWN > own and "penalty_factors" in earlier.training["chosen"]:
         before = earlier.training.get("row_evidence") or 1.0
-        inherited = before * _inherit(earlier, problem, bool(factors))
+        inherited = before * _inherit(earlier, problem, is_new, bool(factors))
         kept = _to_precisions(inherited, earlier.settings["l1_ratio"])
         kept, evidence = kept if np.isnan(kept).any() else revise(kept, before), before / units.earlier
         penalties = _to_penalties(kept, settings.l1_ratio) / evidence
@@ -100,7 +104,21 @@ def undo_discounts(sample: Sample, features: Features) -> Sample:
     return replace(sample, coordinates=replace(sample.coordinates, scaling=replace(scaling, scale=scale)))
 
 
-def _inherit(earlier: Fitted, problem: Problem, discounts: bool) -> Floats:
+def find_new_fields(features: Features, carried: Carried | None, sample: Rows) -> NDArray[np.bool_]:
+    """Mark those of which the earlier rows showed next to nothing, as of a column that was empty or in another role.
+
+    Where slots are crowded, or their fields unknown, that cannot be told.
+    """
+    count = len(features.fields)
+    if carried is None or not count:
+        return np.zeros(count, np.bool_)
+    fields = carried.fields[carried.hessian.diagonal[2 * len(carried.scaling.scale) + 1 :].any(axis=1)]
+    known, met = (np.bincount(each.clip(max=count), minlength=count + 1) for each in (fields, sample.fields))
+    can_tell = not known[count] and len(fields) < CROWDED * features.hashed_slots
+    return (met[:count] > 1 + _FAR_MORE * (known[:count] - 1).clip(0)) & can_tell
+
+
+def _inherit(earlier: Fitted, problem: Problem, is_new: NDArray[np.bool_], discounts: bool) -> Floats:
     """Give by group the penalty on a summed loss that an earlier model learned, with NaN for a field that is new."""
     features = problem.features
     factors = dict.fromkeys(earlier.features.fields, 1.0) | (earlier.settings["penalty_factors"] or {})
@@ -108,8 +126,12 @@ def _inherit(earlier: Fitted, problem: Problem, discounts: bool) -> Floats:
     staying = np.count_nonzero(earlier.match_dense(features, problem.scaling) >= 0)
     is_alike = features.dense <= _OUTGROWN * staying and discounts == bool(find_discounts(earlier.features))
     dense = 1.0 if is_alike or not features.dense else np.nan
-    own = [factors.get(name, np.nan) for name in features.fields] or [1.0]
-    return np.array([dense, *own]) * earlier.settings["alpha"] * earlier.training["rows_seen"]
+    own = np.where(is_new, np.nan, [factors.get(name, np.nan) for name in features.fields])
+    return (
+        np.append(dense, own if features.fields else 1.0)
+        * earlier.settings["alpha"]
+        * earlier.training["rows_seen"]
+    )
 
 
 def revise_precisions(

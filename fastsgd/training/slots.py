@@ -16,7 +16,7 @@ from fastsgd.stream.reading.budget import MIN_BUFFERS, Budget
 from fastsgd.training.scan import Context, TrainingSet
 
 _SHARE = 0.4  # of the budget, that the models may take for the sake of fewer collisions
-_CROWDED = 0.1  # of the slots in use, at which a continued model gets more
+CROWDED = 0.1  # of the slots in use, at which a continued model gets more
 _MOST_DROWNED = 0.2
 
 
@@ -49,7 +49,7 @@ def size_table(
     widest = MAX_HASH_BITS
     if old:  # Throwing n features into m slots leaves m * exp(-n / m) of them empty.
         known = -(2**old_bits) * math.log1p(-min(old / 2**old_bits, 0.999))
-        widest = int(np.clip(math.ceil(math.log2((known + distinct) / _CROWDED)), old_bits, widest))
+        widest = int(np.clip(math.ceil(math.log2((known + distinct) / CROWDED)), old_bits, widest))
     bits = given or next(
         (bits for bits in range(widest, old_bits, -1) if count_used(bits) <= fitting), old_bits
     )

@@ -61,9 +61,8 @@ def described_margins(file, table):
         hashes |= {name: describe_text([row[name]], name, rules) for name in features["text"]}
         for slope in features.get("slopes", []):
             value = row[name := slope["column"]]
-            hashes[name] = (
-                [] if value is None else [(murmur(name, 0), (value - slope["centre"]) / slope["scale"])]
-            )
+            value = np.nan if value is None else (value - slope["centre"]) / slope["scale"]
+            hashes[name] = [(murmur(name, 0), value)] * int(abs(value) <= (slope.get("limit") or np.inf))
         for first, *rest in features["cross"]:
             found = hashes[first]
             for name in rest:

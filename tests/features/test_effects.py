@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.special import expit
 
-from fastsgd import DataError, Dataset, SettingError, load, train
+from fastsgd import DataError, Dataset, Scorer, SettingError, load, train
 from tests.features.described import described_margins
 
 NEW_YEAR, DAY = 1_704_067_200, 86_400  # 2024, a Monday
@@ -187,6 +187,21 @@ def test_crosses_of_three_and_slopes_learn_what_pairs_cannot():
     model = train(data, cross=[("a", "b", "c"), ("x", "a")])
     assert excess(model.decision_function(table), truth) < 0.02
     assert {"a=0 & b=1 & c=1", "x & a=1"} <= set(model.weights()["name"].to_pylist())
+
+
+@pytest.mark.parametrize(("sentinel", "every"), [(999_999, 5000), (1e12, 5000), (999, 100)])
+def test_a_sentinel_leaves_the_slopes_of_a_cross_learned(sentinel, every):
+    rng = np.random.default_rng(0)
+    level, age = rng.integers(10, size=5000), rng.normal(40, 12, 5000)
+    truth, is_sentinel = (age - 40) / 12 * np.where(level % 2, 1, -1), np.arange(5000) % every == 7
+    table = pa.table({"age": np.where(is_sentinel, sentinel, age), "shop": level.astype(str)})
+    model = train(Dataset(table, drawn(rng, truth), categorical="shop"), cross=[("age", "shop")])
+    margins = model.decision_function(table)
+    assert excess(margins[~is_sentinel], truth[~is_sentinel]) < 0.03
+
+    model.save(file := io.BytesIO())
+    assert Scorer(model).margin(table[7:8].to_pylist()[0]) == pytest.approx(margins[7])
+    assert described_margins(io.BytesIO(file.getvalue()), table[7:8]) == pytest.approx(margins[7])
 
 
 @pytest.mark.parametrize(

@@ -367,7 +367,8 @@ def test_the_stored_version_1_checkpoint_resumes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "done"), [("v2-sgd", 2), ("v2-finishing", 6), ("v3-sgd", 2), ("v3-finishing", 6)]
+    ("name", "done"),
+    [("v2-sgd", 2), ("v2-finishing", 6), ("v2-cross", 2), ("v3-sgd", 2), ("v3-finishing", 6)],
 )
 def test_a_stored_later_checkpoint_resumes(tmp_path, name, done):
     """The file is `small_table()` after `done` passes; `expected` has the settings and the unbroken run's margins."""

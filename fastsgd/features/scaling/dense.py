@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fastsgd.core.jit import kernel
 from fastsgd.core.rows import Rows, frozen
-from fastsgd.features.scaling.scaling import FAR, Floats, Scaling
+from fastsgd.features.scaling.scaling import FAR, Floats, Scaling, far_limit
 
 # A tail is heavy if drawing the values in to this quantile divides the standard deviation by this much.
 _CUTS = (0.75, 256), (0.95, 2)
@@ -16,6 +16,7 @@ _LEAST_KURTOSIS = 2  # Even a quarter of the values, if they make all the varian
 _FEWEST = 20
 _RARE_SQUARE = 16  # the most that a column's rare values have as their mean square, once scaled
 _RARE_SQUARES = 1024  # and that all such columns have together
+_OUTGROWN = 2  # times its scale, that a column's spread over all the rows must be for it to get another
 _SORTED, _SORTED_VALUES = 1024, 131_072  # rows, and all that they may hold
 
 
@@ -126,6 +127,32 @@ def _limits(values: Floats) -> tuple[float, float] | None:
             if not (values - median).std() < ratio * np.clip(values - median, -reach, reach).std():
                 return median - reach, median + reach
     return None
+
+
+def find_rescaling(
+    scaling: Scaling,
+    is_silent: NDArray[np.bool_],
+    fresh: Scaling,
+    matrix: NDArray[Any],
+    rows: float,
+    earlier_rows: float,
+) -> Floats:
+    """Give the factor on each scale of an earlier model that new rows have outgrown, and 1 for the others.
+
+    A column that hardly varied at first would otherwise pay next to no penalty. A few far cells do not count. One
+    that `is_silent` has had no spread yet, and gets that of the new rows about its centre.
+    """
+    found, offsets = Moments.of(matrix, fresh.centre), np.abs(fresh.centre - scaling.centre)
+    offsets *= (found.present > 0) & (offsets > np.abs(scaling.centre) * np.finfo(np.float32).eps)
+    wider = np.hypot(fresh.scale * (found.other > 0), offsets) / scaling.scale
+    columns, growth, limit = np.flatnonzero(wider > _OUTGROWN), np.ones(len(wider)), far_limit(rows, True)
+    distances, share = scaling.measure_distances(matrix, columns), rows / (rows + earlier_rows)
+    near = np.square(np.where(distances > limit, 0, distances)).mean(axis=0)
+    pooled = np.sqrt(1 - share + share * np.minimum(wider[columns], limit) ** 2)
+    has_grown = np.minimum(np.sqrt(1 - share + share * near), pooled) > _OUTGROWN
+    has_left = np.median(distances, axis=0) > limit / 2
+    growth[columns] = np.select([has_left, has_grown], [wider[columns], pooled], 1)
+    return np.where(is_silent & (wider > 0), wider, growth)
 
 
 def find_reaching(scaling: Scaling, rows: Rows, distance: float) -> NDArray[np.int64]:

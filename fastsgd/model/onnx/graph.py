@@ -53,6 +53,9 @@ class Tensor:
     def __ge__(self, other: Any) -> "Tensor":
         return self.apply("GreaterOrEqual", other, dtype=np.bool_)
 
+    def exceeds(self, size: float) -> "Tensor":
+        return self.apply("Abs").apply("Greater", size, dtype=np.bool_)
+
     def is_nan(self) -> "Tensor":
         return self.apply("IsNaN", dtype=np.bool_)
 

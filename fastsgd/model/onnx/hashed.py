@@ -43,7 +43,7 @@ def hashed_margins(
     for slope in features.slopes:
         value = (inputs[slope.column] - slope.centre) / slope.scale
         hashes[slope.column] = graph.constant(salt(slope.column), np.int64)
-        amounts[slope.column] = value.where(value.is_nan(), 0)
+        amounts[slope.column] = value.where(value.is_nan(), 0).where(value.exceeds(slope.largest), 0)
     fields = [*((name,) for name in features.categorical), *features.cross]
     slots = graph.side_by_side(
         [functools.reduce(_crossed, map(hashes.__getitem__, names)) for names in fields]

@@ -136,7 +136,8 @@ class Sloped:
         Numbers([self.number]).add(row, places, amounts)
         # The last entry is the column's input, less its own centre.
         amount = (amounts[-1] + (self.number.centre - self.slope.centre)) / self.slope.scale
-        return [(self.salt, amount if places[-1] == self.number.place else 0.0, row.get(self.slope.column))]
+        counts = places[-1] == self.number.place and abs(amount) <= self.slope.largest
+        return [(self.salt, amount if counts else 0.0, row.get(self.slope.column))]
 
 
 @dataclass(frozen=True, slots=True)
