@@ -94,7 +94,7 @@ class LabelFacts:
             yield (
                 "labels",
                 f"There are {len(labels):,} labels. Name the positive one with {option('positive')}, "
-                f"or learn them all with {option('multiclass', 'ovr')}.",
+                f"or learn them all with {option('multiclass', 'softmax')} or {option('multiclass', 'ovr')}.",
             )
         if len(labels) > 1:
             yield from self._order()

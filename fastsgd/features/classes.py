@@ -117,7 +117,8 @@ def object_to_third(label: Label, seen: Sequence[Label]) -> str | None:
         return None
     return _object_to_fraction(label, seen) or (
         f"the label {quoted(label)} is a third class, after {listing(seen)}. Name the positive label with "
-        f"{option('positive')}, or learn every class with {option('multiclass', 'ovr')}."
+        f"{option('positive')}, or learn every class with {option('multiclass', 'softmax')} or "
+        f"{option('multiclass', 'ovr')}."
     )
 
 
