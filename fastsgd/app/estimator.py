@@ -82,8 +82,9 @@ def _check_order(earlier: NDArray[np.intp], new: NDArray[np.intp], classes: NDAr
 
 
 def _gives_probabilities(estimator: "SGDClassifier") -> bool:
-    if getattr(LOSSES.get(estimator.loss), "probability", None) is None:
-        raise AttributeError(f'loss={estimator.loss!r} gives no probability. Use loss="log_loss".')
+    loss = estimator._model._fitted.settings["loss"] if estimator.__sklearn_is_fitted__() else estimator.loss
+    if getattr(LOSSES.get(loss), "probability", None) is None:
+        raise AttributeError(f'loss={loss!r} gives no probability. Fit with loss="log_loss".')
     return True
 
 

@@ -7,24 +7,27 @@ import numpy as np
 from fastsgd.core.errors import option
 from fastsgd.core.losses import LogLoss
 from fastsgd.model.fitted import Fitted
-from fastsgd.solve.objective import Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.objective.stretches import are_related
 from fastsgd.solve.prior.excerpt import Excerpt
+from fastsgd.solve.problem import Problem
 
 _FEWEST_ROWS = 100  # distinct ones
+_LEAKED = 0.1  # of the held-out rows
 _HARMLESS = 0.02  # weights a row, with which a model cannot learn single rows by heart
 
 
-def find_leak(fitted: Fitted, objective: Objective, sample: Sample) -> str | None:
+def find_leak(fitted: Fitted, problem: Problem, sample: Sample) -> str | None:
     """The sample is of the rows that were not held out."""
-    weights = fitted.linear.sparse.size + fitted.linear.numeric.size
+    weights, objective = fitted.linear.sparse.size + fitted.linear.numeric.size, problem.trials[0].objective
     if weights < _HARMLESS * fitted.training["rows"] or sample.count_rarer(objective) < _FEWEST_ROWS / 10:
         return None
     excerpt = Excerpt.of(sample, replace(objective, loss=LogLoss, l1=0.0), fitted.features.words)
     if len(np.unique(excerpt.keys)) < _FEWEST_ROWS:
         return None
-    if excerpt.has_many_copies:
+    if problem.past.leaked > _LEAKED:
+        found = f"The model in {option('init')} has learned from some of these rows"
+    elif excerpt.has_many_copies:
         found = "Many rows are copies or near copies of others"
     elif are_related(excerpt.drawn, bool(excerpt.wordy.any())):
         found = "Neighbouring rows are related, as the chunks of a document or the rows of a user are"

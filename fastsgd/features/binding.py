@@ -87,14 +87,24 @@ def anchored(roles: Roles, first: Part, part: Part) -> Roles:
     return replace(roles, label=label, weight=weight)
 
 
-def bind(features: Features, roles: Roles, part: Part, labelled: bool, optional: Collection[str]) -> Binding:
-    """`labelled` says whether labels are needed. The `optional` columns may be absent, and count as missing."""
+def bind(
+    features: Features,
+    roles: Roles,
+    part: Part,
+    labelled: bool,
+    optional: Collection[str],
+    keeps_weight: bool,
+) -> Binding:
+    """`labelled` says whether labels are needed. The `optional` columns may be absent, and count as missing.
+
+    With `keeps_weight`, the model's weight column counts even where only the labels are named.
+    """
     layout = part.layout()
     if layout.kind in ("sparse", "terms") or features.kind != "columns":
         _check_sparse(features, part)
         binding = Binding(features, narrow=False)
     else:
-        binding = _bind_columns(features, roles, part, labelled, optional)
+        binding = _bind_columns(features, roles, part, labelled, optional, keeps_weight)
     if labelled and binding.label is None and not (roles.separate_labels or layout.labelled):
         how = f"Name their column with {option('label')}, or give them separately with {option('y')}."
         if features.label is not None and layout.named:
@@ -123,7 +133,12 @@ def _check_sparse(features: Features, part: Part) -> None:
 
 
 def _bind_columns(
-    features: Features, roles: Roles, part: Part, labelled: bool, optional: Collection[str]
+    features: Features,
+    roles: Roles,
+    part: Part,
+    labelled: bool,
+    optional: Collection[str],
+    keeps_weight: bool,
 ) -> Binding:
     layout = part.layout()
     names = Names.of(part)
@@ -160,9 +175,11 @@ def _bind_columns(
         ignored = [names.get(column, "ignore") for column in roles.ignore]
         columns = _by_position(features, names, layout, label, weight, ignored + row_indexes(layout))
     # With no word on labels, the data is taken to have the roles that the training data had.
+    had = columns.get(features.weight or "", (None,))[0]
     if label is None and not roles.separate_labels:
-        label = columns.get(features.label or "", (None,))[0]
-        weight = weight or columns.get(features.weight or "", (None,))[0]
+        label, weight = columns.get(features.label or "", (None,))[0], weight or had
+    elif keeps_weight and features.weight not in features.used:
+        weight = weight or (None if names.is_among(roles.ignore, had, "ignore") else had)
     used = {name: columns[name] for name in features.used if name in columns}
     if label is not None and (label,) in used.values():
         raise DataError(f"{part.name}, column {quoted(label)} is one of the model's features, not a label.")

@@ -48,6 +48,16 @@ class LabelMapping:
                 f"{option('positive')} is for two classes, and this model has more. Leave it out."
             )
 
+    @property
+    def is_reversed(self) -> bool:
+        """Whether the data's positive label is a negative one of the model's."""
+        own = self.positive
+        return (
+            own is not None
+            and match(own, self.classes.labels) is not None
+            and match(own, self.classes.outputs) is None
+        )
+
     def encoder(self, allow_unknown: bool = False) -> LabelEncoder:
         """With `allow_unknown`, a model of more than two classes accepts labels that it does not have."""
         if self.positive is not None:

@@ -55,6 +55,7 @@ class Past:
     fading: float  # how much the earlier rows still count
     own_share: float = 1.0  # of `rows_seen`, that this run's are
     mean_weight: float | None = None  # of the earlier rows, class weights included, if it is known
+    leaked: float = 0.0  # the share of the held-out rows that earlier runs learned from
 
     def compare_weights(self, own: float) -> Units:
         """Given the mean weight of this run's rows."""

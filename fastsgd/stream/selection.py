@@ -37,17 +37,13 @@ class Selection:
         """Whether there are rows that no epoch learns from."""
         return self.weightless or self.held_out > 0
 
-    def is_held_out(self, view: BufferView, order: NDArray[np.uint32]) -> NDArray[np.bool_]:
-        return draw_lots(view.numbers(order), derive(self.seed, _HOLD_OUT), self.held_out)
-
-    def held_out_among(self, rows: int) -> int:
-        """How many of the first rows are held out."""
-        return int(draw_lots(np.arange(rows), derive(self.seed, _HOLD_OUT), self.held_out).sum())
+    def holds_out(self, numbers: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return draw_lots(numbers, derive(self.seed, _HOLD_OUT), self.held_out)
 
     def training_rows(self, view: BufferView, order: NDArray[np.uint32]) -> NDArray[np.uint32]:
         if self.weightless and len(view.rows.weights):
             order = order[view.rows.weights[order] > 0]
-        return order[~self.is_held_out(view, order)] if self.held_out else order
+        return order[~self.holds_out(view.numbers(order))] if self.held_out else order
 
     def keep(self, view: BufferView, order: NDArray[np.uint32], epoch: int) -> NDArray[np.uint32]:
         order = self.training_rows(view, order)

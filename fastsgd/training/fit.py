@@ -57,7 +57,7 @@ def fit(
         results = [finalise(data, problem, sample, end, at, origin) for at in range(len(candidates))]
         fitted = next((result for result in results if isinstance(result, Fitted)), None)
         if validation and fitted:
-            for message in validation.list_warnings(fitted, problem.trials[0].objective, sample):
+            for message in validation.list_warnings(fitted, problem, sample):
                 warn(message)
         return [
             judge(result, problem, sample, end, at, context.budget.memory, options.quiet)

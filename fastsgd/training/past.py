@@ -1,13 +1,14 @@
 """Weighing the rows of earlier runs against this one's, so that each counts once and old ones fade."""
 
 import contextlib
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from fastsgd.core.errors import option, warn
+from fastsgd.core.errors import SettingError, option, warn
 from fastsgd.core.losses import LOSSES
 from fastsgd.model.fitted import Fitted
-from fastsgd.solve.fingerprints import Fingerprints, hash_feed
+from fastsgd.solve.fingerprints import Fingerprints, Keys, hash_feed
 from fastsgd.solve.problem import Past
 from fastsgd.solve.repeats import Repeats, find_repeats
 from fastsgd.stream.plan import Plan
@@ -35,23 +36,47 @@ def weigh_past(
     if (earlier := origin.earlier) is None:
         return Past(rows, Repeats(), own, 1.0)
     before, now = earlier.settings["loss"], {settings.loss for settings in origin.candidates}
-    if any(loss != before and LOSSES[loss].probability for loss in now):
+    if forgetting := sorted(loss for loss in now if loss != before and LOSSES[loss].probability):
+        if len(forgetting) < len(now):
+            raise SettingError(
+                f"With {option('loss', forgetting[0])} the rows that {option('init')} has learned would no "
+                "longer count, while with another loss of the grid they would. Tune those losses apart."
+            )
         warn(
             f"The earlier rows no longer count, since they were learned with {option('loss', before)}, whose margins "
             "would give wrong probabilities under another loss. To use them, train a new model on all the rows."
         )
         return Past(rows, Repeats(remembered=0.0), own, 0.0)
-    repeats, known = context.executor.call(_recognise, data, plan, earlier, own, context.budget.threads)
+    repeats, known, leaked = context.executor.call(
+        _recognise, data, plan, earlier, own, context.budget.threads
+    )
     fading = 0.5 ** (rows * (1 - repeats.share) / (origin.candidates[0].half_life or np.inf))
     rows_seen = rows * repeats.worth + earlier.training["rows_seen"] * fading * repeats.remembered
     weighing = rows * repeats.worth / rows_seen, earlier.training.get("mean_weight")
-    return Past(rows_seen, repeats, known.followed_by(own, most), fading, *weighing)
+    return Past(rows_seen, repeats, known.followed_by(own, most), fading, *weighing, leaked)
 
 
 def _recognise(
     data: TrainingSet, plan: Plan, earlier: Fitted, own: Fingerprints, threads: int
-) -> tuple[Repeats, Fingerprints]:
+) -> tuple[Repeats, Fingerprints, float]:
+    """Give too the share of the held-out rows that are repeats."""
     if not len((known := Fingerprints.from_arrays(earlier.state)).keys):
-        return Repeats(), known
+        return Repeats(), known, 0.0
+    selection, is_held = data.selection, np.zeros(len(known.keys), np.bool_)
+
+    def noting(keys: Iterable[Keys], first: int = 0) -> Iterator[Keys]:
+        for some in keys:
+            is_held[np.isin(known.keys, some[selection.holds_out(first + np.arange(len(some)))])] = True
+            first += len(some)
+            yield some
+
     with contextlib.closing(hash_feed(data.feed, plan, data.features, data.targets.numbers, threads)) as keys:
-        return find_repeats(known, own, keys, data.feed.rows, earlier.training["rows_seen"])
+        rows = data.feed.rows
+        repeats, left = find_repeats(
+            known, own, noting(keys) if selection.held_out else keys, rows, earlier.training["rows_seen"]
+        )
+    return (
+        repeats,
+        left,
+        min(repeats.share, float(known.stands_for[is_held].sum()) / (rows * selection.held_out or 1)),
+    )

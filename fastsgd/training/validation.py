@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.core.errors import DataError, option
+from fastsgd.core.errors import DataError, SettingError, option, quoted
 from fastsgd.core.losses import LOSSES, log_softmax
 from fastsgd.core.rows import Rows
 from fastsgd.core.settings import Settings
@@ -19,7 +19,6 @@ from fastsgd.model.evaluation import Accumulator, LabelMapping
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.linear import Linear
 from fastsgd.model.novelty import NoveltyCounter
-from fastsgd.solve.objective import Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.problem import Problem
 from fastsgd.stream.cells import BadCell, naming_bad_cells
@@ -51,13 +50,14 @@ class ValidationRows:
     selection: Selection | None  # set where the rows are a share of the training data
     targets: Targets
     budget: Budget
+    threshold: float
 
     def steps(self) -> Iterator[tuple[BufferView, NDArray[np.uint32]]]:
         with contextlib.closing(self.feed.everything(self.plan)) as views:
             for view in views:
                 order = view.order()
                 if self.selection is not None:
-                    order = order[self.selection.is_held_out(view, order)]
+                    order = order[self.selection.holds_out(view.numbers(order))]
                 row_bytes = view.rows.nbytes / len(view.rows) + 32 * len(self.targets.classes.outputs)
                 step = max(1, int(_STEP_BYTES / row_bytes))
                 for first in range(0, len(order), step):
@@ -76,7 +76,8 @@ class ValidationRows:
         """A record for each model. `validation_loss` is its own loss, with its class weights and no penalty."""
         classes, share = self.targets.classes, self.budget.memory // 8 // len(models)
         accumulators = [
-            Accumulator(classes, each.to_json(), 0.0, share, self.budget.temp_dir) for each, _ in models
+            Accumulator(classes, each.to_json(), self.threshold, share, self.budget.temp_dir)
+            for each, _ in models
         ]
         class_weights = [self.targets.class_weights(settings) for settings, _ in models]
         positives = np.arange(len(classes.labels)) if classes.positive is None else np.array([1])
@@ -117,10 +118,10 @@ class Validation:
     def measure(self, models: Sequence[tuple[Settings, Linear]]) -> list[dict[str, Any]]:
         return self.executor.call(ValidationRows.measure, self.rows, models)
 
-    def list_warnings(self, fitted: Fitted, objective: Objective, sample: Sample) -> list[str]:
+    def list_warnings(self, fitted: Fitted, problem: Problem, sample: Sample) -> list[str]:
         """Its losses have chosen the epoch or the settings. A dataset of its own is checked as scoring would."""
         if self.source is None:
-            return [leak] if (leak := find_leak(fitted, objective, sample)) else []
+            return [leak] if (leak := find_leak(fitted, problem, sample)) else []
         feed, counter = self.rows.feed, NoveltyCounter(fitted)
         count = min(
             sample_rows(self.rows.budget, feed.row_bytes), _CHECKED_MARGINS // len(fitted.linear.offset)
@@ -140,22 +141,32 @@ def open_validation(
 ) -> Validation | None:
     if options.validation is None:
         return None
+    threshold = options.init.threshold if options.init else 0.0
     if not options.held_out:
         here = replace(context, executor=context.cleanup.enter_context(Threads(1)))
-        return _read(as_dataset(options.validation), data, problem, here)
+        return _read(as_dataset(options.validation), data, problem, threshold, here)
     rows, selection, targets = problem.feed.rows, problem.selection, data.targets
-    if rows <= _COUNTED_ROWS and (held := selection.held_out_among(rows)) in (0, rows):
+    if rows <= _COUNTED_ROWS and (held := selection.holds_out(np.arange(rows)).sum()) in (0, rows):
         raise DataError(
             f"{option('validation', selection.held_out)} holds out {'all' if held else 'none'} of the "
             f"{rows:,} rows. Give it a {'smaller' if held else 'larger'} share."
         )
-    share = ValidationRows(problem.feed, problem.plan, targets.numbers, selection, targets, context.budget)
+    share = ValidationRows(
+        problem.feed, problem.plan, targets.numbers, selection, targets, context.budget, threshold
+    )
     return Validation(share, context.executor)
 
 
-def _read(dataset: Dataset, data: TrainingSet, problem: Problem, context: Context) -> Validation:
+def _read(
+    dataset: Dataset, data: TrainingSet, problem: Problem, threshold: float, context: Context
+) -> Validation:
     """A dataset of its own is read now, so that its faults show before training and not after an epoch."""
     features, mapping = problem.features, LabelMapping(data.targets.classes, dataset._positive)
+    if mapping.is_reversed:
+        raise SettingError(
+            f"The validation data has {option('positive', mapping.positive)}, but in training the positive label is "
+            f"{quoted(mapping.classes.positive)}. Give both the same. If the labels mean the opposite there, swap them."
+        )
     parts = open_for(dataset, features)
     reader, encoder = Reader(dataset, parts, features, labelled=True, training=False), mapping.encoder()
     share = replace(context.budget, memory=context.budget.memory // 4)
@@ -166,7 +177,9 @@ def _read(dataset: Dataset, data: TrainingSet, problem: Problem, context: Contex
     feed.fold(Folding())
     mapping.names(encoder.labels, reader.name)
     plan = Plan.make(feed.route, feed.rows, feed.row_bytes, share.buffer_bytes(), 1, 1, False, 0)
-    rows = ValidationRows(feed, plan, mapping.numbers(encoder.labels), None, data.targets, context.budget)
+    rows = ValidationRows(
+        feed, plan, mapping.numbers(encoder.labels), None, data.targets, context.budget, threshold
+    )
     with naming_bad_cells(reader, counts, problem.trials[0].settings.scale):
         for view, picks in rows.steps() if feed.unchecked else ():
             if np.isinf(view.rows.dense[picks]).any():

@@ -309,3 +309,7 @@ def test_every_setting_is_a_parameter():
     renamed = {"schedule", "epochs", "patience", "seed", "hash_bits", "cache", "validation"}
     settings = fastsgd.train(fastsgd.Dataset(X, Y), epochs=1).settings
     assert settings.keys() - renamed <= SGDClassifier().get_params().keys()
+
+
+def test_probabilities_go_by_the_loss_that_was_fitted():
+    assert not hasattr(SGDClassifier(loss="hinge").fit(X, Y).set_params(loss="log_loss"), "predict_proba")

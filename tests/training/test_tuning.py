@@ -97,3 +97,10 @@ def test_many_classes():
 def test_a_bad_grid_is_refused_before_any_read(grid, settings, message):
     with pytest.raises(fastsgd.SettingError, match=message):
         fastsgd.tune(fastsgd.Dataset(unread), grid, **{"validation": 0.1} | settings)
+
+
+def test_losses_that_would_forget_the_earlier_rows_share_no_grid_with_others():
+    with pytest.raises(fastsgd.SettingError, match=r"modified_huber.*apart"):
+        fastsgd.tune(
+            DATA, {"loss": ["log_loss", "modified_huber"]}, init=fastsgd.train(DATA), validation=HOLDOUT
+        )

@@ -6,6 +6,7 @@ from scipy import sparse
 from sklearn import metrics
 
 import fastsgd
+from tests.training.days import fit, rare_ids
 from tests.training.problems import logistic
 
 X, Y, _ = logistic(3000)
@@ -181,3 +182,30 @@ def test_a_share_that_leaks_is_pointed_out(rows, said, recwarn):
     fastsgd.train(data, validation=0.2, alpha=1e-4, epochs=1, word_ngrams=1, char_ngrams=())
     heard = [str(each.message) for each in recwarn if "holds out" in str(each.message)]
     assert [said in message for message in heard] == [True] * bool(said)
+
+
+@pytest.mark.parametrize(
+    ("first", "earlier_share", "leaks"),
+    [(0, 0.2, False), (0, None, True), (1001, 0.2, True), (4000, None, False)],
+)
+def test_so_is_one_that_the_earlier_model_has_learned_from(first, earlier_share, leaks, recwarn):
+    frame = rare_ids(3000, 1500)[0].assign(x=np.random.default_rng(0).normal(size=8000))
+    fit(frame[first:], init=fit(frame[:4000], validation=earlier_share), validation=0.2)
+    assert [
+        "init= has learned" in str(each.message) for each in recwarn if "holds out" in str(each.message)
+    ] == [True] * leaks
+
+
+def test_a_validation_dataset_with_the_other_label_positive_is_refused():
+    named, valid = (np.where(y, "click", "no") for y in (Y, Y_VALID))
+    validation = fastsgd.Dataset(X_VALID, valid, positive="click")
+    with pytest.raises(fastsgd.SettingError, match=r'positive="click".*positive label is "no"'):
+        fastsgd.train(fastsgd.Dataset(X, named), validation=validation)
+    model = fastsgd.train(fastsgd.Dataset(X, named, positive="click"), validation=validation)
+    assert model.history[-1]["validation_roc_auc"] > 0.7
+
+
+def test_the_accuracy_is_at_the_threshold_that_the_model_keeps():
+    model = fastsgd.train(DATA, init=fastsgd.train(DATA).with_threshold(-2), validation=HOLDOUT)
+    expected = metrics.accuracy_score(Y_VALID, model.decision_function(X_VALID) >= -2)
+    assert model.history[-1]["validation_accuracy"] == pytest.approx(expected)

@@ -85,3 +85,13 @@ def test_a_day_of_nothing_but_a_weightless_class_changes_little():
     first = fit(frame[:600], class_weight={0: 0})
     second = fit(frame[frame.y == 0][:50], init=first)
     np.testing.assert_allclose(second.predict_proba(frame[NEW]), first.predict_proba(frame[NEW]), atol=0.1)
+
+
+@pytest.mark.parametrize("given", [{}, {"ignore": "w"}, {"weight": np.ones(2000)}])
+def test_the_weight_column_counts_on_until_something_else_is_said(given):
+    frame = orders(4000)[0]
+    frame["w"] = np.where(frame.y, 1, 20)
+    first, day = train(Dataset(frame[:2000], label="y", weight="w")), frame[2000:4000]
+    spelled = Dataset(day.drop(columns="w"), label="y", weight=None if given else day.w.to_numpy())
+    found, expected = (train(data, init=first) for data in (Dataset(day, label="y", **given), spelled))
+    np.testing.assert_allclose(found.decision_function(day), expected.decision_function(day), atol=1e-3)

@@ -61,8 +61,10 @@ class Reader(Shards):
             features = dataclasses.replace(features, na_values=tuple(data._dialect.na_values))
         self.features, self._training, self.roles = features, training, data._roles
         optional = {*features.optional, *(() if training else _partly_present(features, parts))}
+        keeps_weight = training and data._weights is None
         self.bindings = [
-            bind(features, anchored(data._roles, parts[0], part), part, labelled, optional) for part in parts
+            bind(features, anchored(data._roles, parts[0], part), part, labelled, optional, keeps_weight)
+            for part in parts
         ]
         # A stream's first chunk says nothing sure about the type of the next, and scoring rounds nothing.
         typed = training or all(part.addressable or part.file is not None for part in parts)
@@ -99,18 +101,13 @@ class Reader(Shards):
     def extra_use(self, part: int, name: str) -> Use:
         """How to read a column that is wanted as it is. Text has no types, so a role given to it decides."""
         names, roles = Names.of(self.parts[part]), self.roles
-
-        def among(columns: Sequence[Column]) -> bool:
-            return any(
-                name == (names.get(given, "keep") if names.is_position(given) else names.find(str(given)))
-                for given in columns
-            )
-
         use, is_csv = self.bindings[part].uses().get(name), value_format(self.parts[part]) is not None
-        if use == "string" or among((*roles.categorical, *roles.text)):
+        if use == "string" or names.is_among((*roles.categorical, *roles.text), name, "keep"):
             # Under earlier rules only the reader of a text file makes a category's "NA" missing.
             return "written" if is_csv and (use is None or self.features.rules >= 3) else "string"
-        return "number" if among(roles.numeric) else "kept" if is_csv and use is None else "any"
+        if names.is_among(roles.numeric, name, "keep"):
+            return "number"
+        return "kept" if is_csv and use is None else "any"
 
     def request(self, part: int, budget: Budget, features: bool = True, extra: Sequence[str] = ()) -> Request:
         binding, request = self.bindings[part], budget.request()
