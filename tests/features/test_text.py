@@ -215,6 +215,13 @@ def test_weights_name_words_capitals_pairs_runs_and_crosses():
     assert len([name for name in names if "&" in name]) == 5
 
 
+@pytest.mark.parametrize("texts", [[1984, "good"], ["good", 1984]])
+def test_a_number_among_plain_strings_is_refused_as_such(texts):
+    model = train(Dataset(["good film", "bad film"] * 20, [1, 0] * 20, text=0))
+    with pytest.raises(DataError, match="not all strings"):
+        model.predict(texts)
+
+
 def test_a_scorer_takes_a_string_and_explains_it_by_words_and_pairs():
     model = fit(amid(np.array(["awful", "superb"])[Y]))
     scorer, text = Scorer(model), "SUPERBLY done"

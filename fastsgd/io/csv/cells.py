@@ -45,7 +45,7 @@ def convert(
     """
     if use == "kept":
         values, unread = convert(cells, column, "any", style)
-        return values if unread is None and not _changes_digits(cells, values) else cells, None
+        return values if unread is None and not _changes_digits(cells, values, column.unit) else cells, None
     use = "any" if use == "label" else use
     if use in ("string", "written") or (use == "any" and column.type == pa.string()):
         return cells, None
@@ -71,12 +71,12 @@ def convert(
     return values, unread if unread.any() else None
 
 
-def _changes_digits(cells: pa.Array, values: pa.Array) -> bool:
-    """Tell whether numbers have lost a leading zero, or digits that a float cannot hold."""
+def _changes_digits(cells: pa.Array, values: pa.Array, unit: str) -> bool:
+    """Tell whether numbers have lost a unit, a code's leading zero or plus, or digits that a float cannot hold."""
     if values.type not in (pa.int64(), pa.float64()):
         return False
     long = r"|^[+-]?\d{16,}(\.\d*[1-9]0*)?$|[1-9](\.?\d){17}\d*[1-9]0*$" * (values.type == pa.float64())
-    return bool(pc.any(pc.match_substring_regex(cells, r"^[+-]?0\d+$" + long)).as_py())
+    return bool(unit or pc.any(pc.match_substring_regex(cells, r"^([+-]?0|\+\d{6})\d+$" + long)).as_py())
 
 
 def convert_alike(texts: Sequence[pa.Array], column: ColumnType, style: ValueFormat) -> list[pa.Array] | None:

@@ -134,8 +134,16 @@ def _write_typed(
             spool.add(batch)
         file.seek(0)
         file.truncate()
-        schema = common.schema().with_metadata(first.metadata or {})
+        schema = _fit_format(common.schema(), kind).with_metadata(first.metadata or {})
         return _write_alike(file, kind, schema, spool.batches(), resources.memory)
+
+
+def _fit_format(schema: pa.Schema, kind: str) -> pa.Schema:
+    return (
+        pa.schema([field.with_type(_storable(field.type)) for field in schema])
+        if kind == "parquet"
+        else schema
+    )
 
 
 def _storable(kind: pa.DataType) -> pa.DataType:
@@ -206,8 +214,7 @@ def write_batches(
             return _write_npy(file, every, first.schema[0])
         if kind in ("csv", "jsonl"):
             return _write_text(file, kind, _CODECS.get(os.path.splitext(path.lower())[1]), every, list_names)
-        fields = [field.with_type(_storable(field.type)) for field in first.schema]
-        stored = pa.schema(fields if kind == "parquet" else first.schema).with_metadata(schema.metadata or {})
+        stored = _fit_format(first.schema, kind).with_metadata(schema.metadata or {})
         try:
             return _write_typed(file, kind, stored, every, resources)
         except pa.ArrowNotImplementedError as error:

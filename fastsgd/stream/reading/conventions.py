@@ -63,7 +63,7 @@ def _holds_texts(source: Any) -> bool:
     if not isinstance(source, list | tuple):
         kind = getattr(getattr(source, "dtype", np.dtype(float)), "kind", "O")
         return dimensions(source) == 1 and kind in "OUT"
-    if not all(isinstance(item, str | float | None) for item in source):
+    if not all(isinstance(item, str | int | float | None) for item in source):
         return False
     return not (source and all(map(_is_path, source)))
 

@@ -24,6 +24,18 @@ def test_kept_csv_columns_hold_what_was_written(tmp_path):
     assert out["margin"] == model.decision_function(path).tolist()
 
 
+def test_so_do_phone_numbers_and_amounts_with_a_unit(tmp_path, model):
+    path = saved(
+        tmp_path / "t.csv", "a,b,c,phone,price,change\n1,2,3,+4712345678,$1.50,+2\n1,2,3,+4412345678,$2,-1\n"
+    )
+    out = kept(model, path, "*")
+    assert (out["phone"], out["price"], out["change"]) == (
+        ["+4712345678", "+4412345678"],
+        ["$1.50", "$2"],
+        [2, -1],
+    )
+
+
 def test_a_kept_column_has_one_type_throughout(tmp_path, model):
     text = "id,a,b,c\n" + "".join(f"{at},1,2,3\n" for at in range(60_000))
     path = saved(tmp_path / "t.csv", text + "007,1,2,3\nx9,1,2,3\n")

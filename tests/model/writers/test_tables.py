@@ -64,6 +64,7 @@ def test_types_with_nothing_in_common_are_refused_and_leave_no_file(tmp_path):
 
 def test_an_empty_struct_can_go_in_parquet(tmp_path):
     assert written(tmp_path, "parquet", [{"m": {}, "n": 1}]).to_pylist()[0]["n"] == 1
+    assert len(written(tmp_path, "parquet", [None], [{}])) == 2
 
 
 def json_lines(folder, *batches):
