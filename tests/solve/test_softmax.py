@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from fastsgd import Dataset, FastSGDWarning, SettingError, load, train, tune
 from tests.solve.problems import correlated, ratings
-from tests.training.truths import fit_exactly
+from tests.training.truths import draw, fit_exactly
 
 RAW = {"multiclass": "softmax", "scale": False, "alpha": 1e-4}
 
@@ -49,6 +49,18 @@ def test_l1_meets_the_conditions_of_an_optimum():
     assert 0 < zero.sum() < zero.size
     assert np.abs(pull[zero]).max() <= 0.92
     np.testing.assert_allclose(pull[~zero], 0.9 * np.sign(model.coef[~zero]), atol=0.03)
+
+
+def test_pure_l1_on_columns_that_repeat_reaches_the_objective_without_the_repeats():
+    """A repeat in smaller units would need a larger weight, so the optimum leaves it out."""
+    X, _, truth = many(correlated, 2000)
+    y = draw(np.random.default_rng(0), 5 * truth)
+
+    def reach(X, **settings):
+        model = train(Dataset(X, y), **RAW | {"l1_ratio": 1} | settings)
+        return log_loss(y, model.predict_proba(X)) + RAW["alpha"] * np.abs(model.coef).sum()
+
+    assert reach(np.hstack([X, X[:, :3] / 2])) < reach(X, tol=1e-6) + 0.005
 
 
 @pytest.mark.parametrize("rows", [3000, 110_000])

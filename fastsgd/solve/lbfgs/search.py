@@ -25,6 +25,7 @@ _ROUNDING = 1e-8  # of a loss, whose terms are worked out in float32
 _LENGTHENING = 2.5  # of the step, after one that had to be shortened
 _STRETCH = 0.1, 4.0  # the range of a step that the sample chooses, in full steps
 _MOST_GROWTH = 0.5  # of all the weights in one step
+_L1_REACH = 0.05  # of the largest weight, that L1 alone may move one in a step
 _FAR = 512.0**2  # a squared scaled value whose loss is as good as a wall at a weight of 0
 _RECENT, _TINY = 4, 1e-300
 _TAILED = 32.0**2  # a squared scaled value, and a squared change of a margin, that call for damping
@@ -296,7 +297,7 @@ def proposed(problem: Subproblem, search: Search) -> Search:
     if free is not None and target is not None:
         free[: len(target)] = (target != 0) | (problem.l1[: len(target)] == 0)
     if free is not None or not (search.inverse and search.inverse.serves(search.curvature, problem.l2)):
-        search = replace(search, inverse=Preconditioner(search.curvature, problem.l2, free))
+        search = replace(search, inverse=Preconditioner(search.curvature, _assume_l2(problem, point), free))
     assert search.inverse is not None
     step = -_inverse_hessian(problem, search, search.inverse, steepest, free)
     gap = np.maximum(-problem.dot(steepest, step) / 2, 0)
@@ -325,6 +326,13 @@ def proposed(problem: Subproblem, search: Search) -> Search:
         rate = np.minimum(later / np.maximum(earlier, 1e-300), 0.8)
         gap = np.maximum(gap, later * rate / (1 - rate))
     return replace(search, proposal=proposal, gap=np.minimum(gap, np.abs(search.value(problem))))
+
+
+def _assume_l2(problem: Subproblem, point: Floats) -> Floats:
+    """L1 has no curvature, so a partial Hessian is given some. Along collinear columns its step would have no end."""
+    if problem.is_newton or not problem.objective.l1:
+        return problem.l2
+    return problem.l2 + problem.l1 / (_L1_REACH * np.abs(point[1:]).max(initial=1.0))
 
 
 def _choose_length(problem: Subproblem, search: Search, steepest: Floats, step: Floats) -> Floats:
