@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from fastsgd.core.losses import LOSSES
 from fastsgd.core.settings import Settings
 from fastsgd.features.spec import Features
@@ -23,6 +25,7 @@ _LANE_ROWS = 100_000
 _NEWTON_ROWS = 50_000  # from which one epoch of Newton's steps does better than several of AdaGrad's
 _AMPLE_ROWS = 100  # for each slot, with which one epoch of any steps will do
 _UNEVEN = 1.5  # rows for each that they are worth, from which their weights count as unequal
+_TEXT_BOOST = 64  # the best on a dozen corpora, of whose losses half or twice as much changes little
 _UPDATES = 500  # of `whitened` in an epoch, at least; half as many for a matrix of weights
 
 
@@ -64,6 +67,13 @@ def is_whitened(settings: Settings, features: Features) -> bool:
 def find_step(rule: str, problem: Problem) -> float:
     """The smaller a run's share of all the rows, the less it has to change."""
     return OPTIMIZERS[rule].default_step * max(math.sqrt(problem.rows / problem.past.rows_seen), 0.01)
+
+
+def find_boost(features: Features) -> float:
+    """A text of unit length has small values, which need long steps. Those make a category beside it noisy."""
+    if features.rules < 3 or not features.words.any():
+        return 1.0
+    return _TEXT_BOOST / math.sqrt(1 + np.count_nonzero(~features.words))
 
 
 def takes_newton_steps(settings: Settings, problem: Problem, worth: float) -> bool:

@@ -15,6 +15,7 @@ from fastsgd.solve.problem import Past, Problem, Trial, Units
 from fastsgd.solve.sgd.state import CLOCKS, State
 from fastsgd.solve.sgd.updater import Updater
 from fastsgd.training.carrying import Carried
+from fastsgd.training.defaults import find_boost
 
 
 def remember_curvature(
@@ -56,12 +57,15 @@ def remember_gradient(trial: Trial, own: TrialState, weights: Floats) -> NDArray
 def restore_optimizer(
     state: State, updater: Updater, earlier: Fitted, carried: Carried, fading: float
 ) -> None:
-    """Another optimizer than the earlier one starts afresh."""
+    """Another optimizer than the earlier one starts afresh, as does one whose sparse steps have changed."""
     before, known = earlier.settings, len(carried.cells)
     was_whitened = whitens(before["optimizer"], before["alpha"] * before["l1_ratio"])
-    if type(OPTIMIZERS[before["optimizer"]]) is not type(updater.rule) or was_whitened != bool(
-        updater.mixing
-    ):
+    was = (
+        type(OPTIMIZERS[before["optimizer"]]),
+        was_whitened,
+        1 if was_whitened else find_boost(earlier.features),
+    )
+    if was != (type(updater.rule), bool(updater.mixing), updater.boost):
         return
     cells = state.shape.pack(state.cells)
     cells[:known], state.tally[CLOCKS] = carried.cells, earlier.state["optimizer/clocks"]

@@ -183,6 +183,7 @@ class TrialMaker:
             return with_mixing(
                 updater, whitening, self._near_rows, problem.past.rows_seen, words, share * newton
             )
+        updater = replace(updater, boost=defaults.find_boost(problem.features))
         if updater.step:
             return updater
         return replace(

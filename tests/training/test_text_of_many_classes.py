@@ -65,3 +65,11 @@ def test_classes_of_one_row_leave_sorted_documents_their_penalty():
         for alpha in (None, 0.01 / known)
     )
     assert found < 1.1 * fixed
+
+
+@pytest.mark.parametrize("given", [{"l1_ratio": 0.15}, {"optimizer": "ftrl"}, {"batch_size": 64}])
+def test_other_update_rules_learn_it_without_finishing_passes_too(given):
+    old, new = write_texts(3000, 1), write_texts(2000, 2)
+    shared = {"multiclass": "softmax", "alpha": 0.01 / 3000, "epochs": 5, "char_ngrams": (), "word_ngrams": 1}
+    usual, other = (train(old, **shared, **more).evaluate(new).log_loss for more in ({}, given))
+    assert other < 1.15 * usual

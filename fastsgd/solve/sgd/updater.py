@@ -1,7 +1,7 @@
 """All that stays fixed while one trial's weights are learned: the rule, its step, and its whitening."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,12 +38,14 @@ class Updater:
     schedule: str
     batch: int
     limit: float  # of a scaled value, beyond which it is far
+    boost: float = 1.0  # on the rule's step for sparse weights
     mixing: Mixing | None = None  # of `whitened`
     probe: Probe | None = None  # where its slots take Newton's steps
 
     @property
     def rule(self) -> Optimizer:
-        return OPTIMIZERS[self.optimizer]
+        rule: Any = OPTIMIZERS[self.optimizer]
+        return cast(Optimizer, rule._replace(sparse_ratio=rule.sparse_ratio * self.boost))
 
     def steps(self, updates: NDArray[np.float64], total: float) -> NDArray[np.float64]:
         """Give the step size after each of these numbers of updates, of the run's `total`."""
