@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import sparse
 from scipy.special import softmax
@@ -231,3 +232,17 @@ def test_weak_ids_that_live_briefly_are_not_overfitted_in_a_streamed_log(tmp_pat
     known = train(data, alpha=4 / rows, penalty_factors={"ad": 25})
     found, best = (excess(truth, each.decision_function(log)) for each in (model, known))
     assert found < best + 1
+
+
+def test_a_few_rows_of_great_weight_do_not_decide_the_penalty():
+    """The weights are counts of views, say, and have nothing to do with the labels."""
+    rng = np.random.default_rng(0)
+    words = (2000 * rng.random((9000, 10)) ** 3).astype(int)
+    truth = rng.normal(0, 0.8, 2000)[words].sum(axis=1)
+    table, y = pa.table({"t": [" ".join(row) for row in spell("w", words)]}), draw(rng, truth)
+    found = []
+    for _ in range(8):
+        data = Dataset(table[:4000], y[:4000], text="t", weight=rng.zipf(2, 4000))
+        model = train(data, word_ngrams=1, char_ngrams=())
+        found.append(excess(truth[4000:], model.decision_function(table[4000:])))
+    assert max(found) < 75

@@ -20,7 +20,7 @@ from fastsgd.solve.prior.copies import score_gain
 from fastsgd.solve.prior.evidence import STEPS, fit_sample, start_search
 from fastsgd.solve.prior.excerpt import Excerpt
 from fastsgd.solve.prior.faint import ReadAll
-from fastsgd.solve.prior.held_out import DOUBT, Family, Hint, count_moves, guess_precisions
+from fastsgd.solve.prior.held_out import DOUBT, Family, Hint, count_moves, guess_precisions, weigh_judges
 
 Groups = NDArray[np.bool_]
 _FEWEST_ROWS, _MOST_HELD = 100, 2 / 3
@@ -57,7 +57,7 @@ class _HeldOut:
         return problem._replace(grows=True, estimate_bend=estimate_bend)
 
     def hint(self, objective: Objective, family: Family, precisions: Floats, search: Search) -> Hint:
-        weights = self.weighed.weights(self.sample.rows)
+        weights = weigh_judges(self.sample.rows, self.weighed)
 
         def measure(moves: float) -> Floats:
             moved = start_search(self.pose(objective, family.move(precisions, moves)), search)

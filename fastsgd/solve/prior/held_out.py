@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd.core.rows import Rows
 from fastsgd.solve.lbfgs.search import Search, Subproblem
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.derivatives import Sketch
@@ -28,6 +29,7 @@ _DOUBTFUL, _TELLING_MOVES = (1.0, 2.0), 3
 _TIMID = 0.4
 _MET = 0.05  # of a group's held-out values, short of which the other rows have taught nothing of them
 _MARGIN_VARIANCE = 16.0
+_CAPPED = 50  # rows, for each whose weight is
 
 
 def count_moves(ratio: float) -> float:
@@ -38,6 +40,16 @@ def count_moves(ratio: float) -> float:
 def guess_precisions(squares: Floats) -> Floats:
     """Give a loose prior to groups without evidence, from the mean over the rows of their summed squares."""
     return np.maximum(squares, 1e-2) / _MARGIN_VARIANCE
+
+
+def weigh_judges(rows: Rows, objective: Objective) -> Floats:
+    """Give the weights by which rows judge a prior. A label's heaviest are capped, or chance in one would decide."""
+    weights = objective.weights(rows)
+    if not len(rows.weights):
+        return weights
+    counts = np.bincount(rows.codes)
+    caps = weights[np.lexsort((weights, rows.codes))][np.cumsum(counts) - 1 - counts // _CAPPED]
+    return np.minimum(weights, caps[rows.codes])
 
 
 class Family(NamedTuple):
@@ -92,7 +104,8 @@ class _Folds:
         self.objectives = [
             replace(objective, l2=objective.l2 * weights.sum() / weights[picks].sum()) for picks in kept
         ]
-        self._keys, self.weights = keys[np.concatenate(held)], weights[np.concatenate(held)]
+        judged = np.concatenate(held)
+        self._keys, self.weights = keys[judged], weigh_judges(sample.rows, objective)[judged]
 
     def pose(self, fold: int, precisions: Floats) -> Subproblem:
         return Subproblem.of(

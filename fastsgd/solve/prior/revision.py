@@ -11,7 +11,7 @@ from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.copies import key_rows, score_gain
 from fastsgd.solve.prior.evidence import RANGE, find_common
-from fastsgd.solve.prior.held_out import DOUBT, Family, Hint
+from fastsgd.solve.prior.held_out import DOUBT, Family, Hint, weigh_judges
 
 _FACTORS = 2.0 ** np.arange(-6, 7)
 _WEIGHTS = 2000  # of a group, that the evidence is measured on
@@ -36,7 +36,7 @@ def revise_prior(
     say = min(1.0, share / _FULL_SAY)
     point, diagonal, groups = remembered
     known = rows < len(point)
-    rows, keys, weights = np.where(known, rows, 0), key_rows(sample), objective.weights(sample.rows)
+    rows, keys, weights = np.where(known, rows, 0), key_rows(sample), weigh_judges(sample.rows, objective)
     own, stiffness, before = groups[rows], diagonal[rows], np.append(precisions, 1.0)
 
     def measure(tried: Floats) -> Floats:
