@@ -73,3 +73,19 @@ def test_other_update_rules_learn_it_without_finishing_passes_too(given):
     shared = {"multiclass": "softmax", "alpha": 0.01 / 3000, "epochs": 5, "char_ngrams": (), "word_ngrams": 1}
     usual, other = (train(old, **shared, **more).evaluate(new).log_loss for more in ({}, given))
     assert other < 1.15 * usual
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_examples_of_each_class_get_about_the_best_penalty(seed):
+    """Each language has words of its own, few of which come twice."""
+    rng, y = np.random.default_rng(seed), np.arange(2000) % 20
+    picks = rng.integers(3000, size=(len(y), 20)) * 20 + y[:, None]
+    table = pa.table({"text": [" ".join(row) for row in spell("w", picks)], "y": y})
+    few, shared = (
+        Dataset(table[:200], label="y", text="text"),
+        {"multiclass": "softmax", "char_ngrams": (), "word_ngrams": 1},
+    )
+    found, *others = (
+        train(few, alpha=alpha, **shared).evaluate(table[200:]).log_loss for alpha in (None, 1e-6, 1e-5, 1e-4)
+    )
+    assert found < 1.02 * min(others)

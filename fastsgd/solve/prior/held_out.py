@@ -17,6 +17,7 @@ from fastsgd.solve.prior.evidence import RANGE, STEPS, find_least, fit_sample, i
 
 DOUBT = 2.0  # standard errors, by which a gain must show
 _FOLDS = 3
+_FEW_A_CLASS = 50  # rows, with which chance would fill the folds too unevenly
 _SMALL = 1_500_000  # multiplications in a pass, up to which every fold is held out in turn
 _FACTOR, _MOST_MOVES = 4.0, 8
 _NEAR = 0.75  # moves, up to which half a move each way tells where the loss is least
@@ -167,6 +168,8 @@ def check_prior(
     work = (len(keys) * sample.coordinates.dense + len(sample.rows.indices)) * objective.outputs
     fits = objective.outputs <= sample.count_affordable(_FOLDS)
     turns = _FOLDS if sample.is_whole and work <= _SMALL and fits else 1
+    if len(keys) < _FEW_A_CLASS * objective.outputs:
+        keys = _stratify(keys, objective.numbers[sample.rows.codes])
     masses = np.bincount(keys % _FOLDS, objective.weights(sample.rows), _FOLDS)
     if not (families and masses[:turns].all() and np.count_nonzero(masses) > 1):
         return precisions, np.nan
@@ -185,6 +188,15 @@ def check_prior(
             best, rest[family.groups] = _check_family(folds, family, best, rows * objective.l2)
     moved = np.where(rest == 0, best.precisions, np.clip(best.precisions * _FACTOR**rest, *RANGE))
     return moved, folds.measure_gain(best)
+
+
+def _stratify(keys: NDArray[np.int64], classes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Number the keys class by class, so that each fold has its share of each.
+
+    A class that chance put among the held-out rows would be scarce in the others, and any fit would seem to lose.
+    """
+    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(classes[firsts], kind="stable"))[places]
 
 
 def _walk(folds: _Folds, family: Family, best: _Fit, way: int) -> tuple[_Fit, list[float]]:
