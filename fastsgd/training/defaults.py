@@ -25,7 +25,7 @@ _LANE_ROWS = 100_000
 _NEWTON_ROWS = 50_000  # from which one epoch of Newton's steps does better than several of AdaGrad's
 _AMPLE_ROWS = 100  # for each slot, with which one epoch of any steps will do
 _UNEVEN = 1.5  # rows for each that they are worth, from which their weights count as unequal
-_TEXT_BOOST = 64  # the best on a dozen corpora, of whose losses half or twice as much changes little
+_TEXT_BOOST = 64  # about the best on a dozen corpora
 _UPDATES = 500  # of `whitened` in an epoch, at least; half as many for a matrix of weights
 
 
