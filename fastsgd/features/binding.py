@@ -175,11 +175,10 @@ def _bind_columns(
         ignored = [names.get(column, "ignore") for column in roles.ignore]
         columns = _by_position(features, names, layout, label, weight, ignored + row_indexes(layout))
     # With no word on labels, the data is taken to have the roles that the training data had.
-    had = columns.get(features.weight or "", (None,))[0]
-    if label is None and not roles.separate_labels:
-        label, weight = columns.get(features.label or "", (None,))[0], weight or had
-    elif keeps_weight and features.weight not in features.used:
-        weight = weight or (None if names.is_among(roles.ignore, had, "ignore") else had)
+    if is_bare := label is None and not roles.separate_labels:
+        label = columns.get(features.label or "", (None,))[0]
+    if is_bare or keeps_weight:
+        weight = weight or columns.get(features.weight or "", (None,))[0]
     used = {name: columns[name] for name in features.used if name in columns}
     if label is not None and (label,) in used.values():
         raise DataError(f"{part.name}, column {quoted(label)} is one of the model's features, not a label.")

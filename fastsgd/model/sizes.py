@@ -21,14 +21,15 @@ Counts = NDArray[np.int64]  # by dense value, the cells that are probed, too sma
 
 def measure_ranges(scaling: Scaling, sample: Rows, earlier: NDArray[np.float64]) -> NDArray[np.float64]:
     """Measure the ranges that `Seen` keeps, and widen them to `earlier` ones of the same columns."""
-    sizes = np.abs(_probe(scaling, sample, _MEASURED_ROWS).T, order="C")
+    values = _probe(scaling, sample, _MEASURED_ROWS)
+    sizes, is_constant = np.abs(values.T, order="C"), np.fmin.reduce(values) == np.fmax.reduce(values)
     missing = np.isnan(sizes).mean(axis=1)
     sizes[sizes == 0] = np.nan
     sizes.sort()  # NaN sorts last.
     last = np.maximum(np.count_nonzero(~np.isnan(sizes), axis=1) - 1, 0)
     ranges = np.array([*sizes[np.arange(len(sizes)), [last // 20, last - last // 20]], missing], np.float64)
-    # A few values among many rows tell of no range.
-    ranges[:2, (last < _BY_CHANCE) & (len(sample) > 20 * _BY_CHANCE)] = np.nan
+    # A few values among many rows tell of no range, and nor does one that is the same all day.
+    ranges[:2, ((last < _BY_CHANCE) | is_constant) & (len(sample) > 20 * _BY_CHANCE)] = np.nan
     if earlier.shape == ranges.shape:
         for row, widest in enumerate([np.fmin, np.fmax, np.fmax]):
             ranges[row] = widest(ranges[row], earlier[row])

@@ -110,6 +110,9 @@ class Memory:
         hessian = self.hessian._replace(diagonal=pick(self.hessian.diagonal) / mass)
         point, gradient = pick(self.point), pick(self.gradient) / mass
         means = _estimate_means(hessian.diagonal, sample)
+        # An indicator keeps only its variance. One that was always set can then trade with the intercept.
+        gaps = sample.coordinates.indicators
+        hessian.diagonal[gaps] *= 1 - means[gaps].clip(max=1)
         return Memory(self.rows / mass, point, gradient, hessian, self.cells, self.clock, means)
 
     def measure(self, point: Floats, objective: Objective) -> tuple[Floats, Floats]:
@@ -151,7 +154,7 @@ def _estimate_means(diagonal: NDArray[np.floating], sample: Sample) -> Floats:
     # A coordinate with few values leans towards its group, as if it had one more like theirs.
     count, total, squares = (np.bincount(sample.groups, own)[sample.groups] for own in sums)
     ratios = (sums[1] + total / count.clip(1)) / (sums[2] + squares / count.clip(1)).clip(1e-300)
-    ratios[: sample.coordinates.dense] = 0
+    ratios[: sample.coordinates.dense], ratios[sample.coordinates.indicators] = 0, 1
     shares = np.divide(diagonal, diagonal[0], np.zeros_like(diagonal), where=diagonal[0] > 0)
     return np.clip(shares * ratios[:, None], -np.sqrt(shares), np.sqrt(shares))
 

@@ -19,6 +19,7 @@ from fastsgd.stream.reading.survey import Survey
 from fastsgd.stream.reading.wishes import Wishes
 
 _SENTINELS = 10  # different values at most. More are a column's own tail.
+_MANY = 40  # distinct values, among which a few far ones stand out
 _OUTLYING = 32.0  # scales from the centre, up to which no value is a sentinel
 
 
@@ -88,14 +89,29 @@ def _comes_to_life(init: Fitted, column: str, values: NDArray[np.float64]) -> bo
 
 def _fit_slope(column: str, values: NDArray[np.float64], curve: Curve | None, old: Slope | None) -> Slope:
     """Standardise it without its sentinels, which would wreck their levels' slopes. An `old` one keeps its units."""
-    matrix = (values if curve is None else np.interp(values, curve.knots, curve.inputs))[:, None]
-    robust = fit_scaling(matrix, scale=True, centred=True)
-    centre, scale, distances = robust.centre.item(), robust.scale.item(), robust.measure_distances(matrix)
-    tail = float(np.unique(distances)[:-_SENTINELS].clip(max=RAW_LIMIT).max(initial=0))
-    reach = max(_OUTLYING, tail**3)  # The longer the tail, the further past it a new value may lie.
-    near = (matrix[(distances <= reach) & ~np.isnan(matrix)] - centre) / scale
+    values = values[~np.isnan(values)]
+    values = values if curve is None else np.interp(values, curve.knots, curve.inputs)
+    if not len(values):
+        return old or Slope(column, 0.0, 1.0, _OUTLYING)
     if old:
-        limit = (abs(centre - old.centre) + reach * scale) / old.scale
+        distances = np.abs(values - old.centre) / old.scale
+        # Where most values have moved far, they are no sentinels.
+        limit = max(_find_reach(distances), _OUTLYING * float(np.quantile(distances, 0.25)))
         return replace(old, limit=old.limit and max(old.limit, limit))
-    offset, spread = (float(near.mean()), max(float(near.std()), 1.0)) if len(near) else (0.0, 1.0)
-    return Slope(column, centre + offset * scale, scale * spread, reach / spread)
+    # Among the distinct values, even a common sentinel is a single one.
+    distinct = np.unique(values)
+    robust = fit_scaling((distinct if len(distinct) > _MANY else values)[:, None], scale=True, centred=True)
+    centre, scale, distances = (
+        robust.centre.item(),
+        robust.scale.item(),
+        robust.measure_distances(values[:, None]),
+    )
+    reach = _find_reach(distances)
+    near = (values[distances[:, 0] <= reach] - centre) / scale
+    spread = float(near.std()) if np.ptp(near) else 1.0
+    return Slope(column, centre + float(near.mean()) * scale, scale * spread, reach / spread)
+
+
+def _find_reach(distances: NDArray[np.float64]) -> float:
+    """The longer the tail, the further past it a value may lie."""
+    return max(_OUTLYING, float(np.unique(distances)[:-_SENTINELS].clip(max=RAW_LIMIT).max(initial=0)) ** 3)

@@ -121,9 +121,15 @@ def in_force(settings: Settings, init: Fitted, features: Features) -> Settings:
         settings,
         penalty_factors=factors,
         cross=features.cross,
-        curves="auto" if settings.curves == "auto" else tuple(curve.column for curve in features.curves),
+        curves="auto" if settings.curves == "auto" else _list_curves(features, settings.curves, features),
         calendar="auto" if settings.calendar == "auto" else features.times,
     )
+
+
+def _list_curves(owner: Features, wished: Sequence[Any], features: Features) -> tuple[str, ...]:
+    """List those that stay. One that was asked for stays too, though its column has been too flat for it so far."""
+    names = *(curve.column for curve in owner.curves), *(() if wished == "auto" else wished)
+    return tuple(name for name in dict.fromkeys(names) if name in features.dense_places)
 
 
 def _inherit(settings: Settings, init: Fitted, plain: Features) -> Settings:
@@ -131,7 +137,7 @@ def _inherit(settings: Settings, init: Fitted, plain: Features) -> Settings:
     earlier, numbers, given = init.features, plain.dense_places, settings.to_json()
     left: dict[str, Any] = {
         "cross": [names for names in earlier.cross if set(names) <= set(plain.used)],
-        "curves": [curve.column for curve in earlier.curves if curve.column in numbers],
+        "curves": _list_curves(earlier, init.settings.get("curves", ()), plain),
         "calendar": [name for name in earlier.times if name in numbers],
     }
     same = [role for role in _WISHES if given[role] == init.settings.get(role) != "auto"]

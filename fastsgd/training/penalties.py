@@ -21,7 +21,7 @@ from fastsgd.solve.problem import Problem, Units
 from fastsgd.training.carrying import Carried
 from fastsgd.training.slots import CROWDED
 
-_OUTGROWN = 2  # With so many times the earlier rows or numbers, a run knows better which prior they call for.
+_OUTGROWN = 2  # With so many times the earlier rows, a run knows better which prior they call for.
 _FAR_MORE = 4  # times the slots that a field had, with which it is as good as new
 _LONG = 32  # numbers in a list
 _OUTNUMBERED = 8  # times the other numbers, that long lists must hold for those to get a factor
@@ -44,14 +44,14 @@ def settle_penalties(
     is_new: NDArray[np.bool_],
     revise: Callable[[Floats, float], Floats],
 ) -> Penalties:
-    """A prior is kept as rows add up, so it weighs less. `is_new` marks the fields that have none yet."""
+    """A prior is kept as rows add up, so it weighs less. `is_new` marks the groups that have none yet."""
     features, own, seen = problem.features, problem.rows, problem.past.rows_seen
     remembered = earlier.training["rows_seen"] * problem.past.repeats.remembered if earlier else 0
     factors = {} if settings.penalty_factors else find_discounts(features)
     penalties, evidence = None, None
     if earlier and remembered * _OUTGROWN > own and "penalty_factors" in earlier.training["chosen"]:
         before = earlier.training.get("row_evidence") or 1.0
-        inherited = before * _inherit(earlier, problem, is_new, bool(factors))
+        inherited = np.where(is_new, np.nan, before * _inherit(earlier, features, bool(factors)))
         kept = _to_precisions(inherited, earlier.settings["l1_ratio"])
         kept, evidence = kept if np.isnan(kept).any() else revise(kept, before), before / units.earlier
         penalties = _to_penalties(kept, settings.l1_ratio) / evidence
@@ -104,34 +104,30 @@ def undo_discounts(sample: Sample, features: Features) -> Sample:
     return replace(sample, coordinates=replace(sample.coordinates, scaling=replace(scaling, scale=scale)))
 
 
-def find_new_fields(features: Features, carried: Carried | None, sample: Rows) -> NDArray[np.bool_]:
-    """Mark those of which the earlier rows showed next to nothing, as of a column that was empty or in another role.
-
-    Where slots are crowded, or their fields unknown, that cannot be told.
-    """
+def find_new_groups(features: Features, carried: Carried | None, sample: Rows) -> NDArray[np.bool_]:
+    """Mark those of which the earlier rows showed next to nothing, as of a column that was empty or in another role."""
     count = len(features.fields)
-    if carried is None or not count:
-        return np.zeros(count, np.bool_)
-    fields = carried.fields[carried.hessian.diagonal[2 * len(carried.scaling.scale) + 1 :].any(axis=1)]
-    known, met = (np.bincount(each.clip(max=count), minlength=count + 1) for each in (fields, sample.fields))
-    can_tell = not known[count] and len(fields) < CROWDED * features.hashed_slots
-    return (met[:count] > 1 + _FAR_MORE * (known[:count] - 1).clip(0)) & can_tell
-
-
-def _inherit(earlier: Fitted, problem: Problem, is_new: NDArray[np.bool_], discounts: bool) -> Floats:
-    """Give by group the penalty on a summed loss that an earlier model learned, with NaN for a field that is new."""
-    features = problem.features
-    factors = dict.fromkeys(earlier.features.fields, 1.0) | (earlier.settings["penalty_factors"] or {})
+    is_new = np.zeros(1 + max(count, 1), np.bool_)
+    if carried is None:
+        return is_new
+    is_curved, dense = np.asarray(carried.hessian.diagonal.any(axis=1)), features.dense
     # Numbers share one prior, which tells nothing of an embedding that joins a few of them or takes another's place.
-    staying = np.count_nonzero(earlier.match_dense(features, problem.scaling) >= 0)
-    is_alike = features.dense <= _OUTGROWN * staying and discounts == bool(find_discounts(earlier.features))
-    dense = 1.0 if is_alike or not features.dense else np.nan
-    own = np.where(is_new, np.nan, [factors.get(name, np.nan) for name in features.fields])
-    return (
-        np.append(dense, own if features.fields else 1.0)
-        * earlier.settings["alpha"]
-        * earlier.training["rows_seen"]
-    )
+    gained = carried.scaling.measure_distances(sample.dense, np.flatnonzero(~is_curved[:dense])).any(axis=0)
+    is_new[0] = np.count_nonzero(gained) > np.count_nonzero(is_curved[:dense])
+    fields = carried.fields[is_curved[2 * dense + 1 :]] if count else carried.fields[:0]
+    # Crowded slots, and those of an earlier release, do not tell their fields.
+    if len(fields) < CROWDED * features.hashed_slots and (fields < count).all():
+        known, met = (np.bincount(each, minlength=count)[:count] for each in (fields, sample.fields))
+        is_new[1 : 1 + count] = met > 1 + _FAR_MORE * (known - 1).clip(0)
+    return is_new
+
+
+def _inherit(earlier: Fitted, features: Features, discounts: bool) -> Floats:
+    """Give by group the penalty on a summed loss that an earlier model learned, with NaN for one that it lacked."""
+    factors = dict.fromkeys(earlier.features.fields, 1.0) | (earlier.settings["penalty_factors"] or {})
+    dense = 1.0 if discounts == bool(find_discounts(earlier.features)) or not features.dense else np.nan
+    own = [factors.get(name, np.nan) for name in features.fields] or [1.0]
+    return np.array([dense, *own]) * earlier.settings["alpha"] * earlier.training["rows_seen"]
 
 
 def revise_precisions(

@@ -29,7 +29,7 @@ from fastsgd.training import defaults
 from fastsgd.training.carrying import Carried
 from fastsgd.training.features import in_force
 from fastsgd.training.origin import RunOrigin
-from fastsgd.training.penalties import find_new_fields, revise_precisions, settle_penalties, undo_discounts
+from fastsgd.training.penalties import find_new_groups, revise_precisions, settle_penalties, undo_discounts
 from fastsgd.training.remembering import restore_memory, restore_optimizer
 from fastsgd.training.scan import TrainingSet
 
@@ -84,7 +84,7 @@ class TrialMaker:
                 units,
                 lambda: self._learn_prior(objective, key),
                 origin.earlier,
-                find_new_fields(problem.features, self.carried, self.sample.rows),
+                find_new_groups(problem.features, self.carried, self.sample.rows),
                 functools.partial(self._revise, settings, objective, state),
             )
             if prior := self._priors.get(key):

@@ -86,6 +86,13 @@ def test_a_column_in_far_larger_units_leaves_the_others_learned(first, factor, r
     assert model.evaluate(later).log_loss < without.evaluate(later).log_loss + 0.02
 
 
+def test_a_number_that_is_the_same_all_day_has_no_usual_size():
+    model = None
+    for day, rain in enumerate([3.0, 3.0, 12.0, 0.0, 1.0]):
+        model = train(labelled(pa.table(columns_of(day) | {"rain": np.full(ROWS, rain)})), init=model)
+    assert model.evaluate(pa.table(columns_of(9) | {"rain": np.full(ROWS, 2.0)})).log_loss < 0.5
+
+
 def write_vw(path, day, names):
     columns = columns_of(day)
     with path.open("w") as file:

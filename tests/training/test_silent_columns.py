@@ -76,3 +76,49 @@ def test_a_text_that_the_earlier_rows_hardly_showed_gets_a_penalty_of_its_own(be
         excess(truth[-5000:], train(second, init=init).decision_function(new)) for init in (earlier, None)
     )
     assert continued < afresh + 2
+
+
+def test_rows_that_lacked_a_column_keep_their_own_rate():
+    rng = np.random.default_rng(3)
+
+    def day(is_logged):
+        X = rng.normal(size=(ROWS, 2)) * [1, 1 if is_logged else np.nan]
+        return X, X[:, 0] + (X[:, 1] + 0.5 if is_logged else -1)
+
+    days = [Dataset(X, draw(rng, truth)) for X, truth in map(day, [0, 0, 0, 1, 1])]
+    model = chain(days)
+    for X, truth in map(day, [0, 1]):
+        assert excess(truth, model.decision_function(X)) < 1
+
+
+def test_an_embedding_that_was_empty_gets_a_penalty_of_its_own():
+    rng = np.random.default_rng(4)
+    X = rng.normal(size=(7000, 200))
+    truth = X[:, 1:] @ rng.normal(0, 0.3, 199)
+    y, X[:500, 1:] = draw(rng, truth), np.nan
+    days = [Dataset(X[first : first + 500], y[first : first + 500]) for first in range(0, 2000, 500)]
+    chained, without = (
+        excess(truth[2000:], chain(own).decision_function(X[2000:])) for own in (days, days[1:])
+    )
+    assert chained < without + 2
+
+
+def test_a_curve_that_was_asked_for_comes_once_its_column_varies():
+    rng = np.random.default_rng(5)
+    x = rng.normal(size=(4, ROWS)) * [[0], [1], [1], [1]]
+    days = [Dataset(pd.DataFrame({"x": own, "y": draw(rng, own**2 - 1)}), label="y") for own in x[:3]]
+    model = chain(days, curves=["x"])
+    assert excess(x[3] ** 2 - 1, model.decision_function(pd.DataFrame({"x": x[3]}))) < 3
+
+
+def test_a_day_with_many_sentinels_leaves_a_cross_learned():
+    rng = np.random.default_rng(6)
+
+    def day(share):
+        level, age = rng.integers(6, size=ROWS), rng.normal(40, 12, ROWS)
+        truth, age = (age - 40) / 12 * (level % 2 * 2 - 1), np.where(rng.random(ROWS) < share, -9999, age)
+        return pd.DataFrame({"age": age, "shop": spell("s", level), "y": draw(rng, truth)}), truth
+
+    model = chain([Dataset(day(share)[0], label="y") for share in (0, 0.3, 0)], cross=[("age", "shop")])
+    frame, truth = day(0)
+    assert excess(truth, model.decision_function(frame)) < 10

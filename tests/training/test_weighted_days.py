@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from fastsgd import (
+    DataError,
     Dataset,
     train,
 )
@@ -95,3 +96,16 @@ def test_the_weight_column_counts_on_until_something_else_is_said(given):
     spelled = Dataset(day.drop(columns="w"), label="y", weight=None if given else day.w.to_numpy())
     found, expected = (train(data, init=first) for data in (Dataset(day, label="y", **given), spelled))
     np.testing.assert_allclose(found.decision_function(day), expected.decision_function(day), atol=1e-3)
+
+
+@pytest.mark.parametrize("first", ["old", None])
+def test_so_does_one_that_a_later_run_names(first):
+    frame = orders(3000)[0][:3000]
+    frame["w"] = np.where(frame.y, 1, 20)
+    day = frame[:1000].rename(columns={"w": first}) if first else frame[:1000].drop(columns="w")
+    model = train(Dataset(day, label="y", weight=first))
+    model = train(Dataset(frame[1000:2000], label="y", weight="w"), init=model)
+    kept, named = (train(Dataset(frame[2000:], label="y", weight=w), init=model) for w in (None, "w"))
+    assert kept.intercept == named.intercept
+    with pytest.raises(DataError, match='lacks the weight column "w"'):
+        train(Dataset([frame[2000:2500], frame[2500:].drop(columns="w")], label="y"), init=model)

@@ -171,8 +171,14 @@ class LBFGSSolver:
             blank = np.array(trial.updater.rule.start(0.0))[:, None]
             used[len(before) :] = (cells[len(before) :] != blank).any(axis=(1, 2))
         slots = np.flatnonzero(used) if state.index is None else np.sort(state.slots[used])
-        may_miss = not whole and (position.missing or trial.settings.negative_rate < 1)
-        return self._sample.coordinates.extended(slots.astype(np.uint32), bool(may_miss))
+        may_miss = np.full(
+            shape.dense, not whole and (position.missing > 0 or trial.settings.negative_rate < 1)
+        )
+        if (
+            trial.memory
+        ):  # What the earlier rows' indicators share with the intercept may have to be told apart now.
+            may_miss |= trial.memory.hessian.diagonal[shape.dense : first - 1].any(axis=1)
+        return self._sample.coordinates.extended(slots.astype(np.uint32), may_miss)
 
     def find_running(self, position: Position) -> list[int]:
         return [at for at, trial in enumerate(position.trials) if trial.iterate and not trial.ending]

@@ -111,6 +111,10 @@ class Coordinates:
         return self.dense + len(self.used)
 
     @property
+    def indicators(self) -> NDArray[np.int64]:
+        return self.dense + np.flatnonzero(self.used < 0)
+
+    @property
     def tells_rows_apart(self) -> bool:
         """Whether there are so many numbers that rows are not alike in them by chance."""
         return self.dense > _TELLING
@@ -133,9 +137,9 @@ class Coordinates:
         sparse = np.where(self.used < 0, dense + ~self.used, 2 * dense + 1 + places)
         return np.concatenate([[2 * dense], np.arange(dense), sparse])
 
-    def extended(self, slots: NDArray[np.uint32], indicators: bool) -> "Coordinates":
-        """Add those of these slots that have no coordinate, and perhaps every indicator."""
-        gaps = np.setdiff1d(~np.arange((self.dense - 1) * indicators), self.used[self.used < 0])
+    def extended(self, slots: NDArray[np.uint32], may_miss: NDArray[np.bool_]) -> "Coordinates":
+        """Add those of these slots, and of the marked columns' indicators, that have no coordinate."""
+        gaps = np.setdiff1d(~np.flatnonzero(may_miss), self.used[self.used < 0])
         more = np.append(slots[self.find(slots) == 0], gaps).astype(np.int32)
         return replace(self, used=np.append(self.used, more)) if len(more) else self
 

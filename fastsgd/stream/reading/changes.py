@@ -122,7 +122,9 @@ def _with_changes(
             f"{parts[0].name} lacks {listing(absent)}, which the model in {option('init')} uses. Restore "
             f"{'them' if absent[1:] else 'it'}, or go on without by giving {option('ignore', absent)}."
         )
-    if not (lost or asked):
+    weight = next((own[name] for name, role in given.items() if role == "weight"), None)
+    weight = weight or (None if plain.weight in map(own.get, given) else plain.weight)
+    if not (lost or asked) and weight == plain.weight:
         return plain
     gained, new = asked, Features("columns")
     if gained:
@@ -135,6 +137,7 @@ def _with_changes(
     return replace(
         plain,
         columns=tuple(own[name] for name in own if name not in columns.hidden or own[name] in had),
+        weight=weight if weight in own.values() else None,
         numeric=(
             *(each for each in plain.numeric if each[0] not in lost),
             *((own[name], length) for name, length in new.numeric),

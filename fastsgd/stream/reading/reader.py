@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd.core.errors import DataError, listing, warn
+from fastsgd.core.errors import DataError, listing, option, quoted, warn
 from fastsgd.core.rows import RowNumbers, Rows
 from fastsgd.features.binding import Use, anchored, bind
 from fastsgd.features.conform import conform
@@ -66,6 +66,12 @@ class Reader(Shards):
             bind(features, anchored(data._roles, parts[0], part), part, labelled, optional, keeps_weight)
             for part in parts
         ]
+        lacking = [part.name for part, own in zip(parts, self.bindings, strict=True) if own.weight is None]
+        if keeps_weight and 0 < len(lacking) < len(parts):
+            raise DataError(
+                f"{lacking[0]} lacks the weight column {quoted(features.weight)}, which the other files have. "
+                f"Restore it, or go without by giving {option('ignore', [features.weight])}."
+            )
         # A stream's first chunk says nothing sure about the type of the next, and scoring rounds nothing.
         typed = training or all(part.addressable or part.file is not None for part in parts)
         narrow = not features.dense or (typed and all(binding.narrow for binding in self.bindings))
