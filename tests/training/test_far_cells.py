@@ -160,3 +160,12 @@ def test_a_resumed_run_remembers_its_far_cells(form, tmp_path):
         with pytest.warns(FastSGDWarning, match="holds 7000000,"):
             models.append(train(data, epochs=2, **options))
     assert np.array_equal(models[0].coef, models[1].coef)
+
+
+@pytest.mark.filterwarnings("ignore::fastsgd.FastSGDWarning", "error::RuntimeWarning")
+def test_under_the_hinge_the_other_columns_make_up_for_one_that_a_sentinel_pins():
+    X, y = plain(20_000)
+    X[:, 2] = X[:, 0] + 0.3 * X[:, 2]
+    X[np.flatnonzero(~y)[:3], 0] = 1e9
+    model = train(Dataset(X, y), loss="hinge", epochs=2)
+    assert model.coef[2] > 0.5

@@ -53,9 +53,8 @@ def fit_sample(
     """Make up to this many passes towards the optimum."""
     search = start_search(problem, before)
     for _ in range(passes):
-        search = advanced(
-            problem, search, sample.derivatives(problem.objective, search.proposal, search.wanted(problem), 0)
-        )
+        found = sample.derivatives(problem.objective, search.proposal, search.wanted(problem), search.width)
+        search = advanced(problem, search, found)
         if search.has_converged(problem, tol):
             break
     return search
