@@ -246,3 +246,21 @@ def test_too_little_memory_for_finishing_is_said_with_a_budget_that_does():
 def test_settings_that_cannot_be_met_are_refused(settings, message):
     with pytest.raises(SettingError, match=message):
         train(Dataset(*correlated(100, 2)[:2]), **settings)
+
+
+def test_l1_converges_on_one_hot_columns_that_nearly_settle_the_label():
+    """Each column's levels sum to the intercept, so the Hessian has no inverse."""
+    rng = np.random.default_rng(0)
+    levels = (rng.integers(4, size=(3000, 1)) + rng.binomial(2, 0.3, (3000, 10))) % 5
+    X = np.eye(5)[levels].reshape(3000, -1)
+    y, alpha = draw(X @ rng.normal(0, 6, 50), 1), 1e-5
+    model = train(Dataset(X, y), scale=False, alpha=alpha, l1_ratio=1)
+    best = fit_exactly(
+        X, y, C=1 / (alpha * len(y)), l1_ratio=1, solver="liblinear", intercept_scaling=100, random_state=0
+    )
+    found, least = (
+        objective(X, y, coef, intercept, alpha, 1)
+        for coef, intercept in ((model.coef, model.intercept), (best.coef_[0], best.intercept_[0]))
+    )
+    assert found < least + 0.002
+    assert len(model.history) < 40

@@ -25,7 +25,7 @@ _ROUNDING = 1e-8  # of a loss, whose terms are worked out in float32
 _LENGTHENING = 2.5  # of the step, after one that had to be shortened
 _STRETCH = 0.1, 4.0  # the range of a step that the sample chooses, in full steps
 _MOST_GROWTH = 0.5  # of all the weights in one step
-_L1_REACH = 0.05  # of the largest weight, that L1 alone may move one in a step
+_L1_REACH = 0.05  # of the largest weight, that L1 alone may move one in a step under a partial Hessian
 _FAR = 512.0**2  # a squared scaled value whose loss is as good as a wall at a weight of 0
 _RECENT, _TINY = 4, 1e-300
 _TAILED = 32.0**2  # a squared scaled value, and a squared change of a margin, that call for damping
@@ -329,10 +329,11 @@ def proposed(problem: Subproblem, search: Search) -> Search:
 
 
 def _assume_l2(problem: Subproblem, point: Floats) -> Floats:
-    """L1 has no curvature, so a partial Hessian is given some. Along collinear columns its step would have no end."""
-    if problem.is_newton or not problem.objective.l1:
+    """L1 has no curvature, so the Hessian is given some. Along collinear columns a step would have no end."""
+    if not problem.objective.l1:
         return problem.l2
-    return problem.l2 + problem.l1 / (_L1_REACH * np.abs(point[1:]).max(initial=1.0))
+    reach = 1.0 if problem.is_newton else _L1_REACH
+    return problem.l2 + problem.l1 / (reach * np.abs(point[1:]).max(initial=1.0))
 
 
 def _choose_length(problem: Subproblem, search: Search, steepest: Floats, step: Floats) -> Floats:
