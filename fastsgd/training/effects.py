@@ -94,24 +94,25 @@ def _fit_slope(column: str, values: NDArray[np.float64], curve: Curve | None, ol
     if not len(values):
         return old or Slope(column, 0.0, 1.0, _OUTLYING)
     if old:
-        distances = np.abs(values - old.centre) / old.scale
+        distances = _measure_distances(values, old.centre, old.scale)
         # Where most values have moved far, they are no sentinels.
         limit = max(_find_reach(distances), _OUTLYING * float(np.quantile(distances, 0.25)))
         return replace(old, limit=old.limit and max(old.limit, limit))
     # Among the distinct values, even a common sentinel is a single one.
     distinct = np.unique(values)
     robust = fit_scaling((distinct if len(distinct) > _MANY else values)[:, None], scale=True, centred=True)
-    centre, scale, distances = (
-        robust.centre.item(),
-        robust.scale.item(),
-        robust.measure_distances(values[:, None]),
-    )
-    reach = _find_reach(distances)
-    near = (values[distances[:, 0] <= reach] - centre) / scale
-    spread = float(near.std()) if np.ptp(near) else 1.0
+    centre, scale = robust.centre.item(), robust.scale.item()
+    reach = _find_reach(distances := _measure_distances(values, centre, scale))
+    near = (values[distances <= reach] - centre) / scale
+    spread = float(near.std()) if np.ptp(near) * RAW_LIMIT > 1 else 1.0
     return Slope(column, centre + float(near.mean()) * scale, scale * spread, reach / spread)
+
+
+def _measure_distances(values: NDArray[np.float64], centre: float, scale: float) -> NDArray[np.float64]:
+    with np.errstate(over="ignore"):
+        return np.minimum(np.abs(values - centre) / scale, RAW_LIMIT)
 
 
 def _find_reach(distances: NDArray[np.float64]) -> float:
     """The longer the tail, the further past it a value may lie."""
-    return max(_OUTLYING, float(np.unique(distances)[:-_SENTINELS].clip(max=RAW_LIMIT).max(initial=0)) ** 3)
+    return max(_OUTLYING, float(np.unique(distances)[:-_SENTINELS].max(initial=0)) ** 3)

@@ -75,8 +75,5 @@ def _recognise(
         repeats, left = find_repeats(
             known, own, noting(keys) if selection.held_out else keys, rows, earlier.training["rows_seen"]
         )
-    return (
-        repeats,
-        left,
-        min(repeats.share, float(known.stands_for[is_held].sum()) / (rows * selection.held_out or 1)),
-    )
+    leaked = float(known.stands_for[is_held].sum()) / (rows * selection.held_out or 1)
+    return repeats, left, min(leaked, repeats.share)  # Without repeats, any match is chance.
