@@ -189,15 +189,18 @@ def test_crosses_of_three_and_slopes_learn_what_pairs_cannot():
     assert {"a=0 & b=1 & c=1", "x & a=1"} <= set(model.weights()["name"].to_pylist())
 
 
-@pytest.mark.parametrize(("sentinel", "every"), [(999_999, 5000), (1e12, 5000), (999, 100), (-9999, 3)])
-def test_a_sentinel_leaves_the_slopes_of_a_cross_learned(sentinel, every):
+@pytest.mark.parametrize(
+    ("sentinel", "every", "most"),
+    [(999_999, 5000, 0.03), (1e12, 5000, 0.03), (999, 100, 0.03), (-9999, 3, 0.05)],
+)
+def test_a_sentinel_leaves_the_slopes_of_a_cross_learned(sentinel, every, most):
     rng = np.random.default_rng(0)
     level, age = rng.integers(10, size=5000), rng.normal(40, 12, 5000)
     truth, is_sentinel = (age - 40) / 12 * np.where(level % 2, 1, -1), np.arange(5000) % every == 1
     table = pa.table({"age": np.where(is_sentinel, sentinel, age), "shop": level.astype(str)})
     model = train(Dataset(table, drawn(rng, truth), categorical="shop"), cross=[("age", "shop")])
     margins = model.decision_function(table)
-    assert excess(margins[~is_sentinel], truth[~is_sentinel]) < 0.05
+    assert excess(margins[~is_sentinel], truth[~is_sentinel]) < most
 
     model.save(file := io.BytesIO())
     assert Scorer(model).margin(table[1:2].to_pylist()[0]) == pytest.approx(margins[1])
