@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from fastsgd.core.errors import option, quoted
 from fastsgd.features.scaling.dense import find_reaching, fit_scaling
-from fastsgd.features.scaling.scaling import FAR, Scaling
+from fastsgd.features.scaling.scaling import FAR, OUTLYING, Scaling
 from fastsgd.model.fitted import Fitted
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 
-_TAILED, _OUTLYING = 6.0, 32.0  # scales from the centre
+_TAILED = 6.0  # scales from the centre
 _FEW = 10  # outlying cells, or different far values. More are the column's own tail.
 _HARM, _FAR_HARM = 0.02, 0.01  # of the gain over a constant; for cells too far to be any column's own tail
 _CHANCE = 4.0  # standard errors
@@ -48,7 +48,7 @@ def _harmful(
             rows.dense[:: -(-len(rows) // _SCALED_ROWS), tailed], scale=True, centred=True
         ).scale
         scaling = replace(scaling, scale=np.minimum(scale, scaling.scale))
-    reaching = find_reaching(scaling, rows, _OUTLYING)
+    reaching = find_reaching(scaling, rows, OUTLYING)
     if not len(suspects := np.union1d(reaching, np.flatnonzero(far[:, :, 0].any(axis=1)))):
         return
     sample = sample.thinned(max(1024, _MARGINS // objective.outputs))
@@ -64,7 +64,7 @@ def _harmful(
     for column in suspects.tolist():
         values = matrix[:, column].astype(np.float64)
         scaled = _scaled(scaling, values, column)
-        out = np.abs(scaled) > _OUTLYING
+        out = np.abs(scaled) > OUTLYING
         if np.count_nonzero(out) > _FEW:
             out = np.abs(scaled) > FAR
             if not far[column].any() or len(np.unique(values[out])) > _FEW:
@@ -93,7 +93,7 @@ def _set_apart(scaling: Scaling, matrix: NDArray[np.floating], curvatures: Float
     """Take from each scaled column what the others can stand in for, since their weights have done so."""
     with np.errstate(over="ignore"):
         values = np.nan_to_num((matrix - scaling.centre) / scaling.scale)
-    values[np.abs(values) > _OUTLYING] = 0
+    values[np.abs(values) > OUTLYING] = 0
     products = values.T @ (values * curvatures[:, None])
     inverse = np.linalg.inv(products + (1e-6 * curvatures.sum() + 1e-300) * np.eye(len(products)))
     return values @ (inverse / np.diag(inverse))

@@ -85,13 +85,6 @@ class Names:
         typed = isinstance(column, Typed) and column.removeprefix("-").isdecimal() and not self.find(column)
         return typed or isinstance(column, int)
 
-    def is_among(self, columns: Sequence[Column], name: str | None, role: str) -> bool:
-        """Tell whether one of these, which need not all exist, is that column."""
-        return any(
-            name == (self.get(given, role) if self.is_position(given) else self.find(str(given)))
-            for given in columns
-        )
-
     def get(self, column: Column, role: str) -> str:
         """The column that an option names, or an error that offers the nearest."""
         if isinstance(column, str):

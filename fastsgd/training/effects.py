@@ -12,7 +12,7 @@ from fastsgd.features.cycles import fit_cycles
 from fastsgd.features.effects import Curve, Slope
 from fastsgd.features.knots import fit_curve, grow_curve
 from fastsgd.features.scaling.dense import fit_scaling
-from fastsgd.features.scaling.scaling import RAW_LIMIT
+from fastsgd.features.scaling.scaling import OUTLYING, RAW_LIMIT, Scaling
 from fastsgd.features.spec import Features
 from fastsgd.model.fitted import Fitted
 from fastsgd.stream.reading.survey import Survey
@@ -20,7 +20,6 @@ from fastsgd.stream.reading.wishes import Wishes
 
 _SENTINELS = 10  # different values at most. More are a column's own tail.
 _MANY = 40  # distinct values, among which a few far ones stand out
-_OUTLYING = 32.0  # scales from the centre, up to which no value is a sentinel
 
 
 def to_survey(plain: Features, wished: Wishes) -> list[str]:
@@ -92,27 +91,24 @@ def _fit_slope(column: str, values: NDArray[np.float64], curve: Curve | None, ol
     values = values[~np.isnan(values)]
     values = values if curve is None else np.interp(values, curve.knots, curve.inputs)
     if not len(values):
-        return old or Slope(column, 0.0, 1.0, _OUTLYING)
+        return old or Slope(column, 0.0, 1.0, OUTLYING)
     if old:
-        distances = _measure_distances(values, old.centre, old.scale)
+        kept = Scaling(*np.array([[old.centre], [old.centre], [old.scale]]))
+        distances = kept.measure_distances(values[:, None]).clip(max=RAW_LIMIT)
         # Where most values have moved far, they are no sentinels.
-        limit = max(_find_reach(distances), _OUTLYING * float(np.quantile(distances, 0.25)))
+        limit = max(_find_reach(distances), OUTLYING * float(np.quantile(distances, 0.25)))
         return replace(old, limit=old.limit and max(old.limit, limit))
     # Among the distinct values, even a common sentinel is a single one.
     distinct = np.unique(values)
     robust = fit_scaling((distinct if len(distinct) > _MANY else values)[:, None], scale=True, centred=True)
     centre, scale = robust.centre.item(), robust.scale.item()
-    reach = _find_reach(distances := _measure_distances(values, centre, scale))
+    distances = robust.measure_distances(values[:, None])[:, 0].clip(max=RAW_LIMIT)
+    reach = _find_reach(distances)
     near = (values[distances <= reach] - centre) / scale
     spread = float(near.std()) if np.ptp(near) * RAW_LIMIT > 1 else 1.0
     return Slope(column, centre + float(near.mean()) * scale, scale * spread, reach / spread)
 
 
-def _measure_distances(values: NDArray[np.float64], centre: float, scale: float) -> NDArray[np.float64]:
-    with np.errstate(over="ignore"):
-        return np.minimum(np.abs(values - centre) / scale, RAW_LIMIT)
-
-
 def _find_reach(distances: NDArray[np.float64]) -> float:
     """The longer the tail, the further past it a value may lie."""
-    return max(_OUTLYING, float(np.unique(distances)[:-_SENTINELS].max(initial=0)) ** 3)
+    return max(OUTLYING, float(np.unique(distances)[:-_SENTINELS].max(initial=0)) ** 3)

@@ -174,9 +174,8 @@ class LBFGSSolver:
         may_miss = np.full(
             shape.dense, not whole and (position.missing > 0 or trial.settings.negative_rate < 1)
         )
-        if (
-            trial.memory
-        ):  # What the earlier rows' indicators share with the intercept may have to be told apart now.
+        # What the earlier rows' indicators share with the intercept may have to be told apart now.
+        if trial.memory:
             may_miss |= trial.memory.hessian.diagonal[shape.dense : first - 1].any(axis=1)
         return self._sample.coordinates.extended(slots.astype(np.uint32), may_miss)
 

@@ -30,7 +30,7 @@ _DOUBTFUL, _TELLING_MOVES = (1.0, 2.0), 3
 _TIMID = 0.4
 _MET = 0.05  # of a group's held-out values, short of which the other rows have taught nothing of them
 _MARGIN_VARIANCE = 16.0
-_CAPPED = 50  # rows, for each whose weight is
+_CAPPED = 50  # One in so many of a label's rows has its weight capped.
 
 
 def count_moves(ratio: float) -> float:

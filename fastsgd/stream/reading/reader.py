@@ -107,13 +107,18 @@ class Reader(Shards):
     def extra_use(self, part: int, name: str) -> Use:
         """How to read a column that is wanted as it is. Text has no types, so a role given to it decides."""
         names, roles = Names.of(self.parts[part]), self.roles
+
+        def among(columns: Sequence[Column]) -> bool:
+            return any(
+                name == (names.get(given, "keep") if names.is_position(given) else names.find(str(given)))
+                for given in columns
+            )
+
         use, is_csv = self.bindings[part].uses().get(name), value_format(self.parts[part]) is not None
-        if use == "string" or names.is_among((*roles.categorical, *roles.text), name, "keep"):
+        if use == "string" or among((*roles.categorical, *roles.text)):
             # Under earlier rules only the reader of a text file makes a category's "NA" missing.
             return "written" if is_csv and (use is None or self.features.rules >= 3) else "string"
-        if names.is_among(roles.numeric, name, "keep"):
-            return "number"
-        return "kept" if is_csv and use is None else "any"
+        return "number" if among(roles.numeric) else "kept" if is_csv and use is None else "any"
 
     def request(self, part: int, budget: Budget, features: bool = True, extra: Sequence[str] = ()) -> Request:
         binding, request = self.bindings[part], budget.request()
