@@ -19,7 +19,6 @@ from fastsgd.solve.sgd.state import State
 _MOST_PASSES = 60
 _HEAD_SLOTS = 96  # that are judged, where not all can be
 _NARROW = 0.004
-_SHORT_STEP = 0.1
 # The most that SGD was seen to lack, as a share of what noise costs the optimum.
 _SHORTFALL, _NEWTON_SHORTFALL = 0.35, 0.06
 _FEWEST_ROWS = 10  # of the rarest class, for each weight, for a sample's optimism to be known
@@ -114,24 +113,6 @@ def estimate_shortfall(
     share *= max(1, (plan.lanes * plan.readers - 1) / (len(plan.deal_rounds(0)) * problem.epochs))
     rows = min(problem.rows, sample.count_effective_rows(objective)[1])
     return share * freedom / (2 * objective.problems * rows * gain)
-
-
-def measure_growth(
-    sample: Sample,
-    objective: Objective,
-    weights: Floats,
-    factors: NDArray[np.float32],
-    index: SlotIndex | None,
-) -> float:
-    """Measure the part of the gap that scaling all the weights would close. A strong signal leaves SGD's too small."""
-    objective, point = sample.weighed(objective), weights[sample.coordinates.find_rows(index)]
-    step = (point - objective.place_constants(len(point))) * _SHORT_STEP
-    found = sample.derivatives(objective, point, None, Search.width)
-    pulls = factors @ (objective.l2 * np.square(weights) + objective.l1 * np.abs(weights))
-    slope = np.vdot(found.gradient, step) + pulls.sum() * _SHORT_STEP
-    bend = sample.estimate_bend(objective, point, step).sum()
-    gain = max(objective.baseline - found.loss.mean(), 0) * objective.problems
-    return float(slope**2 / (2 * bend * gain + 1e-300))
 
 
 def _gap_on(sample: Sample, problem: Subproblem, point: Floats) -> Gap | None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.model.linear import Linear
+from fastsgd.solve.growth import Growth
 from fastsgd.solve.lbfgs.search import Search
 from fastsgd.solve.objective.coordinates import Coordinates
 from fastsgd.solve.objective.weights import to_linear
@@ -55,6 +56,7 @@ class TrialState:
     failure: str | None = None  # why it diverged
     iterate: Iterate | None = None
     ending: Ending | None = None
+    growth: Growth | None = None  # of the weights that SGD has left
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,8 @@ def read_weights(problem: Problem, at: int, trial: TrialState) -> NDArray[np.flo
     curvature = np.clip(trial.history[0]["loss"] / 3 if trial.history else np.inf, 1e-4, 0.1)
     weights = state.read_weights(updater.rule, curvature * problem.squares * problem.past.rows_seen)
     weights = updater.objective.centre(weights)
+    if trial.growth:
+        trial.growth.apply(weights, 2 * state.shape.dense)
     if trial.iterate:
         weights[trial.iterate.coordinates.find_rows(state.index)] = trial.iterate.search.point
     return weights

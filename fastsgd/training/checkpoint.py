@@ -15,6 +15,7 @@ from fastsgd.core.settings import Settings
 from fastsgd.model.archive import Archive, Arrays, kind_of_archive
 from fastsgd.model.fitted import scaling_arrays
 from fastsgd.model.migrations import is_finished, migrate_checkpoint
+from fastsgd.solve.growth import Growth
 from fastsgd.solve.lbfgs.search import Search
 from fastsgd.solve.objective.coordinates import Coordinates
 from fastsgd.solve.position import Best, Ending, Iterate, Position, TrialState
@@ -163,6 +164,7 @@ class Checkpoint:
             None,
             iterate,
             ending and Ending(**ending),
+            Growth(**growth) if (growth := fields.get("growth")) else None,
         )
         return Position(
             fields["epoch"], fields["buffer"], (restored,), fields["missing_values"], fields["refused"]
@@ -183,6 +185,7 @@ class Checkpoint:
             arrays |= name("finishing/", {"used": iterate.coordinates.used, **iterate.search.to_arrays()})
         fields = {
             "ending": trial.ending and trial.ending._asdict(),
+            "growth": trial.growth and trial.growth._asdict(),
             "shortage": iterate.shortage if iterate else 0.0,
             "epoch": position.epoch,
             "buffer": position.buffer,

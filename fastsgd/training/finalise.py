@@ -34,7 +34,7 @@ def finalise(
     if not np.isfinite(weights).all():
         return DivergenceError(describe_divergence(trial, epoch - 1, math.inf))
     held = remember_gradient(trial, own, weights) if trial.objective.l1 else None
-    if own.iterate or state.far.any():
+    if own.iterate or own.growth or state.far.any():
         state.place_weights(trial.updater, weights)
     hessian = remember_curvature(problem, trial, sample, state, weights)
     # The memory budget has no room for both kinds of weights beside the work before this, or after it.
@@ -95,7 +95,7 @@ def _state_settings(problem: Problem, trial: Trial, own: TrialState, epoch: int)
     """State the settings that make this model again."""
     settings = trial.settings.to_json() | {"validation": problem.selection.held_out or None}
     if own.ending and own.ending.reason in ("gain", "memory") and "tol" in trial.chosen:
-        settings |= {"tol": None, "epochs": None if own.iterate or trial.memory else epoch}
+        settings |= {"tol": None, "epochs": None if own.iterate or own.growth or trial.memory else epoch}
     elif settings["tol"] is not None:  # `epochs` was only a limit.
         settings["epochs"] = epoch
     if settings["patience"] and not settings["validation"] and settings["schedule"] != "linear":

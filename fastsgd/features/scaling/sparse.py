@@ -51,7 +51,12 @@ def fit_sparse_scaling(sample: Rows, largest: float, everything: Iterable[Entrie
     is_frequent = counts > len(thinned) / 2
     rest = sizes if is_frequent.all() else sizes[~is_frequent[which]]
     common = max(float(np.sqrt(np.mean(rest[rest <= 100 * np.median(rest)] ** 2))), _LEAST)
-    frequent, own = present[is_frequent], np.sqrt(np.bincount(which, sizes**2) / counts)
+    own = np.sqrt(np.bincount(which, sizes**2) / counts)
+    if _have_one_length(
+        thinned
+    ):  # Common words are then meant to be somewhat smaller or larger than the others.
+        is_frequent &= (own > _OUTLIER * common) | (own < common / _OUTLIER)
+    frequent = present[is_frequent]
     odd = is_frequent & ((own > 2 * common) | (own < common / 2))
     odd |= (counts >= _TELLING) & (own < _TINY * common)
     usual = replace(
@@ -69,6 +74,13 @@ def fit_sparse_scaling(sample: Rows, largest: float, everything: Iterable[Entrie
     chosen = off_centre | heavy_tailed | np.isin(tried, spared)
     columns = {name: getattr(dense, name)[chosen] for name in ("mean", "centre", "scale")}
     return replace(scaling, dense_slots=tried[chosen], **columns)
+
+
+def _have_one_length(rows: Rows) -> bool:
+    """Tell whether the rows were normalised, as those of TF-IDF are."""
+    owners = np.repeat(np.arange(len(rows)), np.diff(rows.indptr))
+    squares = np.bincount(owners, np.square(rows.values, dtype=np.float64))
+    return bool(np.allclose(squares[squares > 0], 1, atol=0.01))
 
 
 def cover_outliers(usual: Scaling, everything: Iterable[Entries], largest: float, beyond: float) -> Scaling:

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from fastsgd.render.progress import Progress
-from fastsgd.solve.gap import Gap, estimate_shortfall, measure_gap, measure_growth, measure_slots
+from fastsgd.solve.gap import Gap, estimate_shortfall, measure_gap, measure_slots
+from fastsgd.solve.growth import find_growth, measure_growth
 from fastsgd.solve.lbfgs.overruled import make_up
 from fastsgd.solve.lbfgs.search import Search, Subproblem, advanced
 from fastsgd.solve.memory import Memory
@@ -110,6 +111,11 @@ class LBFGSSolver:
 
         coordinates, shortage = self._fit_in_memory(at, state, self._find_coordinates(at, position))
         if coordinates is None:
+            # Growing all the weights takes no room, and is much of what passes would do.
+            if judges and not misleads and not own.iterate:
+                factors = state.shape.pack(state.factors(trial.updater))
+                if growth := find_growth(sample, objective, weights, factors, state.index, tol / 5):
+                    own, ending = replace(own, growth=growth), Ending()
             return replace(own, ending=ending._replace(reason="memory", shortage=shortage))
         search = Search.start(weights[coordinates.find_rows(state.index)])
         return replace(own, iterate=Iterate(coordinates, search, shortage))

@@ -47,7 +47,10 @@ class Excerpt(NamedTuple):
     def of(cls, drawn: Sample, objective: Objective, words: NDArray[np.bool_]) -> "Excerpt":
         rows, dense = drawn.count_effective_rows(objective)[1], drawn.coordinates.dense
         drawn, stated = _with_few_outputs(drawn, objective)
-        sample = drawn = _with_few_slots(drawn, stated.outputs)
+        sample, drawn = drawn, _with_few_slots(drawn, stated.outputs)
+        # Small data needs all its rows, and its fits hold a weight only for each set of twins.
+        is_cut = sample.is_whole and drawn is not sample
+        sample = _with_few_slots(sample, stated.outputs, merged=True) if is_cut else drawn
         # Numbers that many classes share are left to held-out rows too, unless they must be weighed against categories.
         learned = np.append(stated.outputs == 1 or (len(sample.rows.indptr) > 0 and not words.all()), ~words)
         if not sample.is_whole and learned[sample.groups[1:]].all():
@@ -112,9 +115,11 @@ def count_prior_rows(rows: float, columns: int, outputs: int) -> int:
     return int(min(_TELLING * columns, rows / 4)) if rows < _DECISIVE * columns * outputs else 0
 
 
-def _with_few_slots(sample: Sample, outputs: int) -> Sample:
+def _with_few_slots(sample: Sample, outputs: int, merged: bool = False) -> Sample:
     """Thin the sample until memory holds its weights, where they are mostly those of slots."""
-    while outputs > sample.count_affordable() and len(sample.rows) > _FEW:
+    while (
+        outputs > (merge_twins(sample) if merged else sample).count_affordable() and len(sample.rows) > _FEW
+    ):
         if len(sample.coordinates.used) < sample.coordinates.dense:
             break
         sample = sample.thinned(len(sample.rows) * 3 // 4)
