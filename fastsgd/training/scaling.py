@@ -8,7 +8,7 @@ import numpy as np
 from fastsgd.core.errors import DataError, option
 from fastsgd.core.rows import Rows
 from fastsgd.core.settings import Settings
-from fastsgd.features.scaling.dense import cover_tails, fit_scaling
+from fastsgd.features.scaling.dense import cover_tails, fit_scaling, level_components
 from fastsgd.features.scaling.scaling import FAR, RAW_LIMIT, Scaling, far_limit
 from fastsgd.features.scaling.sparse import (
     FEWEST_ROWS,
@@ -96,6 +96,7 @@ def _fit_scaling(data: TrainingSet, plan: Plan, sample: Rows, settings: Settings
         entries = _list_entries(data, plan)
         return fit_sparse_scaling(sample, data.counts.largest, entries, settings.fit_intercept)
     scaling = fit_scaling(sample.dense, scale=True, centred=settings.fit_intercept)
+    scaling = level_components(scaling, [length for _, length in data.features.numeric])
     signs = 2.0 * data.targets.numbers[sample.codes] - 1 if data.footprint.outputs == 1 else None
     return cover_tails(scaling, sample, signs, far_limit(data.feed.rows, True))
 

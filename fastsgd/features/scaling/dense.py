@@ -1,5 +1,6 @@
 """Fitting the centre and scale of each dense column on a sample, whatever its tails."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ _LEAST_KURTOSIS = 2  # Even a quarter of the values, if they make all the varian
 _FEWEST = 20
 _RARE_SQUARE = 16  # the most that a column's rare values have as their mean square, once scaled
 _RARE_SQUARES = 1024  # and that all such columns have together
+_FEWEST_COMPONENTS, _IN_ORDER, _STEEP = 32, 0.95, 8
 _OUTGROWN = 2  # times its scale, that a column's spread over all the rows must be for it to get another
 _SORTED, _SORTED_VALUES = 1024, 131_072  # rows, and all that they may hold
 
@@ -127,6 +129,25 @@ def _limits(values: Floats) -> tuple[float, float] | None:
             if not (values - median).std() < ratio * np.clip(values - median, -reach, reach).std():
                 return median - reach, median + reach
     return None
+
+
+def level_components(scaling: Scaling, lengths: Sequence[int | None]) -> Scaling:
+    """Give the later ones of some principal components one scale, since their own would inflate their noise.
+
+    They show by a spread that falls from first to last, in a list of one of these `lengths` or in the single columns.
+    """
+    owners = np.array([at if length else -1 for at, length in enumerate(lengths)], np.int64)
+    owners, scale = (
+        owners.repeat([1 if length is None else length for length in lengths]),
+        scaling.scale.copy(),
+    )
+    for owner in np.unique(owners):
+        if len(own := scale[owners == owner]) >= _FEWEST_COMPONENTS:
+            ranks, (middle, floor) = np.argsort(np.argsort(-own)), np.quantile(own, [0.5, 0.9])
+            # Components of columns in unlike units fall far more steeply, and the small ones matter as much.
+            if np.corrcoef(ranks, np.arange(len(own)))[0, 1] > _IN_ORDER and 1.1 < floor / middle < _STEEP:
+                scale[owners == owner] = np.maximum(own, floor)
+    return replace(scaling, scale=scale)
 
 
 def find_rescaling(

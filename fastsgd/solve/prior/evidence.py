@@ -48,14 +48,20 @@ def start_search(problem: Subproblem, before: Search | None = None) -> Search:
 
 
 def fit_sample(
-    sample: Sample, problem: Subproblem, before: Search | None, passes: int, tol: float = 0.002
+    sample: Sample,
+    problem: Subproblem,
+    before: Search | None,
+    passes: int,
+    tol: float = 0.002,
+    share: float = np.inf,
 ) -> Search:
-    """Make up to this many passes towards the optimum."""
+    """Make up to this many passes, until the gap is within `tol` of the gain and this `share` of the objective."""
     search = start_search(problem, before)
     for _ in range(passes):
         found = sample.derivatives(problem.objective, search.proposal, search.wanted(problem), search.width)
         search = advanced(problem, search, found)
-        if search.has_converged(problem, tol):
+        value = float(np.mean(search.value(problem)))
+        if search.has_converged(problem, min(tol, share * value / problem.objective.baseline)):
             break
     return search
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fastsgd.core.rows import Rows
 from fastsgd.solve.lbfgs.search import Search, Subproblem
 from fastsgd.solve.objective import Floats, Objective
+from fastsgd.solve.objective.coordinates import Tile
 from fastsgd.solve.objective.derivatives import Sketch
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.copies import labels_differ, score_gain
@@ -30,6 +31,8 @@ _DOUBTFUL, _TELLING_MOVES = (1.0, 2.0), 3
 _TIMID = 0.4
 _MET = 0.05  # of a group's held-out values, short of which the other rows have taught nothing of them
 _MARGIN_VARIANCE = 16.0
+_LOSS_TOL = 0.03  # of a fit's own objective, which is far below its gain where it separates the rows
+_SEED = 0x5A17_C0DE_77E1  # No small one, which generated data may share.
 _CAPPED = 50  # One in so many of a label's rows has its weight capped.
 
 
@@ -116,15 +119,26 @@ class _Folds:
     def fit(self, precisions: Floats, before: _Fit | None, passes: int = _PASSES) -> _Fit:
         """Without passes, it takes the quasi-Newton step that the change of penalty calls for."""
         searches, losses = [], []
-        for fold, (train, test, own) in enumerate(
-            zip(self._trains, self.tests, self.objectives, strict=True)
-        ):
+        for fold, (train, test) in enumerate(zip(self._trains, self.tests, strict=True)):
             search = fit_sample(
-                train, self.pose(fold, precisions), before and before.searches[fold], passes, _TOL
+                train, self.pose(fold, precisions), before and before.searches[fold], passes, _TOL, _LOSS_TOL
             )
             searches.append(search)
-            losses.append(test.measure_losses(own, search.point if passes else search.proposal))
+            losses.append(self._judge(test, search.point if passes else search.proposal))
         return _Fit(precisions, searches, np.concatenate(losses) * self.weights)
+
+    def _judge(self, test: Sample, point: Floats) -> Floats:
+        """Give each row's loss, as if one more row had come with a label drawn at random (Laplace's rule).
+
+        A few rows may all be right by luck, and would then call for a fit that is certain of everything.
+        """
+        losses, chance = self.objectives[0].losses, 1 / (1 + len(self._keys))
+
+        def measure(tile: Tile) -> Floats:
+            margins, drawn = tile.times(point), np.random.default_rng(_SEED).permutation(tile.codes)
+            return (1 - chance) * losses(tile.codes, margins) + chance * losses(drawn, margins)
+
+        return np.concatenate(test.by_tile(measure))
 
     def measure_gain(self, fit: _Fit) -> float:
         codes, objective = np.concatenate([test.rows.codes for test in self.tests]), self.objectives[0]

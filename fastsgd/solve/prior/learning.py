@@ -26,7 +26,7 @@ _WORTH_A_PRIOR = 0.05  # of the gain, that a fit with no penalty would lose to n
 _FAR_APART = 10  # the ratio of a weak column's precision to a strong one's
 _LOPSIDED = 0.2  # of the rows, that their weights are worth if they are not counts
 _SLIGHT = 0.1  # of a constant's loss, that a weak signal gains
-_FAR_MORE = 3.5  # times the sample's rows, from which words may call for another prior
+_FAR_MORE = 1.4  # times the sample's rows, from which words may call for another prior
 
 
 class Prior(NamedTuple):
