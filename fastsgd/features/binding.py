@@ -13,7 +13,7 @@ from fastsgd.io.kinds import fits_float32, held_by_type, kind_of, zone_of
 from fastsgd.io.marks import marked
 from fastsgd.io.roles import Roles
 
-Use = Literal["number", "string", "any", "label", "kept", "written"]  # as in `Request.columns`
+Use = Literal["number", "string", "any", "label", "kept", "converted", "written"]  # as in `Request.columns`
 _NOUNS: dict[str | None, str] = {"date": "dates", "time": "times of day", "duration": "durations"}
 _EXPECTED = {"columns": "columns", "indexed": "sparse rows with indices", "terms": "VW text"}
 
@@ -203,7 +203,6 @@ def _check_times(features: Features, part: Part, used: Mapping[str, tuple[str, .
         return ()
     types = dict(zip(layout.schema.names, layout.schema.types, strict=True))
     written, zones = [], dict.fromkeys(marked(layout.schema, "offsets"), "offsets")
-    zones |= dict.fromkeys(marked(layout.schema, "no zone"))  # type: ignore[arg-type]
     for name in filter(used.__contains__, (*dict(features.numeric), *features.times)):
         actual = used[name][0]
         kind, there = types[actual], features.held_by(name)

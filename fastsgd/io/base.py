@@ -105,8 +105,10 @@ class Request:
     # A table's columns to read, each with how it will be used; None for all. Formats with types of their
     # own ignore the use. Text formats parse a "number" to float64, leave a "string" as it was written,
     # and give an "any" the type in the layout's schema, or float64 where an int64 column meets a fraction.
-    # The other uses are asked only of delimited text, whose `cells.convert` describes them.
-    columns: Mapping[str, Literal["number", "string", "any", "label", "kept", "written"]] | None = None
+    # The other uses matter only to delimited text, whose `cells.convert` describes them.
+    columns: (
+        Mapping[str, Literal["number", "string", "any", "label", "kept", "converted", "written"]] | None
+    ) = None
     chunk_bytes: int = 2_000_000  # the size to aim for, once decoded
     block_bytes: int = 0  # a block no larger may be one chunk, and is then decoded beside other blocks
     memory: int = 64_000_000  # for the reader's own state, besides the chunks it has handed out

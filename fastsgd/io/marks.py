@@ -16,7 +16,7 @@ Mark = Literal[
     "outer key",  # there only where it is named: a key in that path, or a struct's field
     "text",  # free text, as its format declares
     "label",  # a format's own labels
-    "no zone",  # times in a text file that give none, and are read as UTC
+    "codes",  # digits in a text file that are no numbers, as leading zeros show
     "offsets",  # times in a text file that are on another clock than UTC's
     "uuid",
     "int96",

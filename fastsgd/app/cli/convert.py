@@ -1,6 +1,7 @@
 """`fastsgd convert`."""
 
 import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -37,6 +38,11 @@ def convert(
         warn("--seed has no effect without --shuffle.")
     kind = format_of(output, ("arrow", "parquet", "jsonl"))
     check_outputs([output], inputs(data, reading))
+    for folder in filter(os.path.isdir, data):
+        if Path(output).resolve().is_relative_to(Path(folder).resolve()):
+            warn(
+                f"{output} is inside {folder}, which will then give every row twice. Move it out afterwards."
+            )
     checked, stopwatch = Resources.resolve(**resources), Stopwatch()
     result = rewrite(dataset(data, reading), output, kind, checked, seed if shuffle else None)
     result |= {"bytes": os.path.getsize(output), **stopwatch.costs(result["rows"]), "output": output}

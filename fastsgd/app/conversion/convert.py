@@ -64,14 +64,19 @@ class _Conversion:
         columns = self.reader.columns
         return with_marks(
             pa.schema([]),
-            {mark: columns.marked(mark) for mark in ("row index", "named index", "label", "text")},
+            {mark: columns.marked(mark) for mark in ("row index", "named index", "label", "text", "offsets")},
         )
 
     def batches(self, progress: Progress) -> Generator[pa.RecordBatch, None, None]:
         reader, columns, budget = self.reader, self.reader.columns, Budget.of(self._resources)
         uses = {name: reader.use(name) for name in columns.types if columns.given.get(name) != "ignore"}
+        uses |= {name: "converted" for name, use in uses.items() if use == "any" and name != reader.label}
         if columns.kind == "table" and not uses:
             raise DataError(f"{reader.name} has no columns left to write. It has {listing(columns.types)}.")
+        if columns.kind != "table" and self._kind == "jsonl":
+            raise DataError(
+                f"{reader.name} holds sparse rows, which JSON Lines cannot. Write Parquet instead."
+            )
         if lacking := [name for name in uses if name in columns.lacking]:
             warn(f"Some shards lack {listing(lacking)}. Those values are written as missing.")
         stage = "Reading" if self._shuffle else "Converting"

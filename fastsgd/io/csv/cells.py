@@ -14,6 +14,7 @@ from fastsgd.core.errors import option, quoted
 from fastsgd.io.columns import as_mask, column_of, strings_of
 from fastsgd.io.csv.dates import TIMESTAMP, parse_dates
 from fastsgd.io.csv.numbers import parse_numbers
+from fastsgd.io.marks import Mark
 from fastsgd.io.text import dialect
 
 NO_VALUE = strings_of(sorted(dialect.NO_VALUE))
@@ -33,7 +34,13 @@ class ValueFormat(NamedTuple):
 
 class ColumnType(NamedTuple):
     type: pa.DataType
-    unit: str = ""  # a currency sign that its numbers may carry, or "%"; for dates, a `Mark` of their zone
+    unit: str = ""  # a currency sign that its numbers may carry, or "%"
+    mark: Mark | None = None
+    has_zone: bool = True  # for dates
+
+    @property
+    def declared(self) -> pa.DataType:
+        return self.type if self.has_zone else pa.timestamp("us")
 
 
 def convert(
@@ -41,11 +48,16 @@ def convert(
 ) -> tuple[pa.Array, NDArray[Any] | None]:
     """Give the values for a `Request`'s use, and a mask of the cells that cannot be read, if there are any.
 
-    A "label" is read as "any" is, and "written" as "string". So is a "kept" column, if no value would change.
+    A "label" is read as "any" is, and "written" as "string". A "kept" column is read as "any" unless a value would
+    change, and a "converted" one unless a whole number would, which may be an id. They are then text.
     """
     if use == "kept":
         values, unread = convert(cells, column, "any", style)
         return values if unread is None and not _changes_digits(cells, values, column.unit) else cells, None
+    if use == "converted":
+        values, unread = convert(cells, column, "any", style)
+        is_id = column.type == pa.int64() and _changes_digits(cells, values, "")
+        return cells if is_id else values, unread
     use = "any" if use == "label" else use
     if use in ("string", "written") or (use == "any" and column.type == pa.string()):
         return cells, None
@@ -58,6 +70,8 @@ def convert(
         values = parse_dates(cells, style.day_first)
         if use == "number":
             values = pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), _MILLION)
+        else:
+            values = values.view(column.declared)
     else:
         values = parse_numbers(cells, style.decimal, style.favour_point, column.unit)
         if style.usual_decimal and not style.decimal and values.null_count > cells.null_count:
@@ -72,7 +86,9 @@ def convert(
 
 
 def _changes_digits(cells: pa.Array, values: pa.Array, unit: str) -> bool:
-    """Tell whether numbers have lost a unit, a code's leading zero or plus, or digits that a float cannot hold."""
+    """Tell whether values have lost a unit, a code's leading zero or plus, or digits that their type cannot hold."""
+    if pa.types.is_timestamp(values.type):
+        return bool(pc.any(pc.match_substring_regex(cells, r":\d\d[.,]\d{6}0*[1-9]")).as_py())
     if values.type not in (pa.int64(), pa.float64()):
         return False
     long = r"|^[+-]?\d{16,}(\.\d*[1-9]0*)?$|[1-9](\.?\d){17}\d*[1-9]0*$" * (values.type == pa.float64())

@@ -3,7 +3,7 @@
 import contextlib
 from collections import Counter
 from collections.abc import Generator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -79,11 +79,9 @@ def infer_format(content: Content, dialect: Dialect) -> CsvFormat:
     typed, line_bytes = dict(zip(names, columns, strict=True)), sample.size / sample.lines
     if like and like.columns == typed:  # Thousands of shards then share one copy.
         return like._replace(syntax=syntax, style=style, line_bytes=line_bytes)
-    schema = pa.schema([(name, column.type) for name, column in typed.items()])
-    zones: Any = {
-        mark: [name for name in names if typed[name].unit == mark] for mark in ("no zone", "offsets")
-    }
-    schema = with_marks(schema, {"row index": names[: header.indexes]}, zones)
+    schema = pa.schema([(name, column.declared) for name, column in typed.items()])
+    marks = ({column.mark: [name]} for name, column in typed.items() if column.mark)
+    schema = with_marks(schema, {"row index": names[: header.indexes]}, *marks)
     found = CsvFormat(syntax, header, style, typed, line_bytes, schema)
     if plain and not like and len(dialect.surveyed) < _MOST_SURVEYED and _is_settled(header):
         # In a file of a row or two, only the types show which columns hold numbers.
@@ -140,8 +138,7 @@ def _find_types(
             if seen:  # Most often they are still empty.
                 fresh = dict.fromkeys(at for at in fresh if cells[at].null_count < len(cells[at]))
             if fresh and records.rows:
-                found, decimal = infer_columns([cells[at] for at in fresh])
-                style = style._replace(decimal=style.decimal or decimal)
+                found, style = infer_columns([cells[at] for at in fresh], style)
                 for at, column in zip(fresh, found, strict=True):
                     columns[at] = column
             dated = [at for at in pending if columns[at].type == TIMESTAMP]

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fastsgd.io.columns import as_mask, column_of, strings_of, values_of
-from fastsgd.io.csv.cells import NO_VALUE, ColumnType
+from fastsgd.io.csv.cells import NO_VALUE, ColumnType, ValueFormat
 from fastsgd.io.csv.dates import DATE, TIMESTAMP, written_zones
 from fastsgd.io.csv.numbers import CURRENCIES, WITH_COMMA, WITH_POINT, standard_signs
 
@@ -74,8 +74,8 @@ def _unit_pattern(texts: pa.Array, among: NDArray[np.bool_]) -> str:
     return _WITH_UNIT if needed else _WITH_UNIT.replace(r"\pL", "A-Za-z")
 
 
-def infer_columns(columns: Sequence[pa.Array]) -> tuple[list[ColumnType], str | None]:
-    """The columns' types, null where they have no values, and the decimal mark if their numbers show it."""
+def infer_columns(columns: Sequence[pa.Array], style: ValueFormat) -> tuple[list[ColumnType], ValueFormat]:
+    """The columns' types, null where they have no values, and the style with the decimal mark that they show."""
     traits = CellKinds.of(columns)
     absent = traits.absent
     # Most columns are plain numbers, which are told for all at once.
@@ -88,8 +88,18 @@ def infer_columns(columns: Sequence[pa.Array]) -> tuple[list[ColumnType], str | 
         for at, cells in enumerate(columns)
     ]
     numeric = traits.at(np.array([column.type == numbers[0].type for column in found]))
-    points, commas = (numeric.point & ~numeric.comma).sum(), (numeric.comma & ~numeric.point).sum()
-    return found, None if not points + commas else "." if points >= commas else ","
+    return found, style if style.decimal else _with_decimal(style, numeric)
+
+
+def _with_decimal(style: ValueFormat, numbers: CellKinds) -> ValueFormat:
+    points, commas = (numbers.point & ~numbers.comma).sum(), (numbers.comma & ~numbers.point).sum(axis=1)
+    if points >= commas.sum():
+        return style._replace(decimal="." if points else None)
+    # Where points are usual, one column with commas may hold lists, such as "3,7", and cannot speak for the others.
+    others = numbers.at(commas == 0)
+    if style.favour_point and np.count_nonzero(commas) == 1 and (others.point & ~others.whole).any():
+        return style._replace(favour_point=False)
+    return style._replace(decimal=",")
 
 
 def _infer(cells: pa.Array, traits: CellKinds) -> ColumnType:
@@ -100,12 +110,12 @@ def _infer(cells: pa.Array, traits: CellKinds) -> ColumnType:
         return ColumnType(pa.bool_())
     if _but_for_strays(traits.date, traits):
         zones = written_zones(cells.filter(column_of(traits.date)))
-        return ColumnType(TIMESTAMP, "offsets" if "offsets" in zones else "" if "UTC" in zones else "no zone")
+        return ColumnType(TIMESTAMP, mark="offsets" if "offsets" in zones else None, has_zone=zones != {None})
     one_length = traits.length.min() == traits.length.max() >= 4
     if traits.hexadecimal.all() and one_length and not traits.whole.all():
         return ColumnType(pa.string())
     if traits.code.any() and traits.whole[is_number].all():
-        return ColumnType(pa.string())
+        return ColumnType(pa.string(), mark="codes")
     if _but_for_strays(is_number, traits):
         return ColumnType(pa.int64() if traits.whole[is_number].all() else pa.float64())
     if traits.unit.any() and _but_for_strays(is_number | traits.unit, traits):

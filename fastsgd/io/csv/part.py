@@ -143,7 +143,9 @@ def _texts(
         kind = found.columns[column].type
         as_written = use == "written" or (use == "kept" and kind == pa.string())
         as_number = (
-            use in ("kept", "any") and kind in (pa.int64(), pa.float64()) and found.style.decimal != ","
+            use in ("kept", "converted", "any")
+            and kind in (pa.int64(), pa.float64())
+            and found.style.decimal != ","
         )
         groups.setdefault(("",) if as_written else words if as_number else marks, []).append(at)
     texts: dict[int, pa.Array] = {}
@@ -170,7 +172,9 @@ def _numbers(texts: Mapping[str, pa.Array], uses: Mapping[str, str], found: CsvF
     kinds: dict[tuple[int, str], list[str]] = {}
     for name in texts if len(texts) >= WIDE else ():
         column = found.columns[name]
-        if uses[name] == "number" or (uses[name] == "any" and pa.types.is_float64(column.type)):
+        if uses[name] == "number" or (
+            uses[name] in ("any", "converted") and pa.types.is_float64(column.type)
+        ):
             kinds.setdefault((column.type.id, column.unit), []).append(name)
     numbers: dict[str, pa.Array] = {}
     for names in kinds.values():

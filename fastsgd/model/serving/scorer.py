@@ -73,7 +73,9 @@ class Scorer(Picklable):
         """The class, at the model's threshold."""
         margins = self._margins(row)
         if len(margins) == 1:
-            return self._sides[margins[0] >= self._own.threshold]
+            # A working point's threshold is the very margin of some rows, which another order of sums may round down.
+            threshold = self._own.threshold
+            return self._sides[margins[0] >= threshold or math.isclose(margins[0], threshold)]
         return self._own.labels[margins.index(max(margins))]
 
     def explain(self, row: Row | str) -> list[tuple[str, Any, float]]:

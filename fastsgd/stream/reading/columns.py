@@ -127,6 +127,8 @@ class MatchedColumns:
         # A dictionary of numbers is how pandas and Polars mark numbers that are codes.
         words = "strings" in kinds or ("string" in kinds and "number" not in kinds)
         coded = words or any(map(pa.types.is_dictionary, self.types[name]))
+        # Other shards of codes may happen to have no leading zero.
+        coded |= name in self.marked("codes") and not any(map(pa.types.is_floating, self.types[name]))
         return "categorical" if coded or name in self.marked("categories") else "numeric"
 
 
@@ -136,8 +138,7 @@ def _kind(layout: Layout) -> str:
 
 def _types(layout: Layout) -> dict[str, pa.DataType]:
     if layout.schema is not None:
-        types = dict(zip(layout.schema.names, layout.schema.types, strict=True))
-        return types | dict.fromkeys(marked(layout.schema, "no zone"), pa.timestamp("us"))
+        return dict(zip(layout.schema.names, layout.schema.types, strict=True))
     if layout.kind != "matrix":
         return {}
     empty = np.empty(0, layout.dtype)

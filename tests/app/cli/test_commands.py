@@ -238,3 +238,11 @@ def test_demo_comes_near_the_true_model_and_leaves_only_its_report(shell):
     found = shell.json("demo", "--rows", 120_000, "--temp-dir", ".", "--report", "demo.html")
     assert found["evaluate"]["log_loss"] < 1.02 * found["true_log_loss"]
     assert [path.name for path in Path().iterdir()] == ["demo.html"]
+
+
+def test_converting_a_folder_into_itself_warns_that_it_then_has_each_row_twice(shell, tmp_path):
+    (folder := tmp_path / "shards").mkdir()
+    (folder / "a.csv").write_text("x,y\n1,0\n2,1\n")
+    assert "every row twice" in " ".join(
+        shell("convert", folder, "-o", folder / "all.parquet").stderr.split()
+    )

@@ -145,3 +145,28 @@ def test_a_label_may_also_be_called_categorical(tmp_path):
     (tmp_path / "a.csv").write_text("x,y\n" + "0.5,1\n1.5,01\n" * 20)
     path = converted(Dataset(tmp_path / "a.csv", label="y", categorical="y"), tmp_path)
     assert pq.read_table(path)["y"].to_pylist() == ["1", "01"] * 20
+
+
+@pytest.mark.parametrize("late", ["03918", str(2**63 + 5)])
+def test_ids_keep_their_digits_however_late_one_shows_that_they_are_no_numbers(tmp_path, late):
+    ids = [*map(str, range(2**60, 2**60 + 30_000)), late]
+    (tmp_path / "a.csv").write_text("id,x\n" + "".join(f"{each},1.5\n" for each in ids))
+    assert pq.read_table(converted(Dataset(tmp_path / "a.csv"), tmp_path))["id"].to_pylist() == ids
+
+
+def test_converted_times_still_tell_whether_they_had_a_zone(tmp_path):
+    def write(name, zone):
+        rows = "".join(f"2024-01-{at % 28 + 1:02} {at % 24:02}:00{zone},{at % 24 > 9}\n" for at in range(200))
+        (folder := tmp_path / name).mkdir()
+        (folder / "a.csv").write_text("at,y\n" + rows)
+        return converted(Dataset(folder / "a.csv"), folder)
+
+    model = fastsgd.train(Dataset(write("local", ""), label="y"), calendar="at")
+    with pytest.raises(DataError, match="has the offsets of a time zone"):
+        model.predict(write("zoned", "-05:00"))
+
+
+def test_sparse_rows_are_not_written_as_json_lines(tmp_path):
+    (tmp_path / "a.svm").write_text("1 1:0.5 3:1\n0 2:1 4:1\n")
+    with pytest.raises(DataError, match=r"sparse rows.*Write Parquet"):
+        converted(Dataset(tmp_path / "a.svm"), tmp_path, "jsonl")

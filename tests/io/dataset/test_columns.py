@@ -145,3 +145,10 @@ def test_a_column_never_stands_in_for_its_twin_in_another_case():
     model = train(Dataset(pa.table({"a": X[:, 0], "A": X[:, 1]}), Y))
     with pytest.raises(DataError, match='no column "A"'):
         model.predict(pa.table({"a": X[:, 0]}))
+
+
+def test_codes_are_categories_though_some_shards_have_no_leading_zero(tmp_path):
+    for at, codes in enumerate([("91234", "12345", "60601"), ("01234", "10001", "12345")]):
+        rows = "".join(f"{code},{int(code in ('01234', '60601'))}\n" for code in codes * 50)
+        (tmp_path / f"{at}.csv").write_text("area,y\n" + rows)
+    assert train(Dataset(tmp_path, label="y")).evaluate(tmp_path).accuracy == 1

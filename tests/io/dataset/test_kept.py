@@ -20,7 +20,7 @@ def test_kept_csv_columns_hold_what_was_written(tmp_path):
     out = kept(model, path, ["id", "n", "day", "y"])
     assert (out["id"][7], out["n"][6], out["y"][1]) == ("007", 6, 1)
     assert isinstance(out["n"][6], int)
-    assert out["day"][1] == datetime.datetime(2024, 1, 2, tzinfo=datetime.UTC)
+    assert out["day"][1] == datetime.datetime(2024, 1, 2)
     assert out["margin"] == model.decision_function(path).tolist()
 
 
@@ -34,6 +34,11 @@ def test_so_do_phone_numbers_and_amounts_with_a_unit(tmp_path, model):
         ["$1.50", "$2"],
         [2, -1],
     )
+
+
+def test_so_do_nanoseconds(tmp_path, model):
+    path = saved(tmp_path / "t.csv", "a,b,c,at\n1,2,3,2024-01-31 23:30:00.123456789\n")
+    assert kept(model, path, "at")["at"] == ["2024-01-31 23:30:00.123456789"]
 
 
 def test_a_kept_column_has_one_type_throughout(tmp_path, model):

@@ -118,12 +118,14 @@ def test_dates_equal_pythons(column, form):
     cells = [(start + timedelta(seconds=value)).strftime(form) for value in seconds]
     parsed = [datetime.strptime(cell, form) for cell in cells]
     expected = [time if time.tzinfo else time.replace(tzinfo=UTC) for time in parsed]
-    assert column([*cells, ""]) == ("timestamp[us, tz=UTC]", [*expected, None])
+    written = expected if "%z" in form or "UTC" in form else parsed
+    kind = "timestamp[us, tz=UTC]" if written is expected else "timestamp[us]"
+    assert column([*cells, ""]) == (kind, [*written, None])
     assert column(cells, "number")[1] == [time.timestamp() for time in expected]
 
 
 def test_the_order_of_day_and_month_is_found_or_asked_for(column):
-    february, january = datetime(2024, 2, 1, tzinfo=UTC), datetime(2024, 1, 2, tzinfo=UTC)
+    february, january = datetime(2024, 2, 1), datetime(2024, 1, 2)
     with pytest.raises(DataError, match=r'line 3, column "x": "01/02/2024" may have.*day_first=True'):
         column(["01/01/2024", "01/02/2024"], skip_bad=True)
     assert column(["01/02/2024"], day_first=True)[1] == [february]
@@ -131,6 +133,16 @@ def test_the_order_of_day_and_month_is_found_or_asked_for(column):
     assert column(["01/02/2024"] * 30_000 + ["13/02/2024"])[1][0] == february
     with pytest.raises(DataError, match=r"line 4.*not a date with the day first"):
         column(["13/01/2024", "14/01/2024", "01/15/2024"])
+
+
+def test_one_column_with_commas_does_not_settle_what_points_mean_in_another(read):
+    rows = 'kg,tags\n6.096,"3,7"\n3.158,12\n'
+    with pytest.raises(DataError, match=r'"6.096" may have a decimal mark or a thousands separator'):
+        read(rows, columns={"kg": "number"})
+    assert read(rows.replace("3.158", "3.1").replace("6.096", "6.5"), columns={"kg": "number"}).table[
+        "kg"
+    ] == [6.5, 3.1]
+    assert read('n,a,b\n6.096,"3,7","0,5"\n3.158,12,1\n').table["n"] == [6096, 3158]
 
 
 def test_truth_values_are_zero_and_one_as_numbers(column):

@@ -281,3 +281,14 @@ def test_a_new_field_of_features_must_be_taught_to_the_scorer_and_to_onnx():
         "respelled curves calendar slopes na_values literals day_first decimal text_labels held"
     )
     assert {field.name for field in dataclasses.fields(Features)} == set(known.split())
+
+
+def test_rows_that_tie_at_a_working_point_are_positive_in_serving_too():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"a": rng.integers(0, 9, 2000), "b": rng.integers(0, 2, 2000), "c": rng.choice(list("abc"), 2000)}
+    )
+    frame["y"] = frame["a"] * 0.3 + frame["b"] + (frame["c"] == "a") + rng.logistic(size=2000) > 2
+    model, distinct = fastsgd.train(fastsgd.Dataset(frame, label="y")), frame.drop_duplicates(list("abc"))
+    for row, margin in zip(distinct.to_dict("records"), model.decision_function(distinct), strict=True):
+        assert Scorer(model.with_threshold(margin)).predict(row)
