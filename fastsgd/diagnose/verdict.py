@@ -11,6 +11,7 @@ from fastsgd.core.resources import memory_option
 from fastsgd.diagnose.far_cells import find_far_cells
 from fastsgd.diagnose.hints import hint
 from fastsgd.model.fitted import Fitted
+from fastsgd.solve.objective import Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.position import Ending, Position
 from fastsgd.solve.problem import Problem, Trial
@@ -55,7 +56,11 @@ def _object(fitted: Fitted, trial: Trial, ending: Ending, sample: Sample, memory
     # A model that has weighed new rows against its memory may rightly do worse on them than their own constant.
     gains = (ending.gap is not None and ending.gap < 0.5) or (trial.memory and trial.settings.tol)
     worse = None if gains else _worse_than_constant(fitted, trial, sample)
-    if message := worse or _short(trial, ending, len(fitted.history), memory):
+    if (
+        message := worse
+        or _worse_with_all_negatives(fitted, trial, sample)
+        or _short(trial, ending, len(fitted.history), memory)
+    ):
         yield message
     if trial.tightened > _FAR_TIGHTER:
         yield (
@@ -66,9 +71,35 @@ def _object(fitted: Fitted, trial: Trial, ending: Ending, sample: Sample, memory
 
 
 def _worse_than_constant(fitted: Fitted, trial: Trial, sample: Sample) -> str | None:
-    objective, rows = sample.weighed(trial.objective), sample.rows
+    if not (losses := _lose_to_constant(fitted, sample.weighed(trial.objective), sample)):
+        return None
+    step = float(f"{fitted.settings['learning_rate'] / 10:.1g}")
+    return (
+        f"The model is worse than a constant prediction: its training loss is {losses}. "
+        f"Try a smaller step, such as {option('learning_rate', step)}, or more epochs."
+    )
+
+
+def _worse_with_all_negatives(fitted: Fitted, trial: Trial, sample: Sample) -> str | None:
+    """Shifting the intercept makes up for the negatives that were left out only where a linear model fits."""
+    objective = sample.weighed(trial.objective)
+    if not objective.shift or trial.memory:
+        return None
+    kept = objective.kept * np.exp(-objective.shift * (objective.numbers == 0))
+    restored = replace(objective, kept=kept, shift=0.0).with_rates(sample.rows)
+    if not (losses := _lose_to_constant(fitted, restored, sample)):
+        return None
+    return (
+        f"The model is worse than a constant prediction once all the negatives count: its loss is {losses}. "
+        f"Learn from them all, or weigh up those that remain, or try {option('curves', 'auto')}."
+    )
+
+
+def _lose_to_constant(fitted: Fitted, objective: Objective, sample: Sample) -> str | None:
+    """State both losses, if the model's is the greater by more than chance."""
     if not objective.baseline > 0:
         return None
+    rows = sample.rows
     weights = objective.weights(rows) + 1e-300
     weights /= weights.sum()
     with np.errstate(all="ignore"):
@@ -77,13 +108,8 @@ def _worse_than_constant(fitted: Fitted, trial: Trial, sample: Sample) -> str | 
             for margins in (fitted.linear.score(rows).margins - objective.shift, objective.constants)
         )
         chance = 0 if sample.is_whole else 2 * np.linalg.norm(weights * np.clip(model - constant, -5, 5))
-    if not weights @ model > 1.001 * weights @ constant + chance:
-        return None
-    step = float(f"{fitted.settings['learning_rate'] / 10:.1g}")
-    return (
-        f"The model is worse than a constant prediction: its training loss is {weights @ model:.4g}, against "
-        f"{weights @ constant:.4g}. Try a smaller step, such as {option('learning_rate', step)}, or more epochs."
-    )
+    loses = weights @ model > 1.001 * weights @ constant + chance
+    return f"{weights @ model:.4g}, against {weights @ constant:.4g}" if loses else None
 
 
 def _short(trial: Trial, ending: Ending, passes: int, memory: int) -> str | None:

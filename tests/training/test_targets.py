@@ -121,3 +121,17 @@ def test_letters_need_no_other_setting(real_data):
         fastsgd.Dataset(real_data / "letter" / name, label=0) for name in ("train.csv", "test.csv")
     )
     assert fastsgd.train(train, multiclass="ovr").evaluate(test).accuracy >= 0.70
+
+
+@pytest.mark.parametrize("option", ["negative_rate", "presampled_rate"])
+def test_a_model_that_down_sampling_has_made_worse_than_a_constant_says_so(option):
+    """A code such as 98 lies far along a column whose small values are telling."""
+    rng = np.random.default_rng(0)
+    x = np.where(rng.random(40_000) < 0.002, 98, rng.poisson(0.4, 40_000))[:, None]
+    y = rng.random(len(x)) < np.where(x[:, 0] == 98, 0.5, 1 / (1 + np.exp(3.5 - x[:, 0])))
+    cut = y | (rng.random(len(y)) < (0.05 if option == "presampled_rate" else 1))
+    with pytest.warns(fastsgd.FastSGDWarning) as caught:
+        model = fastsgd.train(fastsgd.Dataset(x[cut], y[cut]), **{option: 0.05})
+    constant = -np.log(np.where(y, y.mean(), 1 - y.mean())).mean()
+    assert model.evaluate(fastsgd.Dataset(x, y)).log_loss > constant
+    assert any("once all the negatives count" in str(each.message) for each in caught)
