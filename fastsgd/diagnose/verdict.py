@@ -35,7 +35,15 @@ def judge(
     warnings, found = find_far_cells(fitted, trial.objective, sample, own.state.far), {}
     if not quiet:
         few = sample.thinned(max(256, min(_JUDGED_ROWS, _JUDGED_MARGINS // sample.outputs)))
-        warnings += _object(fitted, trial, own.ending or Ending(), few, memory)
+        ending = own.ending or Ending()
+        if ending.shortage and problem.feed.is_sorted:
+            warnings.append(
+                "The rows are not in a random order, and there is no room for the finishing passes that make up for it, "
+                f"so the model may be far from the best. Leave out {option('cache', False)}, or give "
+                f"{memory_option(memory + 2.5 * ending.shortage)}."
+            )
+        else:
+            warnings += _object(fitted, trial, ending, few, memory)
         found = hint(fitted.features, trial, fitted.linear, few)
     if end.refused:
         warnings.append(

@@ -1,11 +1,15 @@
-"""Real embeddings with a few rows of each class, which any fit separates."""
+"""Real embeddings and kernel features with a few rows of each class."""
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from sklearn.decomposition import PCA
+from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from fastsgd import Dataset, train
 
@@ -26,7 +30,7 @@ def draw(embeddings, classes, each, seed):
 
 
 def share_lost(X, y, new_X, new_y):
-    """Of the gain of an exact fit to the raw numbers, whose penalty is about the best."""
+    """Of the gain of an exact fit to the unscaled numbers, whose penalty is about the best."""
     best = log_loss(new_y, LogisticRegression(C=300, max_iter=500).fit(X, y).predict_proba(new_X))
     found = log_loss(new_y, train(Dataset(X, y), multiclass="softmax").predict_proba(new_X))
     return (found - best) / (np.log(len(set(y))) - best)
@@ -41,3 +45,12 @@ def test_principal_components_do_as_well_as_the_numbers_that_they_came_from(embe
     X, y, new_X, new_y = draw(embeddings, 30, 15, 0)
     components = PCA(256, svd_solver="full").fit(X)
     assert share_lost(components.transform(X), y, components.transform(new_X), new_y) < 0.02
+
+
+def test_the_rows_of_a_small_class_are_not_all_taken_for_copies(real_data):
+    letters = pd.read_csv(
+        max((real_data / "letter").iterdir(), key=lambda path: path.stat().st_size), header=None
+    )
+    kernel = make_pipeline(StandardScaler(), Nystroem(random_state=0)).fit(letters.iloc[:1000, 1:])
+    X, y = kernel.transform(letters.iloc[:4000, 1:]), letters[0].to_numpy(str)[:4000]
+    assert share_lost(X[:1000], y[:1000], X[1000:], y[1000:]) < 0.03

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -16,8 +17,13 @@ def vectorise(folder, **options):
     return [(words.transform(rows["text"]), rows["y"].to_numpy()) for rows in (old, new)]
 
 
-def test_common_words_of_tf_idf_keep_their_small_values(real_data):
-    old, new = vectorise(real_data / "texts/trec")
+@pytest.mark.parametrize("flags", [0, 1])
+def test_common_words_of_tf_idf_keep_their_small_values(real_data, flags):
+    rng = np.random.default_rng(0)
+    old, new = (
+        (sparse.hstack([X, rng.random((len(y), flags)) < 0.3], "csr"), y)
+        for X, y in vectorise(real_data / "texts/trec")
+    )
     exact = LogisticRegression(C=30, max_iter=500).fit(*old)
     model = train(Dataset(*old), multiclass="softmax")
     assert model.evaluate(Dataset(*new)).log_loss < 1.05 * log_loss(new[1], exact.predict_proba(new[0]))

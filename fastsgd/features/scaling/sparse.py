@@ -18,6 +18,8 @@ _TINY, _TELLING = 0.01, 10  # of the common scale; and the values of a slot that
 FEWEST_ROWS = 20  # that it takes to tell what a slot's values are like
 _OFF_CENTRE = 2  # standard deviations from 0, short of which centring is not worth a copy of the rows
 _SMOTHERED = 64  # times a slot's middling value, from which a scale leaves it nothing to teach
+_VOCABULARY = 1000  # slots
+_STEADY = 0.99  # the mean of a slot's values over their root mean square, which no word's reaches
 _LEAST = 1e-30
 
 Entries = tuple[NDArray[np.uint32], NDArray[Any]]  # slots and their values
@@ -52,10 +54,10 @@ def fit_sparse_scaling(sample: Rows, largest: float, everything: Iterable[Entrie
     rest = sizes if is_frequent.all() else sizes[~is_frequent[which]]
     common = max(float(np.sqrt(np.mean(rest[rest <= 100 * np.median(rest)] ** 2))), _LEAST)
     own = np.sqrt(np.bincount(which, sizes**2) / counts)
-    if _have_one_length(
-        thinned
-    ):  # Common words are then meant to be somewhat smaller or larger than the others.
-        is_frequent &= (own > _OUTLIER * common) | (own < common / _OUTLIER)
+    # Among weighted words, as TF-IDF has, the common ones are meant to be somewhat smaller or larger than the rest.
+    if len(present) >= _VOCABULARY and np.mean(rest % 1 > 0) > 0.5:
+        is_steady = np.bincount(which, sizes) / counts > _STEADY * own
+        is_frequent &= is_steady | (own > _OUTLIER * common) | (own < common / _OUTLIER)
     frequent = present[is_frequent]
     odd = is_frequent & ((own > 2 * common) | (own < common / 2))
     odd |= (counts >= _TELLING) & (own < _TINY * common)
@@ -74,13 +76,6 @@ def fit_sparse_scaling(sample: Rows, largest: float, everything: Iterable[Entrie
     chosen = off_centre | heavy_tailed | np.isin(tried, spared)
     columns = {name: getattr(dense, name)[chosen] for name in ("mean", "centre", "scale")}
     return replace(scaling, dense_slots=tried[chosen], **columns)
-
-
-def _have_one_length(rows: Rows) -> bool:
-    """Tell whether the rows were normalised, as those of TF-IDF are."""
-    owners = np.repeat(np.arange(len(rows)), np.diff(rows.indptr))
-    squares = np.bincount(owners, np.square(rows.values, dtype=np.float64))
-    return bool(np.allclose(squares[squares > 0], 1, atol=0.01))
 
 
 def cover_outliers(usual: Scaling, everything: Iterable[Entries], largest: float, beyond: float) -> Scaling:
