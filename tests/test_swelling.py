@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from scipy import sparse
 
 import fastsgd
 from bench.memory import ALLOWANCE, MB
@@ -140,3 +141,25 @@ def test_the_gap_of_a_column_of_ids(tmp_path):
     pq.write_table(table, data := tmp_path / "a.parquet", row_group_size=100_000)
     line = f"train {data} --label y --categorical id --epochs 1 -o {tmp_path / 'm.fsgd'}"
     assert peak_of(line, 32) <= 32 * MB + ALLOWANCE
+
+
+def test_passes_take_long_rows_that_lie_together_in_pieces(tmp_path):
+    rng, lengths = np.random.default_rng(0), np.repeat([2, 5000], [200_000, 3000])
+    indptr = np.append(0, np.cumsum(lengths))
+    indices = (np.arange(indptr[-1]) + np.repeat(rng.integers(5000, size=len(lengths)), lengths)) % 10_000
+    X = sparse.csr_array(
+        (rng.random(len(indices), np.float32) / np.repeat(lengths, lengths) ** 0.5, indices, indptr)
+    )
+    y = X @ rng.normal(size=10_000) > rng.logistic(size=len(lengths))
+    lists = {
+        f"fastsgd.{name}": pa.LargeListArray.from_arrays(indptr, values)
+        for name, values in (("indices", X.indices), ("values", X.data.astype(np.float32)))
+    }
+    table, data, model = pa.table(lists | {"label": y}), tmp_path / "a.arrow", tmp_path / "m.fsgd"
+    with pa.ipc.new_file(data, table.schema) as writer:
+        writer.write_table(table[:200_000])
+        writer.write_table(table[200_000:], 50)
+    assert peak_of(f"train {data} --cache --alpha 1e-5 --tol 2e-3 -o {model}", 64) <= 64 * MB + ALLOWANCE
+    whole = fastsgd.train(fastsgd.Dataset(X, y), alpha=1e-5, tol=2e-3)
+    assert fastsgd.load(model).history[-1]["loss"] == pytest.approx(whole.history[-1]["loss"], rel=0.01)
+    assert fastsgd.load(model).history[-1]["rows"] == len(y)

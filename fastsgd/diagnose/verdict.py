@@ -38,8 +38,8 @@ def judge(
         ending = own.ending or Ending()
         if ending.shortage and problem.feed.is_sorted:
             warnings.append(
-                "The rows are not in a random order, and there is no room for the finishing passes that make up for it, "
-                f"so the model may be far from the best. Leave out {option('cache', False)}, or give "
+                "The rows are not in a random order, and there is no room for the finishing passes that make up "
+                f"for it, so the model may be far from the best. Leave out {option('cache', False)}, or give "
                 f"{memory_option(memory + 2.5 * ending.shortage)}."
             )
         else:

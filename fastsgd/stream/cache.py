@@ -71,6 +71,10 @@ class Cache(Appender):
             raise StorageError(f"Cannot read the cache in {temp_folder(self.temp_dir)}: {error}.") from error
         return out
 
+    def find_offsets(self, rows: Numbers) -> Numbers:
+        """Count the sparse values before each of these rows."""
+        return self._read("indptr", rows, np.ones_like(rows)) if self.sizes["indptr"] else np.zeros_like(rows)
+
     def load(self, starts: Numbers, lengths: Numbers, buffer: Buffer) -> None:
         """Add these ranges of rows to the buffer. One that makes no dictionary gets the slots as their indices."""
         count = int(lengths.sum())
@@ -123,3 +127,7 @@ class SharedCache(Cache):
     def load(self, starts: Numbers, lengths: Numbers, buffer: Buffer) -> None:
         with contextlib.closing(self):  # There may be more shares than a process can keep open.
             super().load(starts, lengths, buffer)
+
+    def find_offsets(self, rows: Numbers) -> Numbers:
+        with contextlib.closing(self):
+            return super().find_offsets(rows)

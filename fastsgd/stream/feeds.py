@@ -18,9 +18,10 @@ from fastsgd.core.rows import Rows, row_numbers
 from fastsgd.features.labels import LabelEncoder
 from fastsgd.io.addressable import batches_of_ranges
 from fastsgd.stream.buffer import Buffer
+from fastsgd.stream.cache import Cache
 from fastsgd.stream.dictionary import Dictionary, Folding
 from fastsgd.stream.order import STRETCHES, Ranges, Runs, Strata
-from fastsgd.stream.plan import Plan, Route
+from fastsgd.stream.plan import ROW_OVERHEAD, Plan, Route, UnevenPlan
 from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.reading.pipeline import ahead, in_order
 from fastsgd.stream.reading.ranges import Numbers, split_ranges
@@ -28,6 +29,7 @@ from fastsgd.stream.reading.reader import EncodedChunk, Reader
 from fastsgd.stream.reading.vocabulary import Vocabulary
 
 _STEP_BYTES = 32_000_000  # read between two looks at whether the run was stopped
+_ENTRY_BYTES = 8  # that a sparse value takes in a buffer, at most twice over
 
 
 @dataclass(frozen=True)
@@ -91,10 +93,31 @@ class Feed(ABC):
     def sample(self, count: int) -> BufferView:
         """About `count` rows, spread over all the data and the same every time."""
 
-    def everything(self, plan: Plan, merged: bool = True) -> Generator[BufferView, None, None]:
-        """All rows, in the order in which they are stored."""
-        stored = replace(plan, shuffle=False, in_place=False, readers=1)
-        return self.buffers(stored, 0, range(plan.buffers), merged)
+    def everything(
+        self, plan: Plan, merged: bool = True, buffers: range | None = None
+    ) -> Generator[BufferView, None, None]:
+        """All rows, or those of these buffers, in the order in which they are stored.
+
+        Long rows may lie together, so a buffer of those comes in pieces.
+        """
+        stored, buffers = (
+            replace(plan, shuffle=False, in_place=False, readers=1),
+            buffers or range(plan.buffers),
+        )
+        edges = np.array([plan.start(number) for number in range(buffers.start, buffers.stop + 1)])
+        usual = plan.buffer_rows * (self.row_bytes + ROW_OVERHEAD)
+        pieces = np.minimum(_ENTRY_BYTES * np.diff(self._find_offsets(edges)) // usual, np.diff(edges))
+        if pieces.max() < 2:
+            return self.buffers(stored, 0, buffers, merged)
+        steps = np.append(0, np.cumsum(pieces.clip(1)))
+        edges = np.interp(np.arange(steps[-1] + 1), steps, edges).astype(np.int64)
+        return self.buffers(
+            UnevenPlan(**vars(stored), edges=edges.tolist()), 0, range(len(edges) - 1), merged
+        )
+
+    def _find_offsets(self, rows: Numbers) -> Numbers:
+        """Count the sparse values before each of these rows. They are 0 where only reading the rows would tell."""
+        return np.zeros_like(rows)
 
     def _sample_ranges(self, count: int, rows: int | None = None) -> Ranges:
         strata = Strata.of(rows or self.rows, count, 0, STRETCHES // 4 if self.is_mixed else STRETCHES)
@@ -227,6 +250,14 @@ class BlockFeed(_BufferedFeed):
         self.has_columns &= route == "blocks"
         self.on_any_thread = True
         self._step = max(1, int(min(_STEP_BYTES, budget.memory / 16) / max(row_bytes, 64)))
+
+    def _find_offsets(self, rows: Numbers) -> Numbers:
+        offsets = np.zeros_like(rows)
+        for store in self._stores:
+            if isinstance(store, Cache):
+                offsets += store.find_offsets(rows.clip(0, store.rows))
+                rows = rows - store.rows
+        return offsets
 
     def _read(self, ranges: Ranges, buffer: Buffer, stop: threading.Event) -> None:
         buffer.clear()

@@ -1,6 +1,7 @@
 """The plan of a run. It follows from the data, the settings and the resources, and never from a timing."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -144,3 +145,13 @@ class Plan:
             return np.arange(count, dtype=np.uint32)
         together = max(2, -(-count // self.buffers))
         return Strata.of(count, together, derive(self.seed, _BLOCKS, epoch), together).shuffled(0, count)
+
+
+@dataclass(frozen=True)
+class UnevenPlan(Plan):
+    """For rows in their stored order, in buffers between these edges."""
+
+    edges: Sequence[int] = ()
+
+    def start(self, buffer: int) -> int:
+        return self.edges[buffer]

@@ -80,6 +80,16 @@ def test_finishing_passes_make_up_for_sorted_rows_without_the_cache(files):
     assert excess(model) < 0.01
 
 
+def test_where_they_have_no_room_a_warning_says_so(tmp_path):
+    rng, rows = np.random.default_rng(0), 600_000
+    ids = {name: rng.integers(200_000, size=rows).astype(str) for name in "abc"}
+    table = pa.table(ids | {"y": np.arange(rows) > 0.98 * rows})
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=50_000)
+    with pytest.warns(FastSGDWarning) as caught:
+        train(Dataset(tmp_path / "a.parquet", label="y"), cache=False, **SMALL)
+    assert any(re.search("not in a random order.*no room", str(each.message)) for each in caught)
+
+
 @pytest.mark.parametrize("options", [{"cache": False}, {"shuffle": False}])
 def test_sorted_ids_are_not_judged_by_the_loss_of_their_first_epoch(tmp_path, options):
     problem = IdProblem([(500, 1.0), (30, 0.7), (200, 0.5), (50, 0.3)])

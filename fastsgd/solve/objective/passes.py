@@ -114,10 +114,11 @@ class FullPass:
             [Derivatives.zeros(query.point, query.coordinates.dense, query.sketch) for query in queries]
             for _ in range(self.plan.lanes)
         ]
-        step = max(64, int(_SLICE_BYTES / self.feed.row_bytes))
 
         def work(view: BufferView, lookups: list[Lookup], lane: int) -> None:
             low, high = ((view.stop - view.start) * each // len(lanes) for each in (lane, lane + 1))
+            row_bytes = max(self.feed.row_bytes, view.rows.indices.nbytes / len(view.rows))
+            step = max(64, int(_SLICE_BYTES / row_bytes))
             for first in range(low, high, step):
                 order = view.order(first, min(high, first + step))
                 rows = view.rows.slice(int(order[0]), int(order[-1]) + 1)
@@ -137,7 +138,7 @@ class FullPass:
         slots, lookups = None, []
         with (
             Threads(self.threads) as pool,
-            contextlib.closing(self.feed.buffers(self.plan, 0, buffers, merged)) as views,
+            contextlib.closing(self.feed.everything(self.plan, merged, buffers)) as views,
         ):
             for view in views:
                 if view.rows.slots is not slots:
