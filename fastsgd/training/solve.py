@@ -52,7 +52,7 @@ def _positions(
     """Yield every point that the run can go on from."""
     yield position
     for solver in solvers:
-        yield (position := solver.begin(position))
+        yield (position := _validate_grown(problem, solver.begin(position), validation))
         while solver.find_running(position):
             release()
             position, records = yield from solver.make_pass(position)
@@ -61,6 +61,17 @@ def _positions(
                 callback(
                     position.trials[at].history[-1] | ({"trial": at} if len(position.trials) > 1 else {})
                 )  # type: ignore[misc]
+
+
+def _validate_grown(problem: Problem, position: Position, validation: Validation | None) -> Position:
+    """The last record must be that of the model, whose weights may have grown since the pass."""
+    grown = {at: own for at, own in enumerate(position.trials) if own.growth}
+    if validation is None or not grown:
+        return position
+    models = [(problem.trials[at].settings, read_linear(problem, at, own)) for at, own in grown.items()]
+    for (at, own), measures in zip(list(grown.items()), validation.measure(models), strict=True):
+        grown[at] = replace(own, history=(*own.history[:-1], own.history[-1] | measures))
+    return position.updated(grown)
 
 
 def _close_pass(
