@@ -64,11 +64,8 @@ def _object(fitted: Fitted, trial: Trial, ending: Ending, sample: Sample, memory
     # A model that has weighed new rows against its memory may rightly do worse on them than their own constant.
     gains = (ending.gap is not None and ending.gap < 0.5) or (trial.memory and trial.settings.tol)
     worse = None if gains else _worse_than_constant(fitted, trial, sample)
-    if (
-        message := worse
-        or _worse_with_all_negatives(fitted, trial, sample)
-        or _short(trial, ending, len(fitted.history), memory)
-    ):
+    worse = worse or _worse_with_all_negatives(fitted, trial, sample)
+    if message := worse or _short(trial, ending, len(fitted.history), memory):
         yield message
     if trial.tightened > _FAR_TIGHTER:
         yield (

@@ -100,10 +100,8 @@ class Feed(ABC):
 
         Long rows may lie together, so a buffer of those comes in pieces.
         """
-        stored, buffers = (
-            replace(plan, shuffle=False, in_place=False, readers=1),
-            buffers or range(plan.buffers),
-        )
+        stored = replace(plan, shuffle=False, in_place=False, readers=1)
+        buffers = buffers or range(plan.buffers)
         edges = np.array([plan.start(number) for number in range(buffers.start, buffers.stop + 1)])
         usual = plan.buffer_rows * (self.row_bytes + ROW_OVERHEAD)
         pieces = np.minimum(_ENTRY_BYTES * np.diff(self._find_offsets(edges)) // usual, np.diff(edges))
@@ -111,9 +109,8 @@ class Feed(ABC):
             return self.buffers(stored, 0, buffers, merged)
         steps = np.append(0, np.cumsum(pieces.clip(1)))
         edges = np.interp(np.arange(steps[-1] + 1), steps, edges).astype(np.int64)
-        return self.buffers(
-            UnevenPlan(**vars(stored), edges=edges.tolist()), 0, range(len(edges) - 1), merged
-        )
+        uneven = UnevenPlan(**vars(stored), edges=edges.tolist())
+        return self.buffers(uneven, 0, range(len(edges) - 1), merged)
 
     def _find_offsets(self, rows: Numbers) -> Numbers:
         """Count the sparse values before each of these rows. They are 0 where only reading the rows would tell."""

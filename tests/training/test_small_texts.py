@@ -45,8 +45,7 @@ def test_with_no_room_for_finishing_passes_the_weights_still_grow(real_data, tmp
     )
     saving = {"multiclass": multiclass, "memory": "64MB", "checkpoint": tmp_path / "run.ckpt", "resume": True}
     model, resumed = (train(old, validation=new, **saving) for _ in range(2))
-    if multiclass == "softmax":  # The other's is a mean over the classes.
-        assert model.history[-1]["validation_loss"] == pytest.approx(model.evaluate(new).log_loss, rel=1e-4)
+    assert model.history[-1]["validation_log_loss"] == pytest.approx(model.evaluate(new).log_loss, rel=1e-4)
     assert "no room for finishing passes" in repr(model)
     alone = train(old, multiclass=multiclass, memory="64MB", epochs=len(model.history))
     assert model.evaluate(new).log_loss < 0.97 * alone.evaluate(new).log_loss

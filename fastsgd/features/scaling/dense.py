@@ -137,10 +137,8 @@ def level_components(scaling: Scaling, lengths: Sequence[int | None]) -> Scaling
     They show by a spread that falls from first to last, in a list of one of these `lengths` or in the single columns.
     """
     owners = np.array([at if length else -1 for at, length in enumerate(lengths)], np.int64)
-    owners, scale = (
-        owners.repeat([1 if length is None else length for length in lengths]),
-        scaling.scale.copy(),
-    )
+    owners = owners.repeat([1 if length is None else length for length in lengths])
+    scale = scaling.scale.copy()
     for owner in np.unique(owners):
         if len(own := scale[owners == owner]) >= _FEWEST_COMPONENTS:
             ranks, (middle, floor) = np.argsort(np.argsort(-own)), np.quantile(own, [0.5, 0.9])

@@ -117,9 +117,9 @@ def count_prior_rows(rows: float, columns: int, outputs: int) -> int:
 
 def _with_few_slots(sample: Sample, outputs: int, merged: bool = False) -> Sample:
     """Thin the sample until memory holds its weights, where they are mostly those of slots."""
-    while (
-        outputs > (merge_twins(sample) if merged else sample).count_affordable() and len(sample.rows) > _FEW
-    ):
+    while len(sample.rows) > _FEW:
+        if outputs <= (merge_twins(sample) if merged else sample).count_affordable():
+            break
         if len(sample.coordinates.used) < sample.coordinates.dense:
             break
         sample = sample.thinned(len(sample.rows) * 3 // 4)

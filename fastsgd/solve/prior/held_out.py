@@ -118,20 +118,23 @@ class _Folds:
 
     def fit(self, precisions: Floats, before: _Fit | None, passes: int = _PASSES) -> _Fit:
         """Without passes, it takes the quasi-Newton step that the change of penalty calls for."""
-        searches, losses = [], []
+        # The model of small data is solved as closely as that, and the folds' must be as sure of themselves.
+        searches, losses, share = [], [], _LOSS_TOL if self.tests[0].is_whole else np.inf
         for fold, (train, test) in enumerate(zip(self._trains, self.tests, strict=True)):
             search = fit_sample(
-                train, self.pose(fold, precisions), before and before.searches[fold], passes, _TOL, _LOSS_TOL
+                train, self.pose(fold, precisions), before and before.searches[fold], passes, _TOL, share
             )
             searches.append(search)
             losses.append(self._judge(test, search.point if passes else search.proposal))
         return _Fit(precisions, searches, np.concatenate(losses) * self.weights)
 
     def _judge(self, test: Sample, point: Floats) -> Floats:
-        """Give each row's loss, as if one more row had come with a label drawn at random (Laplace's rule).
+        """Give each row's loss, and for small data as if one more had come with a label drawn at random (Laplace's rule).
 
         A few rows may all be right by luck, and would then call for a fit that is certain of everything.
         """
+        if not test.is_whole:
+            return test.measure_losses(self.objectives[0], point)
         losses, chance = self.objectives[0].losses, 1 / (1 + len(self._keys))
 
         def measure(tile: Tile) -> Floats:
