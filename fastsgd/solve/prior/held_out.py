@@ -129,7 +129,7 @@ class _Folds:
         return _Fit(precisions, searches, np.concatenate(losses) * self.weights)
 
     def _judge(self, test: Sample, point: Floats) -> Floats:
-        """Give each row's loss, and for small data as if one more had come with a label drawn at random (Laplace's rule).
+        """Give each row's loss; for small data, as if one more had come with a random label (Laplace's rule).
 
         A few rows may all be right by luck, and would then call for a fit that is certain of everything.
         """
