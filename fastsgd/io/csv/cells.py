@@ -19,6 +19,7 @@ from fastsgd.io.text import dialect
 
 NO_VALUE = strings_of(sorted(dialect.NO_VALUE))
 _TRUTHS = strings_of(["false", "true", "0", "1", "0.0", "1.0"])
+_ZERO_TEXT, _ONE_TEXT = strings_of(["0", "1"])
 _ONE, _MILLION = column_of(np.array([1, 10**6], np.int32))
 
 
@@ -91,6 +92,8 @@ def _changes_digits(cells: pa.Array, values: pa.Array, unit: str) -> bool:
         return bool(pc.any(pc.match_substring_regex(cells, r":\d\d[.,]\d{6}0*[1-9]")).as_py())
     if values.type not in (pa.int64(), pa.float64()):
         return False
+    if values.type == pa.int64():  # The pattern is slow, and wants a sign or a zero, which sort before "1".
+        cells = cells.filter(pc.and_(pc.less(cells, _ONE_TEXT), pc.not_equal(cells, _ZERO_TEXT)))
     long = r"|^[+-]?\d{16,}(\.\d*[1-9]0*)?$|[1-9](\.?\d){17}\d*[1-9]0*$" * (values.type == pa.float64())
     return bool(unit or pc.any(pc.match_substring_regex(cells, r"^([+-]?0|\+\d{6})\d+$" + long)).as_py())
 

@@ -53,15 +53,15 @@ def fit_sample(
     before: Search | None,
     passes: int,
     tol: float = 0.002,
-    share: float = np.inf,
+    share: float | None = None,
 ) -> Search:
-    """Make up to this many passes, until the gap is within `tol` of the gain and this `share` of the objective."""
+    """Make up to this many passes, until the gap is within `tol` of the gain and any `share` of the objective."""
     search = start_search(problem, before)
     for _ in range(passes):
         found = sample.derivatives(problem.objective, search.proposal, search.wanted(problem), search.width)
         search = advanced(problem, search, found)
-        value = float(np.mean(search.value(problem)))
-        if search.has_converged(problem, min(tol, share * value / problem.objective.baseline)):
+        own = share * float(np.mean(search.value(problem))) / problem.objective.baseline if share else tol
+        if search.has_converged(problem, min(tol, own)):
             break
     return search
 

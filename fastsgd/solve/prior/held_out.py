@@ -119,7 +119,7 @@ class _Folds:
     def fit(self, precisions: Floats, before: _Fit | None, passes: int = _PASSES) -> _Fit:
         """Without passes, it takes the quasi-Newton step that the change of penalty calls for."""
         # The model of small data is solved as closely as that, and the folds' must be as sure of themselves.
-        searches, losses, share = [], [], _LOSS_TOL if self.tests[0].is_whole else np.inf
+        searches, losses, share = [], [], _LOSS_TOL if self.tests[0].is_whole else None
         for fold, (train, test) in enumerate(zip(self._trains, self.tests, strict=True)):
             search = fit_sample(
                 train, self.pose(fold, precisions), before and before.searches[fold], passes, _TOL, share
