@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from fastsgd.core.errors import DataError, SettingError, listing, option, quoted
 from fastsgd.core.resources import Resources
-from fastsgd.features.binding import Use
 from fastsgd.features.classes import Classes, find_positive, object_to_none
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.labels import Label, LabelEncoder, encode_weights, match, ordered
 from fastsgd.features.numbers import as_floats, decoded, list_lengths
 from fastsgd.io import packed
+from fastsgd.io.base import Use
 from fastsgd.io.columns import as_mask, column_of, values_of
 from fastsgd.io.dataset import Dataset
 from fastsgd.io.kinds import kind_of

@@ -40,7 +40,7 @@ def judge(
             warnings.append(
                 "The rows are not in a random order, and there is no room for the finishing passes that make up "
                 f"for it, so the model may be far from the best. Leave out {option('cache', False)}, or give "
-                f"{memory_option(memory + 2.5 * ending.shortage)}."
+                f"{_name_enough(memory, ending)}."
             )
         else:
             warnings += _object(fitted, trial, ending, few, memory)
@@ -117,10 +117,15 @@ def _lose_to_constant(fitted: Fitted, objective: Objective, sample: Sample) -> s
     return f"{weights @ model:.4g}, against {weights @ constant:.4g}" if loses else None
 
 
+def _name_enough(memory: int, ending: Ending) -> str:
+    """Name a `memory` that has room for the finishing passes."""
+    return memory_option(memory + 2.5 * ending.shortage)
+
+
 def _short(trial: Trial, ending: Ending, passes: int, memory: int) -> str | None:
     tol, gap = trial.settings.tol, ending.least if ending.gap is None else ending.gap
     if ending.shortage and ("tol" not in trial.chosen or trial.memory or gap > _SHORT):
-        enough = memory_option(memory + 2.5 * ending.shortage)
+        enough = _name_enough(memory, ending)
         return f"The model may be short of the best one: there is no room for the finishing passes. {enough} would do."
     if gap <= (_SHORT if tol is None or "tol" in trial.chosen else min(tol, _SHORT)) or (tol or 0) >= gap:
         return None

@@ -3,17 +3,15 @@
 import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 from fastsgd.core.errors import DataError, listing, option, quoted, suggestion
 from fastsgd.features.names import Names, names_of, row_indexes
 from fastsgd.features.spec import Features
-from fastsgd.io.base import Layout, Part
+from fastsgd.io.base import Layout, Part, Use
 from fastsgd.io.kinds import fits_float32, held_by_type, kind_of, zone_of
 from fastsgd.io.marks import marked
 from fastsgd.io.roles import Roles
 
-Use = Literal["number", "string", "any", "label", "kept", "converted", "written"]  # as in `Request.columns`
 _NOUNS: dict[str | None, str] = {"date": "dates", "time": "times of day", "duration": "durations"}
 _EXPECTED = {"columns": "columns", "indexed": "sparse rows with indices", "terms": "VW text"}
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fastsgd.core.errors import DataError, quoted
 from fastsgd.core.rows import RowNumbers
 
+Use = Literal["number", "string", "any", "label", "kept", "converted", "written"]  # See `Request.columns`.
 # The largest sparse index. A model holds 16 bytes for every index up to the largest it has seen.
 MAX_SPARSE_INDEX = 2**31 - 2
 
@@ -106,9 +107,7 @@ class Request:
     # own ignore the use. Text formats parse a "number" to float64, leave a "string" as it was written,
     # and give an "any" the type in the layout's schema, or float64 where an int64 column meets a fraction.
     # The other uses matter only to delimited text, whose `cells.convert` describes them.
-    columns: (
-        Mapping[str, Literal["number", "string", "any", "label", "kept", "converted", "written"]] | None
-    ) = None
+    columns: Mapping[str, Use] | None = None
     chunk_bytes: int = 2_000_000  # the size to aim for, once decoded
     block_bytes: int = 0  # a block no larger may be one chunk, and is then decoded beside other blocks
     memory: int = 64_000_000  # for the reader's own state, besides the chunks it has handed out

@@ -86,7 +86,7 @@ def restore_memory(
     weights[:known] = point
     if finishes:  # A slot that this run never meets moves only with the prior and the fading.
         slots = slice(2 * shape.dense + 1, known)
-        factors = shape.pack(state.factors(updater))[slots, None] * past.rows_seen
+        factors = state.pack_factors(updater)[slots, None] * past.rows_seen
         remembered = point[slots], gradient[slots], hessian.diagonal[slots]
         penalties = objective.l1 * factors, objective.l2 * factors
         limit_growth(*remembered, *penalties, _find_usual_values(sample, carried.fields))

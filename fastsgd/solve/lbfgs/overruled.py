@@ -28,7 +28,7 @@ def make_up(problem: Problem, trial: Trial, state: State, sample: Sample, weight
         return None
     if (near := find_near_rows(problem.scaling, sample.rows)) is not None:
         sample = sample.subset(near)
-    factors = state.shape.pack(state.factors(trial.updater))[rows] * (problem.rows / len(sample.rows))
+    factors = state.pack_factors(trial.updater)[rows] * (problem.rows / len(sample.rows))
     free = Subproblem.of(
         sample.weighed(trial.objective), factors.astype(float), sample.sketch(sample.outputs)
     )

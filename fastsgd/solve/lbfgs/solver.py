@@ -98,9 +98,7 @@ class LBFGSSolver:
         # That speaks for the slots alone. The sample must show that the dense weights lack nothing either.
         checks_head = is_enough and state.shape.dense > 0
         if checks_head or (judges and not misleads and not (may_go_on and (sample.is_whole or has_tail))):
-            gap = measure_gap(
-                sample, objective, weights, state.shape.pack(state.factors(trial.updater)), state.index
-            )
+            gap = measure_gap(sample, objective, weights, state.pack_factors(trial.updater), state.index)
         if is_enough and (not checks_head or (gap is not None and gap.least <= tol)):
             return replace(own, ending=Ending("gain"))
         ending = self._report(gap)
@@ -113,7 +111,7 @@ class LBFGSSolver:
         if coordinates is None:
             # Growing all the weights takes no room, and is much of what passes would do.
             if judges and not misleads and not own.iterate:
-                factors = state.shape.pack(state.factors(trial.updater))
+                factors = state.pack_factors(trial.updater)
                 if growth := find_growth(sample, objective, weights, factors, state.index, tol / 5):
                     own, ending = replace(own, growth=growth), Ending()
             return replace(own, ending=ending._replace(reason="memory", shortage=shortage))
@@ -152,7 +150,7 @@ class LBFGSSolver:
         tol = trial.settings.tol or 0
         if not estimate_shortfall(problem, trial, state, own.history, sample) <= tol or self._overlap:
             return False
-        factors = state.shape.pack(state.factors(trial.updater))
+        factors = state.pack_factors(trial.updater)
         return measure_growth(sample, trial.objective, weights, factors, state.index) <= tol
 
     def _report(self, gap: Gap | None) -> Ending:
@@ -244,7 +242,7 @@ class LBFGSSolver:
             )
             nonzeros = len(sample.indices) / len(sample)
             sketch = Sketch.of(coordinates, self._pass.feed.rows, nonzeros, objective.outputs, spare / 2)
-            factors = state.shape.pack(state.factors(trial.updater))[rows].astype(np.float64)
+            factors = state.pack_factors(trial.updater)[rows].astype(np.float64)
             memory = trial.memory and trial.memory.restricted(
                 rows, objective.mass, self._sample.over(coordinates)
             )

@@ -228,6 +228,10 @@ class State:
         factors[shape.slots] = penalty.for_slots(shape.sparse, self.fields if len(self.slots) else None)
         return factors
 
+    def pack_factors(self, updater: Updater) -> NDArray[np.float32]:
+        """Give those of the packed weights."""
+        return self.shape.pack(self.factors(updater))
+
     def _apply(
         self,
         updater: Updater,

@@ -41,7 +41,7 @@ def search_step(sample: Rows, updater: Updater, slots: int, batch: int) -> float
             weights = state.read_weights(updater.rule)
             margins = to_linear(weights, state.slots, updater.scaling, 0.0).score(rows).margins
             penalties = objective.l1 * np.abs(weights) + objective.l2 / 2 * np.square(weights)
-            penalty = state.shape.pack(state.factors(updater)) @ penalties.sum(axis=1)
+            penalty = state.pack_factors(updater) @ penalties.sum(axis=1)
             row_weights = objective.factors[rows.codes] * (rows.weights if len(rows.weights) else 1)
             value = np.mean(row_weights * judge.losses(rows.codes, margins)) + penalty / objective.problems
         return float(value) if np.isfinite(value) else np.inf

@@ -11,14 +11,14 @@ import numpy as np
 
 from fastsgd.core.errors import DataError, listing, option, quoted, warn
 from fastsgd.core.rows import RowNumbers, Rows
-from fastsgd.features.binding import Use, anchored, bind
+from fastsgd.features.binding import anchored, bind
 from fastsgd.features.conform import conform
 from fastsgd.features.encode import column, encode
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.labels import LabelEncoder, encode_weights
 from fastsgd.features.names import Names, names_of
 from fastsgd.features.spec import Features
-from fastsgd.io.base import Chunk, Deferred, Origin, Part, Request
+from fastsgd.io.base import Chunk, Deferred, Origin, Part, Request, Use
 from fastsgd.io.csv.part import value_format
 from fastsgd.io.dataset import Dataset
 from fastsgd.io.files import File

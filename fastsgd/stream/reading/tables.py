@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from fastsgd.core.errors import DataError
-from fastsgd.features.binding import Use, label_use
+from fastsgd.features.binding import label_use
 from fastsgd.features.conform import drop_missing, drop_missing_numbers
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.numbers import decoded
 from fastsgd.features.values import Missing
 from fastsgd.io import packed
-from fastsgd.io.base import Chunk, Origin, Request
+from fastsgd.io.base import Chunk, Origin, Request, Use
 from fastsgd.io.columns import batch_of, column_of
 from fastsgd.io.dataset import Dataset
 from fastsgd.io.kinds import held_by_type
