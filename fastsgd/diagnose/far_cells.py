@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 
 from fastsgd.core.errors import option, quoted
 from fastsgd.features.scaling.dense import find_reaching, fit_scaling
-from fastsgd.features.scaling.scaling import FAR, OUTLYING, Scaling
+from fastsgd.features.scaling.scaling import FAR, OUTLYING, TAILED, Scaling
 from fastsgd.model.fitted import Fitted
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 
-_TAILED = 6.0  # scales from the centre
 _FEW = 10  # outlying cells, or different far values. More are the column's own tail.
 _HARM, _FAR_HARM = 0.02, 0.01  # of the gain over a constant; for cells too far to be any column's own tail
 _CHANCE = 4.0  # standard errors
@@ -42,7 +41,7 @@ def _harmful(
         return
     rows = scaling.transform(sample.rows)
     # Their scales may be widened to cover the tail.
-    if len(tailed := find_reaching(scaling, rows, _TAILED)):
+    if len(tailed := find_reaching(scaling, rows, TAILED)):
         scale = scaling.scale.copy()
         scale[tailed] = fit_scaling(
             rows.dense[:: -(-len(rows) // _SCALED_ROWS), tailed], scale=True, centred=True

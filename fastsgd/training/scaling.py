@@ -8,7 +8,7 @@ import numpy as np
 from fastsgd.core.errors import DataError, option
 from fastsgd.core.rows import Rows
 from fastsgd.core.settings import Settings
-from fastsgd.features.scaling.dense import cover_tails, fit_scaling, level_components
+from fastsgd.features.scaling.dense import cover_luck, cover_tails, fit_scaling, level_components
 from fastsgd.features.scaling.scaling import FAR, RAW_LIMIT, Scaling, far_limit
 from fastsgd.features.scaling.sparse import (
     FEWEST_ROWS,
@@ -98,7 +98,8 @@ def _fit_scaling(data: TrainingSet, plan: Plan, sample: Rows, settings: Settings
     scaling = fit_scaling(sample.dense, scale=True, centred=settings.fit_intercept)
     scaling = level_components(scaling, [length for _, length in data.features.numeric])
     signs = 2.0 * data.targets.numbers[sample.codes] - 1 if data.footprint.outputs == 1 else None
-    return cover_tails(scaling, sample, signs, far_limit(data.feed.rows, True))
+    scaling = cover_tails(scaling, sample, signs, far_limit(data.feed.rows, True))
+    return cover_luck(scaling, sample, data.feed.rows)
 
 
 def _list_entries(data: TrainingSet, plan: Plan) -> Iterator[Entries]:

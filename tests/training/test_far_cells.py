@@ -169,3 +169,16 @@ def test_under_the_hinge_the_other_columns_make_up_for_one_that_a_sentinel_pins(
     X[np.flatnonzero(~y)[:3], 0] = 1e9
     model = train(Dataset(X, y), loss="hinge", epochs=2)
     assert model.coef[2] > 0.5
+
+
+def test_a_short_tail_that_has_one_label_by_luck_does_not_ruin_new_rows():
+    def ratios(rows, seed):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(rows, 24))
+        is_tail = (rng.random(X.shape) < 0.025) & (np.arange(24) > 0)
+        truth = X[:, 0] - 2
+        return np.where(is_tail, rng.lognormal(8, 1, X.shape), X), draw(truth, seed), truth
+
+    X, _, truth = ratios(20_000, 9)
+    models = [train(Dataset(*ratios(400, seed)[:2])) for seed in range(3)]
+    assert max(excess(truth, model.decision_function(X)) for model in models) < 1

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fastsgd.core.jit import kernel
 from fastsgd.core.rows import Rows, frozen
-from fastsgd.features.scaling.scaling import FAR, Floats, Scaling, far_limit
+from fastsgd.features.scaling.scaling import FAR, TAILED, Floats, Scaling, far_limit
 
 # A tail is heavy if drawing the values in to this quantile divides the standard deviation by this much.
 _CUTS = (0.75, 256), (0.95, 2)
@@ -18,6 +18,10 @@ _FEWEST = 20
 _RARE_SQUARE = 16  # the most that a column's rare values have as their mean square, once scaled
 _RARE_SQUARES = 1024  # and that all such columns have together
 _FEWEST_COMPONENTS, _IN_ORDER, _STEEP = 32, 0.95, 8
+_PLAIN = (
+    8  # standard errors, by which a column's usual values must tell the labels for its tail to be trusted
+)
+_STRAY = 0.002  # of the rows: so few far cells may be mistakes
 _OUTGROWN = 2  # times its scale, that a column's spread over all the rows must be for it to get another
 _SORTED, _SORTED_VALUES = 1024, 131_072  # rows, and all that they may hold
 
@@ -200,6 +204,30 @@ def cover_tails(scaling: Scaling, rows: Rows, signs: Floats | None, limit: float
         agrees = (rows.dense[:, tailed] > scaling.centre[tailed]) == (signs[:, None] > 0)
         wrong = np.minimum((squares * agrees).mean(axis=0), (squares * ~agrees).mean(axis=0))
     scale[tailed] *= np.where(wrong > 1, 2 * np.sqrt(wrong), 1)
+    return replace(scaling, scale=scale)
+
+
+def cover_luck(scaling: Scaling, sample: Rows, rows: float) -> Scaling:
+    """Widen each column whose farthest cell would outweigh all the `rows` if a new one like it had another label.
+
+    Few rows have too few such cells to show that risk. A column whose usual values plainly tell is worth taking it.
+    """
+    near = max(np.sqrt(rows) / 4, TAILED)
+    if not len(tailed := find_reaching(scaling, sample, near)):
+        return scaling
+    distances = scaling.measure_distances(sample.dense, tailed)
+    usual = np.copysign(distances.clip(max=TAILED), sample.dense[:, tailed] - scaling.centre[tailed])
+    usual -= usual.mean(axis=0)
+    _, classes, sizes = np.unique(sample.codes, return_inverse=True, return_counts=True)
+    sums = np.zeros((len(sizes), len(tailed)))
+    np.add.at(sums, classes, usual)
+    # This is chi-squared, with a degree of freedom for each class but one.
+    is_plain = (sums**2 / sizes[:, None]).sum(axis=0) > (_PLAIN**2 + len(sizes)) * usual.var(axis=0)
+    scale = scaling.scale.copy()
+    # A mistake must not cost the column in all later runs.
+    is_stray = np.count_nonzero(distances > far_limit(rows, True), axis=0) <= max(1, _STRAY * len(sample))
+    reach = distances.max(axis=0).clip(max=np.where(is_stray, far_limit(rows, True), np.inf))
+    scale[tailed] *= np.where(is_plain, 1, reach / near)
     return replace(scaling, scale=scale)
 
 

@@ -14,6 +14,7 @@ Floats = NDArray[np.float64]
 Slots = NDArray[np.uint32]
 # Beyond this, a raw value's square leaves float32 no room to sum gradients.
 RAW_LIMIT = 1e15
+TAILED = 6.0  # scales from the centre, where a tail begins
 OUTLYING = 32.0  # scales from the centre, up to which no value is taken for a sentinel
 FAR = 256.0  # scales from the centre, which no standardised value of a sample can be
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
