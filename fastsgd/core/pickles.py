@@ -23,6 +23,8 @@ _VERSION = 3
 _HOMES = {
     "app.estimator": ("_Chunk",),
     "core.losses": ("LogLoss", "ModifiedHuber"),
+    "io.roles": ("Roles",),
+    "io.text.dialect": ("Dialect",),
     "metrics.annotated": ("Annotations",),
     "metrics.areas": ("Areas",),
     "metrics.bins": ("Bins",),
@@ -48,6 +50,7 @@ _RENAMED = {"Scored": "ScoredRows", "Tallier": "TallyBuilder", "Waiting": "Score
 # The modules in pickles of 0.1 and 0.2 that have since gone, or lost a name.
 _OLD_MODULES = {
     *("comparison", "comparison.paired", "comparison.result", "errors", "estimator", "losses"),
+    *("dataset", "features.spec", "sources", "sources.text", "sources.text.dialect"),
     *("features.scaling", "transforms", "transforms.scaling"),
     *("metrics.buffer", "metrics.checks", "metrics.tallier", "metrics.waiting"),
     *("serving", "serving.parameters", "serving.scorer", "serving.sparse", "serving.terms"),

@@ -28,10 +28,11 @@ _LAST_EARLY_LETTER = "\U000323af"  # Under rules 1 and 2, any later character se
 
 
 def spell(character: str, rules: int) -> tuple[str, str]:
-    """The characters that stand for this one, and the kind of each. Rules 1 and 2 fold a text beforehand."""
+    """The characters that stand for this one, and the kind of each. Rules 1 and 2 fold all but ASCII beforehand."""
     if rules < 3:
         if character > _LAST_EARLY_LETTER or unicodedata.category(character)[0] not in "LMN":
             return " ", SEPARATOR
+        character = character.lower() if character.isascii() else character
         return character, UNSPACED if _is_within(character, _UNSPACED_BLOCKS) else CASELESS
     spelling, kinds = "", ""
     for part in unicodedata.normalize("NFKD", character).replace("I\u0307", "I"):

@@ -274,7 +274,7 @@ def _forget(folded: Folded, work: _Work, spent: int, filled: int, words: int) ->
 
 @inline
 def _add_words(folded: Folded, work: _Work, log: _Notes, recipe: _Recipe, first: int, last: int) -> None:
-    """Add each word, and after it any second feature that it gives."""
+    """Add each word, and any second feature that it gives. A checkpoint's sums depend on their order."""
     text, flags, words, count = folded.text, folded.flags, work.words, work.counts[WORD]
     joins, seed = UNSPACED if recipe.words == 1 else 0, _w(recipe.seed)
     _hash_words(text, work, seed, first, last)
@@ -292,7 +292,8 @@ def _add_words(folded: Folded, work: _Work, log: _Notes, recipe: _Recipe, first:
             form, own, start = WORD, seed, work.starts[_u(word - 1)]
         else:
             continue
-        work.found[WORD, _u(count)] = hashed = murmur(text, start, stop, own, 0)
+        work.found[WORD, _u(count)] = words[_u(word)]
+        work.found[WORD, _u(count - (form == WORD))] = hashed = murmur(text, start, stop, own, 0)
         count += 1
         _note(log, hashed, form, text, start, stop)
     work.counts[WORD] = count

@@ -113,9 +113,7 @@ def data_changes(old: Record, new: Record) -> Iterator[str]:
         yield f"the data had {old['rows']:,} rows and now has {new['rows']:,}"
     elif old["labels"] != new["labels"]:
         yield "the data's labels or weights differ"
-    elif roles := [
-        name for name in old["features"] if new["features"].get(name) != old["features"].get(name)
-    ]:
+    elif roles := [name for name in old["features"] if _describe(new, name) != _describe(old, name)]:
         yield f"the data's columns or their roles differ ({', '.join(roles)})"
     elif old["content"] not in (None, new["content"]):
         yield "the data's values differ"
@@ -123,6 +121,12 @@ def data_changes(old: Record, new: Record) -> Iterator[str]:
         yield from _find_rewritten(old, new)
     if old["positive"] != new["positive"]:
         yield f"{option('positive').rstrip('=')} was {old['positive']} and is now {new['positive']}"
+
+
+def _describe(record: Record, role: str) -> Any:
+    """A time without a zone has the calendar effects that it would have in UTC."""
+    found = record["features"].get(role)
+    return [own | {"zone": own["zone"] or "UTC"} for own in found or ()] if role == "calendar" else found
 
 
 def _find_rewritten(old: Record, new: Record) -> Iterator[str]:

@@ -57,3 +57,15 @@ def test_the_documented_format_is_enough_to_check_and_score_a_file(stored):
     assert content[-71:] == b"sha256:" + hashlib.sha256(content[:-64]).hexdigest().encode()
     found = np.squeeze(described_margins(path, rows))
     assert found == pytest.approx(np.array(expected["margins"]), abs=1e-12)
+
+
+@pytest.mark.parametrize("name", ["v1-hashed", "v2-curves"])
+def test_an_earlier_model_disregards_case_whatever_else_the_batch_holds(name):
+    model = load(Path(__file__).with_name(f"model-{name}.fsgd"))
+    row = {"a": 0.0, "time": 1.7e9, "country": "DE", "device": "desk"}
+    for note in ("free", "see you soon", "a free prize"):
+        margins = [
+            model.decision_function(pa.Table.from_pylist([row | {"note": each} for each in notes]))[0]
+            for notes in ([note], [note.upper()], [note.title()], [note.upper(), "é"])
+        ]
+        assert margins == [margins[0]] * 4

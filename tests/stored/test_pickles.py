@@ -116,3 +116,12 @@ def test_a_pickle_of_a_later_release_is_refused():
     restore, (name, version, state) = BinaryMetrics("score").__reduce__()
     with pytest.raises(FastSGDError, match="later fastsgd"):
         restore(name, version + 1, state)
+
+
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_a_stored_dataset_keeps_its_options(release, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("rows.csv").write_text("".join(f"{row % 5}:{row % 2}:{'ab'[row % 5 > 2]}\n" for row in range(50)))
+    # It is Dataset("rows.csv", label=2, positive="a", ignore=1, delimiter=":", header=False).
+    model = fastsgd.train(pickle.loads((STORED / f"dataset-{release}.pickle").read_bytes()), epochs=3)
+    assert np.sign(model.coef).tolist() == [-1]

@@ -416,3 +416,22 @@ def test_an_unfinished_checkpoint_is_not_overwritten_and_a_finished_one_is(halfw
     halfway()
     fastsgd.train(data, epochs=1, checkpoint=path)
     assert position_in(path)["epoch"] == 1
+
+
+def write_notes(path):
+    """Chinese, capitals at the ends of cells, and times without a zone."""
+    notes = ["好看 的电影", "reply STOP", "不好看", "FREE", "see you"]
+    lines = (
+        f"{notes[row * 7 % 5]},{notes[1 + row % 2 * 2]},2024-01-{1 + row % 28:02} {row % 24:02}:00,{row**2 % 7 % 2}\n"
+        for row in range(300)
+    )
+    path.write_text("note,subject,at,label\n" + "".join(lines), "utf-8", newline="\n")
+    return Dataset(path, label="label", text=["note", "subject"])
+
+
+def test_a_stored_checkpoint_of_any_script_and_of_times_without_a_zone_resumes(tmp_path):
+    shutil.copy(STORED / "checkpoint-v2-scripts.ckpt", tmp_path / "run.ckpt")
+    expected = json.loads((STORED / "checkpoint-v2-scripts.json").read_text())
+    data = write_notes(tmp_path / "notes.csv")
+    model = fastsgd.train(data, **expected["settings"], checkpoint=tmp_path / "run.ckpt", resume=True)
+    assert model.evaluate(data).log_loss == pytest.approx(expected["log_loss"], rel=0.002)
