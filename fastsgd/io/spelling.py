@@ -154,5 +154,20 @@ def _ends(side: pa.Array) -> list[Any]:
     ]
 
 
+def spell_durations(column: pa.Array) -> pa.Array:
+    """Spell them as pandas reads them, where Arrow would give a bare count. Other columns stay as they are."""
+    if not pa.types.is_duration(column.type):
+        return column
+    unit = column.type.unit
+    days, rest = np.divmod(
+        values_of(column.view(pa.int64())), np.timedelta64(1, "D") // np.timedelta64(1, unit)
+    )
+    clock = rest.astype(np.int32) if unit in ("s", "ms") else rest
+    times = column_of(clock).view((pa.time32 if unit in ("s", "ms") else pa.time64)(unit))
+    joints = strings_of([" days ", " days +"]).take(column_of((days < 0).view(np.int8)))
+    counts = with_nulls(days, ~validity(column))
+    return pc.binary_join_element_wise(counts.cast(pa.string()), times.cast(pa.string()), joints)
+
+
 def _in_nanoseconds(column: pa.Array) -> pa.Array:
     return column.cast(pa.timestamp("ns", column.type.tz), safe=False)

@@ -12,6 +12,7 @@ from fastsgd.core.resources import Resources
 from fastsgd.features.names import Names
 from fastsgd.io.csv.part import CsvPart
 from fastsgd.io.jsonl import LINE
+from fastsgd.io.jsonl.members import without_keys
 from fastsgd.io.kinds import is_string
 from fastsgd.io.partitions import stored_names
 from fastsgd.io.roles import Column
@@ -51,10 +52,10 @@ class KeptColumns:
             )
         for name in clashes:
             del self.sources[name]
-        self._keeps_all = EVERY in keep and not clashes
+        self._keeps_all, self._replaced = EVERY in keep, clashes
 
     def as_lines(self) -> "KeptColumns":
-        """For a file of JSON Lines: where all of each line is kept, keep it as it was written."""
+        """For a file of JSON Lines: where all of each line is kept, keep it as it was written, less its old scores."""
         schemas = [
             schema for part in self._reader.parts if (schema := part.layout().schema) and LINE in schema.names
         ]
@@ -76,6 +77,7 @@ class KeptColumns:
             values = (
                 pa.nulls(span.stop - span.start) if own is None else plain_column(encoded.stored, own, span)
             )
+            values = without_keys(values, self._replaced) if name == LINE and self._replaced else values
             columns[name] = values.cast(plain(values.type)) if _VIEW.search(str(values.type)) else values
         return columns
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsgd.core.errors import DataError, option
+from fastsgd.core.errors import DataError, option, warn
 from fastsgd.core.resources import format_bytes, memory_option
 from fastsgd.core.rows import Rows
 from fastsgd.core.settings import MAX_HASH_BITS
@@ -57,6 +57,11 @@ def size_table(
         # The buffers yield their room. The values may be uncounted by now, so the table must fit when full.
         bits = max(bits, max(most - data.features.reserved, 0).bit_length() - 1)
         _check_collisions(data, sample, bits, budget)
+    if given and not old and (drowned := _share_drowned(sample, bits)) > _MOST_DROWNED:
+        warn(
+            f"The hashed slots are crowded: with {option('hash_bits', bits)}, {drowned:.0%} of the values share one "
+            "with a commoner value. Give more bits, or leave the choice to the engine."
+        )
     replace(footprint, slots=count_used(bits)).check(budget)
     return SlotTable(bits, count_used(bits), max(count_used(bits), most))
 
@@ -112,7 +117,7 @@ def _estimate_distinct(sample: Rows, rows: int, fields: int) -> float:
 def _share_drowned(sample: Rows, bits: int) -> float:
     """Find the share of the values that repeat, which would fall into a slot with a commoner one."""
     uses = sample.count_uses().astype(np.int64)
-    slots, uses = sample.slots[uses > 1] & np.uint32(2**bits - 1), uses[uses > 1]
-    commonest = np.zeros(2**bits, np.int64)
+    _, slots = np.unique(sample.slots[uses > 1] & np.uint32(2**bits - 1), return_inverse=True)
+    uses, commonest = uses[uses > 1], np.zeros(len(slots), np.int64)
     np.maximum.at(commonest, slots, uses)
     return float((uses.sum() - commonest.sum()) / max(len(sample.indices), 1))

@@ -195,3 +195,8 @@ def test_weighted_rows_are_not_left_short_where_finishing_passes_have_no_room():
     assert "no room" in str(models[0])
     cramped, roomy = (excess(wanted, model.decision_function(new)) for model in models)
     assert cramped < roomy + 1.5
+
+
+def test_too_few_bits_by_hand_get_a_warning():
+    with pytest.warns(FastSGDWarning, match="crowded: with hash_bits=4"):
+        train(Dataset(visits(3000, 300)[0], label="y"), hash_bits=4)

@@ -19,7 +19,15 @@ from fastsgd.io.jsonl.outline import Outline, Path
 from fastsgd.io.jsonl.values import convert_lines
 from fastsgd.io.structs import find_fields, take_field, with_hidden
 from fastsgd.io.text.content import Content, FileContent
-from fastsgd.io.text.lines import Lines, TextPart, as_utf8, read_lines, skip_or_raise
+from fastsgd.io.text.lines import (
+    NOT_UTF8,
+    Lines,
+    TextPart,
+    as_utf8,
+    find_broken_lines,
+    read_lines,
+    skip_or_raise,
+)
 
 _SURVEY_BYTES = 1_000_000  # of a piece
 _LOOKAHEAD_BYTES = 16_000_000  # the most that is held of a pipe to find its keys
@@ -115,7 +123,7 @@ class JsonLinesPart(TextPart):
             yield self._defer(functools.partial(self._parse, piece, plan, request), piece, request)
 
     def _parse(self, piece: Lines, plan: _Plan, request: Request) -> Chunk:
-        piece, keys = as_utf8(piece, self._content), self._found.keys
+        (piece, broken), keys = find_broken_lines(piece, self._content), self._found.keys
         found = Outline.of(piece)
         paths = found.paths(piece)
         if not self._found.complete:
@@ -123,7 +131,9 @@ class JsonLinesPart(TextPart):
             plan = _Plan(plan.columns, plan.rounded, *keys.plan(set(plan.columns.values()), plan.rounded))
             self._refuse_late_keys(piece, found, paths, plan, request)
         _find_misfits(piece, found, {number: plan.allowed.get(path) for number, path in paths.items()})
+        found.verdicts[broken] = outline.BROKEN
         table, reasons = convert_lines(piece, found, plan.schema)
+        reasons |= dict.fromkeys(broken, NOT_UTF8)
         lines = np.flatnonzero(found.verdicts != outline.BLANK)
         origin = Origin(self.name, piece.first, "line", None if len(lines) == piece.lines else lines)
         bad, skipped = found.verdicts[lines] != outline.SOUND, None

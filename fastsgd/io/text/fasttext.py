@@ -16,10 +16,11 @@ from fastsgd.io.base import Block, Chunk, Deferred, Layout, Origin, Request
 from fastsgd.io.columns import batch_of, column_of, requested
 from fastsgd.io.marks import with_marks
 from fastsgd.io.sniff import HEAD_BYTES
-from fastsgd.io.text.lines import Lines, TextPart, as_utf8, read_lines, skip_or_raise
+from fastsgd.io.text.lines import NOT_UTF8, Lines, TextPart, find_broken_lines, read_lines, skip_or_raise
 from fastsgd.io.text.scan import CR, LF, SPACE, Bytes, next_line, u64
 
 _PREFIX = b"__label__"
+_LABEL = re.compile(rb"__label__(?<![^\0- ]__label__)([^\0- ]*)")
 _PREFIX_WORD, _PREFIX_BYTES, _UNDERSCORE = int.from_bytes(_PREFIX[:8], "little"), len(_PREFIX), _PREFIX[-1]
 _NO_BREAK_SPACE, _WIDE_SPACE = (int.from_bytes(space.encode(), "little") for space in "\xa0\u3000")
 _ONES, _HIGH_BITS = 0x0101010101010101, 0x8080808080808080
@@ -37,7 +38,7 @@ class FastTextPart(TextPart):
     def read(self, block: Block, request: Request) -> Iterator[Deferred]:
         names, head = requested(self.name, _SCHEMA.names, request), self._content.head(HEAD_BYTES)
         # In a file of texts alone a blank line is an empty text, so that scores stay in step with lines.
-        keeps_blanks = _PREFIX not in head
+        keeps_blanks = not _LABEL.search(head)
         # A stray CR is a space within a text, unless it is what ends the lines.
         only_lf = b"\n" in head or b"\r" not in head
         for piece in read_lines(self._content, request.chunk_bytes, self._skip, only_lf=only_lf):
@@ -45,12 +46,13 @@ class FastTextPart(TextPart):
             yield self._defer(parse, piece, request)
 
     def _parse(self, piece: Lines, names: list[str], keeps_blanks: bool, skip_bad: bool) -> Chunk:
-        piece = as_utf8(piece, self._content)
+        piece, broken = find_broken_lines(piece, self._content)
         labels, texts = np.empty((2, piece.size), np.uint8)
         ends, words = np.zeros((2, piece.lines + 1), np.int32), np.empty(piece.lines, np.int32)
         _split(piece.text, labels, texts, ends[0], ends[1], words)
         is_named, has_text = np.diff(ends) > 0
         bad = words > is_named
+        bad[broken] = True
         valid = pa.py_buffer(np.packbits(is_named & ~bad, bitorder="little"))
         columns = {
             name: pa.Array.from_buffers(
@@ -65,7 +67,8 @@ class FastTextPart(TextPart):
         lines = np.flatnonzero((words > 0) | has_text | keeps_blanks)
         if bad.any():
             line = int(bad.argmax())
-            problem = _explain(piece.line_at(piece.start_of(piece.first + line)))
+            text = piece.line_at(piece.start_of(piece.first + line))
+            problem = NOT_UTF8 if line in broken else _explain(text)
             skipped = skip_or_raise(bad[lines], origin.error(line, problem), skip_bad)
         if len(lines) < piece.lines:
             origin = Origin(self.name, piece.first, "line", lines)
@@ -75,7 +78,7 @@ class FastTextPart(TextPart):
 
 
 def _explain(line: bytes) -> str:
-    labels = re.findall(rb"(?<![^\0- ])__label__([^\0- ]*)", line)
+    labels = _LABEL.findall(line)
     if len(labels) > 1:
         return f"the line has {len(labels):,} labels, {listing(labels)}. Keep one label a line."
     return 'no name follows "__label__". Write the label with no space, as in __label__spam.'

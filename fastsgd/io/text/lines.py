@@ -21,6 +21,7 @@ from fastsgd.io.text.encoding import from_western
 from fastsgd.io.text.scan import COLON, CR, LF, PADDING, Bytes
 
 MAX_LINE_BYTES = 32_000_000
+NOT_UTF8 = "the text is not UTF-8. Mend the line, or name the encoding that the file has."
 _FIRST_BYTES, _LONG_LINE_BYTES = 32_000, 4_000_000
 _LINE_END = re.compile(rb"\r\n?|\n")
 _WORD_END = re.compile(rb'[\s,;|"]')
@@ -147,17 +148,35 @@ class TextPart(Part):
         return ready(parse()) if piece.size > max(request.memory // 8, 2 * request.chunk_bytes) else parse
 
 
-def as_utf8(piece: Lines, content: Content) -> Lines:
-    """The piece as valid UTF-8. Unless the user named an encoding, other bytes are taken as Latin-1."""
+def _is_utf8(piece: Lines) -> bool:
     offsets = pa.py_buffer(np.array([0, piece.size], np.int32))
     try:
         pa.Array.from_buffers(pa.string(), 1, [None, offsets, pa.py_buffer(piece.text)]).validate(full=True)
-        return piece
     except pa.ArrowInvalid:
-        text = piece.content()
+        return False
+    return True
+
+
+def find_broken_lines(piece: Lines, content: Content) -> tuple[Lines, list[int]]:
+    """Give the piece as valid UTF-8. Where the user named that encoding, list the lines that were not in it."""
+    if content.encoding != "utf-8" or _is_utf8(piece):
+        return as_utf8(piece, content), []
+    lines = piece.content().splitlines(keepends=True)
+    mended = [line.decode(errors="replace").encode() for line in lines]
+    broken = [at for at, line in enumerate(lines) if line != mended[at]]
+    return Lines.of(b"".join(mended), piece.first, piece.last), broken
+
+
+def as_utf8(piece: Lines, content: Content) -> Lines:
+    """The piece as valid UTF-8. Unless the user named an encoding, other bytes are taken as Latin-1."""
+    if _is_utf8(piece):
+        return piece
+    text = piece.content()
     valid = re.split("[\udc80-\udcff]", text.decode(errors="surrogateescape"), maxsplit=1)[0].encode()
     line = piece.first + valid.count(b"\n") + valid.count(b"\r") - valid.count(b"\r\n") + 1
     problem = f"{content.name}, line {line:,}: the text is not UTF-8."
+    if content.encoding == "utf-8":
+        raise DataError(f"{content.name}, line {line:,}: {NOT_UTF8}")
     if content.encoding is not None or not (repaired := from_western(text)):
         raise DataError(
             f"{problem} Name its encoding, such as {option('encoding', 'cp1251')} or {option('encoding', 'gbk')}."

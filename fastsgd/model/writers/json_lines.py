@@ -11,6 +11,7 @@ from fastsgd.features.numbers import decoded
 from fastsgd.io.columns import bytes_of, column_of, strings_of, validity, values_of
 from fastsgd.io.jsonl import LINE
 from fastsgd.io.kinds import is_list
+from fastsgd.io.spelling import spell_durations
 
 _TEXT = pa.large_string()
 _ESCAPES = {chr(code): json.dumps(chr(code))[1:-1] for code in (*b'\\"', *range(32))}  # the backslash first
@@ -70,7 +71,7 @@ def _members(values: dict[str, pa.Array]) -> list[pa.Array | str]:
 
 def _spell(values: pa.Array) -> pa.Array:
     """Each value as JSON text. Dates and times are strings, and NaN is null."""
-    values = decoded(values)
+    values = spell_durations(decoded(values))
     kind = values.type
     if pa.types.is_struct(kind):
         members = _members(dict(zip(kind.names, map(_spell, values.flatten()), strict=True)))

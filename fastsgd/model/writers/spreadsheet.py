@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from fastsgd.core.errors import DataError, quoted
 from fastsgd.io.columns import column_of
 from fastsgd.io.kinds import is_string
+from fastsgd.io.spelling import spell_durations
 
 _FORMULA = r"^([\t\r]|\s*[=+\-@])"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -31,7 +32,10 @@ def _cells(name: str, column: pa.Array, list_names: Sequence[object]) -> Iterato
     try:
         if pa.types.is_nested(column.type):
             raise pa.ArrowInvalid(f"it holds {column.type}")
-        yield name, _guarded(column.cast(pa.large_string())) if is_string(column.type) else column
+        yield (
+            name,
+            _guarded(column.cast(pa.large_string())) if is_string(column.type) else spell_durations(column),
+        )
     except pa.ArrowException as error:
         raise DataError(
             f"Column {quoted(name)} cannot go in a CSV file: {error}. Write Parquet instead."

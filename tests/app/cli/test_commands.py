@@ -5,6 +5,7 @@ import types
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -176,6 +177,35 @@ def test_one_command_filters_json_lines_and_leaves_them_as_written(shell):
     rows = pq.read_table("out.parquet", columns=["text", "n", "day", "meta"]).to_pylist()
     assert rows == list(map(json.loads, lines[::2]))
     assert fastsgd.load("m").predict(texts[:2]).tolist() == [1, 0]
+
+
+def test_a_second_filter_replaces_the_scores_and_nothing_else(shell):
+    table = pa.table({"text": ["cheap", "lunch"] * 50, "y": [1, 0] * 50})
+    fastsgd.train(fastsgd.Dataset(table, label="y", text="text")).save("m")
+    others = [
+        '"id":1,"text":"cheap","n":3',
+        r'"id":"x7","text":"}, \"margin\": [\\","meta":{"margin":[1,{}]}',
+        '"margins":1.50',
+        "",
+    ]
+    olds = ['{%s, "margin": 2, "prediction": "a,b"}', '{"margin":[1,2],%s} ', " {%s}", '{%s"margin": 1}']
+    Path("in.jsonl").write_text("".join(old % own + "\n" for old, own in zip(olds, others, strict=True)))
+    shell("predict", "m", "in.jsonl", "--keep", "*", "--ignore", "margin,prediction", "-o", "out.jsonl")
+    for line, own in zip(Path("out.jsonl").read_text().splitlines(), others, strict=True):
+        assert line.startswith("{" + own + ", " * bool(own) + '"margin": ')
+        keys = [key for key, _ in json.loads(line, object_pairs_hook=list)]
+        assert keys == [*json.loads(f"{{{own}}}"), "margin", "probability", "prediction"]
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_durations_are_written_to_text_with_their_units(shell, unit):
+    waits = pd.Series(pd.to_timedelta([0, 90_061, -3600, None] * 20, unit="s")).dt.as_unit(unit)
+    pd.DataFrame({"wait": waits, "y": [0, 1, 0, 1] * 20}).to_parquet("in.parquet")
+    (model := fastsgd.train(fastsgd.Dataset("in.parquet", label="y"))).save("m")
+    for name, read in ("out.csv", pd.read_csv), ("out.jsonl", lambda path: pd.read_json(path, lines=True)):
+        shell("predict", "m", "in.parquet", "--keep", "wait", "-o", name)
+        assert pd.to_timedelta(read(name)["wait"]).dt.as_unit(unit).equals(waits)
+        assert model.decision_function(name) == pytest.approx(read(name)["margin"].to_numpy())
 
 
 def test_an_output_cannot_replace_a_shard_of_a_folder_that_is_read(shell, model, table):

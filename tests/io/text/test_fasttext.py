@@ -65,3 +65,16 @@ def test_a_long_line_is_a_chunk_by_itself(read, after):
     result = read(f"__label__a x\n__label__b {long}{after}", chunk_bytes=100_000)
     assert result.table["text"] == ["x", long, "z"][: 2 + (len(after) > 1)]
     assert all(chunk.rows == 1 for chunk in result.chunks)
+
+
+def test_a_prefix_within_a_word_does_not_make_a_file_labelled(read):
+    assert read("a\n\nx__label__y\n", format="fasttext").table["text"] == ["a", "", "x__label__y"]
+
+
+@pytest.mark.parametrize("line", [b"__label__a %s\n", b'{"label": "a", "text": "%s"}\n'])
+def test_a_cut_character_in_a_file_that_is_named_as_utf8_is_a_bad_row(read, line):
+    content = b"".join(line % text for text in (b"x", "好看".encode()[:-1], "é".encode()))
+    with pytest.raises(DataError, match=r"line 2: the text is not UTF-8.*skip"):
+        read(content, encoding="utf-8")
+    result = read(content, encoding="utf-8", skip_bad=True)
+    assert (result.table["label"], result.table["text"][::2]) == (["a", None, "a"], ["x", "é"])
