@@ -1,5 +1,6 @@
 """A chunk's features as `Rows`, checked."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from fastsgd.features.dictionary import code_rows
 from fastsgd.features.expand import expand
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.hashing import Hashes, hash_columns, hash_terms
+from fastsgd.features.namespaces import find_fields
 from fastsgd.features.numbers import as_floats, as_matrix, table_columns, table_matrix
 from fastsgd.io.base import Chunk, Sparse
 from fastsgd.io.columns import batch_of, column_of
@@ -54,7 +56,10 @@ def encode(
             if not features.hashed:
                 return Rows(none, sparse.indptr, sparse.indices, values)
             terms = Hashes(sparse.indices, sparse.indptr, values if len(values) else None)
-            return code_rows(none, [terms], features.slots, values_dtype)
+            rows = code_rows(none, [terms], features.slots, values_dtype)
+            if not (chunk.terms and features.namespaces):
+                return rows
+            return replace(rows, fields=find_fields(rows, chunk.terms.names, features.namespaces))
         dense = (_columns if in_place else _dense)(chunk, binding, dtype, faults)
     if isinstance(dense, np.ndarray):
         _check_dense(dense, binding, faults)

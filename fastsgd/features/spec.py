@@ -39,6 +39,7 @@ class Features:
     slots: int = 0  # sparse weights: a power of two if hashed, then those of `effects`; or one for each index
     rules: int = RULES  # of hashing
     ngrams: tuple[Ngrams, ...] = ()  # one for each text column, from rules 3 on
+    namespaces: tuple[str, ...] = ()  # of terms, that are fields of their own
     # Categories that were stored as UUIDs or INT96 times. None for a model of 0.1, which hashes those as 0.1 did.
     respelled: tuple[str, ...] | None = None
     curves: tuple[Curve, ...] = ()
@@ -77,9 +78,9 @@ class Features:
 
     @property
     def words(self) -> NDArray[np.bool_]:
-        """Marks the fields that are text, or crosses with it. Sparse rows count as one field."""
+        """Marks the fields that are text, or crosses with it. Sparse rows without any count as one."""
         words = [any(name in self.text for name in names) for names in self.sources]
-        return np.array(words + [False] * len(self.effects) or [False])
+        return np.array(words + [False] * (len(self.fields) - len(words)) or [False])
 
     @property
     def hashed(self) -> bool:
@@ -129,7 +130,9 @@ class Features:
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """What a row's sparse entries come from, in order: a column, a cross, a curve or a cycle."""
+        """What a row's sparse entries come from, in order: a column, a cross, a curve or a cycle; or a namespace."""
+        if self.namespaces:
+            return tuple(f"{name}*" for name in (*self.namespaces, ""))
         return (*map(" & ".join, self.sources), *(effect.field for effect in self.effects))
 
     @functools.cached_property

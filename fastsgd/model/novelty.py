@@ -128,7 +128,7 @@ class NoveltyCounter:
                     name,
                     f"{share:.0%} of the {noun} are new to the model, far more than "
                     "its training data suggests, and count for nothing. Write them as they were in training, "
-                    "or train again.",
+                    f"or train again; with {option('ignore', [name])} if they are ids that never come back.",
                 )
 
     def _check_dates(self, found: Novelties) -> Iterator[tuple[str, str]]:

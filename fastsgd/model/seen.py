@@ -12,6 +12,7 @@ from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.features.spec import Features
 from fastsgd.model.sizes import measure_ranges
 
+_VISIT, _ALL = 128, 0.99  # rows; and a share of the values
 _PROBES, _PROBED_ENTRIES = 16, 100_000
 
 
@@ -42,6 +43,11 @@ class Seen:
         shares = shares_of(
             count_entries(sample, len(features.fields), uses, uses == 1), features, sample.slots
         )
+        if count := len(features.categorical):
+            # The rows of one request are one visit. But where no value has two, nothing tells what new rows hold.
+            visits = count_entries(sample, len(features.fields), uses, _find_passing(sample))
+            by_visit = shares_of(visits, features, sample.slots)[:count]
+            shares[:count] = np.where(by_visit < _ALL, by_visit, shares[:count])
         columns = (*features.categorical, *features.text)
         new_shares = dict(zip(columns, shares.round(4).tolist(), strict=False))
         return cls(new_shares, dates, ranges=ranges)
@@ -61,6 +67,22 @@ class Seen:
             {int(index): float(share) for index, share in document["index_shares"]},
             ranges,
         )
+
+
+def _find_passing(rows: Rows) -> NDArray[np.bool_]:
+    """Mark the entries of the dictionary whose rows are all neighbours."""
+    first, last = np.zeros((2, len(rows.slots)), np.int64)
+    _find_spans(rows.indptr, rows.indices, first, last)
+    return last - first <= min(_VISIT, len(rows) // 100)
+
+
+@bare_kernel
+def _find_spans(
+    indptr: NDArray[np.int64], indices: NDArray[np.uint32], first: NDArray[np.int64], last: NDArray[np.int64]
+) -> None:
+    for row in range(1, len(indptr)):
+        for at in range(indptr[row - 1], indptr[row]):
+            first[indices[at]], last[indices[at]] = first[indices[at]] or row, row
 
 
 def count_entries(

@@ -208,7 +208,7 @@ def estimate_row_bytes(reader: Reader, budget: Budget) -> float:
     row_bytes: float = features.dense * reader.dtype.itemsize + 2 + 8 * weighted
     schema = reader.parts[0].layout().schema
     lists = schema is not None and any(kind_of(kind) in ("strings", "numbers") for kind in schema.types)
-    if features.fields and not (features.text or lists):
+    if features.fields and not (features.text or features.namespaces or lists):
         # A code, perhaps a value, and a share of the dictionary.
         row_bytes += 8 + (9 if features.expanded else 5) * (len(features.fields) + len(features.curves))
     elif features.kind != "columns" or features.fields:

@@ -191,7 +191,8 @@ def _renumber_fields(earlier: Fitted, features: Features) -> tuple[NDArray[np.ui
     """Give each earlier slot's field among these features, and whether that field is still there."""
 
     def identify(owner: Features) -> list[Any]:
-        return [tuple((name, name in owner.text) for name in names) for names in owner.sources]
+        sources = [tuple((name, name in owner.text) for name in names) for names in owner.sources]
+        return list(owner.fields) if owner.namespaces else sources
 
     numbers = {source: number for number, source in enumerate(identify(features))}
     known = [numbers.get(source, -1) for source in identify(earlier.features)]

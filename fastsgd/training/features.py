@@ -1,7 +1,7 @@
 """The features of a run: its columns in their roles, with the crosses and effects that the settings add."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +24,7 @@ from fastsgd.stream.reading.conventions import note_conventions
 from fastsgd.stream.reading.infer import infer
 from fastsgd.stream.reading.reader import Reader
 from fastsgd.stream.reading.replay import Replayed
-from fastsgd.stream.reading.survey import Survey, choose_ngrams, survey
+from fastsgd.stream.reading.survey import Survey, choose_ngrams, find_namespaces, survey
 from fastsgd.stream.reading.wishes import wishes
 from fastsgd.training.effects import to_survey, with_effects
 
@@ -58,6 +58,10 @@ def features_of(
     if plain.kind != "columns":
         if roles := [role for role in _WISHES if getattr(settings, role) not in ((), "auto")]:
             raise DataError(f"{parts[0].name} has no columns for {option(roles[0])} to name. Leave it out.")
+        if plain.kind == "terms" and not init:
+            with _surveying(data, parts, plain, budget, executor, cleanup) as (whole, parts):
+                reader = _read_only(data, parts, whole, [], [])
+                plain = replace(plain, namespaces=executor.call(find_namespaces, reader, budget))
         return plain, parts
     wished = wishes(settings, plain, names, types)
     numbers = to_survey(plain, wished)
@@ -65,24 +69,15 @@ def features_of(
     texts = new if None in (settings.word_ngrams, settings.char_ngrams) else []
     found, usual = Survey(np.empty((0, 0)), 0), []
     if numbers or texts:
-        whole = Reader(data, parts, replace(plain, slots=int(plain.hashed)), labelled=True, training=True)
-        executor.check_files(whole)
-        tapes = {
-            at: Replayed(part, whole.request(at, budget), cleanup)
-            for at, part in enumerate(parts)
-            if part.once
-        }
-        parts = [tapes.get(at, part) for at, part in enumerate(parts)]
-        if texts:
-            usual = executor.call(choose_ngrams, _read_only(data, parts, whole, [], texts), texts, budget)
-        if numbers:
-            reader = _read_only(data, parts, whole, numbers, [])
-            progress.stage("Sampling", reader.rows)
-            found = executor.call(
-                survey, reader, numbers, budget, None if executor.workers else progress.advance
-            )
-        for tape in tapes.values():
-            tape.recording = False
+        with _surveying(data, parts, plain, budget, executor, cleanup) as (whole, parts):
+            if texts:
+                usual = executor.call(choose_ngrams, _read_only(data, parts, whole, [], texts), texts, budget)
+            if numbers:
+                reader = _read_only(data, parts, whole, numbers, [])
+                progress.stage("Sampling", reader.rows)
+                found = executor.call(
+                    survey, reader, numbers, budget, None if executor.workers else progress.advance
+                )
     ngrams = {own.column: own for own in earlier.ngrams}
     for name in new:
         own = find_ngrams(usual, name)
@@ -94,6 +89,26 @@ def features_of(
         slots=features.reserved + earlier.hashed_slots * features.hashed,
         ngrams=tuple(ngrams[name] for name in plain.text if name in ngrams),
     ), parts
+
+
+@contextlib.contextmanager
+def _surveying(
+    data: Dataset,
+    parts: Sequence[Part],
+    plain: Features,
+    budget: Budget,
+    executor: Executor,
+    cleanup: contextlib.ExitStack,
+) -> Iterator[tuple[Reader, Sequence[Part]]]:
+    """Give a reader of all the features, and parts that will give again what is read of a stream meanwhile."""
+    whole = Reader(data, parts, replace(plain, slots=int(plain.hashed)), labelled=True, training=True)
+    executor.check_files(whole)
+    tapes = {
+        at: Replayed(part, whole.request(at, budget), cleanup) for at, part in enumerate(parts) if part.once
+    }
+    yield whole, [tapes.get(at, part) for at, part in enumerate(parts)]
+    for tape in tapes.values():
+        tape.recording = False
 
 
 def _check_ngrams(settings: Settings, plain: Features, earlier: Features) -> None:

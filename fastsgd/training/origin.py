@@ -55,7 +55,9 @@ def find_origin(candidates: Sequence[Settings], options: Options, resources: Res
             candidates=[Settings.of(document["settings"])],
             resources=replace(resources, memory=document["memory"]),
             whitening=checkpoint.arrays,
-            features={} if features["rules"] >= 3 else {"rules": features["rules"], "ngrams": ()},
+            features={}
+            if features["rules"] >= 3
+            else {"rules": features["rules"], "ngrams": (), "namespaces": ()},
             slopes={own["column"]: Slope(**own) for own in features.get("slopes", ())},
             scaling=scaling_from(checkpoint.arrays),
             plan=Plan(**document["plan"]),

@@ -82,6 +82,8 @@ def test_the_kernel_and_plain_python_follow_the_written_rules(recipe):
     for cell, found in zip(cells, by_row(cells, *recipe), strict=True):
         assert found == in_python(cell, *recipe)
         assert sorted(found) == sorted(describe_text(cell, "t", *recipe))
+    plain = [[item.encode("ascii", "ignore").decode() for item in cell] for cell in cells]
+    assert by_row(plain, *recipe) == [in_python(cell, *recipe) for cell in plain]
 
 
 @pytest.mark.parametrize("rules", [2, 3])

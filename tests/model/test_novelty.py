@@ -191,3 +191,11 @@ def test_libsvm_that_is_one_column_off(tmp_path, density):
         assert how in heard(without_its_record(model).predict, other)[-1]
     for recall in (lambda model: model, without_its_record):
         assert heard(recall(from_matrix).predict, zero) == heard(recall(from_file).predict, one) == []
+
+
+def test_the_rows_of_one_request_do_not_make_the_usual_new_users_seem_many():
+    rng = np.random.default_rng(0)
+    users = (20_000 * rng.random(6000) ** 3).astype(int).repeat(10).astype(str)
+    table = pd.DataFrame({"user": users, "y": rng.random(len(users)) < 0.1})
+    with warnings.catch_warnings(action="error"):
+        assert train(Dataset(table[:50_000], label="y")).evaluate(table[50_000:]).unseen["user"] > 0.4

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from sklearn.preprocessing import OneHotEncoder
 
 from data_tools.clicks import ClickProblem
-from fastsgd import Dataset, train
+from fastsgd import Dataset, load, train
 from tests.training.truths import draw, excess, fit_exactly, spell
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastsgd.FastSGDWarning")
@@ -203,6 +203,37 @@ def test_copies_that_the_sample_misses_do_not_pass_for_the_effects_of_ids():
         for picks in (twice, np.arange(rows))
     )
     assert share_lost(found, best) < 0.025
+
+
+def test_a_few_users_who_always_click_do_not_pass_for_copies():
+    rows, rng = 800_000, np.random.default_rng(4)
+    table, truth = id_log(rows, [(50_000, 0.6), (10_000, 0.6), (30, 0.5)], -4.3)
+    is_bot = rng.random(len(truth)) < 0.006
+    table["c0"] = np.where(is_bot, spell("bot", rng.integers(1500, size=len(truth))), table["c0"])
+    truth[is_bot] = 5
+    data = Dataset(table[:rows], draw(rng, truth[:rows]))
+    found, plain = (
+        excess(truth[rows:], train(data, alpha=alpha).decision_function(table[rows:]))
+        for alpha in (None, 1 / rows)
+    )
+    assert found < plain
+
+
+def test_the_namespaces_of_vw_get_penalties_as_columns_do(tmp_path):
+    rows = 60_000
+    table, truth = id_log(rows, [(2000, 0.8), (30, 0.5), *[(3000, 1e-3)] * 4])
+    table, y = table.astype(str), draw(np.random.default_rng(0), truth[:rows])
+    lines = pd.Series(map("|c0 {} | city:{} |c2 {} |c3 {} |c4 {} |c5 {}".format, *table.to_numpy().T))
+    for name, some in ("first", slice(40_000)), ("second", slice(40_000, rows)), ("all", slice(rows)):
+        (tmp_path / f"{name}.vw").write_text("\n".join(spell("", y[some]) + " " + lines[some]))
+    (tmp_path / "new.vw").write_text("\n".join(lines[rows:]))
+    best = excess(truth[rows:], train(Dataset(table[:rows], y)).decision_function(table[rows:]))
+    train(tmp_path / "first.vw").save(tmp_path / "m")
+    for model in train(tmp_path / "all.vw"), train(tmp_path / "second.vw", init=load(tmp_path / "m")):
+        factors = model.settings["penalty_factors"]
+        assert factors["c2^*"] > 5 * max(factors["c0^*"], factors["^city^*"])
+        found = excess(truth[rows:], model.decision_function(tmp_path / "new.vw"))
+        assert found < best + 1
 
 
 def test_the_pass_for_ids_takes_nothing_from_the_curves_beside_them():

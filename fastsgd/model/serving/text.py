@@ -49,7 +49,7 @@ def text_features(
                 own.append((murmur(word.encode(), (seed + CAPITALS_SEED) % 2**32), word))
             if kinds[0] == UNSPACED and ngrams.words == 1:
                 if start == joins_at:
-                    own.append((murmur((last + word).encode(), seed), last + word))
+                    own.insert(0, (murmur((last + word).encode(), seed), last + word))
                 joins_at = start + len(kinds)
             if rules == 1:
                 repeats += own

@@ -62,7 +62,7 @@ class LBFGSSolver:
     def _overlap(self) -> bool:
         """Effects overlap by design, but have so few slots that the head holds them."""
         features = self._problem.features
-        fields = len(features.sources) if features.kind == "columns" else 1
+        fields = len(features.sources) if features.kind == "columns" else len(features.words)
         return fields > 0 and slots_overlap(self._sample, fields)
 
     def begin(self, position: Position) -> Position:

@@ -127,8 +127,15 @@ def measure_levels(
 
     sums = {group: pick(group) for group in np.flatnonzero(say).tolist()}
     # Where several columns share a group, one's rare levels may have larger effects than another's common ones.
-    singles = sample.sum_groups(uses == 1) * (say > 0) * uniform.find_single(uses)
-    missed = sums[int(singles.argmax())].count_copies(copies > 1) if singles.any() else 1.0
+    singles = sample.sum_groups(uses == 1) * uniform.find_single(uses)
+    heard = singles * (say > 0)
+    missed = sums[int(heard.argmax())].count_copies(copies > 1) if heard.any() else 1.0
+    if (
+        missed > 1
+    ):  # Copies swell the sums of every column, and a few outlying levels only those of their own.
+        columns = (pick(group) for group in np.flatnonzero(singles).tolist())
+        quietest = min(columns, key=_Sums.bound_copies)
+        missed = quietest.count_copies(copies > 1) if quietest.bound_copies() < (1 + missed) / 2 else missed
     missed = max(missed, shown := count_shown(sample))
     variances = np.zeros(len(precisions))
     for group, own in sums.items():
@@ -187,21 +194,30 @@ class _Sums(NamedTuple):
         errors = (means * found.gradient[0] - found.gradient[levels]) / objective.l2
         return cls(curvatures, errors, point[levels], sizes[:, None] * (1 - 2 * objective.rates))
 
-    def count_copies(self, are_likely: bool) -> float:
+    def measure_noise(self) -> tuple[float, float, float] | None:
         """Copies of rows add to a sum's variance in step with its level's rows, and an effect with their square.
 
-        So they are where a line through the rarer levels' variances, each over its curvature, begins.
+        So they are where a line through the rarer levels' variances, each over its curvature, begins. Give that
+        start, its standard error and the mean of those ratios; or None if the levels are too few.
         """
         is_rare = (self.curvatures > 0) & (self.curvatures < np.quantile(self.curvatures, 0.8))
         is_rare &= self.weights == 0
         if len(curvatures := self.curvatures[is_rare]) < _FEWEST_LEVELS:
-            return 1.0
+            return None
         ratios = np.square(self.errors[is_rare]) / curvatures
         shares = np.linalg.pinv(np.column_stack([np.ones(len(ratios)), curvatures]))[0]
-        start, error = shares @ ratios, np.linalg.norm(shares * (ratios - ratios.mean()))
-        is_plain = min(start - _DOUBT * error, ratios.mean()) > _FEWEST_COPIES
+        return shares @ ratios, float(np.linalg.norm(shares * (ratios - ratios.mean()))), ratios.mean()
+
+    def count_copies(self, are_likely: bool) -> float:
+        start, error, mean = self.measure_noise() or (1, 0, 1)
+        is_plain = min(start - _DOUBT * error, mean) > _FEWEST_COPIES
         # Too few would leave their noise to pass for effects, which costs more than too many do.
-        return float(max(1, min(start + error, ratios.mean()))) if is_plain or are_likely else 1.0
+        return float(max(1, min(start + error, mean))) if is_plain or are_likely else 1.0
+
+    def bound_copies(self) -> float:
+        """Give the most that these sums leave room for."""
+        start, error, mean = self.measure_noise() or (np.inf, 0, np.inf)
+        return float(max(1, min(start + 2 * error, mean)))
 
     def find_variance(self, precision: float, copies: float) -> float:
         """Find the variance of the levels' effects that has the most evidence."""

@@ -4,18 +4,21 @@ They leave out rows of weight 0, and are the same for any number of threads and 
 """
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd.core.rows import row_numbers
 from fastsgd.features.encode import table_of
 from fastsgd.features.hashing import column_of_field
 from fastsgd.features.labels import LabelEncoder
+from fastsgd.features.namespaces import choose_namespaces
 from fastsgd.features.ngrams import Ngrams
 from fastsgd.features.text import hash_text
 from fastsgd.io.addressable import batches_of_ranges
+from fastsgd.io.columns import column_of
 from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.reading.reader import EncodedChunk, Reader
 from fastsgd.stream.reading.shards import BlockRef
@@ -23,7 +26,8 @@ from fastsgd.stream.reading.shards import BlockRef
 _ROWS = 65_536
 _BLOCKS = 64  # Of more blocks than this, so many are read, from the first to the last.
 _RUNS = 2_048  # of adjacent rows, where any can be had
-_HEADS, _HEAD_ROWS = 4, 256  # blocks whose first rows show how long the texts are
+_HEADS, _HEAD_ROWS = 4, 256  # blocks whose first rows show how long the texts are, or the namespaces
+_MOST_TERMS = 1000  # of such a row
 # Distinct words and pairs: of an average cell with about 40 words; with about 80; and that any cell counts for.
 _SHORT, _MIDDLING, _LONGEST = 80, 150, 4_000
 _RUNS_OF_CHARACTERS = (3, 5)
@@ -48,24 +52,44 @@ class _AnyLabels(LabelEncoder):
 def choose_ngrams(reader: Reader, columns: list[str], budget: Budget) -> list[Ngrams]:
     """Choose for each text column by the length of its cells. In long ones, pairs and runs cost too much."""
     sizes, cells = np.zeros((2, len(columns)), np.int64)
-    for ref in _spread(reader, _HEADS)[: 1 if reader.rows is None and reader.has_separate_values else _HEADS]:
-        wanted, binding = _HEAD_ROWS, reader.bindings[ref.part]
-        with contextlib.closing(reader.scan(budget.for_heads(), _AnyLabels(), [ref])) as chunks:
-            for encoded in chunks:
-                picks = _counted(encoded)[:wanted]
-                table = table_of(encoded.chunk, list(binding.uses())).slice(0, picks.max(initial=0) + 1)
-                for at, name in enumerate(columns):
-                    found = hash_text(column_of_field(table, binding, name), 0, 3, Ngrams(name, 2))
-                    counts = np.diff(found.indptr)[picks].clip(max=_LONGEST)
-                    sizes[at], cells[at] = sizes[at] + counts.sum(), cells[at] + np.count_nonzero(counts)
-                if (sizes > _MIDDLING * _HEADS * _HEAD_ROWS).all():
-                    return [Ngrams(name) for name in columns]
-                if not (wanted := wanted - len(picks)):
-                    break
+    with contextlib.closing(_read_heads(reader, budget)) as heads:
+        for encoded, picks in heads:
+            binding = reader.bindings[encoded.ref.part]
+            table = table_of(encoded.chunk, list(binding.uses())).slice(0, picks.max(initial=0) + 1)
+            for at, name in enumerate(columns):
+                found = hash_text(column_of_field(table, binding, name), 0, 3, Ngrams(name, 2))
+                counts = np.diff(found.indptr)[picks].clip(max=_LONGEST)
+                sizes[at], cells[at] = sizes[at] + counts.sum(), cells[at] + np.count_nonzero(counts)
+            if (sizes > _MIDDLING * _HEADS * _HEAD_ROWS).all():
+                return [Ngrams(name) for name in columns]
     return [
         Ngrams(name, 2 if length <= _MIDDLING else 1, _RUNS_OF_CHARACTERS if length <= _SHORT else ())
         for name, length in zip(columns, sizes / cells.clip(1), strict=True)
     ]
+
+
+def find_namespaces(reader: Reader, budget: Budget) -> tuple[str, ...]:
+    names, rows = list[str](), 0
+    with contextlib.closing(_read_heads(reader, budget)) as heads:
+        for encoded, picks in heads:
+            terms = encoded.chunk.terms
+            assert terms is not None
+            entries = row_numbers(terms.indptr[picks], np.diff(terms.indptr)[picks].clip(max=_MOST_TERMS))
+            names, rows = names + terms.names.take(column_of(entries)).to_pylist(), rows + len(picks)
+    return choose_namespaces(names, rows)
+
+
+def _read_heads(
+    reader: Reader, budget: Budget
+) -> Generator[tuple[EncodedChunk, NDArray[np.int64]], None, None]:
+    """Give the chunks at the start of a few blocks, each with the rows of it that are among their first."""
+    for ref in _spread(reader, _HEADS)[: 1 if reader.rows is None and reader.has_separate_values else _HEADS]:
+        wanted = _HEAD_ROWS
+        with contextlib.closing(reader.scan(budget.for_heads(), _AnyLabels(), [ref])) as chunks:
+            for encoded in chunks:
+                yield encoded, (picks := _counted(encoded)[:wanted])
+                if not (wanted := wanted - len(picks)):
+                    break
 
 
 def survey(
