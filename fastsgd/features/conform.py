@@ -34,7 +34,7 @@ from fastsgd.io.csv.cells import NO_VALUE
 from fastsgd.io.csv.dates import written_zones
 from fastsgd.io.kinds import held_by_type, is_string, kind_of
 from fastsgd.io.roles import Held
-from fastsgd.io.spelling import Speller, map_values
+from fastsgd.io.spelling import Speller, innermost, map_values
 
 _u = np.uint64
 _TEXT = (pa.string(), pa.large_string())
@@ -68,6 +68,11 @@ def conform(chunk: Chunk, binding: Binding, faults: RowFaults) -> Chunk:
         actual = binding.columns[name][0]
         if name not in hashed and features.held_by(name) and actual in columns:
             columns[actual] = _read_times(columns[actual], name, binding, faults)
+        is_early = features.rules < 3 and name in features.categorical and actual in columns
+        if (
+            is_early and innermost(columns[actual].type) == pa.string_view()
+        ):  # Those rules hash its bytes as they are.
+            columns[actual] = map_values(columns[actual], lambda texts: texts.cast(pa.large_binary()))
     alike: dict[Speller, dict[str, pa.Array]] = {}
     for name in changes.keys() & columns.keys():
         column = columns[name]

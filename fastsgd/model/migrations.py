@@ -41,6 +41,10 @@ def migrate(document: Document, arrays: Arrays) -> tuple[Document, Arrays]:
     useless = document["training"].get("useless", ())
     variances = {name: float(name not in useless) for name in features.fields}
     document["training"] = {"field_variances": variances} | document["training"]
+    # The guessed memory of many words holds only near the penalty that they had, so that becomes their prior.
+    if document["version"] == 1 and (features.text or features.kind == "terms"):
+        chosen = document["training"]["chosen"]
+        document["training"]["chosen"] = chosen + ["penalty_factors"] * ("alpha" in chosen)
     state = _migrate_state(features, document["settings"], arrays, "optimizer/", slots)
     arrays = {name: array for name, array in arrays.items() if not name.startswith("optimizer/")}
     arrays |= {f"optimizer/{name}": state[name] for name in ("state", "clocks", "fields")} | _migrate_scaling(
@@ -68,9 +72,12 @@ def migrate_checkpoint(document: Document, arrays: Arrays) -> tuple[Document, Ar
     if workers:
         plan |= {"readers": workers, "on_cluster": True}
     fields = {name: value for name, value in data["features"].items() if name != "distinct_words"}
+    fields |= {"respelled": None} if document["version"] == 1 else {}
+    # An earlier model was summed up otherwise, and its `hash_bits` counted as given.
+    unlike = ("init", "hash_bits") if document["given"].get("init") is not None else ("init",)
     document = document | {
         "settings": settings,
-        "given": {name: value for name, value in document["given"].items() if name != "init"},
+        "given": {name: value for name, value in document["given"].items() if name not in unlike},
         "plan": plan,
         "epochs": document.get("epochs", settings["epochs"]),
         # A sample of the rows was summed up otherwise.

@@ -12,6 +12,7 @@ from fastsgd.core.errors import DataError, ModelFileError, SettingError, option
 from fastsgd.core.resources import Resources, format_bytes, memory_option
 from fastsgd.core.scratch import check_writable
 from fastsgd.core.settings import Settings
+from fastsgd.features.spec import Features
 from fastsgd.model.archive import Archive, Arrays, kind_of_archive
 from fastsgd.model.fitted import scaling_arrays
 from fastsgd.model.migrations import is_finished, migrate_checkpoint
@@ -95,6 +96,11 @@ class Checkpoint:
                 f"Cannot resume from {self._path}: {'; '.join(found)}. Restore what the run began with, "
                 f"or start afresh by removing the file."
             )
+
+    def check_columns(self, features: Features) -> None:
+        """Refuse other columns before the checkpoint's scaling and penalties are applied to them."""
+        if self.document:
+            self._refuse(identity.column_changes(self.document["data"]["features"], features), DataError)
 
     def begin(
         self,

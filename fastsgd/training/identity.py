@@ -97,6 +97,14 @@ def setting_changes(old: Record, chosen: Record, new: Record) -> Iterator[str]:
                 yield f"{option(name).rstrip('=')} was {was} and is now {'not given' if value is None else value}"
 
 
+def column_changes(old: Record, features: Features) -> Iterator[str]:
+    for role in ("numeric", "categorical", "text"):
+        if (before := old[role]) != (now := as_stored(getattr(features, role))):
+            odd = [own for own in (*before, *now) if own not in before or own not in now]
+            names = [own[0] if role == "numeric" else own for own in odd]
+            yield f"the data's columns or their roles differ ({role}: {listing(names) or 'their order'})"
+
+
 def data_changes(old: Record, new: Record) -> Iterator[str]:
     before, after = ([tuple(file[:2]) for file in record["files"]] for record in (old, new))
     if before != after:

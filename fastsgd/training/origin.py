@@ -50,14 +50,16 @@ def find_origin(candidates: Sequence[Settings], options: Options, resources: Res
         )
     if document := checkpoint.document:  # Its choices hold, even where this release would choose otherwise.
         features = document["data"]["features"]
+        settled = (
+            {} if features["rules"] >= 3 else {"rules": features["rules"], "ngrams": (), "namespaces": ()}
+        )
+        settled |= {"respelled": None} if features.get("respelled", ()) is None else {}
         origin = replace(
             origin,
             candidates=[Settings.of(document["settings"])],
             resources=replace(resources, memory=document["memory"]),
             whitening=checkpoint.arrays,
-            features={}
-            if features["rules"] >= 3
-            else {"rules": features["rules"], "ngrams": (), "namespaces": ()},
+            features=settled,
             slopes={own["column"]: Slope(**own) for own in features.get("slopes", ())},
             scaling=scaling_from(checkpoint.arrays),
             plan=Plan(**document["plan"]),

@@ -124,7 +124,7 @@ def find_new_groups(features: Features, carried: Carried | None, sample: Rows) -
 
 def _inherit(earlier: Fitted, features: Features, discounts: bool) -> Floats:
     """Give by group the penalty on a summed loss that an earlier model learned, with NaN for one that it lacked."""
-    factors = dict.fromkeys(earlier.features.fields, 1.0) | (earlier.settings["penalty_factors"] or {})
+    factors = dict.fromkeys(earlier.features.fields, 1.0) | (earlier.settings.get("penalty_factors") or {})
     dense = 1.0 if discounts == bool(find_discounts(earlier.features)) or not features.dense else np.nan
     own = [factors.get(name, np.nan) for name in features.fields] or [1.0]
     return np.array([dense, *own]) * earlier.settings["alpha"] * earlier.training["rows_seen"]

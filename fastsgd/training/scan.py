@@ -84,6 +84,7 @@ def scan(data: Dataset, origin: "RunOrigin", context: Context) -> TrainingSet:
     slots = 2**MAX_HASH_BITS + features.reserved if features.hashed else features.slots
     slopes = tuple(origin.slopes.get(own.column, own) for own in features.slopes)
     features = replace(features, slots=slots, slopes=slopes, **origin.features)
+    origin.checkpoint.check_columns(features)
     if settings.hash_bits and not (features.hashed or earlier):
         warn(
             f"{option('hash_bits').rstrip('=')} has no effect: only categories, text and VW features are hashed."

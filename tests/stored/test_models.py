@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -69,3 +70,19 @@ def test_an_earlier_model_disregards_case_whatever_else_the_batch_holds(name):
             for notes in ([note], [note.upper()], [note.title()], [note.upper(), "é"])
         ]
         assert margins == [margins[0]] * 4
+
+
+def test_a_model_that_learned_decomposed_letters_from_polars_still_knows_them():
+    model = load(Path(__file__).with_name("model-v2-polars.fsgd"))
+    expected = json.loads(Path(__file__).with_name("model-v2-polars.json").read_text())
+    for kind in pl.String, pl.Categorical:
+        rows = pl.DataFrame(expected["rows"], schema={"city": kind})
+        assert model.decision_function(rows) == pytest.approx(expected["margins"], abs=1e-12)
+
+
+def test_a_text_model_of_the_first_release_goes_on_from_its_penalty():
+    model = load(path := Path(__file__).with_name("model-v1-hashed.fsgd"))
+    rows = pa.table(json.loads(path.with_suffix(".json").read_text())["rows"])
+    later = train(Dataset(pa.concat_tables([rows] * 3), label="y"), init=model).settings
+    kept = later["alpha"] * later["penalty_factors"]["note"] / model.settings["alpha"]
+    assert kept == pytest.approx(1, abs=0.5)

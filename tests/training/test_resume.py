@@ -435,3 +435,29 @@ def test_a_stored_checkpoint_of_any_script_and_of_times_without_a_zone_resumes(t
     data = write_notes(tmp_path / "notes.csv")
     model = fastsgd.train(data, **expected["settings"], checkpoint=tmp_path / "run.ckpt", resume=True)
     assert model.evaluate(data).log_loss == pytest.approx(expected["log_loss"], rel=0.002)
+
+
+def small_ids():
+    """Most ids have one row, which an epoch that leaves out negatives may never meet."""
+    table = small_table()
+    return table.append_column("user", [[f"u{row % 40 if row % 3 else row}" for row in range(len(table))]])
+
+
+@pytest.mark.parametrize("name", ["unmet", "continued"])
+def test_a_stored_checkpoint_resumes_though_sgd_missed_some_ids_or_began_from_a_model(tmp_path, name):
+    shutil.copy(STORED / f"checkpoint-v2-{name}.ckpt", tmp_path / "run.ckpt")
+    expected = json.loads((STORED / f"checkpoint-v2-{name}.json").read_text())
+    init = fastsgd.load(STORED / "model-v2-ids.fsgd") if name == "continued" else None
+    data = Dataset(small_ids(), label="label", categorical="user")
+    model = fastsgd.train(
+        data, **expected["settings"], init=init, checkpoint=tmp_path / "run.ckpt", resume=True
+    )
+    assert model.evaluate(data).log_loss == pytest.approx(expected["log_loss"], rel=0.05)
+
+
+@pytest.mark.parametrize("column", ["x", "colour"])
+def test_a_column_that_has_gone_is_named(tmp_path, column):
+    options = {"checkpoint": tmp_path / "run.ckpt", "resume": True}
+    fastsgd.train(Dataset(small_ids(), label="label"), **options)
+    with pytest.raises(DataError, match=f'roles differ .*"{column}"'):
+        fastsgd.train(Dataset(small_ids(), label="label", ignore=column), **options)

@@ -288,17 +288,20 @@ class State:
 
     @classmethod
     def from_arrays(cls, rule: Optimizer, like: "State", arrays: Mapping[str, NDArray[Any]]) -> "State":
-        """Reverse `to_arrays`, for a run that began with a state `like` this one."""
-        slots = None if like.index is None else arrays["slots"].astype(np.uint32)
+        """Reverse `to_arrays`, for a run that began with a state `like` this one. Its slots stay, as solvers need."""
+        saved = arrays["slots"].astype(np.uint32)
+        lacking = np.flatnonzero(SlotIndex(saved).find(like.slots) < 0)
+        slots = None if like.index is None else np.append(saved, like.slots[lacking])
         shape = like.shape if slots is None else like.shape._replace(sparse=len(slots))
-        state = cls.start(rule, shape, slots)
-        if len(arrays["state"]) != shape.packed or len(state.slots) != len(arrays["fields"]):
+        state, fields = cls.start(rule, shape, slots), np.append(arrays["fields"], like.fields[lacking])
+        if len(arrays["state"]) + len(lacking) != shape.packed or len(state.slots) != len(fields):
             raise ValueError("the optimizer's state is not that of the features")
+        shape = shape._replace(sparse=shape.sparse - len(lacking))
         shape.unpack(arrays["state"], state.cells)
-        state.fields[:], state.far[:] = arrays["fields"], arrays["far"]
+        state.fields[:], state.far[:] = fields, arrays["far"]
         state.tally[CLOCKS], state.tally[TOTALS] = arrays["clocks"], arrays["totals"]
         if len(arrays["pending"]):
-            state.pending = np.zeros((shape.size, shape.outputs))
+            state.pending = np.zeros((state.shape.size, shape.outputs))
             shape.unpack(arrays["pending"], state.pending)
         return state
 
