@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 
 from fastsgd.core.errors import DataError, listing, option, quoted
 from fastsgd.core.rows import Rows
-from fastsgd.features.hashing import hash_bytes, salt
 from fastsgd.model.fitted import Fitted
-from fastsgd.model.seen import count_entries, index_shares, shares_of
-from fastsgd.model.sizes import FILLING, Counts, Sizes
+from fastsgd.model.seen import count_entries, count_filled, index_shares, shares_of
+from fastsgd.model.sizes import FILLING, Counts, Sizes, has_emptied
 
 _SPANS = 3  # of the training range, beyond which a date is far
 _FAR_SHARE = 0.01
 _LEAST_NEW = 10  # values, and rows
 _SPELLED_OUT = 3
+_PROBED_ROWS = 64  # of a chunk
 _LEAST_EMPTY, _LEAST_SHIFTED = 50, 100  # rows
 
 
@@ -29,9 +29,8 @@ class Novelties:
     """The counts of some rows. Those of several chunks or workers add up."""
 
     rows: int
-    entries: NDArray[
-        np.int64
-    ]  # by field: those that training never saw, all, and those of a missing category
+    entries: NDArray[np.int64]  # by field: those that training never saw, and all
+    filled: NDArray[np.int64]  # as `count_filled` gives them
     far: NDArray[np.int64]  # by date column
     numbers: Counts
     shift: int | None = None  # by which the first rows' sparse indices seem to be off, once judged
@@ -40,6 +39,7 @@ class Novelties:
         return Novelties(
             self.rows + other.rows,
             self.entries + other.entries,
+            self.filled + other.filled,
             self.far + other.far,
             self.numbers + other.numbers,
             other.shift if self.shift is None else self.shift,
@@ -55,10 +55,6 @@ class NoveltyCounter:
         self._fitted, self._sizes = fitted, Sizes(features, fitted.scaling, seen.ranges)
         self._columns = (*features.categorical, *features.text)
         self._fields = len(features.fields) if self._columns else 0
-        # Fields past the categories get a slot that no row has.
-        self._missing_slots = np.full(self._fields, -1)
-        for at, name in enumerate(features.categorical):
-            self._missing_slots[at] = hash_bytes(b"", salt(name)) % features.hashed_slots
         flat = {curve.column for curve in features.curves}
         self._dates = {
             name: (
@@ -71,17 +67,25 @@ class NoveltyCounter:
         }
 
     def count_nothing(self) -> Novelties:
-        shapes = (3, self._fields), len(self._dates), (5, self._seen.ranges.shape[1])
-        entries, far, numbers = (np.zeros(shape, np.int64) for shape in shapes)
-        return Novelties(0, entries, far, numbers)
+        shapes = (2, self._fields), 1 + len(self._columns), len(self._dates), (5, self._seen.ranges.shape[1])
+        entries, filled, far, numbers = (np.zeros(shape, np.int64) for shape in shapes)
+        return Novelties(0, entries, filled, far, numbers)
 
-    def count(self, rows: Rows, known: NDArray[np.bool_]) -> Novelties:
-        """Count what is new in some rows, with `known` as in their `Scores`. Any thread may call this."""
+    def count(
+        self, rows: Rows, known: NDArray[np.bool_], texts: NDArray[np.int64] | None = None
+    ) -> Novelties:
+        """Count what is new in some rows. Any thread may call this.
+
+        `known` is as in their `Scores`, and `texts` as `TextMargins` gives it if they leave the text to that.
+        """
         found = replace(self.count_nothing(), rows=len(rows), numbers=self._sizes.count(rows))
         if self._fields:
-            uses, missing = rows.count_uses(), rows.slots == self._missing_slots[rows.fields]
-            found.entries[:2] = count_entries(rows, self._fields, uses, ~known)
-            found.entries[2] = np.bincount(rows.fields[missing], uses[missing], self._fields)
+            found.entries[:] = count_entries(rows, self._fields, rows.count_uses(), ~known)
+            found.filled[:] = count_filled(self._features, rows, _PROBED_ROWS)
+        if self._fields and texts is not None:
+            first = len(self._features.categorical)
+            found.entries[:, first : len(self._columns)] += texts[:2]
+            found.filled[1 + first :] = texts[2] * found.filled[0] // max(len(rows), 1)
         for number, (at, low, high) in enumerate(self._dates.values()):
             found.far[number] = np.count_nonzero((rows.dense[:, at] < low) | (rows.dense[:, at] > high))
         return found
@@ -107,15 +111,20 @@ class NoveltyCounter:
         return word_changes(self._fitted, source, kinds, found.shift)
 
     def _check_empty(self, found: Novelties) -> Iterator[tuple[str, str]]:
-        for name, (_, entries, absent) in zip(self._columns, found.entries.T.tolist(), strict=False):
-            if entries == absent and found.rows >= _LEAST_EMPTY:
+        probed, *counts = found.filled.tolist()
+        for name, filled in zip(self._columns, counts, strict=True):
+            if (usual := self._seen.filled.get(name)) is not None:
+                if has_emptied(probed, filled, usual):
+                    shares = f"{1 - filled / probed:.0%} of the values are missing, and {1 - usual:.0%}"
+                    yield name, f"{shares} were in training. {FILLING}"
+            elif not filled and found.rows >= _LEAST_EMPTY:  # Earlier formats have no record.
                 commonest = (known for known in self._fitted.names.values() if known.startswith(f"{name}="))
                 if next(commonest, None) != f"{name}=(missing)":
                     yield name, f"100% of the values are missing. {FILLING}"
 
     def _check_new_values(self, found: Novelties) -> Iterator[tuple[str, str]]:
         for (name, share), new, values in zip(
-            self.measure_unseen(found).items(), *found.entries[:2].tolist(), strict=False
+            self.measure_unseen(found).items(), *found.entries.tolist(), strict=False
         ):
             usual = self._seen.new_shares.get(name, 1)
             if min(new, found.rows) < _LEAST_NEW or usual > 0.8:

@@ -100,12 +100,8 @@ class Scoring:
             rows, binding = _span_of(encoded.rows, span), self.reader.bindings[encoded.ref.part]
             scores, bad = self.fitted.linear.score(rows), encoded.faults.bad
             good = rows if bad is None else rows.take(np.flatnonzero(~bad[span]))
-            novelties = self.counter.count(good, scores.known)
-            texts = slice(
-                len(binding.features.categorical), len(binding.features.sources) - len(binding.features.cross)
-            )
-            novelties.entries[:2, texts] += self._texts.add(encoded.chunk, span, binding, scores.margins)
-            return scores, novelties
+            texts = self._texts.add(encoded.chunk, span, binding, scores.margins)
+            return scores, self.counter.count(good, scores.known, texts)
 
         work = functools.partial(score, span=slice(0, most))
         scan = self.reader.scan(budget, encoder, refs, extra=extra, work=work, in_place=True)

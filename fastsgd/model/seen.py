@@ -1,5 +1,6 @@
 """What training saw, kept with the model so that scoring or a later run can tell when its data is unlike that."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.jit import bare_kernel
-from fastsgd.core.rows import Rows, frozen
+from fastsgd.core.rows import Rows, frozen, row_numbers
+from fastsgd.features.hashing import hash_bytes, salt
 from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.features.spec import Features
-from fastsgd.model.sizes import measure_ranges
+from fastsgd.model.sizes import measure_ranges, pick_rows
 
+_MEASURED_ROWS = 256
 _VISIT, _ALL = 128, 0.99  # rows; and a share of the values
 _PROBES, _PROBED_ENTRIES = 16, 100_000
 
@@ -26,6 +29,8 @@ class Seen:
     # A column for each dense value, if known: the 5th and 95th percentiles of its size where it is not 0, and
     # the share missing.
     ranges: NDArray[np.float64] = field(default_factory=lambda: np.empty((3, 0)))
+    # By column of categories or text, the share of rows with a value, in the run that had the least.
+    filled: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, features: Features, scaling: Scaling, sample: Rows, earlier: "Seen") -> "Seen":
@@ -50,11 +55,17 @@ class Seen:
             shares[:count] = np.where(by_visit < _ALL, by_visit, shares[:count])
         columns = (*features.categorical, *features.text)
         new_shares = dict(zip(columns, shares.round(4).tolist(), strict=False))
-        return cls(new_shares, dates, ranges=ranges)
+        probed, *counts = count_filled(features, sample, _MEASURED_ROWS).tolist()
+        filled = {
+            name: min(round(count / probed, 4), earlier.filled.get(name, 1))
+            for name, count in zip(columns, counts, strict=True)
+        }
+        return cls(new_shares, dates, ranges=ranges, filled=filled)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "new_shares": self.new_shares,
+            "filled": self.filled,
             "dates": self.dates,
             "index_shares": list(self.index_shares.items()),
         }
@@ -66,7 +77,26 @@ class Seen:
             {name: (float(first), float(last)) for name, (first, last) in document["dates"].items()},
             {int(index): float(share) for index, share in document["index_shares"]},
             ranges,
+            document.get("filled", {}),
         )
+
+
+def count_filled(features: Features, rows: Rows, most: int) -> NDArray[np.int64]:
+    """Probe up to so many rows. Count them, and then those with a value in each column of categories or text."""
+    columns, picks = len(features.categorical) + len(features.text), pick_rows(len(rows), most)
+    is_filled = np.zeros((len(picks), len(features.fields)), np.bool_)
+    if columns:
+        lengths = rows.indptr[picks + 1] - rows.indptr[picks]
+        codes = rows.indices[row_numbers(rows.indptr[picks], lengths)]
+        missing = np.append(_hash_missing(features.categorical) % features.hashed_slots, -1)
+        has_value = rows.slots[codes] != missing.take(rows.fields[codes], mode="clip")
+        is_filled[np.repeat(np.arange(len(picks)), lengths)[has_value], rows.fields[codes[has_value]]] = True
+    return np.append(len(picks), is_filled[:, :columns].sum(axis=0))
+
+
+@functools.lru_cache(maxsize=8)
+def _hash_missing(columns: tuple[str, ...]) -> NDArray[np.int64]:
+    return np.array([hash_bytes(b"", salt(name)) for name in columns], np.int64)
 
 
 def _find_passing(rows: Rows) -> NDArray[np.bool_]:

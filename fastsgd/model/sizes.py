@@ -36,10 +36,20 @@ def measure_ranges(scaling: Scaling, sample: Rows, earlier: NDArray[np.float64])
     return ranges
 
 
-def _probe(scaling: Scaling, rows: Rows, most: int) -> NDArray[Any]:
-    """Give the dense values of some rows. A fixed stride would keep in step with a periodic column."""
+def pick_rows(rows: int, most: int) -> NDArray[np.int64]:
+    """Pick some of so many. A fixed stride would keep in step with a periodic column."""
     golden = np.arange(most) * (5**0.5 / 2 + 0.5) % 1
-    picks = np.arange(len(rows)) if len(rows) <= most else (golden * len(rows)).astype(np.int64)
+    return np.arange(rows) if rows <= most else (golden * rows).astype(np.int64)
+
+
+def has_emptied(probed: Any, filled: Any, usual: Any) -> Any:
+    """Tell whether under half the `usual` share of the probed cells are filled, beyond chance."""
+    return filled < usual * probed / 2 - _BY_CHANCE
+
+
+def _probe(scaling: Scaling, rows: Rows, most: int) -> NDArray[Any]:
+    """Give the dense values of some rows."""
+    picks = pick_rows(len(rows), most)
     if not len(scaling.dense_slots):
         return np.asarray(rows.dense[picks])
     some = rows.take(picks)  # They get a dictionary of their own, since that of all rows may be huge.
@@ -70,7 +80,7 @@ class Sizes:
     def find_empty(self, counts: Counts, then: str) -> Iterator[tuple[str | int, str]]:
         """Give each column that has gone empty, by name or by slot, and a message. `then` is what it was filled in."""
         (probed, _, _, missing, zeros), (small, large, usual) = counts, self.ranges
-        for column, at in self._find_columns(probed - missing < (1 - usual) * probed / 2 - _BY_CHANCE):
+        for column, at in self._find_columns(has_emptied(probed, probed - missing, 1 - usual)):
             share = missing[at] / probed[at]
             yield (
                 column,

@@ -37,9 +37,12 @@ class TextMargins:
         self._index, self._weights = linear.index, linear.by_slot
 
     def add(self, chunk: Chunk, span: slice, binding: Binding, margins: Floats) -> NDArray[np.int64]:
-        """Add to the margins of these rows. Count each text column's features that are new to the model, and all."""
+        """Add to the margins of these rows.
+
+        Count for each text column its features that are new to the model, all its features, and the rows with any.
+        """
         features = self._features
-        counts, binding = np.zeros((2, len(features.text)), np.int64), replace(binding, features=features)
+        counts, binding = np.zeros((3, len(features.text)), np.int64), replace(binding, features=features)
         for at, name in enumerate(features.text):
             column = column_of_field(table_of(chunk, list(binding.columns.get(name, ()))), binding, name)[
                 span
@@ -50,7 +53,9 @@ class TextMargins:
                 hashes, indptr, values, _ = hash_column(column[start:stop], name, binding, chunk.origin)
                 assert indptr is not None
                 places = self._index.find(hashes, features.hashed_slots - 1)
-                counts[:, at] += int(np.count_nonzero(places < 0)), len(hashes)
+                counts[:, at] += np.array(
+                    [np.count_nonzero(places < 0), len(hashes), np.count_nonzero(np.diff(indptr))]
+                )
                 amounts = np.empty(0, np.float32) if values is None else values
                 _add_weights(indptr, places, amounts, self._weights, margins[start:stop])
         return counts

@@ -199,3 +199,20 @@ def test_the_rows_of_one_request_do_not_make_the_usual_new_users_seem_many():
     table = pd.DataFrame({"user": users, "y": rng.random(len(users)) < 0.1})
     with warnings.catch_warnings(action="error"):
         assert train(Dataset(table[:50_000], label="y")).evaluate(table[50_000:]).unseen["user"] > 0.4
+
+
+@pytest.mark.parametrize("role", ["text", "categorical"])
+def test_a_column_that_most_rows_now_lack_is_named_unless_it_always_was_so(role):
+    def notes(share):
+        rng = np.random.default_rng(0)
+        y = rng.random(3000) < 0.5
+        return pd.DataFrame(
+            {"note": np.where(rng.random(3000) < share, np.where(y, "good", "bad"), None), "y": y}
+        )
+
+    full, scarce = (train(Dataset(notes(share), label="y", **{role: "note"})) for share in (0.9, 0.1))
+    with pytest.warns(FastSGDWarning, match=r'"note": \d\d% of the values are missing, and \d+% were'):
+        full.predict(notes(0.1))
+    with warnings.catch_warnings(action="error"):
+        scarce.predict(notes(0.1))
+        full.predict(notes(0.8))
