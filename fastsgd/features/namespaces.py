@@ -20,11 +20,12 @@ _MOST, _LEAST_SHARE = 128, 0.02  # namespaces; and of the rows, that one must ha
 _CARET = ord("^")
 
 
-def choose_namespaces(names: Sequence[str], rows: int) -> tuple[str, ...]:
-    """Choose among those of all the features of so many rows. One alone needs no field."""
+def choose_namespaces(names: Sequence[str], rows: int, known: tuple[str, ...]) -> tuple[str, ...]:
+    """Add to the `known` ones, from those of all the features of so many rows. One alone needs no field."""
     counts = collections.Counter(name[: name.rfind("^") + 1] for name in names)
     common = [own for own, count in counts.most_common(_MOST) if count > max(1, _LEAST_SHARE * rows)]
-    return tuple(sorted(common)) if len(common) > 1 else ()
+    chosen = [*known, *(own for own in common if own not in known)][:_MOST]
+    return tuple(sorted(chosen)) if len(chosen) > 1 else ()
 
 
 def find_fields(rows: Rows, names: pa.Array, namespaces: Sequence[str]) -> NDArray[np.uint16]:

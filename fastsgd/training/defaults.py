@@ -141,6 +141,8 @@ def sgd_epochs(settings: Settings, data: "TrainingSet", budget: Budget, remember
         return min(settings.epochs or wanted, wanted)
     if settings.epochs is not None or settings.patience is not None:
         return settings.epochs or _OPEN_ENDED_EPOCHS
+    if remembers:  # The perceptron has no memory of its earlier rows, and each epoch wears them away.
+        return 1
     # Large data converges in fewer passes. Few updates an epoch need more, unless rare features would overfit.
     passes = min(5, math.ceil(10_000_000 / rows))
     updates = 100 if features.hashed or features.slots > 1000 else 5000

@@ -58,7 +58,7 @@ def features_of(
     if plain.kind != "columns":
         if roles := [role for role in _WISHES if getattr(settings, role) not in ((), "auto")]:
             raise DataError(f"{parts[0].name} has no columns for {option(roles[0])} to name. Leave it out.")
-        if plain.kind == "terms" and not init:
+        if plain.kind == "terms" and (plain.namespaces or not init):
             with _surveying(data, parts, plain, budget, executor, cleanup) as (whole, parts):
                 reader = _read_only(data, parts, whole, [], [])
                 plain = replace(plain, namespaces=executor.call(find_namespaces, reader, budget))
@@ -130,7 +130,7 @@ def _check_ngrams(settings: Settings, plain: Features, earlier: Features) -> Non
 def in_force(settings: Settings, init: Fitted, features: Features) -> Settings:
     """The settings of a continued model, without what names the columns that it has lost."""
     known, factors = Names("", [*features.used, *features.fields]), settings.penalty_factors
-    if factors and factors == init.settings.get("penalty_factors"):
+    if factors and features.kind != "indexed" and factors == init.settings.get("penalty_factors"):
         factors = {name: factor for name, factor in factors.items() if known.find(name)} or None
     return replace(
         settings,

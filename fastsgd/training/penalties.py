@@ -15,7 +15,7 @@ from fastsgd.solve.memory import recall
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.penalty import PenaltyFactors
-from fastsgd.solve.prior.learning import Prior
+from fastsgd.solve.prior.learning import FEWEST_ROWS, Prior
 from fastsgd.solve.prior.revision import revise_prior
 from fastsgd.solve.problem import Problem, Units
 from fastsgd.training.carrying import Carried
@@ -49,7 +49,7 @@ def settle_penalties(
     remembered = earlier.training["rows_seen"] * problem.past.repeats.remembered if earlier else 0
     factors = {} if settings.penalty_factors else find_discounts(features)
     penalties, evidence = None, None
-    if earlier and remembered * _OUTGROWN > own and "penalty_factors" in earlier.training["chosen"]:
+    if earlier and remembered * _OUTGROWN > own and _has_prior(earlier, settings):
         before = earlier.training.get("row_evidence") or 1.0
         inherited = np.where(is_new, np.nan, before * _inherit(earlier, features, bool(factors)))
         kept = _to_precisions(inherited, earlier.settings["l1_ratio"])
@@ -71,6 +71,14 @@ def settle_penalties(
         factors |= dict(zip(features.fields, map(_round, penalties[1:] / alpha), strict=True))
     more = {"penalty_factors": factors} if factors and not settings.penalty_factors else {}
     return Penalties({"alpha": _round(alpha / seen), **more}, evidence)
+
+
+def _has_prior(earlier: Fitted, settings: Settings) -> bool:
+    """Tell whether it learned one that still applies. Beside the caller's factors, that is `alpha` alone."""
+    training = earlier.training
+    has_alpha = "alpha" in training["chosen"] and training["rows_seen"] >= FEWEST_ROWS
+    has_factors = settings.penalty_factors and earlier.settings.get("penalty_factors")
+    return "penalty_factors" in training["chosen"] or bool(has_alpha and has_factors)
 
 
 def _to_penalties(precisions: Floats, l1_ratio: float) -> Floats:
@@ -127,7 +135,10 @@ def _inherit(earlier: Fitted, features: Features, discounts: bool) -> Floats:
     factors = dict.fromkeys(earlier.features.fields, 1.0) | (earlier.settings.get("penalty_factors") or {})
     dense = 1.0 if discounts == bool(find_discounts(earlier.features)) or not features.dense else np.nan
     own = [factors.get(name, np.nan) for name in features.fields] or [1.0]
-    return np.array([dense, *own]) * earlier.settings["alpha"] * earlier.training["rows_seen"]
+    ratios = (
+        np.array([dense, *own]) if "penalty_factors" in earlier.training["chosen"] else np.ones(1 + len(own))
+    )
+    return ratios * earlier.settings["alpha"] * earlier.training["rows_seen"]
 
 
 def revise_precisions(

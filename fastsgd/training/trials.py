@@ -144,6 +144,8 @@ class TrialMaker:
         # Repeats would always call for a looser one, and a few rows may call for any.
         if self.problem.past.repeats.share or len(self.sample.rows) < FEWEST_ROWS:
             return precisions
+        if objective.loss.has_kink:  # Its curvature tells nothing of the evidence.
+            return precisions
         rows, share = self.sample.coordinates.find_rows(state.index), self.problem.past.own_share
         return revise_precisions(
             precisions, evidence, self.sample, objective, self.problem.features, self.carried, rows, share

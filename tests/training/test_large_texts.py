@@ -166,3 +166,25 @@ def test_such_a_run_resumes_to_the_same_bits_and_warns_if_a_tolerance_was_asked_
     np.testing.assert_array_equal(
         resumed.decision_function(phrases[1]), unbroken.decision_function(phrases[1])
     )
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_spam_that_comes_again_and_again_does_not_make_the_model_a_constant(classes):
+    rng, rows = np.random.default_rng(0), 150_000
+    words = (30_000 ** rng.random((rows + NEW, 18))).astype(int)
+    margins = rng.normal(0, 0.3, (30_000, classes))[words].sum(axis=1) + rng.gumbel(
+        size=(len(words), classes)
+    )
+    y = (
+        margins.argmax(axis=1)
+        if classes > 2
+        else (margins[:, 0] > np.quantile(margins[:, 0], 0.98)).astype(int)
+    )
+    is_spam = rng.random(len(y)) < (0.05 if classes > 2 else 0.02)
+    words[is_spam], y[is_spam] = words[rng.integers(30, size=is_spam.sum())], classes if classes > 2 else 1
+    table = join(words, y)
+    found, plain = (
+        learn(table[:rows], alpha=alpha, multiclass="softmax").evaluate(table[rows:]).log_loss
+        for alpha in (None, 1 / rows)
+    )
+    assert found < 1.02 * plain

@@ -224,6 +224,7 @@ def test_the_namespaces_of_vw_get_penalties_as_columns_do(tmp_path):
     table, truth = id_log(rows, [(2000, 0.8), (30, 0.5), *[(3000, 1e-3)] * 4])
     table, y = table.astype(str), draw(np.random.default_rng(0), truth[:rows])
     lines = pd.Series(map("|c0 {} | city:{} |c2 {} |c3 {} |c4 {} |c5 {}".format, *table.to_numpy().T))
+    lines[:300] = lines[:300].str.replace(r"\|c2 \w+", "", regex=True)
     for name, some in ("first", slice(40_000)), ("second", slice(40_000, rows)), ("all", slice(rows)):
         (tmp_path / f"{name}.vw").write_text("\n".join(spell("", y[some]) + " " + lines[some]))
     (tmp_path / "new.vw").write_text("\n".join(lines[rows:]))

@@ -104,3 +104,27 @@ def test_an_embedding_that_takes_the_place_of_another_gets_a_prior_of_its_own():
     models = (train(Dataset(day, label="y", features=["new"]), init=init) for init in (first, None))
     continued, fresh = (model.evaluate(Dataset(table[NEW], label="y")).log_loss for model in models)
     assert continued < fresh + 0.01
+
+
+@pytest.mark.parametrize("settings", [{"penalty_factors": {"x": 2}}, {"loss": "hinge", "l1_ratio": 0.5}])
+def test_a_few_new_rows_leave_the_prior_of_many(settings):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5040, 80))
+    frame = pd.DataFrame(X).add_prefix("n").rename(columns={"n0": "x"})
+    frame["y"] = draw(rng, X @ rng.normal(0, 0.2, 80) - 3.5)
+    first = fit(frame[:5000], **settings)
+    assert fit(frame[5000:], init=first).settings["alpha"] == pytest.approx(first.settings["alpha"], rel=0.03)
+
+
+def test_the_factors_of_sparse_indices_are_kept():
+    X = sparse.random(2000, 10, 0.3, "csr", random_state=0)
+    data = Dataset(X, draw(np.random.default_rng(0), X @ np.full(10, 3.0) - 4))
+    later = train(data, init=train(data, alpha=1e-3, penalty_factors={1: 1e6}))
+    assert abs(later.coef[1]) < 0.01 < later.coef[2]
+
+
+def test_a_few_new_rows_do_not_wear_an_averaged_perceptron_away():
+    X = np.random.default_rng(0).normal(size=(5200, 80))
+    y = draw(np.random.default_rng(1), X.sum(axis=1) / 5)
+    first = train(Dataset(X[:5000], y[:5000]), loss="perceptron", optimizer="asgd")
+    assert np.corrcoef(first.coef, train(Dataset(X[5000:], y[5000:]), init=first).coef)[0, 1] > 0.95

@@ -16,7 +16,7 @@ from fastsgd.solve.objective.near_copies import NearCopies, Originals
 from fastsgd.solve.objective.passes import Query
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.objective.stretches import RUN, Stretches, pick_stretches
-from fastsgd.solve.prior.copies import score_gain
+from fastsgd.solve.prior.copies import find_templates, number_windows, score_gain
 from fastsgd.solve.prior.evidence import STEPS, fit_sample, start_search
 from fastsgd.solve.prior.excerpt import Excerpt
 from fastsgd.solve.prior.faint import ReadAll
@@ -92,9 +92,21 @@ class _Split(NamedTuple):
 
 
 def _split_near_copies(sample: Sample) -> _Split:
-    hidden = Originals.of(sample.subset(np.flatnonzero(np.arange(len(sample.rows)) // RUN % 3 == 0)))
-    keys = np.concatenate(sample.by_tile(hidden.find))
-    return _Split(NearCopies(hidden), np.flatnonzero(keys >= 0), keys[keys >= 0], np.flatnonzero(keys < 0))
+    """Templates stay, since a third of the sample has nearly all of them, and the other rows would have none."""
+
+    def split(picks: NDArray[np.int64]) -> _Split:
+        hidden = Originals.of(sample.subset(picks))
+        keys = np.concatenate(sample.by_tile(hidden.find))
+        return _Split(
+            NearCopies(hidden), np.flatnonzero(keys >= 0), keys[keys >= 0], np.flatnonzero(keys < 0)
+        )
+
+    rows = len(sample.rows)
+    _, judged, keys, _ = found = split(picks := np.flatnonzero(np.arange(rows) // RUN % 3 == 0))
+    if not len(judged):
+        return found
+    templates = judged[find_templates(keys, sample.rows.codes[judged], number_windows(rows)[judged])]
+    return split(np.setdiff1d(picks, templates)) if len(templates) else found
 
 
 def _split_stretches(sample: Sample) -> _Split:

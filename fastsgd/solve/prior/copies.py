@@ -17,6 +17,7 @@ _WINDOWS = 64  # into which a sample is cut
 # Of the labels that chance would make differ between visits. More differ only where a row counts each label's visits.
 _RECURRING = 0.35, 1.5
 _ENOUGH_PAIRS = 200  # that would differ by chance
+_BEYOND_POISSON = 8
 _LABELS = 8  # whose visits are counted apart, since one may have been copied to balance the classes
 _KEYS = 0x51C3_77AB_90DE  # No small seed, which generated data may share.
 
@@ -68,7 +69,7 @@ def find_visits(sample: Sample, keys: NDArray[np.int64]) -> NDArray[np.int64] | 
     A visit is some equal rows in one window of the sample. Rows recur if their visits come by chance, each with a
     label of its own. New rows will then be further visits, so a fit must be judged on those.
     """
-    codes, windows = sample.rows.codes, np.arange(len(keys)) * _WINDOWS // len(keys)
+    codes, windows = sample.rows.codes, number_windows(len(keys))
     _, firsts, visits = np.unique(keys * _WINDOWS + windows, return_index=True, return_inverse=True)
     own, labels = keys[firsts], codes[firsts]
     # Neighbours may lie on both sides of a window's end.
@@ -87,6 +88,41 @@ def find_visits(sample: Sample, keys: NDArray[np.int64]) -> NDArray[np.int64] | 
     if any(_is_regular(keys[apart & some]) for some in (True, *(codes == code for code in commonest))):
         return None
     return np.random.default_rng(_KEYS).permutation(len(firsts))[visits]
+
+
+def find_templates(
+    keys: NDArray[np.integer], codes: NDArray[np.uint16], windows: NDArray[np.int64]
+) -> NDArray[np.bool_]:
+    """Mark the *templates*: rows that come again all over the data, as spam does, among others that come once.
+
+    New rows will have them too. They are met in far more windows than Poisson's law allows, given how many rows of
+    their label are met once and twice. Copies of all the rows, or of all of a label's, are not.
+    """
+    _, firsts, keys = np.unique(keys, return_index=True, return_inverse=True)
+    sizes = np.bincount(np.unique(keys * _WINDOWS + windows) // _WINDOWS)
+    labels = np.unique(codes[firsts], return_inverse=True)[1]
+    counts = np.zeros((labels.max() + 1, _WINDOWS + 1))
+    np.add.at(counts, (labels, sizes), 1)
+    # Among many classes, one that has little else is judged by the others.
+    is_scant = (counts[:, 1:2] < _FEWEST_PAIRS) & (len(counts) > 2)
+    once, twice = (np.where(is_scant, counts[:, at].sum(), counts[:, at : at + 1]) for at in (1, 2))
+    rates = np.minimum(2 * (twice + 1) / once.clip(1), _WINDOWS)
+    expected = once * np.cumprod(rates / np.arange(2, _WINDOWS + 1), axis=1)[:, 1:]
+    is_odd = (counts[:, 3:] > _BEYOND_POISSON * expected) & (once >= np.maximum(twice, _FEWEST_PAIRS))
+    return np.asarray(np.pad(is_odd, [(0, 0), (3, 0)])[labels, sizes][keys])
+
+
+def number_windows(rows: int) -> NDArray[np.int64]:
+    return np.arange(rows) * _WINDOWS // rows
+
+
+def part_templates(keys: NDArray[np.int64], codes: NDArray[np.uint16]) -> NDArray[np.int64]:
+    """Give each window's rows of a template a key of their own."""
+    windows = number_windows(len(keys))
+    if not (is_template := find_templates(keys, codes, windows)).any():
+        return keys
+    distinct, numbers = np.unique(keys * _WINDOWS + windows * is_template, return_inverse=True)
+    return np.random.default_rng(_KEYS).permutation(len(distinct))[numbers]
 
 
 def _is_regular(keys: NDArray[np.int64]) -> bool:

@@ -10,7 +10,14 @@ from fastsgd.solve.objective import Objective
 from fastsgd.solve.objective.passes import Share
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.objective.stretches import is_sorted
-from fastsgd.solve.prior.copies import estimate_copies, find_originals, find_visits, key_rows, labels_differ
+from fastsgd.solve.prior.copies import (
+    estimate_copies,
+    find_originals,
+    find_visits,
+    key_rows,
+    labels_differ,
+    part_templates,
+)
 from fastsgd.solve.prior.held_out import find_hidden
 from fastsgd.solve.prior.twins import merge_twins
 
@@ -65,6 +72,7 @@ class Excerpt(NamedTuple):
         keys, recurs = (keys, False) if visits is None else (visits, True)
         hidden = find_hidden(sample, keys)
         copies = 1.0 if sample.is_whole or recurs else estimate_copies(sample, keys)
+        keys = part_templates(keys, sample.rows.codes) if wordy.any() and not recurs else keys
         information = sample.count_effective_rows(stated)[1] * stated.rates @ (1 - stated.rates) / copies
         sample, objective = _weigh(sample, stated)
         all_rows = float(information / (objective.rates @ (1 - objective.rates)))

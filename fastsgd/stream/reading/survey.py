@@ -27,7 +27,7 @@ _ROWS = 65_536
 _BLOCKS = 64  # Of more blocks than this, so many are read, from the first to the last.
 _RUNS = 2_048  # of adjacent rows, where any can be had
 _HEADS, _HEAD_ROWS = 4, 256  # blocks whose first rows show how long the texts are, or the namespaces
-_MOST_TERMS = 1000  # of such a row
+_MOST_TERMS, _STRIDE = 1000, 31  # of such a row; and the rows that each stands for
 # Distinct words and pairs: of an average cell with about 40 words; with about 80; and that any cell counts for.
 _SHORT, _MIDDLING, _LONGEST = 80, 150, 4_000
 _RUNS_OF_CHARACTERS = (3, 5)
@@ -52,7 +52,7 @@ class _AnyLabels(LabelEncoder):
 def choose_ngrams(reader: Reader, columns: list[str], budget: Budget) -> list[Ngrams]:
     """Choose for each text column by the length of its cells. In long ones, pairs and runs cost too much."""
     sizes, cells = np.zeros((2, len(columns)), np.int64)
-    with contextlib.closing(_read_heads(reader, budget)) as heads:
+    with contextlib.closing(_read_heads(reader, budget, _HEAD_ROWS)) as heads:
         for encoded, picks in heads:
             binding = reader.bindings[encoded.ref.part]
             table = table_of(encoded.chunk, list(binding.uses())).slice(0, picks.max(initial=0) + 1)
@@ -69,22 +69,27 @@ def choose_ngrams(reader: Reader, columns: list[str], budget: Budget) -> list[Ng
 
 
 def find_namespaces(reader: Reader, budget: Budget) -> tuple[str, ...]:
-    names, rows = list[str](), 0
-    with contextlib.closing(_read_heads(reader, budget)) as heads:
-        for encoded, picks in heads:
-            terms = encoded.chunk.terms
+    """Add to those that the reader's features have."""
+    names, rows, passed = list[str](), 0, 0
+    with contextlib.closing(_read_heads(reader, budget, _HEAD_ROWS * _STRIDE)) as heads:
+        for encoded, counted in heads:
+            terms, picks, passed = (
+                encoded.chunk.terms,
+                counted[-passed % _STRIDE :: _STRIDE],
+                passed + len(counted),
+            )
             assert terms is not None
             entries = row_numbers(terms.indptr[picks], np.diff(terms.indptr)[picks].clip(max=_MOST_TERMS))
             names, rows = names + terms.names.take(column_of(entries)).to_pylist(), rows + len(picks)
-    return choose_namespaces(names, rows)
+    return choose_namespaces(names, rows, reader.features.namespaces)
 
 
 def _read_heads(
-    reader: Reader, budget: Budget
+    reader: Reader, budget: Budget, rows: int
 ) -> Generator[tuple[EncodedChunk, NDArray[np.int64]], None, None]:
-    """Give the chunks at the start of a few blocks, each with the rows of it that are among their first."""
+    """Give the chunks at the start of a few blocks, each with the rows of it that are among their first `rows`."""
     for ref in _spread(reader, _HEADS)[: 1 if reader.rows is None and reader.has_separate_values else _HEADS]:
-        wanted = _HEAD_ROWS
+        wanted = rows
         with contextlib.closing(reader.scan(budget.for_heads(), _AnyLabels(), [ref])) as chunks:
             for encoded in chunks:
                 yield encoded, (picks := _counted(encoded)[:wanted])
