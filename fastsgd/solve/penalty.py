@@ -40,7 +40,11 @@ class PenaltyFactors:
             elif known := names.find(name):
                 found[known] = factor
             else:
-                hint = suggestion(name, names.all) if names.all else "Sparse rows go by index."
+                hint = (
+                    suggestion(name, names.all)
+                    if names.all
+                    else "Sparse rows go by index, and VW by namespace if it has several."
+                )
                 raise SettingError(
                     f"{option('penalty_factors')} names {quoted(name)}, which is not a feature. {hint}"
                 )

@@ -62,11 +62,12 @@ def settle_penalties(
         evidence = evidence or found
     if penalties is None:
         return Penalties({}, None)
-    known = penalties[(0 if features.dense else 1) : 1 + max(len(features.fields), not features.dense)]
+    has_numbers = len(problem.scaling.scale) > 0 and (features.kind == "columns" or bool(features.namespaces))
+    known = penalties[(0 if has_numbers else 1) : 1 + max(len(features.fields), not has_numbers)]
     # Numeric columns pay `alpha` itself. Without them, or beside factors that are given, it is a middling one.
     middle = np.nan_to_num(np.exp(np.nanmedian(np.log(np.append(known, known[-1])))), nan=1.0)
     penalties = np.nan_to_num(penalties, nan=middle)
-    alpha = penalties[0] if features.dense and not (settings.penalty_factors and features.fields) else middle
+    alpha = penalties[0] if has_numbers and not (settings.penalty_factors and features.fields) else middle
     if len(known) > 1:
         factors |= dict(zip(features.fields, map(_round, penalties[1:] / alpha), strict=True))
     more = {"penalty_factors": factors} if factors and not settings.penalty_factors else {}
@@ -122,7 +123,7 @@ def find_new_groups(features: Features, carried: Carried | None, sample: Rows) -
     # Numbers share one prior, which tells nothing of an embedding that joins a few of them or takes another's place.
     gained = carried.scaling.measure_distances(sample.dense, np.flatnonzero(~is_curved[:dense])).any(axis=0)
     is_new[0] = np.count_nonzero(gained) > np.count_nonzero(is_curved[:dense])
-    fields = carried.fields[is_curved[2 * dense + 1 :]] if count else carried.fields[:0]
+    fields = carried.fields[is_curved[2 * len(carried.scaling.scale) + 1 :]] if count else carried.fields[:0]
     # Crowded slots, and those of an earlier release, do not tell their fields.
     if len(fields) < CROWDED * features.hashed_slots and (fields < count).all():
         known, met = (np.bincount(each, minlength=count)[:count] for each in (fields, sample.fields))

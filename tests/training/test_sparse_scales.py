@@ -1,6 +1,8 @@
 """Sparse indices in units of their own, in a first run and in one that continues it."""
 
 import functools
+import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -185,3 +187,18 @@ def test_a_sentinel_that_costs_such_an_index_its_weight_is_named(sentinel, conti
     X, y, _ = with_sentinels(sentinel, [0, 1, 0, 1])
     with pytest.warns(FastSGDWarning, match=f"Index {WORDS} holds {sentinel},"):
         learn_two_days(X, y, continued)
+
+
+def test_lines_without_features_take_no_table_of_all_the_slots(tmp_path):
+    (tmp_path / "a.vw").write_text(
+        "".join(f"{row % 30 // 15} |n year:{1990 + row % 30}\n" for row in range(300))
+    )
+    (tmp_path / "b.vw").write_text("0 |\n1 |\n" * 20)
+    first = train(tmp_path / "a.vw", hash_bits=26)
+    train(tmp_path / "a.vw", init=first)
+    tracemalloc.start()
+    with warnings.catch_warnings(action="ignore"):
+        train(tmp_path / "b.vw", init=first)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6

@@ -58,7 +58,8 @@ class Scaling:
         """Give the rows as solvers see them, before any centre or scale is applied."""
         if not len(self.dense_slots):
             return rows
-        known = rows.slots if len(rows.slots) else np.arange(int(self.dense_slots[-1]) + 2, dtype=np.uint32)
+        is_coded = len(rows.slots) or not len(rows.indices)  # Rows without any entry have no dictionary.
+        known = rows.slots if is_coded else np.arange(int(self.dense_slots[-1]) + 2, dtype=np.uint32)
         dense, indptr = np.zeros((len(rows), len(self.dense_slots)), np.float32), np.zeros_like(rows.indptr)
         indices, values = np.empty_like(rows.indices), np.empty(len(rows.indices), np.float32)
         given = rows.indptr, rows.indices, frozen(rows.values.astype(np.float32, copy=False))
