@@ -68,10 +68,9 @@ def conform(chunk: Chunk, binding: Binding, faults: RowFaults) -> Chunk:
         actual = binding.columns[name][0]
         if name not in hashed and features.held_by(name) and actual in columns:
             columns[actual] = _read_times(columns[actual], name, binding, faults)
+        # Rules 1 and 2 hash the bytes of a view as they are.
         is_early = features.rules < 3 and name in features.categorical and actual in columns
-        if (
-            is_early and innermost(columns[actual].type) == pa.string_view()
-        ):  # Those rules hash its bytes as they are.
+        if is_early and innermost(columns[actual].type) == pa.string_view():
             columns[actual] = map_values(columns[actual], lambda texts: texts.cast(pa.large_binary()))
     alike: dict[Speller, dict[str, pa.Array]] = {}
     for name in changes.keys() & columns.keys():

@@ -34,10 +34,8 @@ def find_fields(rows: Rows, names: pa.Array, namespaces: Sequence[str]) -> NDArr
     entries[rows.indices] = np.arange(len(rows.indices))
     whole = strings(names.take(column_of(entries)))
     ends = frozen(_find_ends(whole.data, whole.starts, whole.stops))
-    found, known = (
-        hash_tokens(whole._replace(stops=ends), 0, tidy=False).hashes,
-        hash_terms(strings_of(namespaces)),
-    )
+    found = hash_tokens(whole._replace(stops=ends), 0, tidy=False).hashes
+    known = hash_terms(strings_of(namespaces))
     order = np.argsort(known)
     fields = order[np.searchsorted(known[order], found).clip(max=len(known) - 1)]
     return np.where(known[fields] == found, fields, len(known)).astype(np.uint16)

@@ -188,3 +188,12 @@ def test_spam_that_comes_again_and_again_does_not_make_the_model_a_constant(clas
         for alpha in (None, 1 / rows)
     )
     assert found < 1.02 * plain
+
+
+def test_rows_of_every_label_that_were_loaded_again_are_no_templates():
+    rng = np.random.default_rng(0)
+    words = (5000 ** rng.random((4000 + NEW, 18))).astype(int)
+    table = join(words, draw(rng, rng.normal(0, 0.2, 5000)[words].sum(axis=1)))
+    picks = rng.permutation(np.repeat(np.arange(4000), np.where(rng.random(4000) < 0.3, 4, 1)))
+    found, plain = (learn(rows).evaluate(table[4000:]).log_loss for rows in (table.take(picks), table[:4000]))
+    assert found < 1.04 * plain

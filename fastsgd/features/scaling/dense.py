@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fastsgd.core.jit import kernel
 from fastsgd.core.rows import Rows, frozen
-from fastsgd.features.scaling.scaling import FAR, TAILED, Floats, Scaling, far_limit
+from fastsgd.features.scaling.scaling import FAR, RAW_LIMIT, TAILED, Floats, Scaling, far_limit
 
 # A tail is heavy if drawing the values in to this quantile divides the standard deviation by this much.
 _CUTS = (0.75, 256), (0.95, 2)
@@ -18,9 +18,7 @@ _FEWEST = 20
 _RARE_SQUARE = 16  # the most that a column's rare values have as their mean square, once scaled
 _RARE_SQUARES = 1024  # and that all such columns have together
 _FEWEST_COMPONENTS, _IN_ORDER, _STEEP = 32, 0.95, 8
-_PLAIN = (
-    8  # standard errors, by which a column's usual values must tell the labels for its tail to be trusted
-)
+_PLAIN = 8  # standard errors, by which a column's usual values must tell the labels
 _STRAY = 0.002  # of the rows: so few far cells may be mistakes
 _OUTGROWN = 2  # times its scale, that a column's spread over all the rows must be for it to get another
 _SORTED, _SORTED_VALUES = 1024, 131_072  # rows, and all that they may hold
@@ -226,7 +224,7 @@ def cover_luck(scaling: Scaling, sample: Rows, rows: float) -> Scaling:
     scale = scaling.scale.copy()
     # A mistake must not cost the column in all later runs.
     is_stray = np.count_nonzero(distances > far_limit(rows, True), axis=0) <= max(1, _STRAY * len(sample))
-    reach = distances.max(axis=0).clip(max=np.where(is_stray, far_limit(rows, True), np.inf))
+    reach = distances.max(axis=0).clip(max=np.where(is_stray, far_limit(rows, True), RAW_LIMIT))
     scale[tailed] *= np.where(is_plain, 1, reach / near)
     return replace(scaling, scale=scale)
 

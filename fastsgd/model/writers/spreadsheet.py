@@ -32,10 +32,8 @@ def _cells(name: str, column: pa.Array, list_names: Sequence[object]) -> Iterato
     try:
         if pa.types.is_nested(column.type):
             raise pa.ArrowInvalid(f"it holds {column.type}")
-        yield (
-            name,
-            _guarded(column.cast(pa.large_string())) if is_string(column.type) else spell_durations(column),
-        )
+        is_text = is_string(column.type)
+        yield name, _guarded(column.cast(pa.large_string())) if is_text else spell_durations(column)
     except pa.ArrowException as error:
         raise DataError(
             f"Column {quoted(name)} cannot go in a CSV file: {error}. Write Parquet instead."

@@ -17,7 +17,7 @@ _WINDOWS = 64  # into which a sample is cut
 # Of the labels that chance would make differ between visits. More differ only where a row counts each label's visits.
 _RECURRING = 0.35, 1.5
 _ENOUGH_PAIRS = 200  # that would differ by chance
-_BEYOND_POISSON = 8
+_BEYOND_POISSON = 8  # times as many rows with some number of visits as chance would give
 _LABELS = 8  # whose visits are counted apart, since one may have been copied to balance the classes
 _KEYS = 0x51C3_77AB_90DE  # No small seed, which generated data may share.
 
@@ -109,7 +109,11 @@ def find_templates(
     rates = np.minimum(2 * (twice + 1) / once.clip(1), _WINDOWS)
     expected = once * np.cumprod(rates / np.arange(2, _WINDOWS + 1), axis=1)[:, 1:]
     is_odd = (counts[:, 3:] > _BEYOND_POISSON * expected) & (once >= np.maximum(twice, _FEWEST_PAIRS))
-    return np.asarray(np.pad(is_odd, [(0, 0), (3, 0)])[labels, sizes][keys])
+    is_odd, classes = np.pad(is_odd, [(0, 0), (3, 0)])[labels, sizes][keys], labels[keys]
+    # A join, or a shard that was loaded again, copies some rows of every label alike.
+    odd, rows = np.bincount(classes, is_odd), np.bincount(classes)
+    is_apart = odd * (len(keys) - rows) > 2 * rows * (odd.sum() - odd)
+    return np.asarray(is_odd & (is_apart[classes] | (sizes[keys] > _WINDOWS // 4)))
 
 
 def number_windows(rows: int) -> NDArray[np.int64]:
