@@ -6,6 +6,7 @@ import copy
 import functools
 import sys
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,7 +66,8 @@ class Scoring:
         )
         parts = open_for(data, fitted.features)
         self._texts = TextMargins(fitted.features, fitted.linear)
-        self.reader = Reader(data, parts, self._texts.other_features, labelled=labelled, training=False)
+        features = replace(self._texts.other_features, namespaces=())  # Only penalties go by those.
+        self.reader = Reader(data, parts, features, labelled=labelled, training=False)
         check_width(self.reader, resources)
         warn_of_roles(data._roles, parts[0], self.reader.bindings[0], labelled)
         self.counter = NoveltyCounter(fitted)

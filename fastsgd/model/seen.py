@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd.core.jit import bare_kernel
-from fastsgd.core.rows import Rows, frozen, row_numbers
+from fastsgd.core.rows import Rows, frozen
 from fastsgd.features.hashing import hash_bytes, salt
 from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.features.spec import Features
@@ -86,11 +86,11 @@ def count_filled(features: Features, rows: Rows, most: int) -> NDArray[np.int64]
     columns, picks = len(features.categorical) + len(features.text), pick_rows(len(rows), most)
     is_filled = np.zeros((len(picks), len(features.fields)), np.bool_)
     if columns:
-        lengths = rows.indptr[picks + 1] - rows.indptr[picks]
-        codes = rows.indices[row_numbers(rows.indptr[picks], lengths)]
+        some = rows.take(picks)
+        slots, fields = some.slots[some.indices], some.fields[some.indices]
         missing = np.append(_hash_missing(features.categorical) % features.hashed_slots, -1)
-        has_value = rows.slots[codes] != missing.take(rows.fields[codes], mode="clip")
-        is_filled[np.repeat(np.arange(len(picks)), lengths)[has_value], rows.fields[codes[has_value]]] = True
+        has_value = slots != missing.take(fields, mode="clip")
+        is_filled[np.repeat(np.arange(len(some)), np.diff(some.indptr))[has_value], fields[has_value]] = True
     return np.append(len(picks), is_filled[:, :columns].sum(axis=0))
 
 

@@ -133,12 +133,15 @@ def find_new_groups(features: Features, carried: Carried | None, sample: Rows) -
 
 def _inherit(earlier: Fitted, features: Features, discounts: bool) -> Floats:
     """Give by group the penalty on a summed loss that an earlier model learned, with NaN for one that it lacked."""
-    factors = dict.fromkeys(earlier.features.fields, 1.0) | (earlier.settings.get("penalty_factors") or {})
-    dense = 1.0 if discounts == bool(find_discounts(earlier.features)) or not features.dense else np.nan
-    own = [factors.get(name, np.nan) for name in features.fields] or [1.0]
-    ratios = (
-        np.array([dense, *own]) if "penalty_factors" in earlier.training["chosen"] else np.ones(1 + len(own))
-    )
+    ratios = np.ones(1 + len(features.words))
+    if "penalty_factors" in earlier.training["chosen"]:  # The caller's own are no part of it.
+        factors = dict.fromkeys(earlier.features.fields, 1.0) | (
+            earlier.settings.get("penalty_factors") or {}
+        )
+        ratios[0] = (
+            1.0 if discounts == bool(find_discounts(earlier.features)) or not features.dense else np.nan
+        )
+        ratios[1:] = [factors.get(name, np.nan) for name in features.fields] or 1.0
     return ratios * earlier.settings["alpha"] * earlier.training["rows_seen"]
 
 

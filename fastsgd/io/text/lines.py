@@ -159,8 +159,10 @@ def _is_utf8(piece: Lines) -> bool:
 
 def find_broken_lines(piece: Lines, content: Content) -> tuple[Lines, list[int]]:
     """Give the piece as valid UTF-8. Where the user named that encoding, list the lines that were not in it."""
-    if content.encoding != "utf-8" or _is_utf8(piece):
+    if content.encoding != "utf-8":
         return as_utf8(piece, content), []
+    if _is_utf8(piece):
+        return piece, []
     lines = piece.content().splitlines(keepends=True)
     mended = [line.decode(errors="replace").encode() for line in lines]
     broken = [at for at, line in enumerate(lines) if line != mended[at]]

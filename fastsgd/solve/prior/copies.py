@@ -59,7 +59,12 @@ def key_rows(sample: Sample, originals: NDArray[np.int64] | None = None) -> NDAr
     differing = np.bincount(numbers, sample.rows.codes != sample.rows.codes[first][numbers])
     common = ((sizes > max(_MOST_COPIES, len(keys) / 100)) & (differing > 0))[numbers]
     numbers[common] = len(sizes) + np.arange(np.count_nonzero(common))
-    distinct, numbers = np.unique(numbers, return_inverse=True)
+    return _renumber(numbers)
+
+
+def _renumber(keys: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Number the different keys from 0, in a random order."""
+    distinct, numbers = np.unique(keys, return_inverse=True)
     return np.random.default_rng(_KEYS).permutation(len(distinct))[numbers]
 
 
@@ -87,7 +92,7 @@ def find_visits(sample: Sample, keys: NDArray[np.int64]) -> NDArray[np.int64] | 
     apart, commonest = np.diff(keys, prepend=-1) != 0, np.argsort(np.bincount(codes))[-_LABELS:]
     if any(_is_regular(keys[apart & some]) for some in (True, *(codes == code for code in commonest))):
         return None
-    return np.random.default_rng(_KEYS).permutation(len(firsts))[visits]
+    return _renumber(visits)
 
 
 def find_templates(
@@ -125,8 +130,7 @@ def part_templates(keys: NDArray[np.int64], codes: NDArray[np.uint16]) -> NDArra
     windows = number_windows(len(keys))
     if not (is_template := find_templates(keys, codes, windows)).any():
         return keys
-    distinct, numbers = np.unique(keys * _WINDOWS + windows * is_template, return_inverse=True)
-    return np.random.default_rng(_KEYS).permutation(len(distinct))[numbers]
+    return _renumber(keys * _WINDOWS + windows * is_template)
 
 
 def _is_regular(keys: NDArray[np.int64]) -> bool:

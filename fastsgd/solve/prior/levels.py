@@ -130,9 +130,8 @@ def measure_levels(
     singles = sample.sum_groups(uses == 1) * uniform.find_single(uses)
     heard = singles * (say > 0)
     missed = sums[int(heard.argmax())].count_copies(copies > 1) if heard.any() else 1.0
-    if (
-        missed > 1
-    ):  # Copies swell the sums of every column, and a few outlying levels only those of their own.
+    # Copies swell the sums of every column, and a few outlying levels only those of their own.
+    if missed > 1:
         columns = (pick(group) for group in np.flatnonzero(singles).tolist())
         quietest = min(columns, key=_Sums.bound_copies)
         missed = quietest.count_copies(copies > 1) if quietest.bound_copies() < (1 + missed) / 2 else missed

@@ -70,18 +70,15 @@ def choose_ngrams(reader: Reader, columns: list[str], budget: Budget) -> list[Ng
 
 def find_namespaces(reader: Reader, budget: Budget) -> tuple[str, ...]:
     """Add to those that the reader's features have."""
-    names, rows, passed = list[str](), 0, 0
+    names, passed = list[str](), 0
     with contextlib.closing(_read_heads(reader, budget, _HEAD_ROWS * _STRIDE)) as heads:
         for encoded, counted in heads:
-            terms, picks, passed = (
-                encoded.chunk.terms,
-                counted[-passed % _STRIDE :: _STRIDE],
-                passed + len(counted),
-            )
+            terms, picks = encoded.chunk.terms, counted[-passed % _STRIDE :: _STRIDE]
             assert terms is not None
             entries = row_numbers(terms.indptr[picks], np.diff(terms.indptr)[picks].clip(max=_MOST_TERMS))
-            names, rows = names + terms.names.take(column_of(entries)).to_pylist(), rows + len(picks)
-    return choose_namespaces(names, rows, reader.features.namespaces)
+            names += terms.names.take(column_of(entries)).to_pylist()
+            passed += len(counted)
+    return choose_namespaces(names, -(-passed // _STRIDE), reader.features.namespaces)
 
 
 def _read_heads(
