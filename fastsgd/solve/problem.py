@@ -26,6 +26,9 @@ class Units(NamedTuple):
     mean_weight: float
     own: float  # the mean of this run's rows, over that
     earlier: float  # likewise
+    # Where the class weights change, so do those of the earlier rows.
+    gain: float = 1.0  # the factor on their curvature
+    shift: Floats | float = 0.0  # by output, of their best intercept
 
 
 @dataclass(frozen=True)
@@ -57,10 +60,10 @@ class Past:
     mean_weight: float | None = None  # of the earlier rows, class weights included, if it is known
     leaked: float = 0.0  # the share of the held-out rows that earlier runs learned from
 
-    def compare_weights(self, own: float) -> Units:
-        """Given the mean weight of this run's rows."""
+    def compare_weights(self, own: float, growth: float = 1.0) -> Units:
+        """Given the mean weight of this run's rows, and by how much new class weights make it grow."""
         own = own or self.mean_weight or 1.0
-        earlier = min(max(self.mean_weight or own, own / _FARTHEST), own * _FARTHEST)
+        earlier = min(max((self.mean_weight or 0) * growth or own, own / _FARTHEST), own * _FARTHEST)
         pooled = self.own_share * own + (1 - self.own_share) * earlier
         return Units(pooled, own / pooled, earlier / pooled)
 

@@ -53,7 +53,8 @@ def settle_penalties(
         before = earlier.training.get("row_evidence") or 1.0
         inherited = np.where(is_new, np.nan, before * _inherit(earlier, features, bool(factors)))
         kept = _to_precisions(inherited, earlier.settings["l1_ratio"])
-        kept, evidence = kept if np.isnan(kept).any() else revise(kept, before), before / units.earlier
+        kept = kept if np.isnan(kept).any() else revise(kept, before)
+        evidence = before / units.earlier / units.gain
         penalties = _to_penalties(kept, settings.l1_ratio) / evidence
     if (penalties is None or np.isnan(penalties).any()) and (prior := learn()) is not None:
         found = float(prior.rows / own / units.own)

@@ -79,8 +79,8 @@ def restore_memory(
 ) -> Memory:
     """Give the state the earlier weights too. The run `finishes` if passes will weigh its rows against the memory."""
     objective, shape, known = updater.objective, state.shape, len(carried.weights)
-    point, share = carried.weights.copy(), past.fading * units.earlier
-    point[2 * shape.dense] -= objective.shift
+    point, share = carried.weights.copy(), past.fading * units.earlier * units.gain
+    point[2 * shape.dense] += units.shift - objective.shift
     hessian = carried.hessian._replace(diagonal=carried.hessian.diagonal * np.float32(share))
     gradient, weights = carried.gradient * share, np.zeros((shape.packed, shape.outputs))
     weights[:known] = point

@@ -80,6 +80,21 @@ def test_balanced_class_weights_do_not_make_the_first_large_day_outweigh_the_nex
     assert excess_of(chain, frame, balanced) < excess_of(whole, frame, balanced) + 1
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    ("before", "after"), [(None, "balanced"), ("balanced", None), (None, {1: 10})], ids=str
+)
+def test_new_class_weights_hold_for_the_earlier_rows_too(classes, before, after):
+    frame, truth = orders(12_000, "categories", classes)
+    truth += -2.5 if classes == 2 else [0, -2.5, -1]
+    frame["y"] = draw(np.random.default_rng(1), truth)
+    whole = fit(frame[:12_000], class_weight=after)
+    chain = fit(frame[9000:12_000], init=fit(frame[:9000], class_weight=before), class_weight=after)
+    logs = -np.log(np.bincount(frame.y)) if after == "balanced" else np.log([1, 10 if after else 1, 1])
+    truth += logs[1] - logs[0] if classes == 2 else logs
+    assert excess_of(chain, frame, truth) < excess_of(whole, frame, truth) + 3
+
+
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_day_of_nothing_but_a_weightless_class_changes_little():
     frame, _ = orders(600, "categories", classes=3)
