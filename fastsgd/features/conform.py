@@ -19,7 +19,7 @@ from fastsgd.features.faults import RowFaults
 from fastsgd.features.hashing import canonical
 from fastsgd.features.numbers import as_floats, decoded, parse_times
 from fastsgd.features.tokens import Tokens, byte_ranges, is_ascii
-from fastsgd.features.values import NO_BREAK_SPACE, Missing, Spelling, spell_seconds
+from fastsgd.features.values import FLOAT_MARK, NO_BREAK_SPACE, Missing, Spelling, spell_seconds
 from fastsgd.io.base import Chunk, Origin
 from fastsgd.io.columns import (
     as_mask,
@@ -41,7 +41,7 @@ _TEXT = (pa.string(), pa.large_string())
 _TIMES = ("date", "time", "duration")
 _LONGEST_VALUE = 64  # bytes of a number, a time, or a word for a missing one
 # The strings that `Spelling.spell` may change, by what the column held. No other is shown to it.
-_RESPELLED = {"flag": r"^\s*[01](\.0+)?\s*$", "number": "[.eE]", "float32": "[.eE]"}
+_RESPELLED = {"flag": r"^\s*[01](\.0+)?\s*$", "number": FLOAT_MARK, "float32": FLOAT_MARK}
 
 
 def conform(chunk: Chunk, binding: Binding, faults: RowFaults) -> Chunk:

@@ -17,7 +17,7 @@ from fastsgd.features.ngrams import Ngrams, find_ngrams
 from fastsgd.features.text import hash_text
 from fastsgd.features.tokens import Tokens, list_texts, strings
 from fastsgd.io.base import Origin
-from fastsgd.io.columns import join_alike, validity, values_of
+from fastsgd.io.columns import column_of, join_alike, validity, values_of
 from fastsgd.io.kinds import kind_of
 
 _u = np.uint64
@@ -126,8 +126,15 @@ def hash_terms(names: pa.Array) -> NDArray[np.uint32]:
 
 
 def column_of_field(table: pa.RecordBatch, binding: Binding, name: str) -> pa.Array:
+    """A batch in which every list is missing has no type of list. It is given one, so that its rows score alike."""
     found = binding.columns.get(name)
-    return table.column(found[0]) if found else pa.nulls(table.num_rows)
+    column = table.column(found[0]) if found else pa.nulls(table.num_rows)
+    if name not in binding.features.lists or kind_of(column.type) not in ("null", "number", "string"):
+        return column
+    items = list_texts(column)[0]
+    return pa.LargeListArray.from_arrays(
+        column_of(np.append(0, np.cumsum(validity(items)))), items.drop_null()
+    )
 
 
 def _is_coded(column: pa.Array, name: str, origin: Origin) -> bool:

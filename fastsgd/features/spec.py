@@ -52,6 +52,7 @@ class Features:
     decimal: str | None = None
     text_labels: bool = False
     held: tuple[tuple[str, Held], ...] | None = None  # by categories, times of day and durations, if known
+    lists: tuple[str, ...] = ()  # the categorical columns that held lists, from rules 3 on
 
     @functools.cached_property
     def _held(self) -> dict[str, Held]:

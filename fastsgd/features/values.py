@@ -18,6 +18,7 @@ from fastsgd.io.roles import Held
 
 # pyarrow's regular expressions take these patterns too.
 NUMBER = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)$"
+FLOAT_MARK = r"[.eE]|^\s*-0\s*$"  # what no integer is written with
 ISO_DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
 CLOCK = (  # a time of day, or a duration as pandas and Python print it
     r"^(?:(?P<days>-?[0-9]+) days?,? ?\+?)?"
@@ -143,8 +144,8 @@ class Spelling:
         if self.held == "flag":
             return _FLAGS.get(text, text)
         if self.held in ("number", "float32"):
-            fraction = isinstance(value, str) and re.search("[.eE]", text) and re.match(NUMBER, text)
-            return self.spell(float(text)) if fraction else TRUTHS.get(text, text)
+            is_float = isinstance(value, str) and re.search(FLOAT_MARK, text) and re.match(NUMBER, text)
+            return self.spell(float(text)) if is_float else TRUTHS.get(text, text)
         seconds = parse_seconds(text, self.held)
         return (
             text if seconds is None else "" if seconds in self.missing else spell_seconds(seconds, self.held)

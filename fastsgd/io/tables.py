@@ -90,12 +90,15 @@ def polars_part(frame: Any, name: str = "the data frame") -> TablePart:
     if isinstance(frame, polars.Series):
         frame = frame.to_frame()
     # Column by column, as exporting a frame first copies each into one piece.
-    columns = [
-        # Exported, Python objects would be their addresses.
-        object_column(series.to_numpy()) if series.dtype == polars.Object else pa.chunked_array(series)
-        for series in frame.get_columns()
-    ]
-    return TablePart(name, frame.columns, columns, frame.height)
+    return TablePart(name, frame.columns, list(map(_polars_column, frame.get_columns())), frame.height)
+
+
+def _polars_column(series: Any) -> Column:
+    kind = str(series.dtype)
+    # Exported, Python objects would be their addresses. Arrow has no integers of 128 bits.
+    if kind in ("Object", "Int128", "UInt128"):
+        return object_column(np.fromiter(series, object, len(series)))
+    return pa.chunked_array(series)
 
 
 def object_column(values: NDArray[Any]) -> pa.Array:

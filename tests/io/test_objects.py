@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 
-from fastsgd.core.errors import DataError
+from fastsgd import DataError, Dataset, train
 from fastsgd.io.base import Request
 from fastsgd.io.objects import open_object
 from fastsgd.io.resolve import open_source
@@ -153,3 +153,17 @@ def test_a_truncated_memmap_is_an_error_and_not_a_crash(stored, mode):
     os.truncate(stored, 1000)
     with pytest.raises(DataError, match="truncated while in use"):
         part.take_range(0, 10_000, Request())
+
+
+def test_polars_integers_of_128_bits_are_read_as_python_integers_are():
+    small, large = [1, 2, None, 2] * 10, [2**100, 2**100 + 1] * 20
+    frame = pl.DataFrame({"n": small, "code": large}, {"n": pl.Int128, "code": pl.Int128})
+    plain = pl.DataFrame({"n": small, "code": list(map(str, large))})
+    model = train(Dataset(frame, [0, 1] * 20))
+    np.testing.assert_array_equal(model.decision_function(frame), model.decision_function(plain))
+    assert model.predict(frame).tolist() == [0, 1] * 20
+
+
+def test_a_list_of_texts_that_is_taken_for_paths_says_how_to_name_them():
+    with pytest.raises(DataError, match=r"no such file.*text=0"):
+        train(Dataset(["good film", "bad film"], [1, 0]))

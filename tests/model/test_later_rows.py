@@ -58,3 +58,25 @@ def test_a_filter_that_no_row_passes_gives_an_empty_table_with_its_columns():
     model = train(Dataset(table, label="y"))
     none = pa.table(model.predict_batches(table, keep="*", min_probability=0.95))
     assert (len(none), none.schema) == (0, pa.table(model.predict_batches(table, keep="*")).schema)
+
+
+def test_a_missing_list_has_no_items_even_in_a_batch_without_any_list():
+    rng = np.random.default_rng(0)
+    y = rng.random(2000) < 0.5
+    tags = [[None] if own and rng.random() < 0.5 else [f"t{rng.integers(5)}"] for own in y]
+    model = train(Dataset(pa.table({"tags": tags, "y": y}), label="y"))
+    null, empty, item = model.decision_function(pa.table({"tags": [None, [], ["t1"]]}))
+    assert null == empty != item
+    for alone in (pa.nulls(1), pa.array([np.nan]), pa.array([None], pa.string()).dictionary_encode()):
+        assert model.decision_function(pa.table({"tags": alone})) == [empty]
+    assert model.decision_function(pa.table({"tags": ["t1", None]})).tolist() == [item, empty]
+    assert [Scorer(model).margin({"tags": own}) for own in (None, np.nan)] == pytest.approx([empty] * 2)
+
+
+@pytest.mark.parametrize("written", ["-0.0", "-0"])
+def test_a_code_of_minus_zero_is_zero_in_a_text_file_too(written, tmp_path):
+    table = pa.table({"step": [-0.0, 0.0, 1.0, -1.0] * 50, "y": [1, 1, 0, 0] * 50})
+    (path := tmp_path / "steps.csv").write_text("step,y\n" + f"{written},1\n0.0,1\n1.0,0\n-1.0,0\n" * 50)
+    model = train(Dataset(table, label="y", categorical="step"))
+    np.testing.assert_array_equal(model.decision_function(path), model.decision_function(table))
+    assert Scorer(model).margin({"step": written}) == Scorer(model).margin({"step": 0})

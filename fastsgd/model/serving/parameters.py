@@ -104,7 +104,10 @@ def _make_terms(features: Features, centres: list[float]) -> tuple[Term, ...]:
         own = {cycle.unit: firsts[cycle] for cycle in features.calendar if cycle.column == name}
         terms.append(Calendar(name, time_zone(zone, name), own, features.missing(name)))
     mask = features.hashed_slots - 1
-    categories = [Category(name, mask, salt(name), features.spelling(name)) for name in features.categorical]
+    categories = [
+        Category(name, mask, salt(name), features.spelling(name), name in features.lists)
+        for name in features.categorical
+    ]
     texts = [
         Text(name, mask, salt(name), features.spelling(name), find_ngrams(features.ngrams, name))
         for name in features.text

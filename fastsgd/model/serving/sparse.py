@@ -10,7 +10,7 @@ from typing import Any
 
 from mmh3 import mmh3_32_uintdigest as murmur
 
-from fastsgd.features.cells import category
+from fastsgd.features.cells import category, is_missing
 from fastsgd.features.effects import Slope
 from fastsgd.features.ngrams import Ngrams
 from fastsgd.features.values import Missing, Spelling
@@ -70,6 +70,11 @@ class _Column(Hashed):
 
 @dataclass(frozen=True, slots=True)
 class Category(_Column):
+    holds_lists: bool
+
+    def entries(self, row: Row) -> Entries:
+        return [] if self.holds_lists and is_missing(row.get(self.name)) else _Column.entries(self, row)
+
     def _hash(self, cells: Sequence[Any]) -> Entries:
         return [(murmur(category(self.spelling.spell(cell)), self.salt), 1.0, cell) for cell in cells]
 
@@ -93,7 +98,7 @@ class Categories(Term):
                     type(value) is int and held in (None, "number") and not column.spelling.missing.numbers
                 )
                 token = b"%d" % value if plain else b""
-            if plain or value is None:
+            if plain or (value is None and not column.holds_lists):
                 places.append(murmur(token, column.salt) & column.mask)
                 amounts.append(1.0)
             else:

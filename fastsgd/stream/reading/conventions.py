@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastsgd.core.errors import DataError, option
 from fastsgd.features.binding import label_use
 from fastsgd.features.encode import column
 from fastsgd.features.numbers import decoded
@@ -22,7 +23,7 @@ from fastsgd.io.base import Part
 from fastsgd.io.columns import column_of, strings_of
 from fastsgd.io.csv.part import value_format
 from fastsgd.io.dataset import Dataset
-from fastsgd.io.kinds import held_by_type, is_list, kind_of
+from fastsgd.io.kinds import held_by_type, is_list, kind_of, plain_type
 from fastsgd.io.objects import dimensions, text_column
 from fastsgd.io.roles import Held
 from fastsgd.io.text.dialect import MISSING
@@ -48,7 +49,12 @@ def open_for(data: Dataset, features: Features | None) -> list[Part]:
         data = copy.copy(data)
         data._source = text_column(data._source)
     if features is None:
-        return data._open()
+        try:
+            return data._open()
+        except DataError as error:
+            if isinstance(data._source, list | tuple) and data._y is not None and _holds_texts(data._source):
+                raise DataError(f"{error} If the list holds texts, give {option('text', 0)}.") from None
+            raise
     na_values = data._dialect.na_values
     return data._open(
         features.columns if features.named else (),
@@ -105,6 +111,10 @@ def note_conventions(
         kind = next(filter(None, map(held_by_type, types)), None) or _held_by_text(cells.get(name))
         if kind and (name in hashed or kind in ("time", "duration")):
             held.append((name, kind))
+    if features.rules >= 3:
+        listed = {name for name in new if any(map(is_list, map(plain_type, columns.types[name])))}
+        listed |= settled.intersection(earlier.lists if earlier else ())
+        found["lists"] = tuple(name for name in features.categorical if name in listed)
     if earlier is None:
         found["literals"] = () if styles else _usual_marks(cells.values())
         as_written = label_use(data._roles, columns.names, label) == "string"
