@@ -96,7 +96,10 @@ def read_weights(problem: Problem, at: int, trial: TrialState) -> NDArray[np.flo
     if trial.growth:
         trial.growth.apply(weights, 2 * state.shape.dense)
     if trial.iterate:
-        weights[trial.iterate.coordinates.find_rows(state.index)] = trial.iterate.search.point
+        rows = trial.iterate.coordinates.find_rows(state.index)
+        weights[rows] = trial.iterate.search.point
+        if rule := problem.trials[at].intercept:
+            rule.apply(weights, rows, state, 1 - problem.past.own_share)
     return weights
 
 

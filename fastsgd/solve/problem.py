@@ -7,6 +7,7 @@ from fastsgd.core.settings import Settings
 from fastsgd.features.scaling.scaling import Scaling
 from fastsgd.features.spec import Features
 from fastsgd.solve.fingerprints import Fingerprints
+from fastsgd.solve.intercept import InterceptRule
 from fastsgd.solve.memory import Memory
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.repeats import Repeats
@@ -39,6 +40,7 @@ class Trial:
     chosen: tuple[str, ...]  # the settings that the engine chose
     updater: Updater
     memory: Memory | None  # of the rows that earlier runs learned from
+    intercept: InterceptRule | None  # that goes with it
     tightened: float  # as in `Prior`
     units: Units
     evidence: float | None  # as in `Penalties`

@@ -13,6 +13,7 @@ from fastsgd.core.slot_index import SlotIndex
 from fastsgd.features.scaling.dense import find_near_rows
 from fastsgd.features.scaling.scaling import far_limit
 from fastsgd.features.spec import Features
+from fastsgd.solve.intercept import InterceptRule
 from fastsgd.solve.kernels.workspace import Shape
 from fastsgd.solve.memory import Memory
 from fastsgd.solve.objective import Floats, Objective
@@ -101,9 +102,12 @@ class TrialMaker:
             chosen |= {"penalty_factors": None} if found and not given.penalty_factors else {}
         updater = self._make_updater(settings, newton)
         memory = self._start(state, settings, updater, units)
+        intercept = None
+        if memory and settings.fit_intercept:
+            intercept = InterceptRule.of(memory, self.sample, updater.objective, problem.features, state)
         names = tuple(chosen) if origin.chosen is None else origin.chosen
         settings = replace(settings, learning_rate=updater.step)
-        return Trial(settings, names, updater, memory, tightened, units, evidence), state
+        return Trial(settings, names, updater, memory, intercept, tightened, units, evidence), state
 
     def _compare_weights(self, settings: Settings) -> Units:
         targets, past, earlier = self.data.targets, self.problem.past, self.origin.earlier

@@ -18,7 +18,7 @@ from fastsgd import (
     tune,
 )
 from tests.training.days import NEW, excess_of, fit, orders, rare_ids
-from tests.training.truths import draw, excess
+from tests.training.truths import draw, excess, spell
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastsgd.FastSGDWarning")
 
@@ -156,3 +156,18 @@ def test_the_memory_of_another_loss_does_not_bend_the_probabilities(before, loss
         continued = train(Dataset(X[day], y[day]), init=first, loss=loss)
     fresh = train(Dataset(X[day], y[day]), loss=loss)
     assert continued.predict_proba(X[NEW]) == pytest.approx(fresh.predict_proba(X[NEW]), abs=0.03)
+
+
+@pytest.mark.parametrize(("classes", "settings"), [(2, {}), (2, {"l1_ratio": 1}), (3, {})], ids=str)
+def test_a_new_date_is_an_average_one_and_a_rare_label_keeps_its_rate(classes, settings):
+    rng, days, shape = np.random.default_rng(0), np.repeat(np.arange(20), 1500), (3,) * (classes > 2)
+    users, by_day = (300 * rng.random(len(days)) ** 2).astype(int), rng.normal(0, 0.5, (20, *shape))
+    by_day[0] += [0, 1.5, 0] if shape else 1.5
+    truth = rng.normal(0, 1.2, (300, *shape))[users] + by_day[days] + ([0, -4, -3] if shape else -4)
+    frame = pd.DataFrame({"user": spell("u", users), "date": spell("d", days), "y": draw(rng, truth)})
+    chain, whole = fit(frame[days == 0], **settings), fit(frame, **settings)
+    for day in range(1, 20):
+        chain = fit(frame[days == day], init=chain)
+    for rows, within in ((frame, 0.04), (frame.assign(date="tomorrow"), 0.15)):
+        found, expected = (model.predict_proba(rows)[:, 1].mean() for model in (chain, whole))
+        assert found == pytest.approx(expected, rel=within)
