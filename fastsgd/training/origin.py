@@ -9,6 +9,7 @@ from fastsgd.core.settings import Settings
 from fastsgd.features.classes import Classes
 from fastsgd.features.effects import Slope
 from fastsgd.features.scaling.scaling import Scaling
+from fastsgd.features.spec import Features
 from fastsgd.model.archive import Arrays
 from fastsgd.model.fitted import Fitted, scaling_from
 from fastsgd.stream.plan import Plan
@@ -50,9 +51,8 @@ def find_origin(candidates: Sequence[Settings], options: Options, resources: Res
         )
     if document := checkpoint.document:  # Its choices hold, even where this release would choose otherwise.
         features = document["data"]["features"]
-        settled = (
-            {} if features["rules"] >= 3 else {"rules": features["rules"], "ngrams": (), "namespaces": ()}
-        )
+        settled: dict[str, Any] = {"rules": features["rules"], "ngrams": Features.from_json(features).ngrams}
+        settled |= {"namespaces": ()} if features["rules"] < 3 else {}
         settled |= {"respelled": None} if features.get("respelled", ()) is None else {}
         origin = replace(
             origin,

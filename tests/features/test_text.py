@@ -144,12 +144,12 @@ def test_a_new_form_of_a_word_counts_like_the_word():
 
 @pytest.mark.parametrize("source", ["table", "file", "stream"])
 def test_the_longer_a_text_the_fewer_runs_it_gets(tmp_path, source):
-    lengths = {"title": 4, "lead": 55, "body": 160}
+    lengths = {"title": 4, "line": 20, "lead": 55, "body": 160}
     table = pa.table({name: amid(Y.astype(str), words) for name, words in lengths.items()} | {"y": Y})
     pq.write_table(table, tmp_path / "t.parquet", row_group_size=100)
     data = {"table": table, "file": tmp_path / "t.parquet", "stream": table.to_reader(100)}[source]
     model = train(Dataset(data, label="y", text=list(lengths)), epochs=1)
-    assert chosen(model, tmp_path) == (3, {"title": (2, 3, 5), "lead": (2,), "body": (1,)})
+    assert chosen(model, tmp_path) == (3, {"title": (2, 1, 4), "line": (2, 3, 5), "lead": (2,), "body": (1,)})
     assert "900" in repr(model)
 
 
@@ -157,7 +157,7 @@ def test_rows_of_weight_zero_take_no_part_in_that_choice(tmp_path):
     texts = amid(Y[:600].astype(str), 200) + amid(Y[600:].astype(str))
     table = pa.table({"t": texts, "y": Y, "w": np.arange(900) >= 600})
     assert chosen(train(Dataset(table, label="y", weight="w", text="t"), epochs=1), tmp_path)[1] == {
-        "t": (2, 3, 5)
+        "t": (2, 1, 4)
     }
 
 
@@ -180,7 +180,7 @@ def test_the_settings_of_a_model_make_it_again():
 def test_a_continued_model_keeps_its_ngrams_and_refuses_others(tmp_path):
     first = fit(amid(Y.astype(str)), word_ngrams=3, epochs=1)
     long = amid(Y.astype(str), 80)
-    assert chosen(fit(long, init=first, epochs=1), tmp_path)[1] == {"t": (3, 3, 5)}
+    assert chosen(fit(long, init=first, epochs=1), tmp_path)[1] == {"t": (3, 1, 4)}
     for setting, value in (("word_ngrams", 2), ("char_ngrams", (2, 4))):
         with pytest.raises(SettingError, match=f'column "t" with {setting}'):
             fit(long, init=first, **{setting: value})

@@ -145,3 +145,12 @@ def test_a_text_of_one_word_gets_its_prior_although_held_out_rows_lack_its_words
     model = train(Dataset(frame, label="y", text="host"), word_ngrams=1, char_ngrams=())
     best = score_exactly(frame[["host"]], slice(None), frame.y, 0.09)
     assert excess(effects[words], model.decision_function(frame)) < excess(effects[words], best) + 3
+
+
+def test_rows_recur_even_if_their_labels_seldom_differ():
+    rng = np.random.default_rng(0)
+    pairs, truth = make_pairs(rng, 3000, 3000, own=8)
+    known = rng.integers(0, len(pairs), 9000)
+    y = draw(rng, truth[known])
+    found, best = score(pairs, known, y, "columns"), score_exactly(pairs, known, y, 10.0)
+    assert excess(truth, found) < excess(truth, best) + 4

@@ -162,3 +162,23 @@ def test_documents_that_were_loaded_several_times_do_not_vouch_for_each_other():
         models = fit(np.tile(X, (6, 1)), np.tile(y, 6)), fit(X[shuffled], y[shuffled])
     stored, mixed = (model.evaluate(Dataset(new, wanted)).log_loss for model in models)
     assert stored < mixed + 0.02
+
+
+def test_a_few_copies_do_not_keep_the_penalty_of_rare_words_at_the_samples():
+    rng, known, length = np.random.default_rng(1), 200_000, 12
+    own, zipf = np.arange(known + 20_000) // 4, 1 / np.arange(20, 60_020)
+    words = rng.choice(len(zipf), (len(own), length), p=zipf / zipf.sum())
+    words[:, :2] = rng.integers(len(zipf), size=(own[-1] + 1, 2))[own]
+    truth = (rng.normal(0, 2, len(zipf)) * (zipf < 1 / 3000))[words].sum(axis=1)
+    rows = np.arange(len(own))
+    rows[1::40] -= 1
+    table = pa.table(
+        {"text": [" ".join(f"w{word}" for word in row) for row in words.tolist()], "y": draw(rng, truth)}
+    )
+    data = Dataset(table.take(rows[:known]), label="y", text="text")
+    with warnings.catch_warnings(action="ignore"):
+        found, best = (
+            train(data, alpha=alpha, word_ngrams=1, char_ngrams=()).decision_function(table[known:])
+            for alpha in (None, 0.03 / known)
+        )
+    assert excess(truth[known:], found) < excess(truth[known:], best) + 2

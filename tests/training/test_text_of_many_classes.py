@@ -89,3 +89,28 @@ def test_a_few_examples_of_each_class_get_about_the_best_penalty(seed):
         train(few, alpha=alpha, **shared).evaluate(table[200:]).log_loss for alpha in (None, 1e-6, 1e-5, 1e-4)
     )
     assert found < 1.02 * min(others)
+
+
+def write_languages(rows, seed, languages=30, words=2):
+    """Give each text a few new words, whose language has letters of its own that it favours."""
+    shares = np.random.default_rng(0).dirichlet(np.full(26, 0.4), languages).cumsum(axis=1)
+    rng = np.random.default_rng(seed)
+    y = rng.integers(0, languages, rows)
+    codes = (rng.random((rows, words, 6, 1)) > shares[y][:, None, None, :-1]).sum(axis=3)
+    texts = [" ".join(map("".join, own)) for own in np.array(list(string.ascii_lowercase))[codes]]
+    return Dataset(pa.table({"text": texts, "y": y}), label="y", text="text")
+
+
+def test_a_few_new_words_are_told_by_their_letters():
+    old, new = write_languages(1500, 1, languages=8), write_languages(2000, 2, languages=8)
+    usual, longer = (train(old, multiclass="softmax", char_ngrams=runs) for runs in (None, (3, 5)))
+    assert usual.evaluate(new).log_loss < 0.7 * longer.evaluate(new).log_loss
+
+
+def test_one_class_against_the_rest_is_not_timid():
+    old, new = write_languages(1500, 1), write_languages(2000, 2)
+    found, *fixed = (
+        train(old, multiclass="ovr", char_ngrams=(3, 3), alpha=alpha).evaluate(new).log_loss
+        for alpha in (None, 1e-5, 1e-7)
+    )
+    assert found < 1.05 * min(fixed)

@@ -146,8 +146,9 @@ def check_stretches(
     firm = np.maximum(firm, words * _FIRM_WORDS * sample.average_squares())
     family = Family(words | numbers, 0 if numbers.any() else DOUBT / 2)
     precisions = _check(read_all, excerpt, copies, given, firm, family, _split_stretches(sample))[0]
-    # Only rare words call for a looser prior. Copies in other stretches would seem to as well.
-    return np.where(words & (not excerpt.has_near_copies), precisions, np.maximum(precisions, given))
+    # Only rare words call for a looser prior. Many copies in other stretches would seem to as well.
+    is_copied = excerpt.has_near_copies and (excerpt.sample.is_whole or excerpt.has_many_copies)
+    return np.where(words & (not is_copied), precisions, np.maximum(precisions, given))
 
 
 def _check(

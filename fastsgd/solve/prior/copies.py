@@ -15,7 +15,7 @@ _APART, _FEWEST_PAIRS = 1 / 8, 20  # of the sample; and that would differ by cha
 _UNLIKELY = 0.01  # equal rows that a row's values would bring by chance
 _WINDOWS = 64  # into which a sample is cut
 # Of the labels that chance would make differ between visits. More differ only where a row counts each label's visits.
-_RECURRING = 0.35, 1.5
+_RECURRING = _DIFFERING, 1.5
 _ENOUGH_PAIRS = 200  # that would differ by chance
 _BEYOND_POISSON = 8  # times as many rows with some number of visits as chance would give
 _LABELS = 8  # whose visits are counted apart, since one may have been copied to balance the classes

@@ -25,7 +25,7 @@ from fastsgd.solve.prior.twins import merge_twins
 EXCERPT_ROWS, _VALUES, _ROWS_A_COLUMN = 16_384, 600_000, 4
 _DECISIVE = 64  # rows a weight, below which the prior decides the model
 _TELLING = 12  # rows a column, that it then takes to learn one
-_MOST_OUTPUTS, _MOST_CLASSES = 6, 128  # for one-vs-rest; for softmax
+_FEWEST_CLASSES, _MOST_CLASSES = 6, 128
 _ENOUGH_CLASSES = 32  # of dense rows in part of the data, where the length of their weights settles the prior
 _FEW = 200  # rows, that a sample is thinned to
 _SHOWN = 1.25  # rows of the sample, for each distinct one
@@ -139,7 +139,7 @@ def _with_few_outputs(sample: Sample, objective: Objective) -> tuple[Sample, Obj
     outputs = objective.outputs
     affordable = 0.625 * (sample.count_affordable() + 1)
     classes = _MOST_CLASSES if sample.is_whole or len(sample.rows.indptr) else _ENOUGH_CLASSES
-    most = int(np.clip(affordable, _MOST_OUTPUTS, classes)) if objective.coupled else _MOST_OUTPUTS
+    most = int(np.clip(affordable, _FEWEST_CLASSES, classes))
     if outputs <= most:
         return sample, objective
     # The intercept of a class that the sample lacks would sink so far that no pass brought it back.
@@ -148,8 +148,6 @@ def _with_few_outputs(sample: Sample, objective: Objective) -> tuple[Sample, Obj
     most = min(most, len(met))
     some = met[np.linspace(0, len(met) - 1, most).round().astype(int)]
     fewer = replace(objective, positives=objective.positives[some], rates=objective.rates[some])
-    if not objective.coupled:
-        return replace(sample, outputs=most), fewer
     fewer = replace(fewer, factors=fewer.factors * (fewer.output_of >= 0))
     picks = np.flatnonzero(fewer.output_of[sample.rows.codes] >= 0)
     if len(picks) < 2 * most:

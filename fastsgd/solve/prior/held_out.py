@@ -1,15 +1,16 @@
 """Checking a prior on rows that it was not fitted to. A *move* multiplies a family's precisions by 4."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd.core.losses import LogLoss, log_softmax
 from fastsgd.core.rows import Rows
 from fastsgd.solve.lbfgs.search import Search, Subproblem
-from fastsgd.solve.objective import Floats, Objective
+from fastsgd.solve.objective import Codes, Floats, Objective
 from fastsgd.solve.objective.coordinates import Tile
 from fastsgd.solve.objective.derivatives import Sketch
 from fastsgd.solve.objective.sample import Sample
@@ -27,8 +28,6 @@ _PASSES, _TOL = 80, 0.004  # A fit that is cut short loses to the next, which go
 # The precision that the weights imply exceeds the sample's best even where that is right. It comes to count between
 # these moves from it.
 _DOUBTFUL, _TELLING_MOVES = (1.0, 2.0), 3
-# The prior that suits each class against the rest is this many moves too tight, once their probabilities sum to 1.
-_TIMID = 0.4
 _MET = 0.05  # of a group's held-out values, short of which the other rows have taught nothing of them
 _MARGIN_VARIANCE = 16.0
 _LOSS_TOL = 0.03  # of a fit's own objective, which is far below its gain where it separates the rows
@@ -54,6 +53,22 @@ def weigh_judges(rows: Rows, objective: Objective) -> Floats:
     counts = np.bincount(rows.codes)
     caps = weights[np.lexsort((weights, rows.codes))][np.cumsum(counts) - 1 - counts // _CAPPED]
     return np.minimum(weights, caps[rows.codes])
+
+
+class _OneVsRest(Objective):
+    """Probabilities are scaled to sum to 1. Each class's own loss would call for a far tighter prior."""
+
+    def losses(self, codes: Codes, margins: Floats) -> Floats:
+        logs = log_softmax(-np.logaddexp(0, -np.broadcast_to(margins, (len(codes), self.outputs))))
+        own = self.output_of[codes]
+        return np.asarray(-logs[np.arange(len(codes)), own] * (own >= 0) / self.outputs)
+
+
+def judge_as_predicted(objective: Objective) -> Objective:
+    """Give the same objective, but with the `losses` of the probabilities that its model gives."""
+    if objective.problems == 1 or objective.loss is not LogLoss:
+        return objective
+    return _OneVsRest(**{field.name: getattr(objective, field.name) for field in fields(objective)})
 
 
 class Family(NamedTuple):
@@ -240,8 +255,8 @@ def _check_family(folds: _Folds, family: Family, start: _Fit, more: float) -> tu
         best, share = start, hint.trust  # The first guess nearly stands.
     elif best is not start:
         hint = folds.hint(family, best)
-    if family.groups[0] and folds.objectives[0].problems > 1:
-        return best, share * (hint.least - _TIMID)
+    if folds.objectives[0].problems > 1:  # The fit's own loss is of another kind.
+        return best, share * hint.least
     # Where the fit is far surer of its own rows than is right, more rows call for a tighter prior. For slots
     # that holds only a little way, since further rows bring slots of their own.
     own = np.mean([np.mean(search.loss) for search in best.searches])

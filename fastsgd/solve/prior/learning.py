@@ -15,7 +15,7 @@ from fastsgd.solve.prior.evidence import maximise_evidence
 from fastsgd.solve.prior.excerpt import EXCERPT_ROWS, Excerpt
 from fastsgd.solve.prior.faint import ReadAll, bound_gain, is_faint, maximise_whole_evidence, share_noise
 from fastsgd.solve.prior.frequencies import Redraw, unfold_frequencies
-from fastsgd.solve.prior.held_out import DOUBT, Family, check_prior, guess_precisions
+from fastsgd.solve.prior.held_out import DOUBT, Family, check_prior, guess_precisions, judge_as_predicted
 from fastsgd.solve.prior.levels import find_say, measure_levels
 from fastsgd.solve.prior.sorting import are_opposed, is_confounded
 
@@ -47,7 +47,7 @@ def learn_prior(
 
     The data uses about so many `slots`. Without `read_all`, a sample alone has to do.
     """
-    objective = replace(objective, loss=LogLoss, l1=0.0)
+    objective = judge_as_predicted(replace(objective, loss=LogLoss, l1=0.0))
     rows = sample.count_effective_rows(objective)[1]
     is_simple = _is_ample(sample, objective, rows) and not len(sample.rows.indptr)
     if is_simple and not (read_all and _may_be_faint(sample, objective, rows)):

@@ -11,7 +11,7 @@ from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.prior.copies import key_rows, score_gain
 from fastsgd.solve.prior.evidence import RANGE, find_common
-from fastsgd.solve.prior.held_out import DOUBT, Family, Hint, weigh_judges
+from fastsgd.solve.prior.held_out import DOUBT, Family, Hint, judge_as_predicted, weigh_judges
 
 _FACTORS = 2.0 ** np.arange(-6, 7)
 _WEIGHTS = 2000  # of a group, that the evidence is measured on
@@ -33,7 +33,7 @@ def revise_prior(
 
     This run's rows are that `share` of all. A small one has less say, or chance would lead the prior astray in the end.
     """
-    say = min(1.0, share / _FULL_SAY)
+    say, objective = min(1.0, share / _FULL_SAY), judge_as_predicted(objective)
     point, diagonal, groups = remembered
     known = rows < len(point)
     rows, keys, weights = np.where(known, rows, 0), key_rows(sample), weigh_judges(sample.rows, objective)

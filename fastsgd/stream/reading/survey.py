@@ -28,9 +28,8 @@ _BLOCKS = 64  # Of more blocks than this, so many are read, from the first to th
 _RUNS = 2_048  # of adjacent rows, where any can be had
 _HEADS, _HEAD_ROWS = 4, 256  # blocks whose first rows show how long the texts are, or the namespaces
 _MOST_TERMS, _STRIDE = 1000, 31  # of such a row; and the rows that each stands for
-# Distinct words and pairs: of an average cell with about 40 words; with about 80; and that any cell counts for.
-_SHORT, _MIDDLING, _LONGEST = 80, 150, 4_000
-_RUNS_OF_CHARACTERS = (3, 5)
+# Distinct words and pairs: of an average cell with about 8 words, 40 and 80; and that any cell counts for.
+_BRIEF, _SHORT, _MIDDLING, _LONGEST = 16, 80, 150, 4_000
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -63,9 +62,14 @@ def choose_ngrams(reader: Reader, columns: list[str], budget: Budget) -> list[Ng
             if (sizes > _MIDDLING * _HEADS * _HEAD_ROWS).all():
                 return [Ngrams(name) for name in columns]
     return [
-        Ngrams(name, 2 if length <= _MIDDLING else 1, _RUNS_OF_CHARACTERS if length <= _SHORT else ())
+        Ngrams(name, 2 if length <= _MIDDLING else 1, _choose_runs(length))
         for name, length in zip(columns, sizes / cells.clip(1), strict=True)
     ]
+
+
+def _choose_runs(length: float) -> tuple[int, ...]:
+    """A few words may all be new, and then their letters still tell. Any sentence has most of the letters."""
+    return (1, 4) if length <= _BRIEF else (3, 5) if length <= _SHORT else ()
 
 
 def find_namespaces(reader: Reader, budget: Budget) -> tuple[str, ...]:
