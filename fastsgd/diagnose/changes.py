@@ -9,6 +9,7 @@ from fastsgd.core.losses import LogLoss
 from fastsgd.model.fitted import Fitted
 from fastsgd.model.novelty import find_shift, word_changes
 from fastsgd.model.sizes import Sizes
+from fastsgd.solve.intercept import fit_shift
 from fastsgd.solve.objective import Floats, Objective
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.position import Position, read_weights
@@ -19,7 +20,6 @@ _THEN = "the earlier runs"
 _ROWS, _MARGINS, _LEAST_CLASS_ROWS = 8192, 250_000, 10
 _SHARE, _CHANCE = 0.25, 4.0  # of what a model expects to tell, short of which it fails; and standard errors
 _HEAVIER, _COUNT = 10, 0.999  # times the earlier rows' mean weight; and the least mean of counts
-_STEPS = 8  # towards the intercepts that suit the rows
 
 
 def check_changes(earlier: Fitted, problem: Problem, sample: Sample, start: Position, source: str) -> None:
@@ -68,9 +68,8 @@ def _fails(sample: Sample, objective: Objective, point: Floats) -> bool:
         return False
     weights = objective.weights(sample.rows)
     margins = sample.measure_margins(point).clip(-30, 30)
-    for _ in range(_STEPS):
-        *_, errors, curvatures = objective.differentiate(codes, margins, weights)
-        margins -= np.clip(errors.sum(axis=0) / (curvatures.sum(axis=0) + 1e-30), -2, 2)
+    margins += fit_shift(objective, codes, margins, weights, 1e-30)
+    errors = objective.differentiate(codes, margins, weights).slopes
     centred = margins - weights @ margins / weights.sum()
     level = objective.with_rates(sample.rows).constants + np.zeros_like(margins)
     misses = objective.differentiate(codes, level, weights).slopes

@@ -18,6 +18,8 @@ from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.sgd.state import State
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_VALUES = 20, 1000, 100_000  # that are looked at
+_STEPS = 8  # of Newton's method
+_LEEWAY = 0.1  # in the curvature that a field has of the intercept's
 _NEARLY_ALL = 0.99  # of those. The others may have a slot that two columns share.
 
 
@@ -34,10 +36,13 @@ class InterceptRule(NamedTuple):
         """Measure it on the new rows."""
         step = max(len(sample.rows) / _MOST_ROWS, len(sample.rows.indices) * objective.outputs / _MOST_VALUES)
         few = sample.narrowed(np.arange(0, len(sample.rows), int(np.ceil(step))))
-        rows = few.coordinates.find_rows(state.index)
-        point = memory.point.take(rows, axis=0, mode="clip") * (rows < len(memory.point))[:, None]
-        skews = _measure_skews(objective, few.rows.codes, few.measure_margins(point))
-        return cls(memory, skews, _find_one_hot(few, features, state), objective.l1 > 0)
+        skews = _measure_skews(objective, few.rows.codes, score_earlier(few, memory.point, state))
+        one_hot = _find_one_hot(few, features, state)
+        if (
+            features.namespaces or features.rules < 3
+        ):  # Nothing else tells that the earlier rows had no lists.
+            one_hot = one_hot[np.abs(_sum_shares(memory, state, len(features.fields))[one_hot] - 1) < _LEEWAY]
+        return cls(memory, skews, one_hot, objective.l1 > 0)
 
     def apply(self, weights: Floats, moved: NDArray[np.int64], state: State, share: float) -> None:
         """Change packed weights in place, of which passes have `moved` some. The earlier rows are a `share` of all."""
@@ -59,12 +64,39 @@ class InterceptRule(NamedTuple):
         return np.asarray(np.einsum("jk,jk->k", moves, bends) - np.square(bends[0]))
 
 
+def score_earlier(sample: Sample, point: Floats, state: State) -> Floats:
+    """Give the sample's margins under an earlier model's packed weights, which lack its new slots."""
+    rows = sample.coordinates.find_rows(state.index)
+    return sample.measure_margins(point.take(rows, axis=0, mode="clip") * (rows < len(point))[:, None])
+
+
+def fit_shift(
+    objective: Objective, codes: NDArray[np.uint16], margins: Floats, weights: Floats, precision: float
+) -> Floats:
+    """Find by output what to add to these rows' margins for their least loss, under a prior of that precision."""
+    shift = np.zeros(objective.outputs)
+    for _ in range(_STEPS):
+        *_, errors, curvatures = objective.differentiate(codes, margins + shift, weights)
+        shift -= np.clip(
+            (errors.sum(axis=0) + precision * shift) / (curvatures.sum(axis=0) + precision), -2, 2
+        )
+    return shift
+
+
 def _measure_skews(objective: Objective, codes: NDArray[np.uint16], margins: Floats) -> Floats:
     if objective.loss is not LogLoss:
         return np.zeros(objective.outputs)
     *_, errors, curvatures = objective.differentiate(codes, margins, np.ones(len(codes)))
     chances = errors + (objective.output_of[codes, None] == np.arange(objective.outputs))
     return np.asarray((curvatures * (1 - 2 * chances)).sum(axis=0) / (curvatures.sum(axis=0) + 1e-30))
+
+
+def _sum_shares(memory: Memory, state: State, fields: int) -> Floats:
+    """Sum by field the remembered curvature, as a share of the intercept's."""
+    curvatures = memory.hessian.diagonal[2 * state.shape.dense :].sum(axis=1)
+    return np.asarray(
+        np.bincount(state.fields[: len(curvatures) - 1], curvatures[1:], fields) / (curvatures[0] + 1e-30)
+    )
 
 
 def _find_one_hot(sample: Sample, features: Features, state: State) -> NDArray[np.int64]:

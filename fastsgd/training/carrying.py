@@ -33,6 +33,7 @@ class Carried:
     weights: Floats
     gradient: Floats  # of the earlier rows' summed loss
     hessian: Hessian
+    is_narrowed: bool  # whether a hashed field is lost, so that the intercept is only roughly right
 
 
 def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, rows: float) -> Carried:
@@ -86,7 +87,11 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
     rescaled = np.flatnonzero(ratios != 1)
     diagonal[rescaled] /= np.where(ratios[rescaled] > 0, ratios[rescaled], np.inf) ** 2
     diagonal[first:] *= shares[:, None]
-    weights[2 * len(dense)] += intercept_shift(settings)
+    gone = np.unique(earlier.slot_fields[~_renumber_fields(earlier, features)[1]])
+    gone = gone[gone < len(earlier.features.sources)]
+    weights[2 * len(dense)] += (
+        intercept_shift(settings) + earlier.field_means[:, gone].sum(axis=1) * settings["fit_intercept"]
+    )
 
     hessian = Hessian(diagonal, hessian.pick_correlations(dense))
     # On a far wider scale a weight may be so large that no step could bring it back. It keeps its size instead.
@@ -96,7 +101,7 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
         step[some] = weights[some] * (1 / ratios[some] - 1)
         gradient += hessian.times(step, head_rows(len(dense)))
         weights[some] /= ratios[some]
-    return Carried(scaling, slots, fields, cells, weights, gradient, hessian)
+    return Carried(scaling, slots, fields, cells, weights, gradient, hessian, len(gone) > 0)
 
 
 def _carry_columns(

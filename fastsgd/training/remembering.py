@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from fastsgd.model.fitted import Fitted
 from fastsgd.solve.gap import measure_slots
+from fastsgd.solve.intercept import fit_shift, score_earlier
 from fastsgd.solve.kernels.workspace import CLOCK
 from fastsgd.solve.memory import Hessian, Memory, add_hessians, limit_growth, measure_hessian, recall
 from fastsgd.solve.objective import Floats
@@ -16,6 +17,8 @@ from fastsgd.solve.sgd.state import CLOCKS, State
 from fastsgd.solve.sgd.updater import Updater
 from fastsgd.training.carrying import Carried
 from fastsgd.training.defaults import find_boost
+
+_SHIFT_MARGINS = 250_000
 
 
 def remember_curvature(
@@ -81,6 +84,11 @@ def restore_memory(
     objective, shape, known = updater.objective, state.shape, len(carried.weights)
     point, share = carried.weights.copy(), past.fading * units.earlier * units.gain
     point[2 * shape.dense] += units.shift - objective.shift
+    if carried.is_narrowed and objective.fit_intercept and not objective.loss.has_kink:
+        # A lost field's spread raised a rare label's rate, by how much only the new rows can tell.
+        margins = score_earlier(few := sample.thinned(_SHIFT_MARGINS // objective.outputs), point, state)
+        masses = few.weighed(objective).weights(few.rows)
+        point[2 * shape.dense] += fit_shift(objective, few.rows.codes, margins, masses, 1.0)
     hessian = carried.hessian._replace(diagonal=carried.hessian.diagonal * np.float32(share))
     gradient, weights = carried.gradient * share, np.zeros((shape.packed, shape.outputs))
     weights[:known] = point

@@ -102,3 +102,30 @@ def test_columns_change_only_when_asked(tmp_path):
     for roles in ({"ignore": "n7"}, {"features": list(narrower.columns.drop("y"))}):
         dropped = train(Dataset(narrower, label="y", **roles), init=first)
         assert "n7" not in dropped.weights()["name"].to_pylist()
+
+
+@pytest.mark.parametrize("day", [30, 3000])
+def test_a_lost_column_leaves_the_rate_of_a_rare_label_as_it_was(day):
+    rng = np.random.default_rng(0)
+    users, x = (200 * rng.random(40_000) ** 4).astype(int), rng.normal(size=40_000)
+    effects = rng.normal(0, 1 if day > 100 else 0.3, 200) + 2 * (np.arange(200) < 2)
+    frame = pd.DataFrame({"user": spell("u", users), "x": x, "y": draw(rng, effects[users] + x / 2 - 4)})
+    chain = train(Dataset(frame[-day:], label="y", ignore="user"), init=fit(frame[:-day]))
+    within = 0.15 if day > 100 else 0.4
+    assert chain.predict_proba(frame)[:, 1].mean() == pytest.approx(frame.y.mean(), rel=within)
+
+
+def test_a_day_on_which_a_namespace_has_one_feature_a_row_leaves_the_other_rows_margins(tmp_path):
+    rng = np.random.default_rng(0)
+    tags = [rng.choice(20, size, replace=False) for size in (*rng.integers(1, 5, 6000), *[1] * 50)]
+    y = draw(rng, np.array([0.8 * len(own) - 2 + own.sum() / 30 for own in tags]))
+    lines = [
+        f"{2 * own - 1} |a x{rng.integers(5)} |t {' '.join(spell('t', some))}\n"
+        for own, some in zip(y, tags, strict=True)
+    ]
+    (history := tmp_path / "history.vw").write_text("".join(lines[:6000]))
+    (day := tmp_path / "day.vw").write_text("".join(lines[6000:]))
+    first = train(history)
+    np.testing.assert_allclose(
+        train(day, init=first).decision_function(history), first.decision_function(history), atol=0.3
+    )
