@@ -4,6 +4,7 @@ The quadratic keeps the earlier rows' mean margin. But as their weights spread, 
 It also takes slots for independent, so a column's first levels would for ever be what a new level is scored as.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +19,9 @@ from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.sgd.state import State
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_VALUES = 20, 1000, 100_000  # that are looked at
+_NEARLY_ALL = 0.99  # of those rows. The others may have a slot that two columns share.
+_LEEWAY = 0.1  # of the intercept's curvature, by which that of a one-hot field may differ
 _STEPS = 8  # of Newton's method
-_LEEWAY = 0.1  # in the curvature that a field has of the intercept's
-_NEARLY_ALL = 0.99  # of those. The others may have a slot that two columns share.
 
 
 class InterceptRule(NamedTuple):
@@ -34,13 +35,11 @@ class InterceptRule(NamedTuple):
         cls, memory: Memory, sample: Sample, objective: Objective, features: Features, state: State
     ) -> "InterceptRule":
         """Measure it on the new rows."""
-        step = max(len(sample.rows) / _MOST_ROWS, len(sample.rows.indices) * objective.outputs / _MOST_VALUES)
-        few = sample.narrowed(np.arange(0, len(sample.rows), int(np.ceil(step))))
+        few = _thin(sample, objective.outputs)
         skews = _measure_skews(objective, few.rows.codes, score_earlier(few, memory.point, state))
-        one_hot = _find_one_hot(few, features, state)
-        if (
-            features.namespaces or features.rules < 3
-        ):  # Nothing else tells that the earlier rows had no lists.
+        one_hot = _find_one_hot(_thin(sample, 1), features, state)
+        # Such features do not record whether the earlier rows had lists.
+        if features.namespaces or features.rules < 3:
             one_hot = one_hot[np.abs(_sum_shares(memory, state, len(features.fields))[one_hot] - 1) < _LEEWAY]
         return cls(memory, skews, one_hot, objective.l1 > 0)
 
@@ -81,6 +80,12 @@ def fit_shift(
             (errors.sum(axis=0) + precision * shift) / (curvatures.sum(axis=0) + precision), -2, 2
         )
     return shift
+
+
+def _thin(sample: Sample, outputs: int) -> Sample:
+    rows = len(sample.rows)
+    step = max(rows / _MOST_ROWS, (rows + len(sample.rows.indices)) * outputs / _MOST_VALUES)
+    return sample.narrowed(np.arange(0, rows, math.ceil(step)))
 
 
 def _measure_skews(objective: Objective, codes: NDArray[np.uint16], margins: Floats) -> Floats:

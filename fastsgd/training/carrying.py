@@ -33,7 +33,7 @@ class Carried:
     weights: Floats
     gradient: Floats  # of the earlier rows' summed loss
     hessian: Hessian
-    is_narrowed: bool  # whether a hashed field is lost, so that the intercept is only roughly right
+    has_lost_field: bool  # so that the intercept is only roughly right
 
 
 def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, rows: float) -> Carried:
@@ -89,9 +89,8 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
     diagonal[first:] *= shares[:, None]
     gone = np.unique(earlier.slot_fields[~_renumber_fields(earlier, features)[1]])
     gone = gone[gone < len(earlier.features.sources)]
-    weights[2 * len(dense)] += (
-        intercept_shift(settings) + earlier.field_means[:, gone].sum(axis=1) * settings["fit_intercept"]
-    )
+    left = earlier.field_means[:, gone].sum(axis=1) * settings["fit_intercept"]  # by the fields that are lost
+    weights[2 * len(dense)] += intercept_shift(settings) + left
 
     hessian = Hessian(diagonal, hessian.pick_correlations(dense))
     # On a far wider scale a weight may be so large that no step could bring it back. It keeps its size instead.

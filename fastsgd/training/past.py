@@ -2,19 +2,22 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from fastsgd.core.errors import SettingError, option, warn
 from fastsgd.core.losses import LOSSES
+from fastsgd.core.settings import Settings
 from fastsgd.model.fitted import Fitted
 from fastsgd.solve.fingerprints import Fingerprints, Keys, hash_feed
-from fastsgd.solve.problem import Past
+from fastsgd.solve.problem import Past, Problem, Units
 from fastsgd.solve.repeats import Repeats, find_repeats
 from fastsgd.stream.plan import Plan
 from fastsgd.training.origin import RunOrigin
 from fastsgd.training.sample import Drawn
 from fastsgd.training.scan import Context, TrainingSet
+from fastsgd.training.targets import Targets
 
 _FINGERPRINTS_A_WEIGHT, _FINGERPRINTS = 8, (512, 16_384)  # Repeats harm a model of many weights most.
 
@@ -54,6 +57,23 @@ def weigh_past(
     rows_seen = rows * repeats.worth + earlier.training["rows_seen"] * fading * repeats.remembered
     weighing = rows * repeats.worth / rows_seen, earlier.training.get("mean_weight")
     return Past(rows_seen, repeats, known.followed_by(own, most), fading, *weighing, leaked)
+
+
+def compare_weights(problem: Problem, targets: Targets, settings: Settings, earlier: Fitted | None) -> Units:
+    """Weigh the earlier rows as these settings would have, which may have other class weights."""
+    own = targets.mean_weight(settings)
+    had = Settings.of({"class_weight": earlier.settings["class_weight"]}) if earlier else settings
+    if np.array_equal(targets.class_weights(had), targets.class_weights(settings)):
+        return problem.past.compare_weights(own)
+    # These rows stand for the earlier ones, which also had the classes that these lack.
+    ones, usual = np.ones(len(targets.classes.labels)), targets.mass.sum() / targets.counts.sum()
+    sizes = np.append(targets.counts, ones), np.append(targets.mass, usual * ones)
+    targets = Targets(targets.classes, [*targets.labels, *targets.classes.labels], *sizes)
+    both = replace(settings, class_weight=had.class_weight), settings
+    before, now = (targets.state_plainly(each, problem.features, problem.scaling) for each in both)
+    units = problem.past.compare_weights(own, targets.mean_weight(settings) / targets.mean_weight(both[0]))
+    gain = now.curvatures.sum() / before.curvatures.sum()
+    return units._replace(gain=gain, shift=now.constants - before.constants)
 
 
 def _recognise(

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,6 +80,11 @@ class Targets:
         """Of the rows learned from, class weights included."""
         weights, kept = self.class_weights(settings)[self.numbers], self.kept(settings)
         return float((self.mass * kept * weights).sum() / (self.counts * kept).sum())
+
+    def state_plainly(self, settings: Settings, features: Features, scaling: Scaling) -> Objective:
+        """Give the objective of these rows alone, for uses in which its penalty does not matter."""
+        plain = replace(settings, alpha=1, penalty_factors=None)
+        return self.objective(plain, features, scaling, 1, self.mean_weight(settings) or 1)
 
     def objective(
         self, settings: Settings, features: Features, scaling: Scaling, share: float, mean_weight: float

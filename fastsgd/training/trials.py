@@ -12,7 +12,6 @@ from fastsgd.core.settings import Settings
 from fastsgd.core.slot_index import SlotIndex
 from fastsgd.features.scaling.dense import find_near_rows
 from fastsgd.features.scaling.scaling import far_limit
-from fastsgd.features.spec import Features
 from fastsgd.solve.intercept import InterceptRule
 from fastsgd.solve.kernels.workspace import Shape
 from fastsgd.solve.memory import Memory
@@ -31,10 +30,10 @@ from fastsgd.training import defaults
 from fastsgd.training.carrying import Carried
 from fastsgd.training.features import in_force
 from fastsgd.training.origin import RunOrigin
+from fastsgd.training.past import compare_weights
 from fastsgd.training.penalties import find_new_groups, revise_precisions, settle_penalties, undo_discounts
 from fastsgd.training.remembering import restore_memory, restore_optimizer
 from fastsgd.training.scan import TrainingSet
-from fastsgd.training.targets import Targets
 
 _SUMMING_BATCH = (
     256  # rows whose gradient is summed in float32 before it is added to a large batch's, in float64
@@ -43,15 +42,8 @@ _SUMMING_BATCH = (
 
 def measure_worth(settings: Settings, data: TrainingSet, sample: Sample, rows: float) -> float:
     """Give what each of so many rows tells, as a share of what it would under equal weights of rows and classes."""
-    return (
-        sample.count_effective_rows(_state_plainly(settings, data.targets, data.features, sample))[1] / rows
-    )
-
-
-def _state_plainly(settings: Settings, targets: Targets, features: Features, sample: Sample) -> Objective:
-    """Give the objective of these rows alone, under any penalty."""
-    plain, mean = replace(settings, alpha=1, penalty_factors=None), targets.mean_weight(settings) or 1
-    return targets.objective(plain, features, sample.coordinates.scaling, 1, mean)
+    objective = data.targets.state_plainly(settings, data.features, sample.coordinates.scaling)
+    return sample.count_effective_rows(objective)[1] / rows
 
 
 @dataclass
@@ -110,18 +102,7 @@ class TrialMaker:
         return Trial(settings, names, updater, memory, intercept, tightened, units, evidence), state
 
     def _compare_weights(self, settings: Settings) -> Units:
-        targets, past, earlier = self.data.targets, self.problem.past, self.origin.earlier
-        had = Settings.of({"class_weight": earlier.settings["class_weight"]}) if earlier else settings
-        if np.array_equal(targets.class_weights(had), targets.class_weights(settings)):
-            return past.compare_weights(targets.mean_weight(settings))
-        # These rows stand for the earlier ones, which also had the classes that these lack.
-        targets = replace(targets, mass=np.where(targets.mass, targets.mass, 1))
-        both = replace(settings, class_weight=had.class_weight), settings
-        before, now = (_state_plainly(each, targets, self.data.features, self.sample) for each in both)
-        growth = targets.mean_weight(settings) / targets.mean_weight(both[0])
-        return past.compare_weights(self.data.targets.mean_weight(settings), growth)._replace(
-            gain=now.curvatures.sum() / before.curvatures.sum(), shift=now.constants - before.constants
-        )
+        return compare_weights(self.problem, self.data.targets, settings, self.origin.earlier)
 
     def _objective(self, settings: Settings) -> Objective:
         problem = self.problem

@@ -95,6 +95,16 @@ def test_new_class_weights_hold_for_the_earlier_rows_too(classes, before, after)
     assert excess_of(chain, frame, truth) < excess_of(whole, frame, truth) + 3
 
 
+def test_so_do_those_that_come_with_a_day_of_one_class():
+    frame, _ = orders(4000)
+    first, day = fit(frame[:4000]), frame[NEW].query("not y")[:5]
+    found, before = (
+        model.decision_function(frame).mean()
+        for model in (fit(day, init=first, class_weight={True: 10}), first)
+    )
+    assert found - before == pytest.approx(np.log(10), abs=0.2)
+
+
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_day_of_nothing_but_a_weightless_class_changes_little():
     frame, _ = orders(600, "categories", classes=3)

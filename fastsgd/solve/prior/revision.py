@@ -48,9 +48,8 @@ def revise_prior(
     categories, common = np.append(False, ~words), find_common(groups, diagonal, len(precisions))
     trials = [(family, likeliest, 0.0) for family in (categories & common, numbers == 0)]
     trials.append((categories & ~common, likeliest, DOUBT / 2))
-    for field in np.flatnonzero(
-        words
-    ):  # Words overlap, so one day's rows soon favour a looser prior by mistake.
+    # Words overlap, so one day's rows soon favour a looser prior by mistake.
+    for field in np.flatnonzero(words):
         trials += [(numbers == field + 1, precisions * factor**say, DOUBT) for factor in (2, 0.5**0.5)]
     losses = measure(precisions)
     for family, wanted, doubt in trials:
