@@ -21,9 +21,11 @@ from fastsgd.io.text.lines import Lines
 
 _ROWS = 400  # that are looked at
 _MOST_TITLES = 50
+_TELLING = 20  # rows
 _LONG_NAME = 40  # A longer cell may well be a sentence in a column of text.
 _POSITION = re.compile(r"c\d+")
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
+_YEAR = re.compile(r"(19|20)\d\d")
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d+([eE][-+]?\d+)?")
 
 
@@ -136,6 +138,9 @@ class _Rows:
         fits = len(row) == self._width or (len(row) > self._width and not any(row[self._width :]))
         # Rows may end in a separator where the header does not.
         fits |= len(row) == self._width - 1 and not any(any(other[len(row) :]) for other in self._rows[at:])
+        # Most rows may leave out their last cells.
+        if len(row) > self._width and self._hits(at):
+            fits |= any(len(other) == len(row) for other in self._rows[at + 1 :])
         return fits and (2 * (self._filled[at] + (not row[0])) > self._used or self._names_some(at))
 
     def _names_some(self, at: int) -> bool:
@@ -166,9 +171,29 @@ class _Rows:
             return first
         if first not in above:
             return None
+        if self._tops_an_index(first) or self._lists_years(first):
+            return first
         if self._typed:
             return first if self._counts_up(first) else None
         return first if self._stands_out(name, first) else None
+
+    def _tops_an_index(self, at: int) -> bool:
+        """Whether its one blank cell stands above a data frame's index. In a few rows, only one that counts them is."""
+        row, below = self._rows[at], self._rows[at + 1 :]
+        labels = [other[0] for other in below]
+        if row[0] or not all(row[1:]) or not all(labels) or not 1 < len(labels) == len(set(labels)):
+            return False
+        counts = any(labels == [str(n + start) for n in range(len(labels))] for start in (0, 1))
+        return counts or (len(labels) >= _TELLING and _index_columns(row, below) == 1)
+
+    def _lists_years(self, at: int) -> bool:
+        """Whether it alone has evenly spaced years, as a table with a column for each does."""
+
+        def has_run(row: list[str]) -> bool:
+            steps = np.diff([int(cell) for cell in row if _YEAR.fullmatch(cell)])
+            return len(steps) > 1 and steps[0] != 0 and not np.ptp(steps)
+
+        return has_run(self._rows[at]) and not any(map(has_run, self._rows[at + 1 : at + 1 + _TELLING]))
 
     def _counts_up(self, at: int) -> bool:
         """Whether it numbers the columns, as a data frame without names does."""
@@ -182,7 +207,8 @@ class _Rows:
         """In a table of words alone: whether the record's words are too new to be values."""
         own, below, chance = self._identity[at], self._identity[at + 1 :], 1.0
         by_position = bool(self._expected) and all(map(_POSITION.fullmatch, self._expected))
-        if ((below == own) & [bool(cell) for cell in (self._rows[at] + [""])[: self._width]]).any():
+        again = (below == own) & [bool(cell) for cell in (self._rows[at] + [""])[: self._width]]
+        if again.sum() > (len(below) >= _TELLING):  # Among many rows, one may have a column's name by chance.
             return False
         for column in below.T[:1000]:
             # Good and Turing: a value is new about as often as values are seen only once.

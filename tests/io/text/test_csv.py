@@ -105,6 +105,18 @@ def test_columns_without_a_header_go_by_position(read, top, end):
         ("".join(f"{'ab'[n % 2]},t{n}\n" for n in range(50)), {}, ["c0", "c1"], 50),
         ("y,text\nham,hi\n", {"expected_names": ("y",)}, ["y", "text"], 1),
         ("spam,buy\nham,hi\n", {"expected_names": ("c1",)}, ["c0", "c1"], 2),
+        (",sex,y\n0,m,yes\n1,f,no\n2,m,no\n", {}, ["c0", "sex", "y"], 3),
+        (",5,9\n" + "".join(f"{7 * n % 31},1,2\n" for n in range(30)), {}, ["c0", "5", "9"], 30),
+        (",5,9\n" + "".join(f"{n}.5,1,2\n" for n in range(30)), {}, ["c0", "c1", "c2"], 31),
+        (",5,9\n7,1,2\n3,4,5\n", {}, ["c0", "c1", "c2"], 3),
+        (
+            "Land,1960,1965,1970\nAruba,4.8,4.6,4.4\nChad,6.2,6.3,6.4\n",
+            {},
+            ["Land", "1960", "1965", "1970"],
+            2,
+        ),
+        ("a,1960,1961,1962\nb,1970,1971,1972\n", {}, ["c0", "c1", "c2", "c3"], 2),
+        ("ID,y\nID,a\n" + "".join(f"x{n},{'ab'[n % 2]}\n" for n in range(50)), {}, ["ID", "y"], 51),
         ("NA,a\n1,b\n2,c\n", {}, ["c0", "c1"], 3),
         ("x,y\n", {}, ["x", "y"], 0),
         ("x\n1\n2\n", {}, ["x"], 2),
@@ -120,6 +132,11 @@ def test_columns_without_a_header_go_by_position(read, top, end):
 def test_the_header_and_the_delimiter_are_found(read, content, options, names, rows):
     result = read(content, **options)
     assert (result.layout.schema.names, len(result.lines)) == (names, rows)
+
+
+def test_a_header_above_mostly_short_rows_is_not_blamed_for_them(read):
+    with pytest.raises(DataError, match=r"line 2.* has 3 cells, but the table has 4"):
+        read("id,a,b,c\n1,2,x\n2,3,y\n3,4,x\n4,5,y,9\n", expected_names=("b",))
 
 
 @pytest.mark.parametrize(
