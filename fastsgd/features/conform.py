@@ -18,7 +18,7 @@ from fastsgd.features.cells import SPACE
 from fastsgd.features.faults import RowFaults
 from fastsgd.features.hashing import canonical
 from fastsgd.features.numbers import as_floats, decoded, parse_times
-from fastsgd.features.tokens import Tokens, byte_ranges, is_ascii
+from fastsgd.features.tokens import Tokens, byte_ranges, is_ascii, list_texts
 from fastsgd.features.values import FLOAT_MARK, NO_BREAK_SPACE, Missing, Spelling, spell_seconds
 from fastsgd.io.base import Chunk, Origin
 from fastsgd.io.columns import (
@@ -208,12 +208,16 @@ def _spell(spelling: Spelling, day_first: bool | None, is_text: bool, column: pa
         if pa.types.is_timestamp(column.type) and column.type.unit == "ns":
             column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
         return _spell_seconds(_numbers(column), own)
+    is_padded = spelling.width and kind_of(column.type) == "number"
     if pa.types.is_decimal(column.type):
         digits = pc.replace_substring_regex(column.cast(pa.large_string()), r"\.0+$", "")
         as_number = replace(spelling, held="float32" if held == "float32" else "number")
         column = _respell(digits, "[.E]", as_number.spell)
     elif pa.types.is_floating(column.type) and held == "float32":
         return column.cast(pa.float32(), safe=False)
+    if is_padded:
+        texts = list_texts(column)[0]
+        return pc.if_else(pc.ascii_is_decimal(texts), pc.ascii_lpad(texts, spelling.width, "0"), texts)
     if held is None or (is_string(column.type) and column.type not in _TEXT):
         return column
     if held in _TIMES and is_string(column.type):

@@ -53,6 +53,7 @@ class Features:
     text_labels: bool = False
     held: tuple[tuple[str, Held], ...] | None = None  # by categories, times of day and durations, if known
     lists: tuple[str, ...] = ()  # the categorical columns that held lists, from rules 3 on
+    widths: tuple[tuple[str, int], ...] = ()  # likewise, those of codes that zeros pad to so many digits
 
     @functools.cached_property
     def _held(self) -> dict[str, Held]:
@@ -75,7 +76,8 @@ class Features:
     def spelling(self, column: str) -> Spelling:
         """Give the rules for the values of a column of categories or text."""
         held, texts = self.held_by(column), self.missing_texts if self.rules >= 3 else self.na_values or ()
-        return Spelling(held, Missing.of(texts, held), self.rules, self.respelled is not None)
+        width = dict(self.widths).get(column, 0)
+        return Spelling(held, Missing.of(texts, held), self.rules, self.respelled is not None, width)
 
     @property
     def words(self) -> NDArray[np.bool_]:

@@ -120,6 +120,7 @@ class Spelling:
     missing: Missing
     rules: int
     uuids_as_text: bool
+    width: int  # that zeros pad a code to which comes as a number, or 0
 
     def spell(self, value: Any) -> str | bytes:
         """Give the value's text, which is yet to be tidied. It raises `TypeError` as `cell_text` does."""
@@ -138,6 +139,8 @@ class Spelling:
             value = int(value) if value.is_finite() and value == int(value) else float(value)
             return self.spell(value)
         text = cell_text(value, self.uuids_as_text)
+        if self.width and not isinstance(value, str | bytes) and text.isdigit():
+            return text.zfill(self.width)
         if self.held is None or isinstance(text, bytes):
             return text
         text = category(text).decode()

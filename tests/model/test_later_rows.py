@@ -80,3 +80,16 @@ def test_a_code_of_minus_zero_is_zero_in_a_text_file_too(written, tmp_path):
     model = train(Dataset(table, label="y", categorical="step"))
     np.testing.assert_array_equal(model.decision_function(path), model.decision_function(table))
     assert Scorer(model).margin({"step": written}) == Scorer(model).margin({"step": 0})
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.int32(), pa.float64(), pa.decimal128(9, 1), pa.dictionary(pa.int8(), pa.int64())], ids=str
+)
+def test_codes_that_come_as_numbers_get_their_leading_zeros_back(kind, tmp_path):
+    (path := tmp_path / "zip.csv").write_text("zip,y\n" + "02134,1\n00501,1\n90210,0\n,0\n" * 30)
+    model, codes = train(Dataset(path, label="y")), [2134, 501, 90210, None]
+    expected = model.decision_function(path)[:4]
+    np.testing.assert_array_equal(model.decision_function(pa.table({"zip": pa.array(codes, kind)})), expected)
+    np.testing.assert_allclose([Scorer(model).margin({"zip": code}) for code in codes], expected)
+    later = train(Dataset(pa.table({"zip": pa.array(codes, kind), "y": [1, 1, 0, 0]}), label="y"), init=model)
+    assert len(later.weights()) == len(model.weights())

@@ -94,9 +94,8 @@ class Categories(Term):
                 token = value.encode() if value.isalnum() else category(value)
                 plain = (value if value.isalnum() else token.decode()) not in respelled
             else:
-                plain = (
-                    type(value) is int and held in (None, "number") and not column.spelling.missing.numbers
-                )
+                is_ruled = column.spelling.missing.numbers or column.spelling.width
+                plain = type(value) is int and held in (None, "number") and not is_ruled
                 token = b"%d" % value if plain else b""
             if plain or (value is None and not column.holds_lists):
                 places.append(murmur(token, column.salt) & column.mask)

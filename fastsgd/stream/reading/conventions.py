@@ -115,6 +115,9 @@ def note_conventions(
         listed = {name for name in new if any(map(is_list, map(plain_type, columns.types[name])))}
         listed |= settled.intersection(earlier.lists if earlier else ())
         found["lists"] = tuple(name for name in features.categorical if name in listed)
+        widths = {name: _find_width(cells.get(name)) for name in features.categorical if name in new}
+        widths |= {name: width for name, width in (earlier.widths if earlier else ()) if name in settled}
+        found["widths"] = tuple((name, width) for name, width in widths.items() if width)
     if earlier is None:
         found["literals"] = () if styles else _usual_marks(cells.values())
         as_written = label_use(data._roles, columns.names, label) == "string"
@@ -162,11 +165,21 @@ def _sample_cells(
     return cells
 
 
+def _list_levels(cells: pa.Array | None) -> list[str]:
+    levels = [] if cells is None else cells[:_LEVELS].to_pylist()
+    return [text for level in levels if (text := level[:50].decode("latin-1").strip()) not in ("", *MISSING)]
+
+
+def _find_width(cells: pa.Array | None) -> int:
+    """Give the length of codes that have one length and leading zeros, which a data frame drops; or else 0."""
+    texts = _list_levels(cells)
+    is_padded = all(map(str.isdecimal, texts)) and any(re.match(r"0\d", text) for text in texts)
+    return len(texts[0]) if is_padded and len(set(map(len, texts))) == 1 else 0
+
+
 def _held_by_text(cells: pa.Array | None) -> Held | None:
     """Find what strings spell. Fractions count only if all have one length, as 1.1 and 1.10 may be two codes."""
-    levels = [] if cells is None else cells[:_LEVELS].to_pylist()
-    texts = [text for level in levels if (text := level[:50].decode("latin-1").strip()) not in ("", *MISSING)]
-    if not texts:
+    if not (texts := _list_levels(cells)):
         return None
     shapes = _SHAPES | {rf"^-?(0|[1-9]\d*)\.\d{{{len(texts[0].rpartition('.')[2])}}}$": "number"}
     held = next(

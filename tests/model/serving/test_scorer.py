@@ -278,7 +278,7 @@ def test_models_of_format_1_give_their_stored_margins(name):
 def test_a_new_field_of_features_must_be_taught_to_the_scorer_and_to_onnx():
     known = (
         "kind named columns label weight numeric categorical text cross dates optional slots rules ngrams namespaces "
-        "respelled curves calendar slopes na_values literals day_first decimal text_labels held lists"
+        "respelled curves calendar slopes na_values literals day_first decimal text_labels held lists widths"
     )
     assert {field.name for field in dataclasses.fields(Features)} == set(known.split())
 
