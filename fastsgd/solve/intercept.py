@@ -35,13 +35,11 @@ class InterceptRule(NamedTuple):
         cls, memory: Memory, sample: Sample, objective: Objective, features: Features, state: State
     ) -> "InterceptRule":
         """Measure it on the new rows."""
-        few = _thin(sample, objective.outputs)
-        skews = _measure_skews(objective, few.rows.codes, score_earlier(few, memory.point, state))
-        one_hot = _find_one_hot(_thin(sample, 1), features, state)
+        one_hot = _find_one_hot(sample, features, state)
         # Such features do not record whether the earlier rows had lists.
         if features.namespaces or features.rules < 3:
             one_hot = one_hot[np.abs(_sum_shares(memory, state, len(features.fields))[one_hot] - 1) < _LEEWAY]
-        return cls(memory, skews, one_hot, objective.l1 > 0)
+        return cls(memory, _measure_skews(sample, objective, memory.point, state), one_hot, objective.l1 > 0)
 
     def apply(self, weights: Floats, moved: NDArray[np.int64], state: State, share: float) -> None:
         """Change packed weights in place, of which passes have `moved` some. The earlier rows are a `share` of all."""
@@ -88,9 +86,11 @@ def _thin(sample: Sample, outputs: int) -> Sample:
     return sample.narrowed(np.arange(0, rows, math.ceil(step)))
 
 
-def _measure_skews(objective: Objective, codes: NDArray[np.uint16], margins: Floats) -> Floats:
+def _measure_skews(sample: Sample, objective: Objective, point: Floats, state: State) -> Floats:
     if objective.loss is not LogLoss:
         return np.zeros(objective.outputs)
+    sample = _thin(sample, objective.outputs)
+    codes, margins = sample.rows.codes, score_earlier(sample, point, state)
     *_, errors, curvatures = objective.differentiate(codes, margins, np.ones(len(codes)))
     chances = errors + (objective.output_of[codes, None] == np.arange(objective.outputs))
     return np.asarray((curvatures * (1 - 2 * chances)).sum(axis=0) / (curvatures.sum(axis=0) + 1e-30))
@@ -106,8 +106,11 @@ def _sum_shares(memory: Memory, state: State, fields: int) -> Floats:
 
 def _find_one_hot(sample: Sample, features: Features, state: State) -> NDArray[np.int64]:
     """Find such fields among the hashed ones. The slots of an earlier release do not tell theirs, and then none is."""
-    rows, count = len(sample.rows), len(features.fields) - len(features.effects)
-    if rows < _FEWEST_ROWS or not count or NO_FIELD in state.fields[state.slots < features.hashed_slots]:
+    count = len(features.fields) - len(features.effects)
+    if not count or NO_FIELD in state.fields[state.slots < features.hashed_slots]:
+        return np.empty(0, np.int64)
+    sample = _thin(sample, 1)
+    if (rows := len(sample.rows)) < _FEWEST_ROWS:
         return np.empty(0, np.int64)
     lengths, indices = sample.list_slots()
     places = sample.coordinates.find_rows(state.index)[indices] - 2 * state.shape.dense - 1

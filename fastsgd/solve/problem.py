@@ -18,8 +18,6 @@ from fastsgd.stream.feeds import Feed
 from fastsgd.stream.plan import Plan
 from fastsgd.stream.selection import Selection
 
-_FARTHEST = 1e6  # between two runs' mean weights, so that the lighter one's do not vanish in float32
-
 
 class Units(NamedTuple):
     """Rows' weights count against their mean over all the runs, as they would in a single one."""
@@ -61,13 +59,6 @@ class Past:
     own_share: float = 1.0  # of `rows_seen`, that this run's are
     mean_weight: float | None = None  # of the earlier rows, class weights included, if it is known
     leaked: float = 0.0  # the share of the held-out rows that earlier runs learned from
-
-    def compare_weights(self, own: float, growth: float = 1.0) -> Units:
-        """Given the mean weight of this run's rows, and by how much new class weights make it grow."""
-        own = own or self.mean_weight or 1.0
-        earlier = min(max((self.mean_weight or 0) * growth or own, own / _FARTHEST), own * _FARTHEST)
-        pooled = self.own_share * own + (1 - self.own_share) * earlier
-        return Units(pooled, own / pooled, earlier / pooled)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,8 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
     )
 
     dense, scaling, ratios = _carry_columns(earlier, features, scaling, sample, rows)
-    slots, places, shares, fields = _carry_slots(earlier, features)
+    fields, stays = _renumber_fields(earlier, features)
+    slots, places, shares, fields = _carry_slots(earlier, features, fields, stays)
     places = np.concatenate(
         [
             dense,
@@ -87,7 +88,7 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
     rescaled = np.flatnonzero(ratios != 1)
     diagonal[rescaled] /= np.where(ratios[rescaled] > 0, ratios[rescaled], np.inf) ** 2
     diagonal[first:] *= shares[:, None]
-    gone = np.unique(earlier.slot_fields[~_renumber_fields(earlier, features)[1]])
+    gone = np.unique(earlier.slot_fields[~stays])
     gone = gone[gone < len(earlier.features.sources)]
     left = earlier.field_means[:, gone].sum(axis=1) * settings["fit_intercept"]  # by the fields that are lost
     weights[2 * len(dense)] += intercept_shift(settings) + left
@@ -152,14 +153,13 @@ def _promote_slots(
 
 
 def _carry_slots(
-    earlier: Fitted, features: Features
+    earlier: Fitted, features: Features, fields: NDArray[np.uint16], stays: NDArray[np.bool_]
 ) -> tuple[NDArray[np.uint32], Places, Floats, NDArray[np.uint16]]:
     """Give the slots, the earlier place of each, its share of that one's curvature, and its field."""
     old, known = earlier.features, earlier.linear.slots
     if features.kind == "indexed":
         places = np.where(np.arange(features.slots) < len(known), np.arange(features.slots), -1)
         return known[:0], places, np.ones(len(places)), np.empty(0, np.uint16)
-    fields, stays = _renumber_fields(earlier, features)
     # With more bits, a slot is copied to all those that its features could now have.
     step, kept = max(old.hashed_slots, 1), np.flatnonzero(stays & (known < old.hashed_slots))
     copies = max(1, features.hashed_slots // step) if len(kept) else 1

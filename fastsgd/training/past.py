@@ -20,6 +20,7 @@ from fastsgd.training.scan import Context, TrainingSet
 from fastsgd.training.targets import Targets
 
 _FINGERPRINTS_A_WEIGHT, _FINGERPRINTS = 8, (512, 16_384)  # Repeats harm a model of many weights most.
+_FARTHEST = 1e6  # between two runs' mean weights, so that the lighter one's do not vanish in float32
 
 
 def weigh_past(
@@ -64,16 +65,24 @@ def compare_weights(problem: Problem, targets: Targets, settings: Settings, earl
     own = targets.mean_weight(settings)
     had = Settings.of({"class_weight": earlier.settings["class_weight"]}) if earlier else settings
     if np.array_equal(targets.class_weights(had), targets.class_weights(settings)):
-        return problem.past.compare_weights(own)
+        return _find_units(problem.past, own, 1.0)
     # These rows stand for the earlier ones, which also had the classes that these lack.
     ones, usual = np.ones(len(targets.classes.labels)), targets.mass.sum() / targets.counts.sum()
     sizes = np.append(targets.counts, ones), np.append(targets.mass, usual * ones)
     targets = Targets(targets.classes, [*targets.labels, *targets.classes.labels], *sizes)
     both = replace(settings, class_weight=had.class_weight), settings
     before, now = (targets.state_plainly(each, problem.features, problem.scaling) for each in both)
-    units = problem.past.compare_weights(own, targets.mean_weight(settings) / targets.mean_weight(both[0]))
+    units = _find_units(problem.past, own, targets.mean_weight(settings) / targets.mean_weight(both[0]))
     gain = now.curvatures.sum() / before.curvatures.sum()
     return units._replace(gain=gain, shift=now.constants - before.constants)
+
+
+def _find_units(past: Past, own: float, growth: float) -> Units:
+    """Given the mean weight of this run's rows, and by how much new class weights make it grow."""
+    own = own or past.mean_weight or 1.0
+    earlier = min(max((past.mean_weight or 0) * growth or own, own / _FARTHEST), own * _FARTHEST)
+    pooled = past.own_share * own + (1 - past.own_share) * earlier
+    return Units(pooled, own / pooled, earlier / pooled)
 
 
 def _recognise(

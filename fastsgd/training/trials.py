@@ -86,7 +86,7 @@ class TrialMaker:
                 lambda: self._learn_prior(objective, key),
                 origin.earlier,
                 find_new_groups(problem.features, self.carried, self.sample.rows),
-                functools.partial(self._revise, settings, objective, state),
+                functools.partial(self._revise, settings, objective, state, units),
             )
             if prior := self._priors.get(key):
                 tightened = prior.tightened
@@ -95,7 +95,7 @@ class TrialMaker:
         updater = self._make_updater(settings, newton)
         memory = self._start(state, settings, updater, units)
         intercept = None
-        if memory and settings.fit_intercept:
+        if memory and settings.fit_intercept and settings.tol is not None:  # Only finishing passes need it.
             intercept = InterceptRule.of(memory, self.sample, updater.objective, problem.features, state)
         names = tuple(chosen) if origin.chosen is None else origin.chosen
         settings = replace(settings, learning_rate=updater.step)
@@ -140,7 +140,13 @@ class TrialMaker:
         return self._priors[key]
 
     def _revise(
-        self, settings: Settings, objective: Objective, state: State, precisions: Floats, evidence: float
+        self,
+        settings: Settings,
+        objective: Objective,
+        state: State,
+        units: Units,
+        precisions: Floats,
+        evidence: float,
     ) -> Floats:
         """Only finishing passes weigh the memory against a prior, so only they can follow a new one."""
         if self.carried is None or settings.tol is None or settings.penalty_factors:
@@ -149,7 +155,7 @@ class TrialMaker:
         if self.problem.past.repeats.share or len(self.sample.rows) < FEWEST_ROWS:
             return precisions
         # The curvature of a kink tells nothing of the evidence, and that under new class weights is a guess.
-        if objective.loss.has_kink or self._compare_weights(settings).gain != 1:
+        if objective.loss.has_kink or units.gain != 1:
             return precisions
         rows, share = self.sample.coordinates.find_rows(state.index), self.problem.past.own_share
         return revise_precisions(
