@@ -84,7 +84,8 @@ def restore_memory(
     objective, shape, known = updater.objective, state.shape, len(carried.weights)
     point, share = carried.weights.copy(), past.fading * units.earlier * units.gain
     point[2 * shape.dense] += units.shift - objective.shift
-    if carried.has_lost_field and objective.fit_intercept and not objective.loss.has_kink:
+    is_smooth = objective.loss.ranks_models and not objective.loss.has_kink
+    if carried.has_lost_field and objective.fit_intercept and is_smooth:
         # A lost field's spread raised a rare label's rate, by how much only the new rows can tell.
         margins = score_earlier(few := sample.thinned(_SHIFT_MARGINS // objective.outputs), point, state)
         masses = few.weighed(objective).weights(few.rows)

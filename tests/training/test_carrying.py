@@ -115,6 +115,15 @@ def test_a_lost_column_leaves_the_rate_of_a_rare_label_as_it_was(day):
     assert chain.predict_proba(frame)[:, 1].mean() == pytest.approx(frame.y.mean(), rel=within)
 
 
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge", "modified_huber", "perceptron", "squared_error"])
+def test_a_model_of_any_loss_may_lose_a_column_of_categories(loss):
+    frame, _ = orders(3000, "categories")
+    first = fit(frame[:2000], loss=loss)
+    chain = train(Dataset(frame[2000:3000], label="y", ignore="depot"), init=first)
+    assert not any(name.startswith("depot") for name in chain.weights()["name"].to_pylist())
+    assert chain.evaluate(frame[3000:]).roc_auc > first.evaluate(frame[3000:]).roc_auc - 0.1
+
+
 def test_a_day_on_which_a_namespace_has_one_feature_a_row_leaves_the_other_rows_margins(tmp_path):
     rng = np.random.default_rng(0)
     tags = [rng.choice(20, size, replace=False) for size in (*rng.integers(1, 5, 6000), *[1] * 50)]
