@@ -10,7 +10,7 @@ from fastsgd.core.simd.memory import prefetch
 Slots = NDArray[np.uint32]
 Places = NDArray[np.int32]
 NO_SLOT = np.uint32(0xFFFFFFFF)  # It is never given a place.
-_AHEAD = 96
+_BLOCK = 128  # slots
 _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 
 
@@ -42,22 +42,25 @@ class SlotIndex:
     def find(self, slots: Slots) -> Places:
         places = np.empty(len(slots), np.int32)
         if len(slots):  # Dense data then compiles nothing here.
-            _probe(self._cells, self._slots, -1, frozen(slots), NO_SLOT, places)
+            self._probe(-1, slots, NO_SLOT, places)
         return places
 
     def add(self, slots: Slots, mask: np.uint32 = NO_SLOT) -> Places:
         """Find the places of these slots, and give one to each that is new. Only the bits of `mask` count."""
-        slots, places, done = frozen(slots), np.empty(len(slots), np.int32), 0
+        places, done = np.empty(len(slots), np.int32), 0
         while len(slots):
-            more, self._count = _probe(
-                self._cells, self._slots, self._count, slots[done:], mask, places[done:]
-            )
+            more, self._count = self._probe(self._count, slots[done:], mask, places[done:])
             if (done := done + more) == len(slots):
                 break
-            known = frozen(self.slots)
+            known = self.slots
             self._allocate(2 * len(known) - 1)
-            _probe(self._cells, self._slots, 0, known, NO_SLOT, np.empty(len(known), np.int32))
+            self._probe(0, known, NO_SLOT, np.empty(len(known), np.int32))
         return places
+
+    def _probe(self, count: int, slots: Slots, mask: np.uint32, places: Places) -> tuple[int, int]:
+        return _probe(
+            self._cells, self._slots, count, frozen(slots), mask, places, np.empty(_BLOCK, np.uint64)
+        )
 
 
 @inline
@@ -67,20 +70,38 @@ def _home(slot: np.uint32, size: np.uint64) -> np.uint64:
 
 @bare_kernel
 def _probe(
-    cells: NDArray[np.uint64], known: Slots, count: int, slots: Slots, mask: np.uint32, places: Places
+    cells: NDArray[np.uint64],
+    known: Slots,
+    count: int,
+    slots: Slots,
+    mask: np.uint32,
+    places: Places,
+    waiting: NDArray[np.uint64],
 ) -> tuple[int, int]:
-    """Add new slots after the `count` known ones, unless that is -1. Return how many fitted, and the new count."""
-    size = _u(len(cells))
-    for at in range(len(slots)):
-        prefetch(cells, _home(slots[_u(min(at + _AHEAD, len(slots) - 1))] & mask, size))
-        slot = np.uint32(slots[_u(at)] & mask)
-        position = _home(slot, size)
-        while cells[position] and cells[position] >> _u(32) != _u(slot):
-            position = position + _u(1) & size - _u(1)
-        if not cells[position] and count >= 0 and slot != NO_SLOT:
-            if count == len(known):
-                return at, count
-            known[_u(count)], count = slot, count + 1
-            cells[position] = _u(slot) << _u(32) | _u(count)
-        places[_u(at)] = np.int64(cells[position] & _u(0xFFFFFFFF)) - 1
+    """Add new slots after the `count` known ones, unless that is -1. Return how many fitted, and the new count.
+
+    Most slots of a block are settled by their home cell, with no branch to guess wrong. The others wait for its end.
+    """
+    size, end = _u(len(cells)), _u(len(slots))
+    for first in range(-_BLOCK, len(slots), _BLOCK):
+        start, stop, held = _u(max(first, 0)), min(_u(first + _BLOCK), end), _u(0)
+        for at in range(stop, min(stop + _u(_BLOCK), end)):  # Until its turn, a slot's place holds its home.
+            places[at] = _home(slots[at] & mask, size)
+        ahead = min(_u(_BLOCK), end - stop)
+        for at in range(start, stop):
+            prefetch(cells, _u(np.uint32(places[at + ahead])))
+            place = (cells[np.uint32(places[at])] ^ _u(slots[at] & mask) << _u(32)) - _u(1)
+            places[at], waiting[held] = place, at
+            held += _u(place >= _u(0xFFFFFFFF))  # The cell is empty, or another slot's.
+        for at in waiting[:held]:
+            slot = np.uint32(slots[at] & mask)
+            position = _home(slot, size)
+            while cells[position] and cells[position] >> _u(32) != _u(slot):
+                position = position + _u(1) & size - _u(1)
+            if not cells[position] and count >= 0 and slot != NO_SLOT:
+                if count == len(known):
+                    return int(np.int64(at)), count
+                known[_u(count)], count = slot, count + 1
+                cells[position] = _u(slot) << _u(32) | _u(count)
+            places[at] = cells[position] - _u(1)
     return len(slots), count

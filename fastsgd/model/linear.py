@@ -53,8 +53,10 @@ class Linear:
     def weights_at(self, slots: ArrayLike) -> Floats:
         """Give a column of weights for each of these slots, with 0 for one that is not in use."""
         places = self.index.find(np.asarray(slots, np.uint32))
-        found, known = np.zeros((len(self.offset), len(places))), places >= 0
-        found[:, known] = self.sparse[:, places[known]]
+        if not self.sparse.size:
+            return np.zeros((len(self.offset), len(places)))
+        found = self.sparse.take(places, axis=1).astype(np.float64, copy=False)
+        found[:, places < 0] = 0
         return found
 
     def knows(self, slots: NDArray[np.uint32]) -> NDArray[np.bool_]:

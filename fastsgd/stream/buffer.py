@@ -71,8 +71,8 @@ class Buffer(Appender):
     """`capacity` is the most bytes it is expected to hold; pages cost nothing until they are written.
 
     `in_place` tells those who fill it that `Columns` are welcome. Slots are stored after the `folding`. Where it
-    `merges`, coded rows get one `dictionary`; else their own are laid end to end. An array that was read straight
-    into its `room` is not copied.
+    `merges`, coded rows get one `dictionary`; else their own are laid end to end. Rows that the dictionary has coded
+    already come without one. An array that was read straight into its `room` is not copied.
     """
 
     def __init__(
@@ -105,7 +105,9 @@ class Buffer(Appender):
 
     def _add_entries(self, rows: Rows) -> None:
         if not len(rows.slots):
-            return self._add("indices", self._folding.apply(rows.indices))
+            return self._add(
+                "indices", rows.indices if self.dictionary else self._folding.apply(rows.indices)
+            )
         room = self.room("indices", len(rows.indices))
         self.sizes["indices"] += len(room)
         if self.dictionary:

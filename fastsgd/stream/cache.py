@@ -1,8 +1,10 @@
 """Decoded rows on disk for the length of a run, in a form that can be read in small blocks."""
 
 import contextlib
+import itertools
 import os
 import uuid
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,6 +17,7 @@ from fastsgd.core.scratch import nameless_file, temp_folder, writing_temporary
 from fastsgd.io.positioned import read_ranges
 from fastsgd.stream.buffer import Appender, Buffer
 from fastsgd.stream.reading.ranges import Numbers
+from fastsgd.stream.runs import RUN, pack_runs, unpack_runs
 
 _STEP = 1 << 20  # non-zeros
 
@@ -23,12 +26,14 @@ class Cache(Appender):
     """Each array of `Rows` in a file of its own. The files have no names, so no other run can ever use them.
 
     A buffer takes a few rows from everywhere, too few to share a dictionary, so the files have the slot and the
-    field of each non-zero. Fields are left out while all are 0.
+    field of each non-zero. Fields are left out while all are 0. Those of text, and its values, are kept `in_runs`.
     """
 
-    def __init__(self, width: int, dtype: DTypeLike, temp_dir: str | None) -> None:
+    def __init__(self, width: int, dtype: DTypeLike, in_runs: bool, temp_dir: str | None) -> None:
         super().__init__(width, dtype)
-        self.temp_dir = temp_dir
+        self.dtypes |= {"runs": RUN, "run_indptr": self.dtypes["indptr"]}
+        self.clear()
+        self._in_runs, self.temp_dir = in_runs, temp_dir
         self._files: dict[str, IO[bytes]] = {}
 
     def _file(self, name: str) -> IO[bytes]:
@@ -41,6 +46,17 @@ class Cache(Appender):
             file = self._file(name)
             file.write(np.ascontiguousarray(values, self.dtypes[name]).data)
             file.flush()
+
+    def append(self, rows: Rows) -> None:
+        if not self._in_runs:
+            return super().append(rows)
+        self._fill_up_to("run_indptr", 1, 0)
+        cuts = np.searchsorted(rows.indptr, np.arange(_STEP, len(rows.indices), _STEP))
+        for start, stop in itertools.pairwise([0, *cuts.tolist(), len(rows)]):
+            ends, runs = pack_runs(rows.slice(start, stop))
+            self._add("run_indptr", ends + self.sizes["runs"])
+            self._add("runs", runs)
+        super().append(replace(rows, values=rows.values[:0], fields=rows.fields[:0]))
 
     def _add_entries(self, rows: Rows) -> None:
         for first in range(0, len(rows.indices), _STEP):
@@ -86,25 +102,35 @@ class Cache(Appender):
             lasts = np.cumsum(lengths + 1) - 1
             firsts, counts = edges[lasts - lengths], edges[lasts] - edges[lasts - lengths]
             arrays["indptr"] = np.append(0, np.cumsum(np.delete(np.diff(edges), lasts[:-1])))
-            entries = int(counts.sum())
-            if self.sizes["values"]:  # Where earlier rows had none, their 1s are yet to be written.
-                into = buffer.room("values", entries) if buffer.sizes["values"] == buffer.nonzeros else None
-                arrays["values"] = self._read("values", firsts, counts, into)
-            if self.sizes["slots"] and buffer.dictionary:
-                arrays |= {name: self._read(name, firsts, counts) for name in ("slots", "fields")}
-                arrays["indices"] = np.arange(entries, dtype=np.uint32)
-                arrays["fields"] = arrays["fields"] if self.sizes["fields"] else np.zeros(entries, np.uint16)
-            else:
-                name = "slots" if self.sizes["slots"] else "indices"
-                arrays["indices"] = self._read(name, firsts, counts, buffer.room("indices", entries))
+            entries, dictionary = int(counts.sum()), buffer.dictionary if self.sizes["slots"] else None
+            name = "slots" if self.sizes["slots"] else "indices"
+            arrays["indices"] = self._read(name, firsts, counts, buffer.room("indices", entries))
+            fields = self._read("fields", firsts, counts) if dictionary else np.empty(0, np.uint16)
+            if self.sizes["values"] or self.sizes["runs"]:
+                # Where earlier rows had no values, their 1s are yet to be written.
+                is_next = buffer.sizes["values"] == buffer.nonzeros
+                arrays["values"] = (
+                    buffer.room("values", entries) if is_next else np.empty(entries, np.float32)
+                )
+            if self.sizes["runs"]:
+                low, high = (
+                    self._read("run_indptr", at, np.ones_like(at)) for at in (starts, starts + lengths)
+                )
+                runs = self._read("runs", low, high - low)
+                fields = np.empty(entries if dictionary and runs["field"].any() else 0, np.uint16)
+                unpack_runs(runs, arrays["values"], fields)
+            elif self.sizes["values"]:
+                self._read("values", firsts, counts, arrays["values"])
+            if dictionary:
+                dictionary.encode(arrays["indices"], fields)
         buffer.append(Rows(dense.reshape(count, self.width), **arrays))
 
 
 class SharedCache(Cache):
     """One task's share of the cache, in named files that any worker can open."""
 
-    def __init__(self, width: int, dtype: DTypeLike, folder: Path) -> None:
-        super().__init__(width, dtype, str(folder.parent))
+    def __init__(self, width: int, dtype: DTypeLike, in_runs: bool, folder: Path) -> None:
+        super().__init__(width, dtype, in_runs, str(folder.parent))
         self._stem = folder / uuid.uuid4().hex  # A task that is done again never meets its first attempt.
         self._mode = "ab"
         self.recode = np.empty(0, np.uint16)  # from the task's own label codes to the run's

@@ -72,12 +72,9 @@ class CountingTask:
         return Counted(counts, self.encoder.labels, kept)
 
     def _cache(self) -> Cache:
-        width, dtype = self.reader.features.dense, self.reader.dtype
-        return (
-            SharedCache(width, dtype, self.folder)
-            if self.folder
-            else Cache(width, dtype, self.budget.temp_dir)
-        )
+        features = self.reader.features
+        form = features.dense, self.reader.dtype, bool(features.text) and features.rules >= 3
+        return SharedCache(*form, self.folder) if self.folder else Cache(*form, self.budget.temp_dir)
 
     def _with_room(self, kept: Buffer | Cache | None, counts: Counts, rows: Rows) -> Buffer | Cache | None:
         """Where these rows can go, with those before them."""

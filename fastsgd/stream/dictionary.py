@@ -34,9 +34,8 @@ class Dictionary:
 
     def __init__(self, folding: Folding, expected: int = 0) -> None:
         self._folding, self._index = folding, SlotIndex(expected=expected)
-        self._fields = np.empty(
-            (0, 2), np.uint16
-        )  # each slot's own, and the last that was listed as sharing it
+        # Each slot's own, and the last that was listed as sharing it.
+        self._fields, self._has_fields = np.empty((0, 2), np.uint16), False
         self._shared = [np.empty(0, np.int64)]  # each a place above a field
 
     def recode(self, rows: Rows, out: NDArray[np.uint32]) -> None:
@@ -53,16 +52,27 @@ class Dictionary:
                     slots, fields, codes = slots[low:high], fields[low:high], codes - np.uint32(low)
             used = np.full(len(slots), NO_SLOT)
             _copy_used(codes := frozen(codes), frozen(self._folding.apply(slots)), used)
-            look_up(self._place(used, frozen(fields)).view(np.uint32), codes, out[first : first + step])
+            look_up(self._place(used, fields), codes, out[first : first + step])
 
-    def _place(self, slots: Slots, fields: NDArray[np.uint16]) -> Places:
-        places = self._index.add(slots)
+    def encode(self, slots: Slots, fields: NDArray[np.uint16]) -> None:
+        """Take in the slot and the field of each non-zero, and write its code over its slot. No fields are all 0."""
+        for first in range(0, len(slots), _STEP):
+            some = slice(first, first + _STEP)
+            slots[some] = self._place(self._folding.apply(slots[some]), fields[some])
+
+    def _place(self, slots: Slots, fields: NDArray[np.uint16]) -> NDArray[np.uint32]:
+        known, places = len(self._index), self._index.add(slots)
         if (short := len(self._index) - len(self._fields)) > 0:
             self._fields = np.vstack([self._fields, np.full((short + len(self._index), 2), NO_FIELD)])
+        self._has_fields = self._has_fields or bool(fields.any())
+        if not self._has_fields:
+            self._fields[known : len(self._index), 0] = 0
+            return places.view(np.uint32)
         shared = np.empty(len(places), np.int64)
+        fields = frozen(fields if len(fields) else np.zeros(len(places), np.uint16))
         if count := _keep_first(places, fields, self._fields, shared):
             self._shared.append(np.unique(shared[:count]))
-        return places
+        return places.view(np.uint32)
 
     def applied_to(self, rows: Rows) -> Rows:
         """Give this dictionary to rows whose codes it has written."""

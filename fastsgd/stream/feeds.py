@@ -21,7 +21,7 @@ from fastsgd.stream.buffer import Buffer
 from fastsgd.stream.cache import Cache
 from fastsgd.stream.dictionary import Dictionary, Folding
 from fastsgd.stream.order import STRETCHES, Ranges, Runs, Strata
-from fastsgd.stream.plan import ROW_OVERHEAD, Plan, Route, UnevenPlan
+from fastsgd.stream.plan import ROW_OVERHEAD, Plan, Route, StoredPlan, Wanted
 from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.reading.pipeline import ahead, in_order
 from fastsgd.stream.reading.ranges import Numbers, split_ranges
@@ -94,7 +94,7 @@ class Feed(ABC):
         """About `count` rows, spread over all the data and the same every time."""
 
     def everything(
-        self, plan: Plan, merged: bool = True, buffers: range | None = None
+        self, plan: Plan, merged: bool = True, buffers: range | None = None, wanted: Wanted | None = None
     ) -> Generator[BufferView, None, None]:
         """All rows, or those of these buffers, in the order in which they are stored.
 
@@ -105,12 +105,10 @@ class Feed(ABC):
         edges = np.array([plan.start(number) for number in range(buffers.start, buffers.stop + 1)])
         usual = plan.buffer_rows * (self.row_bytes + ROW_OVERHEAD)
         pieces = np.minimum(_ENTRY_BYTES * np.diff(self._find_offsets(edges)) // usual, np.diff(edges))
-        if pieces.max() < 2:
-            return self.buffers(stored, 0, buffers, merged)
         steps = np.append(0, np.cumsum(pieces.clip(1)))
         edges = np.interp(np.arange(steps[-1] + 1), steps, edges).astype(np.int64)
-        uneven = UnevenPlan(**vars(stored), edges=edges.tolist())
-        return self.buffers(uneven, 0, range(len(edges) - 1), merged)
+        stored = StoredPlan(**vars(stored), edges=edges.tolist(), wanted=wanted)
+        return self.buffers(stored, 0, range(len(edges) - 1), merged)
 
     def _find_offsets(self, rows: Numbers) -> Numbers:
         """Count the sparse values before each of these rows. They are 0 where only reading the rows would tell."""
@@ -269,9 +267,7 @@ class BlockFeed(_BufferedFeed):
         strata = plan.strata(epoch)
         for number, buffer in buffers:
             start, end = plan.start(number), plan.start(number + 1)
-            ranges = (
-                strata.ranges(start, end) if plan.shuffle else (np.array([start]), np.array([end - start]))
-            )
+            ranges = (strata.ranges if plan.shuffle else plan.find_ranges)(start, end)
             self._read(ranges, buffer, stop)
             yield ranges
 
@@ -367,7 +363,7 @@ class DirectFeed(_BufferedFeed):
                     )
                     ranges.append((number + used, count))
                     used += count
-                if index + 1 == plan.buffers and not stop.is_set():
+                if plan.start(index + 1) == self.rows and not stop.is_set():
                     next(chunks, None)  # This checks that no rows are left over.
                 starts, lengths = np.array(ranges, np.int64).reshape(-1, 2).T
                 yield starts, lengths

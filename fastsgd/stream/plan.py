@@ -1,17 +1,19 @@
 """The plan of a run. It follows from the data, the settings and the resources, and never from a timing."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd.stream.order import STRETCHES, Runs, Strata, derive
+from fastsgd.stream.order import STRETCHES, Ranges, Runs, Strata, derive
 
 # Where buffers come from: rows in memory; blocks of the source, or of the cache; or the source, as it comes.
 Route = Literal["memory", "blocks", "cache", "direct"]
+# From the first row of a buffer and its end: the rows that will be used. A feed may read the others too.
+Wanted = Callable[[int, int], Ranges]
 
 WINDOW_ROWS = 8192
 ROW_OVERHEAD = 24  # bytes beside each buffered row: its place in the order, its step size, its number
@@ -124,6 +126,10 @@ class Plan:
             self.rows, -(-self.rows // self.buffers), derive(self.seed, _BLOCKS, epoch), self.stretches
         )
 
+    def find_ranges(self, start: int, stop: int) -> Ranges:
+        """The rows to read for a buffer that is not shuffled."""
+        return np.array([start]), np.array([stop - start])
+
     def in_memory(self, epoch: int) -> Strata | Runs:
         """The order of an epoch's rows, where all are in view."""
         return self._order(self.rows, derive(self.seed, _BLOCKS, epoch))
@@ -148,10 +154,14 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class UnevenPlan(Plan):
+class StoredPlan(Plan):
     """For rows in their stored order, in buffers between these edges."""
 
     edges: Sequence[int] = ()
+    wanted: Wanted | None = None
 
     def start(self, buffer: int) -> int:
         return self.edges[buffer]
+
+    def find_ranges(self, start: int, stop: int) -> Ranges:
+        return (self.wanted or super().find_ranges)(start, stop)

@@ -17,8 +17,8 @@ _u = np.uint64  # An unsigned index spares Numba's test for a negative one.
 
 
 def make_block(by_output: Floats) -> Floats:
-    """Repeat the last axis along a block."""
-    return np.tile(by_output, -(-_BLOCK // by_output.shape[-1]))
+    """Repeat each row along a block."""
+    return by_output[:, None].repeat(-(-_BLOCK // by_output.shape[1]), axis=1).reshape(len(by_output), -1)
 
 
 @bare_kernel

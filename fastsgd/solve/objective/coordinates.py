@@ -126,9 +126,9 @@ class Coordinates:
     def find(self, slots: NDArray[np.uint32]) -> NDArray[np.uint32]:
         """Find the coordinate of each slot, or 0 for one that has none."""
         places = self.index.find(slots)
-        absent = places >> 31  # All its bits are set where there is no place.
         places += self.dense
-        places &= np.invert(absent, out=absent)
+        if self.dense > 1:
+            places *= places >= self.dense
         return places.view(np.uint32)
 
     def find_rows(self, index: SlotIndex | None) -> NDArray[np.int64]:
@@ -184,7 +184,7 @@ class Coordinates:
     def cut(self, rows: Rows, outputs: int) -> list[range]:
         """Give the rows of each tile. Those for matrix products are larger, since BLAS makes its own blocks."""
         size = self.choose_type(outputs).itemsize
-        row_bytes = size * (self.dense + 4 * outputs) + 8 * len(rows.indices) // max(len(rows), 1)
+        row_bytes = size * (self.dense + 4 * outputs) + 4 * len(rows.indices) // max(len(rows), 1)
         least = min(128, max(32, 4 * _TILE_BYTES // row_bytes))
         step = max(least, _TILE_BYTES * 8 // size // row_bytes)
         count = -(-len(rows) // step)

@@ -20,6 +20,7 @@ from fastsgd.solve.problem import Problem
 from fastsgd.stream.executors.base import Executor
 from fastsgd.stream.executors.threads import Threads
 from fastsgd.stream.feeds import BufferView, Feed
+from fastsgd.stream.order import Ranges
 from fastsgd.stream.plan import ROW_OVERHEAD, Plan
 from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.reading.ranges import Numbers
@@ -28,6 +29,7 @@ from fastsgd.stream.selection import Selection, draw_lots
 _SLICE_BYTES = 4_000_000
 _SEED = 0x5A4E_0F1B_77C3
 _GOLDEN = (5**0.5 - 1) / 2
+_LONG_RUN = 64  # rows
 _BUFFER_BYTES = 16_000_000  # Stored order needs no room to mix rows in.
 
 
@@ -45,6 +47,15 @@ class Share(NamedTuple):
         )
         return np.flatnonzero(is_picked)
 
+    def find_ranges(self, start: int, stop: int) -> Ranges:
+        """Give ranges of these rows that cover the share. Short runs would cost more reads than they save."""
+        if not self.run or self.run < _LONG_RUN:
+            return np.array([start]), np.array([stop - start])
+        firsts = np.arange(start // self.run * self.run, stop, self.run)
+        firsts = firsts[self.pick(firsts)]
+        starts = np.maximum(firsts, start)
+        return starts, np.minimum(firsts + self.run, stop) - starts
+
 
 class Query(NamedTuple):
     """Where to measure an objective, and what of its curvature."""
@@ -60,8 +71,8 @@ class Query(NamedTuple):
 
     def add(self, rows: Rows, numbers: Numbers, lookup: Lookup, answer: Derivatives) -> None:
         """Add these rows to the answer, given their numbers in the data and the lookup of their dictionary."""
-        if self.share:
-            rows, numbers = rows.take(picks := self.share.pick(numbers)), numbers[picks]
+        if self.share and len(picks := self.share.pick(numbers)) < len(rows):
+            rows, numbers = rows.take(picks), numbers[picks]
         for span in self.coordinates.cut(rows, outputs := self.objective.outputs):
             placed = self.coordinates.place(some := rows.slice(span.start, span.stop), lookup)
             tile = self.coordinates.make_tile(placed, outputs)
@@ -135,12 +146,13 @@ class FullPass:
 
         # Finding each non-zero's slot once costs less than making a dictionary, and several times more.
         merged = len(queries) > 1 or len(queries[0].coordinates.scaling.dense_slots) > 0
-        slots, lookups = None, []
+        share, slots, lookups = queries[0].share if len(queries) == 1 else None, None, []
+        everything = self.feed.everything(self.plan, merged, buffers, share.find_ranges if share else None)
         with (
             Threads(self.threads) as pool,
-            contextlib.closing(self.feed.everything(self.plan, merged, buffers)) as views,
+            contextlib.closing(everything) as views,
         ):
-            for view in views:
+            for view in filter(lambda view: len(view.rows), views):
                 if view.rows.slots is not slots:
                     slots, lookups = (
                         view.rows.slots,
