@@ -269,6 +269,18 @@ def test_finishing_passes_over_the_cache_reach_the_optimum_of_rows_in_memory(tmp
     assert cached.decision_function(table) == pytest.approx(held.decision_function(table), abs=0.01)
 
 
+def test_the_cache_keeps_each_text_apart_and_a_document_of_100_000_words_whole():
+    table = words_and_levels(40_000).slice(0, 3000)
+    bodies = table["t"].to_pylist()[::-1]
+    bodies[7], bodies[8] = " ".join(f"w{word}" for word in range(100_000)), None
+    table = table.append_column("body", pa.array(bodies))
+    data = Dataset(table, label="y", text=["t", "body"])
+    settings = {"alpha": 1e-3, "tol": 1e-8, "word_ngrams": 1, "char_ngrams": ()}
+    held, cached = (train(data, cache=cache, **settings) for cache in (False, True))
+    assert cached.plan["route"] == "cache"
+    assert cached.decision_function(table) == pytest.approx(held.decision_function(table), abs=0.002)
+
+
 @pytest.mark.parametrize("cache", [False, True])
 def test_finishing_passes_find_indices_that_lie_far_apart(cache):
     rng, rows, used = np.random.default_rng(0), 150_000, np.arange(300) * 10_000
