@@ -14,6 +14,7 @@ from fastsgd import Dataset
 from fastsgd.core.resources import Resources
 from fastsgd.core.settings import Settings
 from fastsgd.render.progress import Progress
+from fastsgd.solve.objective.passes import Share
 from fastsgd.stream.dictionary import Folding
 from fastsgd.stream.executors.threads import Threads
 from fastsgd.stream.plan import ROW_OVERHEAD, Plan
@@ -161,3 +162,13 @@ def test_a_feed_over_the_source_gives_the_same_buffers_after_pickling(case):
     kind, route, job = case
     plan = plan_for(route)
     assert visit(kind, job, plan, feed=pickle.loads(pickle.dumps(job.feed))) == visit(kind, job, plan)
+
+
+@pytest.mark.parametrize("share", [Share(0.3, 100), Share(0.05, 700), Share(0.3, 5), Share(0.3, None)])
+def test_a_pass_over_a_share_meets_all_its_rows_and_reads_no_other_long_run(case, share):
+    kind, route, job = case
+    views = job.feed.everything(plan_for(route, shuffle=False), wanted=share.find_ranges)
+    met = np.concatenate([checked_numbers(kind, job, view) for view in views if len(view.rows)])
+    assert np.array_equal(met[share.pick(met)], share.pick(IDS))
+    if route in ("blocks", "cache") and (share.run or 0) >= 100:
+        assert np.array_equal(met, share.pick(IDS))
