@@ -64,7 +64,7 @@ def _object(fitted: Fitted, trial: Trial, ending: Ending, sample: Sample, memory
     # A model that has weighed new rows against its memory may rightly do worse on them than their own constant.
     gains = (ending.gap is not None and ending.gap < 0.5) or (trial.memory and trial.settings.tol)
     worse = None if gains else _worse_than_constant(fitted, trial, sample)
-    worse = worse or _worse_with_all_negatives(fitted, trial, sample)
+    worse = worse or _worse_with_all_negatives(fitted, trial, sample) or _flat_hinge(fitted, trial, sample)
     if message := worse or _short(trial, ending, len(fitted.history), memory):
         yield message
     if trial.tightened > _FAR_TIGHTER:
@@ -100,8 +100,22 @@ def _worse_with_all_negatives(fitted: Fitted, trial: Trial, sample: Sample) -> s
     )
 
 
-def _lose_to_constant(fitted: Fitted, objective: Objective, sample: Sample) -> str | None:
-    """State both losses, if the model's is the greater by more than chance."""
+def _flat_hinge(fitted: Fitted, trial: Trial, sample: Sample) -> str | None:
+    """Unless the rarer label is somewhere the likelier, the best weights are 0, and their rest may be noise."""
+    objective = sample.weighed(trial.objective)
+    if trial.settings.loss != "hinge" or not _lose_to_constant(fitted, objective, sample, 0.999):
+        return None
+    return (
+        "Under the hinge loss no weights did better than a constant, so the order of the margins means little. "
+        f"That is usual where a label is rare. Use {option('loss', 'log_loss')}, or "
+        f"{option('class_weight', 'balanced')}."
+    )
+
+
+def _lose_to_constant(
+    fitted: Fitted, objective: Objective, sample: Sample, times: float = 1.001
+) -> str | None:
+    """State both losses, if the model's is over so many `times` the constant's by more than chance."""
     if not objective.baseline > 0:
         return None
     rows = sample.rows
@@ -113,7 +127,7 @@ def _lose_to_constant(fitted: Fitted, objective: Objective, sample: Sample) -> s
             for margins in (fitted.linear.score(rows).margins - objective.shift, objective.constants)
         )
         chance = 0 if sample.is_whole else 2 * np.linalg.norm(weights * np.clip(model - constant, -5, 5))
-    loses = weights @ model > 1.001 * weights @ constant + chance
+    loses = weights @ model > times * weights @ constant + chance
     return f"{weights @ model:.4g}, against {weights @ constant:.4g}" if loses else None
 
 

@@ -120,6 +120,16 @@ def test_divergence_stops_the_run_and_names_a_step_that_works(form, loss, size):
     assert fastsgd.train(data, learning_rate=step, **settings).evaluate(data).roc_auc > 0.8
 
 
+def test_a_hinge_model_that_is_a_constant_warns_with_a_remedy_that_works():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(20_000, 5))
+    data = fastsgd.Dataset(rows, rng.logistic(size=len(rows)) < rows[:, 0] - 4)
+    with pytest.warns(fastsgd.FastSGDWarning, match="no weights did better than a constant.*balanced"):
+        fastsgd.train(data, loss="hinge")
+    with warnings.catch_warnings(action="error"):
+        assert fastsgd.train(data, loss="hinge", class_weight="balanced").coef[0] > 0.5
+
+
 def test_a_model_worse_than_a_constant_warns():
     noise = fastsgd.Dataset(X, np.random.default_rng(5).permutation(Y))
     with pytest.warns(fastsgd.FastSGDWarning, match="worse than a constant.*smaller step"):
