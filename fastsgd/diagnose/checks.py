@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fastsgd.core.errors import option, quoted
+from fastsgd.features.alphabet import UNSPACED_BLOCKS
 from fastsgd.io.columns import as_mask, column_of, values_of
 from fastsgd.io.csv.cells import NO_VALUE
 from fastsgd.io.csv.numbers import CURRENCIES
@@ -21,6 +22,8 @@ _LEVELS = 20  # With no more than these, a column loses little by being categori
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?"
 _DIGITS = r"[+-]?\d[\d.,' ]*"
 _LETTERS = r"[:alpha:]\x{80}-\x{10FFFF}"  # Unicode's own class takes milliseconds to compile.
+# What parts two words: a space, or two characters of a script that has no spaces.
+_GAP = " |[" + "".join(f"{chr(first)}-{chr(last)}" for first, last in UNSPACED_BLOCKS) + "]{2}"
 _MONEY = rf"([{CURRENCIES}]|[A-Z]{{3}} )"
 _UNIT = rf"( ?[{CURRENCIES}%]| [{_LETTERS}][{_LETTERS}/]{{0,5}}|[kmcd]?[gml]|ms|°[CF])"
 _FORMS = {
@@ -83,8 +86,9 @@ def _doubt(kind: str, name: str, finding: str) -> Doubt:
     return Doubt(kind, name, f"Column {quoted(name)} {finding}")
 
 
-def _doubt_as_id(name: str) -> Doubt:
-    remedy = f"Leave it out with {option('ignore', [name])}."
+def _doubt_as_id(name: str, is_string: bool = False) -> Doubt:
+    other = f", or learn from its parts with {option('text', [name])}" * is_string
+    remedy = f"Leave it out with {option('ignore', [name])}{other}."
     return _doubt("id_like", name, f"looks like an id: nearly every row has its own value. {remedy}")
 
 
@@ -160,12 +164,12 @@ def _check_strings(sample: ColumnSample) -> Iterator[Doubt]:
             # Values that repeat, such as versions, make good categories. Logs often carry their time as text.
             is_lost = mostly_different and form != "dates"
             yield _doubt_as_text(name, form, levels[0].as_py())._replace(refuses=is_lost)
-        elif mostly_different and pc.sum(pc.count_substring(levels, " ")).as_py() > 3 * len(levels):
+        elif mostly_different and pc.sum(pc.count_substring_regex(levels, _GAP)).as_py() > 3 * len(levels):
             remedy = f"Learn from its words with {option('text', [name])}."
             yield _doubt("free_text", name, f"looks like free text. {remedy}")
         # A value that repeats in the data is met twice in a sample only as often as the sample is large.
         elif count - len(levels) <= 0.02 * count * min(1, len(which) / sample.rows):
-            yield _doubt_as_id(name)
+            yield _doubt_as_id(name, is_string=True)
 
 
 def _find_levels(texts: pa.Array) -> tuple[pa.Array, NDArray[Any]]:

@@ -7,7 +7,7 @@ CAPITAL, SMALL, CASELESS, MARK, SYMBOL, UNSPACED, SEPARATOR = "CscmyU "
 MARKS_PASSED = 30  # the most that a combining mark moves back, on its way to Unicode's canonical order
 
 # Thai and Lao, Myanmar, Khmer, kana, and the blocks of Han ideographs: scripts that put no space between words.
-_UNSPACED_BLOCKS = [
+UNSPACED_BLOCKS = [
     (0x0E00, 0x0EFF),
     (0x1000, 0x109F),
     (0x1780, 0x17FF),
@@ -33,7 +33,7 @@ def spell(character: str, rules: int) -> tuple[str, str]:
         if character > _LAST_EARLY_LETTER or unicodedata.category(character)[0] not in "LMN":
             return " ", SEPARATOR
         character = character.lower() if character.isascii() else character
-        return character, UNSPACED if _is_within(character, _UNSPACED_BLOCKS) else CASELESS
+        return character, UNSPACED if _is_within(character, UNSPACED_BLOCKS) else CASELESS
     spelling, kinds = "", ""
     for part in unicodedata.normalize("NFKD", character).replace("I\u0307", "I"):
         if unicodedata.category(part) != "Cf" and not _is_within(part, _INVISIBLE_BLOCKS):
@@ -50,7 +50,7 @@ def _classify(folded: str, written: str) -> str:
         return MARK
     if category[0] not in "LN":  # So an emoji is a symbol even where it is newer than Python's tables.
         return SYMBOL
-    if _is_within(folded, _UNSPACED_BLOCKS):
+    if _is_within(folded, UNSPACED_BLOCKS):
         return UNSPACED
     return {"Lu": CAPITAL, "Ll": SMALL}.get(unicodedata.category(written), CASELESS)
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fastsgd.core.errors import quoted
+from fastsgd.core.errors import DataError, quoted
 from fastsgd.core.jit import bare_kernel
 from fastsgd.features.binding import Binding, check_zone
 from fastsgd.features.cells import SPACE
@@ -251,7 +251,13 @@ def _read_times(column: pa.Array, name: str, binding: Binding, faults: RowFaults
     if kind_of(column.type) != "string":
         return column
     features, [actual] = binding.features, binding.columns[name]
-    held, column = features.held_by(name), decoded(column).cast(pa.large_string())
+    try:
+        held, column = features.held_by(name), decoded(column).cast(pa.large_string())
+    except pa.ArrowInvalid:
+        raise DataError(
+            f"{faults.origin.name}, column {quoted(actual)} holds bytes, as Parquet's intervals do, but training had "
+            f"a {features.held_by(name)}. Save it as one, or as text."
+        ) from None
     column = drop_missing(features.missing(name), pc.ascii_trim_whitespace(column))
     blank = as_mask(pc.is_in(pc.ascii_lower(column), NO_VALUE.cast(column.type)))
     seconds = parse_times(column, held, features.day_first)

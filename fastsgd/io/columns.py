@@ -38,10 +38,11 @@ def check_names(name: str, columns: Sequence[str]) -> None:
 
 
 def stored_schema(name: str, schema: pa.Schema, *marks: Mapping[Mark, Iterable[str]]) -> pa.Schema:
-    """A file's columns, less the nameless index that pandas saves. Equal schemas share one object."""
+    """A file's columns. The nameless index that pandas saves is hidden. Equal schemas share one object."""
     check_names(name, schema.names)
-    fields = [field for field in schema if not re.fullmatch(r"__index_level_\d+__", field.name)]
-    schema = with_marks(pa.schema(fields, schema.metadata), *marks)
+    indexes = [column for column in schema.names if re.fullmatch(r"__index_level_\d+__", column)]
+    fields = sorted(schema, key=lambda field: field.name in indexes)
+    schema = with_marks(pa.schema(fields, schema.metadata), *marks, {"outer key": indexes})
     return _shared(schema, schema.serialize().to_pybytes())
 
 

@@ -97,7 +97,7 @@ class FragmentPart(WrappedPart):
         whole = [
             key for key in self._texts if key in schema.names and pa.types.is_int32(schema.field(key).type)
         ]
-        self._schema = with_marks(schema, marks_of(stored), {"categories": whole})
+        self._schema = with_marks(schema, {**marks_of(stored), "outer key": ()}, {"categories": whole})
         self._texts = {key: self._texts[key] for key in whole}
         self._layout = Layout("table", self._schema)
 

@@ -4,7 +4,7 @@ import dataclasses
 import fnmatch
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, TypeVar
 
 from fastsgd.core.errors import DataError, FastSGDError, quoted, suggestion
@@ -18,6 +18,9 @@ F = TypeVar("F", bound=File)
 NONE_FOUND = (
     'Check the path. Names that start with "." or "_", or mark an unfinished file, must be spelled out.'
 )
+_TRAIN = re.compile(r"(split=)?train(ing)?(?![a-z])", re.IGNORECASE)
+_TEST = re.compile(r"(split=)?(test(ing)?|val(id(ation)?)?|dev|eval)(?![a-z])", re.IGNORECASE)
+_SHARD = re.compile(r"(?P<stem>.*?)(?P<number>\d+)-of-(?P<total>\d+)")
 
 
 def is_glob(path: str) -> bool:
@@ -30,13 +33,19 @@ def natural_order(path: str) -> tuple[list[list[int | str]], str]:
     return [[int(text) if at % 2 else text for at, text in enumerate(pieces)] for pieces in split], path
 
 
-def _check_no_cache(folder: str, names: Iterable[str]) -> None:
-    """Refuse a folder whose files would give some rows twice."""
+def _find_mixture(names: Collection[str]) -> str | None:
+    """Say what a folder holds, if its files would give some rows twice, or give test rows to training."""
     if "dataset_info.json" in names and any(re.fullmatch(r"cache-\w+\.arrow", name) for name in names):
-        raise DataError(
-            f"{folder} holds a Hugging Face data set together with cached transforms of it (cache-*.arrow). "
-            "Choose the files to read with a glob."
-        )
+        return "a Hugging Face data set together with cached transforms of it (cache-*.arrow)"
+    names = sorted(name for name in names if not is_side_file(name))
+    train, test = (next(filter(split.match, names), None) for split in (_TRAIN, _TEST))
+    if train and test:
+        return f"both {train} and {test}, which look like splits to keep apart (* would read both)"
+    firsts: dict[tuple[str, str], re.Match[str]] = {}
+    for shard in filter(None, map(_SHARD.match, names)):
+        if (first := firsts.setdefault((shard["stem"], shard["number"]), shard))["total"] != shard["total"]:
+            return f"both {first.string} and {shard.string}, which look like the same rows saved twice"
+    return None
 
 
 def find_files(source: str | os.PathLike[str]) -> list[File]:
@@ -122,7 +131,8 @@ class FolderWalk:
             self._places |= {path: (folder, turn) for turn, path in enumerate(entries)}
             yield from entries
             return
-        _check_no_cache(shown, children)
+        if mixture := _find_mixture(children):
+            raise DataError(f"{shown} holds {mixture}. Choose the files to read with a glob.")
         for name, is_folder in children.items():
             if not is_side_file(name, is_folder=is_folder):
                 yield from self.files(f"{folder}{name}/", above | {real}) if is_folder else [folder + name]

@@ -13,7 +13,7 @@ Mark = Literal[
     "named index",
     "categories",  # numbers that are codes
     "key",  # of a hive folder below the path that the user gave
-    "outer key",  # there only where it is named: a key in that path, or a struct's field
+    "outer key",  # there only where it is named: a key in that path, a struct's field, or pandas' index
     "text",  # free text, as its format declares
     "label",  # a format's own labels
     "codes",  # digits in a text file that are no numbers, as leading zeros show

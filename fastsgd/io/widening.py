@@ -12,19 +12,24 @@ from fastsgd.io.kinds import is_list, is_string, kind_of
 _FLOAT_DIGITS = 15  # Any decimal of so many digits comes back from a float64 unchanged.
 
 
-def plain(kind: pa.DataType) -> pa.DataType:
-    """The type that holds the same values, and that every writer and every kernel of Arrow's takes."""
+def plain(kind: pa.DataType, coded: bool = False) -> pa.DataType:
+    """The type that holds the same values, and that every writer and kernel takes. It may stay `coded`."""
     if pa.types.is_dictionary(kind):
-        return plain(kind.value_type)
+        return pa.dictionary(kind.index_type, plain(kind.value_type)) if coded else plain(kind.value_type)
     if pa.types.is_fixed_size_list(kind):
-        return pa.list_(plain(kind.value_type), kind.list_size)
+        return pa.list_(plain(kind.value_type, coded), kind.list_size)
     if is_list(kind):
-        return pa.large_list(plain(kind.value_type))
+        return pa.large_list(plain(kind.value_type, coded))
     if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(plain(field.type)) for field in kind])
+        return pa.struct([field.with_type(plain(field.type, coded)) for field in kind])
     if kind in (pa.large_string(), pa.string_view()):
         return pa.string()
     return pa.binary() if kind in (pa.large_binary(), pa.binary_view()) else kind
+
+
+def as_plain(column: pa.Array) -> pa.Array:
+    """It takes two steps, since Arrow cannot decode a dictionary of views."""
+    return column.cast(plain(column.type, coded=True)).cast(plain(column.type))
 
 
 def _wider(name: str, old: pa.DataType, new: pa.DataType) -> pa.DataType:

@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from fastsgd.core.errors import DataError, SettingError, listing, option, quoted
 from fastsgd.core.resources import Resources
-from fastsgd.features.names import Names
+from fastsgd.features.names import Names, row_indexes
 from fastsgd.io.csv.part import CsvPart
 from fastsgd.io.jsonl import LINE
 from fastsgd.io.jsonl.members import without_keys
 from fastsgd.io.kinds import is_string
 from fastsgd.io.partitions import stored_names
 from fastsgd.io.roles import Column
-from fastsgd.io.widening import CommonSchema, conformed, plain
+from fastsgd.io.widening import CommonSchema, as_plain, conformed, plain
 from fastsgd.model.scoring import plain_column
 from fastsgd.stream.reading.budget import Budget
 from fastsgd.stream.reading.reader import EncodedChunk, Reader
@@ -42,7 +42,7 @@ class KeptColumns:
                     "Run `fastsgd convert` on it first, or join the scores to its rows by position."
                 )
             for part, names in enumerate(shards):
-                for name in names.all:
+                for name in (*names.all, *row_indexes(reader.parts[part].layout())):
                     self.sources.setdefault(name, [None] * len(shards))[part] = name
         clashes = [name for name in self.sources if name in score_names]
         if any(name in keep or name not in reader.roles.ignore for name in clashes):
@@ -78,7 +78,7 @@ class KeptColumns:
                 pa.nulls(span.stop - span.start) if own is None else plain_column(encoded.stored, own, span)
             )
             values = without_keys(values, self._replaced) if name == LINE and self._replaced else values
-            columns[name] = values.cast(plain(values.type)) if _VIEW.search(str(values.type)) else values
+            columns[name] = as_plain(values) if _VIEW.search(str(values.type)) else values
         return columns
 
     def declared_types(self, name: str) -> set[pa.DataType]:

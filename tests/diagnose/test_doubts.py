@@ -53,6 +53,7 @@ DOUBTFUL = {
     "printed": ([str(rng.normal(size=6)) for _ in X], "vectors as text"),
     "when": (TIMES.astype(str), "dates as text"),
     "note": (spelled("please call me back on {:.5f}"), "free text"),
+    "review": (spelled("送餐很快味道也不错{:.5f}"), "free text"),
 }
 ORDINARY = {
     "x": X,

@@ -78,3 +78,26 @@ def test_a_glob_reads_paths_as_a_shell_does_and_follows_no_link_in_a_circle(tmp_
         "./d?/1.x": ["./d1/1.x"],
     }.items():
         assert [file.name for file in find_files(pattern)] == expected
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("data/train-00000-of-00001.parquet", "data/test-00000-of-00001.parquet"),
+        ("data/train/0.arrow", "data/validation/0.arrow"),
+        ("data/Train.csv", "data/dev.csv"),
+        ("data/split=train/0.x", "data/split=test/0.x"),
+        ("data/data-00000-of-00002.arrow", "data/data-00000-of-00003.arrow"),
+    ],
+)
+def test_a_folder_of_two_splits_or_two_saves_is_refused_and_a_glob_reads_it(tmp_path, names):
+    make(tmp_path, *names)
+    with pytest.raises(DataError, match=r"holds both .* with a glob"):
+        find_files(tmp_path)
+    assert sorted(found(tmp_path, "data/*")) == sorted(names)
+
+
+def test_names_that_only_resemble_splits_are_shards(tmp_path):
+    names = ["a-0-of-2.x", "b-0-of-3.x", "devices.x", "train.x", "values.x"]
+    make(tmp_path, *names, "test.x.crc")
+    assert found(tmp_path) == names

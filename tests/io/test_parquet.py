@@ -2,7 +2,6 @@ import json
 import threading
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -99,11 +98,6 @@ def test_columns_are_chosen_by_their_whole_name(tmp_path):
 def test_duplicate_names_are_refused(tmp_path):
     with pytest.raises(DataError, match='2 columns named "a"'):
         open_source(written(tmp_path, pa.table([[1], [2]], ["a", "a"])))
-
-
-def test_the_index_that_pandas_saves_is_not_a_column(tmp_path):
-    pd.DataFrame({"a": [1, 2, 3]}, index=[7, 3, 4]).to_parquet(tmp_path / "t")
-    assert next(batches(tmp_path / "t")).schema.names == ["a"]
 
 
 def test_a_large_dictionary_typed_column_does_not_grow_from_batch_to_batch(tmp_path):

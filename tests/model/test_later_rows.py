@@ -1,15 +1,17 @@
 """Rows that come to a model in another form than its training rows had."""
 
 import datetime as dt
+import itertools
 
 import deltalake
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import log_loss
 
-from fastsgd import Dataset, Scorer, train
+from fastsgd import DataError, Dataset, Scorer, train
 from tests.training.truths import draw, spell
 
 
@@ -93,3 +95,46 @@ def test_codes_that_come_as_numbers_get_their_leading_zeros_back(kind, tmp_path)
     np.testing.assert_allclose([Scorer(model).margin({"zip": code}) for code in codes], expected)
     later = train(Dataset(pa.table({"zip": pa.array(codes, kind), "y": [1, 1, 0, 0]}), label="y"), init=model)
     assert len(later.weights()) == len(model.weights())
+
+
+@pytest.mark.parametrize("layout", ["empty first", "sorted files", "sorted groups", "hive"])
+def test_namibia_stays_apart_from_a_missing_region_wherever_its_rows_lie(layout, tmp_path):
+    rng = np.random.default_rng(0)
+    kinds = np.sort(rng.integers(4, size=6000))
+    regions = pa.array(["APAC", "EU", "NA", None]).take(kinds)
+    table = pa.table({"region": regions, "y": rng.random(6000) < np.array([0.5, 0.5, 0.9, 0.1])[kinds]})
+    if layout == "hive":
+        pq.write_to_dataset(table, tmp_path, ["region"])
+    cuts = {"empty first": [0, 0, 6000], "sorted files": range(0, 6001, 1000), "sorted groups": [0, 6000]}
+    for at, (start, stop) in enumerate(itertools.pairwise(cuts.get(layout, []))):
+        pq.write_table(table[start:stop], tmp_path / f"{at}.parquet", row_group_size=1000)
+    scorer = Scorer(train(Dataset(tmp_path, label="y")))
+    assert [scorer.probability({"region": each}) for each in ("NA", None)] == pytest.approx(
+        [0.9, 0.1], abs=0.03
+    )
+
+
+def test_codes_get_their_leading_zeros_back_where_the_first_shard_has_lost_them(tmp_path):
+    codes = np.arange(2000) % 13 * 700
+    for at, column in enumerate([codes, [f"{code:05}" for code in codes]]):
+        pq.write_table(pa.table({"zip": column, "y": codes > 4000}), tmp_path / f"{at}.parquet")
+    names = train(Dataset(tmp_path, label="y", categorical="zip")).weights()["name"].to_pylist()
+    assert {name for name in names if "=" in name} == {f"zip={code:05}" for code in codes}
+
+
+def test_a_parquet_interval_where_training_had_a_duration_is_named(tmp_path):
+    table = pa.table({"wait": pa.array(np.arange(500) * 999, pa.duration("s")), "y": np.arange(500) % 3 == 0})
+    duckdb.from_arrow(table).write_parquet(str(tmp_path / "a.parquet"))
+    with pytest.raises(DataError, match='"wait" holds bytes'):
+        train(Dataset(table, label="y")).predict(tmp_path / "a.parquet")
+
+
+@pytest.mark.parametrize("meta", ['{"source": "a"}', [("source", "a")]])
+def test_the_scorer_refuses_a_struct_that_comes_as_text_or_pairs(meta):
+    table = pa.table(
+        {"meta": [{"source": each} for each in "ab" * 50], "x": [1, 2, 3, 4] * 25, "y": [0, 1] * 50}
+    )
+    scorer = Scorer(train(Dataset(table, label="y", categorical="meta.source")))
+    with pytest.raises(DataError, match=r"reads .meta\.source. from it"):
+        scorer.margin({"meta": meta, "x": 1})
+    assert scorer.margin({"meta": None, "x": 1}) == scorer.margin({"x": 1})

@@ -21,7 +21,8 @@ from fastsgd.io.columns import column_of
 from fastsgd.io.dataset import Dataset
 from fastsgd.io.kinds import is_string, kind_of
 from fastsgd.io.marks import with_marks
-from fastsgd.io.widening import plain
+from fastsgd.io.spelling import innermost, map_values, spell_durations
+from fastsgd.io.widening import as_plain, plain
 from fastsgd.model.writers.tables import write_batches
 from fastsgd.render.progress import Progress
 from fastsgd.stream.reading.budget import Budget
@@ -48,7 +49,7 @@ def convert(data: Dataset, path: str, kind: str, resources: Resources, seed: int
 
 class _Conversion:
     def __init__(self, data: Dataset, resources: Resources, path: str, kind: str, shuffle: bool) -> None:
-        self.reader, self._resources = TableReader(data), resources
+        self.reader, self._resources, self._given = TableReader(data), resources, data._roles
         self._path, self._kind, self._shuffle = path, kind, shuffle
         self._room = min(resources.memory // 5, _MOST_HELD)
         # A libsvm or VW file may be one to score, so its labels may be absent.
@@ -70,6 +71,10 @@ class _Conversion:
     def batches(self, progress: Progress) -> Generator[pa.RecordBatch, None, None]:
         reader, columns, budget = self.reader, self.reader.columns, Budget.of(self._resources)
         uses = {name: reader.use(name) for name in columns.types if columns.given.get(name) != "ignore"}
+        if self._given.features is None:  # A hidden index counts as ignored, though no option says so.
+            uses |= {
+                name: "any" for name in columns.indexes if name in columns.hidden - {*self._given.ignore}
+            }
         uses |= {name: "converted" for name, use in uses.items() if use == "any" and name != reader.label}
         if columns.kind == "table" and not uses:
             raise DataError(f"{reader.name} has no columns left to write. It has {listing(columns.types)}.")
@@ -79,6 +84,10 @@ class _Conversion:
             )
         if lacking := [name for name in uses if name in columns.lacking]:
             warn(f"Some shards lack {listing(lacking)}. Those values are written as missing.")
+        if self._kind == "jsonl" and (
+            named := [name for name in columns.marked("named index") if name in uses]
+        ):
+            warn(f"JSON Lines cannot mark an index. To train on the result, give {option('ignore', named)}.")
         stage = "Reading" if self._shuffle else "Converting"
         with contextlib.closing(reader.scan(budget, uses, progress, stage)) as scan:
             for table in scan:
@@ -122,10 +131,9 @@ class _Conversion:
             return batch
         names, columns = batch.schema.names, []
         for name, column in zip(names, map(decoded, batch.columns), strict=True):
-            if self._roles.get(name) == "categorical" and kind_of(column.type) == "number":
-                column = _as_text(column)
-            kind = plain(column.type)
-            columns.append(column if kind == column.type else column.cast(kind))
+            if self._roles.get(name) == "categorical" and kind_of(innermost(column.type)) == "number":
+                column = map_values(column, lambda values: _as_text(spell_durations(values)))
+            columns.append(as_plain(column))
         batch = pa.RecordBatch.from_arrays(columns, names)
         self._plain_schema = batch.schema
         return batch

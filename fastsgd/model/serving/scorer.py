@@ -162,10 +162,16 @@ class Scorer(Picklable):
                 yield self._column(name), value
             elif prefix:
                 yield name, value
-            if isinstance(value, Mapping) and any(
-                folded(used).startswith(folded(f"{name}.")) for used in self._used
-            ):
+            if not isinstance(value, Mapping | str | list) or name in self._used:
+                continue
+            fields = [used for used in self._used if folded(used).startswith(folded(f"{name}."))]
+            if fields and isinstance(value, Mapping):
                 yield from self._rename(value, f"{name}.")
+            elif fields and value and row.keys().isdisjoint(fields):
+                raise DataError(
+                    f"Column {quoted(name)} is a {type(value).__name__}, but the model reads {quoted(min(fields))} "
+                    "from it. Give a mapping."
+                )
 
     def _column(self, key: Any) -> str | None:
         if isinstance(key, str):

@@ -19,12 +19,13 @@ from fastsgd.features.encode import column
 from fastsgd.features.numbers import decoded
 from fastsgd.features.spec import Features
 from fastsgd.features.values import CLOCK, ISO_DATE
-from fastsgd.io.base import Part
+from fastsgd.io.base import Block, Part
 from fastsgd.io.columns import column_of, strings_of
 from fastsgd.io.csv.part import value_format
 from fastsgd.io.dataset import Dataset
 from fastsgd.io.kinds import held_by_type, is_list, kind_of, plain_type
 from fastsgd.io.objects import dimensions, text_column
+from fastsgd.io.partitions import path_keys
 from fastsgd.io.roles import Held
 from fastsgd.io.text.dialect import MISSING
 from fastsgd.stream.reading.budget import Budget
@@ -35,7 +36,7 @@ _PATH = re.compile(
     r"(?!https?:)\w+://\S+|\S+\.(parquet|pq|arrows?|feather|ipc|[ct]sv|txt|(nd)?jsonl?|gz|bz2|zst|xz|zip)(\?\S*)?"
 )
 _SHAPES: dict[str, Held] = {"(?i)^(true|false)$": "flag", "^[01]$": "number", ISO_DATE: "date", CLOCK: "time"}
-_STRETCHES = 32
+_BLOCKS, _STRETCHES = 8, 32  # that are sampled; and of each, where any rows can be had
 _LEVELS = 200  # of a column, that are looked at
 
 
@@ -101,7 +102,7 @@ def note_conventions(
     new = [name for name in features.used if name not in settled and name in columns.types]
     hashed = {*features.categorical, *features.text}.intersection(new)
     wanted = [name for name in (*new, label) if name in hashed or (name == label and not earlier)]
-    cells = _sample_cells(columns, parts[0], wanted, budget)
+    cells = _sample_cells(columns, parts, wanted, budget)
     held = [pair for pair in features.held or () if pair[0] in settled]
     for name in (name for name in new if name not in features.text):
         # A text file's types are guesses, which a column of categories has overruled.
@@ -136,21 +137,43 @@ def _has_strings(columns: MatchedColumns, name: str) -> bool:
 
 
 def _sample_cells(
-    columns: MatchedColumns, part: Part, names: list[str], budget: Budget
+    columns: MatchedColumns, parts: Sequence[Part], names: list[str], budget: Budget
 ) -> dict[str, pa.Array]:
-    """Read the different strings in one chunk of these columns, unless reading would disturb a stream."""
-    own = {name: columns.in_part[0][name] for name in names if name in columns.in_part[0]}
-    own = {name: actual for name, actual in own.items() if value_format(part) or _has_strings(columns, name)}
-    if not own or part.once or not (part.addressable or part.file is not None) or not part.blocks():
-        return {}
+    """Find the different strings of these columns in the folders' keys, and in blocks from all over the data.
+
+    The rows may be sorted. A stream is left alone, since reading would disturb it.
+    """
+    found: dict[str, list[pa.Array]] = {}
+    keys = {pair for part in parts if part.file for pair in path_keys(part.file).items()}
+    for name in names:
+        if texts := sorted(text for key, text in keys if key == name and text):
+            found[name] = [strings_of(texts).cast(pa.large_binary())]
+    blocks = [
+        (at, block)
+        for at, part in enumerate(parts)
+        if names and not part.once and (part.addressable or part.file is not None)
+        for block in part.blocks()
+        if block.rows != 0
+    ]
+    for place in np.linspace(0, len(blocks) - 1, min(len(blocks), _BLOCKS)).round().astype(int):
+        at, block = blocks[place]
+        own = {name: columns.in_part[at][name] for name in names if name in columns.in_part[at]}
+        own = {name: own[name] for name in own if value_format(parts[at]) or _has_strings(columns, name)}
+        for name, cells in _read_cells(parts[at], block, own, budget).items() if own else ():
+            found.setdefault(name, []).append(cells)
+    return {name: pa.concat_arrays(cells).unique() for name, cells in found.items()}
+
+
+def _read_cells(part: Part, block: Block, own: dict[str, str], budget: Budget) -> dict[str, pa.Array]:
+    """Read the different strings in one chunk of a block. `own` has the part's name for each column."""
     uses: Any = dict.fromkeys(own.values(), "string")
     request = replace(budget.request(), columns=uses, chunk_bytes=500_000, block_bytes=0, skip_bad=True)
-    if part.addressable and (rows := part.blocks()[0].rows):  # They may be sorted.
+    if part.addressable and (rows := block.rows):
         starts = np.unique(np.linspace(0, rows, _STRETCHES + 1).astype(np.int64))
         most = max(1, int(request.chunk_bytes / _STRETCHES / max(getattr(part, "row_bytes", 8), 8)))
-        chunk = part.take(starts[:-1], np.diff(starts).clip(max=most), request)
+        chunk = part.take(block.first + starts[:-1], np.diff(starts).clip(max=most), request)
     else:
-        with contextlib.closing(part.read(part.blocks()[0], request)) as chunks:  # type: ignore[type-var]
+        with contextlib.closing(part.read(block, request)) as chunks:  # type: ignore[type-var]
             if (deferred := next(chunks, None)) is None:
                 return {}
             chunk = deferred()

@@ -2,6 +2,7 @@ import datetime
 import decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -170,3 +171,26 @@ def test_sparse_rows_are_not_written_as_json_lines(tmp_path):
     (tmp_path / "a.svm").write_text("1 1:0.5 3:1\n0 2:1 4:1\n")
     with pytest.raises(DataError, match=r"sparse rows.*Write Parquet"):
         converted(Dataset(tmp_path / "a.svm"), tmp_path, "jsonl")
+
+
+@pytest.mark.parametrize(
+    "spell", [lambda code: [code, 40 + code % 3], lambda code: datetime.timedelta(hours=code)]
+)
+def test_lists_and_durations_that_are_categories_stay_so(spell, tmp_path):
+    codes = np.arange(ROWS) % 30
+    table = pa.table({"v": [spell(int(code)) for code in codes], "y": codes % 4 == np.arange(ROWS) % 7})
+    data = Dataset(table, label="y", categorical="v")
+    first, again = (fastsgd.train(each) for each in (data, Dataset(converted(data, tmp_path), label="y")))
+    assert again.decision_function(table) == pytest.approx(first.decision_function(table), abs=1e-3)
+
+
+def test_an_index_is_written_and_json_lines_says_that_it_cannot_mark_one(tmp_path):
+    frame = pd.DataFrame({"x": [1.0, 2.0], "y": [0, 1]}, index=["a", "b"])
+    frame.to_parquet(tmp_path / "a.parquet")
+    written = pq.read_table(converted(Dataset(tmp_path / "a.parquet"), tmp_path))
+    assert written["__index_level_0__"].to_pylist() == ["a", "b"]
+    less = converted(Dataset(tmp_path / "a.parquet", ignore="__index_level_0__"), tmp_path)
+    assert pq.read_schema(less).names == ["x", "y"]
+    frame.rename_axis("doc").to_parquet(tmp_path / "b.parquet")
+    with pytest.warns(FastSGDWarning, match="cannot mark an index.*doc"):
+        converted(Dataset(tmp_path / "b.parquet"), tmp_path, "jsonl")
