@@ -36,8 +36,8 @@ class InterceptRule(NamedTuple):
     ) -> "InterceptRule":
         """Measure it on the new rows."""
         one_hot = _find_one_hot(sample, features, state)
-        # Such features do not record whether the earlier rows had lists.
-        if features.namespaces or features.rules < 3:
+        # Such features do not record whether the earlier rows had lists, and a few rows may have 1s by chance.
+        if features.namespaces or features.rules < 3 or len(sample.rows) < _FEWEST_ROWS:
             one_hot = one_hot[np.abs(_sum_shares(memory, state, len(features.fields))[one_hot] - 1) < _LEEWAY]
         return cls(memory, _measure_skews(sample, objective, memory.point, state), one_hot, objective.l1 > 0)
 
@@ -109,9 +109,7 @@ def _find_one_hot(sample: Sample, features: Features, state: State) -> NDArray[n
     count = len(features.fields) - len(features.effects)
     if not count or NO_FIELD in state.fields[state.slots < features.hashed_slots]:
         return np.empty(0, np.int64)
-    sample = _thin(sample, 1)
-    if (rows := len(sample.rows)) < _FEWEST_ROWS:
-        return np.empty(0, np.int64)
+    rows = len((sample := _thin(sample, 1)).rows)
     lengths, indices = sample.list_slots()
     places = sample.coordinates.find_rows(state.index)[indices] - 2 * state.shape.dense - 1
     fields = np.where(places < 0, count, state.fields[places.clip(0)].clip(max=count))

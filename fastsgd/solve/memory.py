@@ -184,6 +184,22 @@ def limit_growth(
     np.maximum(diagonal, force * (values / _REACH) - l2, out=diagonal, casting="same_kind")
 
 
+def limit_pull(
+    point: Floats, gradient: Floats, hessian: Hessian, rows: NDArray[np.int64], l1: Floats, l2: Floats
+) -> None:
+    """Lower in place the slopes of the intercept and the dense weights, so that looser penalties move them little.
+
+    The slopes are only as exact as the earlier fit. Between collinear columns no curvature would stop their error.
+    """
+    if hessian.is_factored or not len(hessian.correlations):
+        return
+    own, slope = point[rows], gradient[rows] + l2 * point[rows]
+    force = slope + np.where(own != 0, l1 * np.sign(own), np.clip(-slope, -l1, l1))
+    values, vectors = np.linalg.eigh(hessian.block(rows) + np.diag(l2[:, 0]))
+    along, most = vectors.transpose(0, 2, 1) @ force.T[:, :, None], _REACH * values.clip(0)[:, :, None]
+    gradient[rows] += (vectors @ (along.clip(-most, most) - along))[:, :, 0].T
+
+
 def measure_hessian(
     sample: Sample, objective: Objective, weights: Floats, index: SlotIndex | None, roughly: bool
 ) -> Hessian:

@@ -33,7 +33,8 @@ class Carried:
     weights: Floats
     gradient: Floats  # of the earlier rows' summed loss
     hessian: Hessian
-    has_lost_field: bool  # so that the intercept is only roughly right
+    strength: float  # of the penalty on that loss
+    doubt: float  # the deviation by which lost fields may have put the intercept out
 
 
 def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, rows: float) -> Carried:
@@ -78,7 +79,7 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
     lost[:was] = np.where(np.isin(np.arange(was), dense)[:, None], 0, weights[:was])
     made_up = move(hessian.times(lost, head_rows(was))) if lost.any() else 0
     # At the earlier optimum, the loss's gradient balanced the penalty's.
-    strength = settings["alpha"] * earlier.training["rows_seen"] * factors[:, None]
+    strength = (summed := settings["alpha"] * earlier.training["rows_seen"]) * factors[:, None]
     share = settings["l1_ratio"]
     gradient = -strength * ((1 - share) * weights + share * np.sign(weights))
     if "memory/gradient" in earlier.state:  # of the weights that L1 held at 0
@@ -101,7 +102,18 @@ def carry(earlier: Fitted, features: Features, scaling: Scaling, sample: Rows, r
         step[some] = weights[some] * (1 / ratios[some] - 1)
         gradient += hessian.times(step, head_rows(len(dense)))
         weights[some] /= ratios[some]
-    return Carried(scaling, slots, fields, cells, weights, gradient, hessian, len(gone) > 0)
+    return Carried(
+        scaling, slots, fields, cells, weights, gradient, hessian, summed, _find_doubt(earlier, gone)
+    )
+
+
+def _find_doubt(earlier: Fitted, gone: NDArray[np.uint16]) -> float:
+    """A field raised a rare label's odds by about half its variance, which is kept as a share of at most 4."""
+    if not earlier.field_means.any():  # Earlier releases did not measure them.
+        return float(len(gone) > 0)
+    return float(
+        min(1, 2 * sum(earlier.training["field_variances"][earlier.features.fields[at]] for at in gone))
+    )
 
 
 def _carry_columns(

@@ -19,6 +19,7 @@ from fastsgd.solve.problem import Problem, Trial
 from fastsgd.solve.sgd.solver import describe_divergence
 from fastsgd.solve.sgd.state import CLOCKS, State
 from fastsgd.training.origin import RunOrigin
+from fastsgd.training.past import pool_classes
 from fastsgd.training.remembering import remember_curvature, remember_gradient
 from fastsgd.training.scan import TrainingSet
 
@@ -54,6 +55,7 @@ def finalise(
         if targets.classes.positive is None
         else int(targets.counts[targets.numbers == 1].sum()),
         "rows_seen": problem.past.rows_seen,
+        "class_shares": pool_classes(targets, problem.past, earlier).tolist(),
         "mean_weight": trial.units.mean_weight,
         "row_evidence": trial.evidence,
         "repeated_rows": round(problem.past.repeats.share * data.counts.rows),

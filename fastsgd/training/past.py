@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastsgd.core.errors import SettingError, option, warn
 from fastsgd.core.losses import LOSSES
@@ -51,6 +52,11 @@ def weigh_past(
             "would give wrong probabilities under another loss. To use them, train a new model on all the rows."
         )
         return Past(rows, Repeats(remembered=0.0), own, 0.0)
+    if not earlier.settings["alpha"] and earlier.features.hashed and LOSSES[before].ranks_models:
+        warn(
+            "The earlier model has no penalty, so its rare categories and words fit their rows perfectly, which "
+            f"leaves no memory of them. It may get far worse. Begin the chain without {option('alpha', 0)}."
+        )
     repeats, known, leaked = context.executor.call(
         _recognise, data, plan, earlier, own, context.budget.threads
     )
@@ -64,17 +70,24 @@ def compare_weights(problem: Problem, targets: Targets, settings: Settings, earl
     """Weigh the earlier rows as these settings would have, which may have other class weights."""
     own = targets.mean_weight(settings)
     had = Settings.of({"class_weight": earlier.settings["class_weight"]}) if earlier else settings
-    if np.array_equal(targets.class_weights(had), targets.class_weights(settings)):
+    if had.class_weight == settings.class_weight:
         return _find_units(problem.past, own, 1.0)
-    # These rows stand for the earlier ones, which also had the classes that these lack.
-    ones, usual = np.ones(len(targets.classes.labels)), targets.mass.sum() / targets.counts.sum()
-    sizes = np.append(targets.counts, ones), np.append(targets.mass, usual * ones)
-    targets = Targets(targets.classes, [*targets.labels, *targets.classes.labels], *sizes)
+    numbers = targets.classes.numbers(targets.classes.labels)
+    mass = (pool_classes(targets, problem.past, earlier) / np.bincount(numbers))[numbers]
+    mass += 1 / problem.past.rows_seen
+    targets = Targets(targets.classes, targets.classes.labels, mass, mass)
     both = replace(settings, class_weight=had.class_weight), settings
     before, now = (targets.state_plainly(each, problem.features, problem.scaling) for each in both)
     units = _find_units(problem.past, own, targets.mean_weight(settings) / targets.mean_weight(both[0]))
     gain = now.curvatures.sum() / before.curvatures.sum()
     return units._replace(gain=gain, shift=now.constants - before.constants)
+
+
+def pool_classes(targets: Targets, past: Past, earlier: Fitted | None) -> NDArray[np.float64]:
+    """Give each class's share of all the rows' own weights. New rows stand for those of an earlier release."""
+    own = targets.class_mass / targets.mass.sum()
+    before = np.array(earlier.training.get("class_shares", own)) if earlier else own
+    return np.asarray(past.own_share * own + (1 - past.own_share) * before)
 
 
 def _find_units(past: Past, own: float, growth: float) -> Units:

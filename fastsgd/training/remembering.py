@@ -7,7 +7,16 @@ from fastsgd.model.fitted import Fitted
 from fastsgd.solve.gap import measure_slots
 from fastsgd.solve.intercept import fit_shift, score_earlier
 from fastsgd.solve.kernels.workspace import CLOCK
-from fastsgd.solve.memory import Hessian, Memory, add_hessians, limit_growth, measure_hessian, recall
+from fastsgd.solve.memory import (
+    Hessian,
+    Memory,
+    add_hessians,
+    head_rows,
+    limit_growth,
+    limit_pull,
+    measure_hessian,
+    recall,
+)
 from fastsgd.solve.objective import Floats
 from fastsgd.solve.objective.sample import Sample
 from fastsgd.solve.optimizers import OPTIMIZERS, whitens
@@ -18,7 +27,7 @@ from fastsgd.solve.sgd.updater import Updater
 from fastsgd.training.carrying import Carried
 from fastsgd.training.defaults import find_boost
 
-_SHIFT_MARGINS = 250_000
+_SHIFT_MARGINS, _NO_DOUBT = 250_000, 1e-4
 
 
 def remember_curvature(
@@ -85,21 +94,26 @@ def restore_memory(
     point, share = carried.weights.copy(), past.fading * units.earlier * units.gain
     point[2 * shape.dense] += units.shift - objective.shift
     is_smooth = objective.loss.ranks_models and not objective.loss.has_kink
-    if carried.has_lost_field and objective.fit_intercept and is_smooth:
+    if carried.doubt > _NO_DOUBT and objective.fit_intercept and is_smooth:
         # A lost field's spread raised a rare label's rate, by how much only the new rows can tell.
         margins = score_earlier(few := sample.thinned(_SHIFT_MARGINS // objective.outputs), point, state)
         masses = few.weighed(objective).weights(few.rows)
-        point[2 * shape.dense] += fit_shift(objective, few.rows.codes, margins, masses, 1.0)
+        point[2 * shape.dense] += fit_shift(objective, few.rows.codes, margins, masses, carried.doubt**-2)
     hessian = carried.hessian._replace(diagonal=carried.hessian.diagonal * np.float32(share))
     gradient, weights = carried.gradient * share, np.zeros((shape.packed, shape.outputs))
     weights[:known] = point
     if finishes:  # A slot that this run never meets moves only with the prior and the fading.
         slots = slice(2 * shape.dense + 1, known)
-        factors = state.pack_factors(updater)[slots, None] * past.rows_seen
+        factors = state.pack_factors(updater)[:known, None] * past.rows_seen
         remembered = point[slots], gradient[slots], hessian.diagonal[slots]
-        penalties = objective.l1 * factors, objective.l2 * factors
+        penalties = objective.l1 * factors[slots], objective.l2 * factors[slots]
         limit_growth(*remembered, *penalties, _find_usual_values(sample, carried.fields))
         weights[slots] = recall(*remembered, *penalties)
+        if 2 * (objective.l1 + objective.l2) * past.rows_seen < carried.strength * share:
+            head = head_rows(shape.dense)
+            limit_pull(
+                point, gradient, hessian, head, objective.l1 * factors[head], objective.l2 * factors[head]
+            )
     if past.fading < 1 or not np.array_equal(weights, state.read_weights(updater.rule)):
         state.place_weights(updater, weights)
     gradient *= past.repeats.remembered

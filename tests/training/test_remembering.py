@@ -171,3 +171,44 @@ def test_a_new_date_is_an_average_one_and_a_rare_label_keeps_its_rate(classes, s
     for rows, within in ((frame, 0.04), (frame.assign(date="tomorrow"), 0.15)):
         found, expected = (model.predict_proba(rows)[:, 1].mean() for model in (chain, whole))
         assert found == pytest.approx(expected, rel=within)
+
+
+@pytest.mark.parametrize("first", [{}, {"epochs": 3}])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_looser_l1_penalty_does_not_run_away_between_collinear_columns(classes, first):
+    frame, truth = orders(10_000, classes=classes)
+    frame["total"] = (frame[["n0", "n1", "n2"]] / np.geomspace(0.01, 100, 12)[:3]).sum(axis=1)
+    earlier = fit(frame[:9000], l1_ratio=1, alpha=0.01, **first)
+    later = fit(frame[9000:10_000], init=earlier, alpha=1e-5)
+    assert excess_of(later, frame, truth) < min(excess_of(earlier, frame, truth), 2)
+    assert np.abs(later.coef * frame.drop(columns="y").std().to_numpy()).max() < 5
+
+
+@pytest.mark.parametrize("label", [False, True])
+def test_a_day_that_loses_a_useless_column_does_not_set_the_rate_alone(label):
+    frame, _ = orders(9000, "categories")
+    frame["junk"] = np.random.default_rng(1).choice(["p", "q"], len(frame))
+    first, day = fit(frame[:9000]), frame[NEW].query(f"y == {label}")[:30]
+    later = train(Dataset(day, label="y", ignore="junk"), init=first)
+    assert later.decision_function(frame).mean() == pytest.approx(
+        first.decision_function(frame).mean(), abs=0.1
+    )
+
+
+def test_tomorrow_is_an_average_day_after_tiny_days_too():
+    rng = np.random.default_rng(0)
+    days = np.repeat(np.arange(31), [2000] + [15] * 30)
+    frame = pd.DataFrame({"day": spell("d", days), "x": rng.normal(size=len(days))})
+    frame["y"] = draw(rng, frame.x.to_numpy() - 2 + 2 * (days == 0))
+    model = fit(frame[days == 0], alpha=1e-3)
+    for day in range(1, 31):
+        model = fit(frame[days == day], init=model)
+    tomorrow = pd.DataFrame({"day": ["new"], "x": [0.0]})
+    wanted = fit(frame, alpha=1e-3).decision_function(tomorrow)
+    assert model.decision_function(tomorrow) == pytest.approx(wanted, abs=0.4)
+
+
+def test_continuing_categories_without_any_penalty_gets_a_warning():
+    frame, _ = orders(400, "categories")
+    with pytest.warns(FastSGDWarning, match="has no penalty.*without alpha=0"):
+        fit(frame[200:400], init=fit(frame[:200], alpha=0, epochs=1), epochs=1)

@@ -95,7 +95,19 @@ def test_new_class_weights_hold_for_the_earlier_rows_too(classes, before, after)
     assert excess_of(chain, frame, truth) < excess_of(whole, frame, truth) + 3
 
 
-def test_so_do_those_that_come_with_a_day_of_one_class():
+@pytest.mark.parametrize(("before", "after"), [(None, "balanced"), ("balanced", None)])
+def test_a_day_without_the_rare_class_does_not_decide_what_is_balanced(before, after):
+    frame, truth = orders(9000)
+    frame["y"] = draw(np.random.default_rng(1), truth - 3)
+    first, day = fit(frame[:9000], class_weight=before), frame[NEW].query("not y")[:30]
+    found, wanted = (
+        model.decision_function(frame).mean()
+        for model in (fit(day, init=first, class_weight=after), fit(frame[:9000], class_weight=after))
+    )
+    assert found == pytest.approx(wanted, abs=0.2)
+
+
+def test_class_weights_that_come_with_a_day_of_one_class_hold_for_the_earlier_rows():
     frame, _ = orders(4000)
     first, day = fit(frame[:4000]), frame[NEW].query("not y")[:5]
     found, before = (
