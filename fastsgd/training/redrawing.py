@@ -63,6 +63,8 @@ def draw_shuffled(data: TrainingSet, sample: Sample, context: Context, unit: flo
     Given a `unit` of the weights, draw from the rows that they count. Each comes with the weight of its group.
     """
     rows, rng, lottery = sample.rows, np.random.default_rng(_DRAWING), _Lottery(1 / sample.stands_for)
+    if data.targets.classes.positive is None:  # The runs of neighbours may have missed small classes.
+        lottery = _Lottery(np.full(len(sample.stands_for), len(rows) / sample.count_data()))
     if unit:
         values = rows.dense.shape[1] + 1 + len(rows.indices) / len(rows)
         count = max(len(rows), int(min(_COUNTED_ROWS, min(_COUNTED_VALUES, sample.room / 32) / values)))

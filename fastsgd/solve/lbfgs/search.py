@@ -21,7 +21,7 @@ from fastsgd.solve.objective.derivatives import Curvature, Derivatives, Sketch
 _REFRESH = 4  # passes between two measurements of a curvature that is only a guide
 _FIRST_WIDTH = 0.25
 _SUFFICIENT = 1e-4  # of the decrease that the slope promises
-_ROUNDING = 1e-8  # of a loss, whose terms are worked out in float32
+_ROUNDING = 2e-7  # of a loss, whose terms are worked out in float32. Equal rows all err the same way.
 _LENGTHENING = 2.5  # of the step, after one that had to be shortened
 _STRETCH = 0.1, 4.0  # the range of a step that the sample chooses, in full steps
 _MOST_GROWTH = 0.5  # of all the weights in one step

@@ -29,6 +29,9 @@ _PASSES = 12
 _GAP, _SHARE_LEFT = 0.06, 1 / 6  # up to which a fit gives a sound hint; and of the first gap
 _NEAR = 0.25  # moves that need no further pass
 _LEAP = 2  # moves
+_UNCHECKED = (
+    0.5  # moves to a looser prior that stand if the passes run out. A slow fit gains from any such move.
+)
 # The diagonal misjudges slots that a list repeats. More than the commonest would save no pass.
 HEAD_WORDS = 128
 _HEAD_ROWS = 100_000  # that one sketch is planned for at most, which serves both the sample and the passes
@@ -182,7 +185,7 @@ def _check(
     rest = _make_up_for(rows, sample, replace(objective, l2=objective.l2 / size))
     query = Query(rest, sample.coordinates, search.proposal, None, 0, split.hidden, share)
     problem, precisions, gaps, is_sinking = held.pose(rest, start), start, [], bool(family.groups[0])
-    doubt = DOUBT if is_sinking or (start == given).all() else family.doubt
+    doubt, sound = DOUBT if is_sinking or (start == given).all() else family.doubt, start
     for _ in range(_PASSES):
         found = read_all(query._replace(point=search.proposal, sketch=search.wanted(problem)))
         search = advanced(problem, search, found)
@@ -192,13 +195,16 @@ def _check(
         hint = held.hint(rest, family, precisions, search)
         # A firm start goes back towards the given prior, until the rows show that this loses.
         if is_sinking := is_sinking and hint.slope < DOUBT and bool((precisions > given).any()):
-            precisions = np.maximum(family.move(precisions, -1), given)
+            precisions = sound = np.maximum(family.move(precisions, -1), given)
         elif abs(hint.least) < _NEAR or abs(hint.slope) < doubt:
             precisions = family.move(precisions, float(np.clip(hint.least, -_NEAR, _NEAR)))
             break
         else:
+            sound = family.move(precisions, max(hint.least, -_UNCHECKED))
             precisions, doubt = family.move(precisions, hint.least), family.doubt
         search = start_search(problem := held.pose(rest, precisions), search)
+    else:
+        precisions = sound
     # The penalty was on the mean loss, and the hidden rows took no part in its sum.
     precisions = precisions * (1 - family.groups * found.hidden / (found.rows + 1))
     return precisions, found.hidden / size / len(rows.rows)
