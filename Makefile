@@ -13,7 +13,7 @@ demo: .venv/.demo
 	$(BIN)/fastsgd demo --report build/demo.html
 
 test: .venv/.dev
-	$(QUIET_THREADS) $(BIN)/pytest $(WORKERS)
+	$(QUIET_THREADS) $(BIN)/pytest $(WORKERS) $(ARGS)
 
 # Polars is held back too: scikit-learn 1.6 cannot see the column names of a Polars 2 frame.
 test-floors:

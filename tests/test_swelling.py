@@ -42,6 +42,7 @@ def documents(count, words, seed=0):
 
 
 @pytest.mark.parametrize("role", ["--text t", "--categorical t"])
+@pytest.mark.slow
 def test_a_few_long_strings_repeated(tmp_path, role):
     which, data, model = np.arange(40_000) * 7 % 50, tmp_path / "a.parquet", tmp_path / "m.fsgd"
     words = 250 if "text" in role else 2500
@@ -58,6 +59,7 @@ def test_a_few_long_strings_repeated(tmp_path, role):
 
 
 @pytest.mark.parametrize(("rows", "budget", "scores"), [(300_000, 64, True), (1_000_000, 256, False)])
+@pytest.mark.slow
 def test_runs_of_characters(tmp_path, rows, budget, scores):
     texts = documents(1000, 12).take(np.arange(rows) % 1000)
     table = pa.table({"t": pc.binary_join_element_wise(texts, np.arange(len(texts)).astype(str), " ")})
@@ -121,6 +123,7 @@ def test_scoring_loads_no_optimizer_state(tmp_path):
     assert peak_of(f"predict {path} {data} -o {tmp_path / 'p.npy'}", 200) <= 200 * MB + ALLOWANCE
 
 
+@pytest.mark.slow
 def test_twenty_thousand_columns(tmp_path):
     X = np.random.default_rng(0).standard_normal((20_000, 600), np.float32)
     table = pa.table({f"x{at}": column for at, column in enumerate(X)} | {"y": X[0] > 0})
@@ -143,6 +146,7 @@ def test_the_gap_of_a_column_of_ids(tmp_path):
     assert peak_of(line, 32) <= 32 * MB + ALLOWANCE
 
 
+@pytest.mark.slow
 def test_passes_take_long_rows_that_lie_together_in_pieces(tmp_path):
     rng, lengths = np.random.default_rng(0), np.repeat([2, 5000], [200_000, 3000])
     indptr = np.append(0, np.cumsum(lengths))

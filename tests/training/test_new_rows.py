@@ -213,6 +213,7 @@ def strong_embedding(rows, width, classes):
 
 
 @pytest.mark.parametrize(("classes", "solver"), [(2, "newton-cholesky"), (5, "newton-cg")])
+@pytest.mark.slow
 def test_a_strong_signal_in_a_wide_embedding_is_not_shrunk_away(classes, solver):
     """Too small a sample tightens the prior, and a Hessian of low rank hides most of the gap."""
     rows, (X, y) = 30_000, strong_embedding(40_000, 768, classes)
@@ -244,6 +245,7 @@ def test_many_classes_do_not_stop_where_new_rows_would_gain_far_more_than_the_ga
     assert default < best + 0.01 * (np.log(20) - best)
 
 
+@pytest.mark.slow
 def test_softmax_on_a_hundred_classes_goes_on_while_its_steps_gain():
     rows, (X, y) = 200_000, strong_embedding(220_000, 384, 100)
     old, new = Dataset(X[:rows], y[:rows]), Dataset(X[rows:], y[rows:])

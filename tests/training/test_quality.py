@@ -73,6 +73,7 @@ def test_raw_files_need_no_option_but_their_roles(real_data, reference, name, ro
 
 
 @pytest.mark.parametrize(("curves", "within"), [(False, 13), (True, 12)])
+@pytest.mark.slow
 def test_real_tables_of_two_classes(real_data, curves, within):
     tables = json.loads((real_data / "tables" / "index.json").read_text())
     found = [

@@ -45,6 +45,7 @@ def test_many_empty_texts_do_not_stall_a_tight_tolerance(seed):
     assert len(model.history) < 20
 
 
+@pytest.mark.slow
 def test_a_long_tail_of_sorted_classes_gets_the_penalty_of_shuffled_ones(tmp_path):
     rng, chances = np.random.default_rng(1), np.arange(1.0, 151) ** -1.3
     y, usual = rng.choice(150, 300_000, p=chances / chances.sum()), 1 / (np.arange(3000) + 10)

@@ -29,9 +29,8 @@ _PASSES = 12
 _GAP, _SHARE_LEFT = 0.06, 1 / 6  # up to which a fit gives a sound hint; and of the first gap
 _NEAR = 0.25  # moves that need no further pass
 _LEAP = 2  # moves
-_UNCHECKED = (
-    0.5  # moves to a looser prior that stand if the passes run out. A slow fit gains from any such move.
-)
+# Moves to a looser prior that stand if the passes run out. A fit that is far from done gains from any such move.
+_UNCHECKED = 0.5
 # The diagonal misjudges slots that a list repeats. More than the commonest would save no pass.
 HEAD_WORDS = 128
 _HEAD_ROWS = 100_000  # that one sketch is planned for at most, which serves both the sample and the passes
