@@ -36,7 +36,7 @@ _PATH = re.compile(
     r"(?!https?:)\w+://\S+|\S+\.(parquet|pq|arrows?|feather|ipc|[ct]sv|txt|(nd)?jsonl?|gz|bz2|zst|xz|zip)(\?\S*)?"
 )
 _SHAPES: dict[str, Held] = {"(?i)^(true|false)$": "flag", "^[01]$": "number", ISO_DATE: "date", CLOCK: "time"}
-_BLOCKS, _STRETCHES = 8, 32  # that are sampled; and of each, where any rows can be had
+_BLOCKS, _STRETCHES = 4, 32  # that are sampled; and of each, where any rows can be had
 _LEVELS = 200  # of a column, that are looked at
 
 
@@ -102,7 +102,7 @@ def note_conventions(
     new = [name for name in features.used if name not in settled and name in columns.types]
     hashed = {*features.categorical, *features.text}.intersection(new)
     wanted = [name for name in (*new, label) if name in hashed or (name == label and not earlier)]
-    cells = _sample_cells(columns, parts, wanted, budget)
+    cells = _sample_cells(columns, parts, wanted, features.text, budget)
     held = [pair for pair in features.held or () if pair[0] in settled]
     for name in (name for name in new if name not in features.text):
         # A text file's types are guesses, which a column of categories has overruled.
@@ -137,17 +137,17 @@ def _has_strings(columns: MatchedColumns, name: str) -> bool:
 
 
 def _sample_cells(
-    columns: MatchedColumns, parts: Sequence[Part], names: list[str], budget: Budget
+    columns: MatchedColumns, parts: Sequence[Part], names: list[str], texts: Sequence[str], budget: Budget
 ) -> dict[str, pa.Array]:
     """Find the different strings of these columns in the folders' keys, and in blocks from all over the data.
 
-    The rows may be sorted. A stream is left alone, since reading would disturb it.
+    The rows may be sorted, though seldom by the `texts`, which are dear to read. A stream would be disturbed.
     """
     found: dict[str, list[pa.Array]] = {}
     keys = {pair for part in parts if part.file for pair in path_keys(part.file).items()}
     for name in names:
-        if texts := sorted(text for key, text in keys if key == name and text):
-            found[name] = [strings_of(texts).cast(pa.large_binary())]
+        if values := sorted(value for key, value in keys if key == name and value):
+            found[name] = [strings_of(values).cast(pa.large_binary())]
     blocks = [
         (at, block)
         for at, part in enumerate(parts)
@@ -161,6 +161,7 @@ def _sample_cells(
         own = {name: own[name] for name in own if value_format(parts[at]) or _has_strings(columns, name)}
         for name, cells in _read_cells(parts[at], block, own, budget).items() if own else ():
             found.setdefault(name, []).append(cells)
+        names = [name for name in names if name not in texts]
     return {name: pa.concat_arrays(cells).unique() for name, cells in found.items()}
 
 
