@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from fastsgd.features.labels import MAX_LABELS
 from fastsgd.features.numbers import decoded
 from fastsgd.io.columns import column_of
-from fastsgd.io.widening import plain
+from fastsgd.io.widening import as_plain
 
 _MOST_ROWS = 50_000
 
@@ -63,9 +63,7 @@ def _rows(batch: pa.RecordBatch, picks: NDArray[np.int64]) -> pa.RecordBatch:
     columns, which = [], column_of(picks)
     for column in batch.columns:
         if isinstance(column, pa.DictionaryArray):
-            column = decoded(column.take(which))
-            columns.append(column.cast(plain(column.type)))
+            columns.append(as_plain(decoded(column.take(which))))
         else:
-            column = decoded(column)
-            columns.append(column.cast(plain(column.type)).take(which))
+            columns.append(as_plain(decoded(column)).take(which))
     return pa.RecordBatch.from_arrays(columns, batch.schema.names)

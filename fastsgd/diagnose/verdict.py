@@ -102,12 +102,9 @@ def _worse_with_all_negatives(fitted: Fitted, trial: Trial, sample: Sample) -> s
 
 def _flat_hinge(fitted: Fitted, trial: Trial, sample: Sample) -> str | None:
     """Unless the rarer label is somewhere the likelier, the best weights are 0, and their rest may be noise."""
-    objective = sample.weighed(trial.objective)
-    if (
-        trial.settings.loss != "hinge"
-        or trial.memory
-        or not _lose_to_constant(fitted, objective, sample, 0.999)
-    ):
+    if trial.settings.loss != "hinge" or trial.memory:
+        return None
+    if not _lose_to_constant(fitted, sample.weighed(trial.objective), sample, 0.999):
         return None
     return (
         "Under the hinge loss no weights did better than a constant, so the order of the margins means little. "

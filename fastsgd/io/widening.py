@@ -29,7 +29,8 @@ def plain(kind: pa.DataType, coded: bool = False) -> pa.DataType:
 
 def as_plain(column: pa.Array) -> pa.Array:
     """It takes two steps, since Arrow cannot decode a dictionary of views."""
-    return column.cast(plain(column.type, coded=True)).cast(plain(column.type))
+    kind = plain(column.type)
+    return column if kind == column.type else column.cast(plain(column.type, coded=True)).cast(kind)
 
 
 def _wider(name: str, old: pa.DataType, new: pa.DataType) -> pa.DataType:

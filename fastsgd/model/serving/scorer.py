@@ -44,6 +44,7 @@ class Scorer(Picklable):
         self._sides = (others[0], own.positive) if len(others) == 1 else (False, True)
         self._parts = [part for term in own.terms for part in term.parts()]
         features, self._used = own.features, frozenset(own.features.used)
+        self._fields = [name for name in self._used if "." in folded(name)]  # of structs, perhaps
         self._inputs = [name for name in features.columns if name not in (features.label, features.weight)]
         self._columns, self._by_fold = self._used.union(features.columns), dict[str, str | None]()
         for name in self._columns:
@@ -162,9 +163,9 @@ class Scorer(Picklable):
                 yield self._column(name), value
             elif prefix:
                 yield name, value
-            if not isinstance(value, Mapping | str | list) or name in self._used:
+            if not self._fields or not isinstance(value, Mapping | str | list) or name in self._used:
                 continue
-            fields = [used for used in self._used if folded(used).startswith(folded(f"{name}."))]
+            fields = [used for used in self._fields if folded(used).startswith(folded(f"{name}."))]
             if fields and isinstance(value, Mapping):
                 yield from self._rename(value, f"{name}.")
             elif fields and value and row.keys().isdisjoint(fields):
